@@ -1,0 +1,32 @@
+"""What the comparison scripts share."""
+
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+Command = Sequence[str | Path | int]
+
+
+def build_qtool() -> Path:
+    subprocess.run(["cargo", "build", "--release", "--locked", "--quiet"], cwd=ROOT, check=True)
+    return ROOT / "target" / "release" / "qtool"
+
+
+def run(command: Command, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace", env=env, check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"{' '.join(words)} exited with {done.returncode}:\n{done.stderr[-2000:]}")
+    return done
+
+
+def print_heading(*cells: str) -> None:
+    print()
+    print_row(cells)
+    print_row("---" for _ in cells)
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(str(cell) for cell in cells) + " |", flush=True)

@@ -1,0 +1,123 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_qtool_global_optspecs
+    string join \n json q/quiet h/help V/version
+end
+
+function __fish_qtool_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_qtool_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_qtool_using_subcommand
+    set -l cmd (__fish_qtool_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c qtool -n "__fish_qtool_needs_command" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_needs_command" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_needs_command" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_needs_command" -s V -l version -d 'Print version'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l to -d 'What to make: a base type, and a mix that gives sensitive tensors more bits' -r -f -a "q4_polar\t''
+turbo3\t''
+mxfp4\t''
+q2_k\t''
+q2_k_s\t''
+q3_k_s\t''
+q3_k_m\t''
+q3_k_l\t''
+q4_k_s\t''
+q4_k_m\t''
+q5_k_s\t''
+q5_k_m\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+q1_0\t''
+q2_0\t''
+mxfp4_moe\t''
+f32\t''
+f16\t''
+bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s o -l output -d 'The same as OUT' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l effort -d 'How hard to search for scales; fast gives the reference encoders\' bytes' -r -f -a "fast\t''
+normal\t''
+max\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l threads -d 'Threads to encode with; the output does not depend on it [default, or 0: one for each CPU]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l token-embedding-type -d 'The type of the token embedding' -r -f -a "q4_polar\t''
+turbo3\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+q1_0\t''
+q2_0\t''
+f32\t''
+f16\t''
+bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l output-tensor-type -d 'The type of the output matrix, or of an embedding that is tied to it' -r -f -a "q4_polar\t''
+turbo3\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+q1_0\t''
+q2_0\t''
+f32\t''
+f16\t''
+bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l force -d 'Replace OUT if it exists'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l dry-run -d 'Print the plan and write nothing'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l pure -d 'Give every matrix the base type, with no mix'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l allow-requantize -d 'Let quantized tensors be quantized again, which loses quality twice'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l strict -d 'Refuse to fall back to another type where rows do not fit a block'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand formats" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand formats" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand formats" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand completions" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand completions" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -1,0 +1,66 @@
+//! The command line. Each subcommand turns flags into checked options, calls the library and prints.
+
+mod completions;
+mod console;
+mod quantize;
+mod signals;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use console::Console;
+
+use crate::quantize::RunError;
+use crate::report;
+
+const COULD_NOT_RUN: u8 = 2;
+const INTERRUPTED: u8 = 130;
+
+/// Quantize language-model weights, fast
+#[derive(Parser)]
+#[command(name = "qtool", version, max_term_width = 110, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON object on stdout, and nothing else
+    #[arg(long, global = true, help_heading = "Printing")]
+    json: bool,
+
+    /// Show no progress; results, warnings and errors remain
+    #[arg(long, short, global = true, help_heading = "Printing")]
+    quiet: bool,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 done or passed, 1 a check failed, 2 could not run, 130 interrupted.";
+
+#[derive(Subcommand)]
+enum Command {
+    Quantize(quantize::Args),
+    /// List the formats and presets: bits per weight, typical error, and which runtimes load them
+    Formats,
+    Completions(completions::Args),
+}
+
+/// Runs qtool with the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let console = Console::new(cli.json, cli.quiet);
+    run(cli.command, &console).unwrap_or_else(|error| {
+        console.error(&error);
+        let interrupted = matches!(error.downcast_ref(), Some(RunError::Interrupted));
+        ExitCode::from(if interrupted { INTERRUPTED } else { COULD_NOT_RUN })
+    })
+}
+
+fn run(command: Command, console: &Console) -> anyhow::Result<ExitCode> {
+    crate::format::simd::chosen_level()?;
+    match command {
+        Command::Quantize(args) => args.run(console)?,
+        Command::Formats if console.json => console.print(&report::formats::json())?,
+        Command::Formats => console.print(&report::formats::text(console.colour))?,
+        Command::Completions(args) => args.run(console)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

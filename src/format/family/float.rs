@@ -1,0 +1,77 @@
+//! Plain floats, little-endian and with no alignment assumed.
+
+use fearless_simd::Level;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+use crate::format::Encoded;
+use crate::format::codec::{Decode, Request};
+use crate::format::simd::with_simd;
+
+/// The largest values that do not round to infinity.
+pub const LARGEST_F16: f32 = 65520.0f32.next_down();
+pub const LARGEST_BF16: f32 = f32::from_bits(0x7f7f_7fff);
+
+/// `half` converts whole slices in hardware, but only aligned ones: they pass through a buffer.
+const F16_BATCH: usize = 512;
+
+pub fn decode_f32(_: Level, bytes: &[u8], weights: &mut [f32]) {
+    for (weight, bytes) in weights.iter_mut().zip(bytes.as_chunks().0) {
+        *weight = f32::from_le_bytes(*bytes);
+    }
+}
+
+pub fn encode_f32(_: Level, request: Request<'_>, bytes: &mut [u8]) -> Encoded {
+    for (weight, bytes) in request.weights.iter().zip(bytes.as_chunks_mut().0) {
+        *bytes = weight.to_le_bytes();
+    }
+    Encoded::default()
+}
+
+pub fn decode_f16(_: Level, bytes: &[u8], weights: &mut [f32]) {
+    let mut halves = [f16::ZERO; F16_BATCH];
+    for (weights, bytes) in weights.chunks_mut(F16_BATCH).zip(bytes.as_chunks().0.chunks(F16_BATCH)) {
+        for (half, bytes) in halves.iter_mut().zip(bytes) {
+            *half = f16::from_le_bytes(*bytes);
+        }
+        halves[..weights.len()].convert_to_f32_slice(weights);
+    }
+}
+
+pub fn encode_f16(_: Level, request: Request<'_>, bytes: &mut [u8]) -> Encoded {
+    let mut halves = [f16::ZERO; F16_BATCH];
+    for (weights, bytes) in request.weights.chunks(F16_BATCH).zip(bytes.as_chunks_mut().0.chunks_mut(F16_BATCH)) {
+        halves[..weights.len()].convert_from_f32_slice(weights);
+        for (half, bytes) in halves.iter().zip(bytes) {
+            *bytes = half.to_le_bytes();
+        }
+    }
+    Encoded::default()
+}
+
+/// A bf16 is the top half of an f32.
+pub fn decode_bf16(level: Level, bytes: &[u8], weights: &mut [f32]) {
+    with_simd!(level, _ => {
+        for (weight, bytes) in weights.iter_mut().zip(bytes.as_chunks().0) {
+            *weight = f32::from_bits(u32::from(u16::from_le_bytes(*bytes)) << 16);
+        }
+    });
+}
+
+pub fn encode_bf16(level: Level, request: Request<'_>, bytes: &mut [u8]) -> Encoded {
+    with_simd!(level, _ => {
+        for (weight, bytes) in request.weights.iter().zip(bytes.as_chunks_mut().0) {
+            *bytes = half::bf16::from_f32(*weight).to_le_bytes();
+        }
+    });
+    Encoded::default()
+}
+
+pub struct F64;
+
+impl Decode<1, 8> for F64 {
+    #[inline(always)]
+    fn decode(block: &[u8; 8], weights: &mut [f32; 1]) {
+        weights[0] = f64::from_le_bytes(*block) as f32;
+    }
+}

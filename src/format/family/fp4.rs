@@ -1,0 +1,115 @@
+//! MXFP4: 32 four-bit floats (E2M1) under a power of two, the byte `e`.
+
+use fearless_simd::prelude::*;
+
+use crate::format::Effort;
+use crate::format::bits::{split_nibbles, stream};
+use crate::format::codec::{Decode, Encode};
+use crate::format::search::grid::{Codebook, Grid, take_signs};
+use crate::format::search::scale;
+use crate::format::simd::*;
+
+/// Twice the E2M1 magnitudes. Bit 3 of a code is its sign.
+const MAGNITUDES: [f32; 8] = [0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0];
+
+/// `12 * 2^124`: the largest weight that a block decodes to without overflowing an f32.
+const LARGEST: f32 = f32::from_bits(0x7f40_0000);
+
+/// `2^(e - 128)`, half the scale.
+#[inline(always)]
+fn half_scale(e: u8) -> f32 {
+    f32::from_bits(if e < 2 { 0x0020_0000 << e } else { u32::from(e - 1) << 23 })
+}
+
+/// ggml's layout: `e`, then code `j` and code `j + 16` in byte `j`.
+pub struct Mxfp4;
+
+impl Decode<32, 17> for Mxfp4 {
+    #[inline(always)]
+    fn decode(block: &[u8; 17], weights: &mut [f32; 32]) {
+        let h = half_scale(block[0]);
+        for (weight, code) in weights.iter_mut().zip(split_nibbles(&block[1..])) {
+            let magnitude = MAGNITUDES[usize::from(code & 7)];
+            *weight = if code > 8 { -magnitude } else { magnitude } * h;
+        }
+    }
+}
+
+impl Encode<32, 17> for Mxfp4 {
+    const CLIP: f32 = LARGEST;
+
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        let codes = encode_exponent(tile, effort, out);
+        out.put_split_nibbles(1, &codes);
+    }
+}
+
+/// The layout of the OCP MX specification and of gpt-oss checkpoints: `e`, then a 4-bit stream.
+/// Here code 8 is -0, and an `e` of 255 makes the block NaN.
+pub struct Mxfp4Interleaved;
+
+impl Decode<32, 17> for Mxfp4Interleaved {
+    #[inline(always)]
+    fn decode(block: &[u8; 17], weights: &mut [f32; 32]) {
+        let h = if block[0] == 255 { f32::NAN } else { half_scale(block[0]) };
+        for (i, weight) in weights.iter_mut().enumerate() {
+            let code = stream::<4>(&block[1..], i);
+            let magnitude = MAGNITUDES[usize::from(code & 7)];
+            *weight = if code >= 8 { -magnitude } else { magnitude } * h;
+        }
+    }
+}
+
+impl Encode<32, 17> for Mxfp4Interleaved {
+    const CLIP: f32 = LARGEST;
+
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        let codes = encode_exponent(tile, effort, out);
+        out.put_stream::<4>(1, &codes, 0);
+    }
+}
+
+/// Stores `e` and returns the codes.
+#[inline(always)]
+fn encode_exponent<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 32] {
+    let grid = Codebook(MAGNITUDES);
+    out.report_clamped(tile.clipped);
+    let negative = take_signs::<S, 32>(&mut tile.x);
+    let largest = largest_magnitude::<S>(&tile.x);
+
+    let mut e = (largest.to_bits() >> 23u32).max(2) - 2;
+    if effort == Effort::Fast {
+        for lane in 0..lane_count::<S>() {
+            // The reference rounds the logarithm to f32, so just under a power of two counts as it.
+            e[lane] = ((f64::from(largest[lane]).log2() as f32).floor() + 125.0).max(0.0) as u32;
+        }
+    }
+    // From here on, in units of `2^(e - 128)`. Its inverse can overflow, so it takes two factors.
+    let half_inverse = Floats::<S>::from_bits(((!e & 0xff) - 1) << 23u32);
+    for x in &mut tile.x {
+        *x = *x * half_inverse * 2.0;
+    }
+
+    let one = splat(tile.simd(), 1.0);
+    let (mut best, mut best_e) = (one, e);
+    if effort != Effort::Fast {
+        tile.weigh(Emphasis::LargeWeights);
+        let mut least_error = scale::error_at(tile.group::<32>(0), grid, one);
+        for (factor, other_e) in [(2.0, e + 1), (0.5, e - 1)] {
+            let error = scale::error_at(tile.group::<32>(0), grid, one * factor);
+            let better = error.simd_lt(least_error) & other_e.simd_lt(255);
+            least_error = better.select(error, least_error);
+            best = better.select(one * factor, best);
+            best_e = better.select(other_e, best_e);
+        }
+    }
+    out.put(0, 0, best_e);
+
+    let mut codes = grid.codes::<S, 32>(&tile.x, best);
+    for (code, &negative) in codes.iter_mut().zip(&negative) {
+        *code |= flag::<S>(negative & code.simd_gt(0), 8);
+    }
+    codes
+}

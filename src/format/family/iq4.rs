@@ -1,0 +1,107 @@
+//! Four-bit codes into a table whose levels crowd around zero.
+
+use fearless_simd::prelude::*;
+use fearless_simd::u8x16;
+
+use crate::format::Effort;
+use crate::format::bits::{f16_at, split_nibbles, stream};
+use crate::format::codec::{Decode, Encode};
+use crate::format::search::grid::{Codebook, Grid};
+use crate::format::search::{Starts, scale, two_level};
+use crate::format::simd::*;
+
+const LEVELS: [f32; 16] =
+    [-127.0, -104.0, -83.0, -65.0, -49.0, -35.0, -22.0, -10.0, 1.0, 13.0, 25.0, 38.0, 53.0, 69.0, 89.0, 113.0];
+
+#[rustfmt::skip]
+const STARTS: Starts<f32> = Starts { normal: 7, all: &[
+    -127.0, 114.0, -134.0, -109.0, -122.0, 120.0, 109.0, -130.0, -103.0, -138.0, 92.0, -119.0,
+    -125.0, 124.0, -86.0, 117.0, -112.0, 112.0, -106.0, -132.0, 107.0, -140.0, 88.0, -98.0,
+] };
+
+/// [`LEVELS`], with a shortcut for the searches that is a third of the work of 15 comparisons.
+#[derive(Clone, Copy)]
+struct Levels;
+
+const ABOVE_LOWEST: [u8; 16] = {
+    let mut table = [0; 16];
+    let mut i = 0;
+    while i < 16 {
+        table[i] = (LEVELS[i] - LEVELS[0]) as u8;
+        i += 1;
+    }
+    table
+};
+
+impl Grid for Levels {
+    #[inline(always)]
+    fn level<S: Simd>(self, t: Floats<S>) -> Floats<S> {
+        // A cubic fitted to the boundaries finds the index to within an eighth of a step.
+        let t = t.max(LEVELS[0]).min(LEVELS[15]);
+        let index = ((t * -1.493_127_5e-6 - 1.203_066_5e-5) * t + 8.174_241e-2) * t + 8.403_888;
+        // The upper three bytes of each lane look up entry 0, which is 0.
+        let table = S::u8s::block_splat(u8x16::simd_from(t.token(), ABOVE_LOWEST));
+        let above_lowest: S::i32s = table.swizzle_dyn_within_blocks(index.to_int::<S::i32s>().to_bytes()).bitcast();
+        above_lowest.to_float::<Floats<S>>() + LEVELS[0]
+    }
+
+    #[inline(always)]
+    fn code<S: Simd>(self, t: Floats<S>) -> Words<S> {
+        Codebook(LEVELS).code::<S>(t)
+    }
+}
+
+#[inline(always)]
+fn decode_group(nibbles: &[u8], scale: f32, weights: &mut [f32; 32]) {
+    for (weight, code) in weights.iter_mut().zip(split_nibbles(nibbles)) {
+        *weight = scale * LEVELS[usize::from(code)];
+    }
+}
+
+/// f16 `d`, 16 bytes of nibbles. A weight is `d * LEVELS[code]`.
+pub struct Iq4Nl;
+
+impl Decode<32, 18> for Iq4Nl {
+    #[inline(always)]
+    fn decode(block: &[u8; 18], weights: &mut [f32; 32]) {
+        decode_group(&block[2..], f16_at(block, 0), weights);
+    }
+}
+
+impl Encode<32, 18> for Iq4Nl {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        tile.weigh(Emphasis::LargeWeights);
+        let d = out.put_half(0, scale::fit(tile.group::<32>(0), Levels, peak::<S>(&tile.x), STARTS.at(effort)));
+        out.put_split_nibbles(2, &Levels.codes::<S, 32>(&tile.x, d));
+    }
+}
+
+/// f16 `d`; the high two bits, then the low four, of eight scales; 16 bytes of nibbles for each 32.
+/// A weight is `d * (scale - 32) * LEVELS[code]`.
+pub struct Iq4Xs;
+
+impl Decode<256, 136> for Iq4Xs {
+    #[inline(always)]
+    fn decode(block: &[u8; 136], weights: &mut [f32; 256]) {
+        let d = f16_at(block, 0);
+        for (g, weights) in weights.as_chunks_mut().0.iter_mut().enumerate() {
+            let steps = stream::<2>(&block[2..], g) << 4 | stream::<4>(&block[4..], g);
+            decode_group(&block[8 + 16 * g..], d * (f32::from(steps) - 32.0), weights);
+        }
+    }
+}
+
+impl Encode<256, 136> for Iq4Xs {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
+        tile.weigh(Emphasis::LargeWeights);
+        let scales = two_level::fit_scales::<S, 32, 8>(tile, Levels, STARTS.at(effort), 32.0, effort, out, 0);
+        for (g, scale) in scales.iter().enumerate() {
+            let steps = (scale.steps + 32.0).low_byte();
+            out.put(2, 2 * g, steps >> 4u32);
+            out.put(4, 4 * g, steps & 15);
+            out.put_split_nibbles(8 + 16 * g, &Levels.codes::<S, 32>(tile.group(g).x, scale.value));
+        }
+    }
+}

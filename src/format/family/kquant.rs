@@ -1,0 +1,234 @@
+//! The K-quants: 256 weights in groups of 16 or 32, whose small integer scales (and minima) are in
+//! units of the f16 `d` (and `dmin`).
+
+use fearless_simd::prelude::*;
+
+use crate::format::Effort;
+use crate::format::bits::f16_at;
+use crate::format::codec::{Decode, Encode};
+use crate::format::search::affine::{self, AffineGrid};
+use crate::format::search::grid::{Grid, Integers};
+use crate::format::search::{Starts, two_level};
+use crate::format::simd::*;
+
+/// Where group `g` of 16 keeps two bits of each code: every run of 128 weights has 32 bytes, and
+/// each run of 32 within it has two bits of them. Gives the first byte and the bit.
+#[inline(always)]
+fn two_bit_place(g: usize) -> (usize, usize) {
+    (g / 8 * 32 + g % 2 * 16, g / 2 % 4 * 2)
+}
+
+/// 16 bytes of scale (low nibble) and minimum, 64 of 2-bit codes, `d`, `dmin`.
+/// A weight is `d * scale * code - dmin * minimum`.
+pub struct Q2K;
+
+impl Decode<256, 84> for Q2K {
+    #[inline(always)]
+    fn decode(block: &[u8; 84], weights: &mut [f32; 256]) {
+        let (d, dmin) = (f16_at(block, 80), f16_at(block, 82));
+        for (g, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            let (scale, minimum) = (d * f32::from(block[g] & 15), dmin * f32::from(block[g] >> 4));
+            let (byte, bit) = two_bit_place(g);
+            let codes = &block[16 + byte..][..16];
+            for i in 0..16 {
+                weights[i] = scale * f32::from(codes[i] >> bit & 3) - minimum;
+            }
+        }
+    }
+}
+
+impl Encode<256, 84> for Q2K {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
+        let grid = &affine::TWO_BITS;
+        tile.weigh(Emphasis::LargeWeights);
+        let groups = two_level::fit_scales_and_minima::<S, 16, 16>(tile, grid, 15.0, effort, out, 80);
+        for (g, (scale, minimum)) in groups.iter().enumerate() {
+            out.put(g, 0, scale.steps.low_byte() | minimum.steps.low_byte() << 4u32);
+            let codes = grid.codes::<S, 16>(tile.group(g).x, scale.value, -minimum.value);
+            let (byte, bit) = two_bit_place(g);
+            out.put_bytes::<2>(16 + byte, bit, &codes, 0);
+        }
+    }
+}
+
+/// 32 bytes of third bits, 64 of 2-bit codes, 12 of 6-bit scales, `d`.
+/// A weight is `d * (scale - 32) * (code - 4)`.
+pub struct Q3K;
+
+#[rustfmt::skip]
+const Q3K_STARTS: Starts<f32> = Starts { normal: 4, all: &[
+    -4.0, 3.2, -4.4, -3.7, 3.0, -4.2, -4.7, 3.4, -3.9, 2.2, 2.8, -4.1, -4.5, 4.0, -4.3, -4.9,
+] };
+
+impl Decode<256, 110> for Q3K {
+    #[inline(always)]
+    fn decode(block: &[u8; 110], weights: &mut [f32; 256]) {
+        let d = f16_at(block, 108);
+        for (g, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            let steps = block[96 + g % 8] >> (g / 8 * 4) & 15 | (block[104 + g % 4] >> (g / 4 * 2) & 3) << 4;
+            let scale = d * (f32::from(steps) - 32.0);
+            let (byte, bit) = two_bit_place(g);
+            let (low, high) = (&block[32 + byte..][..16], &block[g % 2 * 16..][..16]);
+            for i in 0..16 {
+                let code = low[i] >> bit & 3 | (high[i] >> (g / 2) & 1) << 2;
+                weights[i] = scale * (f32::from(code) - 4.0);
+            }
+        }
+    }
+}
+
+impl Encode<256, 110> for Q3K {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
+        let grid = Integers::<-4, 3>;
+        tile.weigh(Emphasis::LargeWeights);
+        let scales = two_level::fit_scales::<S, 16, 16>(tile, grid, Q3K_STARTS.at(effort), 32.0, effort, out, 108);
+        for (g, scale) in scales.iter().enumerate() {
+            let steps = (scale.steps + 32.0).low_byte();
+            out.put(96 + g % 8, g / 8 * 4, steps & 15);
+            out.put(104 + g % 4, g / 4 * 2, steps >> 4u32);
+            let codes = grid.codes::<S, 16>(tile.group(g).x, scale.value);
+            let (byte, bit) = two_bit_place(g);
+            out.put_bytes::<2>(32 + byte, bit, &codes, 0);
+            out.put_bytes::<1>(g % 2 * 16, g / 2, &codes, 2);
+        }
+    }
+}
+
+/// `d`, `dmin`, 12 bytes of 6-bit scales and minima, 128 of nibbles; two groups of 32 share 32 bytes.
+/// A weight is `d * scale * code - dmin * minimum`.
+pub struct Q4K;
+
+impl Decode<256, 144> for Q4K {
+    #[inline(always)]
+    fn decode(block: &[u8; 144], weights: &mut [f32; 256]) {
+        let (d, dmin) = (f16_at(block, 0), f16_at(block, 2));
+        for (g, weights) in weights.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+            let (scale, minimum) = six_bit_pair(&block[4..16], g);
+            let nibbles = &block[16 + g / 2 * 32..][..32];
+            for i in 0..32 {
+                weights[i] = d * scale * f32::from(nibbles[i] >> (g % 2 * 4) & 15) - dmin * minimum;
+            }
+        }
+    }
+}
+
+impl Encode<256, 144> for Q4K {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
+        encode_groups_of_32(tile, &affine::FOUR_BITS, effort, out, None, 16);
+    }
+}
+
+/// As [`Q4K`], with 32 bytes of fifth bits before the nibbles: bit `g` belongs to group `g`.
+pub struct Q5K;
+
+impl Decode<256, 176> for Q5K {
+    #[inline(always)]
+    fn decode(block: &[u8; 176], weights: &mut [f32; 256]) {
+        let (d, dmin) = (f16_at(block, 0), f16_at(block, 2));
+        for (g, weights) in weights.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+            let (scale, minimum) = six_bit_pair(&block[4..16], g);
+            let (fifth_bits, nibbles) = (&block[16..48], &block[48 + g / 2 * 32..][..32]);
+            for i in 0..32 {
+                let code = nibbles[i] >> (g % 2 * 4) & 15 | (fifth_bits[i] >> g & 1) << 4;
+                weights[i] = d * scale * f32::from(code) - dmin * minimum;
+            }
+        }
+    }
+}
+
+impl Encode<256, 176> for Q5K {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
+        encode_groups_of_32(tile, &affine::FIVE_BITS, effort, out, Some(16), 48);
+    }
+}
+
+/// The scale and minimum of group `g`. The first four groups have six bits of a byte each; the last
+/// four have a nibble each, and the top two bits of those bytes.
+#[inline(always)]
+fn six_bit_pair(bytes: &[u8], g: usize) -> (f32, f32) {
+    let (scale, minimum) = match g {
+        0..4 => (bytes[g] & 63, bytes[g + 4] & 63),
+        _ => (bytes[g + 4] & 15 | bytes[g - 4] >> 6 << 4, bytes[g + 4] >> 4 | bytes[g] >> 6 << 4),
+    };
+    (f32::from(scale), f32::from(minimum))
+}
+
+#[inline(always)]
+fn encode_groups_of_32<S: Simd>(
+    tile: &mut Tile<S, 256>,
+    grid: &AffineGrid,
+    effort: Effort,
+    out: &mut Packed<S>,
+    fifth_bits_at: Option<usize>,
+    nibbles_at: usize,
+) {
+    tile.weigh(Emphasis::LargeWeights);
+    let groups = two_level::fit_scales_and_minima::<S, 32, 8>(tile, grid, 63.0, effort, out, 0);
+    for (g, (scale, minimum)) in groups.iter().enumerate() {
+        let (scale_steps, minimum_steps) = (scale.steps.low_byte(), minimum.steps.low_byte());
+        if g < 4 {
+            out.put(4 + g, 0, scale_steps);
+            out.put(8 + g, 0, minimum_steps);
+        } else {
+            out.put(8 + g, 0, scale_steps & 15 | (minimum_steps & 15) << 4u32);
+            out.put(g, 6, scale_steps >> 4u32);
+            out.put(4 + g, 6, minimum_steps >> 4u32);
+        }
+        let codes = grid.codes::<S, 32>(tile.group(g).x, scale.value, -minimum.value);
+        out.put_bytes::<4>(nibbles_at + g / 2 * 32, g % 2 * 4, &codes, 0);
+        if let Some(byte) = fifth_bits_at {
+            out.put_bytes::<1>(byte, g, &codes, 4);
+        }
+    }
+}
+
+/// 128 bytes of low nibbles, 64 of high 2-bit pairs, 16 signed scales, `d`.
+/// A weight is `d * scale * (code - 32)`.
+pub struct Q6K;
+
+#[rustfmt::skip]
+const Q6K_STARTS: Starts<f32> = Starts { normal: 5, all: &[
+    -32.0, 31.0, 30.0, 29.0, 28.0, 27.0, 26.0, -32.3, 25.0, -31.7, 31.3, 30.7, 24.0, 30.3, 29.7, 29.3, 28.3, 28.7,
+] };
+
+/// Every run of 128 weights has 64 bytes: low nibbles for its first half, high for its second.
+#[inline(always)]
+fn q6_nibble_place(g: usize) -> (usize, usize) {
+    (g / 8 * 64 + g % 4 * 16, g / 4 % 2 * 4)
+}
+
+impl Decode<256, 210> for Q6K {
+    #[inline(always)]
+    fn decode(block: &[u8; 210], weights: &mut [f32; 256]) {
+        let d = f16_at(block, 208);
+        for (g, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            let scale = d * f32::from(block[192 + g].cast_signed());
+            let ((low_byte, low_bit), (high_byte, high_bit)) = (q6_nibble_place(g), two_bit_place(g));
+            let (low, high) = (&block[low_byte..][..16], &block[128 + high_byte..][..16]);
+            for i in 0..16 {
+                let code = low[i] >> low_bit & 15 | (high[i] >> high_bit & 3) << 4;
+                weights[i] = scale * (f32::from(code) - 32.0);
+            }
+        }
+    }
+}
+
+impl Encode<256, 210> for Q6K {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
+        let grid = Integers::<-32, 31>;
+        tile.weigh(Emphasis::LargeWeights);
+        let scales = two_level::fit_scales::<S, 16, 16>(tile, grid, Q6K_STARTS.at(effort), 128.0, effort, out, 208);
+        for (g, scale) in scales.iter().enumerate() {
+            out.put(192 + g, 0, scale.steps.low_byte());
+            let codes = grid.codes::<S, 16>(tile.group(g).x, scale.value);
+            let ((low_byte, low_bit), (high_byte, high_bit)) = (q6_nibble_place(g), two_bit_place(g));
+            out.put_bytes::<4>(low_byte, low_bit, &codes, 0);
+            out.put_bytes::<2>(128 + high_byte, high_bit, &codes, 4);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! ggml's first formats: 32 weights under an f16 scale `d`, and in the `_1` types an f16 minimum `m`.
+//!
+//! The low four bits of code `j` and of code `j + 16` share byte `j`. Fifth bits are a 1-bit stream.
+
+use fearless_simd::prelude::*;
+
+use crate::format::Effort;
+use crate::format::bits::{f16_at, split_nibbles};
+use crate::format::codec::{Decode, Encode};
+use crate::format::search::affine::{self, AffineGrid, Offsets};
+use crate::format::search::grid::{Grid, Integers};
+use crate::format::search::{Starts, scale};
+use crate::format::simd::*;
+
+/// `d`, 16 bytes of nibbles. A weight is `(code - 8) * d`.
+pub struct Q4_0;
+
+#[rustfmt::skip]
+const Q4_0_STARTS: Starts<f32> = Starts { normal: 6, all: &[
+    -8.0, -8.4, 7.2, -7.7, 6.9, -8.7, -8.2, 6.1, -7.9, 7.4, -8.5, 7.0, 6.7, -8.1, -8.9, 6.3, -8.3, -7.8, 5.9, -7.6,
+] };
+
+impl Decode<32, 18> for Q4_0 {
+    #[inline(always)]
+    fn decode(block: &[u8; 18], weights: &mut [f32; 32]) {
+        let (d, codes) = (f16_at(block, 0), split_nibbles(&block[2..]));
+        for i in 0..32 {
+            weights[i] = (f32::from(codes[i]) - 8.0) * d;
+        }
+    }
+}
+
+impl Encode<32, 18> for Q4_0 {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        let codes = encode_centred::<S, -8, 7>(tile, &Q4_0_STARTS, effort, out);
+        out.put_split_nibbles(2, &codes);
+    }
+}
+
+/// `d`, 4 bytes of fifth bits, 16 of nibbles. A weight is `(code - 16) * d`.
+pub struct Q5_0;
+
+#[rustfmt::skip]
+const Q5_0_STARTS: Starts<f32> = Starts { normal: 6, all: &[
+    -16.0, 15.1, -16.4, 14.1, -15.7, 14.8, 13.1, -16.2, 15.3, 13.8, -16.6, 14.3, -15.8, 12.2, 15.0, 12.7, 13.3, -16.1,
+] };
+
+impl Decode<32, 22> for Q5_0 {
+    #[inline(always)]
+    fn decode(block: &[u8; 22], weights: &mut [f32; 32]) {
+        let (d, codes) = (f16_at(block, 0), five_bit_codes(&block[2..]));
+        for i in 0..32 {
+            weights[i] = (codes[i] - 16.0) * d;
+        }
+    }
+}
+
+impl Encode<32, 22> for Q5_0 {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        let codes = encode_centred::<S, -16, 15>(tile, &Q5_0_STARTS, effort, out);
+        out.put_stream::<1>(2, &codes, 4);
+        out.put_split_nibbles(6, &codes);
+    }
+}
+
+/// `d`, `m`, 16 bytes of nibbles. A weight is `code * d + m`.
+pub struct Q4_1;
+
+impl Decode<32, 20> for Q4_1 {
+    #[inline(always)]
+    fn decode(block: &[u8; 20], weights: &mut [f32; 32]) {
+        let (d, m, codes) = (f16_at(block, 0), f16_at(block, 2), split_nibbles(&block[4..]));
+        for i in 0..32 {
+            weights[i] = f32::from(codes[i]) * d + m;
+        }
+    }
+}
+
+impl Encode<32, 20> for Q4_1 {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        let codes = encode_with_minimum(tile, &affine::FOUR_BITS, effort, out);
+        out.put_split_nibbles(4, &codes);
+    }
+}
+
+/// `d`, `m`, 4 bytes of fifth bits, 16 of nibbles. A weight is `code * d + m`.
+pub struct Q5_1;
+
+impl Decode<32, 24> for Q5_1 {
+    #[inline(always)]
+    fn decode(block: &[u8; 24], weights: &mut [f32; 32]) {
+        let (d, m, codes) = (f16_at(block, 0), f16_at(block, 2), five_bit_codes(&block[4..]));
+        for i in 0..32 {
+            weights[i] = codes[i] * d + m;
+        }
+    }
+}
+
+impl Encode<32, 24> for Q5_1 {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        let codes = encode_with_minimum(tile, &affine::FIVE_BITS, effort, out);
+        out.put_stream::<1>(4, &codes, 4);
+        out.put_split_nibbles(8, &codes);
+    }
+}
+
+/// `d`, 32 signed bytes. A weight is `code * d`.
+pub struct Q8_0;
+
+const Q8_0_STARTS: Starts<f32> =
+    Starts { normal: 4, all: &[127.0, 126.0, 125.0, 124.0, 123.0, 122.0, 121.0, 120.0, 119.0, 118.0, 117.0, 116.0] };
+
+impl Decode<32, 34> for Q8_0 {
+    #[inline(always)]
+    fn decode(block: &[u8; 34], weights: &mut [f32; 32]) {
+        let d = f16_at(block, 0);
+        for i in 0..32 {
+            weights[i] = f32::from(block[2 + i].cast_signed()) * d;
+        }
+    }
+}
+
+impl Encode<32, 34> for Q8_0 {
+    #[inline(always)]
+    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+        // -128 stays unused: some kernels negate codes within a byte.
+        let grid = Integers::<-127, 127>;
+        let largest = largest_magnitude::<S>(&tile.x);
+        let mut codes = [Words::<S>::splat(tile.simd(), 0); 32];
+        if effort == Effort::Fast {
+            let inverse = put_reference_scale(out, largest / 127.0);
+            for i in 0..32 {
+                codes[i] = grid.level::<S>((tile.x[i] * inverse).round()).low_byte();
+            }
+        } else {
+            tile.weigh(Emphasis::None);
+            let d = scale::fit(tile.group::<32>(0), grid, largest, Q8_0_STARTS.at(effort));
+            let inverse = out.put_half(0, d).inverse();
+            for i in 0..32 {
+                codes[i] = grid.level::<S>(tile.x[i] * inverse).low_byte();
+            }
+        }
+        out.put_bytes::<8>(2, 0, &codes, 0);
+    }
+}
+
+#[inline(always)]
+fn five_bit_codes(bytes: &[u8]) -> [f32; 32] {
+    let fifth_bits = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+    let nibbles = split_nibbles(&bytes[4..]);
+    let mut codes = [0.0; 32];
+    for i in 0..32 {
+        codes[i] = f32::from(nibbles[i]) + if fifth_bits & (1 << i) == 0 { 0.0 } else { 16.0 };
+    }
+    codes
+}
+
+/// Stores `d` at byte 0 and returns its inverse. As in ggml, that is of `d` before it is rounded.
+#[inline(always)]
+pub fn put_reference_scale<S: Simd>(out: &mut Packed<S>, d: Floats<S>) -> Floats<S> {
+    out.put_half(0, d);
+    d.max(-LARGEST_HALF - 16.0).min(LARGEST_HALF + 16.0).inverse_above(f32::MIN_POSITIVE)
+}
+
+/// Stores `d` for a grid from `MIN` to `MAX`, and returns the codes.
+#[inline(always)]
+fn encode_centred<S: Simd, const MIN: i32, const MAX: i32>(
+    tile: &mut Tile<S, 32>,
+    starts: &Starts<f32>,
+    effort: Effort,
+    out: &mut Packed<S>,
+) -> [Words<S>; 32] {
+    let peak = peak::<S>(&tile.x);
+    if effort == Effort::Fast {
+        let inverse = put_reference_scale(out, peak / MIN as f32);
+        return reference_codes::<S>(&tile.x, splat(tile.simd(), 0.0), inverse, 0.5 - MIN as f32, (MAX - MIN) as f32);
+    }
+    tile.weigh(Emphasis::LargeWeights);
+    let d = out.put_half(0, scale::fit(tile.group::<32>(0), Integers::<MIN, MAX>, peak, starts.at(effort)));
+    Integers::<MIN, MAX>.codes::<S, 32>(&tile.x, d)
+}
+
+/// Stores `d` and `m`, and returns the codes.
+#[inline(always)]
+fn encode_with_minimum<S: Simd>(
+    tile: &mut Tile<S, 32>,
+    grid: &AffineGrid,
+    effort: Effort,
+    out: &mut Packed<S>,
+) -> [Words<S>; 32] {
+    // Clipping both ends alike would leave an empty range, and a scale that fits.
+    out.report_clamped(tile.clipped);
+    if effort == Effort::Fast {
+        let (least, greatest) = extremes::<S>(&tile.x);
+        let inverse = put_reference_scale(out, (greatest - least) / grid.top);
+        out.put_half(2, least);
+        return reference_codes::<S>(
+            &tile.x,
+            least.max(-LARGEST_HALF - 16.0).min(LARGEST_HALF + 16.0),
+            inverse,
+            0.5,
+            grid.top,
+        );
+    }
+    tile.weigh(Emphasis::LargeWeights);
+    let line = grid.fit(tile.group::<32>(0), Offsets::Any, effort);
+    let d = out.put_half(0, line.scale);
+    let m = out.put_half(2, line.offset + (line.scale - d) * line.pivot);
+    grid.codes::<S, 32>(&tile.x, d, m)
+}
+
+/// ggml's rounding: add `bias`, then truncate.
+#[inline(always)]
+fn reference_codes<S: Simd>(
+    x: &[Floats<S>; 32],
+    least: Floats<S>,
+    inverse: Floats<S>,
+    bias: f32,
+    top: f32,
+) -> [Words<S>; 32] {
+    let mut codes = [Words::<S>::splat(least.token(), 0); 32];
+    for i in 0..32 {
+        codes[i] = ((x[i] - least) * inverse + bias).max(0.0).min(top).to_int::<S::i32s>().cast_unsigned();
+    }
+    codes
+}

@@ -1,0 +1,11 @@
+//! One module for each family of formats: its layouts, decoders and encoders.
+
+pub mod float;
+pub mod fp4;
+mod hadamard;
+pub mod iq4;
+pub mod kquant;
+pub mod legacy;
+pub mod lowbit;
+pub mod polar;
+pub mod turbo;

@@ -1,0 +1,230 @@
+//! Weight formats: the registry, and a codec for each family. No files and no GPU.
+//!
+//! ```
+//! use qtool::format::{Effort, Format};
+//!
+//! let format = Format::by_name("Q4_K")?;
+//! let weights: Vec<f32> = (0..256).map(|i| (i as f32).sin()).collect();
+//!
+//! let mut blocks = vec![0; format.block_bytes()];
+//! format.encode(&weights, None, Effort::Normal, &mut blocks)?;
+//!
+//! let mut decoded = vec![0.0; 256];
+//! format.decode(&blocks, &mut decoded)?;
+//! assert!(weights.iter().zip(&decoded).all(|(x, y)| (x - y).abs() < 0.1));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod bits;
+mod codec;
+mod family;
+pub(crate) mod measure;
+pub(crate) mod registry;
+pub(crate) mod runtime;
+pub(crate) mod sample;
+mod search;
+pub(crate) mod simd;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+pub use crate::names::UnknownName;
+use codec::{DecodeFn, EncodeFn, Request};
+use runtime::Runtimes;
+
+/// A way to store weights in blocks of fixed size: one row of the registry.
+pub struct Format {
+    name: &'static str,
+    aliases: &'static [&'static str],
+    gguf_id: Option<u32>,
+    block_weights: usize,
+    block_bytes: usize,
+    decoder: Option<DecodeFn>,
+    encoder: Option<EncodeFn>,
+    /// Larger weights are refused. Block formats clamp their scale instead, and report that.
+    largest_weight: f32,
+    /// What to write instead when a row is not a whole number of blocks.
+    pub(crate) fallback: Option<&'static Format>,
+    pub(crate) runtimes: Runtimes,
+}
+
+/// How hard an encoder looks for its scales.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effort {
+    /// No search. Where the format's reference encoder is a plain formula, its very bytes.
+    Fast,
+    /// A short search that gains nearly all there is to gain.
+    #[default]
+    Normal,
+    /// A search up to five times as long.
+    Max,
+}
+
+/// What an encoder has to say about a run that succeeded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encoded {
+    /// Blocks whose weights are too large for their scale field, and so were clipped.
+    pub clamped_blocks: usize,
+}
+
+/// Why weights could not be encoded or decoded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages describe the variants")]
+pub enum CodecError {
+    #[error("qtool has no encoder for {0}")]
+    NoEncoder(&'static Format),
+    #[error("qtool has no decoder for {0}")]
+    NoDecoder(&'static Format),
+    #[error("{weights} weights and {bytes} bytes are not the same whole number of {format} blocks")]
+    Length { format: &'static Format, weights: usize, bytes: usize },
+    #[error("weight {index} is {value}")]
+    NotFinite { index: usize, value: f32 },
+    #[error("weight {index} is {value}, too large for {format}")]
+    TooLarge { format: &'static Format, index: usize, value: f32 },
+    #[error("importance must be finite and not negative, and cover whole rows of whole blocks")]
+    Importance,
+}
+
+impl Format {
+    /// Every format that qtool knows, those that it can only name and copy included.
+    pub fn all() -> impl Iterator<Item = &'static Format> {
+        registry::FORMATS.iter().copied()
+    }
+
+    /// Finds a format by name or alias, in any letter case, with `-` for `_`.
+    pub fn by_name(name: &str) -> Result<&'static Format, UnknownName> {
+        let known = Self::all().flat_map(|format| {
+            let names = std::iter::once(&format.name).chain(format.aliases);
+            names.map(move |name| (*name, format))
+        });
+        crate::names::find("format", name, known)
+    }
+
+    /// The format that qtool writes under a GGUF tensor type id. Forks reuse ids from 42 up.
+    pub fn by_gguf_id(id: u32) -> Option<&'static Format> {
+        Self::all().find(|format| format.gguf_id == Some(id))
+    }
+
+    /// The name, in lower case.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The GGUF tensor type id, unless the format is never written to a GGUF.
+    pub fn gguf_id(&self) -> Option<u32> {
+        self.gguf_id
+    }
+
+    /// Weights in a block. A row must be a multiple of this.
+    pub fn block_weights(&self) -> usize {
+        self.block_weights
+    }
+
+    /// Bytes in a block.
+    pub fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    /// Stored bits for each weight, scales included.
+    pub fn bits_per_weight(&self) -> f64 {
+        (self.block_bytes * 8) as f64 / self.block_weights as f64
+    }
+
+    /// Whether [`Format::encode`] works.
+    pub fn can_encode(&self) -> bool {
+        self.encoder.is_some()
+    }
+
+    /// Whether [`Format::decode`] works.
+    pub fn can_decode(&self) -> bool {
+        self.decoder.is_some()
+    }
+
+    /// Decodes whole blocks. Any bytes are valid, though some decode to infinity or NaN.
+    pub fn decode(&'static self, blocks: &[u8], weights: &mut [f32]) -> Result<(), CodecError> {
+        let decoder = self.decoder.ok_or(CodecError::NoDecoder(self))?;
+        self.check_lengths(weights.len(), blocks.len())?;
+        decoder(simd::level(), blocks, weights);
+        Ok(())
+    }
+
+    /// Encodes whole blocks, to the same bytes on every CPU.
+    ///
+    /// `importance` says how much an error in each column matters, usually the mean square of the
+    /// activations that meet it; `weights` then holds whole rows of that length. Where it is zero
+    /// throughout a block, all of that block's weights count alike.
+    pub fn encode(
+        &'static self,
+        weights: &[f32],
+        importance: Option<&[f32]>,
+        effort: Effort,
+        blocks: &mut [u8],
+    ) -> Result<Encoded, CodecError> {
+        let encoder = self.encoder.ok_or(CodecError::NoEncoder(self))?;
+        self.check_lengths(weights.len(), blocks.len())?;
+        if let Some(columns) = importance {
+            let covers_rows = !columns.is_empty()
+                && columns.len().is_multiple_of(self.block_weights)
+                && weights.len().is_multiple_of(columns.len());
+            if !covers_rows || !columns.iter().all(|value| (0.0..=f32::MAX).contains(value)) {
+                return Err(CodecError::Importance);
+            }
+        }
+        match measure::first_beyond(weights, self.largest_weight) {
+            Some((index, value)) if value.is_finite() => Err(CodecError::TooLarge { format: self, index, value }),
+            Some((index, value)) => Err(CodecError::NotFinite { index, value }),
+            None => Ok(encoder(simd::level(), Request { weights, importance, effort }, blocks)),
+        }
+    }
+
+    /// Whether weights share scales, as against being stored one by one.
+    pub(crate) fn is_quantized(&self) -> bool {
+        self.block_weights > 1
+    }
+
+    pub(crate) fn fits_row(&self, row_length: u64) -> bool {
+        row_length.is_multiple_of(self.block_weights as u64)
+    }
+
+    /// The size of `weights` weights held in memory; they must fill whole blocks.
+    pub(crate) fn bytes_for(&self, weights: usize) -> usize {
+        weights / self.block_weights * self.block_bytes
+    }
+
+    /// The size of `weights` weights in a file, or `None` if that overflows.
+    pub(crate) fn stored_bytes(&self, weights: u64) -> Option<u64> {
+        (weights / self.block_weights as u64).checked_mul(self.block_bytes as u64)
+    }
+
+    fn check_lengths(&'static self, weights: usize, bytes: usize) -> Result<(), CodecError> {
+        if weights.is_multiple_of(self.block_weights) && self.bytes_for(weights) == bytes {
+            Ok(())
+        } else {
+            Err(CodecError::Length { format: self, weights, bytes })
+        }
+    }
+}
+
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Format {}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}
+
+impl fmt::Debug for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}

@@ -1,0 +1,111 @@
+//! The one list of formats. Help, completions, `qtool formats` and the tests all loop over it.
+
+use super::Format;
+use super::codec::{self, Decode, DecodeFn, Encode, EncodeFn};
+use super::family::{float, fp4, iq4, kquant, legacy, lowbit, polar, turbo};
+use super::runtime::Runtimes;
+
+macro_rules! formats {
+    ($($row:ident = $format:expr;)*) => {
+        $(pub static $row: Format = $format;)*
+        pub static FORMATS: &[&Format] = &[$(&$row),*];
+    };
+}
+
+formats! {
+    Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA);
+    // The same bytes as q4_polar: only a file's metadata says that the correction is on.
+    Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL);
+    // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
+    TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL);
+
+    Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0);
+    Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0);
+    Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0);
+    Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1);
+    Q6_K = codec::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0);
+
+    Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16);
+    Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16);
+    Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16);
+    Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16);
+    Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16);
+
+    IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16);
+    IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL);
+
+    MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16);
+    // No id: stored under mxfp4's, it would load and come out shuffled.
+    MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE);
+
+    Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0);
+    Q2_0 = codec::<lowbit::Q2_0, _, _>("q2_0").id(42).or(&Q4_0).loads_in(Runtimes::RECENT_UPSTREAM);
+
+    F32 = sized("f32", 1, 4).id(0).alias(&["fp32"]).floats(float::decode_f32, float::encode_f32, f32::MAX);
+    F16 = sized("f16", 1, 2).id(1).alias(&["fp16"]).floats(float::decode_f16, float::encode_f16, float::LARGEST_F16);
+    BF16 = sized("bf16", 1, 2).id(30).floats(float::decode_bf16, float::encode_bf16, float::LARGEST_BF16);
+    F64 = decoder::<float::F64, _, _>("f64").id(28);
+
+    IQ1_S = sized("iq1_s", 256, 50).id(19);
+    IQ1_M = sized("iq1_m", 256, 56).id(29);
+    IQ2_XXS = sized("iq2_xxs", 256, 66).id(16);
+    IQ2_XS = sized("iq2_xs", 256, 74).id(17);
+    IQ2_S = sized("iq2_s", 256, 82).id(22);
+    IQ3_XXS = sized("iq3_xxs", 256, 98).id(18);
+    IQ3_S = sized("iq3_s", 256, 110).id(21);
+    TQ1_0 = sized("tq1_0", 256, 54).id(34);
+    TQ2_0 = sized("tq2_0", 256, 66).id(35);
+    NVFP4 = sized("nvfp4", 64, 36).id(40);
+    Q8_1 = sized("q8_1", 32, 36).id(9);
+    Q8_K = sized("q8_k", 256, 292).id(15);
+    I8 = sized("i8", 1, 1).id(24);
+    I16 = sized("i16", 1, 2).id(25);
+    I32 = sized("i32", 1, 4).id(26);
+    I64 = sized("i64", 1, 8).id(27);
+}
+
+/// A format known by name and size: enough to list and copy it.
+const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> Format {
+    Format {
+        name,
+        aliases: &[],
+        gguf_id: None,
+        block_weights,
+        block_bytes,
+        decoder: None,
+        encoder: None,
+        largest_weight: f32::MAX,
+        fallback: None,
+        runtimes: Runtimes::UPSTREAM,
+    }
+}
+
+const fn decoder<C: Decode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
+    Format { decoder: Some(codec::decode_blocks::<C, W, B>), ..sized(name, W, B) }
+}
+
+const fn codec<C: Encode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
+    Format { encoder: Some(codec::encode_blocks::<C, W, B>), ..decoder::<C, W, B>(name) }
+}
+
+impl Format {
+    const fn id(self, gguf_id: u32) -> Self {
+        Self { gguf_id: Some(gguf_id), ..self }
+    }
+
+    const fn alias(self, aliases: &'static [&'static str]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    const fn or(self, fallback: &'static Format) -> Self {
+        Self { fallback: Some(fallback), ..self }
+    }
+
+    const fn loads_in(self, runtimes: Runtimes) -> Self {
+        Self { runtimes, ..self }
+    }
+
+    const fn floats(self, decoder: DecodeFn, encoder: EncodeFn, largest_weight: f32) -> Self {
+        Self { decoder: Some(decoder), encoder: Some(encoder), largest_weight, ..self }
+    }
+}

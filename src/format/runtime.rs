@@ -1,0 +1,32 @@
+//! Which programs load a format as model weights.
+
+/// A set of runtimes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Runtimes(u8);
+
+impl Runtimes {
+    pub const NONE: Self = Self(0);
+    pub const QTOOL: Self = Self(1);
+    /// elizaOS's fork of llama.cpp.
+    pub const ELIZA: Self = Self(1 | 2);
+    /// Upstream llama.cpp after b9222.
+    pub const RECENT_UPSTREAM: Self = Self(1 | 4);
+    /// Upstream llama.cpp, and so its forks.
+    pub const UPSTREAM: Self = Self(1 | 2 | 4 | 8);
+
+    /// The runtimes that load a file holding both.
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    /// A few words, for a table cell or after "Loads in".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::UPSTREAM => "llama.cpp",
+            Self::RECENT_UPSTREAM => "llama.cpp newer than b9222",
+            Self::ELIZA => "elizaOS's llama.cpp fork, on the CPU",
+            Self::QTOOL => "qtool only",
+            _ => "none: for kernels",
+        }
+    }
+}

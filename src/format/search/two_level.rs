@@ -1,0 +1,124 @@
+//! Blocks of 256 whose `G` groups of `N` have small integer scales under one f16, as in the K-quants.
+//!
+//! Each group is fitted freely first. That settles the f16; each group then tries the integers
+//! around its own fit, since the nearest is often not the best once the codes are chosen again.
+
+use fearless_simd::prelude::*;
+
+use super::affine::{AffineGrid, Line, Offsets};
+use super::grid::Grid;
+use super::scale;
+use crate::format::Effort;
+use crate::format::simd::*;
+
+/// A group's integer scale, and the scale that it decodes to.
+#[derive(Clone, Copy)]
+pub struct Multiple<S: Simd> {
+    pub steps: Floats<S>,
+    pub value: Floats<S>,
+}
+
+/// Fits signed scales from `-reach` to `reach - 1`, and stores their f16 unit at byte `unit_at`.
+#[inline(always)]
+pub fn fit_scales<S: Simd, const N: usize, const G: usize>(
+    tile: &Tile<S, 256>,
+    grid: impl Grid,
+    starts: &[f32],
+    reach: f32,
+    effort: Effort,
+    out: &mut Packed<S>,
+    unit_at: usize,
+) -> [Multiple<S>; G] {
+    let zero = splat(tile.simd(), 0.0);
+    let mut ideal = [zero; G];
+    for g in 0..G {
+        let group = tile.group::<N>(g);
+        ideal[g] = scale::fit(group, grid, peak::<S>(group.x), starts);
+    }
+    let unit = put_unit(out, unit_at, peak::<S>(&ideal) * (-1.0 / reach));
+    let to_steps = unit.inverse();
+
+    let tries = neighbours(effort);
+    let mut scales = [Multiple { steps: zero, value: zero }; G];
+    for g in 0..G {
+        let (mut best, mut least_error) = (zero, zero + f32::INFINITY);
+        for &nudge in tries {
+            let steps = (ideal[g] * to_steps + nudge).round_within(-reach, reach - 1.0);
+            let error = if tries.len() == 1 { zero } else { scale::error_at(tile.group::<N>(g), grid, unit * steps) };
+            let better = error.simd_lt(least_error);
+            least_error = better.select(error, least_error);
+            best = better.select(steps, best);
+        }
+        scales[g] = Multiple { steps: best, value: unit * best };
+    }
+    scales
+}
+
+/// Fits scales and subtracted minima from 0 to `top`, and stores their f16 units from byte `units_at`.
+#[inline(always)]
+pub fn fit_scales_and_minima<S: Simd, const N: usize, const G: usize>(
+    tile: &Tile<S, 256>,
+    grid: &AffineGrid,
+    top: f32,
+    effort: Effort,
+    out: &mut Packed<S>,
+    units_at: usize,
+) -> [(Multiple<S>, Multiple<S>); G] {
+    let zero = splat(tile.simd(), 0.0);
+    let mut ideal = [Line::<S> { scale: zero, offset: zero, pivot: zero }; G];
+    let (mut largest_scale, mut largest_minimum) = (zero, zero);
+    for g in 0..G {
+        ideal[g] = grid.fit(tile.group::<N>(g), Offsets::NotPositive, effort);
+        largest_scale = largest_scale.max(ideal[g].scale.abs());
+        largest_minimum = largest_minimum.max(ideal[g].offset.abs());
+    }
+    let scale_unit = put_unit(out, units_at, largest_scale / top);
+    let minimum_unit = put_unit(out, units_at + 2, largest_minimum / top);
+    let (to_scale_steps, to_minimum_steps) = (scale_unit.inverse(), minimum_unit.inverse());
+
+    let tries = neighbours(effort);
+    let none = Multiple { steps: zero, value: zero };
+    let mut chosen = [(none, none); G];
+    for g in 0..G {
+        let Line { scale, offset, pivot } = ideal[g];
+        let (mut best_scale, mut best_minimum, mut least_error) = (zero, zero, zero + f32::INFINITY);
+        for &scale_nudge in tries {
+            let scale_steps = (scale * to_scale_steps + scale_nudge).round_within(0.0, top);
+            let stored = scale_unit * scale_steps;
+            let minimum = (stored - scale) * pivot - offset;
+            for &minimum_nudge in tries {
+                let minimum_steps = (minimum * to_minimum_steps + minimum_nudge).round_within(0.0, top);
+                let error = match tries.len() {
+                    1 => zero,
+                    _ => grid.error_at(tile.group::<N>(g), stored, -(minimum_unit * minimum_steps)),
+                };
+                let better = error.simd_lt(least_error);
+                least_error = better.select(error, least_error);
+                best_scale = better.select(scale_steps, best_scale);
+                best_minimum = better.select(minimum_steps, best_minimum);
+            }
+        }
+        chosen[g] = (
+            Multiple { steps: best_scale, value: scale_unit * best_scale },
+            Multiple { steps: best_minimum, value: minimum_unit * best_minimum },
+        );
+    }
+    chosen
+}
+
+/// What to add to an ideal number of steps so that rounding gives the integers around it.
+#[inline(always)]
+fn neighbours(effort: Effort) -> &'static [f32] {
+    match effort {
+        Effort::Fast => &[0.0],
+        Effort::Normal => &[-0.5, 0.5],
+        Effort::Max => &[-0.5, 0.5, -1.5, 1.5],
+    }
+}
+
+/// Units are often subnormal f16s of a few bits. Rounding one down would clip the largest group, so
+/// those are rounded away from zero; for larger units the nudge is too small to matter.
+#[inline(always)]
+fn put_unit<S: Simd>(out: &mut Packed<S>, byte: usize, unit: Floats<S>) -> Floats<S> {
+    out.put_half(byte, (unit.abs() + SMALLEST_HALF * 0.499).copysign(unit + 0.0))
+}

@@ -1,0 +1,16 @@
+//! Codecs for quantized language-model weights, and a reader for the GGUF files that hold them.
+//!
+//! This is the library behind the `qtool` command. Start at [`format::Format`] or [`model::Model`].
+
+mod cli;
+pub mod format;
+pub mod model;
+mod names;
+mod output;
+mod quantize;
+mod report;
+mod text;
+
+/// The `qtool` binary's entry point; not part of the library's interface.
+#[doc(hidden)]
+pub use cli::main as run_command_line;

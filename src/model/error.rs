@@ -1,0 +1,40 @@
+//! Why a model cannot be read.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A model file that cannot be read. The message names the file and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct ModelError {
+    path: PathBuf,
+    problem: Problem,
+}
+
+impl ModelError {
+    pub(super) fn new(path: &Path, problem: Problem) -> Self {
+        Self { path: path.to_owned(), problem }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("not a GGUF file: it is {0}")]
+    NotGguf(&'static str),
+    #[error("this is a big-endian GGUF, which qtool does not read; convert it with gguf-convert-endian")]
+    BigEndian,
+    #[error("GGUF version {0} is not supported; qtool reads versions 2 and 3")]
+    Version(u32),
+    #[error("the file ends at byte {size}, inside {place}; it is cut short or damaged, so download it again")]
+    HeaderCut { size: usize, place: String },
+    #[error("the file is cut short: its tensors need {expected} bytes and it has {actual}; download it again")]
+    DataCut { expected: u64, actual: u64 },
+    #[error("the header is damaged: {place} {fault}")]
+    Damaged { place: String, fault: String },
+    #[error("tensor {name} {fault}")]
+    Tensor { name: String, fault: String },
+    #[error("the file changed while it was being read; run again when nothing is writing to it")]
+    Changed,
+}

@@ -1,0 +1,153 @@
+//! Output files that appear whole or not at all.
+//!
+//! One is written beside its target under a temporary name, synced, then renamed. Its writer holds
+//! a lock on it, so a temporary file that is not locked was left by a run that was killed.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::text;
+
+const TEMPORARY_SUFFIX: &str = ".qtool-tmp";
+
+#[derive(Debug, thiserror::Error)]
+pub enum OutputError {
+    #[error("{} already exists; pass --force to replace it", .0.display())]
+    Exists(PathBuf),
+    #[error("{} is the input; choose another output", .0.display())]
+    IsInput(PathBuf),
+    #[error("{} is not a regular file; name a file to write", .0.display())]
+    NotAFile(PathBuf),
+    #[error("not enough space for {}: it needs {} and the disk has {} free", path.display(), text::size(*needed), text::size(*free))]
+    NoSpace { path: PathBuf, needed: u64, free: u64 },
+    #[error("cannot write {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+/// A path that may be written.
+#[derive(Clone, Debug)]
+pub struct Target {
+    path: PathBuf,
+    replace: bool,
+}
+
+/// A target's contents so far. Dropping it deletes them.
+pub struct PendingFile {
+    target: Target,
+    destination: PathBuf,
+    temporary: NamedTempFile,
+}
+
+impl Target {
+    /// Checks that `path` is none of `inputs`, through links too, and is new unless `replace`.
+    pub fn new(path: &Path, inputs: &[&Path], replace: bool) -> Result<Self, OutputError> {
+        let owned = path.to_owned();
+        match path.metadata() {
+            Ok(status) if !status.is_file() => Err(OutputError::NotAFile(owned)),
+            Ok(_) if inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false)) => {
+                Err(OutputError::IsInput(owned))
+            }
+            Ok(_) if !replace => Err(OutputError::Exists(owned)),
+            // `missing/../model.gguf` does not exist now, and would be the input once the folder does.
+            Err(_) if folder_of(path).components().any(|part| part == std::path::Component::ParentDir) => {
+                match folder_of(path).metadata() {
+                    Ok(_) => Ok(Self { path: owned, replace }),
+                    Err(cause) => Err(OutputError::Io { path: owned, cause }),
+                }
+            }
+            _ if path.file_name().is_none() => Err(OutputError::NotAFile(owned)),
+            _ => Ok(Self { path: owned, replace }),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Starts a file of `bytes` zeros, making its folder if need be.
+    pub fn create(&self, bytes: u64) -> Result<PendingFile, OutputError> {
+        // A link to an existing file is written through, as a shell's `>` would.
+        let destination = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let folder = folder_of(&destination);
+        fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
+        remove_leftovers(folder);
+        // Some network file systems report no size at all; the writes will tell.
+        if let Ok(space) = fs4::statvfs(folder)
+            && space.total_space() > 0
+            && space.available_space() < bytes
+        {
+            return Err(OutputError::NoSpace { path: self.path.clone(), needed: bytes, free: space.available_space() });
+        }
+        let temporary = create_locked(&destination, bytes).map_err(|cause| self.failure(cause))?;
+        Ok(PendingFile { target: self.clone(), destination, temporary })
+    }
+
+    pub fn failure(&self, cause: io::Error) -> OutputError {
+        OutputError::Io { path: self.path.clone(), cause }
+    }
+}
+
+impl PendingFile {
+    pub fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
+    /// Makes the contents durable and gives them their name.
+    pub fn finish(self) -> Result<(), OutputError> {
+        let Self { target, destination, temporary } = self;
+        temporary.as_file().sync_all().map_err(|cause| target.failure(cause))?;
+        let renamed =
+            if target.replace { temporary.persist(&destination) } else { temporary.persist_noclobber(&destination) };
+        match renamed {
+            Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Err(OutputError::Exists(target.path)),
+            Err(failed) => Err(target.failure(failed.error)),
+            Ok(_) => {
+                // This makes the new name durable too, on the systems that can sync a folder.
+                let _ = File::open(folder_of(&destination)).and_then(|folder| folder.sync_all());
+                Ok(())
+            }
+        }
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn create_locked(destination: &Path, bytes: u64) -> io::Result<NamedTempFile> {
+    let name = destination.file_name().unwrap_or_default().to_string_lossy();
+    let prefix = OsString::from(format!(".{}.", &name[..name.floor_char_boundary(128)]));
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(&prefix).suffix(TEMPORARY_SUFFIX);
+    // As for any new file, the umask decides; the default for temporary files is private.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    loop {
+        let temporary = builder.tempfile_in(folder_of(destination))?;
+        // Where locks are not supported, no other run can take one and delete this file either.
+        let _ = temporary.as_file().lock();
+        // Another run may have taken it for a leftover in the moment before it was locked.
+        if temporary.path().exists() {
+            temporary.as_file().set_len(bytes)?;
+            return Ok(temporary);
+        }
+    }
+}
+
+fn remove_leftovers(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if name.as_encoded_bytes().starts_with(b".")
+            && name.as_encoded_bytes().ends_with(TEMPORARY_SUFFIX.as_bytes())
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && let Ok(file) = File::options().write(true).open(entry.path())
+            && file.try_lock().is_ok()
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Turning a stretch of one tensor into its new format, and measuring what that lost.
+
+use std::ops::AddAssign;
+
+use crate::format::measure::{SquaredError, first_beyond};
+use crate::format::{CodecError, Effort, Format};
+
+/// Weights handled at a time: a multiple of every tile, and small enough that the original and its
+/// decoded copy stay in the L2 cache between the passes over them.
+const BATCH_WEIGHTS: usize = 8192;
+
+/// What happened to some weights. The error is that of the very bytes written, decoded again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Loss {
+    pub error: SquaredError,
+    pub clamped_blocks: usize,
+}
+
+impl AddAssign for Loss {
+    fn add_assign(&mut self, other: Self) {
+        self.error += other.error;
+        self.clamped_blocks += other.clamped_blocks;
+    }
+}
+
+/// One thread's working memory.
+pub struct Transcoder {
+    original: Vec<f32>,
+    decoded: Vec<f32>,
+}
+
+impl Transcoder {
+    pub fn new() -> Self {
+        Self { original: vec![0.0; BATCH_WEIGHTS], decoded: vec![0.0; BATCH_WEIGHTS] }
+    }
+
+    /// Converts whole blocks. Indices in an error count from the start of `input`.
+    pub fn convert(
+        &mut self,
+        (from, input): (&'static Format, &[u8]),
+        (to, output): (&'static Format, &mut [u8]),
+        effort: Effort,
+    ) -> Result<Loss, CodecError> {
+        let mut loss = Loss::default();
+        let batches = input.chunks(from.bytes_for(BATCH_WEIGHTS)).zip(output.chunks_mut(to.bytes_for(BATCH_WEIGHTS)));
+        for (batch, (input, output)) in batches.enumerate() {
+            let original = decode(from, input, &mut self.original)?;
+            let encoded = to.encode(original, None, effort, output).map_err(|error| shifted(error, batch))?;
+            let error = SquaredError::between(original, decode(to, output, &mut self.decoded)?);
+            loss += Loss { error, clamped_blocks: encoded.clamped_blocks };
+        }
+        Ok(loss)
+    }
+
+    /// Checks that blocks about to be copied are finite, where they can be decoded.
+    pub fn check(&mut self, format: &'static Format, blocks: &[u8]) -> Result<(), CodecError> {
+        if !format.can_decode() {
+            return Ok(());
+        }
+        for (batch, blocks) in blocks.chunks(format.bytes_for(BATCH_WEIGHTS)).enumerate() {
+            if let Some((index, value)) = first_beyond(decode(format, blocks, &mut self.original)?, f32::MAX) {
+                return Err(shifted(CodecError::NotFinite { index, value }, batch));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn decode<'a>(format: &'static Format, blocks: &[u8], buffer: &'a mut [f32]) -> Result<&'a [f32], CodecError> {
+    let weights = &mut buffer[..blocks.len() / format.block_bytes() * format.block_weights()];
+    format.decode(blocks, weights)?;
+    Ok(weights)
+}
+
+fn shifted(mut error: CodecError, batch: usize) -> CodecError {
+    if let CodecError::NotFinite { index, .. } | CodecError::TooLarge { index, .. } = &mut error {
+        *index += batch * BATCH_WEIGHTS;
+    }
+    error
+}

@@ -1,0 +1,187 @@
+//! A plan before the run, and what the run did.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::table::{Table, relative_error};
+use crate::format::measure::SquaredError;
+use crate::format::runtime::Runtimes;
+use crate::model::Model;
+use crate::quantize::{Outcome, Plan, PlannedTensor};
+use crate::text::{count, plural, size};
+
+pub struct QuantizeReport<'a> {
+    pub model: &'a Model,
+    pub plan: &'a Plan,
+    pub output: &'a Path,
+    pub colour: bool,
+}
+
+impl QuantizeReport<'_> {
+    /// The true size and bits per weight, and who can load the result.
+    pub fn headline(&self) -> String {
+        let Self { model, plan, output, .. } = self;
+        let advice = match plan.runtimes() {
+            Runtimes::ELIZA => " (-ngl 0); upstream llama.cpp refuses it",
+            Runtimes::QTOOL => "; `qtool quantize --to f16` turns it back into floats",
+            _ => "",
+        };
+        format!(
+            "Input:    {} ({}, {} weights in {})\nOutput:   {} ({}, {:.2} bits per weight)\nLoads in: {}{advice}\n",
+            model.path().display(),
+            size(model.file_bytes()),
+            count(plan.weights() as f64),
+            plural(plan.tensors.len(), "tensor"),
+            output.display(),
+            size(plan.output_bytes),
+            plan.bits_per_weight(),
+            plan.runtimes().describe(),
+        )
+    }
+
+    /// A sentence for each kind of fallback, with its share of the model and its cost.
+    pub fn fallbacks(&self) -> Vec<String> {
+        let mut kinds = BTreeMap::new();
+        for tensor in &self.plan.tensors {
+            if let Some(wanted) = tensor.fell_back_from {
+                let key = (wanted.name(), tensor.source.row_length());
+                kinds.entry(key).or_insert((wanted, Vec::new())).1.push(tensor);
+            }
+        }
+        let describe = |(wanted, tensors): (&crate::format::Format, Vec<&PlannedTensor>)| {
+            let first = tensors[0];
+            let weights = tensors.iter().map(|tensor| tensor.source.weights()).sum::<u64>() as f64;
+            let extra = weights * (first.to.bits_per_weight() - wanted.bits_per_weight()) / 8.0;
+            format!(
+                "fallback from {wanted} to {} for {} ({:.1}% of the weights, {}{}): \
+                 rows of {} are not a multiple of its block of {}",
+                first.to,
+                if tensors.len() == 1 { first.source.name() } else { plural(tensors.len(), "tensor") },
+                100.0 * weights / self.plan.weights().max(1) as f64,
+                if extra < 0.0 { "-" } else { "+" },
+                size(extra.abs() as u64),
+                first.source.row_length(),
+                wanted.block_weights(),
+            )
+        };
+        kinds.into_values().map(describe).collect()
+    }
+
+    /// Every tensor's type and the reason for it.
+    pub fn tensors(&self) -> String {
+        let mut table = Table::new(&["tensor", ">shape", "from", "to", ">size", "reason"], self.colour);
+        for tensor in &self.plan.tensors {
+            let shape: Vec<_> = tensor.source.trimmed_shape().iter().map(u64::to_string).collect();
+            table.row([
+                tensor.source.name(),
+                shape.join(" x "),
+                tensor.source.format().to_string(),
+                tensor.to.to_string(),
+                size(tensor.bytes()),
+                tensor.reason.clone(),
+            ]);
+        }
+        table.render()
+    }
+
+    /// Where the bytes go; after a run, with the errors.
+    pub fn types(&self, outcome: Option<&Outcome>) -> String {
+        let mut by_type = BTreeMap::<_, Vec<_>>::new();
+        for (index, tensor) in self.plan.tensors.iter().enumerate() {
+            by_type.entry((tensor.to.name(), tensor.is_copied())).or_default().push(index);
+        }
+        let total = |indices: &[usize], of: fn(&PlannedTensor) -> u64| -> u64 {
+            indices.iter().map(|&index| of(&self.plan.tensors[index])).sum()
+        };
+        let mut by_type: Vec<_> = by_type.into_iter().collect();
+        by_type.sort_by_key(|(_, indices)| Reverse(total(indices, PlannedTensor::bytes)));
+
+        let headings = ["type", ">tensors", ">weights", ">size", ">rel. RMSE", "worst tensor"];
+        let mut table = Table::new(&headings[..if outcome.is_some() { 6 } else { 4 }], self.colour);
+        for ((name, copied), indices) in by_type {
+            let mut cells = vec![
+                if copied { format!("{name} (copied)") } else { name.to_owned() },
+                indices.len().to_string(),
+                count(total(&indices, |tensor| tensor.source.weights()) as f64),
+                size(total(&indices, PlannedTensor::bytes)),
+            ];
+            if let Some(outcome) = outcome.filter(|_| !copied) {
+                cells.extend(self.error_cells(outcome, &indices));
+            }
+            table.row(cells);
+        }
+        table.render()
+    }
+
+    fn error_cells(&self, outcome: &Outcome, indices: &[usize]) -> [String; 2] {
+        let mut total = SquaredError::default();
+        let mut worst = (0.0, String::new());
+        for &index in indices {
+            let error = outcome.losses[index].error;
+            total += error;
+            if error.rel_rmse() > worst.0 {
+                let name = self.plan.tensors[index].source.name();
+                worst = (error.rel_rmse(), format!("{name} ({})", relative_error(error.rel_rmse())));
+            }
+        }
+        [relative_error(total.rel_rmse()), worst.1]
+    }
+
+    /// A sentence for each tensor with weights too large for its scales.
+    pub fn clamps(&self, outcome: &Outcome) -> Vec<String> {
+        let clamped = self.plan.tensors.iter().zip(&outcome.losses).filter(|(_, loss)| loss.clamped_blocks > 0);
+        let sentences = clamped.map(|(tensor, loss)| {
+            format!(
+                "tensor {}: the scale of {} would overflow and was clamped, so weights there are clipped \
+                 (relative RMSE {}); they are too large for {}",
+                tensor.source.name(),
+                plural(loss.clamped_blocks, "block"),
+                relative_error(loss.error.rel_rmse()),
+                tensor.to,
+            )
+        });
+        sentences.collect()
+    }
+
+    pub fn closing_line(&self, outcome: &Outcome) -> String {
+        let seconds = outcome.elapsed.as_secs_f64();
+        let speed = count(self.plan.weights() as f64 / seconds);
+        format!("Wrote {} in {seconds:.2} s ({speed} weights/s)\n", self.output.display())
+    }
+
+    pub fn json(&self, outcome: Option<&Outcome>, warnings: &[String]) -> String {
+        let tensor = |(index, tensor): (usize, &PlannedTensor)| {
+            let mut entry = json!({
+                "name": tensor.source.name(),
+                "shape": tensor.source.trimmed_shape(),
+                "from": tensor.source.format().name(),
+                "to": tensor.to.name(),
+                "reason": tensor.reason,
+                "fallback_from": tensor.fell_back_from.map(|format| format.name()),
+                "bytes": tensor.bytes(),
+            });
+            if let Some(loss) = outcome.map(|outcome| outcome.losses[index]) {
+                entry["rel_rmse"] = loss.error.rel_rmse().into();
+                entry["clamped_blocks"] = loss.clamped_blocks.into();
+            }
+            entry
+        };
+        super::json(json!({
+            "input": self.model.path().to_string_lossy(),
+            "output": self.output.to_string_lossy(),
+            "preset": self.plan.preset.name(),
+            "dry_run": outcome.is_none(),
+            "input_bytes": self.model.file_bytes(),
+            "output_bytes": self.plan.output_bytes,
+            "weights": self.plan.weights(),
+            "bits_per_weight": self.plan.bits_per_weight(),
+            "runtimes": self.plan.runtimes().describe(),
+            "seconds": outcome.map(|outcome| outcome.elapsed.as_secs_f64()),
+            "warnings": warnings,
+            "tensors": self.plan.tensors.iter().enumerate().map(tensor).collect::<Vec<_>>(),
+        }))
+    }
+}

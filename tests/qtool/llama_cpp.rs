@@ -1,0 +1,80 @@
+//! Tests against llama.cpp's own programs, which must be on the PATH: `cargo test -- --ignored`.
+
+use std::process::Command;
+
+use crate::support::models::{Shape, TINY};
+use crate::support::{Run, Scratch, assert_says, entries};
+
+fn llama(scratch: &Scratch, command_line: &str) -> Run {
+    let mut words = command_line.split(' ');
+    let output = Command::new(words.next().unwrap()).args(words).current_dir(scratch.path(".")).output();
+    Run::from(output.expect("llama.cpp b9222 must be on the PATH")).exits(0)
+}
+
+/// The presets that b9222 has.
+fn shared_presets(scratch: &Scratch) -> Vec<String> {
+    let formats = scratch.json("formats");
+    let names = entries(&formats["presets"]).map(|preset| preset["name"].as_str().unwrap().to_owned());
+    names.filter(|name| !["q4_polar", "turbo3", "mxfp4", "q2_0"].contains(&name.as_str())).collect()
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn every_preset_gives_llama_quantizes_types() {
+    let deep = Shape { layers: 18, heads: 8, key_heads: 4, tied: false, ..TINY };
+    for shape in [
+        deep,
+        Shape { key_heads: 2, tied: true, ..deep },
+        Shape { layers: 80, key_heads: 1, ..deep },
+        Shape { experts: 8, ..deep },
+        Shape { experts: 4, ..deep },
+        Shape { architecture: "falcon", ..deep },
+        Shape { width: 384, ..deep },
+    ] {
+        let scratch = Scratch::with(&shape.hollow());
+        for preset in shared_presets(&scratch) {
+            let log = llama(&scratch, &format!("llama-quantize --dry-run in.gguf {preset}")).stderr;
+            let theirs: Vec<_> = log.lines().filter(|line| line.starts_with('[')).collect();
+            let ours = scratch.json(&format!("quantize in.gguf --dry-run --to {preset}"));
+            assert_eq!(theirs.len(), entries(&ours["tensors"]).len());
+            for (line, tensor) in theirs.iter().zip(entries(&ours["tensors"])) {
+                // A line ends with the new type in brackets, unless the type stays.
+                let their_type = line.rsplit_once('(').map_or("f16", |(_, end)| end.trim_end_matches(')'));
+                assert_says(line, &[tensor["name"].as_str().unwrap()]);
+                assert_eq!(tensor["to"], their_type.to_lowercase(), "{preset} for {shape:?}: {line}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn a_run_with_no_search_writes_llama_quantizes_very_file() {
+    let scratch = Scratch::with(&TINY.random());
+    for preset in ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q1_0", "bf16", "f32"] {
+        llama(&scratch, &format!("llama-quantize --pure in.gguf theirs.gguf {preset}"));
+        scratch.ok(&format!("quantize in.gguf ours.gguf --force --pure --effort fast --to {preset}"));
+        assert!(scratch.read("ours.gguf") == scratch.read("theirs.gguf"), "{preset}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_runs_what_we_write() {
+    let scratch = Scratch::with(&TINY.random());
+    scratch.write("text.txt", "The quick brown fox jumps over the lazy dog. ".repeat(8));
+    let perplexity = |model: &str| -> f64 {
+        let log = llama(
+            &scratch,
+            &format!("llama-perplexity -dev none --check-tensors -m {model} -f text.txt -c 128 -b 128 --chunks 1"),
+        )
+        .stdout;
+        log.split("[1]").nth(1).unwrap().split(',').next().unwrap().parse().unwrap()
+    };
+    for preset in ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4"] {
+        scratch.ok(&format!("quantize in.gguf q.gguf --force --to {preset}"));
+        scratch.ok("quantize q.gguf back.gguf --force --to f32");
+        let ratio = perplexity("q.gguf") / perplexity("back.gguf");
+        assert!((ratio - 1.0).abs() < 0.02, "{preset}: llama.cpp reads other weights than we do ({ratio})");
+    }
+}

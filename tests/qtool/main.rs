@@ -1,0 +1,8 @@
+//! Tests of the real binary, each in a scratch folder. One crate, so that it is linked once.
+
+mod bad_input;
+mod llama_cpp;
+mod plan;
+mod quantize;
+mod shipped;
+mod support;

@@ -1,0 +1,110 @@
+//! Models to test with.
+
+use super::gguf::Builder;
+
+/// Bell-shaped values, the same on every platform.
+pub fn noise(seed: u64, count: u64) -> Vec<f32> {
+    let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
+    let mut draw = || {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        (state.to_le_bytes().into_iter().map(f32::from).sum::<f32>() - 1020.0) / 4096.0
+    };
+    (0..count).map(|_| draw()).collect()
+}
+
+/// One matrix of noise, in a model of no known architecture.
+pub fn one_matrix(columns: u64, rows: u64) -> Builder {
+    Builder::default().f32("blk.0.ffn_up.weight", &[columns, rows], &noise(1, columns * rows))
+}
+
+/// The outline of a transformer.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub architecture: &'static str,
+    pub layers: u32,
+    pub width: u64,
+    pub heads: u32,
+    pub key_heads: u32,
+    pub experts: u32,
+    pub tied: bool,
+}
+
+pub const TINY: Shape =
+    Shape { architecture: "llama", layers: 2, width: 256, heads: 4, key_heads: 2, experts: 0, tied: true };
+
+const VOCABULARY: u64 = 3 + 256;
+
+impl Shape {
+    fn keys(&self) -> Builder {
+        let key = |name: &str| format!("{}.{name}", self.architecture);
+        let keys = Builder::default()
+            .text("general.architecture", self.architecture)
+            .text("general.name", "tiny")
+            .number("general.file_type", 1)
+            .number(&key("block_count"), self.layers)
+            .number(&key("context_length"), 512)
+            .number(&key("embedding_length"), self.width as u32)
+            .number(&key("feed_forward_length"), self.width as u32)
+            .number(&key("attention.head_count"), self.heads)
+            .number(&key("attention.head_count_kv"), self.key_heads)
+            .key(&key("attention.layer_norm_rms_epsilon"), 6, &1e-5f32.to_le_bytes())
+            .key(&key("attention.layer_norm_epsilon"), 6, &1e-5f32.to_le_bytes());
+        match self.experts {
+            0 => keys,
+            experts => keys.number(&key("expert_count"), experts).number(&key("expert_used_count"), 2),
+        }
+    }
+
+    fn tensors(&self) -> Vec<(String, Vec<u64>)> {
+        let width = self.width;
+        let mut tensors = vec![("token_embd".to_owned(), vec![width, VOCABULARY]), ("output_norm".into(), vec![width])];
+        tensors.extend((!self.tied).then(|| ("output".into(), vec![width, VOCABULARY])));
+        for layer in 0..self.layers {
+            let mut add = |name: &str, shape: &[u64]| tensors.push((format!("blk.{layer}.{name}"), shape.to_vec()));
+            let keys = width * u64::from(self.key_heads) / u64::from(self.heads);
+            add("attn_norm", &[width]);
+            add("ffn_norm", &[width]);
+            for (name, rows) in [("attn_q", width), ("attn_k", keys), ("attn_v", keys), ("attn_output", width)] {
+                add(name, &[width, rows]);
+            }
+            for name in ["ffn_gate", "ffn_up", "ffn_down"] {
+                match self.experts {
+                    0 => add(name, &[width, width]),
+                    experts => add(&format!("{name}_exps"), &[width, 8, experts.into()]),
+                }
+            }
+            if self.experts > 0 {
+                add("ffn_gate_inp", &[width, self.experts.into()]);
+            }
+        }
+        tensors.into_iter().map(|(name, shape)| (name + ".weight", shape)).collect()
+    }
+
+    /// Enough to plan with: every weight is zero.
+    pub fn hollow(&self) -> Builder {
+        self.tensors().iter().fold(self.keys(), |model, (name, shape)| model.zeros(name, shape))
+    }
+
+    /// A model that llama.cpp runs.
+    pub fn random(&self) -> Builder {
+        let special = ["<unk>", "<s>", "</s>"].map(Vec::from);
+        let tokens: Vec<_> =
+            special.into_iter().chain((0..256).map(|byte| format!("<0x{byte:02X}>").into_bytes())).collect();
+        let token_types: Vec<_> =
+            [2, 3, 3].into_iter().chain([6; 256]).map(|kind: i32| kind.to_le_bytes().to_vec()).collect();
+        let mut model = self
+            .keys()
+            .text("tokenizer.ggml.model", "llama")
+            .array("tokenizer.ggml.tokens", 8, &tokens)
+            .array("tokenizer.ggml.token_type", 5, &token_types);
+        for (seed, (name, shape)) in (1..).zip(self.tensors()) {
+            model = match shape[..] {
+                [width] => model.f32(&name, &shape, &vec![1.0; width as usize]),
+                _ => model.f16(&name, &shape, &noise(seed, shape.iter().product())),
+            };
+        }
+        model
+    }
+}
