@@ -4,12 +4,15 @@
 
 mod cli;
 pub mod format;
+mod gpu;
 pub mod model;
 mod names;
 mod output;
 mod quantize;
 mod report;
 mod text;
+mod user_file;
+mod verify;
 
 /// The `qtool` binary's entry point; not part of the library's interface.
 #[doc(hidden)]

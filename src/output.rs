@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -84,6 +84,13 @@ impl Target {
         }
         let temporary = create_locked(&destination, bytes).map_err(|cause| self.failure(cause))?;
         Ok(PendingFile { target: self.clone(), destination, temporary })
+    }
+
+    /// Writes a small file whole.
+    pub fn write(&self, contents: &[u8]) -> Result<(), OutputError> {
+        let pending = self.create(contents.len() as u64)?;
+        pending.file().write_all(contents).map_err(|cause| self.failure(cause))?;
+        pending.finish()
     }
 
     pub fn failure(&self, cause: io::Error) -> OutputError {

@@ -3,21 +3,25 @@
 mod completions;
 mod console;
 mod quantize;
+mod selection;
 mod signals;
 mod values;
+mod verify;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use console::Console;
 
+use crate::gpu::{GpuError, adapter};
 use crate::quantize::RunError;
 use crate::report;
 
+const CHECK_FAILED: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
 const INTERRUPTED: u8 = 130;
 
-/// Quantize language-model weights, fast
+/// Quantize language-model weights, and verify and benchmark the GPU kernels that run them
 #[derive(Parser)]
 #[command(name = "qtool", version, max_term_width = 110, after_help = EXIT_STATUS)]
 struct Cli {
@@ -38,8 +42,11 @@ const EXIT_STATUS: &str = "Exit status: 0 done or passed, 1 a check failed, 2 co
 #[derive(Subcommand)]
 enum Command {
     Quantize(quantize::Args),
+    Verify(verify::Args),
     /// List the formats and presets: bits per weight, typical error, and which runtimes load them
     Formats,
+    /// List the GPUs that verify and bench can use
+    Adapters,
     Completions(completions::Args),
 }
 
@@ -60,7 +67,15 @@ fn run(command: Command, console: &Console) -> anyhow::Result<ExitCode> {
         Command::Quantize(args) => args.run(console)?,
         Command::Formats if console.json => console.print(&report::formats::json())?,
         Command::Formats => console.print(&report::formats::text(console.colour))?,
+        Command::Verify(args) => return args.run(console),
+        Command::Adapters => list_adapters(console)?,
         Command::Completions(args) => args.run(console)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn list_adapters(console: &Console) -> anyhow::Result<()> {
+    let adapters: Vec<_> = adapter::list().into_iter().map(|adapter| adapter.info).collect();
+    anyhow::ensure!(!adapters.is_empty(), GpuError::NoAdapter);
+    console.print(&if console.json { report::adapters::json(&adapters) } else { report::adapters::text(&adapters, console.colour) })
 }

@@ -23,6 +23,7 @@ pub(crate) mod registry;
 pub(crate) mod runtime;
 pub(crate) mod sample;
 mod search;
+pub(crate) mod shader;
 pub(crate) mod simd;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,7 @@ pub struct Format {
     /// What to write instead when a row is not a whole number of blocks.
     pub(crate) fallback: Option<&'static Format>,
     pub(crate) runtimes: Runtimes,
+    pub(crate) shader: Option<shader::Shader>,
 }
 
 /// How hard an encoder looks for its scales.
@@ -170,7 +172,9 @@ impl Format {
             let covers_rows = !columns.is_empty()
                 && columns.len().is_multiple_of(self.block_weights)
                 && weights.len().is_multiple_of(columns.len());
-            if !covers_rows || !columns.iter().all(|value| (0.0..=f32::MAX).contains(value)) {
+            // With no early exit, this vectorises.
+            let valid = columns.iter().fold(true, |valid, &value| valid & (value >= 0.0) & value.is_finite());
+            if !covers_rows || !valid {
                 return Err(CodecError::Importance);
             }
         }

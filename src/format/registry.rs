@@ -4,6 +4,8 @@ use super::Format;
 use super::codec::{self, Decode, DecodeFn, Encode, EncodeFn};
 use super::family::{float, fp4, iq4, kquant, legacy, lowbit, polar, turbo};
 use super::runtime::Runtimes;
+use super::shader::Scales::{self, Exponent, Half};
+use super::shader::Shader;
 
 macro_rules! formats {
     ($($row:ident = $format:expr;)*) => {
@@ -12,38 +14,66 @@ macro_rules! formats {
     };
 }
 
+macro_rules! wgsl {
+    ($name:literal) => {
+        include_str!(concat!("../../shaders/formats/", $name, ".wgsl"))
+    };
+}
+
 formats! {
-    Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA);
+    Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
+        .gpu(wgsl!("q4_polar"), Half(&[0])).for_keys().rotated(polar::rotate_input);
     // The same bytes as q4_polar: only a file's metadata says that the correction is on.
-    Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL);
+    Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL)
+        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).for_keys().rotated(polar::rotate_input);
     // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
-    TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL);
+    TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
+        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).for_keys().rotated(turbo::rotate_input);
 
-    Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0);
-    Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0);
-    Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0);
-    Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1);
-    Q6_K = codec::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0);
+    Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0)
+        .gpu(wgsl!("q2_k"), Half(&[80, 82]));
+    Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0)
+        .gpu(wgsl!("q3_k"), Half(&[108]));
+    Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0)
+        .gpu(wgsl!("q4_k"), Half(&[0, 2]));
+    Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1)
+        .gpu(wgsl!("q5_k"), Half(&[0, 2]));
+    Q6_K = codec::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0)
+        .gpu(wgsl!("q6_k"), Half(&[208]));
 
-    Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16);
-    Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16);
-    Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16);
-    Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16);
-    Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16);
+    Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16)
+        .gpu(wgsl!("q4_0"), Half(&[0])).for_keys();
+    Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16)
+        .gpu(wgsl!("q4_1"), Half(&[0, 2]));
+    Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16)
+        .gpu(wgsl!("q5_0"), Half(&[0]));
+    Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16)
+        .gpu(wgsl!("q5_1"), Half(&[0, 2]));
+    Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16)
+        .gpu(wgsl!("q8_0"), Half(&[0])).for_keys();
 
-    IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16);
-    IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL);
+    IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16)
+        .gpu(wgsl!("iq4_nl"), Half(&[0]));
+    IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL)
+        .gpu(wgsl!("iq4_xs"), Half(&[0]));
 
-    MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16);
+    MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16)
+        .gpu(wgsl!("mxfp4"), Exponent(0));
     // No id: stored under mxfp4's, it would load and come out shuffled.
-    MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE);
+    MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE)
+        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0));
 
-    Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0);
-    Q2_0 = codec::<lowbit::Q2_0, _, _>("q2_0").id(42).or(&Q4_0).loads_in(Runtimes::RECENT_UPSTREAM);
+    Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0)
+        .gpu(wgsl!("q1_0"), Half(&[0]));
+    Q2_0 = codec::<lowbit::Q2_0, _, _>("q2_0").id(42).or(&Q4_0).loads_in(Runtimes::RECENT_UPSTREAM)
+        .gpu(wgsl!("q2_0"), Half(&[0]));
 
-    F32 = sized("f32", 1, 4).id(0).alias(&["fp32"]).floats(float::decode_f32, float::encode_f32, f32::MAX);
-    F16 = sized("f16", 1, 2).id(1).alias(&["fp16"]).floats(float::decode_f16, float::encode_f16, float::LARGEST_F16);
-    BF16 = sized("bf16", 1, 2).id(30).floats(float::decode_bf16, float::encode_bf16, float::LARGEST_BF16);
+    F32 = sized("f32", 1, 4).id(0).alias(&["fp32"]).floats(float::decode_f32, float::encode_f32, f32::MAX)
+        .gpu(wgsl!("f32"), Exponent(23));
+    F16 = sized("f16", 1, 2).id(1).alias(&["fp16"]).floats(float::decode_f16, float::encode_f16, float::LARGEST_F16)
+        .gpu(wgsl!("f16"), Half(&[0])).for_keys();
+    BF16 = sized("bf16", 1, 2).id(30).floats(float::decode_bf16, float::encode_bf16, float::LARGEST_BF16)
+        .gpu(wgsl!("bf16"), Exponent(7));
     F64 = decoder::<float::F64, _, _>("f64").id(28);
 
     IQ1_S = sized("iq1_s", 256, 50).id(19);
@@ -77,6 +107,7 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
         largest_weight: f32::MAX,
         fallback: None,
         runtimes: Runtimes::UPSTREAM,
+        shader: None,
     }
 }
 
@@ -103,6 +134,18 @@ impl Format {
 
     const fn loads_in(self, runtimes: Runtimes) -> Self {
         Self { runtimes, ..self }
+    }
+
+    const fn gpu(self, source: &'static str, scales: Scales) -> Self {
+        Self { shader: Some(Shader { source, scales, key_cache: false, rotate_input: None }), ..self }
+    }
+
+    const fn for_keys(self) -> Self {
+        Self { shader: Some(Shader { key_cache: true, ..self.shader.unwrap() }), ..self }
+    }
+
+    const fn rotated(self, rotate_input: fn(&mut [f32; 128])) -> Self {
+        Self { shader: Some(Shader { rotate_input: Some(rotate_input), ..self.shader.unwrap() }), ..self }
     }
 
     const fn floats(self, decoder: DecodeFn, encoder: EncodeFn, largest_weight: f32) -> Self {

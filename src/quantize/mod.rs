@@ -1,5 +1,6 @@
 //! Quantizing a model: [`Plan`] decides every tensor's type, size and place, and [`run`] carries it out.
 
+mod importance;
 mod keys;
 mod mix;
 mod plan;

@@ -13,8 +13,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use super::importance;
 use super::plan::{Plan, PlannedTensor};
-use super::transcode::{Loss, Transcoder};
+use super::transcode::{Encoding, Loss, RepeatedImportance, Transcoder};
 use crate::format::{CodecError, Effort, Format, registry};
 use crate::model::positional::write_all_at;
 use crate::model::{Model, ModelError};
@@ -68,6 +69,8 @@ struct Job<'a> {
     target: &'a Target,
     file: &'a File,
     settings: &'a Settings<'a>,
+    /// In the order of the plan.
+    importance: Vec<Option<RepeatedImportance>>,
     pieces: Vec<Piece>,
     next_piece: AtomicUsize,
     failed: AtomicBool,
@@ -80,11 +83,18 @@ pub fn run(model: &Model, plan: &Plan, target: &Target, settings: &Settings<'_>)
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
     let pool = pool.map_err(|error| RunError::Threads(error.to_string()))?;
 
+    let importance_of = |planned: &PlannedTensor| {
+        let searches = settings.effort != Effort::Fast && planned.to.is_quantized();
+        let columns = if searches { importance::guess(model, &planned.source)? } else { None };
+        Ok(columns.as_deref().map(RepeatedImportance::new))
+    };
+    let importance = plan.tensors.iter().map(importance_of).collect::<Result<_, ModelError>>()?;
+
     let output = target.create(plan.output_bytes)?;
     let file = output.file();
     write_all_at(file, &plan.header, 0).map_err(|cause| target.failure(cause))?;
 
-    let job = Job { model, plan, target, file, settings, pieces, next_piece: 0.into(), failed: false.into() };
+    let job = Job { model, plan, target, file, settings, importance, pieces, next_piece: 0.into(), failed: false.into() };
     let (results, flushed) = std::thread::scope(|scope| {
         let (working, finished) = mpsc::channel();
         let flusher = scope.spawn(move || flush_until(file, finished));
@@ -173,7 +183,9 @@ impl Job<'_> {
             (transcoder.check(from, input).map(|()| Loss::default()), &*input)
         } else {
             output.resize(output_bytes, 0);
-            (transcoder.convert((from, input), (to, output), self.settings.effort), &*output)
+            let importance = self.importance[piece.tensor].as_ref();
+            let encoding = Encoding { effort: self.settings.effort, importance, first_weight: piece.weights.start };
+            (transcoder.convert((from, input), (to, output), encoding), &*output)
         };
         let loss = loss.map_err(|error| self.locate(error, piece))?;
         write_all_at(self.file, bytes, planned.place.start + write_at).map_err(|cause| self.target.failure(cause))?;

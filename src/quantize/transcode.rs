@@ -23,6 +23,32 @@ impl AddAssign for Loss {
     }
 }
 
+/// The importance of a row's columns, repeated so that any batch finds its own in one slice.
+pub struct RepeatedImportance {
+    values: Vec<f32>,
+    row_length: u64,
+}
+
+impl RepeatedImportance {
+    pub fn new(columns: &[f32]) -> Self {
+        let values = columns.iter().copied().cycle().take(columns.len() + BATCH_WEIGHTS).collect();
+        Self { values, row_length: columns.len() as u64 }
+    }
+
+    fn of(&self, first_weight: u64, count: usize) -> &[f32] {
+        &self.values[(first_weight % self.row_length) as usize..][..count]
+    }
+}
+
+/// How to encode a stretch of a tensor.
+#[derive(Clone, Copy)]
+pub struct Encoding<'a> {
+    pub effort: Effort,
+    pub importance: Option<&'a RepeatedImportance>,
+    /// Where in the tensor the stretch starts.
+    pub first_weight: u64,
+}
+
 /// One thread's working memory.
 pub struct Transcoder {
     original: Vec<f32>,
@@ -39,13 +65,15 @@ impl Transcoder {
         &mut self,
         (from, input): (&'static Format, &[u8]),
         (to, output): (&'static Format, &mut [u8]),
-        effort: Effort,
+        encoding: Encoding<'_>,
     ) -> Result<Loss, CodecError> {
         let mut loss = Loss::default();
         let batches = input.chunks(from.bytes_for(BATCH_WEIGHTS)).zip(output.chunks_mut(to.bytes_for(BATCH_WEIGHTS)));
         for (batch, (input, output)) in batches.enumerate() {
             let original = decode(from, input, &mut self.original)?;
-            let encoded = to.encode(original, None, effort, output).map_err(|error| shifted(error, batch))?;
+            let first_weight = encoding.first_weight + (batch * BATCH_WEIGHTS) as u64;
+            let importance = encoding.importance.map(|importance| importance.of(first_weight, original.len()));
+            let encoded = to.encode(original, importance, encoding.effort, output).map_err(|error| shifted(error, batch))?;
             let error = SquaredError::between(original, decode(to, output, &mut self.decoded)?);
             loss += Loss { error, clamped_blocks: encoded.clamped_blocks };
         }

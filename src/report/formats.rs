@@ -46,7 +46,7 @@ pub fn json() -> String {
             "bits_per_weight": format.bits_per_weight(),
             "encode": format.can_encode(),
             "decode": format.can_decode(),
-            "gpu": false,
+            "gpu": format.shader.is_some(),
             "typical_rel_rmse": typical_error(format),
             "fallback": format.fallback.map(Format::name),
             "runtimes": format.runtimes.describe(),

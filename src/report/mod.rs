@@ -1,8 +1,10 @@
 //! Results in, text out. Nothing here prints.
 
+pub mod adapters;
 pub mod formats;
 pub mod quantize;
 mod table;
+pub mod verify;
 
 use serde::Serialize;
 

@@ -169,3 +169,22 @@ fn a_closed_pipe_ends_quietly() {
     assert_eq!(run.exits(0).stderr, "");
     assert_eq!(scratch.files(), ["in.gguf", "out.gguf"]);
 }
+
+#[test]
+fn the_output_matrix_is_most_exact_where_the_last_norm_amplifies() {
+    // Rows that neither a batch nor a piece ends with.
+    let (columns, rows) = (768, 400);
+    let is_loud = |index: usize| index % columns % 100 == 7;
+    let gains: Vec<_> = (0..columns).map(|column| if is_loud(column) { 15.0 } else { 1.0 }).collect();
+    let original = noise(1, (columns * rows) as u64);
+    let model = Builder::default().f32("token_embd.weight", &[columns as u64, rows as u64], &original);
+    let scratch = Scratch::with(&model.f32("output_norm.weight", &[columns as u64], &gains));
+    scratch.ok("quantize in.gguf out.gguf --to q4_k_m");
+
+    let decoded = weights_of(&scratch.model("out.gguf"), "token_embd.weight");
+    let mean_error = |loud: bool| {
+        let last_rows = (columns * 350..columns * rows).filter(|&index| is_loud(index) == loud);
+        last_rows.clone().map(|index| (original[index] - decoded[index]).powi(2)).sum::<f32>() / last_rows.count() as f32
+    };
+    assert!(mean_error(true) < 0.4 * mean_error(false), "{} and {}", mean_error(true), mean_error(false));
+}

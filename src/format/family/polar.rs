@@ -47,6 +47,11 @@ const QJL_CORRECTION: [f32; 128] = {
     correction
 };
 
+/// `H(q)`. A block's product with `q` is `d / 128` times that of its levels with this.
+pub fn rotate_input(input: &mut [f32; 128]) {
+    hadamard::transform(input);
+}
+
 /// Decoded without the QJL correction, as runtimes do.
 pub struct Polar;
 

@@ -53,6 +53,11 @@ where
     }
 }
 
+/// `R(q)`. A block's product with `q` is that of its scaled levels with this.
+pub fn rotate_input(input: &mut [f32; 128]) {
+    rotate(input, &SIGNS_BEFORE, &SIGNS_AFTER);
+}
+
 pub struct Turbo3;
 
 impl Decode<128, 56> for Turbo3 {

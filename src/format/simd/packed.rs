@@ -25,7 +25,6 @@ impl<S: Simd> Packed<S> {
     }
 
     /// Puts `BITS` bits of each code, from bit `from` up, in successive bytes at bit `bit`.
-
     #[inline(always)]
     pub fn put_bytes<const BITS: u32>(&mut self, byte: usize, bit: usize, codes: &[Words<S>], from: u32) {
         let mask = ((1 << BITS) - 1) * 0x0101_0101;

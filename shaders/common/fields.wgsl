@@ -1,0 +1,17 @@
+// Cutting codes out of four words at a time, leaving one code in each byte.
+
+// `width` bits of every byte, from bit `start` up.
+fn field(bytes: vec4u, start: u32, width: u32) -> vec4u {
+    return (bytes >> vec4u(start)) & vec4u(((1u << width) - 1u) * 0x01010101u);
+}
+
+// The low 16 bits of a 1-bit stream, one to a byte.
+fn spread_bits(bits: u32) -> vec4u {
+    let nibbles = (vec4u(bits) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u);
+    return (nibbles * 0x00204081u) & vec4u(0x01010101u);
+}
+
+// Byte 0 and byte 1, as floats.
+fn byte_pair(word: u32) -> vec2f {
+    return vec2f(vec2u(word, word >> 8u) & vec2u(0xffu));
+}

@@ -1,0 +1,29 @@
+// Four-bit floats under a power of two. Doubled, their magnitudes are the integers 0 1 2 3 4 6 8 12,
+// and arithmetic on whole words finds those faster than a table.
+
+#define INTEGER_CODES
+#import fields
+
+const ZERO = 16;
+
+// The magnitude of every nibble: its low three bits `m`, plus `m - 4` from 4 up, plus 2 at 7.
+fn magnitudes(nibbles: vec4u) -> vec4u {
+    let above_four = nibbles & (((nibbles >> vec4u(2u)) & vec4u(0x11111111u)) * 3u);
+    let at_seven = above_four & (above_four << vec4u(1u)) & vec4u(0x22222222u);
+    return (nibbles & vec4u(0x77777777u)) + above_four + at_seven;
+}
+
+// 16 plus or minus the magnitude, for the nibble at bit `start` of each byte.
+fn signed_codes(nibbles: vec4u, start: u32) -> vec4u {
+    let negative = field(nibbles, start + 3u, 1u);
+    return ((field(magnitudes(nibbles), start, 4u) | vec4u(0x10101010u)) ^ (negative * 31u)) + negative;
+}
+
+// The scale is 2^(e - 128). For an `e` below 2 that is subnormal and a GPU may flush it, though the
+// weights themselves need not be; so it comes in two factors.
+fn unit_under_exponent(e: u32, first: vec4u, second: vec4u) -> Unit {
+    let tiny = e < 2u;
+    var unit = unit_of(first, second, vec2f(bitcast<f32>(select(e - 1u, e + 1u, tiny) << 23u)));
+    unit.factor = select(1.0, 0.25, tiny);
+    return unit;
+}

@@ -1,0 +1,51 @@
+// A unit's worth of activations rounded to int8, and its product with a unit of integer codes.
+
+#import rounding
+
+#if ROUND_IN_PLACE
+// Each thread rounds what it needs. That repeats work, and saves a dispatch.
+@group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
+
+fn load_run(quad: u32) -> RoundedRun {
+    return round_run(inputs[quad], inputs[quad + 1u], inputs[quad + 2u], inputs[quad + 3u]);
+}
+#else
+@group(0) @binding(5) var<storage, read> rounded_codes: array<vec4u>;
+@group(0) @binding(6) var<storage, read> rounded_steps: array<StepAndSum>;
+
+fn load_run(quad: u32) -> RoundedRun {
+    return RoundedRun(rounded_codes[quad / 4u], rounded_steps[quad / 4u]);
+}
+#endif
+
+struct Input {
+    first: RoundedRun,
+    second: RoundedRun,
+}
+
+fn load_input(token: u32, u: u32) -> Input {
+    let starts = token * params.input_stride + runs_of(u);
+    return Input(load_run(starts.x), load_run(starts.y));
+}
+
+fn run_product(codes: vec4u, run: RoundedRun) -> f32 {
+    var sum = -ZERO * run.totals.sum;
+    #unroll
+    for (var k = 0u; k < 4u; k++) {
+        sum += dot4I8Packed(codes[k], run.codes[k]);
+    }
+    return f32(sum) * run.totals.step;
+}
+
+fn add_product(sum: f32, unit: Unit, input: Input) -> f32 {
+    let w = unit.words;
+    let runs = vec2f(
+        run_product(vec4u(w[0], w[1], w[2], w[3]), input.first),
+        run_product(vec4u(w[4], w[5], w[6], w[7]), input.second),
+    );
+    let sums = vec2f(
+        f32(input.first.totals.sum) * input.first.totals.step,
+        f32(input.second.totals.sum) * input.second.totals.step,
+    );
+    return add_runs(sum, unit, runs, sums);
+}

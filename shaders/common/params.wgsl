@@ -1,0 +1,27 @@
+// What changes from one dispatch to the next. `Params` in src/gpu/builtin.rs is its twin.
+
+struct Params {
+    rows: u32,
+    cols: u32,
+    // Units in a row, rounded up.
+    units: u32,
+    // In bytes: where the first row starts, from one row to the next, and from one matrix (the gate,
+    // or a key head) to the next.
+    offset: u32,
+    row_stride: u32,
+    matrix_stride: u32,
+    // In quads of four floats, from one token's or head's input to the next.
+    input_stride: u32,
+    // Tokens, or query heads.
+    tokens: u32,
+    heads_per_key: u32,
+    // The grid is folded into two dimensions, since one holds only 65,535 groups.
+    grid_width: u32,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+
+// Folding leaves a few surplus groups at the end, which must write nothing.
+fn group_index(group: vec3u) -> u32 {
+    return group.y * params.grid_width + group.x;
+}

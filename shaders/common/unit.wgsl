@@ -1,0 +1,92 @@
+// The joint between formats and ops.
+//
+// A row is cut into units, and a thread decodes one at a time. A unit is two runs of RUN quads (four
+// neighbouring weights): 32 weights, or 8 for plain floats. A format's file supplies
+//
+//     fn decode(block: u32, part: u32) -> Unit     unit `part` of the block at that address
+//     fn run_starts(part: u32) -> vec2u            under SPLIT_RUNS: the runs' quads within the block
+//     fn levels(unit: Unit, quad: u32) -> vec4f    unless it has INTEGER_CODES
+//
+// With INTEGER_CODES, word k holds the four codes of quad k, a byte each, and a level is `code - ZERO`.
+// Other flags: SIGNED codes; a MINIMUM to subtract; a TABLE of 16 LEVELS; blocks that are ROTATED.
+
+#import params
+#import loads
+
+// A weight is `scale * level * factor - minimum`, with the scale and minimum of its run.
+struct Unit {
+    words: array<u32, 8>,
+    scale: vec2f,
+    minimum: vec2f,
+    // 1, but for scales that an f32 cannot hold.
+    factor: f32,
+    // Anything else that `decode` has to tell `levels`.
+    extra: u32,
+}
+
+const UNIT_WEIGHTS = 4u * QUADS;
+// For plain floats, a unit's worth stands in for the block.
+const UNITS_PER_BLOCK = max(BLOCK_WEIGHTS / UNIT_WEIGHTS, 1u);
+const BLOCK_STEP = max(UNIT_WEIGHTS / BLOCK_WEIGHTS, 1u) * BLOCK_BYTES;
+
+fn unit_with_minimum(first: vec4u, second: vec4u, scale: vec2f, minimum: vec2f) -> Unit {
+    let words = array(first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w);
+    return Unit(words, scale, minimum, 1.0, 0u);
+}
+
+fn unit_of(first: vec4u, second: vec4u, scale: vec2f) -> Unit {
+    return unit_with_minimum(first, second, scale, vec2f());
+}
+
+// Unit `u` of the row at address `row`.
+fn load_unit(row: u32, u: u32) -> Unit {
+    var unit = decode(row + u / UNITS_PER_BLOCK * BLOCK_STEP, u % UNITS_PER_BLOCK);
+#if RAGGED
+    // A row of floats can end inside a unit, and what follows it may not be finite.
+    let bytes = min(params.cols - u * UNIT_WEIGHTS, UNIT_WEIGHTS) * BLOCK_BYTES;
+    #unroll
+    for (var k = 0u; k < 8u; k++) {
+        unit.words[k] &= select(0u, 0xffffu, 4u * k < bytes) | select(0u, 0xffff0000u, 4u * k + 2u < bytes);
+    }
+#endif
+    return unit;
+}
+
+// The quads of a row at which the runs of unit `u` start.
+fn runs_of(u: u32) -> vec2u {
+#if SPLIT_RUNS
+    return u / UNITS_PER_BLOCK * (BLOCK_WEIGHTS / 4u) + run_starts(u % UNITS_PER_BLOCK);
+#else
+    return u * QUADS + vec2u(0u, RUN);
+#endif
+}
+
+#if INTEGER_CODES
+fn levels(unit: Unit, quad: u32) -> vec4f {
+#if SIGNED
+    return vec4f(unpack4xI8(unit.words[quad]));
+#else
+    return vec4f(unpack4xU8(unit.words[quad])) - f32(ZERO);
+#endif
+}
+#endif
+
+#if TABLE
+// Indexing a constant array at run time is ten times slower. These 16 entries lie in different
+// banks, so any mixture of lookups takes one cycle.
+var<workgroup> table: array<Level, 16>;
+
+fn look_up(codes: vec4u) -> vec4<Level> {
+    return vec4(table[codes.x], table[codes.y], table[codes.z], table[codes.w]);
+}
+#endif
+
+// Every thread calls this before its first `load_unit`.
+fn prepare_format(thread: u32) {
+#if TABLE
+    if thread == 0u {
+        table = LEVELS;
+    }
+    workgroupBarrier();
+#endif
+}

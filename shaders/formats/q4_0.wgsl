@@ -1,0 +1,11 @@
+// f16 `d`, 16 bytes of nibbles.
+
+#define INTEGER_CODES
+#import fields
+
+const ZERO = 8;
+
+fn decode(block: u32, part: u32) -> Unit {
+    let loaded = load_scale_and_codes(block);
+    return unit_of(field(loaded.codes, 0u, 4u), field(loaded.codes, 4u, 4u), vec2f(loaded.scale));
+}

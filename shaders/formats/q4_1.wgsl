@@ -1,0 +1,13 @@
+// f16 `d` and `m`, 16 bytes of nibbles.
+
+#define INTEGER_CODES
+#define MINIMUM
+#import fields
+
+const ZERO = 0;
+
+fn decode(block: u32, part: u32) -> Unit {
+    let d = two_halves(load4(block));
+    let nibbles = load16(block + 4u);
+    return unit_with_minimum(field(nibbles, 0u, 4u), field(nibbles, 4u, 4u), d.xx, -d.yy);
+}

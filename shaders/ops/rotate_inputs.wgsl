@@ -1,0 +1,17 @@
+// Runs before a product with a rotated format. Rotating the inputs once spares rotating every block back.
+
+#import unit
+#import rotation
+
+@group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
+@group(0) @binding(5) var<storage, read_write> rotated: array<vec4f>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let quads = params.tokens * params.input_stride;
+    let index = group_index(group) * THREADS + thread;
+    let result = rotate(inputs[min(index, quads - 1u)], thread);
+    if index < quads {
+        rotated[index] = result;
+    }
+}

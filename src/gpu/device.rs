@@ -1,0 +1,148 @@
+//! An open adapter: buffers, submission, and turning wgpu's failures into errors.
+
+use std::sync::{Arc, OnceLock, mpsc};
+
+use wgpu::{BufferUsages, ErrorFilter, Features};
+
+use super::adapter::{Adapter, AdapterInfo};
+use crate::text::printable;
+
+/// None if the submission failed, which `guarded` reports.
+pub(super) type Submission = Option<wgpu::SubmissionIndex>;
+
+pub struct Gpu {
+    pub info: AdapterInfo,
+    pub limits: Limits,
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+    /// Why the device cannot be used any more.
+    lost: Arc<OnceLock<String>>,
+}
+
+/// The limits that decide how work is split.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub binding_bytes: usize,
+    pub groups_per_dimension: u32,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum GpuError {
+    #[error(
+        "no GPU adapter was found. Install your GPU's Vulkan driver, or a software one: \
+         `apt install mesa-vulkan-drivers` on Debian and Ubuntu, `dnf install mesa-vulkan-drivers` on Fedora"
+    )]
+    NoAdapter,
+    #[error("no adapter matches {0:?}; `qtool adapters` lists them")]
+    NoSuchAdapter(String),
+    #[error("cannot open the adapter: {0}")]
+    Open(String),
+    #[error("the GPU was lost: {0}")]
+    Lost(String),
+    #[error("the GPU is out of memory")]
+    OutOfMemory,
+    #[error("{0}")]
+    Rejected(String),
+    #[error("the shader does not compile:\n{0}")]
+    Compile(String),
+    #[error("one row needs {0} bytes, more than a binding of this adapter holds")]
+    RowTooLarge(usize),
+    #[error("it asks for a grid of {groups:?} workgroups, and a dimension holds {limit}")]
+    GridTooLarge { groups: [u64; 3], limit: u32 },
+}
+
+/// Our kernels need none of these. They are for timing, and for users' kernels.
+const WANTED_FEATURES: Features = Features::TIMESTAMP_QUERY
+    .union(Features::IMMEDIATES)
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER)
+    .union(Features::SHADER_F16)
+    .union(Features::SHADER_I16)
+    .union(Features::SHADER_F64)
+    .union(Features::SHADER_INT64);
+
+impl Gpu {
+    pub fn open(adapter: Adapter) -> Result<Self, GpuError> {
+        let (features, limits) = (adapter.handle.features() & WANTED_FEATURES, adapter.handle.limits());
+        Self::open_with(adapter, features, limits)
+    }
+
+    pub(super) fn open_with(adapter: Adapter, features: Features, limits: wgpu::Limits) -> Result<Self, GpuError> {
+        // Shaders address bytes with a u32.
+        let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
+        // Some adapters allow more than 65,535, but a kernel that relies on it is not portable.
+        let groups_per_dimension = limits.max_compute_workgroups_per_dimension.min(65_535);
+        let descriptor = wgpu::DeviceDescriptor { required_features: features, required_limits: limits, ..Default::default() };
+        let opened = pollster::block_on(adapter.handle.request_device(&descriptor));
+        let (device, queue) = opened.map_err(|error| GpuError::Open(error.to_string()))?;
+
+        let lost = Arc::new(OnceLock::new());
+        let (on_loss, on_error) = (Arc::clone(&lost), Arc::clone(&lost));
+        device.set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?} {message}"))));
+        // By default, an error outside `guarded` would panic.
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| drop(on_error.set(error.to_string()))));
+        Ok(Self { info: adapter.info, limits: Limits { binding_bytes, groups_per_dimension }, device, queue, lost })
+    }
+
+    /// Runs `work`, and reports what wgpu objected to meanwhile on this thread.
+    pub(super) fn guarded<T>(&self, work: impl FnOnce() -> Result<T, GpuError>) -> Result<T, GpuError> {
+        let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let result = work();
+        // Running out of memory comes first: it makes invalid objects, and so validation errors too.
+        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        match (self.lost.get(), errors.first()) {
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(GpuError::OutOfMemory),
+            (Some(reason), _) => Err(GpuError::Lost(printable(reason.trim().as_bytes()))),
+            (None, Some(error)) => Err(GpuError::Rejected(error.to_string().trim().to_owned())),
+            (None, None) => result,
+        }
+    }
+
+    /// A zeroed buffer for kernels to use.
+    pub(super) fn buffer(&self, bytes: usize) -> wgpu::Buffer {
+        let usage = BufferUsages::STORAGE | BufferUsages::UNIFORM | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        self.buffer_for(usage, bytes)
+    }
+
+    pub(super) fn buffer_for(&self, usage: BufferUsages, bytes: usize) -> wgpu::Buffer {
+        let size = bytes.max(1).next_multiple_of(16) as u64;
+        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+    }
+
+    pub(super) fn buffer_with(&self, contents: &[u8]) -> wgpu::Buffer {
+        let buffer = self.buffer(contents.len());
+        self.queue.write_buffer(&buffer, 0, contents);
+        buffer
+    }
+
+    pub(super) fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Submission {
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        record(&mut encoder);
+        self.queue.submit([encoder.finish()])
+    }
+
+    pub(super) fn wait(&self, submission: Submission) -> Result<(), GpuError> {
+        let polled = self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
+        polled.map(drop).map_err(|error| GpuError::Lost(error.to_string()))
+    }
+
+    /// A buffer's contents, once all that was submitted has run.
+    pub(super) fn read(&self, buffer: &wgpu::Buffer) -> Result<Vec<u32>, GpuError> {
+        let staging = self.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, buffer.size() as usize);
+        let (sender, mapped) = mpsc::channel();
+        let copied = self.submit(|encoder| encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, None));
+        staging.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+        self.wait(copied)?;
+        let lost = |error: &dyn std::error::Error| GpuError::Lost(error.to_string());
+        // Another thread's poll may be the one that calls back, a moment later.
+        let result = loop {
+            match mapped.recv_timeout(std::time::Duration::from_millis(5)) {
+                Err(mpsc::RecvTimeoutError::Timeout) => self.device.poll(wgpu::PollType::Poll).map_err(|error| lost(&error))?,
+                result => break result,
+            };
+        };
+        result.map_err(|error| lost(&error))?.map_err(|error| lost(&error))?;
+        Ok(bytemuck::pod_collect_to_vec(&staging.get_mapped_range(..).map_err(|error| lost(&error))?))
+    }
+}

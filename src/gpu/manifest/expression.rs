@@ -1,0 +1,192 @@
+//! Integer expressions over a shape, such as `ceil_div(rows, 4)` or `cols % 256 == 0 && tokens <= 4`.
+
+use std::iter::Peekable;
+use std::vec::IntoIter;
+
+use serde::Deserialize;
+
+use super::variables::Variable;
+
+/// This bounds the depth of the parser's recursion too.
+const MAX_TOKENS: usize = 200;
+
+type Operation = fn(i64, i64) -> Option<i64>;
+
+/// From the loosest to the tightest.
+const OPERATORS: &[&[(&str, Operation)]] = &[
+    &[("||", |a, b| Some((a != 0 || b != 0).into()))],
+    &[("&&", |a, b| Some((a != 0 && b != 0).into()))],
+    &[
+        ("==", |a, b| Some((a == b).into())),
+        ("!=", |a, b| Some((a != b).into())),
+        ("<=", |a, b| Some((a <= b).into())),
+        (">=", |a, b| Some((a >= b).into())),
+        ("<", |a, b| Some((a < b).into())),
+        (">", |a, b| Some((a > b).into())),
+    ],
+    &[("+", i64::checked_add), ("-", i64::checked_sub)],
+    &[("*", i64::checked_mul), ("/", i64::checked_div), ("%", i64::checked_rem)],
+];
+
+const FUNCTIONS: &[(&str, Operation)] = &[
+    ("min", |a, b| Some(a.min(b))),
+    ("max", |a, b| Some(a.max(b))),
+    ("ceil_div", |a, b| a.checked_add(b.checked_sub(1)?)?.checked_div(b)),
+];
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Expression {
+    text: String,
+    root: Node,
+}
+
+#[derive(Debug)]
+enum Node {
+    Number(i64),
+    Variable(Variable),
+    Apply(Operation, Box<[Node; 2]>),
+}
+
+impl TryFrom<toml::Value> for Expression {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let number = |number: i64| Ok(Self { text: value.to_string(), root: Node::Number(number) });
+        match &value {
+            toml::Value::String(text) => Self::parse(text),
+            toml::Value::Integer(integer) => number(*integer),
+            toml::Value::Boolean(flag) => number((*flag).into()),
+            // A parameter is a word, so a float stands for its bits.
+            toml::Value::Float(float) => number((*float as f32).to_bits().into()),
+            other => Err(format!("expected a number, or an expression in quotes, not {}", other.type_str())),
+        }
+    }
+}
+
+impl Expression {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut parser = Parser(tokenize(text)?.into_iter().peekable());
+        let root = parser.binary(0)?;
+        match parser.0.next() {
+            Some(extra) => Err(format!("unexpected {extra:?}")),
+            None => Ok(Self { text: text.to_owned(), root }),
+        }
+    }
+
+    pub fn evaluate(&self, value_of: &impl Fn(Variable) -> i64) -> Result<i64, String> {
+        self.root.evaluate(value_of).ok_or_else(|| format!("{:?} overflows or divides by zero", self.text))
+    }
+
+    /// The value, if it lies within `range`.
+    pub fn evaluate_within(&self, range: std::ops::RangeInclusive<i64>, value_of: &impl Fn(Variable) -> i64) -> Result<i64, String> {
+        let value = self.evaluate(value_of)?;
+        if range.contains(&value) { Ok(value) } else { Err(format!("{:?} comes to {value}, which is out of range", self.text)) }
+    }
+
+    pub fn uses(&self, variable: Variable) -> bool {
+        self.root.uses(variable)
+    }
+}
+
+impl Node {
+    fn evaluate(&self, value_of: &impl Fn(Variable) -> i64) -> Option<i64> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Variable(variable) => Some(value_of(*variable)),
+            Self::Apply(operation, operands) => operation(operands[0].evaluate(value_of)?, operands[1].evaluate(value_of)?),
+        }
+    }
+
+    fn uses(&self, wanted: Variable) -> bool {
+        match self {
+            Self::Number(_) => false,
+            Self::Variable(variable) => *variable == wanted,
+            Self::Apply(_, operands) => operands.iter().any(|operand| operand.uses(wanted)),
+        }
+    }
+}
+
+fn tokenize(text: &str) -> Result<Vec<&str>, String> {
+    let is_word = |character: char| character.is_alphanumeric() || character == '_';
+    let mut tokens = Vec::new();
+    let mut rest = text.trim_start();
+    while let Some(first) = rest.chars().next() {
+        let operator = OPERATORS.iter().copied().flatten().find(|(symbol, _)| rest.starts_with(symbol));
+        let length = match operator {
+            Some((symbol, _)) => symbol.len(),
+            None if is_word(first) => rest.find(|character| !is_word(character)).unwrap_or(rest.len()),
+            None => first.len_utf8(),
+        };
+        tokens.push(&rest[..length]);
+        rest = rest[length..].trim_start();
+    }
+    if tokens.len() > MAX_TOKENS { Err(format!("an expression may have {MAX_TOKENS} parts at most")) } else { Ok(tokens) }
+}
+
+struct Parser<'a>(Peekable<IntoIter<&'a str>>);
+
+impl Parser<'_> {
+    fn binary(&mut self, level: usize) -> Result<Node, String> {
+        let Some(operators) = OPERATORS.get(level) else { return self.operand() };
+        let mut left = self.binary(level + 1)?;
+        while let Some((_, operation)) = operators.iter().find(|(symbol, _)| self.0.next_if_eq(symbol).is_some()) {
+            left = Node::Apply(*operation, Box::new([left, self.binary(level + 1)?]));
+        }
+        Ok(left)
+    }
+
+    fn operand(&mut self) -> Result<Node, String> {
+        let token = self.0.next().ok_or("the expression ends too soon")?;
+        if token == "(" {
+            self.followed_by(")")
+        } else if token.starts_with(|first: char| first.is_ascii_digit()) {
+            token.replace('_', "").parse().map(Node::Number).map_err(|_| format!("{token:?} is not a whole number"))
+        } else if !token.starts_with(char::is_alphabetic) {
+            Err(format!("unexpected {token:?}"))
+        } else if self.0.next_if_eq(&"(").is_some() {
+            let function = crate::names::find("function", token, FUNCTIONS.iter().copied()).map_err(|error| error.to_string())?;
+            Ok(Node::Apply(function, Box::new([self.followed_by(",")?, self.followed_by(")")?])))
+        } else {
+            Variable::by_name(token).map(Node::Variable).map_err(|error| error.to_string())
+        }
+    }
+
+    fn followed_by(&mut self, closer: &str) -> Result<Node, String> {
+        let node = self.binary(0)?;
+        self.0.next_if_eq(&closer).map(|_| node).ok_or_else(|| format!("expected {closer:?}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value(text: &str) -> Result<i64, String> {
+        Expression::parse(text)?.evaluate(&|variable| if variable == Variable::Rows { 70_000 } else { 128 })
+    }
+
+    #[test]
+    fn follows_the_usual_precedence() {
+        assert_eq!(value("2 + 3 * 4 - 10 / 3 - 1"), Ok(10));
+        assert_eq!(value("ceil_div(rows, min(ROWS, 65_535)) * (1 + 1)"), Ok(4));
+        assert_eq!(value("cols % 32 == 0 && rows <= 65535 || cols > 200"), Ok(0));
+    }
+
+    #[test]
+    fn says_what_is_wrong() {
+        let deep = "(".repeat(10_000);
+        for (text, word) in [
+            ("row", "did you mean rows"),
+            ("1 +", "too soon"),
+            ("(1", "expected"),
+            ("1 2", "unexpected"),
+            ("1.5", "unexpected"),
+            ("1 / (cols - 128)", "zero"),
+            ("9223372036854775807 + 1", "overflows"),
+            (&deep, "at most"),
+        ] {
+            assert!(value(text).unwrap_err().contains(word), "{text}");
+        }
+    }
+}

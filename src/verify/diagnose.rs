@@ -1,0 +1,174 @@
+//! Explaining a failure: the worst element, and what the wrong ones have in common.
+
+use serde::Serialize;
+
+use super::compare::{self, Comparison, Element};
+use super::{Data, Reference, Tolerance};
+use crate::gpu::{GpuError, Op, Output, Problem};
+use crate::text::plural;
+
+/// Patterns are looked for in this many elements at most.
+const MOST_ELEMENTS: usize = 1 << 22;
+
+#[derive(Debug, Serialize)]
+pub struct Failure {
+    /// Each check that failed, as a sentence.
+    pub reasons: Vec<String>,
+    pub worst: Option<WorstElement>,
+    /// What the wrong elements have in common.
+    pub patterns: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct WorstElement {
+    pub row: usize,
+    pub token: Option<usize>,
+    /// Unknown where the result is a sum over all of them.
+    pub column: Option<usize>,
+    pub expected: f64,
+    pub got: f32,
+    pub written: bool,
+    pub allowed: f64,
+    /// The block that holds the column, or else the row's first.
+    pub block: usize,
+    pub scales: Vec<f64>,
+    pub bytes: Vec<u8>,
+}
+
+impl Failure {
+    pub fn cannot_dispatch(error: &GpuError) -> Self {
+        let advice = "fold the grid into two dimensions, or state the limit in the manifest's `shapes.when`";
+        Self { reasons: vec![format!("the kernel cannot run: {error}; {advice}")], worst: None, patterns: Vec::new() }
+    }
+}
+
+pub struct Evidence<'a> {
+    pub problem: &'a Problem,
+    pub data: &'a Data,
+    pub reference: &'a Reference,
+    pub output: &'a Output,
+    pub tolerance: Tolerance,
+}
+
+impl Evidence<'_> {
+    pub fn failure(&self, comparison: &Comparison, repeats: bool) -> Option<Failure> {
+        let mut reasons = Vec::new();
+        if comparison.wrong > 0 {
+            reasons.push(format!("{} of {} are out of tolerance", comparison.wrong, plural(comparison.elements, "result")));
+        }
+        if comparison.nmse > self.tolerance.nmse {
+            reasons.push(format!("the NMSE is {:.2e}, above the limit of {:.2e}", comparison.nmse, self.tolerance.nmse));
+        }
+        if let Some(distance) = self.output.overrun {
+            reasons.push(format!("it wrote past the end of its output, first at word {distance} after it"));
+        }
+        if !repeats {
+            reasons.push("a second run gave other results, which suggests a race or memory that was never set".into());
+        }
+        let is_inexact = comparison.wrong > 0 || comparison.nmse > self.tolerance.nmse;
+        (!reasons.is_empty()).then(|| Failure {
+            reasons,
+            worst: comparison.worst.filter(|_| is_inexact).map(|(element, _)| self.describe(&element)),
+            patterns: if comparison.wrong > 0 { self.patterns(comparison) } else { Vec::new() },
+        })
+    }
+
+    fn column(&self, element: &Element) -> Option<usize> {
+        match self.problem.op {
+            Op::Dequant => Some(element.index),
+            _ => self.data.one_hot_columns.as_ref().map(|columns| columns[element.index]),
+        }
+    }
+
+    /// The index and bytes of the block behind an element; for `swiglu`, in the gate.
+    fn block(&self, element: &Element) -> (usize, &[u8]) {
+        let problem = self.problem;
+        let matrix = if problem.op == Op::Scores { problem.key_head_of(element.index % problem.tokens) } else { 0 };
+        let (index, bytes) = (self.column(element).unwrap_or(0) / problem.format.block_weights(), problem.format.block_bytes());
+        (index, &self.data.weights.row(matrix, element.row)[index * bytes..][..bytes])
+    }
+
+    fn describe(&self, element: &Element) -> WorstElement {
+        let (block, bytes) = self.block(element);
+        WorstElement {
+            row: element.row,
+            token: (self.problem.op != Op::Dequant).then(|| element.index % self.problem.tokens),
+            column: self.column(element),
+            expected: element.expected.want,
+            got: element.got,
+            written: !element.is_unwritten(),
+            allowed: element.allowed(self.tolerance),
+            block,
+            scales: self.problem.format.shader.map(|shader| shader.scales.read(bytes)).unwrap_or_default(),
+            bytes: bytes.to_vec(),
+        }
+    }
+
+    fn elements(&self) -> impl Iterator<Item = Element> {
+        compare::elements(self.problem, self.reference, self.output)
+    }
+
+    fn patterns(&self, comparison: &Comparison) -> Vec<String> {
+        let wrong: Vec<_> = self.elements().filter(|element| element.share_of(self.tolerance) > 1.0).take(MOST_ELEMENTS).collect();
+        let all_seen = wrong.len() == comparison.wrong;
+        let found = [self.values(&wrong), self.subnormal_scales(&wrong), self.rows(&wrong).filter(|_| all_seen), self.positions(&wrong)];
+        found.into_iter().flatten().collect()
+    }
+
+    fn values(&self, wrong: &[Element]) -> Option<String> {
+        let ratio = |element: &Element| f64::from(element.got) / element.expected.want;
+        let clearest = wrong.iter().max_by(|a, b| (a.expected.want / a.expected.size).abs().total_cmp(&(b.expected.want / b.expected.size).abs()))?;
+        let factor = ratio(clearest);
+        let has_factor = |element: &Element| {
+            let scaled = factor * element.expected.want;
+            (f64::from(element.got) - scaled).abs() <= 1e-4 * scaled.abs() + factor.abs() * element.allowed(self.tolerance)
+        };
+        if wrong.iter().all(Element::is_unwritten) {
+            Some("they were never written".into())
+        } else if wrong.iter().all(|element| element.got == 0.0) {
+            Some("they are all zero".into())
+        } else if wrong.iter().all(|element| !element.got.is_finite()) {
+            Some("none of them is finite".into())
+        } else if wrong.len() > 2 && wrong.iter().all(has_factor) {
+            Some(format!("each is {factor:.4} times what it should be"))
+        } else {
+            self.is_permutation(wrong[0].row).then(|| "they are the right values in the wrong order: a permutation".into())
+        }
+    }
+
+    /// Whether a row's results, sorted, are its expected ones, sorted.
+    fn is_permutation(&self, row: usize) -> bool {
+        let row: Vec<_> = self.elements().skip_while(|element| element.row < row).take_while(|element| element.row == row).collect();
+        let (mut got, mut want): (Vec<_>, Vec<_>) = row.iter().map(|element| (f64::from(element.got), element.expected.want)).unzip();
+        got.sort_by(f64::total_cmp);
+        want.sort_by(f64::total_cmp);
+        let allowed = row.iter().map(|element| element.allowed(self.tolerance)).fold(0.0, f64::max);
+        row.len() > 1 && got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= allowed)
+    }
+
+    fn subnormal_scales(&self, wrong: &[Element]) -> Option<String> {
+        let scales = self.problem.format.shader?.scales;
+        let is_subnormal = |element: &Element| scales.any_subnormal(self.block(element).1);
+        let telling = wrong.iter().all(is_subnormal) && self.elements().any(|element| !is_subnormal(&element));
+        telling.then(|| "only blocks with a subnormal scale are wrong".into())
+    }
+
+    fn rows(&self, wrong: &[Element]) -> Option<String> {
+        let (first, last, rows) = (wrong.first()?.row, wrong.last()?.row, self.problem.rows);
+        match (first, last) {
+            _ if first == last && rows > 1 && last == rows - 1 => Some("only the last row is wrong".into()),
+            _ if last == rows - 1 && first > rows / 2 => Some(format!("only the last {} rows are wrong", rows - first)),
+            _ if first == last && rows > 1 => Some(format!("only row {first} is wrong")),
+            _ => None,
+        }
+    }
+
+    fn positions(&self, wrong: &[Element]) -> Option<String> {
+        let block_weights = self.problem.format.block_weights();
+        let mut positions = wrong.iter().map(|element| Some(self.column(element)? % block_weights)).collect::<Option<Vec<_>>>()?;
+        positions.sort_unstable();
+        positions.dedup();
+        let telling = positions.len() <= block_weights / 8 && wrong.len() >= 4 * positions.len();
+        telling.then(|| format!("only these positions within a block are wrong: {positions:?}"))
+    }
+}

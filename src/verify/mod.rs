@@ -1,0 +1,77 @@
+//! Running kernels on test cases and comparing them with the CPU decoders.
+
+mod case;
+mod compare;
+pub mod data;
+mod diagnose;
+pub mod from_model;
+mod reference;
+pub mod suite;
+#[cfg(test)]
+mod tests;
+mod tolerance;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+pub use case::{Case, Data, Selection};
+pub use compare::Comparison;
+pub use diagnose::Failure;
+use rayon::prelude::*;
+pub use reference::Reference;
+pub use tolerance::{Overrides, Tolerance, Tolerances};
+
+use crate::gpu::{Gpu, GpuError, Job, Kernel, Problem, Resident};
+
+pub struct CaseResult {
+    pub name: String,
+    pub problem: Problem,
+    pub tolerance: Tolerance,
+    pub verdict: Verdict,
+    pub elapsed: Duration,
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub comparison: Comparison,
+    pub failure: Option<Failure>,
+}
+
+/// Compiling shaders takes most of the time, and a few threads hide it. More only cost memory.
+const MOST_THREADS: usize = 8;
+
+/// Runs every case. A wrong result is a failed case; only being unable to run one is an error.
+pub fn run(
+    gpu: &Gpu,
+    kernel: &dyn Kernel,
+    cases: &[Case<'_>],
+    tolerances: &Tolerances,
+    progress: &(dyn Fn() + Sync),
+) -> anyhow::Result<Vec<CaseResult>> {
+    let run_case = |case: &Case<'_>| {
+        let started = Instant::now();
+        let data = case.data()?;
+        let tolerance = tolerances.for_case(&case.problem, data.one_hot_columns.is_some());
+        let job = Resident::new(gpu, &case.problem, kernel.conventions(), &data.weights, 1)
+            .and_then(|resident| Job::new(gpu, kernel, &case.problem, &resident, &data.inputs));
+        let verdict = match job {
+            Ok(job) => judge(&job, &case.problem, &data, &Reference::new(&case.problem, &data), tolerance)?,
+            Err(error @ GpuError::GridTooLarge { .. }) => Verdict { failure: Some(Failure::cannot_dispatch(&error)), ..Verdict::default() },
+            Err(error) => return Err(error.into()),
+        };
+        progress();
+        anyhow::Ok(CaseResult { name: case.name.clone(), problem: case.problem, tolerance, verdict, elapsed: started.elapsed() })
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+    pool.install(|| cases.par_iter().map(|case| run_case(case).with_context(|| case.id())).collect())
+}
+
+/// Runs a job twice, and says whether its results are right, stay in bounds and repeat.
+pub fn judge(job: &Job<'_>, problem: &Problem, data: &Data, reference: &Reference, tolerance: Tolerance) -> Result<Verdict, GpuError> {
+    let output = job.run()?;
+    let repeats = job.run()? == output;
+    let comparison = compare::compare(problem, reference, &output, tolerance);
+    let evidence = diagnose::Evidence { problem, data, reference, output: &output, tolerance };
+    Ok(Verdict { failure: evidence.failure(&comparison, repeats), comparison })
+}

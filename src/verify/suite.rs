@@ -1,0 +1,120 @@
+//! The cases that run when no model is given.
+
+use super::case::{Case, Selection, Source};
+use super::data::{Blocks, Inputs};
+use crate::gpu::{Gpu, Kernel, Layout, Limits, Op, Problem};
+
+/// A prime, so that it is a multiple of no kernel's rows at once.
+const ROWS: usize = 37;
+
+pub fn cases(gpu: &Gpu, kernel: &dyn Kernel, selection: &Selection, seed: u64) -> Vec<Case<'static>> {
+    let mut cases = Vec::new();
+    for (format, op, activations) in selection.within(kernel) {
+        // An odd number of blocks, so that rows start at every alignment that they can.
+        let cols = if op == Op::Scores { 128usize } else { 3 * format.block_weights().max(32) };
+        let base = Problem { activations, ..Problem::new(op, format, ROWS, cols.next_multiple_of(format.block_weights())) };
+        let mut suite = Suite { kernel, seed, cases: Vec::new(), added: Vec::new() };
+        suite.add_data_cases(base);
+        suite.add_shape_cases(base);
+        suite.add_limit_cases(gpu, base);
+        cases.extend(suite.cases);
+    }
+    cases
+}
+
+struct Suite<'a> {
+    kernel: &'a dyn Kernel,
+    seed: u64,
+    cases: Vec<Case<'static>>,
+    added: Vec<(Problem, Blocks, Inputs)>,
+}
+
+impl Suite<'_> {
+    /// A kernel may adapt a case into one that is there already; then it would only claim more than it shows.
+    fn add(&mut self, name: &str, problem: Problem, blocks: Blocks, inputs: Inputs) {
+        let adapted = self.kernel.adapt(problem).filter(|problem| problem.format.fits_row(problem.cols as u64));
+        if let Some(problem) = adapted.filter(|&problem| !self.added.contains(&(problem, blocks, inputs))) {
+            self.added.push((problem, blocks, inputs));
+            self.cases.push(Case { name: name.into(), problem, source: Source::Generated(blocks), inputs, seed: self.seed });
+        }
+    }
+
+    fn add_shape(&mut self, name: &str, problem: Problem) {
+        self.add(name, problem, Blocks::Arbitrary, Inputs::Gaussian);
+    }
+
+    fn add_data_cases(&mut self, base: Problem) {
+        // A round shape too, which a kernel that insists on one still gets to meet with every kind of data.
+        let round = Problem { rows: 64, cols: if base.op == Op::Scores { base.cols } else { 1024 }, ..base };
+        let base = if self.kernel.adapt(base).is_some() { base } else { round };
+        for (name, blocks) in [
+            ("realistic", Blocks::Realistic),
+            ("arbitrary-bytes", Blocks::Arbitrary),
+            ("zero-scales", Blocks::ZeroScales),
+            ("subnormal-scales", Blocks::SubnormalScales),
+            ("negative-scales", Blocks::NegativeScales),
+            ("large-scales", Blocks::LargeScales),
+        ] {
+            self.add(name, base, blocks, Inputs::Gaussian);
+        }
+        self.add("round-shape", round, Blocks::Realistic, Inputs::Gaussian);
+        if base.op != Op::Dequant {
+            self.add("large-activations", base, Blocks::Realistic, Inputs::Large);
+            self.add("one-hot", base, Blocks::Arbitrary, Inputs::OneHot);
+            let key_heads = if base.op == Op::Scores { 2 } else { 1 };
+            self.add("one-hot-8-tokens", Problem { tokens: 8, key_heads, ..base }, Blocks::Arbitrary, Inputs::OneHot);
+        }
+    }
+
+    fn add_shape_cases(&mut self, base: Problem) {
+        let (block_weights, block_bytes) = (base.format.block_weights(), base.format.block_bytes());
+        // Three blocks in, as a view of a tensor would be. That is as unaligned as its fields allow.
+        let offset = 3 * block_bytes + if block_bytes % 4 == 0 && base.format.is_quantized() { 4 } else { 0 };
+        let unaligned = Layout { offset, ..Layout::default() };
+        self.add_shape("one-row", Problem { rows: 1, ..base });
+        self.add_shape("unaligned-offset", Problem { layout: unaligned, ..base });
+
+        if base.op == Op::Scores {
+            let interleaved = Layout { interleaved: true, ..unaligned };
+            self.add_shape("many-keys", Problem { rows: 1543, ..base });
+            self.add_shape("head-size-256", Problem { cols: 256, ..base });
+            self.add("one-hot-256", Problem { cols: 256, ..base }, Blocks::Arbitrary, Inputs::OneHot);
+            self.add_shape("several-heads", Problem { tokens: 3, key_heads: 3, ..base });
+            self.add_shape("token-stride", Problem { tokens: 3, key_heads: 3, layout: interleaved, ..base });
+            self.add_shape("grouped-heads", Problem { tokens: 16, key_heads: 2, layout: interleaved, ..base });
+            self.add_shape("grouped-heads-256", Problem { cols: 256, tokens: 6, key_heads: 2, layout: interleaved, ..base });
+            return;
+        }
+        self.add_shape("one-block", Problem { cols: block_weights, ..base });
+        self.add_shape("odd-blocks", Problem { rows: 5, cols: 67 * block_weights, ..base });
+        self.add("model-row", Problem { rows: 19, cols: 4096, ..base }, Blocks::Realistic, Inputs::Gaussian);
+        self.add("long-row", Problem { rows: 11, cols: 14336, ..base }, Blocks::Realistic, Inputs::Gaussian);
+        let tokens: &[usize] = match base.op {
+            Op::Matvec => &[2, 3, 4, 5, 6, 7, 8],
+            Op::Swiglu => &[3, 8],
+            _ => &[],
+        };
+        for &tokens in tokens {
+            self.add_shape(&format!("{tokens}-tokens"), Problem { tokens, cols: 2304, ..base });
+        }
+    }
+
+    fn add_limit_cases(&mut self, gpu: &Gpu, base: Problem) {
+        let lowered = |binding_bytes, groups_per_dimension| Some(Limits { binding_bytes, groups_per_dimension });
+        let narrow = Problem { cols: if base.op == Op::Scores { base.cols } else { base.format.block_weights().max(32) }, ..base };
+
+        let (rows, groups) = match base.op {
+            Op::Scores => (20_011, 36),
+            Op::Dequant => (12_000 / narrow.cols + 1, 12),
+            Op::Matvec | Op::Swiglu => (139, 12),
+        };
+        self.add_shape("folded-grid", Problem { rows, lowered_limits: lowered(gpu.limits.binding_bytes, groups), ..narrow });
+
+        let three_parts = 2048 + 100 * (base.matrices() * base.row_bytes()).max(4 * base.outputs_per_row()).max(32);
+        self.add_shape("split-binding", Problem { rows: 239, lowered_limits: lowered(three_parts, gpu.limits.groups_per_dimension), ..base });
+
+        if let Some(rows) = self.kernel.rows_to_overflow_grid(gpu, &narrow) {
+            self.add("many-workgroups", Problem { rows, ..narrow }, Blocks::Arbitrary, Inputs::OneGaussian);
+        }
+    }
+}
