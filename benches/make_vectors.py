@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from ggml import Ggml
 
@@ -24,7 +23,7 @@ def main() -> None:
     for name in FORMULAS + SEARCHES:
         folder = VECTORS / name
         folder.mkdir(exist_ok=True)
-        block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[name.upper()]]
+        block_weights, block_bytes = ggml.block(name)
         raw = rng.integers(0, 256, (RAW_WEIGHTS // block_weights, block_bytes), np.uint8)
         # In every fourth block, any f16 at an even offset is subnormal.
         raw[::4, 1::2] &= 0x83

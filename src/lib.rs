@@ -2,6 +2,7 @@
 //!
 //! This is the library behind the `qtool` command. Start at [`format::Format`] or [`model::Model`].
 
+mod bench;
 mod cli;
 pub mod format;
 mod gpu;

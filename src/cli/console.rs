@@ -51,6 +51,10 @@ impl Console {
         let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(length) };
         bar.with_style(style.progress_chars("=> "))
     }
+
+    pub fn case_bar(&self, cases: usize) -> anyhow::Result<ProgressBar> {
+        Ok(self.progress_bar(cases as u64, ProgressStyle::with_template("[{wide_bar}] {pos} of {len} cases")?))
+    }
 }
 
 fn takes_colour(stream: &impl IsTerminal) -> bool {

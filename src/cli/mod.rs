@@ -1,5 +1,6 @@
 //! The command line. Each subcommand turns flags into checked options, calls the library and prints.
 
+mod bench;
 mod completions;
 mod console;
 mod quantize;
@@ -43,6 +44,7 @@ const EXIT_STATUS: &str = "Exit status: 0 done or passed, 1 a check failed, 2 co
 enum Command {
     Quantize(quantize::Args),
     Verify(verify::Args),
+    Bench(bench::Args),
     /// List the formats and presets: bits per weight, typical error, and which runtimes load them
     Formats,
     /// List the GPUs that verify and bench can use
@@ -68,6 +70,7 @@ fn run(command: Command, console: &Console) -> anyhow::Result<ExitCode> {
         Command::Formats if console.json => console.print(&report::formats::json())?,
         Command::Formats => console.print(&report::formats::text(console.colour))?,
         Command::Verify(args) => return args.run(console),
+        Command::Bench(args) => return args.run(console),
         Command::Adapters => list_adapters(console)?,
         Command::Completions(args) => args.run(console)?,
     }

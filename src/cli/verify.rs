@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use indicatif::ProgressStyle;
 
 use super::{CHECK_FAILED, Console, selection};
 use crate::gpu::{Builtin, Kernel};
@@ -79,7 +78,7 @@ impl Args {
         self.warn_of_gaps(console, model.as_ref(), &cases);
 
         console.say(&format!("Adapter: {}\n\n", gpu.info.describe()))?;
-        let bar = console.progress_bar(cases.len() as u64, ProgressStyle::with_template("[{wide_bar}] {pos} of {len} cases")?);
+        let bar = console.case_bar(cases.len())?;
         let results = verify::run(&gpu, &*kernel, &cases, &tolerances, &|| bar.inc(1));
         bar.finish_and_clear();
 

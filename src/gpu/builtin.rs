@@ -10,7 +10,7 @@ use super::compile::{Checks, Module, Pipeline, Slot};
 use super::job::{Dispatch, record};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::Recipe;
-use super::tuning::Tuning;
+use super::tuning::{Sweep, Tuning};
 use super::{Activations, Gpu, GpuError, Kernel, Op, Problem};
 use crate::format::{Format, registry};
 
@@ -46,8 +46,9 @@ pub struct Builtin {
     /// Whether the adapter's own conversion from f16 is exact, subnormals included.
     pub(super) exact_f16: bool,
     pub(super) software: bool,
-    /// In place of the one chosen for each problem.
-    pub tuning: Option<Tuning>,
+    name: String,
+    /// In place of parts of the tuning chosen for each problem.
+    settings: Vec<(String, usize)>,
     /// Applied to every module's source. Tests plant bugs with it.
     pub(crate) edit: Option<Arc<dyn Fn(String) -> String + Send + Sync>>,
     pipelines: Arc<Mutex<HashMap<Recipe, Compiled>>>,
@@ -68,7 +69,16 @@ impl Builtin {
     }
 
     pub(super) fn assuming(exact_f16: bool, software: bool) -> Self {
-        Self { exact_f16, software, tuning: None, edit: None, pipelines: Arc::default() }
+        Self { exact_f16, software, name: "qtool".into(), settings: Vec::new(), edit: None, pipelines: Arc::default() }
+    }
+
+    /// The kernels with each tuning of a sweep, named after it.
+    pub fn variants(&self, sweep: &Sweep) -> Vec<Self> {
+        let variant = |settings: &Vec<(String, usize)>| {
+            let name = settings.iter().fold(self.name.clone(), |name, (setting, value)| format!("{name} {setting}={value}"));
+            Self { name, settings: settings.clone(), ..self.clone() }
+        };
+        sweep.0.iter().map(variant).collect()
     }
 
     /// Whether there is a kernel for this. It needs no adapter to say.
@@ -84,7 +94,7 @@ impl Builtin {
     }
 
     fn tuning_for(&self, problem: &Problem) -> Tuning {
-        let tuning = self.tuning.unwrap_or_else(|| Tuning::for_problem(problem, self.software));
+        let tuning = Tuning::for_problem(problem, self.software).with(&self.settings);
         match problem.op {
             Op::Dequant => tuning,
             Op::Scores => tuning.fitted(heads_at_once(problem)),
@@ -205,7 +215,11 @@ impl Builtin {
 
 impl Kernel for Builtin {
     fn name(&self) -> &str {
-        "qtool"
+        &self.name
+    }
+
+    fn has_runtime_checks(&self) -> bool {
+        false
     }
 
     fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {

@@ -90,6 +90,11 @@ impl<'a> Job<'a> {
         })
     }
 
+    /// Dispatches with no results to read.
+    pub(super) fn only_to_time(gpu: &'a Gpu, problem: Problem, rounds: Vec<Vec<Dispatch>>) -> Self {
+        Self { gpu, problem, input_sets: 0, outputs: Vec::new(), rounds }
+    }
+
     /// Poisons the outputs, runs every set of inputs, and reads the results back.
     pub fn run(&self) -> Result<Output, GpuError> {
         let gpu = self.gpu;

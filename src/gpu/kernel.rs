@@ -10,6 +10,11 @@ pub trait Kernel: Sync {
     /// For reports.
     fn name(&self) -> &str;
 
+    /// Whether wgpu adds bounds checks and loop counters to its shaders.
+    fn has_runtime_checks(&self) -> bool {
+        true
+    }
+
     fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool;
 
     /// The nearest problem that the kernel claims to handle, if there is one.
@@ -70,4 +75,12 @@ pub enum Resource {
     Output,
     /// One of two buffers, each as large as the input, for one pass to leave results in for the next.
     Scratch(usize),
+}
+
+impl Gpu {
+    /// Compiles what a problem needs now, so that making its job later takes no time.
+    pub fn precompile(&self, kernel: &dyn Kernel, problem: &Problem) -> Result<(), GpuError> {
+        let parts = super::resident::split(self.limits, problem, kernel.conventions())?;
+        parts.iter().try_for_each(|(_, part)| kernel.passes(self, part).map(drop))
+    }
 }

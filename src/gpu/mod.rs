@@ -5,6 +5,7 @@
 
 pub mod adapter;
 mod builtin;
+mod ceiling;
 mod compile;
 mod device;
 mod job;
@@ -15,6 +16,7 @@ mod problem;
 mod resident;
 #[cfg(test)]
 mod tests;
+mod timing;
 pub mod tuning;
 
 pub use builtin::Builtin;
@@ -23,3 +25,5 @@ pub use job::{Job, Output, UNWRITTEN};
 pub use kernel::Kernel;
 pub use problem::{Activations, Layout, Op, Problem, Weights};
 pub use resident::Resident;
+pub use timing::Stopwatch;
+pub use ceiling::READ_SHAPES;

@@ -14,6 +14,7 @@ mod error;
 pub(crate) mod gguf;
 mod metadata;
 pub(crate) mod positional;
+pub(crate) mod role;
 mod sniff;
 
 use std::fs::File;

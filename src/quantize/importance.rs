@@ -1,6 +1,6 @@
 //! How much each column of a matrix matters, where the model itself tells.
 
-use super::role::Role;
+use crate::model::role::Role;
 use crate::format::measure::first_beyond;
 use crate::model::{Model, ModelError, Tensor};
 

@@ -1,7 +1,7 @@
 //! Applying a preset's rules to the tensors of one model.
 
 use super::preset::{AFTER_EVERY_MIX, BEFORE_EVERY_MIX, Preset};
-use super::role::{Role, layer_of};
+use crate::model::role::{Role, layer_of};
 use crate::format::Format;
 use crate::model::{Metadata, Tensor, Value};
 

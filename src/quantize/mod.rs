@@ -5,7 +5,6 @@ mod keys;
 mod mix;
 mod plan;
 mod preset;
-mod role;
 mod run;
 mod transcode;
 

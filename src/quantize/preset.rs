@@ -2,8 +2,8 @@
 
 use super::mix::Condition::*;
 use super::mix::{Rule, rule};
-use super::role::GLM5_NEXT;
-use super::role::Role::*;
+use crate::model::role::GLM5_NEXT;
+use crate::model::role::Role::*;
 use crate::format::registry::*;
 use crate::format::{Format, UnknownName};
 use crate::names;

@@ -1,6 +1,7 @@
 //! Results in, text out. Nothing here prints.
 
 pub mod adapters;
+pub mod bench;
 pub mod formats;
 pub mod quantize;
 mod table;

@@ -37,6 +37,8 @@ impl UserKernel {
         let module = module.and_then(|module| check::check(&manifest, &module).map(|()| module));
         let module = module.with_context(|| path.display().to_string())?;
         let name = manifest.name.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
+        // Reports tell kernels apart by name.
+        let name = if name == "qtool" { "qtool (yours)".into() } else { name };
         Ok(Self { path: path.to_owned(), name: printable(name.as_bytes()), manifest, module, pipeline: OnceLock::new() })
     }
 

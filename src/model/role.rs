@@ -1,6 +1,6 @@
 //! What a tensor is for, judged by its name as llama.cpp does.
 
-use crate::model::Tensor;
+use super::Tensor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {

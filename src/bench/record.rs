@@ -1,0 +1,159 @@
+//! A run's results: what `--json` prints, `--save` writes, and `--baseline` and `--compare` read.
+//!
+//! Saved files must open in every later release. So ops and formats are kept as plain text, and a
+//! new field needs `#[serde(default)]`.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::stats::Summary;
+use crate::gpu::adapter::AdapterInfo;
+use crate::text::printable;
+use crate::user_file;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub qtool_version: String,
+    /// For `--cpu`, the CPU, with its instruction set as the backend.
+    pub adapter: AdapterInfo,
+    pub cpu: String,
+    pub os: String,
+    /// `gpu timestamps` or `wall clock`.
+    pub timing: String,
+    /// The fastest plain read of the run.
+    pub ceiling_gb_s: Option<f64>,
+    /// The time of a dispatch that does next to nothing.
+    pub launch_us: Option<f64>,
+    pub model: Option<ModelBound>,
+    pub results: Vec<Measurement>,
+}
+
+/// What a model's matrices alone allow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ModelBound {
+    pub name: String,
+    pub us_per_token: f64,
+    pub tokens_per_second: f64,
+}
+
+/// What makes two measurements comparable.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Key {
+    /// `qtool`, or the name of a user's kernel.
+    pub kernel: String,
+    pub op: String,
+    pub format: String,
+    pub rows: u64,
+    pub cols: u64,
+    pub tokens: u64,
+    pub activations: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measurement {
+    #[serde(flatten)]
+    pub key: Key,
+    /// The weights' bytes; for `dequant`, those written as well.
+    pub bytes: u64,
+    pub median_us: f64,
+    pub spread_percent: f64,
+    pub gb_s: f64,
+    /// The plain read speed at this size, and the share of it reached.
+    pub ceiling_gb_s: Option<f64>,
+    pub ceiling_percent: Option<f64>,
+    /// Whether wgpu's bounds and loop checks were on: they are for users' kernels, and not for ours.
+    pub runtime_checks: bool,
+}
+
+impl Measurement {
+    pub(super) fn new(key: Key, bytes: usize, microseconds: Summary, ceiling_gb_s: Option<f64>, runtime_checks: bool) -> Self {
+        let gb_s = bytes as f64 / microseconds.median / 1e3;
+        Self {
+            key,
+            bytes: bytes as u64,
+            median_us: microseconds.median,
+            spread_percent: microseconds.spread_percent,
+            gb_s,
+            ceiling_gb_s,
+            ceiling_percent: ceiling_gb_s.map(|ceiling| 100.0 * gb_s / ceiling),
+            runtime_checks,
+        }
+    }
+}
+
+impl Run {
+    pub(super) fn new(adapter: AdapterInfo, timing: &str, results: Vec<Measurement>) -> Self {
+        Self {
+            qtool_version: env!("CARGO_PKG_VERSION").into(),
+            adapter,
+            cpu: cpu_name(),
+            os: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+            timing: timing.into(),
+            ceiling_gb_s: results.iter().filter_map(|result| result.ceiling_gb_s).reduce(f64::max),
+            launch_us: None,
+            model: None,
+            results,
+        }
+    }
+
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let text = user_file::read_text(path)?;
+        Self::parse(&text).with_context(|| path.display().to_string())
+    }
+
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        const NOT_OURS: &str = "not a file from `qtool bench --save`";
+        let json: serde_json::Value = serde_json::from_str(text).context(NOT_OURS)?;
+        match json["schema"].as_u64() {
+            Some(1) => {}
+            Some(version) => bail!("its schema is version {version}, and this qtool reads version 1; upgrade qtool"),
+            None => bail!("{NOT_OURS}: it has no \"schema\""),
+        }
+        let run: Self = serde_json::from_value(json).context(NOT_OURS)?;
+        for result in &run.results {
+            ensure!(result.median_us > 0.0 && result.gb_s > 0.0 && result.spread_percent >= 0.0, "{} has an impossible time", result.key);
+        }
+        Ok(run)
+    }
+
+    pub fn find(&self, key: &Key) -> Option<&Measurement> {
+        self.results.iter().find(|result| result.key == *key)
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.adapter.kind == "cpu"
+    }
+}
+
+impl Key {
+    pub fn shape(&self) -> String {
+        format!("{}x{}", self.rows, self.cols)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = format!("{} {} {}", self.format, self.op, self.shape());
+        if self.tokens != 1 {
+            text += &format!(", {} tokens", self.tokens);
+        }
+        if self.activations != "f32" {
+            text += &format!(", {}", self.activations);
+        }
+        if self.kernel != "qtool" {
+            text += &format!(" ({})", self.kernel);
+        }
+        f.write_str(&printable(text.as_bytes()))
+    }
+}
+
+pub(super) fn cpu_name() -> String {
+    let brand = sysinfo::System::new().ok().and_then(|mut system| {
+        system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+        Some(system.cpus().first()?.brand().trim().to_owned())
+    });
+    brand.unwrap_or_else(|| "unknown CPU".into())
+}

@@ -1,0 +1,127 @@
+//! Timing a job on the GPU.
+
+use std::time::{Duration, Instant};
+
+use wgpu::BufferUsages;
+
+use super::job::record;
+use super::{Gpu, GpuError, Job};
+
+/// An idle GPU lowers its clock within seconds, and needs up to 0.4 s of work to raise it again.
+const FULL_WARM_UP: Duration = Duration::from_millis(600);
+const LEAST_WARM_UP: Duration = Duration::from_millis(20);
+/// A sample is one pass of many dispatches, since a lone dispatch reads a quarter too long.
+const SAMPLE_TIME: Duration = Duration::from_millis(2);
+const MOST_ROUNDS: usize = 256;
+
+pub struct Stopwatch {
+    /// Until they are seen to be absurd.
+    pub uses_timestamps: bool,
+    samples: usize,
+    last_busy: Option<Instant>,
+}
+
+/// A job, and which copy of its weights comes next.
+struct Rotation<'a> {
+    job: &'a Job<'a>,
+    next: usize,
+}
+
+impl Stopwatch {
+    pub fn new(gpu: &Gpu) -> Self {
+        Self { uses_timestamps: gpu.info.timestamps, samples: if gpu.info.is_software() { 7 } else { 15 }, last_busy: None }
+    }
+
+    /// Samples of the microseconds that one round of the job takes.
+    pub fn time(&mut self, job: &Job<'_>) -> Result<Vec<f64>, GpuError> {
+        let mut rotation = Rotation { job, next: 0 };
+        let samples = job.gpu.guarded(|| {
+            let rounds = self.warm_up(&mut rotation)?;
+            if self.uses_timestamps {
+                match rotation.by_timestamps(rounds, self.samples)? {
+                    Some(samples) => return Ok(samples),
+                    None => self.uses_timestamps = false,
+                }
+            }
+            (0..self.samples).map(|_| Ok(rotation.run(rounds)?.as_secs_f64() * 1e6 / rounds as f64)).collect()
+        });
+        self.last_busy = Some(Instant::now());
+        samples
+    }
+
+    /// Works for as long as the GPU has been idle, and returns how many rounds make a sample.
+    fn warm_up(&self, rotation: &mut Rotation<'_>) -> Result<usize, GpuError> {
+        let idle = self.last_busy.map_or(FULL_WARM_UP, |since| since.elapsed());
+        let duration = if rotation.job.gpu.info.is_software() { LEAST_WARM_UP } else { idle.clamp(LEAST_WARM_UP, FULL_WARM_UP) };
+        let (started, mut rounds) = (Instant::now(), 1);
+        loop {
+            let round_time = rotation.run(rounds)?.as_secs_f64() / rounds as f64;
+            let least = if round_time < 5e-3 { 16 } else { 1 };
+            rounds = ((SAMPLE_TIME.as_secs_f64() / round_time) as usize).clamp(least, MOST_ROUNDS);
+            if started.elapsed() >= duration {
+                return Ok(rounds);
+            }
+        }
+    }
+}
+
+impl Rotation<'_> {
+    fn submit(&mut self, rounds: usize, timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>) -> super::device::Submission {
+        let all = &self.job.rounds;
+        let first = self.next;
+        self.next = (first + rounds) % all.len();
+        self.job.gpu.submit(|encoder| {
+            let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+            record(&mut pass, all.iter().cycle().skip(first).take(rounds));
+        })
+    }
+
+    fn run(&mut self, rounds: usize) -> Result<Duration, GpuError> {
+        let started = Instant::now();
+        self.job.gpu.wait(self.submit(rounds, None))?;
+        Ok(started.elapsed())
+    }
+
+    fn by_timestamps(&mut self, rounds: usize, samples: usize) -> Result<Option<Vec<f64>>, GpuError> {
+        let (gpu, count) = (self.job.gpu, 2 * samples as u32);
+        let query_set = &gpu.device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count });
+        let started = Instant::now();
+        let mut last = None;
+        for start in (0..count).step_by(2) {
+            let writes = wgpu::ComputePassTimestampWrites { query_set, beginning_of_pass_write_index: Some(start), end_of_pass_write_index: Some(start + 1) };
+            last = self.submit(rounds, Some(writes));
+        }
+        gpu.wait(last)?;
+        let wall_us = started.elapsed().as_secs_f64() * 1e6;
+
+        // On macOS, timestamps resolved before their work has finished are zero.
+        let resolved = gpu.buffer_for(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC, 8 * count as usize);
+        gpu.submit(|encoder| encoder.resolve_query_set(query_set, 0..count, &resolved, 0));
+        let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&gpu.read(&resolved)?);
+        let spans = plausible_spans(&ticks, f64::from(gpu.queue.get_timestamp_period()) / 1e3, wall_us);
+        Ok(spans.map(|spans| spans.into_iter().map(|span| span / rounds as f64).collect()))
+    }
+}
+
+/// The microseconds between pairs of timestamps, without those that run backwards. None if most do,
+/// or if they cannot be squared with the time that all of them took by the wall clock.
+fn plausible_spans(ticks: &[u64], tick_us: f64, wall_us: f64) -> Option<Vec<f64>> {
+    let pairs = ticks.as_chunks().0;
+    let spans: Vec<_> = pairs.iter().filter(|[start, end]| end > start).map(|[start, end]| (end - start) as f64 * tick_us).collect();
+    // Recording a dispatch can take the CPU many times as long as a tiny one takes the GPU.
+    let agrees = (wall_us / 100.0..=wall_us * 1.05).contains(&spans.iter().sum::<f64>());
+    (2 * spans.len() > pairs.len() && agrees).then_some(spans)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn absurd_timestamps_are_not_believed() {
+        assert_eq!(plausible_spans(&[0, 10, 30, 20, 40, 52], 1.0, 50.0), Some(vec![10.0, 12.0]));
+        assert_eq!(plausible_spans(&[0; 6], 1.0, 50.0), None);
+        assert_eq!(plausible_spans(&[0, 10, 10, 20], 40.0, 50.0), None, "longer than the wall clock saw");
+        assert_eq!(plausible_spans(&[0, 1, 2, 3], 1e-3, 50.0), None, "only the submission was timed");
+    }
+}

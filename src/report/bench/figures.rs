@@ -1,0 +1,82 @@
+//! Which charts a page has, and what goes in them.
+
+use super::Labelled;
+use super::chart::{self, Bar};
+use super::sheet::{distinct, million_weights_per_second};
+use crate::bench::Measurement;
+
+pub struct Figure {
+    pub title: String,
+    pub note: &'static str,
+    /// The names of the series, in the order of their colours.
+    pub legend: Vec<String>,
+    pub svg: String,
+}
+
+/// A result, and the name that tells its run, kernel and activations from the others'.
+type Named<'a> = (String, &'a Measurement);
+
+pub fn figures(runs: &[Labelled]) -> Vec<Figure> {
+    let results = || runs.iter().flat_map(|labelled| labelled.run.results.iter().map(move |result| (labelled, result)));
+    let several_kernels = distinct(results().map(|(_, result)| &result.key.kernel)).len() > 1;
+    let several_activations = distinct(results().map(|(_, result)| &result.key.activations)).len() > 1;
+    let name = |labelled: &Labelled, result: &Measurement| {
+        let parts = [(runs.len() > 1, &labelled.label), (several_kernels, &result.key.kernel), (several_activations, &result.key.activations)];
+        parts.iter().filter(|(shown, _)| *shown).map(|(_, part)| part.as_str()).collect::<Vec<_>>().join(", ")
+    };
+    let named: Vec<Named<'_>> = results().map(|(labelled, result)| (name(labelled, result), result)).collect();
+    let series = distinct(named.iter().map(|(name, _)| name.clone()));
+
+    // The product of the largest matrix leads: it says most about the hardware.
+    let mut groups = distinct(named.iter().map(|(_, result)| (&result.key.op, result.key.rows, result.key.cols)));
+    groups.sort_by_key(|&(op, rows, cols)| (op != "matvec", op == "dequant", op, std::cmp::Reverse(rows.saturating_mul(cols))));
+    let mut figures = Vec::new();
+    for group in groups {
+        let members: Vec<_> = named.iter().filter(|(_, result)| (&result.key.op, result.key.rows, result.key.cols) == group).collect();
+        figures.push(speed_by_format(&members, &series));
+        figures.extend(scaling_with_tokens(&members));
+    }
+    figures
+}
+
+fn speed_by_format(members: &[&Named<'_>], series: &[String]) -> Figure {
+    let tokens = members.iter().map(|(_, result)| result.key.tokens).min().unwrap_or(1);
+    let first = members[0].1;
+    let is_cpu = first.ceiling_gb_s.is_none();
+    let bar = |(name, result): &&Named<'_>| Bar {
+        series: series.iter().position(|known| known == name).unwrap_or(0),
+        value: if is_cpu { million_weights_per_second(result) } else { result.gb_s },
+        ceiling: result.ceiling_gb_s,
+    };
+    let shown = || members.iter().filter(|(_, result)| result.key.tokens == tokens);
+    let bars_of = |format: &String| (format.clone(), shown().filter(|(_, result)| result.key.format == *format).map(bar).collect());
+    let groups: Vec<_> = distinct(shown().map(|(_, result)| &result.key.format)).into_iter().map(bars_of).collect();
+    Figure {
+        title: format!("{}, {} × {}{}", first.key.op, first.key.rows, first.key.cols, if tokens == 1 { String::new() } else { format!(", {tokens} tokens") }),
+        note: match first.key.op.as_str() {
+            _ if is_cpu => "Million weights a second, on one thread.",
+            "dequant" => "GB/s read and written. The track is a plain read of the weights alone.",
+            _ => "GB/s of weights. The track behind a bar is a plain read of the same bytes.",
+        },
+        legend: if series.len() > 1 { series.to_vec() } else { Vec::new() },
+        svg: chart::bars(&groups),
+    }
+}
+
+fn scaling_with_tokens(members: &[&Named<'_>]) -> Option<Figure> {
+    let line_name = |(name, result): &&Named<'_>| format!("{} {name}", result.key.format).trim_end().to_owned();
+    let line = |name: String| {
+        let results = members.iter().filter(|member| line_name(member) == name);
+        let mut points: Vec<_> = results.map(|(_, result)| (result.key.tokens as f64, result.median_us)).collect();
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        (points.len() > 1).then_some((name, points))
+    };
+    let (legend, lines): (Vec<_>, Vec<_>) = distinct(members.iter().map(line_name)).into_iter().filter_map(line).unzip();
+    let key = &members[0].1.key;
+    (!lines.is_empty()).then(|| Figure {
+        title: format!("{} by tokens, {} × {}", key.op, key.rows, key.cols),
+        note: "Microseconds for all the tokens together. A flat line means that more tokens come free.",
+        svg: chart::lines(&lines, "tokens"),
+        legend,
+    })
+}

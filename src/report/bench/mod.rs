@@ -1,0 +1,186 @@
+//! One run of `qtool bench`, or several side by side, in each of the forms that it can take.
+
+mod chart;
+mod figures;
+mod html;
+mod sheet;
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+use sheet::Sheet;
+
+use super::table::Table;
+use crate::bench::gate::GateResult;
+use crate::bench::{Key, Rejected, Run};
+use crate::text::{plural, printable};
+
+/// A run, and what to call it among others.
+pub struct Labelled {
+    pub label: String,
+    pub run: Run,
+}
+
+pub struct BenchReport<'a> {
+    /// At least one. The others are compared with the first.
+    pub runs: &'a [Labelled],
+}
+
+impl BenchReport<'_> {
+    pub fn text(&self, colour: bool) -> String {
+        let mut text = String::new();
+        for (name, value) in self.facts() {
+            let _ = writeln!(text, "{:<9}{value}", format!("{name}: "));
+        }
+        for sheet in Sheet::for_each_op(self.runs) {
+            let mut table = Table::new(&sheet.headings, colour);
+            sheet.rows.iter().for_each(|row| table.row(row));
+            let _ = write!(text, "\n{}\n{}", sheet.title, table.render());
+        }
+        text
+    }
+
+    pub fn markdown(&self) -> String {
+        let mut text = format!("# {}\n\n", escape_markdown(&self.title()));
+        for (name, value) in self.facts() {
+            let _ = writeln!(text, "- **{}:** {}", escape_markdown(&name), escape_markdown(&value));
+        }
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        for sheet in Sheet::for_each_op(self.runs) {
+            let _ = writeln!(text, "\n## {}\n", escape_markdown(&sheet.title));
+            text += &line(sheet.headings.iter().map(|heading| escape_markdown(heading.trim_start_matches('>'))).collect());
+            text += &line(sheet.headings.iter().map(|heading| if heading.starts_with('>') { "--:" } else { "---" }.into()).collect());
+            text.extend(sheet.rows.iter().map(|row| line(row.iter().map(|cell| escape_markdown(cell)).collect())));
+        }
+        text
+    }
+
+    pub fn html(&self) -> String {
+        html::page(self)
+    }
+
+    /// A line for each result of each run, with the columns of the JSON.
+    pub fn csv(&self) -> anyhow::Result<Vec<u8>> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let results = self.runs.iter().flat_map(|labelled| labelled.run.results.iter().map(move |result| (labelled, result)));
+        for (index, (Labelled { label, run }, result)) in results.enumerate() {
+            let Value::Object(mut fields) = serde_json::to_value(result)? else { unreachable!("a struct is an object") };
+            fields.insert("adapter".into(), run.adapter.name.clone().into());
+            if self.runs.len() > 1 {
+                fields.insert("run".into(), label.clone().into());
+            }
+            if index == 0 {
+                writer.write_record(fields.keys())?;
+            }
+            writer.write_record(fields.values().map(csv_field))?;
+        }
+        Ok(writer.into_inner()?)
+    }
+
+    pub fn comparison_json(&self) -> String {
+        let run = |Labelled { label, run }: &Labelled| {
+            let mut value = json!(run);
+            value["label"] = label.clone().into();
+            value
+        };
+        super::json(json!({ "runs": self.runs.iter().map(run).collect::<Vec<_>>() }))
+    }
+
+    fn title(&self) -> String {
+        match self.runs {
+            [only] => format!("Quantized kernels on {}", printable(only.run.adapter.name.as_bytes())),
+            runs => format!("Quantized kernels: {} side by side", plural(runs.len(), "run")),
+        }
+    }
+
+    /// Where and how the figures were measured, fit to print.
+    fn facts(&self) -> Vec<(String, String)> {
+        let ceiling = |run: &Run| run.ceiling_gb_s.map(|ceiling| format!("{} GB/s by plain reads", sheet::figure(ceiling)));
+        let facts = match self.runs {
+            [Labelled { run, .. }] => {
+                let launch = run.launch_us.map(|launch| format!("; an empty dispatch takes {} µs", sheet::figure(launch)));
+                let bound = run.model.as_ref().map(|model| {
+                    let speed = sheet::figure(model.tokens_per_second);
+                    format!("{}: at most {speed} tokens/s, counting only its matrices ({} µs)", model.name, sheet::figure(model.us_per_token))
+                });
+                let facts = [
+                    (if run.is_cpu() { "CPU" } else { "Adapter" }, Some(run.adapter.describe())),
+                    ("Host", Some(format!("{}, {}, qtool {}", run.cpu, run.os, run.qtool_version))),
+                    ("Timing", Some(format!("{}, median{}", run.timing, launch.unwrap_or_default()))),
+                    ("Ceiling", ceiling(run)),
+                    ("Model", bound),
+                ];
+                facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+            }
+            runs => {
+                let describe = |Labelled { label, run }: &Labelled| {
+                    let parts = [Some(run.adapter.describe()), Some(format!("qtool {}", run.qtool_version)), Some(run.timing.clone()), ceiling(run)];
+                    (label.clone(), parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+                };
+                runs.iter().map(describe).collect::<Vec<_>>()
+            }
+        };
+        facts.into_iter().map(|(name, value)| (printable(name.as_bytes()), printable(value.as_bytes()))).collect()
+    }
+}
+
+/// The saved run, with what the checks found.
+pub fn run_json(run: &Run, rejected: &[Rejected], gate: Option<&GateResult>) -> String {
+    let mut value = json!(run);
+    value["rejected"] = rejected.iter().map(|rejected| json!({ "case": rejected.key, "failure": rejected.failure })).collect();
+    if let Some(gate) = gate {
+        value["gate"] = json!(gate);
+    }
+    super::json(value)
+}
+
+pub fn rejected_text(rejected: &[Rejected]) -> String {
+    let explain = |Rejected { key, op, failure }: &Rejected| format!("\nWRONG, so not timed: {key}\n{}", super::verify::explain(*op, failure));
+    rejected.iter().map(explain).collect()
+}
+
+pub fn gate_text(gate: &GateResult) -> String {
+    let list = |heading: &str, keys: &[Key]| match keys {
+        [] => String::new(),
+        _ => format!("\n{heading}:\n{}", keys.iter().map(|key| format!("  {key}\n")).collect::<String>()),
+    };
+    let mut text = list("In the baseline, but missing from this run", &gate.missing) + &list("Not in the baseline", &gate.new);
+    let (cases, limit) = (plural(gate.compared, "case"), gate.max_regression_percent);
+    if gate.passed {
+        return text + &format!("\nGate passed: none of {cases} is slower by more than {limit}% and its noise.\n");
+    }
+    let _ = writeln!(text, "\nGate FAILED: {} of {cases} slower by more than {limit}%:", gate.regressions.len());
+    for change in &gate.regressions {
+        let [before, now] = [change.baseline_us, change.median_us].map(sheet::figure);
+        let _ = writeln!(text, "  {}: {before} to {now} µs, +{:.1}% (noise {:.1}%)", change.key, change.slower_percent, change.noise_percent);
+    }
+    text
+}
+
+fn escape_markdown(text: &str) -> String {
+    let mut escaped = String::new();
+    let characters: Vec<_> = text.chars().collect();
+    for (index, &character) in characters.iter().enumerate() {
+        // An underscore within a word, as in q4_k, is no emphasis.
+        let is_within_word = index > 0 && characters[index - 1].is_alphanumeric() && characters.get(index + 1).is_some_and(|next| next.is_alphanumeric());
+        match character {
+            '<' => escaped += "&lt;",
+            '>' => escaped += "&gt;",
+            '&' => escaped += "&amp;",
+            '_' if is_within_word => escaped.push(character),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '$' => escaped.extend(['\\', character]),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}
+
+fn csv_field(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        // A spreadsheet would run these as formulas.
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", printable(text.as_bytes())),
+        Value::String(text) => printable(text.as_bytes()),
+        other => other.to_string(),
+    }
+}
