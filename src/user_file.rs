@@ -15,7 +15,12 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let result = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     result.with_context(|| path.display().to_string())?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "{} is over {}, too large to be the right file", path.display(), size(MAX_BYTES));
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "{} is over {}, too large to be the right file",
+        path.display(),
+        size(MAX_BYTES)
+    );
     Ok(bytes)
 }
 

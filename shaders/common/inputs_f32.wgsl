@@ -45,11 +45,16 @@ fn multiplicands(unit: Unit, quad: u32) -> vec4f {
 #endif
 
 fn load_input(token: u32, u: u32) -> Input {
-    let starts = token * params.input_stride + runs_of(u);
+    let first = token * params.input_stride;
     var input: Input;
     #unroll
     for (var k = 0u; k < QUADS; k++) {
-        let quad = inputs[starts[k / RUN] + k % RUN];
+#if ROTATED
+        // The pass that rotated them left the same quad of every unit together, which reads 8 times as fast.
+        let quad = inputs[first + k * params.units + u];
+#else
+        let quad = inputs[first + runs_of(u)[k / RUN] + k % RUN];
+#endif
         input.quads[k] = quad * PRESCALE;
         input.sums[k / RUN] += (quad.x + quad.y) + (quad.z + quad.w);
     }

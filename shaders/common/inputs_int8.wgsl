@@ -1,4 +1,4 @@
-// A unit's worth of activations rounded to int8, and its product with a unit of integer codes.
+// A unit's worth of activations rounded to int8, and its product with a unit.
 
 #import rounding
 
@@ -6,14 +6,21 @@
 // Each thread rounds what it needs. That repeats work, and saves a dispatch.
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
 
-fn load_run(quad: u32) -> RoundedRun {
-    return round_run(inputs[quad], inputs[quad + 1u], inputs[quad + 2u], inputs[quad + 3u]);
+// Neighbouring threads' runs are 64 or 128 bytes apart, so reading them in step would hit the same few
+// banks. Each thread takes its quads in another order, and puts the four words of codes back after.
+fn load_run(quad: u32, u: u32) -> RoundedRun {
+    let turn = u / 2u % 4u;
+    let order = quad + (vec4u(0u, 1u, 2u, 3u) ^ vec4u(turn));
+    var run = round_run(inputs[order.x], inputs[order.y], inputs[order.z], inputs[order.w]);
+    run.codes = select(run.codes, run.codes.yxwz, (turn & 1u) != 0u);
+    run.codes = select(run.codes, run.codes.zwxy, (turn & 2u) != 0u);
+    return run;
 }
 #else
 @group(0) @binding(5) var<storage, read> rounded_codes: array<vec4u>;
 @group(0) @binding(6) var<storage, read> rounded_steps: array<StepAndSum>;
 
-fn load_run(quad: u32) -> RoundedRun {
+fn load_run(quad: u32, u: u32) -> RoundedRun {
     return RoundedRun(rounded_codes[quad / 4u], rounded_steps[quad / 4u]);
 }
 #endif
@@ -25,9 +32,11 @@ struct Input {
 
 fn load_input(token: u32, u: u32) -> Input {
     let starts = token * params.input_stride + runs_of(u);
-    return Input(load_run(starts.x), load_run(starts.y));
+    return Input(load_run(starts.x, u), load_run(starts.y, u));
 }
 
+#if INTEGER_CODES
+// The sum of `level * input` over a run. A format with INT8_PRODUCT has its own.
 fn run_product(codes: vec4u, run: RoundedRun) -> f32 {
     var sum = -ZERO * run.totals.sum;
     #unroll
@@ -36,6 +45,7 @@ fn run_product(codes: vec4u, run: RoundedRun) -> f32 {
     }
     return f32(sum) * run.totals.step;
 }
+#endif
 
 fn add_product(sum: f32, unit: Unit, input: Input) -> f32 {
     let w = unit.words;

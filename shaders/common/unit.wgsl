@@ -8,7 +8,8 @@
 //     fn levels(unit: Unit, quad: u32) -> vec4f    unless it has INTEGER_CODES
 //
 // With INTEGER_CODES, word k holds the four codes of quad k, a byte each, and a level is `code - ZERO`.
-// Other flags: SIGNED codes; a MINIMUM to subtract; a TABLE of 16 LEVELS; blocks that are ROTATED.
+// Other flags: SIGNED codes; a MINIMUM to subtract; a TABLE of 16 LEVELS; blocks that are ROTATED;
+// an INT8_PRODUCT of its own, for levels that are not integers.
 
 #import params
 #import loads

@@ -1,17 +1,20 @@
 // Four parts of 14 bytes: f16 `d`, a 2-bit stream of the codes' low bits, a 1-bit stream of their high bit.
 
-#define TABLE
 #define ROTATED
+#define INT8_PRODUCT
+
+const NORMALISER = 0.08838834764831845;
+const FLIPS_BEFORE = vec4u(0xe46a0359u, 0x42f85949u, 0xa4c63bbbu, 0x49f250a9u);
+const FLIPS_AFTER = vec4u(0x16acee90u, 0x3f628fdcu, 0xb7a5357au, 0xbea56562u);
+
+#if !INT8
+#define TABLE
 
 alias Level = f32;
 const LEVELS = array<Level, 16>(
     -0.190685, -0.117832, -0.065717, -0.021460, 0.021460, 0.065717, 0.117832, 0.190685,
     0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0,
 );
-
-const NORMALISER = 0.08838834764831845;
-const FLIPS_BEFORE = vec4u(0xe46a0359u, 0x42f85949u, 0xa4c63bbbu, 0x49f250a9u);
-const FLIPS_AFTER = vec4u(0x16acee90u, 0x3f628fdcu, 0xb7a5357au, 0xbea56562u);
 
 // Byte j of `low` has the low bits of four weights, and the low nibble of byte j of `high` their high
 // bits. Word i of the result has the i-th of each four.
@@ -35,3 +38,50 @@ fn levels(unit: Unit, quad: u32) -> vec4f {
     let w = vec4u(unit.words[first], unit.words[first + 1u], unit.words[first + 2u], unit.words[first + 3u]);
     return look_up((w >> vec4u(quad / 2u * 8u)) & vec4u(0xffu));
 }
+#else
+#import rounding
+
+// The levels are not integers, but they are odd about the middle code. So each is exactly a weighted sum
+// of four bits, the code's three and their parity, and a run's product is four integer products.
+const M = vec4f(0.021460, 0.065717, 0.117832, 0.190685);
+const PER_LOW = (M.y + M.w - M.x - M.z) / 2.0;
+const PER_MIDDLE = (M.z + M.w - M.x - M.y) / 2.0;
+const PER_HIGH = (M.x + M.y + M.z + M.w) / 2.0;
+const PER_PARITY = (M.x + M.w - M.y - M.z) / 2.0;
+
+// A 2-bit stream of parity and high bit, to go with 16 weights' stream of low bits.
+fn parity_and_high(low: u32, high: u32) -> u32 {
+    var spread = (high | (high << 8u)) & 0x00ff00ffu;
+    spread = (spread | (spread << 4u)) & 0x0f0f0f0fu;
+    spread = (spread | (spread << 2u)) & 0x33333333u;
+    spread = (spread | (spread << 1u)) & 0x55555555u;
+    return spread * 2u + ((low ^ (low >> 1u) ^ spread) & 0x55555555u);
+}
+
+// The first two words of each run are its two streams.
+fn decode(block: u32, part: u32) -> Unit {
+    let loaded = load_scale_and_codes(block + 14u * part);
+    let codes = loaded.codes;
+    let first = vec4u(codes.x, parity_and_high(codes.x, codes.z & 0xffffu), 0u, 0u);
+    let second = vec4u(codes.y, parity_and_high(codes.y, codes.z >> 16u), 0u, 0u);
+    return unit_of(first, second, vec2f(loaded.scale));
+}
+
+// Field `i` of every byte times input `i` of every quad: for each stream, the whole fields and their low
+// bits. Odd fields are masked where they lie, which makes their products four times too large.
+fn field_products(streams: vec2u, inputs: vec4u, i: u32) -> vec4i {
+    let masks = vec4u(0x03030303u, 0x01010101u, 0x03030303u, 0x01010101u) << vec4u(i % 2u * 2u);
+    let fields = (streams.xxyy >> vec4u(i / 2u * 4u)) & masks;
+    let x = pack4xU8(inputs >> vec4u(8u * i));
+    return vec4i(dot4I8Packed(fields.x, x), dot4I8Packed(fields.y, x), dot4I8Packed(fields.z, x), dot4I8Packed(fields.w, x));
+}
+
+fn run_product(streams: vec4u, run: RoundedRun) -> f32 {
+    let even = field_products(streams.xy, run.codes, 0u) + field_products(streams.xy, run.codes, 2u);
+    // Added to the bits of 1.5 * 2^23, a sum is a float already, and the integer units are the bottleneck.
+    let biased = even * 4 + 0x4b400000 + field_products(streams.xy, run.codes, 1u) + field_products(streams.xy, run.codes, 3u);
+    let sums = bitcast<vec4f>(biased) - 0x1.8p23f;
+    let weights = vec4f(PER_MIDDLE / 2.0, PER_LOW - PER_MIDDLE / 2.0, PER_HIGH / 2.0, PER_PARITY - PER_HIGH / 2.0);
+    return (dot(sums, weights / 4.0) - M.w * f32(run.totals.sum)) * run.totals.step;
+}
+#endif

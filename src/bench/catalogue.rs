@@ -14,7 +14,8 @@ pub type Shape = (usize, usize);
 /// The down, up and output matrices of an 8B Llama.
 const MATVEC_SHAPES: [Shape; 3] = [(4096, 14336), (14336, 4096), (128_256, 4096)];
 /// By default, these are the formats timed with several tokens too.
-const SCALED_FORMATS: [&Format; 6] = [&registry::Q4_POLAR, &registry::Q4_K, &registry::Q6_K, &registry::Q4_0, &registry::Q8_0, &registry::F16];
+const SCALED_FORMATS: [&Format; 6] =
+    [&registry::Q4_POLAR, &registry::Q4_K, &registry::Q6_K, &registry::Q4_0, &registry::Q8_0, &registry::F16];
 
 /// What the user asked for. An empty list leaves the choice to us.
 pub struct Request {
@@ -30,20 +31,29 @@ impl Request {
         for (format, op, activations) in self.combinations(kernel) {
             let shapes = if self.shapes.is_empty() { default_shapes(op, software) } else { self.shapes.clone() };
             for (index, &(rows, cols)) in shapes.iter().enumerate() {
-                let scales = op == Op::Matvec && index == 0 && self.shapes.is_empty() && SCALED_FORMATS.contains(&format);
+                let scales =
+                    op == Op::Matvec && index == 0 && self.shapes.is_empty() && SCALED_FORMATS.contains(&format);
                 for tokens in self.token_counts(op, scales) {
                     let wanted = Problem { activations, tokens, ..Problem::new(op, format, rows, cols) };
                     // A kernel may choose the nearest shape that it has, unless one was asked for.
                     let is_as_asked = |problem: &Problem| {
-                        (self.shapes.is_empty() || (problem.rows, problem.cols) == (rows, cols)) && (self.tokens.is_empty() || problem.tokens == tokens)
+                        (self.shapes.is_empty() || (problem.rows, problem.cols) == (rows, cols))
+                            && (self.tokens.is_empty() || problem.tokens == tokens)
                     };
                     match kernel.adapt(wanted).filter(is_as_asked) {
                         _ if !format.fits_row(cols as u64) => {
-                            skipped.push(format!("{format} is left out at {rows}x{cols}: its block is {} weights", format.block_weights()));
+                            skipped.push(format!(
+                                "{format} is left out at {rows}x{cols}: its block is {} weights",
+                                format.block_weights()
+                            ));
                         }
                         Some(problem) if !problems.contains(&problem) => problems.push(problem),
                         None if op != Op::Scores || !self.selection.ops.is_empty() => {
-                            skipped.push(format!("{} is left out: the kernel does not support {}", wanted.label(), wanted.describe_shape()));
+                            skipped.push(format!(
+                                "{} is left out: the kernel does not support {}",
+                                wanted.label(),
+                                wanted.describe_shape()
+                            ));
                         }
                         _ => {}
                     }
@@ -60,7 +70,11 @@ impl Request {
         let matrices = matrices_per_token(model);
         for (format, op, activations) in self.combinations(kernel).into_iter().filter(|(_, op, _)| *op == Op::Matvec) {
             for &(_, (rows, cols)) in matrices.keys().filter(|(name, _)| *name == format.name()) {
-                let wanted = self.token_counts(op, false).into_iter().map(|tokens| Problem { activations, tokens, ..Problem::new(op, format, rows, cols) });
+                let wanted = self.token_counts(op, false).into_iter().map(|tokens| Problem {
+                    activations,
+                    tokens,
+                    ..Problem::new(op, format, rows, cols)
+                });
                 problems.extend(wanted.filter(|&problem| kernel.adapt(problem) == Some(problem)));
             }
         }
@@ -69,9 +83,12 @@ impl Request {
 
     /// Where a kernel lacks the activations that were asked for, it is timed with what it has, and labelled so.
     fn combinations(&self, kernel: &dyn Kernel) -> Vec<(&'static Format, Op, Activations)> {
-        let wanted = if self.selection.activations.is_empty() { &[Activations::F32][..] } else { &self.selection.activations };
+        let wanted =
+            if self.selection.activations.is_empty() { &[Activations::F32][..] } else { &self.selection.activations };
         let mut all = Selection { activations: Vec::new(), ..self.selection.clone() }.within(kernel);
-        all.retain(|&(format, op, kind)| wanted.contains(&kind) || !wanted.iter().any(|&kind| kernel.implements(op, format, kind)));
+        all.retain(|&(format, op, kind)| {
+            wanted.contains(&kind) || !wanted.iter().any(|&kind| kernel.implements(op, format, kind))
+        });
         all.sort_by_key(|(_, op, _)| *op);
         all
     }
@@ -112,7 +129,8 @@ pub fn matrices_per_token(model: &Model) -> BTreeMap<(&'static str, Shape), u64>
         }
         let stacked: u64 = tensor.shape()[2..].iter().product();
         let shape = (tensor.shape()[1] as usize, tensor.row_length() as usize);
-        *counts.entry((tensor.format().name(), shape)).or_default() += experts_used.filter(|_| name.contains("_exps")).unwrap_or(stacked).min(stacked);
+        *counts.entry((tensor.format().name(), shape)).or_default() +=
+            experts_used.filter(|_| name.contains("_exps")).unwrap_or(stacked).min(stacked);
     }
     counts
 }

@@ -54,5 +54,13 @@ fn measure(mut work: impl FnMut() -> Result<(), CodecError>) -> Result<Summary, 
 
 fn key(op: &str, format: &Format) -> Key {
     let (rows, cols) = (ROWS as u64, COLS as u64);
-    Key { kernel: "qtool".into(), op: op.into(), format: format.name().into(), rows, cols, tokens: 1, activations: "f32".into() }
+    Key {
+        kernel: "qtool".into(),
+        op: op.into(),
+        format: format.name().into(),
+        rows,
+        cols,
+        tokens: 1,
+        activations: "f32".into(),
+    }
 }

@@ -46,7 +46,10 @@ impl Gate {
             adapter.describe()
         );
         let has_common_case = keys.iter().any(|key| self.baseline.find(key).is_some());
-        ensure!(has_common_case, "the baseline has no case in common with this run; use the flags that it was saved with");
+        ensure!(
+            has_common_case,
+            "the baseline has no case in common with this run; use the flags that it was saved with"
+        );
         Ok(())
     }
 
@@ -55,7 +58,8 @@ impl Gate {
         let before = self.baseline.find(&now.key)?;
         let slower_percent = 100.0 * (now.median_us / before.median_us - 1.0);
         // Both spreads as a share of the baseline's time, as the change is.
-        let noise_percent = NOISE_SPREADS * before.spread_percent.hypot(now.spread_percent * now.median_us / before.median_us);
+        let noise_percent =
+            NOISE_SPREADS * before.spread_percent.hypot(now.spread_percent * now.median_us / before.median_us);
         (slower_percent > self.max_regression_percent.max(noise_percent)).then(|| Change {
             key: now.key.clone(),
             baseline_us: before.median_us,
@@ -66,7 +70,9 @@ impl Gate {
     }
 
     pub fn judge(&self, run: &Run) -> GateResult {
-        let only_in = |a: &Run, b: &Run| -> Vec<_> { a.results.iter().map(|result| result.key.clone()).filter(|key| b.find(key).is_none()).collect() };
+        let only_in = |a: &Run, b: &Run| -> Vec<_> {
+            a.results.iter().map(|result| result.key.clone()).filter(|key| b.find(key).is_none()).collect()
+        };
         let regressions: Vec<_> = run.results.iter().filter_map(|result| self.regression(result)).collect();
         let new = only_in(run, &self.baseline);
         GateResult {
@@ -87,7 +93,15 @@ mod tests {
 
     fn run(cases: &[(&str, f64, f64)]) -> Run {
         let measurement = |&(format, median, spread_percent): &(&str, f64, f64)| {
-            let key = Key { kernel: "qtool".into(), op: "matvec".into(), format: format.into(), rows: 1, cols: 1, tokens: 1, activations: "f32".into() };
+            let key = Key {
+                kernel: "qtool".into(),
+                op: "matvec".into(),
+                format: format.into(),
+                rows: 1,
+                cols: 1,
+                tokens: 1,
+                activations: "f32".into(),
+            };
             Measurement::new(key, 1, Summary { median, spread_percent }, None, false)
         };
         Run::new(AdapterInfo::default(), "wall clock", cases.iter().map(measurement).collect())
@@ -95,8 +109,20 @@ mod tests {
 
     #[test]
     fn a_regression_exceeds_both_the_limit_and_the_noise() {
-        let baseline = run(&[("within", 100.0, 0.1), ("slower", 100.0, 0.1), ("noisy", 100.0, 6.0), ("faster", 100.0, 0.1), ("gone", 1.0, 0.0)]);
-        let now = run(&[("within", 104.9, 0.1), ("slower", 105.5, 0.1), ("noisy", 110.0, 1.0), ("faster", 50.0, 0.1), ("added", 1.0, 0.0)]);
+        let baseline = run(&[
+            ("within", 100.0, 0.1),
+            ("slower", 100.0, 0.1),
+            ("noisy", 100.0, 6.0),
+            ("faster", 100.0, 0.1),
+            ("gone", 1.0, 0.0),
+        ]);
+        let now = run(&[
+            ("within", 104.9, 0.1),
+            ("slower", 105.5, 0.1),
+            ("noisy", 110.0, 1.0),
+            ("faster", 50.0, 0.1),
+            ("added", 1.0, 0.0),
+        ]);
         let result = Gate { baseline, max_regression_percent: 5.0 }.judge(&now);
         assert_eq!(result.regressions.iter().map(|change| &change.key.format).collect::<Vec<_>>(), ["slower"]);
         assert_eq!((result.passed, result.compared), (false, 4));

@@ -54,21 +54,35 @@ impl Bench<'_> {
 
     pub fn run(&self, model: Option<&Model>, tick: &dyn Fn()) -> anyhow::Result<(Run, Vec<Rejected>)> {
         // Up front, so that the GPU does not idle, and slow down, between cases.
-        let compile = |(kernel, problem): &(&dyn Kernel, Problem)| self.gpu.precompile(*kernel, problem).with_context(|| key(*kernel, problem).to_string());
+        let compile = |(kernel, problem): &(&dyn Kernel, Problem)| {
+            self.gpu.precompile(*kernel, problem).with_context(|| key(*kernel, problem).to_string())
+        };
         self.cases.par_iter().try_for_each(compile)?;
 
-        let mut progress = Progress { stopwatch: Stopwatch::new(self.gpu), ceilings: HashMap::new(), results: Vec::new(), rejected: Vec::new(), tick };
+        let mut progress = Progress {
+            stopwatch: Stopwatch::new(self.gpu),
+            ceilings: HashMap::new(),
+            results: Vec::new(),
+            rejected: Vec::new(),
+            tick,
+        };
         let launch_us = self.launch_time(&mut progress.stopwatch)?;
         let mut remaining = self.cases.clone();
         while let Some(&(_, first)) = remaining.first() {
-            let shares_weights = |problem: &Problem| Problem { tokens: first.tokens, activations: first.activations, ..*problem } == first;
+            let shares_weights = |problem: &Problem| {
+                Problem { tokens: first.tokens, activations: first.activations, ..*problem } == first
+            };
             let group: Vec<_> = remaining.extract_if(.., |(_, problem)| shares_weights(problem)).collect();
-            self.time_group(&group, &mut progress).with_context(|| format!("{}, {}", first.label(), first.describe_shape()))?;
+            self.time_group(&group, &mut progress)
+                .with_context(|| format!("{}, {}", first.label(), first.describe_shape()))?;
         }
 
         let timing = if progress.stopwatch.uses_timestamps { "gpu timestamps" } else { "wall clock" };
         let run = Run::new(self.gpu.info.clone(), timing, progress.results);
-        Ok((Run { launch_us: Some(launch_us), model: model.and_then(|model| bound(model, &run)), ..run }, progress.rejected))
+        Ok((
+            Run { launch_us: Some(launch_us), model: model.and_then(|model| bound(model, &run)), ..run },
+            progress.rejected,
+        ))
     }
 
     /// Cases that differ only in their kernel, tokens and activations, and so share an upload.
@@ -79,29 +93,50 @@ impl Bench<'_> {
         let ceiling = self.ceiling(&ours, group[0].1.weight_bytes(), progress)?;
 
         for &(kernel, problem) in group {
-            let own = (kernel.conventions() != self.builtin.conventions()).then(|| self.upload(kernel, &problem, &weights)).transpose()?;
+            let own = (kernel.conventions() != self.builtin.conventions())
+                .then(|| self.upload(kernel, &problem, &weights))
+                .transpose()?;
             let data = data::with_inputs(rng, &problem, weights.clone(), Inputs::OneGaussian);
             let job = Job::new(self.gpu, kernel, &problem, own.as_ref().unwrap_or(&ours), &data.inputs);
             let tolerance = Tolerances::default().for_case(&problem, false);
             let checked = match job {
-                Ok(job) => verify::judge(&job, &problem, &data, &Reference::new(&problem, &data), tolerance)?.failure.map_or(Ok(job), Err),
+                Ok(job) => verify::judge(&job, &problem, &data, &Reference::new(&problem, &data), tolerance)?
+                    .failure
+                    .map_or(Ok(job), Err),
                 Err(error @ GpuError::GridTooLarge { .. }) => Err(Failure::cannot_dispatch(&error)),
                 Err(error) => return Err(error),
             };
             match checked {
-                Ok(job) => progress.results.push(self.measure(&job, kernel, &problem, ceiling, &mut progress.stopwatch)?),
-                Err(failure) => progress.rejected.push(Rejected { key: key(kernel, &problem), op: problem.op, failure }),
+                Ok(job) => {
+                    progress.results.push(self.measure(&job, kernel, &problem, ceiling, &mut progress.stopwatch)?)
+                }
+                Err(failure) => {
+                    progress.rejected.push(Rejected { key: key(kernel, &problem), op: problem.op, failure })
+                }
             }
             (progress.tick)();
         }
         Ok(())
     }
 
-    fn measure(&self, job: &Job<'_>, kernel: &dyn Kernel, problem: &Problem, ceiling: f64, stopwatch: &mut Stopwatch) -> Result<Measurement, GpuError> {
+    fn measure(
+        &self,
+        job: &Job<'_>,
+        kernel: &dyn Kernel,
+        problem: &Problem,
+        ceiling: f64,
+        stopwatch: &mut Stopwatch,
+    ) -> Result<Measurement, GpuError> {
         let written = if problem.op == Op::Dequant { 4 * problem.rows * problem.cols } else { 0 };
         let mut once = || {
             let time = Summary::of(&stopwatch.time(job)?);
-            Ok(Measurement::new(key(kernel, problem), problem.weight_bytes() + written, time, Some(ceiling), kernel.has_runtime_checks()))
+            Ok(Measurement::new(
+                key(kernel, problem),
+                problem.weight_bytes() + written,
+                time,
+                Some(ceiling),
+                !kernel.is_builtin(),
+            ))
         };
         let mut best = once()?;
         for _ in 0..RETRIES {
@@ -114,7 +149,13 @@ impl Bench<'_> {
 
     fn upload(&self, kernel: &dyn Kernel, problem: &Problem, weights: &Weights) -> Result<Resident, GpuError> {
         let rotation = if self.gpu.info.is_software() { SOFTWARE_ROTATION_BYTES } else { ROTATION_BYTES };
-        Resident::new(self.gpu, problem, kernel.conventions(), weights, rotation.div_ceil(problem.weight_bytes()).min(MOST_COPIES))
+        Resident::new(
+            self.gpu,
+            problem,
+            kernel.conventions(),
+            weights,
+            rotation.div_ceil(problem.weight_bytes()).min(MOST_COPIES),
+        )
     }
 
     fn ceiling(&self, resident: &Resident, bytes: usize, progress: &mut Progress<'_>) -> Result<f64, GpuError> {
@@ -154,7 +195,8 @@ fn key(kernel: &dyn Kernel, problem: &Problem) -> Key {
 fn bound(model: &Model, run: &Run) -> Option<ModelBound> {
     let mut us_per_token = 0.0;
     for ((format, (rows, cols)), count) in matrices_per_token(model) {
-        let is_this = |key: &Key| (key.format.as_str(), key.rows, key.cols, key.tokens) == (format, rows as u64, cols as u64, 1);
+        let is_this =
+            |key: &Key| (key.format.as_str(), key.rows, key.cols, key.tokens) == (format, rows as u64, cols as u64, 1);
         let times = run.results.iter().filter(|result| is_this(&result.key)).map(|result| result.median_us);
         us_per_token += count as f64 * times.reduce(f64::min)?;
     }

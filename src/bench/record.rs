@@ -69,7 +69,13 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    pub(super) fn new(key: Key, bytes: usize, microseconds: Summary, ceiling_gb_s: Option<f64>, runtime_checks: bool) -> Self {
+    pub(super) fn new(
+        key: Key,
+        bytes: usize,
+        microseconds: Summary,
+        ceiling_gb_s: Option<f64>,
+        runtime_checks: bool,
+    ) -> Self {
         let gb_s = bytes as f64 / microseconds.median / 1e3;
         Self {
             key,
@@ -114,7 +120,11 @@ impl Run {
         }
         let run: Self = serde_json::from_value(json).context(NOT_OURS)?;
         for result in &run.results {
-            ensure!(result.median_us > 0.0 && result.gb_s > 0.0 && result.spread_percent >= 0.0, "{} has an impossible time", result.key);
+            ensure!(
+                result.median_us > 0.0 && result.gb_s > 0.0 && result.spread_percent >= 0.0,
+                "{} has an impossible time",
+                result.key
+            );
         }
         Ok(run)
     }

@@ -101,9 +101,11 @@ impl Args {
 
         let baseline = self.baseline.as_deref().map(Run::load).transpose()?;
         let gate = baseline.map(|baseline| Gate { baseline, max_regression_percent: self.max_regression });
-        let (run, rejected) = if self.cpu { self.time_cpu(console, gate.as_ref())? } else { self.time_gpu(console, gate.as_ref())? };
+        let (run, rejected) =
+            if self.cpu { self.time_cpu(console, gate.as_ref())? } else { self.time_gpu(console, gate.as_ref())? };
         if let Some(gate) = gate.as_ref().filter(|gate| gate.baseline.timing != run.timing) {
-            console.warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
+            console
+                .warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
         }
         let verdict = gate.map(|gate| gate.judge(&run));
 
@@ -119,7 +121,9 @@ impl Args {
 
     fn time_cpu(&self, console: &Console, gate: Option<&Gate>) -> anyhow::Result<(Run, Vec<Rejected>)> {
         let wanted = self.kernels.selection().formats;
-        let formats: Vec<_> = Format::all().filter(|format| format.can_encode() && (wanted.is_empty() || wanted.contains(format))).collect();
+        let formats: Vec<_> = Format::all()
+            .filter(|format| format.can_encode() && (wanted.is_empty() || wanted.contains(format)))
+            .collect();
         ensure!(!formats.is_empty(), "nothing is selected: qtool has no encoder for those formats");
         let keys = cpu::keys(&formats);
         gate.map(|gate| gate.check_comparable(&cpu::adapter(), &keys)).transpose()?;
@@ -163,13 +167,18 @@ impl Args {
             console.warn("this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting");
         }
         if model.is_some() && run.model.is_none() {
-            console.warn("some of the model's matrices were not timed with one token, so there is no bound on tokens per second");
+            console.warn(
+                "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
+            );
         }
         Ok((run, rejected))
     }
 
     fn load_runs(&self) -> anyhow::Result<Vec<Labelled>> {
-        ensure!(self.compare.len() > 1 || self.html.is_some() || self.markdown.is_some() || self.csv.is_some(), "--compare takes two files or more, or one to make a report of");
+        ensure!(
+            self.compare.len() > 1 || self.html.is_some() || self.markdown.is_some() || self.csv.is_some(),
+            "--compare takes two files or more, or one to make a report of"
+        );
         let label = |path: &PathBuf| {
             let is_unique = self.compare.iter().filter(|other| other.file_stem() == path.file_stem()).count() == 1;
             path.file_stem().filter(|_| is_unique).unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
@@ -181,7 +190,12 @@ impl Args {
         let named = [&self.model, &self.kernels.kernel, &self.baseline].into_iter().flatten();
         let inputs: Vec<&Path> = named.chain(&self.compare).map(PathBuf::as_path).collect();
         let target = |path: &Option<PathBuf>| path.as_ref().map(|path| Target::new(path, &inputs, true)).transpose();
-        Ok(Outputs { save: target(&self.save)?, markdown: target(&self.markdown)?, csv: target(&self.csv)?, html: target(&self.html)? })
+        Ok(Outputs {
+            save: target(&self.save)?,
+            markdown: target(&self.markdown)?,
+            csv: target(&self.csv)?,
+            html: target(&self.html)?,
+        })
     }
 }
 
@@ -204,11 +218,15 @@ fn parse_shape(text: &str) -> anyhow::Result<Shape> {
     let size = |text: &str| text.trim().parse::<u32>().ok().filter(|&size| size > 0).map(u64::from);
     let sizes = text.split_once(['x', 'X', '×']).and_then(|(rows, cols)| size(rows).zip(size(cols)));
     let (rows, cols) = sizes.context("write it as ROWSxCOLS, such as 4096x14336")?;
-    ensure!(cols <= MOST_COLS && rows * cols <= MOST_WEIGHTS, "a shape may have {MOST_COLS} columns and {MOST_WEIGHTS} weights at most");
+    ensure!(
+        cols <= MOST_COLS && rows * cols <= MOST_WEIGHTS,
+        "a shape may have {MOST_COLS} columns and {MOST_WEIGHTS} weights at most"
+    );
     Ok((rows as usize, cols as usize))
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
+    let percent =
+        text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
     percent.ok_or("it must be a number of percent, 0 or more")
 }

@@ -80,5 +80,9 @@ fn run(command: Command, console: &Console) -> anyhow::Result<ExitCode> {
 fn list_adapters(console: &Console) -> anyhow::Result<()> {
     let adapters: Vec<_> = adapter::list().into_iter().map(|adapter| adapter.info).collect();
     anyhow::ensure!(!adapters.is_empty(), GpuError::NoAdapter);
-    console.print(&if console.json { report::adapters::json(&adapters) } else { report::adapters::text(&adapters, console.colour) })
+    console.print(&if console.json {
+        report::adapters::json(&adapters)
+    } else {
+        report::adapters::text(&adapters, console.colour)
+    })
 }

@@ -59,10 +59,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> anyhow::Result<ExitCode> {
-        let tolerances = Tolerances::new(self.tolerances.as_deref(), Overrides { atol: self.atol, rtol: self.rtol, nmse: self.nmse })?;
+        let tolerances = Tolerances::new(
+            self.tolerances.as_deref(),
+            Overrides { atol: self.atol, rtol: self.rtol, nmse: self.nmse },
+        )?;
         let model = self.model.as_ref().map(Model::open).transpose()?;
         let user_kernel = self.kernels.user_kernel()?;
-        let inputs: Vec<&Path> = [&self.model, &self.kernels.kernel, &self.tolerances].into_iter().flatten().map(PathBuf::as_path).collect();
+        let inputs: Vec<&Path> =
+            [&self.model, &self.kernels.kernel, &self.tolerances].into_iter().flatten().map(PathBuf::as_path).collect();
         let junit = self.junit.as_ref().map(|path| Target::new(path, &inputs, true)).transpose()?;
 
         let gpu = self.kernels.open_gpu()?;
@@ -83,7 +87,13 @@ impl Args {
         bar.finish_and_clear();
 
         let repeat_command = &|result: &CaseResult| self.repeat_command(result);
-        let report = VerifyReport { adapter: &gpu.info, kernel: kernel.name(), seed: self.seed, results: &results?, repeat_command };
+        let report = VerifyReport {
+            adapter: &gpu.info,
+            kernel: kernel.name(),
+            seed: self.seed,
+            results: &results?,
+            repeat_command,
+        };
         console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
         if let Some(target) = junit {
             target.write(report.junit()?.as_bytes())?;
@@ -95,12 +105,17 @@ impl Args {
         let source = match (&self.model, &self.kernels.kernel) {
             (Some(_), Some(_)) => "the model has no such tensor in a shape that the kernel supports",
             (Some(_), None) => "the model has no tensor for those formats and ops",
-            (None, Some(_)) => "the kernel implements none of those formats and ops, or its `shapes.when` rules every case out",
+            (None, Some(_)) => {
+                "the kernel implements none of those formats and ops, or its `shapes.when` rules every case out"
+            }
             (None, None) => "there is no kernel for those formats and ops",
         };
         ensure!(!cases.is_empty(), "nothing is selected: {source}");
         for name in &self.case {
-            ensure!(cases.iter().any(|case| case.name == *name), "nothing is selected by --case {name}; --json lists the names");
+            ensure!(
+                cases.iter().any(|case| case.name == *name),
+                "nothing is selected by --case {name}; --json lists the names"
+            );
         }
         cases.retain(|case| self.case.is_empty() || self.case.contains(&case.name));
         Ok(cases)
@@ -110,7 +125,13 @@ impl Args {
     fn warn_of_gaps(&self, console: &Console, model: Option<&Model>, cases: &[Case<'_>]) {
         let mut wanted = self.kernels.selection().formats;
         if let Some(model) = model.filter(|_| wanted.is_empty() && self.kernels.kernel.is_none()) {
-            wanted.extend(model.tensors().iter().map(|tensor| tensor.format()).filter(|format| format.is_quantized() && format.shader.is_none()));
+            wanted.extend(
+                model
+                    .tensors()
+                    .iter()
+                    .map(|tensor| tensor.format())
+                    .filter(|format| format.is_quantized() && format.shader.is_none()),
+            );
         }
         wanted.sort_by_key(|format| format.name());
         wanted.dedup();

@@ -64,7 +64,9 @@ pub fn list() -> Vec<Adapter> {
                 kind: kind.to_owned(),
                 backend: info.backend.to_str().to_owned(),
                 driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
-                subgroup_sizes: features.contains(Features::SUBGROUP).then_some([info.subgroup_min_size, info.subgroup_max_size]),
+                subgroup_sizes: features
+                    .contains(Features::SUBGROUP)
+                    .then_some([info.subgroup_min_size, info.subgroup_max_size]),
                 timestamps: features.contains(Features::TIMESTAMP_QUERY),
                 max_binding_bytes: handle.limits().max_storage_buffer_binding_size,
             };

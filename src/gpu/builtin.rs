@@ -22,6 +22,7 @@ macro_rules! op_file {
 
 pub const MAX_TOKENS: usize = 8;
 const PREPARE_THREADS: usize = 64;
+const ROTATED_INPUT: Resource = Resource::Scratch(2);
 
 /// The twin of `Params` in `shaders/common/params.wgsl`, which describes the fields.
 #[repr(C)]
@@ -75,7 +76,8 @@ impl Builtin {
     /// The kernels with each tuning of a sweep, named after it.
     pub fn variants(&self, sweep: &Sweep) -> Vec<Self> {
         let variant = |settings: &Vec<(String, usize)>| {
-            let name = settings.iter().fold(self.name.clone(), |name, (setting, value)| format!("{name} {setting}={value}"));
+            let name =
+                settings.iter().fold(self.name.clone(), |name, (setting, value)| format!("{name} {setting}={value}"));
             Self { name, settings: settings.clone(), ..self.clone() }
         };
         sweep.0.iter().map(variant).collect()
@@ -84,11 +86,11 @@ impl Builtin {
     /// Whether there is a kernel for this. It needs no adapter to say.
     pub fn has(op: Op, format: &'static Format, activations: Activations) -> bool {
         let Some(shader) = format.shader else { return false };
-        let has_integer_codes = || Recipe { files: vec![shader.source], ..Recipe::default() }.defines("INTEGER_CODES");
+        let defines = |flag| Recipe { files: vec![shader.source], ..Recipe::default() }.defines(flag);
         match (op, activations) {
             (Op::Scores, Activations::F32) => shader.key_cache,
             (_, Activations::F32) => true,
-            (Op::Matvec | Op::Swiglu, Activations::Int8) => has_integer_codes(),
+            (Op::Matvec | Op::Swiglu, Activations::Int8) => defines("INTEGER_CODES") || defines("INT8_PRODUCT"),
             (_, Activations::Int8) => false,
         }
     }
@@ -109,20 +111,24 @@ impl Builtin {
         let mut main = self.main_step(part, shader.source, tuning);
 
         let input_quads = problem.tokens * part.input_stride / 4;
-        let prepare = |mut recipe: Recipe, threads_needed: usize| {
+        let prepare = |mut recipe: Recipe, threads_needed: usize, input| {
             recipe.constants.push(("THREADS", PREPARE_THREADS));
-            Step { recipe, params: main.params, groups: (threads_needed.div_ceil(PREPARE_THREADS), 1), input: Resource::Input }
+            Step { recipe, params: main.params, groups: (threads_needed.div_ceil(PREPARE_THREADS), 1), input }
         };
-        if problem.activations == Activations::Int8 && !tuning.round_in_place {
-            let recipe = Recipe { files: vec![op_file!("round_inputs")], unroll: true, ..Recipe::default() };
-            vec![prepare(recipe, input_quads / 4), main]
-        } else if shader.rotate_input.is_some() && problem.op != Op::Dequant {
-            let rotate = prepare(self.format_recipe(problem.format, [shader.source, op_file!("rotate_inputs")], 1), input_quads);
-            main.input = Resource::Scratch(0);
-            vec![rotate, main]
-        } else {
-            vec![main]
+        let int8 = problem.activations == Activations::Int8;
+        let mut steps = Vec::new();
+        if shader.rotate_input.is_some() && problem.op != Op::Dequant {
+            let mut recipe = self.format_recipe(problem.format, [shader.source, op_file!("rotate_inputs")], 1);
+            recipe.flags.extend(int8.then_some("INT8"));
+            steps.push(prepare(recipe, input_quads, Resource::Input));
+            main.input = ROTATED_INPUT;
         }
+        if int8 && !tuning.round_in_place {
+            let recipe = Recipe { files: vec![op_file!("round_inputs")], unroll: true, ..Recipe::default() };
+            steps.push(prepare(recipe, input_quads / 4, main.input));
+        }
+        steps.push(main);
+        steps
     }
 
     fn main_step(&self, part: &Part, decoder: &'static str, tuning: Tuning) -> Step {
@@ -137,12 +143,22 @@ impl Builtin {
             Op::Dequant => (op_file!("dequant"), vec![], ((units * unit_weights(format) / 4).div_ceil(threads), 1)),
             Op::Matvec | Op::Swiglu => (
                 if op == Op::Matvec { op_file!("matvec") } else { op_file!("swiglu") },
-                vec![("ROWS", rows_at_once), ("TOKENS", tokens), ("MATRICES", matrices), ("SUMS", matrices * rows_at_once * tokens)],
+                vec![
+                    ("ROWS", rows_at_once),
+                    ("TOKENS", tokens),
+                    ("MATRICES", matrices),
+                    ("SUMS", matrices * rows_at_once * tokens),
+                ],
                 (rows.div_ceil(rows_at_once), 1),
             ),
             Op::Scores => (
                 op_file!("scores"),
-                vec![("ROWS", rows_at_once), ("TOKENS", heads_at_once(problem)), ("LANES", units), ("BATCHES", batches)],
+                vec![
+                    ("ROWS", rows_at_once),
+                    ("TOKENS", heads_at_once(problem)),
+                    ("LANES", units),
+                    ("BATCHES", batches),
+                ],
                 (rows.div_ceil(threads / units * rows_at_once * batches), tokens / heads_at_once(problem)),
             ),
         };
@@ -184,12 +200,19 @@ impl Builtin {
             ("RUN", unit_weights(format) / 8),
             ("ALIGNMENT", 1 << (addresses | block_step | 16).trailing_zeros()),
         ];
-        Recipe { files: files.into(), constants, flags: self.exact_f16.then_some("EXACT_F16").into_iter().collect(), unroll: !self.software }
+        Recipe {
+            files: files.into(),
+            constants,
+            flags: self.exact_f16.then_some("EXACT_F16").into_iter().collect(),
+            unroll: !self.software,
+        }
     }
 
     /// Compiles a step's shader, unless that has been done, and folds its grid.
     pub(super) fn pass(&self, gpu: &Gpu, step: Step, groups_per_dimension: u32) -> Result<Pass, GpuError> {
-        let compiled = Arc::clone(self.pipelines.lock().expect("nothing panics with the lock").entry(step.recipe.clone()).or_default());
+        let compiled = Arc::clone(
+            self.pipelines.lock().expect("nothing panics with the lock").entry(step.recipe.clone()).or_default(),
+        );
         let pipeline = compiled.get_or_init(|| {
             let (source, checks) = match &self.edit {
                 Some(edit) => (edit(step.recipe.source()), Checks::On),
@@ -202,7 +225,16 @@ impl Builtin {
         let height = along.div_ceil(groups_per_dimension.into());
         let width = along.div_ceil(height);
         let weights = Resource::Weights(0);
-        let resources = [Resource::Params, weights, weights, step.input, Resource::Output, Resource::Scratch(0), Resource::Scratch(1)];
+        let resources = [
+            Resource::Params,
+            weights,
+            weights,
+            step.input,
+            Resource::Output,
+            Resource::Scratch(0),
+            Resource::Scratch(1),
+            ROTATED_INPUT,
+        ];
         Ok(Pass {
             pipeline: pipeline.clone()?,
             bindings: (0..).map(|binding| Slot { group: 0, binding }).zip(resources).collect(),
@@ -218,8 +250,8 @@ impl Kernel for Builtin {
         &self.name
     }
 
-    fn has_runtime_checks(&self) -> bool {
-        false
+    fn is_builtin(&self) -> bool {
+        true
     }
 
     fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
@@ -280,5 +312,7 @@ fn converts_f16_exactly(gpu: &Gpu) -> Result<bool, GpuError> {
         gpu.read(&output)
     })?;
     let expected = (0..=u16::MAX).map(|bits| half::f16::from_bits(bits).to_f32());
-    Ok(expected.zip(converted).all(|(want, got)| want.to_bits() == got || want.is_nan() && f32::from_bits(got).is_nan()))
+    Ok(expected
+        .zip(converted)
+        .all(|(want, got)| want.to_bits() == got || want.is_nan() && f32::from_bits(got).is_nan()))
 }

@@ -10,7 +10,12 @@ use super::{Builtin, Gpu, GpuError, Job, Resident};
 pub const READ_SHAPES: [(usize, usize); 3] = [(256, 2), (256, 4), (512, 8)];
 
 impl Builtin {
-    pub fn plain_read<'a>(&self, gpu: &'a Gpu, resident: &Resident, (threads, reads): (usize, usize)) -> Result<Job<'a>, GpuError> {
+    pub fn plain_read<'a>(
+        &self,
+        gpu: &'a Gpu,
+        resident: &Resident,
+        (threads, reads): (usize, usize),
+    ) -> Result<Job<'a>, GpuError> {
         let threads = threads.min(gpu.device.limits().max_compute_workgroup_size_x as usize);
         let recipe = Recipe {
             files: vec![include_str!("../../shaders/ops/read.wgsl")],
@@ -25,7 +30,12 @@ impl Builtin {
             for slice in &resident.slices {
                 let units = slice.part.problem.weight_bytes().div_ceil(16);
                 let params = Params { units: units as u32, ..Params::default() };
-                let step = Step { recipe: recipe.clone(), params, groups: (units.div_ceil(threads * reads), 1), input: Resource::Input };
+                let step = Step {
+                    recipe: recipe.clone(),
+                    params,
+                    groups: (units.div_ceil(threads * reads), 1),
+                    input: Resource::Input,
+                };
                 let pass = self.pass(gpu, step, limit)?;
                 let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
                 for (dispatches, buffers) in rounds.iter_mut().zip(&slice.copies) {

@@ -40,7 +40,8 @@ pub enum Checks {
 impl Module {
     pub fn from_wgsl(source: &str, path: &Path, entry: Option<&str>) -> Result<Self, GpuError> {
         let parsed = naga::front::wgsl::parse_str(source);
-        let module = parsed.map_err(|error| GpuError::Compile(error.emit_to_string_with_path(source, &path.to_string_lossy())))?;
+        let module = parsed
+            .map_err(|error| GpuError::Compile(error.emit_to_string_with_path(source, &path.to_string_lossy())))?;
         Self::new(module, source, path, entry)
     }
 
@@ -48,9 +49,11 @@ impl Module {
         // Kernels often require extensions that they never use. What they do use and naga lacks is
         // still refused, at the line that uses it.
         let is_extension = |line: &str| line.trim_start().starts_with("#extension");
-        let source: String = source.lines().flat_map(|line| [if is_extension(line) { "" } else { line }, "\n"]).collect();
+        let source: String =
+            source.lines().flat_map(|line| [if is_extension(line) { "" } else { line }, "\n"]).collect();
         let parsed = naga::front::glsl::Frontend::default().parse(&naga::ShaderStage::Compute.into(), &source);
-        let module = parsed.map_err(|error| GpuError::Compile(error.emit_to_string_with_path(&source, &path.to_string_lossy())))?;
+        let module = parsed
+            .map_err(|error| GpuError::Compile(error.emit_to_string_with_path(&source, &path.to_string_lossy())))?;
         Self::new(module, &source, path, entry)
     }
 
@@ -74,7 +77,8 @@ impl Module {
             })
         })?;
 
-        let index = find_entry(&naga, entry).map_err(|fault| GpuError::Compile(format!("{}: {fault}", path.display())))?;
+        let index =
+            find_entry(&naga, entry).map_err(|fault| GpuError::Compile(format!("{}: {fault}", path.display())))?;
         let (mut slots, mut push_constant_bytes) = (Vec::new(), 0);
         let uses = info.get_entry_point(index);
         for (_, variable) in naga.global_variables.iter().filter(|(handle, _)| !uses[*handle].is_empty()) {
@@ -105,11 +109,18 @@ fn find_entry(module: &naga::Module, wanted: Option<&str>) -> Result<usize, Stri
     let (indices, names): (Vec<_>, Vec<_>) = compute.map(|(index, entry)| (index, entry.name.as_str())).unzip();
     let wanted = wanted.unwrap_or(if let [only] = names[..] { only } else { "main" });
     let position = names.iter().position(|name| *name == wanted);
-    position.map(|at| indices[at]).ok_or_else(|| format!("there is no compute entry point {wanted:?}; it has {names:?}"))
+    position
+        .map(|at| indices[at])
+        .ok_or_else(|| format!("there is no compute entry point {wanted:?}; it has {names:?}"))
 }
 
 impl Gpu {
-    pub(super) fn compile(&self, module: &Module, constants: &[(&str, f64)], checks: Checks) -> Result<Pipeline, GpuError> {
+    pub(super) fn compile(
+        &self,
+        module: &Module,
+        constants: &[(&str, f64)],
+        checks: Checks,
+    ) -> Result<Pipeline, GpuError> {
         let groups = module.slots.iter().map(|(slot, _)| slot.group.saturating_add(1)).max().unwrap_or(0);
         if groups > self.device.limits().max_bind_groups {
             return Err(GpuError::Compile(format!("it uses {groups} bind groups, more than this adapter has")));
@@ -126,12 +137,16 @@ impl Gpu {
                 layout: Some(&layout),
                 module: &self.shader_module(module, checks),
                 entry_point: Some(&module.entry),
-                compilation_options: wgpu::PipelineCompilationOptions { constants, zero_initialize_workgroup_memory: checks == Checks::On },
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants,
+                    zero_initialize_workgroup_memory: checks == Checks::On,
+                },
                 cache: None,
             });
             Ok(Pipeline { handle, layouts, slots: module.slots.iter().map(|(slot, _)| *slot).collect() })
         });
-        pipeline.map_err(|error| if let GpuError::Rejected(message) = error { GpuError::Compile(message) } else { error })
+        pipeline
+            .map_err(|error| if let GpuError::Rejected(message) = error { GpuError::Compile(message) } else { error })
     }
 
     fn shader_module(&self, module: &Module, checks: Checks) -> wgpu::ShaderModule {
@@ -143,7 +158,9 @@ impl Gpu {
             // zero, and they index tables by masked codes and buffers by the shape that the buffers
             // were made for, whatever bytes the blocks hold.
             #[expect(unsafe_code)]
-            Checks::Off => unsafe { self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) },
+            Checks::Off => unsafe {
+                self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
+            },
         }
     }
 

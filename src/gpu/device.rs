@@ -72,7 +72,8 @@ impl Gpu {
         let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
         // Some adapters allow more than 65,535, but a kernel that relies on it is not portable.
         let groups_per_dimension = limits.max_compute_workgroups_per_dimension.min(65_535);
-        let descriptor = wgpu::DeviceDescriptor { required_features: features, required_limits: limits, ..Default::default() };
+        let descriptor =
+            wgpu::DeviceDescriptor { required_features: features, required_limits: limits, ..Default::default() };
         let opened = pollster::block_on(adapter.handle.request_device(&descriptor));
         let (device, queue) = opened.map_err(|error| GpuError::Open(error.to_string()))?;
 
@@ -138,7 +139,9 @@ impl Gpu {
         // Another thread's poll may be the one that calls back, a moment later.
         let result = loop {
             match mapped.recv_timeout(std::time::Duration::from_millis(5)) {
-                Err(mpsc::RecvTimeoutError::Timeout) => self.device.poll(wgpu::PollType::Poll).map_err(|error| lost(&error))?,
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    self.device.poll(wgpu::PollType::Poll).map_err(|error| lost(&error))?
+                }
                 result => break result,
             };
         };

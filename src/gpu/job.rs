@@ -54,22 +54,33 @@ type Window<'a> = (&'a wgpu::Buffer, Option<(usize, usize)>);
 
 impl<'a> Job<'a> {
     /// Each of `inputs` is `tokens * cols` floats. `resident` must be for the same rows and layout.
-    pub fn new(gpu: &'a Gpu, kernel: &dyn Kernel, problem: &Problem, resident: &Resident, inputs: &[Vec<f32>]) -> Result<Self, GpuError> {
-        let passes_of = |slice: &Slice| kernel.passes(gpu, &Part { problem: Problem { rows: slice.rows.len(), ..*problem }, ..slice.part });
+    pub fn new(
+        gpu: &'a Gpu,
+        kernel: &dyn Kernel,
+        problem: &Problem,
+        resident: &Resident,
+        inputs: &[Vec<f32>],
+    ) -> Result<Self, GpuError> {
+        let passes_of = |slice: &Slice| {
+            kernel.passes(gpu, &Part { problem: Problem { rows: slice.rows.len(), ..*problem }, ..slice.part })
+        };
         let passes = resident.slices.iter().map(passes_of).collect::<Result<Vec<_>, _>>()?;
 
         let input_stride = resident.slices[0].part.input_stride;
         let input_words = (problem.tokens * input_stride).next_multiple_of(ALIGNMENT_WORDS);
         let input_data = lay_out_inputs(problem, resident.conventions, inputs, input_stride, input_words);
-        let rounds: Vec<_> = (0..inputs.len()).map(|set| (0, set)).chain((1..resident.copies()).map(|copy| (copy, 0))).collect();
+        let rounds: Vec<_> =
+            (0..inputs.len()).map(|set| (0, set)).chain((1..resident.copies()).map(|copy| (copy, 0))).collect();
 
         gpu.guarded(|| {
             let input = gpu.buffer_with(bytemuck::cast_slice(&input_data));
-            let scratch = [(); 2].map(|()| gpu.buffer(4 * input_words));
-            let mut job = Self { gpu, problem: *problem, input_sets: inputs.len(), outputs: Vec::new(), rounds: Vec::new() };
+            let scratch = [(); 3].map(|()| gpu.buffer(4 * input_words));
+            let mut job =
+                Self { gpu, problem: *problem, input_sets: inputs.len(), outputs: Vec::new(), rounds: Vec::new() };
             job.rounds.resize_with(rounds.len(), Vec::new);
             for (slice, passes) in resident.slices.iter().zip(passes) {
-                let words_per_set = (slice.rows.len() * problem.outputs_per_row() + GUARD_WORDS).next_multiple_of(ALIGNMENT_WORDS);
+                let words_per_set =
+                    (slice.rows.len() * problem.outputs_per_row() + GUARD_WORDS).next_multiple_of(ALIGNMENT_WORDS);
                 let output = gpu.buffer(4 * words_per_set * inputs.len());
                 for pass in passes {
                     let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
@@ -132,7 +143,13 @@ impl<'a> Job<'a> {
     }
 }
 
-fn lay_out_inputs(problem: &Problem, conventions: Conventions, inputs: &[Vec<f32>], stride: usize, words_per_set: usize) -> Vec<f32> {
+fn lay_out_inputs(
+    problem: &Problem,
+    conventions: Conventions,
+    inputs: &[Vec<f32>],
+    stride: usize,
+    words_per_set: usize,
+) -> Vec<f32> {
     let rotate = problem.format.shader.and_then(|shader| shader.rotate_input).filter(|_| conventions.rotated_input);
     let mut data = vec![0.0; inputs.len() * words_per_set];
     for (set, target) in inputs.iter().zip(data.chunks_mut(words_per_set)) {
@@ -147,19 +164,35 @@ fn lay_out_inputs(problem: &Problem, conventions: Conventions, inputs: &[Vec<f32
 }
 
 impl Dispatch {
-    pub(super) fn new<'a>(gpu: &Gpu, pass: &Pass, limit: u32, window: impl Fn(Resource) -> Window<'a>) -> Result<Self, GpuError> {
+    pub(super) fn new<'a>(
+        gpu: &Gpu,
+        pass: &Pass,
+        limit: u32,
+        window: impl Fn(Resource) -> Window<'a>,
+    ) -> Result<Self, GpuError> {
         if pass.groups.iter().any(|&count| count > limit.into()) {
             return Err(GpuError::GridTooLarge { groups: pass.groups, limit });
         }
         let bind_group = |(group, layout): (usize, _)| {
-            let used = pass.bindings.iter().filter(|(slot, _)| slot.group as usize == group && pass.pipeline.slots.contains(slot));
+            let used = pass
+                .bindings
+                .iter()
+                .filter(|(slot, _)| slot.group as usize == group && pass.pipeline.slots.contains(slot));
             let entries = used.map(|&(slot, resource)| {
                 let (buffer, window) = window(resource);
                 let (index, words) = window.unwrap_or((0, 0));
-                let binding = wgpu::BufferBinding { buffer, offset: (4 * index * words) as u64, size: NonZeroU64::new(4 * words as u64) };
+                let binding = wgpu::BufferBinding {
+                    buffer,
+                    offset: (4 * index * words) as u64,
+                    size: NonZeroU64::new(4 * words as u64),
+                };
                 wgpu::BindGroupEntry { binding: slot.binding, resource: wgpu::BindingResource::Buffer(binding) }
             });
-            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries.collect::<Vec<_>>() })
+            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout,
+                entries: &entries.collect::<Vec<_>>(),
+            })
         };
         let mut push_constants = pass.params.clone();
         push_constants.resize(pass.push_constant_words, 0);

@@ -10,9 +10,9 @@ pub trait Kernel: Sync {
     /// For reports.
     fn name(&self) -> &str;
 
-    /// Whether wgpu adds bounds checks and loop counters to its shaders.
-    fn has_runtime_checks(&self) -> bool {
-        true
+    /// Ours are compiled for each shape, and without wgpu's bounds checks and loop counters.
+    fn is_builtin(&self) -> bool {
+        false
     }
 
     fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool;
@@ -73,7 +73,7 @@ pub enum Resource {
     Weights(usize),
     Input,
     Output,
-    /// One of two buffers, each as large as the input, for one pass to leave results in for the next.
+    /// One of three buffers, each as large as the input, for one pass to leave results in for the next.
     Scratch(usize),
 }
 

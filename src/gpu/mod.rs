@@ -20,10 +20,10 @@ mod timing;
 pub mod tuning;
 
 pub use builtin::Builtin;
+pub use ceiling::READ_SHAPES;
 pub use device::{Gpu, GpuError, Limits};
 pub use job::{Job, Output, UNWRITTEN};
 pub use kernel::Kernel;
 pub use problem::{Activations, Layout, Op, Problem, Weights};
 pub use resident::Resident;
 pub use timing::Stopwatch;
-pub use ceiling::READ_SHAPES;

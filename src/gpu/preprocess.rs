@@ -33,7 +33,8 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn source(&self) -> String {
-        let mut source: String = self.constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
+        let mut source: String =
+            self.constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
         self.expand(&self.select().lines, &mut source);
         source
     }
@@ -56,7 +57,8 @@ impl Recipe {
                 out.extend([line, "\n"]);
             } else if self.unroll {
                 let indent = &line[..line.len() - "#unroll".len()];
-                let end = rest.iter().position(|line| line.strip_prefix(indent) == Some("}")).expect("a loop has an end");
+                let end =
+                    rest.iter().position(|line| line.strip_prefix(indent) == Some("}")).expect("a loop has an end");
                 let (counter, count) = self.loop_range(rest[0]);
                 for value in 0..count {
                     out.push_str(&format!("{indent}{{\n{indent}    const {counter} = {value}u;\n"));
@@ -70,10 +72,15 @@ impl Recipe {
     /// The counter and the count of `for (var i = 0u; i < COUNT; i++) {`.
     fn loop_range<'a>(&self, header: &'a str) -> (&'a str, usize) {
         let words: Vec<_> = header.split_whitespace().collect();
-        let ["for", "(var", counter, "=", "0u;", _, "<", bound, _, "{"] = words[..] else { panic!("cannot unroll {header}") };
+        let ["for", "(var", counter, "=", "0u;", _, "<", bound, _, "{"] = words[..] else {
+            panic!("cannot unroll {header}")
+        };
         let bound = bound.trim_end_matches(';');
         let named = self.constants.iter().find(|(name, _)| *name == bound).map(|(_, value)| *value);
-        (counter, named.or_else(|| bound.strip_suffix('u')?.parse().ok()).unwrap_or_else(|| panic!("unknown bound {bound}")))
+        (
+            counter,
+            named.or_else(|| bound.strip_suffix('u')?.parse().ok()).unwrap_or_else(|| panic!("unknown bound {bound}")),
+        )
     }
 }
 
@@ -89,14 +96,18 @@ impl Selection {
         let mut conditions = Vec::new();
         for line in file.lines() {
             match line.split_once(' ').unwrap_or((line, "")) {
-                ("#if", flag) => conditions.push(self.flags.contains(flag.trim_start_matches('!')) != flag.starts_with('!')),
+                ("#if", flag) => {
+                    conditions.push(self.flags.contains(flag.trim_start_matches('!')) != flag.starts_with('!'))
+                }
                 ("#else", _) => *conditions.last_mut().expect("#else follows #if") ^= true,
                 ("#endif", _) => drop(conditions.pop()),
                 _ if conditions.contains(&false) => {}
                 ("#define", flag) => drop(self.flags.insert(flag)),
                 ("#import", name) => {
                     if self.imported.insert(name) {
-                        self.add(COMMON.iter().find(|(known, _)| *known == name).expect("imports are listed in COMMON").1);
+                        self.add(
+                            COMMON.iter().find(|(known, _)| *known == name).expect("imports are listed in COMMON").1,
+                        );
                     }
                 }
                 _ => self.lines.push(line),

@@ -107,7 +107,12 @@ impl Problem {
         let mut text = match self.op {
             Op::Dequant => format!("{} of {cols}", plural(rows, "row")),
             Op::Matvec | Op::Swiglu => format!("{} of {cols}, {}", plural(rows, "row"), plural(tokens, "token")),
-            Op::Scores => format!("{} of {cols}, {} on {}", plural(rows, "key"), plural(tokens, "query head"), plural(key_heads, "key head")),
+            Op::Scores => format!(
+                "{} of {cols}, {} on {}",
+                plural(rows, "key"),
+                plural(tokens, "query head"),
+                plural(key_heads, "key head")
+            ),
         };
         if layout.interleaved {
             text += ", interleaved";

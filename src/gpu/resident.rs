@@ -27,7 +27,13 @@ pub(super) struct Slice {
 
 impl Resident {
     /// Uploads `copies` copies of the weights, which a benchmark goes through in turn to defeat the cache.
-    pub fn new(gpu: &Gpu, problem: &Problem, conventions: Conventions, weights: &Weights, copies: usize) -> Result<Self, GpuError> {
+    pub fn new(
+        gpu: &Gpu,
+        problem: &Problem,
+        conventions: Conventions,
+        weights: &Weights,
+        copies: usize,
+    ) -> Result<Self, GpuError> {
         let slices = split(gpu.limits, problem, conventions)?.into_iter().map(|(rows, part)| {
             let buffers = lay_out(&part, &rows, conventions, weights).iter().map(|bytes| upload(gpu, bytes)).collect();
             Ok(Slice { rows, part, copies: duplicate(gpu, buffers, copies)? })
@@ -41,7 +47,11 @@ impl Resident {
 }
 
 /// The parts of a problem, each with its rows.
-pub(super) fn split(limits: Limits, problem: &Problem, conventions: Conventions) -> Result<Vec<(Range<usize>, Part)>, GpuError> {
+pub(super) fn split(
+    limits: Limits,
+    problem: &Problem,
+    conventions: Conventions,
+) -> Result<Vec<(Range<usize>, Part)>, GpuError> {
     let limits = problem.lowered_limits.unwrap_or(limits);
     let block_bytes = problem.format.block_bytes() + conventions.padding.map_or(0, |(_, bytes)| bytes);
     let row_bytes = problem.cols / problem.format.block_weights() * block_bytes;
@@ -82,7 +92,8 @@ fn lay_out(part: &Part, rows: &Range<usize>, conventions: Conventions, weights: 
                 target[..source.len()].copy_from_slice(source);
                 continue;
             };
-            for (block, padded) in source.chunks(problem.format.block_bytes()).zip(target.chunks_mut(part.block_bytes)) {
+            for (block, padded) in source.chunks(problem.format.block_bytes()).zip(target.chunks_mut(part.block_bytes))
+            {
                 padded[..after].copy_from_slice(&block[..after]);
                 padded[after..after + zeros].fill(0);
                 padded[after + zeros..].copy_from_slice(&block[after..]);

@@ -29,7 +29,11 @@ struct Rotation<'a> {
 
 impl Stopwatch {
     pub fn new(gpu: &Gpu) -> Self {
-        Self { uses_timestamps: gpu.info.timestamps, samples: if gpu.info.is_software() { 7 } else { 15 }, last_busy: None }
+        Self {
+            uses_timestamps: gpu.info.timestamps,
+            samples: if gpu.info.is_software() { 7 } else { 15 },
+            last_busy: None,
+        }
     }
 
     /// Samples of the microseconds that one round of the job takes.
@@ -52,7 +56,8 @@ impl Stopwatch {
     /// Works for as long as the GPU has been idle, and returns how many rounds make a sample.
     fn warm_up(&self, rotation: &mut Rotation<'_>) -> Result<usize, GpuError> {
         let idle = self.last_busy.map_or(FULL_WARM_UP, |since| since.elapsed());
-        let duration = if rotation.job.gpu.info.is_software() { LEAST_WARM_UP } else { idle.clamp(LEAST_WARM_UP, FULL_WARM_UP) };
+        let duration =
+            if rotation.job.gpu.info.is_software() { LEAST_WARM_UP } else { idle.clamp(LEAST_WARM_UP, FULL_WARM_UP) };
         let (started, mut rounds) = (Instant::now(), 1);
         loop {
             let round_time = rotation.run(rounds)?.as_secs_f64() / rounds as f64;
@@ -66,7 +71,11 @@ impl Stopwatch {
 }
 
 impl Rotation<'_> {
-    fn submit(&mut self, rounds: usize, timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>) -> super::device::Submission {
+    fn submit(
+        &mut self,
+        rounds: usize,
+        timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
+    ) -> super::device::Submission {
         let all = &self.job.rounds;
         let first = self.next;
         self.next = (first + rounds) % all.len();
@@ -84,11 +93,19 @@ impl Rotation<'_> {
 
     fn by_timestamps(&mut self, rounds: usize, samples: usize) -> Result<Option<Vec<f64>>, GpuError> {
         let (gpu, count) = (self.job.gpu, 2 * samples as u32);
-        let query_set = &gpu.device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count });
+        let query_set = &gpu.device.create_query_set(&wgpu::QuerySetDescriptor {
+            label: None,
+            ty: wgpu::QueryType::Timestamp,
+            count,
+        });
         let started = Instant::now();
         let mut last = None;
         for start in (0..count).step_by(2) {
-            let writes = wgpu::ComputePassTimestampWrites { query_set, beginning_of_pass_write_index: Some(start), end_of_pass_write_index: Some(start + 1) };
+            let writes = wgpu::ComputePassTimestampWrites {
+                query_set,
+                beginning_of_pass_write_index: Some(start),
+                end_of_pass_write_index: Some(start + 1),
+            };
             last = self.submit(rounds, Some(writes));
         }
         gpu.wait(last)?;
@@ -107,7 +124,8 @@ impl Rotation<'_> {
 /// or if they cannot be squared with the time that all of them took by the wall clock.
 fn plausible_spans(ticks: &[u64], tick_us: f64, wall_us: f64) -> Option<Vec<f64>> {
     let pairs = ticks.as_chunks().0;
-    let spans: Vec<_> = pairs.iter().filter(|[start, end]| end > start).map(|[start, end]| (end - start) as f64 * tick_us).collect();
+    let spans: Vec<_> =
+        pairs.iter().filter(|[start, end]| end > start).map(|[start, end]| (end - start) as f64 * tick_us).collect();
     // Recording a dispatch can take the CPU many times as long as a tiny one takes the GPU.
     let agrees = (wall_us / 100.0..=wall_us * 1.05).contains(&spans.iter().sum::<f64>());
     (2 * spans.len() > pairs.len() && agrees).then_some(spans)

@@ -21,16 +21,75 @@ pub struct Tuning {
 /// Workgroup memory holds this many partial sums, within the 16 KiB that every adapter has.
 const MOST_SHARES: usize = 3072;
 
+/// From here up a matrix is like an output layer: long to read, and with workgroups to spare.
+const LARGE_ROWS: usize = 1 << 15;
+
+fn is_rotated(problem: &Problem) -> bool {
+    problem.format.shader.is_some_and(|shader| shader.rotate_input.is_some())
+}
+
 impl Tuning {
+    /// Chosen by sweeps on an H100; `docs/shaders.md` says how to run one.
     pub fn for_problem(problem: &Problem, software: bool) -> Self {
-        let base = Self { threads: 64, rows: 4, batches: 4, round_in_place: false, codes_as_halves: true };
-        match problem.op {
-            Op::Dequant => Self { threads: 128, ..base },
-            _ if software => Self { threads: 32, rows: 2, ..base },
-            Op::Scores => Self { threads: 128, ..base },
-            _ if problem.tokens > 2 && problem.activations == Activations::F32 => Self { rows: 2, ..base },
-            _ => base,
+        match (problem.op, problem.activations) {
+            (Op::Dequant, _) => Self::of(128, 1),
+            // Small kernels, since compiling them is what takes the time there.
+            _ if software => Self::of(32, 2),
+            (Op::Scores, _) if !is_rotated(problem) => Self::of(64, 4),
+            (Op::Scores, _) => Self::of(32, if problem.rows >= 1 << 20 { 8 } else { 4 }),
+            (_, Activations::F32) => Self::for_f32(problem).within(problem),
+            (_, Activations::Int8) => Self::for_int8(problem).within(problem),
         }
+    }
+
+    fn of(threads: usize, rows: usize) -> Self {
+        Self { threads, rows, batches: 2, round_in_place: false, codes_as_halves: true }
+    }
+
+    /// Loading f32 inputs costs about as much as a row of codes, so it pays to share them widely.
+    fn for_f32(problem: &Problem) -> Self {
+        let has_wide_loads = problem.format.block_bytes().is_multiple_of(16);
+        let rows = match problem.tokens {
+            3.. => return Self::of(64, 4),
+            _ if !problem.format.is_quantized() => return Self::of(128, 2),
+            1 if has_wide_loads || is_rotated(problem) => 4,
+            _ => 8,
+        };
+        Self::of(if problem.rows >= LARGE_ROWS { 8 * rows } else { 128 }, rows / problem.matrices())
+    }
+
+    /// A pass that rounds the inputs takes 3 µs. Up to a large matrix, rounding them again in every
+    /// workgroup is cheaper, if each has many rows to share that.
+    fn for_int8(problem: &Problem) -> Self {
+        let is_long = problem.cols > 8192;
+        // These keep the integer units busy already.
+        let decodes_slowly = is_rotated(problem)
+            || ["q2_k", "q3_k", "iq4_nl", "iq4_xs", "mxfp4", "mxfp4_interleaved"].contains(&problem.format.name());
+        let in_place = |threads, rows| Self { round_in_place: true, ..Self::of(threads, rows) };
+        match problem.tokens {
+            5.. => Self::of(32, 4),
+            2.. => Self::of(64, 4),
+            _ if problem.rows >= LARGE_ROWS && (is_rotated(problem) || problem.format.bits_per_weight() < 2.5) => {
+                Self::of(32, 8)
+            }
+            _ if problem.rows >= LARGE_ROWS => {
+                if decodes_slowly {
+                    Self::of(32, 4)
+                } else {
+                    Self::of(128, 3)
+                }
+            }
+            _ if problem.op == Op::Swiglu => in_place(128, 6),
+            _ if is_long && (decodes_slowly || problem.format.name() == "q5_k") => Self::of(256, 4),
+            _ => in_place(if is_long { 256 } else { 128 }, 11),
+        }
+    }
+
+    /// With no more threads than a row has work for, and enough workgroups to fill a large GPU.
+    fn within(self, problem: &Problem) -> Self {
+        let units = problem.cols / if problem.format.is_quantized() { 32 } else { 8 };
+        let rows = if problem.rows < 3072 { self.rows.min(4) } else { self.rows };
+        Self { threads: self.threads.min(units.next_power_of_two().max(32)), rows, ..self }
     }
 
     /// Lowered until `sums_per_row` sums for each row fit the workgroup.
@@ -77,14 +136,18 @@ impl Sweep {
 
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let mut combinations = vec![Vec::new()];
-        let mut probe = Tuning { threads: 0, rows: 0, batches: 0, round_in_place: false, codes_as_halves: false };
+        let mut probe = Tuning::of(32, 1);
         for setting in text.split_whitespace() {
             let (name, values) = setting.split_once('=').context("write each setting as NAME=VALUE,VALUE")?;
             let mut extended = Vec::new();
             for value in values.split(',') {
                 let value = value.parse()?;
                 probe.set(name, value)?;
-                extended.extend(combinations.iter().map(|others: &Vec<_>| [others.clone(), vec![(name.to_owned(), value)]].concat()));
+                extended.extend(
+                    combinations
+                        .iter()
+                        .map(|others: &Vec<_>| [others.clone(), vec![(name.to_owned(), value)]].concat()),
+                );
             }
             ensure!(extended.len() <= 1024, "too many combinations");
             combinations = extended;

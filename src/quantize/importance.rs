@@ -1,7 +1,7 @@
 //! How much each column of a matrix matters, where the model itself tells.
 
-use crate::model::role::Role;
 use crate::format::measure::first_beyond;
+use crate::model::role::Role;
 use crate::model::{Model, ModelError, Tensor};
 
 /// The output matrix multiplies normalised values times the last norm's gains, so the square of a

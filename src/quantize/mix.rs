@@ -1,8 +1,8 @@
 //! Applying a preset's rules to the tensors of one model.
 
 use super::preset::{AFTER_EVERY_MIX, BEFORE_EVERY_MIX, Preset};
-use crate::model::role::{Role, layer_of};
 use crate::format::Format;
+use crate::model::role::{Role, layer_of};
 use crate::model::{Metadata, Tensor, Value};
 
 /// Gives `format` to the tensors of a role, or of any, for which every condition holds.

@@ -6,10 +6,10 @@ use std::ops::Range;
 use super::keys::output_metadata;
 use super::mix::{ModelFacts, Position};
 use super::preset::Preset;
-use crate::model::role::{Role, is_read_by_row, layer_of, reason_to_keep};
 use crate::format::runtime::Runtimes;
 use crate::format::{Format, registry};
 use crate::model::gguf::{self, NewTensor};
+use crate::model::role::{Role, is_read_by_row, layer_of, reason_to_keep};
 use crate::model::{Metadata, Tensor, Value};
 use crate::text::plural;
 

@@ -2,10 +2,10 @@
 
 use super::mix::Condition::*;
 use super::mix::{Rule, rule};
-use crate::model::role::GLM5_NEXT;
-use crate::model::role::Role::*;
 use crate::format::registry::*;
 use crate::format::{Format, UnknownName};
+use crate::model::role::GLM5_NEXT;
+use crate::model::role::Role::*;
 use crate::names;
 
 /// A base type, and the rules that give some tensors another.

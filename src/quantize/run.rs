@@ -94,7 +94,8 @@ pub fn run(model: &Model, plan: &Plan, target: &Target, settings: &Settings<'_>)
     let file = output.file();
     write_all_at(file, &plan.header, 0).map_err(|cause| target.failure(cause))?;
 
-    let job = Job { model, plan, target, file, settings, importance, pieces, next_piece: 0.into(), failed: false.into() };
+    let job =
+        Job { model, plan, target, file, settings, importance, pieces, next_piece: 0.into(), failed: false.into() };
     let (results, flushed) = std::thread::scope(|scope| {
         let (working, finished) = mpsc::channel();
         let flusher = scope.spawn(move || flush_until(file, finished));

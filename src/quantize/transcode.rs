@@ -73,7 +73,8 @@ impl Transcoder {
             let original = decode(from, input, &mut self.original)?;
             let first_weight = encoding.first_weight + (batch * BATCH_WEIGHTS) as u64;
             let importance = encoding.importance.map(|importance| importance.of(first_weight, original.len()));
-            let encoded = to.encode(original, importance, encoding.effort, output).map_err(|error| shifted(error, batch))?;
+            let encoded =
+                to.encode(original, importance, encoding.effort, output).map_err(|error| shifted(error, batch))?;
             let error = SquaredError::between(original, decode(to, output, &mut self.decoded)?);
             loss += Loss { error, clamped_blocks: encoded.clamped_blocks };
         }

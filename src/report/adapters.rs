@@ -7,7 +7,8 @@ use crate::gpu::adapter::AdapterInfo;
 use crate::text::{printable, size};
 
 pub fn text(adapters: &[AdapterInfo], colour: bool) -> String {
-    let mut table = Table::new(&[">index", "name", "kind", "backend", "driver", ">subgroup", ">binding", "timestamps"], colour);
+    let mut table =
+        Table::new(&[">index", "name", "kind", "backend", "driver", ">subgroup", ">binding", "timestamps"], colour);
     for (index, adapter) in adapters.iter().enumerate() {
         table.row([
             index.to_string(),

@@ -39,7 +39,13 @@ impl VerifyReport<'_> {
         let mut failures: Vec<_> = self.failures().collect();
         failures.sort_by_key(|(_, failure)| std::cmp::Reverse(failure.patterns.len()));
         for (result, failure) in failures.iter().take(MOST_FAILURES_SHOWN) {
-            let _ = write!(text, "\nFAILED {}, case {}\n{}", result.problem.label(), result.name, self.explain(result, failure));
+            let _ = write!(
+                text,
+                "\nFAILED {}, case {}\n{}",
+                result.problem.label(),
+                result.name,
+                self.explain(result, failure)
+            );
         }
         let cases = plural(self.results.len(), "case");
         text + &match failures.len() {
@@ -55,7 +61,8 @@ impl VerifyReport<'_> {
         kinds.sort_unstable();
         kinds.dedup();
         let headings = kinds.iter().map(|(op, activations)| format!(">{}", op.label(*activations)));
-        let headings: Vec<_> = ["format".to_owned()].into_iter().chain(headings).chain([">tolerance used".into()]).collect();
+        let headings: Vec<_> =
+            ["format".to_owned()].into_iter().chain(headings).chain([">tolerance used".into()]).collect();
 
         let mut table = Table::new(&headings, colour);
         for results in self.results.chunk_by(|a, b| a.problem.format == b.problem.format) {
@@ -72,14 +79,23 @@ impl VerifyReport<'_> {
                 share @ ..10.0 => format!("{:.0}%", 100.0 * share),
                 _ => "over 1000%".into(),
             };
-            table.row([Cell::new(results[0].problem.format)].into_iter().chain(kinds.iter().map(cell)).chain([Cell::new(used)]));
+            table.row(
+                [Cell::new(results[0].problem.format)]
+                    .into_iter()
+                    .chain(kinds.iter().map(cell))
+                    .chain([Cell::new(used)]),
+            );
         }
         table.render()
     }
 
     fn explain(&self, result: &CaseResult, failure: &Failure) -> String {
         let repeat = (self.repeat_command)(result);
-        format!("  shape:   {}\n{}  repeat:  {repeat}\n", result.problem.describe_shape(), explain(result.problem.op, failure))
+        format!(
+            "  shape:   {}\n{}  repeat:  {repeat}\n",
+            result.problem.describe_shape(),
+            explain(result.problem.op, failure)
+        )
     }
 
     pub fn json(&self) -> String {
@@ -143,7 +159,11 @@ pub fn explain(op: Op, failure: &Failure) -> String {
     let column = worst.column.map(|column| format!(", column {column}")).unwrap_or_default();
     let token = worst.token.map(|index| format!(", {token} {index}")).unwrap_or_default();
     let got = if worst.written { format!("{:.7e}", worst.got) } else { "nothing".into() };
-    let _ = writeln!(text, "  worst:   {row} {}{column}{token}: expected {:.7e} ± {:.1e}, got {got}", worst.row, worst.expected, worst.allowed);
+    let _ = writeln!(
+        text,
+        "  worst:   {row} {}{column}{token}: expected {:.7e} ± {:.1e}, got {got}",
+        worst.row, worst.expected, worst.allowed
+    );
 
     let scales: Vec<_> = worst.scales.iter().map(|scale| format!("{scale:.4e}")).collect();
     let whose = if op == Op::Swiglu { "the gate's row" } else { "the row" };

@@ -73,7 +73,8 @@ impl Selection {
         let mut combinations = Vec::new();
         for format in selected(Format::all(), &self.formats) {
             for op in selected(Op::ALL, &self.ops) {
-                let implemented = selected(Activations::ALL, &self.activations).filter(|&kind| kernel.implements(op, format, kind));
+                let implemented =
+                    selected(Activations::ALL, &self.activations).filter(|&kind| kernel.implements(op, format, kind));
                 combinations.extend(implemented.map(|kind| (format, op, kind)));
             }
         }

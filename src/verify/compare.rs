@@ -58,7 +58,11 @@ impl Element {
     }
 }
 
-pub fn elements<'a>(problem: &'a Problem, reference: &'a Reference, output: &'a Output) -> impl Iterator<Item = Element> + 'a {
+pub fn elements<'a>(
+    problem: &'a Problem,
+    reference: &'a Reference,
+    output: &'a Output,
+) -> impl Iterator<Item = Element> + 'a {
     (0..problem.rows).flat_map(move |row| {
         reference.row(row).iter().enumerate().map(move |(index, &expected)| {
             let bits = match problem.op {

@@ -125,7 +125,8 @@ pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Weights, inputs: I
             // With several key heads, each has to meet every column.
             let count = (cols * problem.key_heads).min(MOST_ONE_HOT_COLUMNS * tokens).next_multiple_of(tokens);
             let per_key_head = tokens / problem.key_heads;
-            let columns: Vec<_> = (0..count).map(|i| columns[(i / tokens * per_key_head + i % per_key_head) % cols]).collect();
+            let columns: Vec<_> =
+                (0..count).map(|i| columns[(i / tokens * per_key_head + i % per_key_head) % cols]).collect();
             let one_hot = |&hot: &usize| (0..cols).map(move |column| f32::from(column == hot));
             (columns.chunks(tokens).map(|set| set.iter().flat_map(one_hot).collect()).collect(), Some(columns))
         }

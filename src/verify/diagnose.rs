@@ -54,10 +54,15 @@ impl Evidence<'_> {
     pub fn failure(&self, comparison: &Comparison, repeats: bool) -> Option<Failure> {
         let mut reasons = Vec::new();
         if comparison.wrong > 0 {
-            reasons.push(format!("{} of {} are out of tolerance", comparison.wrong, plural(comparison.elements, "result")));
+            reasons.push(format!(
+                "{} of {} are out of tolerance",
+                comparison.wrong,
+                plural(comparison.elements, "result")
+            ));
         }
         if comparison.nmse > self.tolerance.nmse {
-            reasons.push(format!("the NMSE is {:.2e}, above the limit of {:.2e}", comparison.nmse, self.tolerance.nmse));
+            reasons
+                .push(format!("the NMSE is {:.2e}, above the limit of {:.2e}", comparison.nmse, self.tolerance.nmse));
         }
         if let Some(distance) = self.output.overrun {
             reasons.push(format!("it wrote past the end of its output, first at word {distance} after it"));
@@ -84,7 +89,8 @@ impl Evidence<'_> {
     fn block(&self, element: &Element) -> (usize, &[u8]) {
         let problem = self.problem;
         let matrix = if problem.op == Op::Scores { problem.key_head_of(element.index % problem.tokens) } else { 0 };
-        let (index, bytes) = (self.column(element).unwrap_or(0) / problem.format.block_weights(), problem.format.block_bytes());
+        let (index, bytes) =
+            (self.column(element).unwrap_or(0) / problem.format.block_weights(), problem.format.block_bytes());
         (index, &self.data.weights.row(matrix, element.row)[index * bytes..][..bytes])
     }
 
@@ -109,19 +115,28 @@ impl Evidence<'_> {
     }
 
     fn patterns(&self, comparison: &Comparison) -> Vec<String> {
-        let wrong: Vec<_> = self.elements().filter(|element| element.share_of(self.tolerance) > 1.0).take(MOST_ELEMENTS).collect();
+        let wrong: Vec<_> =
+            self.elements().filter(|element| element.share_of(self.tolerance) > 1.0).take(MOST_ELEMENTS).collect();
         let all_seen = wrong.len() == comparison.wrong;
-        let found = [self.values(&wrong), self.subnormal_scales(&wrong), self.rows(&wrong).filter(|_| all_seen), self.positions(&wrong)];
+        let found = [
+            self.values(&wrong),
+            self.subnormal_scales(&wrong),
+            self.rows(&wrong).filter(|_| all_seen),
+            self.positions(&wrong),
+        ];
         found.into_iter().flatten().collect()
     }
 
     fn values(&self, wrong: &[Element]) -> Option<String> {
         let ratio = |element: &Element| f64::from(element.got) / element.expected.want;
-        let clearest = wrong.iter().max_by(|a, b| (a.expected.want / a.expected.size).abs().total_cmp(&(b.expected.want / b.expected.size).abs()))?;
+        let clearest = wrong.iter().max_by(|a, b| {
+            (a.expected.want / a.expected.size).abs().total_cmp(&(b.expected.want / b.expected.size).abs())
+        })?;
         let factor = ratio(clearest);
         let has_factor = |element: &Element| {
             let scaled = factor * element.expected.want;
-            (f64::from(element.got) - scaled).abs() <= 1e-4 * scaled.abs() + factor.abs() * element.allowed(self.tolerance)
+            (f64::from(element.got) - scaled).abs()
+                <= 1e-4 * scaled.abs() + factor.abs() * element.allowed(self.tolerance)
         };
         if wrong.iter().all(Element::is_unwritten) {
             Some("they were never written".into())
@@ -132,14 +147,17 @@ impl Evidence<'_> {
         } else if wrong.len() > 2 && wrong.iter().all(has_factor) {
             Some(format!("each is {factor:.4} times what it should be"))
         } else {
-            self.is_permutation(wrong[0].row).then(|| "they are the right values in the wrong order: a permutation".into())
+            self.is_permutation(wrong[0].row)
+                .then(|| "they are the right values in the wrong order: a permutation".into())
         }
     }
 
     /// Whether a row's results, sorted, are its expected ones, sorted.
     fn is_permutation(&self, row: usize) -> bool {
-        let row: Vec<_> = self.elements().skip_while(|element| element.row < row).take_while(|element| element.row == row).collect();
-        let (mut got, mut want): (Vec<_>, Vec<_>) = row.iter().map(|element| (f64::from(element.got), element.expected.want)).unzip();
+        let row: Vec<_> =
+            self.elements().skip_while(|element| element.row < row).take_while(|element| element.row == row).collect();
+        let (mut got, mut want): (Vec<_>, Vec<_>) =
+            row.iter().map(|element| (f64::from(element.got), element.expected.want)).unzip();
         got.sort_by(f64::total_cmp);
         want.sort_by(f64::total_cmp);
         let allowed = row.iter().map(|element| element.allowed(self.tolerance)).fold(0.0, f64::max);
@@ -165,7 +183,8 @@ impl Evidence<'_> {
 
     fn positions(&self, wrong: &[Element]) -> Option<String> {
         let block_weights = self.problem.format.block_weights();
-        let mut positions = wrong.iter().map(|element| Some(self.column(element)? % block_weights)).collect::<Option<Vec<_>>>()?;
+        let mut positions =
+            wrong.iter().map(|element| Some(self.column(element)? % block_weights)).collect::<Option<Vec<_>>>()?;
         positions.sort_unstable();
         positions.dedup();
         let telling = positions.len() <= block_weights / 8 && wrong.len() >= 4 * positions.len();

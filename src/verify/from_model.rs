@@ -23,8 +23,16 @@ pub fn cases<'a>(model: &'a Model, kernel: &dyn Kernel, selection: &Selection, s
             let all_rows = tensors[0].weights() as usize / cols;
             let mut add = |name: String, rows: Range<usize>, tokens, inputs| {
                 let problem = Problem { activations, tokens, ..Problem::new(op, format, rows.len(), cols) };
-                if let Some(problem) = kernel.adapt(problem).filter(|adapted| (adapted.rows, adapted.cols) == (rows.len(), cols)) {
-                    cases.push(Case { name, problem, source: Source::Tensors(model, tensors.clone(), rows), inputs, seed });
+                if let Some(problem) =
+                    kernel.adapt(problem).filter(|adapted| (adapted.rows, adapted.cols) == (rows.len(), cols))
+                {
+                    cases.push(Case {
+                        name,
+                        problem,
+                        source: Source::Tensors(model, tensors.clone(), rows),
+                        inputs,
+                        seed,
+                    });
                 }
             };
 
@@ -44,7 +52,8 @@ pub fn cases<'a>(model: &'a Model, kernel: &dyn Kernel, selection: &Selection, s
 
 /// The model's matrices that an op applies to: each by itself, or gates with their up matrices.
 pub fn operands(model: &Model, op: Op) -> Vec<Vec<&Tensor>> {
-    let is_matrix = |tensor: &&Tensor| tensor.trimmed_shape().len() > 1 && tensor.weights() > 0 && tensor.row_length() <= MOST_COLS;
+    let is_matrix =
+        |tensor: &&Tensor| tensor.trimmed_shape().len() > 1 && tensor.weights() > 0 && tensor.row_length() <= MOST_COLS;
     let with_up = |gate| {
         let name = Tensor::name(gate);
         let up = model.tensor(&name.replace("ffn_gate", "ffn_up")).filter(|_| name.contains("ffn_gate"))?;

@@ -56,11 +56,19 @@ pub fn run(
             .and_then(|resident| Job::new(gpu, kernel, &case.problem, &resident, &data.inputs));
         let verdict = match job {
             Ok(job) => judge(&job, &case.problem, &data, &Reference::new(&case.problem, &data), tolerance)?,
-            Err(error @ GpuError::GridTooLarge { .. }) => Verdict { failure: Some(Failure::cannot_dispatch(&error)), ..Verdict::default() },
+            Err(error @ GpuError::GridTooLarge { .. }) => {
+                Verdict { failure: Some(Failure::cannot_dispatch(&error)), ..Verdict::default() }
+            }
             Err(error) => return Err(error.into()),
         };
         progress();
-        anyhow::Ok(CaseResult { name: case.name.clone(), problem: case.problem, tolerance, verdict, elapsed: started.elapsed() })
+        anyhow::Ok(CaseResult {
+            name: case.name.clone(),
+            problem: case.problem,
+            tolerance,
+            verdict,
+            elapsed: started.elapsed(),
+        })
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
@@ -68,7 +76,13 @@ pub fn run(
 }
 
 /// Runs a job twice, and says whether its results are right, stay in bounds and repeat.
-pub fn judge(job: &Job<'_>, problem: &Problem, data: &Data, reference: &Reference, tolerance: Tolerance) -> Result<Verdict, GpuError> {
+pub fn judge(
+    job: &Job<'_>,
+    problem: &Problem,
+    data: &Data,
+    reference: &Reference,
+    tolerance: Tolerance,
+) -> Result<Verdict, GpuError> {
     let output = job.run()?;
     let repeats = job.run()? == output;
     let comparison = compare::compare(problem, reference, &output, tolerance);

@@ -29,7 +29,10 @@ impl Reference {
         let mut values = Vec::new();
         for row in 0..distinct_rows {
             for (matrix, weights) in rows.iter_mut().enumerate() {
-                problem.format.decode(data.weights.row(matrix, row), weights).expect("formats with a shader have a decoder");
+                problem
+                    .format
+                    .decode(data.weights.row(matrix, row), weights)
+                    .expect("formats with a shader have a decoder");
             }
             if problem.op == Op::Dequant {
                 values.extend(rows[0].chunks(problem.format.block_weights()).flat_map(expected_block));
@@ -37,7 +40,10 @@ impl Reference {
             }
             let row_norms: Vec<_> = rows.iter().map(|row| dot(row, row).sqrt()).collect();
             for (index, input) in inputs.iter().enumerate() {
-                let product = |matrix: usize| Expected { want: dot(&rows[matrix], input), size: row_norms[matrix] * input_norms[index] };
+                let product = |matrix: usize| Expected {
+                    want: dot(&rows[matrix], input),
+                    size: row_norms[matrix] * input_norms[index],
+                };
                 values.push(match problem.op {
                     Op::Swiglu => expected_swiglu(product(0), product(1)),
                     Op::Scores => product(problem.key_head_of(index % problem.tokens)),

@@ -2,6 +2,7 @@
 
 use super::case::{Case, Selection, Source};
 use super::data::{Blocks, Inputs};
+use crate::format::Format;
 use crate::gpu::{Gpu, Kernel, Layout, Limits, Op, Problem};
 
 /// A prime, so that it is a multiple of no kernel's rows at once.
@@ -12,17 +13,19 @@ pub fn cases(gpu: &Gpu, kernel: &dyn Kernel, selection: &Selection, seed: u64) -
     for (format, op, activations) in selection.within(kernel) {
         // An odd number of blocks, so that rows start at every alignment that they can.
         let cols = if op == Op::Scores { 128usize } else { 3 * format.block_weights().max(32) };
-        let base = Problem { activations, ..Problem::new(op, format, ROWS, cols.next_multiple_of(format.block_weights())) };
-        let mut suite = Suite { kernel, seed, cases: Vec::new(), added: Vec::new() };
+        let base =
+            Problem { activations, ..Problem::new(op, format, ROWS, cols.next_multiple_of(format.block_weights())) };
+        let mut suite = Suite { gpu, kernel, seed, cases: Vec::new(), added: Vec::new() };
         suite.add_data_cases(base);
         suite.add_shape_cases(base);
-        suite.add_limit_cases(gpu, base);
+        suite.add_limit_cases(base);
         cases.extend(suite.cases);
     }
     cases
 }
 
 struct Suite<'a> {
+    gpu: &'a Gpu,
     kernel: &'a dyn Kernel,
     seed: u64,
     cases: Vec<Case<'static>>,
@@ -35,7 +38,13 @@ impl Suite<'_> {
         let adapted = self.kernel.adapt(problem).filter(|problem| problem.format.fits_row(problem.cols as u64));
         if let Some(problem) = adapted.filter(|&problem| !self.added.contains(&(problem, blocks, inputs))) {
             self.added.push((problem, blocks, inputs));
-            self.cases.push(Case { name: name.into(), problem, source: Source::Generated(blocks), inputs, seed: self.seed });
+            self.cases.push(Case {
+                name: name.into(),
+                problem,
+                source: Source::Generated(blocks),
+                inputs,
+                seed: self.seed,
+            });
         }
     }
 
@@ -60,6 +69,9 @@ impl Suite<'_> {
         self.add("round-shape", round, Blocks::Realistic, Inputs::Gaussian);
         if base.op != Op::Dequant {
             self.add("large-activations", base, Blocks::Realistic, Inputs::Large);
+            // A dispatch for each column: fewer rows keep that short.
+            let few_rows = Problem { rows: 7, ..base };
+            let base = if self.kernel.adapt(few_rows).is_some() { few_rows } else { base };
             self.add("one-hot", base, Blocks::Arbitrary, Inputs::OneHot);
             let key_heads = if base.op == Op::Scores { 2 } else { 1 };
             self.add("one-hot-8-tokens", Problem { tokens: 8, key_heads, ..base }, Blocks::Arbitrary, Inputs::OneHot);
@@ -82,36 +94,61 @@ impl Suite<'_> {
             self.add_shape("several-heads", Problem { tokens: 3, key_heads: 3, ..base });
             self.add_shape("token-stride", Problem { tokens: 3, key_heads: 3, layout: interleaved, ..base });
             self.add_shape("grouped-heads", Problem { tokens: 16, key_heads: 2, layout: interleaved, ..base });
-            self.add_shape("grouped-heads-256", Problem { cols: 256, tokens: 6, key_heads: 2, layout: interleaved, ..base });
+            self.add_shape(
+                "grouped-heads-256",
+                Problem { cols: 256, tokens: 6, key_heads: 2, layout: interleaved, ..base },
+            );
             return;
         }
         self.add_shape("one-block", Problem { cols: block_weights, ..base });
         self.add_shape("odd-blocks", Problem { rows: 5, cols: 67 * block_weights, ..base });
         self.add("model-row", Problem { rows: 19, cols: 4096, ..base }, Blocks::Realistic, Inputs::Gaussian);
         self.add("long-row", Problem { rows: 11, cols: 14336, ..base }, Blocks::Realistic, Inputs::Gaussian);
-        let tokens: &[usize] = match base.op {
-            Op::Matvec => &[2, 3, 4, 5, 6, 7, 8],
-            Op::Swiglu => &[3, 8],
-            _ => &[],
-        };
-        for &tokens in tokens {
+        if base.op == Op::Dequant {
+            return;
+        }
+        // Our kernels are compiled for each number of tokens, which is slow on a software adapter. There,
+        // each format has one besides 1 and 8, and the formats have them all between them.
+        let is_slow = self.gpu.info.is_software() && self.kernel.is_builtin();
+        let turn = Format::all().position(|format| format == base.format).unwrap_or(0) + (self.seed % 6) as usize;
+        for tokens in
+            (2..=8).filter(|&tokens| !is_slow || tokens == 8 || base.op == Op::Matvec && tokens == 2 + turn % 6)
+        {
             self.add_shape(&format!("{tokens}-tokens"), Problem { tokens, cols: 2304, ..base });
+        }
+        // Kernels divide their work by the size of the matrix.
+        for (name, rows, cols) in
+            [("down-matrix", 4099, 14336), ("up-matrix", 14339, 4096), ("output-matrix", 32771, 4096)]
+        {
+            if !self.gpu.info.is_software() {
+                self.add(name, Problem { rows, cols, ..base }, Blocks::Arbitrary, Inputs::OneGaussian);
+            }
         }
     }
 
-    fn add_limit_cases(&mut self, gpu: &Gpu, base: Problem) {
+    fn add_limit_cases(&mut self, base: Problem) {
+        let gpu = self.gpu;
         let lowered = |binding_bytes, groups_per_dimension| Some(Limits { binding_bytes, groups_per_dimension });
-        let narrow = Problem { cols: if base.op == Op::Scores { base.cols } else { base.format.block_weights().max(32) }, ..base };
+        let narrow = Problem {
+            cols: if base.op == Op::Scores { base.cols } else { base.format.block_weights().max(32) },
+            ..base
+        };
 
         let (rows, groups) = match base.op {
             Op::Scores => (20_011, 36),
             Op::Dequant => (12_000 / narrow.cols + 1, 12),
             Op::Matvec | Op::Swiglu => (139, 12),
         };
-        self.add_shape("folded-grid", Problem { rows, lowered_limits: lowered(gpu.limits.binding_bytes, groups), ..narrow });
+        self.add_shape(
+            "folded-grid",
+            Problem { rows, lowered_limits: lowered(gpu.limits.binding_bytes, groups), ..narrow },
+        );
 
         let three_parts = 2048 + 100 * (base.matrices() * base.row_bytes()).max(4 * base.outputs_per_row()).max(32);
-        self.add_shape("split-binding", Problem { rows: 239, lowered_limits: lowered(three_parts, gpu.limits.groups_per_dimension), ..base });
+        self.add_shape(
+            "split-binding",
+            Problem { rows: 239, lowered_limits: lowered(three_parts, gpu.limits.groups_per_dimension), ..base },
+        );
 
         if let Some(rows) = self.kernel.rows_to_overflow_grid(gpu, &narrow) {
             self.add("many-workgroups", Problem { rows, ..narrow }, Blocks::Arbitrary, Inputs::OneGaussian);

@@ -90,14 +90,24 @@ impl Tolerances {
                 self.add_table(scope, inner, &format!("{place}."))?;
                 continue;
             }
-            let name = names::find("key", &key, ["atol", "rtol", "nmse"].map(|name| (name, name))).context(place.clone())?;
+            let name =
+                names::find("key", &key, ["atol", "rtol", "nmse"].map(|name| (name, name))).context(place.clone())?;
             let limit = value.as_float().or(value.as_integer().map(|integer| integer as f64));
-            let limit = limit.filter(|limit| is_valid(*limit)).ok_or_else(|| anyhow!("{place} must be a finite number, 0 or more"))?;
+            let limit = limit
+                .filter(|limit| is_valid(*limit))
+                .ok_or_else(|| anyhow!("{place} must be a finite number, 0 or more"))?;
             ensure!(limits.insert(name, limit).is_none(), "{place} is given twice");
         }
         if !limits.is_empty() {
-            ensure!(self.rules.iter().all(|(known, _)| *known != scope), "[{}] is given twice", path.trim_end_matches('.'));
-            self.rules.push((scope, Overrides { atol: limits.remove("atol"), rtol: limits.remove("rtol"), nmse: limits.remove("nmse") }));
+            ensure!(
+                self.rules.iter().all(|(known, _)| *known != scope),
+                "[{}] is given twice",
+                path.trim_end_matches('.')
+            );
+            self.rules.push((
+                scope,
+                Overrides { atol: limits.remove("atol"), rtol: limits.remove("rtol"), nmse: limits.remove("nmse") },
+            ));
         }
         Ok(())
     }
@@ -120,7 +130,12 @@ impl Scope {
         let formats = Format::all().map(|format| (format.name(), Self { format: Some(format), ..self }));
         let int8 = ("int8", Self { activations: Some(Activations::Int8), ..self });
         let narrowed = names::find("op or format", name, ops.into_iter().chain(formats).chain([int8]))?;
-        let count = |scope: Self| [scope.op.is_some(), scope.format.is_some(), scope.activations.is_some()].map(usize::from).iter().sum::<usize>();
+        let count = |scope: Self| {
+            [scope.op.is_some(), scope.format.is_some(), scope.activations.is_some()]
+                .map(usize::from)
+                .iter()
+                .sum::<usize>()
+        };
         if count(narrowed) == count(self) {
             bail!("a table may name one op, one format, and int8");
         }

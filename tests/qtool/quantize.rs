@@ -184,7 +184,8 @@ fn the_output_matrix_is_most_exact_where_the_last_norm_amplifies() {
     let decoded = weights_of(&scratch.model("out.gguf"), "token_embd.weight");
     let mean_error = |loud: bool| {
         let last_rows = (columns * 350..columns * rows).filter(|&index| is_loud(index) == loud);
-        last_rows.clone().map(|index| (original[index] - decoded[index]).powi(2)).sum::<f32>() / last_rows.count() as f32
+        last_rows.clone().map(|index| (original[index] - decoded[index]).powi(2)).sum::<f32>()
+            / last_rows.count() as f32
     };
     assert!(mean_error(true) < 0.4 * mean_error(false), "{} and {}", mean_error(true), mean_error(false));
 }

@@ -21,11 +21,16 @@ pub fn check(manifest: &Manifest, module: &Module) -> anyhow::Result<()> {
     ensure!(!manifest.formats.is_empty(), "`format` names no format");
     ensure!((1..=3).contains(&manifest.workgroups.len()), "`workgroups` must have one, two or three counts");
     let is_product = matches!(manifest.op, Op::Matvec | Op::Swiglu);
-    ensure!(is_product || manifest.activations != Some(Activations::Int8), "int8 activations are for matvec and swiglu");
+    ensure!(
+        is_product || manifest.activations != Some(Activations::Int8),
+        "int8 activations are for matvec and swiglu"
+    );
     ensure!(manifest.op != Op::Dequant || manifest.dispatch == Dispatch::Once, "dequant has no tokens to dispatch for");
     ensure!(manifest.op != Op::Dequant || manifest.shapes.tokens.is_empty(), "dequant has no tokens");
     let shapes = &manifest.shapes;
-    for (name, sizes, limit) in [("rows", &shapes.rows, MAX_ROWS), ("cols", &shapes.cols, MAX_COLS), ("tokens", &shapes.tokens, MAX_TOKENS)] {
+    for (name, sizes, limit) in
+        [("rows", &shapes.rows, MAX_ROWS), ("cols", &shapes.cols, MAX_COLS), ("tokens", &shapes.tokens, MAX_TOKENS)]
+    {
         ensure!(sizes.iter().all(|size| size.get() <= limit), "`shapes.{name}` may be {limit} at most");
     }
     manifest.formats.iter().try_for_each(|format| check_format(manifest, format))?;
@@ -35,7 +40,10 @@ pub fn check(manifest: &Manifest, module: &Module) -> anyhow::Result<()> {
 
 fn check_format(manifest: &Manifest, format: &Format) -> anyhow::Result<()> {
     let Some(shader) = format.shader else { anyhow::bail!("qtool has no test cases for {format}") };
-    ensure!(shader.rotate_input.is_some() || !manifest.binds(Contents::RotatedInput), "{format} has no rotation to apply to an input");
+    ensure!(
+        shader.rotate_input.is_some() || !manifest.binds(Contents::RotatedInput),
+        "{format} has no rotation to apply to an input"
+    );
     let inside_block = manifest.padding.is_none_or(|padding| usize::from(padding.after) <= format.block_bytes());
     ensure!(inside_block, "`padding.after` is beyond the {} bytes of a {format} block", format.block_bytes());
     let whole_blocks = manifest.shapes.cols.iter().all(|cols| format.fits_row(cols.get().into()));
@@ -48,7 +56,10 @@ fn check_contents(manifest: &Manifest) -> anyhow::Result<()> {
     ensure!(binds(Contents::Output), "no binding holds \"output\"");
     if binds(Contents::Gate) || binds(Contents::Up) {
         ensure!(manifest.op == Op::Swiglu, "only swiglu has \"gate\" and \"up\"; bind \"weights\"");
-        ensure!(binds(Contents::Gate) && binds(Contents::Up) && !binds(Contents::Weights), "bind both \"gate\" and \"up\", or \"weights\" alone");
+        ensure!(
+            binds(Contents::Gate) && binds(Contents::Up) && !binds(Contents::Weights),
+            "bind both \"gate\" and \"up\", or \"weights\" alone"
+        );
     } else {
         ensure!(binds(Contents::Weights), "no binding holds \"weights\"");
     }
@@ -62,8 +73,14 @@ fn check_contents(manifest: &Manifest) -> anyhow::Result<()> {
 
 fn check_against_shader(manifest: &Manifest, module: &Module) -> anyhow::Result<()> {
     for (slot, _) in &module.slots {
-        let entries = manifest.bindings.iter().filter(|entry| (entry.group, entry.binding) == (slot.group, slot.binding)).count();
-        ensure!(entries == 1, "the shader uses binding {} of group {}, and `bindings` has {entries} entries for it", slot.binding, slot.group);
+        let entries =
+            manifest.bindings.iter().filter(|entry| (entry.group, entry.binding) == (slot.group, slot.binding)).count();
+        ensure!(
+            entries == 1,
+            "the shader uses binding {} of group {}, and `bindings` has {entries} entries for it",
+            slot.binding,
+            slot.group
+        );
     }
     let (wanted, given) = (module.push_constant_bytes as usize / 4, manifest.params.len());
     // A block may end in padding, up to a multiple of four words.

@@ -79,9 +79,17 @@ impl Expression {
     }
 
     /// The value, if it lies within `range`.
-    pub fn evaluate_within(&self, range: std::ops::RangeInclusive<i64>, value_of: &impl Fn(Variable) -> i64) -> Result<i64, String> {
+    pub fn evaluate_within(
+        &self,
+        range: std::ops::RangeInclusive<i64>,
+        value_of: &impl Fn(Variable) -> i64,
+    ) -> Result<i64, String> {
         let value = self.evaluate(value_of)?;
-        if range.contains(&value) { Ok(value) } else { Err(format!("{:?} comes to {value}, which is out of range", self.text)) }
+        if range.contains(&value) {
+            Ok(value)
+        } else {
+            Err(format!("{:?} comes to {value}, which is out of range", self.text))
+        }
     }
 
     pub fn uses(&self, variable: Variable) -> bool {
@@ -94,7 +102,9 @@ impl Node {
         match self {
             Self::Number(number) => Some(*number),
             Self::Variable(variable) => Some(value_of(*variable)),
-            Self::Apply(operation, operands) => operation(operands[0].evaluate(value_of)?, operands[1].evaluate(value_of)?),
+            Self::Apply(operation, operands) => {
+                operation(operands[0].evaluate(value_of)?, operands[1].evaluate(value_of)?)
+            }
         }
     }
 
@@ -121,7 +131,11 @@ fn tokenize(text: &str) -> Result<Vec<&str>, String> {
         tokens.push(&rest[..length]);
         rest = rest[length..].trim_start();
     }
-    if tokens.len() > MAX_TOKENS { Err(format!("an expression may have {MAX_TOKENS} parts at most")) } else { Ok(tokens) }
+    if tokens.len() > MAX_TOKENS {
+        Err(format!("an expression may have {MAX_TOKENS} parts at most"))
+    } else {
+        Ok(tokens)
+    }
 }
 
 struct Parser<'a>(Peekable<IntoIter<&'a str>>);
@@ -145,7 +159,8 @@ impl Parser<'_> {
         } else if !token.starts_with(char::is_alphabetic) {
             Err(format!("unexpected {token:?}"))
         } else if self.0.next_if_eq(&"(").is_some() {
-            let function = crate::names::find("function", token, FUNCTIONS.iter().copied()).map_err(|error| error.to_string())?;
+            let function =
+                crate::names::find("function", token, FUNCTIONS.iter().copied()).map_err(|error| error.to_string())?;
             Ok(Node::Apply(function, Box::new([self.followed_by(",")?, self.followed_by(")")?])))
         } else {
             Variable::by_name(token).map(Node::Variable).map_err(|error| error.to_string())

@@ -36,10 +36,17 @@ impl UserKernel {
         let module = load_shader(&shader, manifest.entry.as_deref());
         let module = module.and_then(|module| check::check(&manifest, &module).map(|()| module));
         let module = module.with_context(|| path.display().to_string())?;
-        let name = manifest.name.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
+        let name =
+            manifest.name.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         // Reports tell kernels apart by name.
         let name = if name == "qtool" { "qtool (yours)".into() } else { name };
-        Ok(Self { path: path.to_owned(), name: printable(name.as_bytes()), manifest, module, pipeline: OnceLock::new() })
+        Ok(Self {
+            path: path.to_owned(),
+            name: printable(name.as_bytes()),
+            manifest,
+            module,
+            pipeline: OnceLock::new(),
+        })
     }
 
     fn uses(&self, variables: &[Variable]) -> bool {
@@ -62,7 +69,8 @@ impl UserKernel {
             problem.tokens = 1;
         }
         problem.tokens = nearest(problem.tokens, &self.manifest.shapes.tokens);
-        let finds_key_head = self.uses(&[Variable::KeyHeads, Variable::KeyHead]) || per_token && self.uses(&[Variable::WeightOffset]);
+        let finds_key_head =
+            self.uses(&[Variable::KeyHeads, Variable::KeyHead]) || per_token && self.uses(&[Variable::WeightOffset]);
         if !finds_key_head || !problem.tokens.is_multiple_of(problem.key_heads) {
             problem.key_heads = 1;
         }
@@ -74,7 +82,8 @@ impl UserKernel {
 
     fn pass(&self, pipeline: &Arc<Pipeline>, part: &Part, token: usize) -> Result<Pass, String> {
         let value_of = |variable: Variable| variable.value(part, token);
-        let words = self.manifest.params.iter().map(|word| word.evaluate_within(i32::MIN.into()..=u32::MAX.into(), &value_of));
+        let words =
+            self.manifest.params.iter().map(|word| word.evaluate_within(i32::MIN.into()..=u32::MAX.into(), &value_of));
         let mut groups = [1; 3];
         for (count, expression) in groups.iter_mut().zip(&self.manifest.workgroups) {
             *count = expression.evaluate_within(0..=i64::MAX, &value_of)? as u64;
@@ -86,7 +95,8 @@ impl UserKernel {
             Contents::Output => Resource::Output,
             Contents::Params => Resource::Params,
         };
-        let bindings = self.manifest.bindings.iter().map(|at| (Slot { group: at.group, binding: at.binding }, resource(at.holds)));
+        let bindings =
+            self.manifest.bindings.iter().map(|at| (Slot { group: at.group, binding: at.binding }, resource(at.holds)));
         Ok(Pass {
             pipeline: Arc::clone(pipeline),
             bindings: bindings.collect(),
@@ -104,15 +114,23 @@ impl Kernel for UserKernel {
 
     fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
         let manifest = &self.manifest;
-        op == manifest.op && manifest.formats.contains(&format) && activations == manifest.activations.unwrap_or(Activations::F32)
+        op == manifest.op
+            && manifest.formats.contains(&format)
+            && activations == manifest.activations.unwrap_or(Activations::F32)
     }
 
     fn adapt(&self, problem: Problem) -> Option<Problem> {
         let shapes = &self.manifest.shapes;
-        let problem = Problem { rows: nearest(problem.rows, &shapes.rows), cols: nearest(problem.cols, &shapes.cols), ..self.simplify(problem) };
+        let problem = Problem {
+            rows: nearest(problem.rows, &shapes.rows),
+            cols: nearest(problem.cols, &shapes.cols),
+            ..self.simplify(problem)
+        };
         let Some(when) = &shapes.when else { return Some(problem) };
         let unlimited = Limits { binding_bytes: usize::MAX / 2, groups_per_dimension: 65_535 };
-        let (_, whole) = resident::split(unlimited, &Problem { lowered_limits: None, ..problem }, self.conventions()).ok()?.remove(0);
+        let (_, whole) = resident::split(unlimited, &Problem { lowered_limits: None, ..problem }, self.conventions())
+            .ok()?
+            .remove(0);
         // One that cannot be evaluated skips nothing, so that a mistake cannot pass for a success.
         (when.evaluate(&|variable| variable.value(&whole, 0)) != Ok(0)).then_some(problem)
     }
@@ -128,7 +146,8 @@ impl Kernel for UserKernel {
 
     fn passes(&self, gpu: &Gpu, part: &Part) -> Result<Vec<Pass>, GpuError> {
         let pipeline = self.pipeline.get_or_init(|| {
-            let constants: Vec<_> = self.manifest.constants.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+            let constants: Vec<_> =
+                self.manifest.constants.iter().map(|(name, value)| (name.as_str(), *value)).collect();
             gpu.compile(&self.module, &constants, Checks::On).map(Arc::new)
         });
         let pipeline = pipeline.clone()?;

@@ -21,7 +21,11 @@ pub fn figures(runs: &[Labelled]) -> Vec<Figure> {
     let several_kernels = distinct(results().map(|(_, result)| &result.key.kernel)).len() > 1;
     let several_activations = distinct(results().map(|(_, result)| &result.key.activations)).len() > 1;
     let name = |labelled: &Labelled, result: &Measurement| {
-        let parts = [(runs.len() > 1, &labelled.label), (several_kernels, &result.key.kernel), (several_activations, &result.key.activations)];
+        let parts = [
+            (runs.len() > 1, &labelled.label),
+            (several_kernels, &result.key.kernel),
+            (several_activations, &result.key.activations),
+        ];
         parts.iter().filter(|(shown, _)| *shown).map(|(_, part)| part.as_str()).collect::<Vec<_>>().join(", ")
     };
     let named: Vec<Named<'_>> = results().map(|(labelled, result)| (name(labelled, result), result)).collect();
@@ -29,10 +33,13 @@ pub fn figures(runs: &[Labelled]) -> Vec<Figure> {
 
     // The product of the largest matrix leads: it says most about the hardware.
     let mut groups = distinct(named.iter().map(|(_, result)| (&result.key.op, result.key.rows, result.key.cols)));
-    groups.sort_by_key(|&(op, rows, cols)| (op != "matvec", op == "dequant", op, std::cmp::Reverse(rows.saturating_mul(cols))));
+    groups.sort_by_key(|&(op, rows, cols)| {
+        (op != "matvec", op == "dequant", op, std::cmp::Reverse(rows.saturating_mul(cols)))
+    });
     let mut figures = Vec::new();
     for group in groups {
-        let members: Vec<_> = named.iter().filter(|(_, result)| (&result.key.op, result.key.rows, result.key.cols) == group).collect();
+        let members: Vec<_> =
+            named.iter().filter(|(_, result)| (&result.key.op, result.key.rows, result.key.cols) == group).collect();
         figures.push(speed_by_format(&members, &series));
         figures.extend(scaling_with_tokens(&members));
     }
@@ -49,10 +56,18 @@ fn speed_by_format(members: &[&Named<'_>], series: &[String]) -> Figure {
         ceiling: result.ceiling_gb_s,
     };
     let shown = || members.iter().filter(|(_, result)| result.key.tokens == tokens);
-    let bars_of = |format: &String| (format.clone(), shown().filter(|(_, result)| result.key.format == *format).map(bar).collect());
+    let bars_of = |format: &String| {
+        (format.clone(), shown().filter(|(_, result)| result.key.format == *format).map(bar).collect())
+    };
     let groups: Vec<_> = distinct(shown().map(|(_, result)| &result.key.format)).into_iter().map(bars_of).collect();
     Figure {
-        title: format!("{}, {} × {}{}", first.key.op, first.key.rows, first.key.cols, if tokens == 1 { String::new() } else { format!(", {tokens} tokens") }),
+        title: format!(
+            "{}, {} × {}{}",
+            first.key.op,
+            first.key.rows,
+            first.key.cols,
+            if tokens == 1 { String::new() } else { format!(", {tokens} tokens") }
+        ),
         note: match first.key.op.as_str() {
             _ if is_cpu => "Million weights a second, on one thread.",
             "dequant" => "GB/s read and written. The track is a plain read of the weights alone.",
@@ -71,7 +86,8 @@ fn scaling_with_tokens(members: &[&Named<'_>]) -> Option<Figure> {
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         (points.len() > 1).then_some((name, points))
     };
-    let (legend, lines): (Vec<_>, Vec<_>) = distinct(members.iter().map(line_name)).into_iter().filter_map(line).unzip();
+    let (legend, lines): (Vec<_>, Vec<_>) =
+        distinct(members.iter().map(line_name)).into_iter().filter_map(line).unzip();
     let key = &members[0].1.key;
     (!lines.is_empty()).then(|| Figure {
         title: format!("{} by tokens, {} × {}", key.op, key.rows, key.cols),

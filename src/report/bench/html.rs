@@ -10,7 +10,11 @@ use crate::text::printable;
 
 pub fn page(report: &BenchReport<'_>) -> String {
     let title = escape(&report.title());
-    let facts: String = report.facts().iter().map(|(name, value)| format!("<dt>{}</dt><dd>{}</dd>", escape(name), escape(value))).collect();
+    let facts: String = report
+        .facts()
+        .iter()
+        .map(|(name, value)| format!("<dt>{}</dt><dd>{}</dd>", escape(name), escape(value)))
+        .collect();
     let charts: String = figures(report.runs).iter().map(figure).collect();
     let tables: String = Sheet::for_each_op(report.runs).iter().map(table).collect();
     format!(
@@ -39,7 +43,12 @@ pub fn page(report: &BenchReport<'_>) -> String {
 
 fn figure(Figure { title, note, legend, svg }: &Figure) -> String {
     let entry = |(index, name): (usize, &String)| {
-        format!(r#"<li class="s{}{}">{}</li>"#, index % COLOURS, if index / COLOURS % 2 == 1 { " dashed" } else { "" }, escape(name))
+        format!(
+            r#"<li class="s{}{}">{}</li>"#,
+            index % COLOURS,
+            if index / COLOURS % 2 == 1 { " dashed" } else { "" },
+            escape(name)
+        )
     };
     let legend: String = legend.iter().enumerate().map(entry).collect();
     format!("<figure><figcaption><b>{}</b>{note}</figcaption><ul>{legend}</ul>{svg}</figure>\n", escape(title))
@@ -48,7 +57,10 @@ fn figure(Figure { title, note, legend, svg }: &Figure) -> String {
 fn table(sheet: &Sheet) -> String {
     let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
         let class = |heading: &String| if heading.starts_with('>') { r#" class="number""# } else { "" };
-        let cells: String = cells.zip(&sheet.headings).map(|(cell, heading)| format!("<{tag}{}>{}</{tag}>", class(heading), escape(cell))).collect();
+        let cells: String = cells
+            .zip(&sheet.headings)
+            .map(|(cell, heading)| format!("<{tag}{}>{}</{tag}>", class(heading), escape(cell)))
+            .collect();
         format!("<tr>{cells}</tr>\n")
     };
     let mut html = format!("<details open><summary>{}</summary><table>\n", escape(&sheet.title));

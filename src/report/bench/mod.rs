@@ -48,8 +48,15 @@ impl BenchReport<'_> {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         for sheet in Sheet::for_each_op(self.runs) {
             let _ = writeln!(text, "\n## {}\n", escape_markdown(&sheet.title));
-            text += &line(sheet.headings.iter().map(|heading| escape_markdown(heading.trim_start_matches('>'))).collect());
-            text += &line(sheet.headings.iter().map(|heading| if heading.starts_with('>') { "--:" } else { "---" }.into()).collect());
+            text +=
+                &line(sheet.headings.iter().map(|heading| escape_markdown(heading.trim_start_matches('>'))).collect());
+            text += &line(
+                sheet
+                    .headings
+                    .iter()
+                    .map(|heading| if heading.starts_with('>') { "--:" } else { "---" }.into())
+                    .collect(),
+            );
             text.extend(sheet.rows.iter().map(|row| line(row.iter().map(|cell| escape_markdown(cell)).collect())));
         }
         text
@@ -62,9 +69,12 @@ impl BenchReport<'_> {
     /// A line for each result of each run, with the columns of the JSON.
     pub fn csv(&self) -> anyhow::Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(Vec::new());
-        let results = self.runs.iter().flat_map(|labelled| labelled.run.results.iter().map(move |result| (labelled, result)));
+        let results =
+            self.runs.iter().flat_map(|labelled| labelled.run.results.iter().map(move |result| (labelled, result)));
         for (index, (Labelled { label, run }, result)) in results.enumerate() {
-            let Value::Object(mut fields) = serde_json::to_value(result)? else { unreachable!("a struct is an object") };
+            let Value::Object(mut fields) = serde_json::to_value(result)? else {
+                unreachable!("a struct is an object")
+            };
             fields.insert("adapter".into(), run.adapter.name.clone().into());
             if self.runs.len() > 1 {
                 fields.insert("run".into(), label.clone().into());
@@ -95,13 +105,19 @@ impl BenchReport<'_> {
 
     /// Where and how the figures were measured, fit to print.
     fn facts(&self) -> Vec<(String, String)> {
-        let ceiling = |run: &Run| run.ceiling_gb_s.map(|ceiling| format!("{} GB/s by plain reads", sheet::figure(ceiling)));
+        let ceiling =
+            |run: &Run| run.ceiling_gb_s.map(|ceiling| format!("{} GB/s by plain reads", sheet::figure(ceiling)));
         let facts = match self.runs {
             [Labelled { run, .. }] => {
-                let launch = run.launch_us.map(|launch| format!("; an empty dispatch takes {} µs", sheet::figure(launch)));
+                let launch =
+                    run.launch_us.map(|launch| format!("; an empty dispatch takes {} µs", sheet::figure(launch)));
                 let bound = run.model.as_ref().map(|model| {
                     let speed = sheet::figure(model.tokens_per_second);
-                    format!("{}: at most {speed} tokens/s, counting only its matrices ({} µs)", model.name, sheet::figure(model.us_per_token))
+                    format!(
+                        "{}: at most {speed} tokens/s, counting only its matrices ({} µs)",
+                        model.name,
+                        sheet::figure(model.us_per_token)
+                    )
                 });
                 let facts = [
                     (if run.is_cpu() { "CPU" } else { "Adapter" }, Some(run.adapter.describe())),
@@ -114,7 +130,12 @@ impl BenchReport<'_> {
             }
             runs => {
                 let describe = |Labelled { label, run }: &Labelled| {
-                    let parts = [Some(run.adapter.describe()), Some(format!("qtool {}", run.qtool_version)), Some(run.timing.clone()), ceiling(run)];
+                    let parts = [
+                        Some(run.adapter.describe()),
+                        Some(format!("qtool {}", run.qtool_version)),
+                        Some(run.timing.clone()),
+                        ceiling(run),
+                    ];
                     (label.clone(), parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
                 };
                 runs.iter().map(describe).collect::<Vec<_>>()
@@ -127,7 +148,8 @@ impl BenchReport<'_> {
 /// The saved run, with what the checks found.
 pub fn run_json(run: &Run, rejected: &[Rejected], gate: Option<&GateResult>) -> String {
     let mut value = json!(run);
-    value["rejected"] = rejected.iter().map(|rejected| json!({ "case": rejected.key, "failure": rejected.failure })).collect();
+    value["rejected"] =
+        rejected.iter().map(|rejected| json!({ "case": rejected.key, "failure": rejected.failure })).collect();
     if let Some(gate) = gate {
         value["gate"] = json!(gate);
     }
@@ -135,7 +157,9 @@ pub fn run_json(run: &Run, rejected: &[Rejected], gate: Option<&GateResult>) -> 
 }
 
 pub fn rejected_text(rejected: &[Rejected]) -> String {
-    let explain = |Rejected { key, op, failure }: &Rejected| format!("\nWRONG, so not timed: {key}\n{}", super::verify::explain(*op, failure));
+    let explain = |Rejected { key, op, failure }: &Rejected| {
+        format!("\nWRONG, so not timed: {key}\n{}", super::verify::explain(*op, failure))
+    };
     rejected.iter().map(explain).collect()
 }
 
@@ -144,7 +168,8 @@ pub fn gate_text(gate: &GateResult) -> String {
         [] => String::new(),
         _ => format!("\n{heading}:\n{}", keys.iter().map(|key| format!("  {key}\n")).collect::<String>()),
     };
-    let mut text = list("In the baseline, but missing from this run", &gate.missing) + &list("Not in the baseline", &gate.new);
+    let mut text =
+        list("In the baseline, but missing from this run", &gate.missing) + &list("Not in the baseline", &gate.new);
     let (cases, limit) = (plural(gate.compared, "case"), gate.max_regression_percent);
     if gate.passed {
         return text + &format!("\nGate passed: none of {cases} is slower by more than {limit}% and its noise.\n");
@@ -152,7 +177,11 @@ pub fn gate_text(gate: &GateResult) -> String {
     let _ = writeln!(text, "\nGate FAILED: {} of {cases} slower by more than {limit}%:", gate.regressions.len());
     for change in &gate.regressions {
         let [before, now] = [change.baseline_us, change.median_us].map(sheet::figure);
-        let _ = writeln!(text, "  {}: {before} to {now} µs, +{:.1}% (noise {:.1}%)", change.key, change.slower_percent, change.noise_percent);
+        let _ = writeln!(
+            text,
+            "  {}: {before} to {now} µs, +{:.1}% (noise {:.1}%)",
+            change.key, change.slower_percent, change.noise_percent
+        );
     }
     text
 }
@@ -162,7 +191,9 @@ fn escape_markdown(text: &str) -> String {
     let characters: Vec<_> = text.chars().collect();
     for (index, &character) in characters.iter().enumerate() {
         // An underscore within a word, as in q4_k, is no emphasis.
-        let is_within_word = index > 0 && characters[index - 1].is_alphanumeric() && characters.get(index + 1).is_some_and(|next| next.is_alphanumeric());
+        let is_within_word = index > 0
+            && characters[index - 1].is_alphanumeric()
+            && characters.get(index + 1).is_some_and(|next| next.is_alphanumeric());
         match character {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
@@ -179,7 +210,9 @@ fn csv_field(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         // A spreadsheet would run these as formulas.
-        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", printable(text.as_bytes())),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", printable(text.as_bytes()))
+        }
         Value::String(text) => printable(text.as_bytes()),
         other => other.to_string(),
     }

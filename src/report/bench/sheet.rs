@@ -16,7 +16,8 @@ type Column = (&'static str, fn(&Key) -> String);
 impl Sheet {
     pub fn for_each_op(runs: &[Labelled]) -> Vec<Self> {
         let keys = distinct(runs.iter().flat_map(|labelled| &labelled.run.results).map(|result| &result.key));
-        let of_op = |op: &String| Self::new(runs, &keys.iter().copied().filter(|key| key.op == *op).collect::<Vec<_>>());
+        let of_op =
+            |op: &String| Self::new(runs, &keys.iter().copied().filter(|key| key.op == *op).collect::<Vec<_>>());
         distinct(keys.iter().map(|key| &key.op)).into_iter().map(of_op).collect()
     }
 
@@ -26,7 +27,10 @@ impl Sheet {
             (("format", |key| key.format.clone()), true),
             (("kernel", |key| key.kernel.clone()), keys.iter().any(|key| key.kernel != "qtool")),
             ((if is_scores { ">keys x size" } else { ">rows x cols" }, Key::shape), true),
-            ((if is_scores { ">heads" } else { ">tokens" }, |key| key.tokens.to_string()), keys.iter().any(|key| key.tokens != 1)),
+            (
+                (if is_scores { ">heads" } else { ">tokens" }, |key| key.tokens.to_string()),
+                keys.iter().any(|key| key.tokens != 1),
+            ),
             (("activations", |key| key.activations.clone()), keys.iter().any(|key| key.activations != "f32")),
         ];
         let columns: Vec<_> = columns.into_iter().filter_map(|(column, shown)| shown.then_some(column)).collect();
@@ -41,7 +45,11 @@ impl Sheet {
             }
         }
         let row = |key: &&Key| clean(columns.iter().map(|(_, cell)| cell(key)).chain(figures(runs, key)));
-        Self { title: printable(keys[0].op.as_bytes()), headings: clean(headings), rows: keys.iter().map(row).collect() }
+        Self {
+            title: printable(keys[0].op.as_bytes()),
+            headings: clean(headings),
+            rows: keys.iter().map(row).collect(),
+        }
     }
 }
 
@@ -52,7 +60,9 @@ fn clean(cells: impl IntoIterator<Item = String>) -> Vec<String> {
 fn figures(runs: &[Labelled], key: &Key) -> Vec<String> {
     let results: Vec<_> = runs.iter().map(|labelled| labelled.run.find(key)).collect();
     if let [Some(result)] = results[..] {
-        let last = result.ceiling_percent.map_or_else(|| figure(million_weights_per_second(result)), |share| format!("{share:.0}%"));
+        let last = result
+            .ceiling_percent
+            .map_or_else(|| figure(million_weights_per_second(result)), |share| format!("{share:.0}%"));
         return vec![figure(result.median_us), format!("{:.1}", result.spread_percent), figure(result.gb_s), last];
     }
     let speeds = results.iter().map(|result| result.map(|result| figure(result.gb_s)));
