@@ -29,7 +29,10 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('-V', '-V ', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('--version', '--version', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF model, or turn a quantized one back into floats')
+            [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run GPU kernels and compare their results with the CPU decoders')
+            [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Time GPU kernels against the adapter''s plain read speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
+            [CompletionResult]::new('adapters', 'adapters', [CompletionResultType]::ParameterValue, 'List the GPUs that verify and bench can use')
             [CompletionResult]::new('completions', 'completions', [CompletionResultType]::ParameterValue, 'Print a completion script for a shell')
             [CompletionResult]::new('help', 'help', [CompletionResultType]::ParameterValue, 'Print this message or the help of the given subcommand(s)')
             break
@@ -54,7 +57,58 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
             break
         }
+        'qtool;verify' {
+            [CompletionResult]::new('--format', '--format', [CompletionResultType]::ParameterName, 'Only these formats')
+            [CompletionResult]::new('--op', '--op', [CompletionResultType]::ParameterName, 'Only these ops')
+            [CompletionResult]::new('--activations', '--activations', [CompletionResultType]::ParameterName, 'What matvec and swiglu multiply by; int8 rounds the activations first')
+            [CompletionResult]::new('--kernel', '--kernel', [CompletionResultType]::ParameterName, 'The manifest of a shader of your own, in WGSL, GLSL or SPIR-V')
+            [CompletionResult]::new('--adapter', '--adapter', [CompletionResultType]::ParameterName, 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]')
+            [CompletionResult]::new('--case', '--case', [CompletionResultType]::ParameterName, 'Only the cases of these names')
+            [CompletionResult]::new('--seed', '--seed', [CompletionResultType]::ParameterName, 'The seed of the cases'' data')
+            [CompletionResult]::new('--junit', '--junit', [CompletionResultType]::ParameterName, 'Also write a JUnit XML report')
+            [CompletionResult]::new('--atol', '--atol', [CompletionResultType]::ParameterName, 'A result passes if |got - want| <= atol + rtol * size')
+            [CompletionResult]::new('--rtol', '--rtol', [CompletionResultType]::ParameterName, 'The size is the block''s largest weight for dequant, and norm(row) * norm(input) for sums')
+            [CompletionResult]::new('--nmse', '--nmse', [CompletionResultType]::ParameterName, 'The limit on a case''s squared error, as a share of its squared results')
+            [CompletionResult]::new('--tolerances', '--tolerances', [CompletionResultType]::ParameterName, 'A TOML file that sets those three by op and format; the flags win over it')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;bench' {
+            [CompletionResult]::new('--format', '--format', [CompletionResultType]::ParameterName, 'Only these formats')
+            [CompletionResult]::new('--op', '--op', [CompletionResultType]::ParameterName, 'Only these ops')
+            [CompletionResult]::new('--activations', '--activations', [CompletionResultType]::ParameterName, 'What matvec and swiglu multiply by; int8 rounds the activations first')
+            [CompletionResult]::new('--kernel', '--kernel', [CompletionResultType]::ParameterName, 'The manifest of a shader of your own, in WGSL, GLSL or SPIR-V')
+            [CompletionResult]::new('--adapter', '--adapter', [CompletionResultType]::ParameterName, 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]')
+            [CompletionResult]::new('--shape', '--shape', [CompletionResultType]::ParameterName, 'Matrix shapes; for scores, keys by head size')
+            [CompletionResult]::new('--tokens', '--tokens', [CompletionResultType]::ParameterName, 'Tokens at once, from 1 to 8; for scores, query heads that share the keys')
+            [CompletionResult]::new('--compare', '--compare', [CompletionResultType]::ParameterName, 'Set saved runs side by side, and time nothing')
+            [CompletionResult]::new('--save', '--save', [CompletionResultType]::ParameterName, 'Save the run, for --baseline and --compare')
+            [CompletionResult]::new('--markdown', '--markdown', [CompletionResultType]::ParameterName, 'Write the tables as Markdown')
+            [CompletionResult]::new('--csv', '--csv', [CompletionResultType]::ParameterName, 'Write a line for each result')
+            [CompletionResult]::new('--html', '--html', [CompletionResultType]::ParameterName, 'Write one self-contained page with charts')
+            [CompletionResult]::new('--baseline', '--baseline', [CompletionResultType]::ParameterName, 'Exit 1 if a case is slower than in this saved run')
+            [CompletionResult]::new('--max-regression', '--max-regression', [CompletionResultType]::ParameterName, 'How much slower a case may be; it must exceed its noise too')
+            [CompletionResult]::new('--cpu', '--cpu', [CompletionResultType]::ParameterName, 'Time the CPU''s encoders and decoders instead')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
         'qtool;formats' {
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;adapters' {
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
@@ -72,7 +126,10 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
         }
         'qtool;help' {
             [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF model, or turn a quantized one back into floats')
+            [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run GPU kernels and compare their results with the CPU decoders')
+            [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Time GPU kernels against the adapter''s plain read speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
+            [CompletionResult]::new('adapters', 'adapters', [CompletionResultType]::ParameterValue, 'List the GPUs that verify and bench can use')
             [CompletionResult]::new('completions', 'completions', [CompletionResultType]::ParameterValue, 'Print a completion script for a shell')
             [CompletionResult]::new('help', 'help', [CompletionResultType]::ParameterValue, 'Print this message or the help of the given subcommand(s)')
             break
@@ -80,7 +137,16 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
         'qtool;help;quantize' {
             break
         }
+        'qtool;help;verify' {
+            break
+        }
+        'qtool;help;bench' {
+            break
+        }
         'qtool;help;formats' {
+            break
+        }
+        'qtool;help;adapters' {
             break
         }
         'qtool;help;completions' {

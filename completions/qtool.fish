@@ -29,7 +29,10 @@ complete -c qtool -n "__fish_qtool_needs_command" -s q -l quiet -d 'Show no prog
 complete -c qtool -n "__fish_qtool_needs_command" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_needs_command" -s V -l version -d 'Print version'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l to -d 'What to make: a base type, and a mix that gives sensitive tensors more bits' -r -f -a "q4_polar\t''
@@ -111,13 +114,102 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l strict -d 'Refu
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
+q4_polar_qjl\t''
+turbo3\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+mxfp4_interleaved\t''
+q1_0\t''
+q2_0\t''
+f32\t''
+f16\t''
+bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l op -d 'Only these ops' -r -f -a "dequant\t''
+matvec\t''
+swiglu\t''
+scores\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l activations -d 'What matvec and swiglu multiply by; int8 rounds the activations first' -r -f -a "f32\t''
+int8\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l kernel -d 'The manifest of a shader of your own, in WGSL, GLSL or SPIR-V' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l adapter -d 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l case -d 'Only the cases of these names' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l seed -d 'The seed of the cases\' data' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l junit -d 'Also write a JUnit XML report' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l atol -d 'A result passes if |got - want| <= atol + rtol * size' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l tolerances -d 'A TOML file that sets those three by op and format; the flags win over it' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
+q4_polar_qjl\t''
+turbo3\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+mxfp4_interleaved\t''
+q1_0\t''
+q2_0\t''
+f32\t''
+f16\t''
+bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l op -d 'Only these ops' -r -f -a "dequant\t''
+matvec\t''
+swiglu\t''
+scores\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l activations -d 'What matvec and swiglu multiply by; int8 rounds the activations first' -r -f -a "f32\t''
+int8\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l kernel -d 'The manifest of a shader of your own, in WGSL, GLSL or SPIR-V' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l adapter -d 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l shape -d 'Matrix shapes; for scores, keys by head size' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tokens -d 'Tokens at once, from 1 to 8; for scores, query heads that share the keys' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l compare -d 'Set saved runs side by side, and time nothing' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l save -d 'Save the run, for --baseline and --compare' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l markdown -d 'Write the tables as Markdown' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l csv -d 'Write a line for each result' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l html -d 'Write one self-contained page with charts' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l baseline -d 'Exit 1 if a case is slower than in this saved run' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l max-regression -d 'How much slower a case may be; it must exceed its noise too' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cpu -d 'Time the CPU\'s encoders and decoders instead'
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand formats" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand formats" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand formats" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand adapters" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize formats completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -19,11 +19,17 @@ fn signed_codes(nibbles: vec4u, start: u32) -> vec4u {
     return ((field(magnitudes(nibbles), start, 4u) | vec4u(0x10101010u)) ^ (negative * 31u)) + negative;
 }
 
-// The scale is 2^(e - 128). For an `e` below 2 that is subnormal and a GPU may flush it, though the
-// weights themselves need not be; so it comes in two factors.
+// The scale is 2^(e - 128).
 fn unit_under_exponent(e: u32, first: vec4u, second: vec4u) -> Unit {
+#if DEQUANT
+    // Below 2 it is subnormal and a GPU may flush it, though the weights themselves need not be.
     let tiny = e < 2u;
     var unit = unit_of(first, second, vec2f(bitcast<f32>(select(e - 1u, e + 1u, tiny) << 23u)));
     unit.factor = select(1.0, 0.25, tiny);
+#else
+    // In a sum, such a block may as well be flushed. An `e` of 255 is in no valid file.
+    var unit = unit_of(first, second, vec2f(bitcast<f32>(e << 23u)));
+    unit.factor = 0.5;
+#endif
     return unit;
 }

@@ -49,8 +49,8 @@ fn load_input(token: u32, u: u32) -> Input {
     var input: Input;
     #unroll
     for (var k = 0u; k < QUADS; k++) {
-#if ROTATED
-        // The pass that rotated them left the same quad of every unit together, which reads 8 times as fast.
+#if TRANSPOSED
+        // An earlier pass left the same quad of every unit together, which reads 8 times as fast.
         let quad = inputs[first + k * params.units + u];
 #else
         let quad = inputs[first + runs_of(u)[k / RUN] + k % RUN];

@@ -67,20 +67,23 @@ fn decode(block: u32, part: u32) -> Unit {
     return unit_of(first, second, vec2f(loaded.scale));
 }
 
+// For the pass that rounds the inputs: word `i` gets input `i` of every quad.
+fn arrange_inputs(codes: vec4u) -> vec4u {
+    return vec4u(pack4xU8(codes), pack4xU8(codes >> vec4u(8u)), pack4xU8(codes >> vec4u(16u)), pack4xU8(codes >> vec4u(24u)));
+}
+
 // Field `i` of every byte times input `i` of every quad: for each stream, the whole fields and their low
 // bits. Odd fields are masked where they lie, which makes their products four times too large.
 fn field_products(streams: vec2u, inputs: vec4u, i: u32) -> vec4i {
     let masks = vec4u(0x03030303u, 0x01010101u, 0x03030303u, 0x01010101u) << vec4u(i % 2u * 2u);
     let fields = (streams.xxyy >> vec4u(i / 2u * 4u)) & masks;
-    let x = pack4xU8(inputs >> vec4u(8u * i));
+    let x = inputs[i];
     return vec4i(dot4I8Packed(fields.x, x), dot4I8Packed(fields.y, x), dot4I8Packed(fields.z, x), dot4I8Packed(fields.w, x));
 }
 
 fn run_product(streams: vec4u, run: RoundedRun) -> f32 {
     let even = field_products(streams.xy, run.codes, 0u) + field_products(streams.xy, run.codes, 2u);
-    // Added to the bits of 1.5 * 2^23, a sum is a float already, and the integer units are the bottleneck.
-    let biased = even * 4 + 0x4b400000 + field_products(streams.xy, run.codes, 1u) + field_products(streams.xy, run.codes, 3u);
-    let sums = bitcast<vec4f>(biased) - 0x1.8p23f;
+    let sums = vec4f(even * 4 + field_products(streams.xy, run.codes, 1u) + field_products(streams.xy, run.codes, 3u));
     let weights = vec4f(PER_MIDDLE / 2.0, PER_LOW - PER_MIDDLE / 2.0, PER_HIGH / 2.0, PER_PARITY - PER_HIGH / 2.0);
     return (dot(sums, weights / 4.0) - M.w * f32(run.totals.sum)) * run.totals.step;
 }

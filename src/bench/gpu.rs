@@ -90,7 +90,7 @@ impl Bench<'_> {
         let rng = &mut Rng::with_seed(1);
         let weights = data::weights(rng, &group[0].1, Blocks::Arbitrary);
         let ours = self.upload(self.builtin, &group[0].1, &weights)?;
-        let ceiling = self.ceiling(&ours, group[0].1.weight_bytes(), progress)?;
+        let ceiling = self.ceiling(&group[0].1, &ours, progress)?;
 
         for &(kernel, problem) in group {
             let own = (kernel.conventions() != self.builtin.conventions())
@@ -127,16 +127,9 @@ impl Bench<'_> {
         ceiling: f64,
         stopwatch: &mut Stopwatch,
     ) -> Result<Measurement, GpuError> {
-        let written = if problem.op == Op::Dequant { 4 * problem.rows * problem.cols } else { 0 };
         let mut once = || {
             let time = Summary::of(&stopwatch.time(job)?);
-            Ok(Measurement::new(
-                key(kernel, problem),
-                problem.weight_bytes() + written,
-                time,
-                Some(ceiling),
-                !kernel.is_builtin(),
-            ))
+            Ok(Measurement::new(key(kernel, problem), bytes_moved(problem), time, Some(ceiling), !kernel.is_builtin()))
         };
         let mut best = once()?;
         for _ in 0..RETRIES {
@@ -158,9 +151,16 @@ impl Bench<'_> {
         )
     }
 
-    fn ceiling(&self, resident: &Resident, bytes: usize, progress: &mut Progress<'_>) -> Result<f64, GpuError> {
+    /// The speed of reading as many bytes as the problem moves.
+    fn ceiling(&self, problem: &Problem, resident: &Resident, progress: &mut Progress<'_>) -> Result<f64, GpuError> {
+        let bytes = bytes_moved(problem);
         if let Some(&known) = progress.ceilings.get(&bytes) {
             return Ok(known);
+        }
+        if bytes > problem.weight_bytes() {
+            let as_large = Problem::new(Op::Matvec, &registry::F32, problem.rows, (bytes / problem.rows).div_ceil(4));
+            let weights = Weights { matrices: vec![vec![0x3c; as_large.row_bytes()]], distinct_rows: 1 };
+            return self.ceiling(&as_large, &self.upload(self.builtin, &as_large, &weights)?, progress);
         }
         let mut best = 0f64;
         for shape in READ_SHAPES {
@@ -177,6 +177,11 @@ impl Bench<'_> {
         let resident = Resident::new(self.gpu, &problem, self.builtin.conventions(), &weights, 1)?;
         Ok(Summary::of(&stopwatch.time(&self.builtin.plain_read(self.gpu, &resident, READ_SHAPES[0])?)?).median)
     }
+}
+
+/// The weights, and for `dequant` the far larger output. Inputs and the other ops' outputs are small.
+fn bytes_moved(problem: &Problem) -> usize {
+    problem.weight_bytes() + if problem.op == Op::Dequant { 4 * problem.rows * problem.cols } else { 0 }
 }
 
 fn key(kernel: &dyn Kernel, problem: &Problem) -> Key {

@@ -9,6 +9,7 @@ use crate::gpu::{Activations, Gpu, Op, adapter};
 use crate::verify::Selection;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Only these formats
     #[arg(long, value_name = "F,..", value_delimiter = ',', value_parser = values::format(|format| format.shader.is_some()), hide_possible_values = true)]

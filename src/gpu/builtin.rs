@@ -10,7 +10,7 @@ use super::compile::{Checks, Module, Pipeline, Slot};
 use super::job::{Dispatch, record};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::Recipe;
-use super::tuning::{Sweep, Tuning};
+use super::tuning::{Sweep, Tuning, is_rotated};
 use super::{Activations, Gpu, GpuError, Kernel, Op, Problem};
 use crate::format::{Format, registry};
 
@@ -22,7 +22,7 @@ macro_rules! op_file {
 
 pub const MAX_TOKENS: usize = 8;
 const PREPARE_THREADS: usize = 64;
-const ROTATED_INPUT: Resource = Resource::Scratch(2);
+const PREPARED_INPUT: Resource = Resource::Scratch(2);
 
 /// The twin of `Params` in `shaders/common/params.wgsl`, which describes the fields.
 #[repr(C)]
@@ -108,27 +108,34 @@ impl Builtin {
         let problem = &part.problem;
         let shader = problem.format.shader.expect("only formats with a shader are implemented");
         let tuning = self.tuning_for(problem);
-        let mut main = self.main_step(part, shader.source, tuning);
+        let main = self.main_step(part, shader.source, tuning);
 
         let input_quads = problem.tokens * part.input_stride / 4;
-        let prepare = |mut recipe: Recipe, threads_needed: usize, input| {
+        let prepare = |mut recipe: Recipe, threads_needed: usize| {
             recipe.constants.push(("THREADS", PREPARE_THREADS));
-            Step { recipe, params: main.params, groups: (threads_needed.div_ceil(PREPARE_THREADS), 1), input }
+            Step {
+                recipe,
+                params: main.params,
+                groups: (threads_needed.div_ceil(PREPARE_THREADS), 1),
+                input: Resource::Input,
+            }
         };
         let int8 = problem.activations == Activations::Int8;
-        let mut steps = Vec::new();
-        if shader.rotate_input.is_some() && problem.op != Op::Dequant {
-            let mut recipe = self.format_recipe(problem.format, [shader.source, op_file!("rotate_inputs")], 1);
+        let with_format = |file| self.format_recipe(problem.format, [shader.source, file], 1);
+        let before = if problem.op == Op::Dequant {
+            None
+        } else if is_rotated(problem) {
+            let mut recipe = with_format(op_file!("rotate_inputs"));
             recipe.flags.extend(int8.then_some("INT8"));
-            steps.push(prepare(recipe, input_quads, Resource::Input));
-            main.input = ROTATED_INPUT;
-        }
-        if int8 && !tuning.round_in_place {
+            Some(prepare(recipe, input_quads))
+        } else if int8 {
             let recipe = Recipe { files: vec![op_file!("round_inputs")], unroll: true, ..Recipe::default() };
-            steps.push(prepare(recipe, input_quads / 4, main.input));
-        }
-        steps.push(main);
-        steps
+            (!tuning.round_in_place).then(|| prepare(recipe, input_quads / 4))
+        } else {
+            tuning.transpose_inputs.then(|| prepare(with_format(op_file!("transpose_inputs")), input_quads))
+        };
+        let input = if before.is_some() { PREPARED_INPUT } else { Resource::Input };
+        before.into_iter().chain([Step { input, ..main }]).collect()
     }
 
     fn main_step(&self, part: &Part, decoder: &'static str, tuning: Tuning) -> Step {
@@ -169,8 +176,10 @@ impl Builtin {
         let int8 = problem.activations == Activations::Int8;
         let flags = [
             ("RAGGED", !cols.is_multiple_of(unit_weights(format))),
+            ("DEQUANT", op == Op::Dequant),
+            ("TRANSPOSED", !int8 && (tuning.transpose_inputs || is_rotated(problem))),
             ("INT8", int8),
-            ("ROUND_IN_PLACE", int8 && tuning.round_in_place),
+            ("ROUND_IN_PLACE", int8 && tuning.round_in_place && !is_rotated(problem)),
             ("CODES_AS_HALVES", !int8 && tuning.codes_as_halves && self.exact_f16),
         ];
         recipe.flags.extend(flags.into_iter().filter_map(|(flag, set)| set.then_some(flag)));
@@ -233,7 +242,7 @@ impl Builtin {
             Resource::Output,
             Resource::Scratch(0),
             Resource::Scratch(1),
-            ROTATED_INPUT,
+            PREPARED_INPUT,
         ];
         Ok(Pass {
             pipeline: pipeline.clone()?,

@@ -53,11 +53,14 @@ impl Stopwatch {
         samples
     }
 
-    /// Works for as long as the GPU has been idle, and returns how many rounds make a sample.
+    /// Works for longer the longer the GPU has been idle, and returns how many rounds make a sample.
     fn warm_up(&self, rotation: &mut Rotation<'_>) -> Result<usize, GpuError> {
-        let idle = self.last_busy.map_or(FULL_WARM_UP, |since| since.elapsed());
-        let duration =
-            if rotation.job.gpu.info.is_software() { LEAST_WARM_UP } else { idle.clamp(LEAST_WARM_UP, FULL_WARM_UP) };
+        let idle = self.last_busy.map_or(Duration::MAX, |since| since.elapsed());
+        let duration = if rotation.job.gpu.info.is_software() {
+            LEAST_WARM_UP
+        } else {
+            (idle / 4).clamp(LEAST_WARM_UP, FULL_WARM_UP)
+        };
         let (started, mut rounds) = (Instant::now(), 1);
         loop {
             let round_time = rotation.run(rounds)?.as_secs_f64() / rounds as f64;

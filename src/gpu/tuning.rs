@@ -14,6 +14,8 @@ pub struct Tuning {
     pub batches: usize,
     /// With int8 activations, whether each thread rounds its own, in place of a pass before.
     pub round_in_place: bool,
+    /// With f32 activations, whether a pass before puts them in the order in which threads read them.
+    pub transpose_inputs: bool,
     /// With f32 activations, whether codes become floats by way of f16.
     pub codes_as_halves: bool,
 }
@@ -21,10 +23,12 @@ pub struct Tuning {
 /// Workgroup memory holds this many partial sums, within the 16 KiB that every adapter has.
 const MOST_SHARES: usize = 3072;
 
+/// Below this, a matrix has too few rows to fill a large GPU with wide workgroups.
+const SMALL_ROWS: usize = 3072;
 /// From here up a matrix is like an output layer: long to read, and with workgroups to spare.
 const LARGE_ROWS: usize = 1 << 15;
 
-fn is_rotated(problem: &Problem) -> bool {
+pub(super) fn is_rotated(problem: &Problem) -> bool {
     problem.format.shader.is_some_and(|shader| shader.rotate_input.is_some())
 }
 
@@ -43,25 +47,30 @@ impl Tuning {
     }
 
     fn of(threads: usize, rows: usize) -> Self {
-        Self { threads, rows, batches: 2, round_in_place: false, codes_as_halves: true }
+        Self { threads, rows, batches: 2, round_in_place: false, transpose_inputs: false, codes_as_halves: true }
     }
 
-    /// Loading f32 inputs costs about as much as a row of codes, so it pays to share them widely.
+    /// Loading f32 inputs costs about as much as a row of codes, so it pays to share them widely. A
+    /// pass that transposes them pays where threads would read 128 bytes apart, or read many.
     fn for_f32(problem: &Problem) -> Self {
-        let has_wide_loads = problem.format.block_bytes().is_multiple_of(16);
-        let rows = match problem.tokens {
-            3.. => return Self::of(64, 4),
-            _ if !problem.format.is_quantized() => return Self::of(128, 2),
-            1 if has_wide_loads || is_rotated(problem) => 4,
-            _ => 8,
+        let format = problem.format;
+        let is_large = problem.rows >= LARGE_ROWS;
+        let transpose_inputs =
+            format.is_quantized() && problem.rows >= SMALL_ROWS && (format.block_weights() < 256 || problem.tokens > 2);
+        let (threads, rows) = match problem.tokens {
+            3.. => (64, 4),
+            _ if !format.is_quantized() => (128, 2),
+            1 if format.block_bytes().is_multiple_of(16) => (if is_large { 32 } else { 128 }, 4),
+            1 if transpose_inputs && !is_large => (128, 4),
+            _ => (if is_large { 64 } else { 128 }, 8),
         };
-        Self::of(if problem.rows >= LARGE_ROWS { 8 * rows } else { 128 }, rows / problem.matrices())
+        Self { transpose_inputs, ..Self::of(threads, (rows / problem.matrices()).max(2)) }
     }
 
     /// A pass that rounds the inputs takes 3 µs. Up to a large matrix, rounding them again in every
     /// workgroup is cheaper, if each has many rows to share that.
     fn for_int8(problem: &Problem) -> Self {
-        let is_long = problem.cols > 8192;
+        let (is_large, is_long) = (problem.rows >= LARGE_ROWS, problem.cols > 8192);
         // These keep the integer units busy already.
         let decodes_slowly = is_rotated(problem)
             || ["q2_k", "q3_k", "iq4_nl", "iq4_xs", "mxfp4", "mxfp4_interleaved"].contains(&problem.format.name());
@@ -69,26 +78,20 @@ impl Tuning {
         match problem.tokens {
             5.. => Self::of(32, 4),
             2.. => Self::of(64, 4),
-            _ if problem.rows >= LARGE_ROWS && (is_rotated(problem) || problem.format.bits_per_weight() < 2.5) => {
-                Self::of(32, 8)
-            }
-            _ if problem.rows >= LARGE_ROWS => {
-                if decodes_slowly {
-                    Self::of(32, 4)
-                } else {
-                    Self::of(128, 3)
-                }
-            }
+            _ if is_large && decodes_slowly => Self::of(128, 11),
+            _ if is_large && problem.format.bits_per_weight() < 2.5 => Self::of(32, 8),
+            _ if is_large => Self::of(128, 3),
             _ if problem.op == Op::Swiglu => in_place(128, 6),
             _ if is_long && (decodes_slowly || problem.format.name() == "q5_k") => Self::of(256, 4),
-            _ => in_place(if is_long { 256 } else { 128 }, 11),
+            _ if is_long => in_place(256, 11),
+            _ => in_place(128, if decodes_slowly { 11 } else { 12 }),
         }
     }
 
     /// With no more threads than a row has work for, and enough workgroups to fill a large GPU.
     fn within(self, problem: &Problem) -> Self {
         let units = problem.cols / if problem.format.is_quantized() { 32 } else { 8 };
-        let rows = if problem.rows < 3072 { self.rows.min(4) } else { self.rows };
+        let rows = if problem.rows < SMALL_ROWS { self.rows.min(4) } else { self.rows };
         Self { threads: self.threads.min(units.next_power_of_two().max(32)), rows, ..self }
     }
 
@@ -119,6 +122,7 @@ impl Tuning {
             ("rows", 1..=32) => self.rows = value,
             ("batches", 1..=64) => self.batches = value,
             ("round_in_place", 0 | 1) => self.round_in_place = value == 1,
+            ("transpose_inputs", 0 | 1) => self.transpose_inputs = value == 1,
             ("codes_as_halves", 0 | 1) => self.codes_as_halves = value == 1,
             _ => bail!("{name}={value} is not a tuning"),
         }

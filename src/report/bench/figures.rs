@@ -70,7 +70,7 @@ fn speed_by_format(members: &[&Named<'_>], series: &[String]) -> Figure {
         ),
         note: match first.key.op.as_str() {
             _ if is_cpu => "Million weights a second, on one thread.",
-            "dequant" => "GB/s read and written. The track is a plain read of the weights alone.",
+            "dequant" => "GB/s read and written. The track behind a bar is a plain read of as many bytes.",
             _ => "GB/s of weights. The track behind a bar is a plain read of the same bytes.",
         },
         legend: if series.len() > 1 { series.to_vec() } else { Vec::new() },

@@ -45,6 +45,25 @@ impl Scratch {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
+    /// Copies every file of a folder of the project here.
+    pub fn copy_from(&self, folder: &str) -> &Self {
+        for file in std::fs::read_dir(project_file(folder)).unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), self.0.path().join(file.file_name())).unwrap();
+        }
+        self
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn edit(&self, name: &str, from: &str, to: &str) {
+        let text = self.text(name);
+        assert_says(&text, &[from]);
+        self.write(name, text.replace(from, to));
+    }
+
     pub fn model(&self, name: &str) -> Model {
         Model::open(self.path(name)).unwrap()
     }

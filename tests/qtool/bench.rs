@@ -1,0 +1,143 @@
+//! `qtool bench`. Nothing here depends on how long anything takes: baselines are edited instead.
+
+use serde_json::Value;
+
+use crate::support::models::TINY;
+use crate::support::{Scratch, assert_says, entries};
+use crate::verify::with_example;
+
+const SMALL: &str = "bench --op matvec --format q4_0 --shape 64x512";
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+/// Saves a run as `name`, after changing it.
+fn save_edited(scratch: &Scratch, run: &Value, name: &str, edit: impl FnOnce(&mut Value)) {
+    let mut run = run.clone();
+    edit(&mut run);
+    scratch.write(name, run.to_string());
+}
+
+#[test]
+fn results_add_up_and_are_labelled() {
+    let report =
+        Scratch::new().json("bench --op matvec --format q4_0,f16 --shape 64x512 --tokens 1,3 --activations int8");
+    let labels: Vec<_> = entries(&report["results"])
+        .map(|result| format!("{} {} {}", result["format"], result["tokens"], result["activations"]))
+        .collect();
+    assert_eq!(labels, [r#""q4_0" 1 "int8""#, r#""q4_0" 3 "int8""#, r#""f16" 1 "f32""#, r#""f16" 3 "f32""#]);
+    let first = &report["results"][0];
+    assert!((number(&first["gb_s"]) * number(&first["median_us"]) * 1e3 - 64.0 * 16.0 * 18.0).abs() < 1e-3);
+    assert!(number(&report["ceiling_gb_s"]) >= number(&first["ceiling_gb_s"]));
+}
+
+#[test]
+fn a_users_kernel_runs_beside_ours_and_a_wrong_one_is_not_timed() {
+    let scratch = with_example();
+    let kernels =
+        |report: &Value| entries(&report["results"]).map(|result| result["kernel"].clone()).collect::<Vec<_>>();
+    assert_eq!(kernels(&scratch.json("bench --kernel right.toml --shape 64x512")), ["right", "qtool"]);
+
+    scratch.edit("q4_0_matvec.wgsl", "codes >> 4u) - 8.0", "codes >> 4u) - 7.0");
+    let report = scratch.run("bench --kernel right.toml --shape 64x512 --json").exits(1).json();
+    assert_eq!(kernels(&report), ["qtool"]);
+    assert_eq!(report["rejected"][0]["case"]["kernel"], "right");
+}
+
+#[test]
+fn a_models_bound_is_the_sum_of_its_matrices() {
+    let report = Scratch::with(&TINY.random()).json("bench in.gguf");
+    let time =
+        |rows: u64| number(&entries(&report["results"]).find(|result| result["rows"] == rows).unwrap()["median_us"]);
+    let sum = 10.0 * time(256) + 4.0 * time(128) + time(259);
+    assert!((number(&report["model"]["tokens_per_second"]) * sum / 1e6 - 1.0).abs() < 1e-9);
+}
+
+#[test]
+fn the_gate_fails_only_for_the_right_reasons() {
+    let scratch = Scratch::new();
+    scratch.ok(&format!("{SMALL} --save saved.json"));
+    let saved: Value = serde_json::from_str(&scratch.text("saved.json")).unwrap();
+    let gate = format!("{SMALL} --baseline old.json --max-regression 5");
+
+    save_edited(&scratch, &saved, "old.json", |run| run["results"][0]["median_us"] = 1e-3.into());
+    assert_says(&scratch.run(&gate).exits(1).stdout, &["Gate FAILED", "q4_0 matvec 64x512"]);
+
+    save_edited(&scratch, &saved, "old.json", |run| {
+        run["results"][0]["median_us"] = 1e9.into();
+        let mut gone = run["results"][0].clone();
+        gone["format"] = "q9_z".into();
+        run["results"].as_array_mut().unwrap().push(gone);
+    });
+    assert_says(&scratch.ok(&gate).stdout, &["Gate passed", "missing", "q9_z matvec"]);
+
+    save_edited(&scratch, &saved, "old.json", |run| run["adapter"]["name"] = "Other GPU".into());
+    scratch.refuses(&gate, &["another adapter", "Other GPU"]);
+    save_edited(&scratch, &saved, "old.json", |run| run["results"][0]["rows"] = 1.into());
+    scratch.refuses(&gate, &["no case in common"]);
+    save_edited(&scratch, &saved, "old.json", |run| run["results"][0]["median_us"] = 0.into());
+    scratch.refuses(&gate, &["old.json", "impossible"]);
+    save_edited(&scratch, &saved, "old.json", |run| run["schema"] = 2.into());
+    scratch.refuses(&gate, &["old.json", "upgrade"]);
+    scratch.refuses(&format!("{SMALL} --baseline saved.json --save saved.json"), &["is the input"]);
+}
+
+#[test]
+fn names_stay_text_in_every_report() {
+    let scratch = Scratch::new();
+    scratch.copy_from("testdata/baselines");
+    let saved: Value = serde_json::from_str(&scratch.text("h100.json")).unwrap();
+    let hostile = "=1+1,\"<script>|[x](y)\n\u{1b}[2J";
+    save_edited(&scratch, &saved, "hostile.json", |run| {
+        run["adapter"]["name"] = hostile.into();
+        for key in ["kernel", "op", "format", "activations"] {
+            run["results"][0][key] = hostile.into();
+        }
+    });
+    for files in ["hostile.json", "h100.json hostile.json"] {
+        let run = scratch.ok(&format!("bench --compare {files} --html r.html --markdown r.md --csv r.csv"));
+        let [html, markdown, csv] = ["r.html", "r.md", "r.csv"].map(|name| scratch.text(name));
+        assert!([&run.stdout, &html, &markdown, &csv].iter().all(|text| !text.contains('\u{1b}')));
+        assert!(
+            !html.contains("<script")
+                && !html.contains("http")
+                && html.contains("&lt;script&gt;")
+                && html.contains("<svg")
+        );
+        assert_says(&markdown, &["&lt;script&gt;\\|\\[x\\](y)"]);
+        assert!(csv.contains("\"'=1+1,\"\"<script>") && !csv.contains("\"=1"));
+    }
+}
+
+#[test]
+fn a_comparison_gives_the_ratio() {
+    let scratch = Scratch::new();
+    scratch.copy_from("testdata/baselines");
+    let saved: Value = serde_json::from_str(&scratch.text("h100.json")).unwrap();
+    save_edited(&scratch, &saved, "slow.json", |run| {
+        run["results"][0]["median_us"] = (4.0 * number(&run["results"][0]["median_us"])).into()
+    });
+    assert_says(&scratch.ok("bench --compare h100.json slow.json").stdout, &["slow / h100", "0.25 ±", "1.00 ±"]);
+    assert_eq!(scratch.json("bench --compare h100.json slow.json")["runs"][1]["label"], "slow");
+}
+
+#[test]
+fn the_cpu_is_timed_without_a_gpu() {
+    let scratch = Scratch::new();
+    let output = scratch.command("bench --cpu --format q8_0 --json").env("WGPU_BACKEND", "gl").output().unwrap();
+    let report = crate::support::Run::from(output).exits(0).json();
+    assert_eq!(
+        entries(&report["results"]).map(|result| result["op"].clone()).collect::<Vec<_>>(),
+        ["encode", "decode"]
+    );
+}
+
+#[test]
+fn shapes_that_cannot_run_are_refused() {
+    let scratch = Scratch::new();
+    scratch.refuses("bench --shape 0x32", &["ROWSxCOLS"]);
+    scratch.refuses("bench --shape 4000000000x4096", &["at most"]);
+    scratch.refuses("bench --tokens 9", &["1..=8"]);
+    scratch.refuses("bench --format q4_k --shape 8x100", &["block is 256", "nothing is selected"]);
+}
