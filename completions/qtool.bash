@@ -93,7 +93,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__bench)
-            opts="-q -h --format --op --activations --kernel --adapter --shape --tokens --cpu --compare --save --markdown --csv --html --baseline --max-regression --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --adapter --shape --tokens --cpu --compare --save --markdown --csv --html --baseline --max-regression --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -152,6 +152,22 @@ _qtool() {
                     return 0
                     ;;
                 --max-regression)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --atol)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --rtol)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --nmse)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tolerances)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -193,6 +193,10 @@ complete -c qtool -n "__fish_qtool_using_subcommand bench" -l csv -d 'Write a li
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l html -d 'Write one self-contained page with charts' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l baseline -d 'Exit 1 if a case is slower than in this saved run' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l max-regression -d 'How much slower a case may be; it must exceed its noise too' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l atol -d 'A result passes if |got - want| <= atol + rtol * size' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tolerances -d 'A TOML file that sets those three by op and format; the flags win over it' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cpu -d 'Time the CPU\'s encoders and decoders instead'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'

@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -20,6 +20,8 @@ pub enum OutputError {
     Exists(PathBuf),
     #[error("{} is the input; choose another output", .0.display())]
     IsInput(PathBuf),
+    #[error("{} is a model, and a report would replace it; name the report's own file", .0.display())]
+    IsModel(PathBuf),
     #[error("{} is not a regular file; name a file to write", .0.display())]
     NotAFile(PathBuf),
     #[error("not enough space for {}: it needs {} and the disk has {} free", path.display(), text::size(*needed), text::size(*free))]
@@ -62,6 +64,14 @@ impl Target {
             _ if path.file_name().is_none() => Err(OutputError::NotAFile(owned)),
             _ => Ok(Self { path: owned, replace }),
         }
+    }
+
+    /// A report replaces an earlier one without being asked to, but never a model.
+    pub fn for_report(path: &Path, inputs: &[&Path]) -> Result<Self, OutputError> {
+        let target = Self::new(path, inputs, true)?;
+        let mut magic = [0; 4];
+        let is_model = File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"GGUF";
+        if is_model { Err(OutputError::IsModel(path.to_owned())) } else { Ok(target) }
     }
 
     pub fn path(&self) -> &Path {

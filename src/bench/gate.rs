@@ -50,6 +50,14 @@ impl Gate {
             has_common_case,
             "the baseline has no case in common with this run; use the flags that it was saved with"
         );
+        // Ours always runs beside a user's kernel, and must not pass the gate in its place.
+        let all = || keys.iter().chain(self.baseline.results.iter().map(|result| &result.key));
+        for kernel in all().map(|key| &key.kernel) {
+            ensure!(
+                keys.iter().any(|key| key.kernel == *kernel && self.baseline.find(key).is_some()),
+                "kernel {kernel:?} has no case in both this run and the baseline; pass the same --kernel, or give both manifests one `name`"
+            );
+        }
         Ok(())
     }
 

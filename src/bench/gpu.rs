@@ -28,6 +28,7 @@ pub struct Bench<'a> {
     pub gpu: &'a Gpu,
     pub builtin: &'a Builtin,
     pub cases: Vec<(&'a dyn Kernel, Problem)>,
+    pub tolerances: Tolerances,
     pub gate: Option<&'a Gate>,
 }
 
@@ -98,7 +99,7 @@ impl Bench<'_> {
                 .transpose()?;
             let data = data::with_inputs(rng, &problem, weights.clone(), Inputs::OneGaussian);
             let job = Job::new(self.gpu, kernel, &problem, own.as_ref().unwrap_or(&ours), &data.inputs);
-            let tolerance = Tolerances::default().for_case(&problem, false);
+            let tolerance = self.tolerances.for_case(&problem, false);
             let checked = match job {
                 Ok(job) => verify::judge(&job, &problem, &data, &Reference::new(&problem, &data), tolerance)?
                     .failure

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
-use super::{CHECK_FAILED, Console, selection};
+use super::{CHECK_FAILED, Console, selection, tolerances};
 use crate::bench::catalogue::{Request, Shape};
 use crate::bench::gate::Gate;
 use crate::bench::{Bench, Rejected, Run, cpu};
 use crate::format::Format;
+use crate::gpu::manifest::UserKernel;
 use crate::gpu::tuning::Sweep;
 use crate::gpu::{Builtin, Kernel};
 use crate::model::Model;
@@ -78,6 +79,9 @@ pub struct Args {
     /// How much slower a case may be; it must exceed its noise too
     #[arg(long, value_name = "PERCENT", default_value = "5", requires = "baseline", value_parser = parse_percent, allow_negative_numbers = true, help_heading = "Gate")]
     max_regression: f64,
+
+    #[command(flatten)]
+    tolerances: tolerances::Args,
 }
 
 /// Checked before anything is timed, and written afterwards.
@@ -90,7 +94,8 @@ struct Outputs {
 
 impl Args {
     pub fn run(self, console: &Console) -> anyhow::Result<ExitCode> {
-        let outputs = self.outputs()?;
+        let user_kernel = self.kernels.user_kernel()?;
+        let outputs = self.outputs(user_kernel.as_ref())?;
         if !self.compare.is_empty() {
             let runs = self.load_runs()?;
             let report = BenchReport { runs: &runs };
@@ -101,8 +106,11 @@ impl Args {
 
         let baseline = self.baseline.as_deref().map(Run::load).transpose()?;
         let gate = baseline.map(|baseline| Gate { baseline, max_regression_percent: self.max_regression });
-        let (run, rejected) =
-            if self.cpu { self.time_cpu(console, gate.as_ref())? } else { self.time_gpu(console, gate.as_ref())? };
+        let (run, rejected) = if self.cpu {
+            self.time_cpu(console, gate.as_ref())?
+        } else {
+            self.time_gpu(console, user_kernel, gate.as_ref())?
+        };
         if let Some(gate) = gate.as_ref().filter(|gate| gate.baseline.timing != run.timing) {
             console
                 .warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
@@ -131,9 +139,14 @@ impl Args {
         Ok((cpu::run(&formats, &|| bar.inc(1))?, Vec::new()))
     }
 
-    fn time_gpu(&self, console: &Console, gate: Option<&Gate>) -> anyhow::Result<(Run, Vec<Rejected>)> {
+    fn time_gpu(
+        &self,
+        console: &Console,
+        user_kernel: Option<UserKernel>,
+        gate: Option<&Gate>,
+    ) -> anyhow::Result<(Run, Vec<Rejected>)> {
         let model = self.model.as_ref().map(Model::open).transpose()?;
-        let user_kernel = self.kernels.user_kernel()?;
+        let tolerances = self.tolerances.load()?;
         let sweep = Sweep::from_environment()?;
         let gpu = self.kernels.open_gpu()?;
         let builtin = Builtin::new(&gpu)?;
@@ -157,7 +170,7 @@ impl Args {
                 cases.extend(variants.iter().map(|variant| (variant as &dyn Kernel, problem)));
             }
         }
-        let bench = Bench { gpu: &gpu, builtin: &builtin, cases, gate };
+        let bench = Bench { gpu: &gpu, builtin: &builtin, cases, tolerances, gate };
         gate.map(|gate| gate.check_comparable(&gpu.info, &bench.keys())).transpose()?;
 
         let bar = console.case_bar(bench.cases.len())?;
@@ -186,10 +199,22 @@ impl Args {
         self.compare.iter().map(|path| Ok(Labelled { label: label(path), run: Run::load(path)? })).collect()
     }
 
-    fn outputs(&self) -> anyhow::Result<Outputs> {
-        let named = [&self.model, &self.kernels.kernel, &self.baseline].into_iter().flatten();
-        let inputs: Vec<&Path> = named.chain(&self.compare).map(PathBuf::as_path).collect();
-        let target = |path: &Option<PathBuf>| path.as_ref().map(|path| Target::new(path, &inputs, true)).transpose();
+    fn outputs(&self, user_kernel: Option<&UserKernel>) -> anyhow::Result<Outputs> {
+        let paths: Vec<_> = [&self.save, &self.markdown, &self.csv, &self.html]
+            .into_iter()
+            .flatten()
+            .map(std::path::absolute)
+            .collect::<Result<_, _>>()?;
+        for (index, path) in paths.iter().enumerate() {
+            ensure!(!paths[..index].contains(path), "{} is named for two reports", path.display());
+        }
+        let named = [&self.model, &self.baseline, &self.tolerances.file]
+            .into_iter()
+            .flatten()
+            .chain(&self.compare)
+            .map(PathBuf::as_path);
+        let inputs: Vec<&Path> = named.chain(user_kernel.into_iter().flat_map(UserKernel::files)).collect();
+        let target = |path: &Option<PathBuf>| path.as_ref().map(|path| Target::for_report(path, &inputs)).transpose();
         Ok(Outputs {
             save: target(&self.save)?,
             markdown: target(&self.markdown)?,

@@ -6,6 +6,7 @@ mod console;
 mod quantize;
 mod selection;
 mod signals;
+mod tolerances;
 mod values;
 mod verify;
 

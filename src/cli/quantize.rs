@@ -122,9 +122,9 @@ impl Args {
         bar.finish_and_clear();
         let outcome = outcome?;
 
-        for clamp in report.clamps(&outcome) {
-            console.warn(&clamp);
-            warnings.push(clamp);
+        for warning in report.damage(&outcome) {
+            console.warn(&warning);
+            warnings.push(warning);
         }
         if console.json {
             return console.print(&report.json(Some(&outcome), &warnings));

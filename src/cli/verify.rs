@@ -3,20 +3,25 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
-use super::{CHECK_FAILED, Console, selection};
+use super::{CHECK_FAILED, Console, selection, tolerances};
+use crate::gpu::manifest::UserKernel;
 use crate::gpu::{Builtin, Kernel};
 use crate::model::Model;
+use crate::names;
 use crate::output::Target;
 use crate::report::verify::VerifyReport;
-use crate::verify::{self, Case, CaseResult, Overrides, Tolerances, from_model, suite};
+use crate::text::plural;
+use crate::verify::{self, Case, CaseResult, Cases, from_model, suite};
 
 const EXAMPLES: &str = "\
 Examples:
   qtool verify                              every kernel of qtool's, on this machine's GPU
   qtool verify model.gguf --op matvec       on that model's own tensors
   qtool verify --kernel my.toml --junit r.xml   your own shader, with a report for CI";
+
+const MOST_LEFT_OUT_SHOWN: usize = 6;
 
 /// Run GPU kernels and compare their results with the CPU decoders
 #[derive(clap::Args)]
@@ -40,34 +45,18 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
 
-    /// A result passes if |got - want| <= atol + rtol * size
-    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true, help_heading = "Tolerances")]
-    atol: Option<f64>,
-
-    /// The size is the block's largest weight for dequant, and norm(row) * norm(input) for sums
-    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true, help_heading = "Tolerances")]
-    rtol: Option<f64>,
-
-    /// The limit on a case's squared error, as a share of its squared results
-    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true, help_heading = "Tolerances")]
-    nmse: Option<f64>,
-
-    /// A TOML file that sets those three by op and format; the flags win over it
-    #[arg(long, value_name = "FILE", help_heading = "Tolerances")]
-    tolerances: Option<PathBuf>,
+    #[command(flatten)]
+    tolerances: tolerances::Args,
 }
 
 impl Args {
     pub fn run(self, console: &Console) -> anyhow::Result<ExitCode> {
-        let tolerances = Tolerances::new(
-            self.tolerances.as_deref(),
-            Overrides { atol: self.atol, rtol: self.rtol, nmse: self.nmse },
-        )?;
+        let tolerances = self.tolerances.load()?;
         let model = self.model.as_ref().map(Model::open).transpose()?;
         let user_kernel = self.kernels.user_kernel()?;
-        let inputs: Vec<&Path> =
-            [&self.model, &self.kernels.kernel, &self.tolerances].into_iter().flatten().map(PathBuf::as_path).collect();
-        let junit = self.junit.as_ref().map(|path| Target::new(path, &inputs, true)).transpose()?;
+        let named = [&self.model, &self.tolerances.file].into_iter().flatten().map(PathBuf::as_path);
+        let inputs: Vec<&Path> = named.chain(user_kernel.iter().flat_map(UserKernel::files)).collect();
+        let junit = self.junit.as_ref().map(|path| Target::for_report(path, &inputs)).transpose()?;
 
         let gpu = self.kernels.open_gpu()?;
         let kernel: Box<dyn Kernel> = match user_kernel {
@@ -75,10 +64,19 @@ impl Args {
             None => Box::new(Builtin::new(&gpu)?),
         };
         let selection = self.kernels.selection();
-        let cases = self.named_cases(match &model {
+        let Cases { cases, left_out } = match &model {
             Some(model) => from_model::cases(model, &*kernel, &selection, self.seed),
             None => suite::cases(&gpu, &*kernel, &selection, self.seed),
-        })?;
+        };
+        if !left_out.is_empty() && self.case.is_empty() {
+            let more = if left_out.len() > MOST_LEFT_OUT_SHOWN { ", and more" } else { "" };
+            let shown = left_out[..left_out.len().min(MOST_LEFT_OUT_SHOWN)].join("; ");
+            console.warn(&format!(
+                "{} left out, in shapes that the kernel does not support: {shown}{more}",
+                plural(left_out.len(), "case")
+            ));
+        }
+        let cases = self.named_cases(cases)?;
         self.warn_of_gaps(console, model.as_ref(), &cases);
 
         console.say(&format!("Adapter: {}\n\n", gpu.info.describe()))?;
@@ -92,6 +90,7 @@ impl Args {
             kernel: kernel.name(),
             seed: self.seed,
             results: &results?,
+            left_out: &left_out,
             repeat_command,
         };
         console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
@@ -103,7 +102,7 @@ impl Args {
 
     fn named_cases<'a>(&self, mut cases: Vec<Case<'a>>) -> anyhow::Result<Vec<Case<'a>>> {
         let source = match (&self.model, &self.kernels.kernel) {
-            (Some(_), Some(_)) => "the model has no such tensor in a shape that the kernel supports",
+            (Some(_), Some(_)) => "the model has no tensor of a format and shape that the kernel supports",
             (Some(_), None) => "the model has no tensor for those formats and ops",
             (None, Some(_)) => {
                 "the kernel implements none of those formats and ops, or its `shapes.when` rules every case out"
@@ -111,13 +110,16 @@ impl Args {
             (None, None) => "there is no kernel for those formats and ops",
         };
         ensure!(!cases.is_empty(), "nothing is selected: {source}");
-        for name in &self.case {
-            ensure!(
-                cases.iter().any(|case| case.name == *name),
-                "nothing is selected by --case {name}; --json lists the names"
-            );
-        }
-        cases.retain(|case| self.case.is_empty() || self.case.contains(&case.name));
+        let known: Vec<_> = cases.iter().map(|case| (names::normalise(&case.name), case.name.clone())).collect();
+        let find =
+            |name: &String| names::find("case", name, known.iter().map(|(normal, name)| (normal.as_str(), name)));
+        let wanted: Vec<_> = self
+            .case
+            .iter()
+            .map(find)
+            .collect::<Result<_, _>>()
+            .context("nothing is selected among this kernel's cases")?;
+        cases.retain(|case| wanted.is_empty() || wanted.contains(&&case.name));
         Ok(cases)
     }
 
@@ -142,7 +144,6 @@ impl Args {
 
     fn repeat_command(&self, result: &CaseResult) -> String {
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
-        let limit = |limit: Option<f64>| limit.map(|limit| format!("{limit:e}"));
         let flags = [
             ("--kernel", path(&self.kernels.kernel)),
             ("--format", Some(result.problem.format.to_string())),
@@ -151,12 +152,12 @@ impl Args {
             ("--case", Some(result.name.clone())),
             ("--seed", Some(self.seed.to_string())),
             ("--adapter", self.kernels.adapter.clone()),
-            ("--tolerances", path(&self.tolerances)),
-            ("--atol", limit(self.atol)),
-            ("--rtol", limit(self.rtol)),
-            ("--nmse", limit(self.nmse)),
         ];
-        let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
+        let flags = flags
+            .into_iter()
+            .chain(self.tolerances.flags())
+            .filter_map(|(flag, value)| Some([flag.to_owned(), value?]))
+            .flatten();
         shell_words::join(["qtool".into(), "verify".into()].into_iter().chain(path(&self.model)).chain(flags))
     }
 }

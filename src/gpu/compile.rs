@@ -16,6 +16,8 @@ pub struct Module {
     /// The buffers that the entry point uses.
     pub slots: Vec<(Slot, wgpu::BufferBindingType)>,
     pub push_constant_bytes: u32,
+    /// The largest uniform or push-constant block, without the padding at its end.
+    pub parameter_words: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,9 +81,12 @@ impl Module {
 
         let index =
             find_entry(&naga, entry).map_err(|fault| GpuError::Compile(format!("{}: {fault}", path.display())))?;
-        let (mut slots, mut push_constant_bytes) = (Vec::new(), 0);
+        let (mut slots, mut push_constant_bytes, mut parameter_words) = (Vec::new(), 0, 0);
         let uses = info.get_entry_point(index);
         for (_, variable) in naga.global_variables.iter().filter(|(handle, _)| !uses[*handle].is_empty()) {
+            if matches!(variable.space, AddressSpace::Uniform | AddressSpace::Immediate) {
+                parameter_words = parameter_words.max(unpadded_size(&naga, variable.ty) as usize / 4);
+            }
             let kind = match variable.space {
                 AddressSpace::Uniform => wgpu::BufferBindingType::Uniform,
                 AddressSpace::Storage { access } => {
@@ -95,13 +100,22 @@ impl Module {
             };
             slots.extend(variable.binding.map(|at| (Slot { group: at.group, binding: at.binding }, kind)));
         }
-        Ok(Self { entry: naga.entry_points[index].name.clone(), naga, slots, push_constant_bytes })
+        Ok(Self { entry: naga.entry_points[index].name.clone(), naga, slots, push_constant_bytes, parameter_words })
     }
 }
 
 /// Whether the adapter has what the shader uses is for wgpu to say, later.
 pub(super) fn validate(module: &naga::Module) -> Result<ModuleInfo, Box<naga::WithSpan<naga::valid::ValidationError>>> {
-    Validator::new(ValidationFlags::all(), Capabilities::all()).validate(module).map_err(Into::into)
+    Validator::new(ValidationFlags::all(), Capabilities::all()).validate(module)
+}
+
+fn unpadded_size(module: &naga::Module, of: naga::Handle<naga::Type>) -> u32 {
+    match &module.types[of].inner {
+        naga::TypeInner::Struct { members, .. } => {
+            members.last().map_or(0, |last| last.offset + unpadded_size(module, last.ty))
+        }
+        other => other.size(module.to_ctx()),
+    }
 }
 
 fn find_entry(module: &naga::Module, wanted: Option<&str>) -> Result<usize, String> {

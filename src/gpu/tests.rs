@@ -68,7 +68,7 @@ fn least_gpu() -> Gpu {
 }
 
 fn assert_passes(gpu: &Gpu, kernel: &Builtin, formats: &[&'static Format], names: &[&str]) {
-    let mut cases = suite::cases(gpu, kernel, &Selection { formats: formats.into(), ..Selection::default() }, 2);
+    let mut cases = suite::cases(gpu, kernel, &Selection { formats: formats.into(), ..Selection::default() }, 2).cases;
     cases.retain(|case| names.contains(&case.name.as_str()));
     assert!(cases.len() >= formats.len());
     for result in verify::run(gpu, kernel, &cases, &Tolerances::default(), &|| ()).unwrap() {
@@ -121,7 +121,7 @@ fn a_tensor_larger_than_the_devices_binding_is_split() {
 fn a_lost_device_is_an_error_that_names_the_case() {
     let gpu = least_gpu();
     let kernel = Builtin::new(&gpu).unwrap();
-    let cases = suite::cases(&gpu, &kernel, &Selection::default(), 1);
+    let cases = suite::cases(&gpu, &kernel, &Selection::default(), 1).cases;
     gpu.device.destroy();
     let _ = gpu.device.poll(wgpu::PollType::wait_indefinitely());
     let message =

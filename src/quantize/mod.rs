@@ -11,3 +11,4 @@ mod transcode;
 pub use plan::{Choices, Plan, PlannedTensor};
 pub use preset::Preset;
 pub use run::{Outcome, RunError, Settings, run};
+pub use transcode::Loss;

@@ -199,7 +199,7 @@ impl Job<'_> {
                 (index, value, "; the model is damaged, so convert or download it again")
             }
             CodecError::TooLarge { format, index, value } if *format == registry::F16 => {
-                (index, value, ", beyond the range of f16; use bf16 or f32")
+                (index, value, ", beyond the range of f16, the type planned for it; bf16 and f32 can hold it")
             }
             CodecError::TooLarge { index, value, .. } => (index, value, ", beyond the range of the new type; use f32"),
             other => return other.into(),

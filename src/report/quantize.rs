@@ -9,8 +9,9 @@ use serde_json::json;
 use super::table::{Table, relative_error};
 use crate::format::measure::SquaredError;
 use crate::format::runtime::Runtimes;
+use crate::format::sample::typical_error;
 use crate::model::Model;
-use crate::quantize::{Outcome, Plan, PlannedTensor};
+use crate::quantize::{Loss, Outcome, Plan, PlannedTensor};
 use crate::text::{count, plural, size};
 
 pub struct QuantizeReport<'a> {
@@ -130,20 +131,31 @@ impl QuantizeReport<'_> {
         [relative_error(total.rel_rmse()), worst.1]
     }
 
-    /// A sentence for each tensor with weights too large for its scales.
-    pub fn clamps(&self, outcome: &Outcome) -> Vec<String> {
-        let clamped = self.plan.tensors.iter().zip(&outcome.losses).filter(|(_, loss)| loss.clamped_blocks > 0);
-        let sentences = clamped.map(|(tensor, loss)| {
-            format!(
-                "tensor {}: the scale of {} would overflow and was clamped, so weights there are clipped \
-                 (relative RMSE {}); they are too large for {}",
-                tensor.source.name(),
-                plural(loss.clamped_blocks, "block"),
-                relative_error(loss.error.rel_rmse()),
-                tensor.to,
-            )
-        });
-        sentences.collect()
+    /// A sentence for each tensor whose weights its format's scales cannot reach, or that came out badly anyway.
+    pub fn damage(&self, outcome: &Outcome) -> Vec<String> {
+        let mut typical = BTreeMap::new();
+        let describe = |(tensor, loss): (&PlannedTensor, &Loss)| {
+            let (name, format, error) = (tensor.source.name(), tensor.to, loss.error.rel_rmse());
+            let usual = (*typical.entry(format.name()).or_insert_with(|| typical_error(format)))?;
+            if loss.clamped_blocks > 0 {
+                Some(format!(
+                    "tensor {name}: the scale of {} would overflow and was clamped, so weights there are clipped \
+                     (relative RMSE {}); they are too large for {format}",
+                    plural(loss.clamped_blocks, "block"),
+                    relative_error(error),
+                ))
+            } else {
+                (error > (4.0 * usual).clamp(0.01, 0.9)).then(|| {
+                    format!(
+                        "tensor {name} has a relative RMSE of {}, where {format} usually has {}; \
+                     its weights may be too small for that format's scales, or far from centred",
+                        relative_error(error),
+                        relative_error(usual),
+                    )
+                })
+            }
+        };
+        self.plan.tensors.iter().zip(&outcome.losses).filter_map(describe).collect()
     }
 
     pub fn closing_line(&self, outcome: &Outcome) -> String {

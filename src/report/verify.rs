@@ -20,6 +20,8 @@ pub struct VerifyReport<'a> {
     pub kernel: &'a str,
     pub seed: u64,
     pub results: &'a [CaseResult],
+    /// The cases whose shapes the kernel does not support.
+    pub left_out: &'a [String],
     /// The command that runs one case again.
     pub repeat_command: &'a dyn Fn(&CaseResult) -> String,
 }
@@ -122,6 +124,7 @@ impl VerifyReport<'_> {
             "adapter": self.adapter,
             "kernel": self.kernel,
             "seed": self.seed,
+            "left_out": self.left_out,
             "cases": self.results.iter().map(case).collect::<Vec<_>>(),
         }))
     }

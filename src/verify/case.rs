@@ -18,6 +18,13 @@ pub struct Case<'a> {
     pub seed: u64,
 }
 
+#[derive(Default)]
+pub struct Cases<'a> {
+    pub cases: Vec<Case<'a>>,
+    /// Those whose shape the kernel does not support, by name. A pass must not be taken to cover them.
+    pub left_out: Vec<String>,
+}
+
 pub enum Source<'a> {
     Generated(Blocks),
     /// The same rows of a tensor for each matrix.

@@ -54,8 +54,13 @@ impl Evidence<'_> {
     pub fn failure(&self, comparison: &Comparison, repeats: bool) -> Option<Failure> {
         let mut reasons = Vec::new();
         if comparison.wrong > 0 {
+            let sets = if self.data.inputs.len() > 1 {
+                format!(", over {} sets of inputs", self.data.inputs.len())
+            } else {
+                String::new()
+            };
             reasons.push(format!(
-                "{} of {} are out of tolerance",
+                "{} of {} are out of tolerance{sets}",
                 comparison.wrong,
                 plural(comparison.elements, "result")
             ));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::case::{Case, Selection, Source};
+use super::case::{Case, Cases, Selection, Source};
 use super::data::Inputs;
 use crate::gpu::{Kernel, Op, Problem};
 use crate::model::{Model, Tensor};
@@ -14,8 +14,8 @@ const MOST_COLS: u64 = 1 << 20;
 
 /// Every row of every matrix goes through each op. One-hot inputs take a dispatch for each column,
 /// so they go through the first rows of one tensor of each format and width.
-pub fn cases<'a>(model: &'a Model, kernel: &dyn Kernel, selection: &Selection, seed: u64) -> Vec<Case<'a>> {
-    let mut cases = Vec::new();
+pub fn cases<'a>(model: &'a Model, kernel: &dyn Kernel, selection: &Selection, seed: u64) -> Cases<'a> {
+    let (mut cases, mut left_out) = (Vec::new(), Vec::new());
     for (format, op, activations) in selection.within(kernel) {
         let mut widths_seen = Vec::new();
         for tensors in operands(model, op).into_iter().filter(|tensors| tensors[0].format() == format) {
@@ -33,6 +33,8 @@ pub fn cases<'a>(model: &'a Model, kernel: &dyn Kernel, selection: &Selection, s
                         inputs,
                         seed,
                     });
+                } else {
+                    left_out.push(format!("{}, case {name}", problem.label()));
                 }
             };
 
@@ -47,7 +49,7 @@ pub fn cases<'a>(model: &'a Model, kernel: &dyn Kernel, selection: &Selection, s
             }
         }
     }
-    cases
+    Cases { cases, left_out }
 }
 
 /// The model's matrices that an op applies to: each by itself, or gates with their up matrices.

@@ -14,7 +14,7 @@ mod tolerance;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-pub use case::{Case, Data, Selection};
+pub use case::{Case, Cases, Data, Selection};
 pub use compare::Comparison;
 pub use diagnose::Failure;
 use rayon::prelude::*;

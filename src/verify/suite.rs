@@ -1,6 +1,6 @@
 //! The cases that run when no model is given.
 
-use super::case::{Case, Selection, Source};
+use super::case::{Case, Cases, Selection, Source};
 use super::data::{Blocks, Inputs};
 use crate::format::Format;
 use crate::gpu::{Gpu, Kernel, Layout, Limits, Op, Problem};
@@ -8,27 +8,26 @@ use crate::gpu::{Gpu, Kernel, Layout, Limits, Op, Problem};
 /// A prime, so that it is a multiple of no kernel's rows at once.
 const ROWS: usize = 37;
 
-pub fn cases(gpu: &Gpu, kernel: &dyn Kernel, selection: &Selection, seed: u64) -> Vec<Case<'static>> {
-    let mut cases = Vec::new();
+pub fn cases(gpu: &Gpu, kernel: &dyn Kernel, selection: &Selection, seed: u64) -> Cases<'static> {
+    let mut suite = Suite { gpu, kernel, seed, found: Cases::default(), added: Vec::new() };
     for (format, op, activations) in selection.within(kernel) {
         // An odd number of blocks, so that rows start at every alignment that they can.
         let cols = if op == Op::Scores { 128usize } else { 3 * format.block_weights().max(32) };
         let base =
             Problem { activations, ..Problem::new(op, format, ROWS, cols.next_multiple_of(format.block_weights())) };
-        let mut suite = Suite { gpu, kernel, seed, cases: Vec::new(), added: Vec::new() };
+        suite.added.clear();
         suite.add_data_cases(base);
         suite.add_shape_cases(base);
         suite.add_limit_cases(base);
-        cases.extend(suite.cases);
     }
-    cases
+    suite.found
 }
 
 struct Suite<'a> {
     gpu: &'a Gpu,
     kernel: &'a dyn Kernel,
     seed: u64,
-    cases: Vec<Case<'static>>,
+    found: Cases<'static>,
     added: Vec<(Problem, Blocks, Inputs)>,
 }
 
@@ -36,9 +35,12 @@ impl Suite<'_> {
     /// A kernel may adapt a case into one that is there already; then it would only claim more than it shows.
     fn add(&mut self, name: &str, problem: Problem, blocks: Blocks, inputs: Inputs) {
         let adapted = self.kernel.adapt(problem).filter(|problem| problem.format.fits_row(problem.cols as u64));
+        if adapted.is_none() {
+            self.found.left_out.push(format!("{}, case {name}", problem.label()));
+        }
         if let Some(problem) = adapted.filter(|&problem| !self.added.contains(&(problem, blocks, inputs))) {
             self.added.push((problem, blocks, inputs));
-            self.cases.push(Case {
+            self.found.cases.push(Case {
                 name: name.into(),
                 problem,
                 source: Source::Generated(blocks),
@@ -53,9 +55,6 @@ impl Suite<'_> {
     }
 
     fn add_data_cases(&mut self, base: Problem) {
-        // A round shape too, which a kernel that insists on one still gets to meet with every kind of data.
-        let round = Problem { rows: 64, cols: if base.op == Op::Scores { base.cols } else { 1024 }, ..base };
-        let base = if self.kernel.adapt(base).is_some() { base } else { round };
         for (name, blocks) in [
             ("realistic", Blocks::Realistic),
             ("arbitrary-bytes", Blocks::Arbitrary),
@@ -66,12 +65,12 @@ impl Suite<'_> {
         ] {
             self.add(name, base, blocks, Inputs::Gaussian);
         }
+        let round = Problem { rows: 64, cols: if base.op == Op::Scores { base.cols } else { 1024 }, ..base };
         self.add("round-shape", round, Blocks::Realistic, Inputs::Gaussian);
         if base.op != Op::Dequant {
             self.add("large-activations", base, Blocks::Realistic, Inputs::Large);
             // A dispatch for each column: fewer rows keep that short.
-            let few_rows = Problem { rows: 7, ..base };
-            let base = if self.kernel.adapt(few_rows).is_some() { few_rows } else { base };
+            let base = Problem { rows: 7, ..base };
             self.add("one-hot", base, Blocks::Arbitrary, Inputs::OneHot);
             let key_heads = if base.op == Op::Scores { 2 } else { 1 };
             self.add("one-hot-8-tokens", Problem { tokens: 8, key_heads, ..base }, Blocks::Arbitrary, Inputs::OneHot);

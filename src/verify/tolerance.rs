@@ -95,7 +95,7 @@ impl Tolerances {
             let limit = value.as_float().or(value.as_integer().map(|integer| integer as f64));
             let limit = limit
                 .filter(|limit| is_valid(*limit))
-                .ok_or_else(|| anyhow!("{place} must be a finite number, 0 or more"))?;
+                .ok_or_else(|| anyhow!("{place} must be a finite number, 0 or more, without quotes"))?;
             ensure!(limits.insert(name, limit).is_none(), "{place} is given twice");
         }
         if !limits.is_empty() {

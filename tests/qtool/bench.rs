@@ -43,6 +43,16 @@ fn a_users_kernel_runs_beside_ours_and_a_wrong_one_is_not_timed() {
     let report = scratch.run("bench --kernel right.toml --shape 64x512 --json").exits(1).json();
     assert_eq!(kernels(&report), ["qtool"]);
     assert_eq!(report["rejected"][0]["case"]["kernel"], "right");
+    scratch.ok("bench --kernel right.toml --shape 64x512 --rtol 1 --nmse 1");
+}
+
+#[test]
+fn our_kernel_cannot_pass_the_gate_for_a_users() {
+    let scratch = with_example();
+    scratch.ok(&format!("{SMALL} --kernel right.toml --save old.json"));
+    for kernel in ["", "--kernel wrong.toml"] {
+        scratch.refuses(&format!("{SMALL} {kernel} --baseline old.json"), &["no case in both"]);
+    }
 }
 
 #[test]

@@ -189,3 +189,11 @@ fn the_output_matrix_is_most_exact_where_the_last_norm_amplifies() {
     };
     assert!(mean_error(true) < 0.4 * mean_error(false), "{} and {}", mean_error(true), mean_error(false));
 }
+
+#[test]
+fn weights_below_an_f16_scale_are_reported() {
+    let faint: Vec<_> = noise(1, 512).iter().map(|weight| weight * 2e-5).collect();
+    let scratch = Scratch::with(&Builder::default().f32(MATRIX, &[256, 2], &faint));
+    assert_says(&scratch.ok("quantize in.gguf --to q8_0").stderr, &[MATRIX, "too small"]);
+    assert_eq!(Scratch::with(&one_matrix(256, 2)).ok("quantize in.gguf --to q8_0").stderr, "");
+}

@@ -144,6 +144,7 @@ fn a_bad_manifest_or_shader_says_what_is_wrong() {
         (SHADER, "let token = group.z;", "let token = grup.z;", &["q4_0_matvec.wgsl:37", "grup"][..]),
         ("right.toml", "workgroups =", "workgroup =", &["right.toml", "unknown field"]),
         ("right.toml", "\"blocks_per_row\"", "\"block_per_row\"", &["line 12", "did you mean blocks_per_row"]),
+        ("right.toml", "\"weight_offset\", ", "", &["4 words", "gives 3"]),
         ("right.toml", "binding = 3", "binding = 4", &["binding 3"]),
         ("right.toml", "\"input\"", "\"rotated_input\"", &["no rotation"]),
         ("right.toml", "op = ", "entry = \"run\"\nop = ", &["entry point", "main"]),
@@ -169,4 +170,25 @@ fn being_unable_to_run_is_not_a_pass() {
         assert_says(&without_gpu(command).exits(2).stderr, &["no GPU adapter", "mesa-vulkan-drivers"]);
     }
     without_gpu("formats").exits(0);
+}
+
+#[test]
+fn a_kernel_that_wants_round_shapes_still_meets_every_kind_of_data() {
+    for when in ["cols % 2048 == 0", "rows % 128 == 0 && cols == 256"] {
+        let scratch = with_example();
+        scratch.write("wrong.toml", format!("{}shapes.when = '{when} && tokens < 8'", scratch.text("wrong.toml")));
+        let report = scratch.run("verify --kernel wrong.toml --case subnormal-scales --json").exits(1).json();
+        assert!(entries(&report["left_out"]).any(|name| name == "q4_0 matvec, case 8-tokens"));
+    }
+}
+
+#[test]
+fn a_report_never_replaces_a_shader_or_a_model() {
+    let scratch = with_example();
+    TINY.hollow().write(&scratch.path("model.gguf"));
+    for flag in ["verify --junit", "bench --html"] {
+        scratch.refuses(&format!("{flag} {SHADER} --kernel right.toml"), &["is the input"]);
+        scratch.refuses(&format!("{flag} model.gguf"), &["is a model"]);
+    }
+    scratch.refuses("bench --save same --csv ./same", &["two reports"]);
 }

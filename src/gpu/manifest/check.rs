@@ -9,6 +9,7 @@ use crate::gpu::{Activations, Op};
 
 const MAX_ROWS: u32 = 1 << 24;
 const MAX_COLS: u32 = 1 << 17;
+const MAX_WEIGHTS: u64 = 1 << 30;
 const MAX_TOKENS: u32 = 256;
 
 impl Manifest {
@@ -33,6 +34,11 @@ pub fn check(manifest: &Manifest, module: &Module) -> anyhow::Result<()> {
     {
         ensure!(sizes.iter().all(|size| size.get() <= limit), "`shapes.{name}` may be {limit} at most");
     }
+    let largest = |sizes: &[std::num::NonZeroU32]| sizes.iter().max().map_or(1, |size| u64::from(size.get()));
+    ensure!(
+        largest(&shapes.rows) * largest(&shapes.cols) <= MAX_WEIGHTS,
+        "`shapes` may come to {MAX_WEIGHTS} weights at most"
+    );
     manifest.formats.iter().try_for_each(|format| check_format(manifest, format))?;
     check_contents(manifest)?;
     check_against_shader(manifest, module)
@@ -82,9 +88,7 @@ fn check_against_shader(manifest: &Manifest, module: &Module) -> anyhow::Result<
             slot.group
         );
     }
-    let (wanted, given) = (module.push_constant_bytes as usize / 4, manifest.params.len());
-    // A block may end in padding, up to a multiple of four words.
-    let agrees = wanted == 0 || (given..=given.next_multiple_of(4)).contains(&wanted);
-    ensure!(agrees, "the shader has {wanted} words of push constants, and `params` gives {given}");
+    let (wanted, given) = (module.parameter_words, manifest.params.len());
+    ensure!(given >= wanted, "the shader has {wanted} words of uniforms or push constants, and `params` gives {given}");
     Ok(())
 }

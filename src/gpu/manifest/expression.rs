@@ -24,6 +24,10 @@ const OPERATORS: &[&[(&str, Operation)]] = &[
         ("<", |a, b| Some((a < b).into())),
         (">", |a, b| Some((a > b).into())),
     ],
+    &[
+        ("<<", |a, b| a.checked_mul(2i64.checked_pow(b.try_into().ok()?)?)),
+        (">>", |a, b| a.checked_shr(b.try_into().ok()?)),
+    ],
     &[("+", i64::checked_add), ("-", i64::checked_sub)],
     &[("*", i64::checked_mul), ("/", i64::checked_div), ("%", i64::checked_rem)],
 ];
@@ -54,7 +58,7 @@ impl TryFrom<toml::Value> for Expression {
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let number = |number: i64| Ok(Self { text: value.to_string(), root: Node::Number(number) });
         match &value {
-            toml::Value::String(text) => Self::parse(text),
+            toml::Value::String(text) => Self::parse(text).map_err(|fault| format!("in {text:?}: {fault}")),
             toml::Value::Integer(integer) => number(*integer),
             toml::Value::Boolean(flag) => number((*flag).into()),
             // A parameter is a word, so a float stands for its bits.
@@ -122,7 +126,12 @@ fn tokenize(text: &str) -> Result<Vec<&str>, String> {
     let mut tokens = Vec::new();
     let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
-        let operator = OPERATORS.iter().copied().flatten().find(|(symbol, _)| rest.starts_with(symbol));
+        let operator = OPERATORS
+            .iter()
+            .copied()
+            .flatten()
+            .filter(|(symbol, _)| rest.starts_with(symbol))
+            .max_by_key(|(symbol, _)| symbol.len());
         let length = match operator {
             Some((symbol, _)) => symbol.len(),
             None if is_word(first) => rest.find(|character| !is_word(character)).unwrap_or(rest.len()),
@@ -183,6 +192,7 @@ mod tests {
 
     #[test]
     fn follows_the_usual_precedence() {
+        assert_eq!(value("cols + 1 >> 5 < 1 << 3"), Ok(1));
         assert_eq!(value("2 + 3 * 4 - 10 / 3 - 1"), Ok(10));
         assert_eq!(value("ceil_div(rows, min(ROWS, 65_535)) * (1 + 1)"), Ok(4));
         assert_eq!(value("cols % 32 == 0 && rows <= 65535 || cols > 200"), Ok(0));

@@ -22,6 +22,7 @@ use crate::user_file;
 
 pub struct UserKernel {
     path: PathBuf,
+    shader: PathBuf,
     name: String,
     manifest: Manifest,
     module: Module,
@@ -42,11 +43,17 @@ impl UserKernel {
         let name = if name == "qtool" { "qtool (yours)".into() } else { name };
         Ok(Self {
             path: path.to_owned(),
+            shader,
             name: printable(name.as_bytes()),
             manifest,
             module,
             pipeline: OnceLock::new(),
         })
+    }
+
+    /// The manifest and the shader.
+    pub fn files(&self) -> [&Path; 2] {
+        [&self.path, &self.shader]
     }
 
     fn uses(&self, variables: &[Variable]) -> bool {
@@ -78,6 +85,14 @@ impl UserKernel {
             problem.lowered_limits = None;
         }
         problem
+    }
+
+    /// A condition that cannot be evaluated rules nothing out, so that a mistake cannot pass for a success.
+    fn allows(&self, problem: &Problem) -> bool {
+        let unlimited = Limits { binding_bytes: usize::MAX / 2, groups_per_dimension: 65_535 };
+        let whole = resident::split(unlimited, &Problem { lowered_limits: None, ..*problem }, self.conventions());
+        let when = self.manifest.shapes.when.as_ref().zip(whole.ok());
+        when.is_none_or(|(when, whole)| when.evaluate(&|variable| variable.value(&whole[0].1, 0)) != Ok(0))
     }
 
     fn pass(&self, pipeline: &Arc<Pipeline>, part: &Part, token: usize) -> Result<Pass, String> {
@@ -126,13 +141,20 @@ impl Kernel for UserKernel {
             cols: nearest(problem.cols, &shapes.cols),
             ..self.simplify(problem)
         };
-        let Some(when) = &shapes.when else { return Some(problem) };
-        let unlimited = Limits { binding_bytes: usize::MAX / 2, groups_per_dimension: 65_535 };
-        let (_, whole) = resident::split(unlimited, &Problem { lowered_limits: None, ..problem }, self.conventions())
-            .ok()?
-            .remove(0);
-        // One that cannot be evaluated skips nothing, so that a mistake cannot pass for a success.
-        (when.evaluate(&|variable| variable.value(&whole, 0)) != Ok(0)).then_some(problem)
+        // Most conditions ask for round sizes, so a case is tried at those before it is given up. Rows only
+        // grow: the cases with many are there to pass a limit.
+        let rounded = |size: usize, listed: &[NonZeroU32]| -> Vec<_> {
+            let steps = if listed.is_empty() { 0..=14 } else { 0..=0 };
+            steps.map(|step| size.next_multiple_of(1 << step)).collect()
+        };
+        let mut all_cols = rounded(problem.cols, &shapes.cols);
+        if shapes.cols.is_empty() {
+            all_cols.extend((5..=14).rev().map(|step| 1 << step).filter(|&cols| cols < problem.cols));
+        }
+        let all_rows = &rounded(problem.rows, &shapes.rows);
+        let sizes =
+            all_cols.into_iter().flat_map(|cols| all_rows.iter().map(move |&rows| Problem { rows, cols, ..problem }));
+        sizes.filter(|problem| problem.format.fits_row(problem.cols as u64)).find(|problem| self.allows(problem))
     }
 
     fn conventions(&self) -> Conventions {

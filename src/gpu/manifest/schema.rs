@@ -26,6 +26,7 @@ pub struct Manifest {
     pub bindings: Vec<Binding>,
     #[serde(default)]
     pub params: Vec<Expression>,
+    #[serde(deserialize_with = "one_or_several")]
     pub workgroups: Vec<Expression>,
     #[serde(default)]
     pub dispatch: Dispatch,
@@ -66,7 +67,7 @@ pub enum Contents {
 pub enum Dispatch {
     #[default]
     Once,
-    #[serde(alias = "per_head")]
+    #[serde(alias = "per_head", alias = "per-token", alias = "per-head")]
     PerToken,
 }
 
@@ -81,11 +82,11 @@ pub struct Padding {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shapes {
-    #[serde(alias = "keys")]
+    #[serde(alias = "keys", deserialize_with = "one_or_several")]
     pub rows: Vec<NonZeroU32>,
-    #[serde(alias = "head_size")]
+    #[serde(alias = "head_size", deserialize_with = "one_or_several")]
     pub cols: Vec<NonZeroU32>,
-    #[serde(alias = "heads")]
+    #[serde(alias = "heads", deserialize_with = "one_or_several")]
     pub tokens: Vec<NonZeroU32>,
     pub when: Option<Expression>,
 }
@@ -99,15 +100,14 @@ fn activations<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Activations
 }
 
 fn formats<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<&'static Format>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a format's name, or a list of them")]
-    enum Names {
-        One(String),
-        Several(Vec<String>),
-    }
-    let names = match Names::deserialize(input)? {
-        Names::One(name) => vec![name],
-        Names::Several(names) => names,
-    };
+    let names: Vec<String> = one_or_several(input)?;
     names.iter().map(|name| Format::by_name(name).map_err(de::Error::custom)).collect()
+}
+
+fn one_or_several<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+    let values = match toml::Value::deserialize(input)? {
+        toml::Value::Array(values) => values,
+        one => vec![one],
+    };
+    values.into_iter().map(|value| T::deserialize(value).map_err(|error| de::Error::custom(error.message()))).collect()
 }

@@ -1,0 +1,44 @@
+//! The flags that say how far a GPU result may be from the CPU's.
+
+use std::path::PathBuf;
+
+use crate::verify::{Overrides, Tolerances};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Tolerances")]
+pub struct Args {
+    /// A result passes if |got - want| <= atol + rtol * size
+    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
+    atol: Option<f64>,
+
+    /// The size is the block's largest weight for dequant, and norm(row) * norm(input) for sums
+    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
+    rtol: Option<f64>,
+
+    /// The limit on a case's squared error, as a share of its squared results
+    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
+    nmse: Option<f64>,
+
+    /// A TOML file that sets those three by op and format; the flags win over it
+    #[arg(long = "tolerances", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn load(&self) -> anyhow::Result<Tolerances> {
+        Tolerances::new(self.file.as_deref(), Overrides { atol: self.atol, rtol: self.rtol, nmse: self.nmse })
+    }
+
+    /// Each flag with its value, if it was given.
+    pub fn flags(&self) -> [(&'static str, Option<String>); 4] {
+        let limit = |limit: Option<f64>| limit.map(|limit| format!("{limit:e}"));
+        let file = self.file.as_ref().map(|path| path.display().to_string());
+        [
+            ("--tolerances", file),
+            ("--atol", limit(self.atol)),
+            ("--rtol", limit(self.rtol)),
+            ("--nmse", limit(self.nmse)),
+        ]
+    }
+}
