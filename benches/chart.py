@@ -12,7 +12,9 @@ STYLE = "text{font:13px sans-serif;fill:#7d8590}.ours{fill:#3b7de8}.theirs{fill:
 
 def main() -> None:
     three = r"(\d+ / \d+ / \d+)"
-    rows = re.findall(rf"^\| (\w+) \| {three} \| {three} \| \w+ \| ([\d.]+) ", (ROOT / "docs/bench.md").read_text(), re.M)
+    rows = re.findall(
+        rf"^\| (\w+) \| {three} \| {three} \| \w+ \| ([\d.]+) ", (ROOT / "docs/bench.md").read_text(), re.M
+    )
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {TOP + PITCH * len(rows)}">',
         f"<style>{STYLE}</style>",

@@ -29,6 +29,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('-V', '-V ', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('--version', '--version', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF model, or turn a quantized one back into floats')
+            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a GGUF model, check it, or compare it with its original')
             [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run GPU kernels and compare their results with the CPU decoders')
             [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Time GPU kernels against the adapter''s plain read speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
@@ -50,6 +51,24 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--pure', '--pure', [CompletionResultType]::ParameterName, 'Give every matrix the base type, with no mix')
             [CompletionResult]::new('--allow-requantize', '--allow-requantize', [CompletionResultType]::ParameterName, 'Let quantized tensors be quantized again, which loses quality twice')
             [CompletionResult]::new('--strict', '--strict', [CompletionResultType]::ParameterName, 'Refuse to fall back to another type where rows do not fit a block')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;inspect' {
+            [CompletionResult]::new('--key', '--key', [CompletionResultType]::ParameterName, 'Print one value in full, and nothing else')
+            [CompletionResult]::new('--filter', '--filter', [CompletionResultType]::ParameterName, 'Only the tensors and keys with a match in their name')
+            [CompletionResult]::new('--tensor', '--tensor', [CompletionResultType]::ParameterName, 'One tensor''s statistics and histogram')
+            [CompletionResult]::new('--block', '--block', [CompletionResultType]::ParameterName, 'One block of that tensor: its bytes, scales and decoded values')
+            [CompletionResult]::new('--against', '--against', [CompletionResultType]::ParameterName, 'Each tensor''s error against this model, the worst first')
+            [CompletionResult]::new('--max-error', '--max-error', [CompletionResultType]::ParameterName, 'Exit 1 if a tensor''s relative RMSE is above this, or cannot be measured')
+            [CompletionResult]::new('--tensors', '--tensors', [CompletionResultType]::ParameterName, 'List the tensors')
+            [CompletionResult]::new('--metadata', '--metadata', [CompletionResultType]::ParameterName, 'List the keys, with long values shortened')
+            [CompletionResult]::new('--stats', '--stats', [CompletionResultType]::ParameterName, 'Each tensor''s range, RMS, outliers, zeros and values that are not finite')
+            [CompletionResult]::new('--check', '--check', [CompletionResultType]::ParameterName, 'Read every weight, and exit 1 for whatever llama.cpp would reject or a user would regret')
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
@@ -130,6 +149,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
         }
         'qtool;help' {
             [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF model, or turn a quantized one back into floats')
+            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a GGUF model, check it, or compare it with its original')
             [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run GPU kernels and compare their results with the CPU decoders')
             [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Time GPU kernels against the adapter''s plain read speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
@@ -139,6 +159,9 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             break
         }
         'qtool;help;quantize' {
+            break
+        }
+        'qtool;help;inspect' {
             break
         }
         'qtool;help;verify' {

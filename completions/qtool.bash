@@ -31,6 +31,9 @@ _qtool() {
             qtool,help)
                 cmd="qtool__subcmd__help"
                 ;;
+            qtool,inspect)
+                cmd="qtool__subcmd__inspect"
+                ;;
             qtool,quantize)
                 cmd="qtool__subcmd__quantize"
                 ;;
@@ -52,6 +55,9 @@ _qtool() {
             qtool__subcmd__help,help)
                 cmd="qtool__subcmd__help__subcmd__help"
                 ;;
+            qtool__subcmd__help,inspect)
+                cmd="qtool__subcmd__help__subcmd__inspect"
+                ;;
             qtool__subcmd__help,quantize)
                 cmd="qtool__subcmd__help__subcmd__quantize"
                 ;;
@@ -65,7 +71,7 @@ _qtool() {
 
     case "${cmd}" in
         qtool)
-            opts="-q -h -V --json --quiet --help --version quantize verify bench formats adapters completions help"
+            opts="-q -h -V --json --quiet --help --version quantize inspect verify bench formats adapters completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -207,7 +213,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__help)
-            opts="quantize verify bench formats adapters completions help"
+            opts="quantize inspect verify bench formats adapters completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -290,6 +296,20 @@ _qtool() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        qtool__subcmd__help__subcmd__inspect)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         qtool__subcmd__help__subcmd__quantize)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -311,6 +331,44 @@ _qtool() {
                 return 0
             fi
             case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        qtool__subcmd__inspect)
+            opts="-q -h --tensors --metadata --key --filter --stats --tensor --block --check --against --max-error --json --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --key)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --filter)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tensor)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --block)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --against)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-error)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;

@@ -29,6 +29,7 @@ complete -c qtool -n "__fish_qtool_needs_command" -s q -l quiet -d 'Show no prog
 complete -c qtool -n "__fish_qtool_needs_command" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_needs_command" -s V -l version -d 'Print version'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what is in a GGUF model, check it, or compare it with its original'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
@@ -114,6 +115,19 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l strict -d 'Refu
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l key -d 'Print one value in full, and nothing else' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l filter -d 'Only the tensors and keys with a match in their name' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l tensor -d 'One tensor\'s statistics and histogram' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l block -d 'One block of that tensor: its bytes, scales and decoded values' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l against -d 'Each tensor\'s error against this model, the worst first' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l max-error -d 'Exit 1 if a tensor\'s relative RMSE is above this, or cannot be measured' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l tensors -d 'List the tensors'
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l metadata -d 'List the keys, with long values shortened'
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l stats -d 'Each tensor\'s range, RMS, outliers, zeros and values that are not finite'
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l check -d 'Read every weight, and exit 1 for whatever llama.cpp would reject or a user would regret'
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''
@@ -210,10 +224,11 @@ complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s h -l help -d 'P
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize verify bench formats adapters completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "inspect" -d 'Show what is in a GGUF model, check it, or compare it with its original'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

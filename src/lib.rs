@@ -6,6 +6,7 @@ mod bench;
 mod cli;
 pub mod format;
 mod gpu;
+mod inspect;
 pub mod model;
 mod names;
 mod output;

@@ -3,6 +3,7 @@
 mod bench;
 mod completions;
 mod console;
+mod inspect;
 mod quantize;
 mod selection;
 mod signals;
@@ -23,7 +24,7 @@ const CHECK_FAILED: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
 const INTERRUPTED: u8 = 130;
 
-/// Quantize language-model weights, and verify and benchmark the GPU kernels that run them
+/// Quantize and inspect language-model weights, and verify and benchmark the GPU kernels that run them
 #[derive(Parser)]
 #[command(name = "qtool", version, max_term_width = 110, after_help = EXIT_STATUS)]
 struct Cli {
@@ -44,6 +45,7 @@ const EXIT_STATUS: &str = "Exit status: 0 done or passed, 1 a check failed, 2 co
 #[derive(Subcommand)]
 enum Command {
     Quantize(quantize::Args),
+    Inspect(inspect::Args),
     Verify(verify::Args),
     Bench(bench::Args),
     /// List the formats and presets: bits per weight, typical error, and which runtimes load them
@@ -70,6 +72,7 @@ fn run(command: Command, console: &Console) -> anyhow::Result<ExitCode> {
         Command::Quantize(args) => args.run(console)?,
         Command::Formats if console.json => console.print(&report::formats::json())?,
         Command::Formats => console.print(&report::formats::text(console.colour))?,
+        Command::Inspect(args) => return args.run(console),
         Command::Verify(args) => return args.run(console),
         Command::Bench(args) => return args.run(console),
         Command::Adapters => list_adapters(console)?,

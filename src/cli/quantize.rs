@@ -8,7 +8,7 @@ use indicatif::{ProgressState, ProgressStyle};
 
 use super::{Console, signals, values};
 use crate::format::{Effort, Format};
-use crate::model::Model;
+use crate::model::{Model, shards};
 use crate::output::Target;
 use crate::quantize::{self, Choices, Plan, Preset, Settings};
 use crate::report::quantize::QuantizeReport;
@@ -26,7 +26,7 @@ const EFFORTS: [(&str, Effort); 3] = [("fast", Effort::Fast), ("normal", Effort:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The GGUF file to read
+    /// The GGUF file to read, or any shard of one
     #[arg(value_name = "IN")]
     input: PathBuf,
 
@@ -100,7 +100,7 @@ impl Args {
         let plan = Plan::new(model.metadata(), model.tensors(), &self.choices());
         let plan = plan.with_context(|| self.input.display().to_string())?;
         // A dry run replaces nothing, so an existing output does not stop it.
-        let target = Target::new(&self.output_path(), &[&self.input], self.force || self.dry_run)?;
+        let target = Target::new(&self.output_path(), &model.files().collect::<Vec<_>>(), self.force || self.dry_run)?;
 
         let report = QuantizeReport { model: &model, plan: &plan, output: target.path(), colour: console.colour };
         if self.dry_run && !console.json {
@@ -160,7 +160,7 @@ impl Args {
 
 fn default_name(input: &Path, preset: &str) -> String {
     let name = input.file_name().unwrap_or_default().to_string_lossy();
-    let stem = without_suffix(&name, &[".gguf"]);
+    let stem = shards::parse_name(&name).map_or_else(|| without_suffix(&name, &[".gguf"]), |(prefix, ..)| prefix);
     format!("{}-{preset}.gguf", without_suffix(stem, &["-f32", "-f16", "-bf16"]))
 }
 

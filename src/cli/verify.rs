@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::{CHECK_FAILED, Console, selection, tolerances};
 use crate::gpu::manifest::UserKernel;
-use crate::gpu::{Builtin, Kernel};
+use crate::gpu::{Builtin, Gpu, Kernel};
 use crate::model::Model;
 use crate::names;
 use crate::output::Target;
@@ -81,7 +81,10 @@ impl Args {
 
         console.say(&format!("Adapter: {}\n\n", gpu.info.describe()))?;
         let bar = console.case_bar(cases.len())?;
-        let results = verify::run(&gpu, &*kernel, &cases, &tolerances, &|| bar.inc(1));
+        let spares = self.spare_devices(&gpu, &*kernel)?;
+        let spares = spares.iter().map(|(gpu, kernel)| (gpu, kernel as &dyn Kernel));
+        let workers: Vec<_> = [(&gpu, &*kernel)].into_iter().chain(spares).collect();
+        let results = verify::run(&workers, &cases, &tolerances, &|| bar.inc(1));
         bar.finish_and_clear();
 
         let repeat_command = &|result: &CaseResult| self.repeat_command(result);
@@ -98,6 +101,16 @@ impl Args {
             target.write(report.junit()?.as_bytes())?;
         }
         Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::from(CHECK_FAILED) })
+    }
+
+    /// A software device compiles one shader at a time, so each further thread gets a device of its own.
+    fn spare_devices(&self, gpu: &Gpu, kernel: &dyn Kernel) -> anyhow::Result<Vec<(Gpu, Builtin)>> {
+        let count = if gpu.info.is_software() && kernel.is_builtin() { verify::threads() - 1 } else { 0 };
+        let open = |_| {
+            let gpu = self.kernels.open_gpu()?;
+            Ok(Builtin::new(&gpu).map(|kernel| (gpu, kernel))?)
+        };
+        (0..count).map(open).collect()
     }
 
     fn named_cases<'a>(&self, mut cases: Vec<Case<'a>>) -> anyhow::Result<Vec<Case<'a>>> {

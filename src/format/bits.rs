@@ -5,7 +5,17 @@ use half::f16;
 /// The little-endian f16 at byte `at`.
 #[inline(always)]
 pub fn f16_at(block: &[u8], at: usize) -> f32 {
-    f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const()
+    f16::from_bits(u16_at(block, at)).to_f32_const()
+}
+
+#[inline(always)]
+pub fn u16_at(block: &[u8], at: usize) -> u16 {
+    u16::from_le_bytes([block[at], block[at + 1]])
+}
+
+#[inline(always)]
+pub fn u32_at(block: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes([block[at], block[at + 1], block[at + 2], block[at + 3]])
 }
 
 /// Element `i` of a stream of `BITS`-bit fields that starts at the lowest bit of the first byte.

@@ -2,7 +2,7 @@
 
 use super::Format;
 use super::codec::{self, Decode, DecodeFn, Encode, EncodeFn};
-use super::family::{float, fp4, iq4, kquant, legacy, lowbit, polar, turbo};
+use super::family::{float, fp4, iq, iq4, kquant, legacy, lowbit, polar, tbq, ternary, turbo};
 use super::runtime::Runtimes;
 use super::shader::Scales::{self, Exponent, Half};
 use super::shader::Shader;
@@ -76,16 +76,21 @@ formats! {
         .gpu(wgsl!("bf16"), Exponent(7));
     F64 = decoder::<float::F64, _, _>("f64").id(28);
 
-    IQ1_S = sized("iq1_s", 256, 50).id(19);
-    IQ1_M = sized("iq1_m", 256, 56).id(29);
-    IQ2_XXS = sized("iq2_xxs", 256, 66).id(16);
-    IQ2_XS = sized("iq2_xs", 256, 74).id(17);
-    IQ2_S = sized("iq2_s", 256, 82).id(22);
-    IQ3_XXS = sized("iq3_xxs", 256, 98).id(18);
-    IQ3_S = sized("iq3_s", 256, 110).id(21);
-    TQ1_0 = sized("tq1_0", 256, 54).id(34);
-    TQ2_0 = sized("tq2_0", 256, 66).id(35);
-    NVFP4 = sized("nvfp4", 64, 36).id(40);
+    IQ1_S = decoder::<iq::Iq1S, _, _>("iq1_s").id(19);
+    IQ1_M = decoder::<iq::Iq1M, _, _>("iq1_m").id(29);
+    IQ2_XXS = decoder::<iq::Iq2Xxs, _, _>("iq2_xxs").id(16);
+    IQ2_XS = decoder::<iq::Iq2Xs, _, _>("iq2_xs").id(17);
+    IQ2_S = decoder::<iq::Iq2S, _, _>("iq2_s").id(22);
+    IQ3_XXS = decoder::<iq::Iq3Xxs, _, _>("iq3_xxs").id(18);
+    IQ3_S = decoder::<iq::Iq3S, _, _>("iq3_s").id(21);
+    TQ1_0 = decoder::<ternary::Tq1_0, _, _>("tq1_0").id(34);
+    TQ2_0 = decoder::<ternary::Tq2_0, _, _>("tq2_0").id(35);
+    NVFP4 = decoder::<fp4::Nvfp4, _, _>("nvfp4").id(40);
+
+    Q2_0_G128 = decoder::<lowbit::Q2_0G128, _, _>("q2_0_g128").id(142).loads_in(Runtimes::PRISM);
+    TURBO3_B128 = decoder::<turbo::Turbo3B128, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL);
+    TBQ3_0 = decoder::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).loads_in(Runtimes::ELIZA);
+
     Q8_1 = sized("q8_1", 32, 36).id(9);
     Q8_K = sized("q8_k", 256, 292).id(15);
     I8 = sized("i8", 1, 1).id(24);

@@ -9,10 +9,12 @@ impl Runtimes {
     pub const QTOOL: Self = Self(1);
     /// elizaOS's fork of llama.cpp.
     pub const ELIZA: Self = Self(1 | 2);
+    /// PrismML's fork.
+    pub const PRISM: Self = Self(1 | 16);
     /// Upstream llama.cpp after b9222.
-    pub const RECENT_UPSTREAM: Self = Self(1 | 4);
+    pub const RECENT_UPSTREAM: Self = Self(1 | 4 | 16);
     /// Upstream llama.cpp, and so its forks.
-    pub const UPSTREAM: Self = Self(1 | 2 | 4 | 8);
+    pub const UPSTREAM: Self = Self(1 | 2 | 4 | 8 | 16);
 
     /// The runtimes that load a file holding both.
     pub fn and(self, other: Self) -> Self {
@@ -25,6 +27,7 @@ impl Runtimes {
             Self::UPSTREAM => "llama.cpp",
             Self::RECENT_UPSTREAM => "llama.cpp newer than b9222",
             Self::ELIZA => "elizaOS's llama.cpp fork, on the CPU",
+            Self::PRISM => "PrismML's llama.cpp fork",
             Self::QTOOL => "qtool only",
             _ => "none: for kernels",
         }

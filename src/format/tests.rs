@@ -191,7 +191,7 @@ fn bad_input_is_refused() {
         assert!(matches!(attempt(&Q4_0, 1.0, Some(importance)), Err(CodecError::Importance)));
     }
     assert!(matches!(Q4_0.decode(&[0; 17], &mut [0.0; 32]), Err(CodecError::Length { .. })));
-    assert!(matches!(IQ1_S.decode(&[0; 50], &mut [0.0; 256]), Err(CodecError::NoDecoder(_))));
+    assert!(matches!(Q8_K.decode(&[0; 292], &mut [0.0; 256]), Err(CodecError::NoDecoder(_))));
 }
 
 #[test]

@@ -15,6 +15,11 @@ impl ModelError {
     pub(super) fn new(path: &Path, problem: Problem) -> Self {
         Self { path: path.to_owned(), problem }
     }
+
+    /// Whether part of the model is not there, as against being there and not understood.
+    pub(crate) fn is_incomplete(&self) -> bool {
+        !matches!(self.problem, Problem::Tensor { .. })
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +40,8 @@ pub enum Problem {
     Damaged { place: String, fault: String },
     #[error("tensor {name} {fault}")]
     Tensor { name: String, fault: String },
+    #[error("{0}")]
+    Shards(String),
     #[error("the file changed while it was being read; run again when nothing is writing to it")]
     Changed,
 }

@@ -15,7 +15,9 @@ pub(crate) mod gguf;
 mod metadata;
 pub(crate) mod positional;
 pub(crate) mod role;
+pub(crate) mod shards;
 mod sniff;
+mod survey;
 
 use std::fs::File;
 use std::io;
@@ -25,18 +27,25 @@ use std::time::SystemTime;
 pub use error::ModelError;
 use error::Problem;
 pub use metadata::{Array, Metadata, Value};
+pub(crate) use survey::{Entry, Survey};
 
 use crate::format::Format;
 use crate::text::printable;
 
-/// An open model file. Tensor data stays on disk until it is read.
+/// An open model, of one file or several. Tensor data stays on disk until it is read.
 #[derive(Debug)]
 pub struct Model {
     path: PathBuf,
-    file: File,
-    stamp: Stamp,
+    shards: Vec<Shard>,
     metadata: Metadata,
     tensors: Vec<Tensor>,
+}
+
+#[derive(Debug)]
+struct Shard {
+    path: PathBuf,
+    file: File,
+    stamp: Stamp,
 }
 
 /// A tensor's description. It lies wholly inside its file, in whole blocks.
@@ -45,6 +54,7 @@ pub struct Tensor {
     pub(crate) name: Vec<u8>,
     pub(crate) shape: Vec<u64>,
     pub(crate) format: &'static Format,
+    pub(crate) shard: usize,
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
 }
@@ -63,22 +73,10 @@ impl Stamp {
 }
 
 impl Model {
-    /// Opens a GGUF file and checks its tensor table.
+    /// Opens a GGUF file, or all the shards that it is one of, and checks the tensor tables.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ModelError> {
-        let path = path.as_ref();
-        Self::open_gguf(path).map_err(|problem| ModelError::new(path, problem))
-    }
-
-    fn open_gguf(path: &Path) -> Result<Self, Problem> {
-        // Checked before opening, which would wait for ever on a named pipe.
-        if !path.metadata()?.is_file() {
-            return Err(Problem::NotGguf(if path.is_dir() { "a folder" } else { "a pipe or a device" }));
-        }
-        let file = File::open(path)?;
-        let stamp = Stamp::of(&file)?;
-        let header = gguf::Header::read(&file)?;
-        let tensors = gguf::resolve_tensors(&header, stamp.bytes)?;
-        Ok(Self { path: path.to_owned(), file, stamp, metadata: header.metadata, tensors })
+        let Survey { model, problems, .. } = Survey::of(path.as_ref())?;
+        problems.into_iter().next().map_or(Ok(model), Err)
     }
 
     /// The path that it was opened from.
@@ -103,32 +101,40 @@ impl Model {
 
     /// Fills `buffer` with a tensor's stored bytes from `start` on. Any thread may call this.
     pub fn read(&self, tensor: &Tensor, start: u64, buffer: &mut [u8]) -> Result<(), ModelError> {
-        let result = match start.checked_add(buffer.len() as u64) {
-            Some(end) if end <= tensor.bytes => positional::read_exact_at(&self.file, buffer, tensor.offset + start),
-            _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "read past the end of a tensor")),
+        let shard = self.shards.get(tensor.shard);
+        let result = match (shard, start.checked_add(buffer.len() as u64)) {
+            (Some(shard), Some(end)) if end <= tensor.bytes => {
+                positional::read_exact_at(&shard.file, buffer, tensor.offset + start)
+            }
+            _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "read outside the model's tensors")),
         };
+        let path = shard.map_or(&self.path, |shard| &shard.path);
         result.map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => ModelError::new(&self.path, Problem::Changed),
-            _ => ModelError::new(&self.path, error.into()),
+            io::ErrorKind::UnexpectedEof => ModelError::new(path, Problem::Changed),
+            _ => ModelError::new(path, error.into()),
         })
     }
 
     /// Asks the system to start reading these bytes of a tensor in the background.
     pub(crate) fn prefetch(&self, tensor: &Tensor, start: u64, bytes: u64) {
-        positional::prefetch(&self.file, tensor.offset + start, bytes);
+        positional::prefetch(&self.shards[tensor.shard].file, tensor.offset + start, bytes);
+    }
+
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        self.shards.iter().map(|shard| shard.path.as_path())
     }
 
     pub(crate) fn file_bytes(&self) -> u64 {
-        self.stamp.bytes
+        self.shards.iter().map(|shard| shard.stamp.bytes).sum()
     }
 
-    /// Fails if the file was written to since it was opened: what was read may be a mixture.
+    /// Fails if a file was written to since it was opened: what was read may be a mixture.
     pub(crate) fn check_unchanged(&self) -> Result<(), ModelError> {
-        match Stamp::of(&self.file) {
-            Ok(stamp) if stamp == self.stamp => Ok(()),
-            Ok(_) => Err(ModelError::new(&self.path, Problem::Changed)),
-            Err(error) => Err(ModelError::new(&self.path, error.into())),
-        }
+        self.shards.iter().try_for_each(|shard| match Stamp::of(&shard.file) {
+            Ok(stamp) if stamp == shard.stamp => Ok(()),
+            Ok(_) => Err(ModelError::new(&shard.path, Problem::Changed)),
+            Err(error) => Err(ModelError::new(&shard.path, error.into())),
+        })
     }
 }
 
@@ -161,6 +167,13 @@ impl Tensor {
     /// The number of weights.
     pub fn weights(&self) -> u64 {
         self.shape.iter().product()
+    }
+
+    /// Why llama.cpp's loader would refuse it, if it would.
+    pub(crate) fn beyond_llama_cpp(&self) -> Option<String> {
+        (self.name.len() > 63 || self.trimmed_shape().len() > 4).then(|| {
+            format!("llama.cpp cannot load tensor {}: it allows names of 63 bytes and 4 dimensions", self.name())
+        })
     }
 
     /// The shape without trailing dimensions of 1, as ggml counts it.

@@ -10,12 +10,8 @@ use crate::format::runtime::Runtimes;
 use crate::format::{Format, registry};
 use crate::model::gguf::{self, NewTensor};
 use crate::model::role::{Role, is_read_by_row, layer_of, reason_to_keep};
-use crate::model::{Metadata, Tensor, Value};
+use crate::model::{Metadata, Tensor};
 use crate::text::plural;
-
-/// The limits of llama.cpp's loader.
-const MAX_NAME_BYTES: usize = 63;
-const MAX_RANK: usize = 4;
 
 /// What the user asked for.
 #[derive(Clone, Copy, Debug)]
@@ -66,15 +62,13 @@ pub enum PlanError {
     PolarTable(String),
     #[error("--strict refuses fallbacks, and {} would fall back; the first is {name}: {reason}", plural(*count, "tensor"))]
     Strict { count: usize, name: String, reason: String },
-    #[error("this is one shard of {0}; join them first with `llama-gguf-split --merge`")]
-    Shard(u64),
     #[error("the file has no tensors, so there is nothing to quantize")]
     NoTensors,
 }
 
 impl Plan {
     pub fn new(metadata: &Metadata, tensors: &[Tensor], choices: &Choices) -> Result<Self, PlanError> {
-        check_request(metadata, tensors, choices)?;
+        check_request(tensors, choices)?;
         let facts = ModelFacts::new(metadata, tensors);
         let mut sources = tensors.to_vec();
         sources.sort_by_cached_key(|tensor| (layer_of(&tensor.name()), tensor.name.clone()));
@@ -128,8 +122,11 @@ impl Plan {
     }
 
     pub fn runtimes(&self) -> Runtimes {
-        let start =
-            if self.tensors.iter().all(PlannedTensor::fits_llama_cpp) { Runtimes::UPSTREAM } else { Runtimes::QTOOL };
+        let start = if self.tensors.iter().all(|tensor| tensor.source.beyond_llama_cpp().is_none()) {
+            Runtimes::UPSTREAM
+        } else {
+            Runtimes::QTOOL
+        };
         self.tensors.iter().fold(start, |runtimes, tensor| runtimes.and(tensor.to.runtimes))
     }
 }
@@ -167,23 +164,15 @@ impl PlannedTensor {
     fn table_entry(&self) -> NewTensor<'_> {
         NewTensor { name: &self.source.name, shape: self.source.trimmed_shape(), format: self.to }
     }
-
-    fn fits_llama_cpp(&self) -> bool {
-        self.source.name.len() <= MAX_NAME_BYTES && self.source.trimmed_shape().len() <= MAX_RANK
-    }
 }
 
-fn check_request(metadata: &Metadata, tensors: &[Tensor], choices: &Choices) -> Result<(), PlanError> {
+fn check_request(tensors: &[Tensor], choices: &Choices) -> Result<(), PlanError> {
     for (flag, format) in [("--token-embedding-type", choices.embedding), ("--output-tensor-type", choices.output)] {
         if let Some(format) = format.filter(|format| !format.can_encode() || format.gguf_id().is_none()) {
             return Err(PlanError::Unwritable { flag, format });
         }
     }
-    match metadata.get("split.count").and_then(Value::as_u64) {
-        Some(shards @ 2..) => Err(PlanError::Shard(shards)),
-        _ if tensors.is_empty() => Err(PlanError::NoTensors),
-        _ => Ok(()),
-    }
+    if tensors.is_empty() { Err(PlanError::NoTensors) } else { Ok(()) }
 }
 
 /// The type for a tensor that may be converted, before its rows are looked at, and why.
@@ -225,12 +214,7 @@ fn warnings(tensors: &[PlannedTensor], choices: &Choices) -> Vec<String> {
                 .into(),
         );
     }
-    for tensor in tensors.iter().filter(|tensor| !tensor.fits_llama_cpp()) {
-        warnings.push(format!(
-            "llama.cpp cannot load tensor {}: it allows names of {MAX_NAME_BYTES} bytes and {MAX_RANK} dimensions",
-            tensor.source.name()
-        ));
-    }
+    warnings.extend(tensors.iter().filter_map(|tensor| tensor.source.beyond_llama_cpp()));
     let has = |role| tensors.iter().any(|tensor| Role::of(&tensor.source.name()) == role);
     if choices.embedding.is_some() && !has(Role::Embedding) {
         warnings.push("--token-embedding-type has no effect: the model has no token_embd.weight".into());

@@ -3,6 +3,7 @@
 pub mod adapters;
 pub mod bench;
 pub mod formats;
+pub mod inspect;
 pub mod quantize;
 mod table;
 pub mod verify;

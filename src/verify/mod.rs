@@ -38,17 +38,21 @@ pub struct Verdict {
 }
 
 /// Compiling shaders takes most of the time, and a few threads hide it. More only cost memory.
-const MOST_THREADS: usize = 8;
+pub fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(8)
+}
 
 /// Runs every case. A wrong result is a failed case; only being unable to run one is an error.
+///
+/// The threads share `workers`: devices of one adapter, each with its own copy of the kernel.
 pub fn run(
-    gpu: &Gpu,
-    kernel: &dyn Kernel,
+    workers: &[(&Gpu, &dyn Kernel)],
     cases: &[Case<'_>],
     tolerances: &Tolerances,
     progress: &(dyn Fn() + Sync),
 ) -> anyhow::Result<Vec<CaseResult>> {
     let run_case = |case: &Case<'_>| {
+        let (gpu, kernel) = workers[rayon::current_thread_index().unwrap_or(0) % workers.len()];
         let started = Instant::now();
         let data = case.data()?;
         let tolerance = tolerances.for_case(&case.problem, data.one_hot_columns.is_some());
@@ -70,9 +74,16 @@ pub fn run(
             elapsed: started.elapsed(),
         })
     };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
-    pool.install(|| cases.par_iter().map(|case| run_case(case).with_context(|| case.id())).collect())
+    // Cases that share shaders stay on one thread, and so on one device.
+    let groups = cases
+        .chunk_by(|a, b| a.problem.label() == b.problem.label())
+        .collect::<Vec<_>>()
+        .into_par_iter()
+        .with_max_len(1);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads()).build()?;
+    pool.install(|| {
+        groups.flat_map_iter(|group| group.iter().map(|case| run_case(case).with_context(|| case.id()))).collect()
+    })
 }
 
 /// Runs a job twice, and says whether its results are right, stay in bounds and repeat.

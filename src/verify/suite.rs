@@ -133,9 +133,10 @@ impl Suite<'_> {
             ..base
         };
 
+        // Enough rows that our widest workgroups fold, and few enough that one for each row or block still fits.
         let (rows, groups) = match base.op {
-            Op::Scores => (20_011, 36),
-            Op::Dequant => (12_000 / narrow.cols + 1, 12),
+            Op::Scores => (20_011, 150),
+            Op::Dequant => (22_000 / narrow.cols + 1, 40),
             Op::Matvec | Op::Swiglu => (139, 12),
         };
         self.add_shape(

@@ -15,7 +15,7 @@ fn findings(format: &'static Format, op: Op, activations: Activations, from: &'s
     let selection = Selection { formats: vec![format], ops: vec![op], activations: vec![activations] };
     let mut cases = suite::cases(&GPU, &kernel, &selection, 1).cases;
     cases.retain(|case| ["realistic", "subnormal-scales", "one-hot"].contains(&case.name.as_str()));
-    let results = run(&GPU, &kernel, &cases, &Tolerances::default(), &|| ()).unwrap();
+    let results = run(&[(&GPU, &kernel)], &cases, &Tolerances::default(), &|| ()).unwrap();
     let failures = results.into_iter().filter_map(|result| result.verdict.failure);
     failures.flat_map(|failure| [failure.reasons, failure.patterns].concat()).collect::<Vec<_>>().join("\n")
 }

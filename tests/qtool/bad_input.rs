@@ -56,8 +56,8 @@ fn a_tensor_table_that_makes_no_sense_is_refused() {
         (tensor(&[33, 2], 2, 64), "rows of 33"),
         (tensor(&[1 << 40, 1 << 40], 0, 64), "impossible shape"),
         (tensor(&[32, 2], 0, 64).f32("b", &[64], &[0.0; 64]), "overlaps"),
-        (tensor(&[128, 64], 42, 34 * 64).f32("b", &[64], &[0.0; 64]), "fork"),
-        (tensor(&[128, 64], 42, 56 * 64), "fork"),
+        (tensor(&[128, 64], 42, 30 * 64).f32("b", &[64], &[0.0; 64]), "fork"),
+        (tensor(&[128, 64], 42, 60 * 64), "fork"),
         (tensor(&[128, 2], 1003, 112), "layout is unknown"),
         (tensor(&[2], 0, 8).f32("a\x1b.weight", &[1], &[0.0]), "twice"),
     ] {

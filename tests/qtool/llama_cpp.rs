@@ -64,12 +64,11 @@ fn llama_cpp_runs_what_we_write() {
     let scratch = Scratch::with(&TINY.random());
     scratch.write("text.txt", "The quick brown fox jumps over the lazy dog. ".repeat(8));
     let perplexity = |model: &str| -> f64 {
-        let log = llama(
-            &scratch,
-            &format!("llama-perplexity -dev none --check-tensors -m {model} -f text.txt -c 128 -b 128 --chunks 1"),
-        )
-        .stdout;
-        log.split("[1]").nth(1).unwrap().split(',').next().unwrap().parse().unwrap()
+        let command =
+            format!("llama-perplexity -dev none --check-tensors -m {model} -f text.txt -c 128 -b 128 --chunks 1");
+        // Its log is written by another thread, and now and then it exits before the last lines are out.
+        let attempt = |_| llama(&scratch, &command).stdout.split_once("[1]")?.1.split(',').next()?.parse().ok();
+        (0..20).find_map(attempt).expect("llama-perplexity prints a result")
     };
     for preset in ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4"] {
         scratch.ok(&format!("quantize in.gguf q.gguf --force --to {preset}"));

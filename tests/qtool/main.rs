@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bench;
+mod inspect;
 mod llama_cpp;
 mod plan;
 mod quantize;

@@ -105,7 +105,7 @@ fn quantizing_twice_takes_a_flag() {
 
 #[test]
 fn types_without_a_decoder_are_copied_but_not_converted() {
-    let odd = one_matrix(256, 2).blocks("table", &[256, 2], 16, vec![7; 132]).blocks(
+    let odd = one_matrix(256, 2).blocks("table", &[256, 2], 15, vec![7; 584]).blocks(
         "ids.weight",
         &[32, 2],
         26,
@@ -114,12 +114,12 @@ fn types_without_a_decoder_are_copied_but_not_converted() {
     let scratch = Scratch::with(&odd.f32("empty.weight", &[256, 0], &[]));
     scratch.ok("quantize in.gguf out.gguf --to q4_0");
     let model = scratch.model("out.gguf");
-    let mut table = [0; 132];
+    let mut table = [0; 584];
     model.read(model.tensor("table").unwrap(), 0, &mut table).unwrap();
-    assert_eq!((table, model.tensor("ids.weight").unwrap().format().name()), ([7; 132], "i32"));
+    assert_eq!((table, model.tensor("ids.weight").unwrap().format().name()), ([7; 584], "i32"));
 
-    Scratch::with(&Builder::default().blocks(MATRIX, &[256, 2], 16, vec![7; 132]))
-        .refuses("quantize in.gguf --to f16", &["iq2_xxs", "not decode"]);
+    Scratch::with(&Builder::default().blocks(MATRIX, &[256, 2], 15, vec![7; 584]))
+        .refuses("quantize in.gguf --to f16", &["q8_k", "not decode"]);
 }
 
 #[test]

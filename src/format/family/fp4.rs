@@ -1,4 +1,4 @@
-//! MXFP4: 32 four-bit floats (E2M1) under a power of two, the byte `e`.
+//! Four-bit floats (E2M1): in MXFP4, 32 under a power of two, the byte `e`; in NVFP4, 16 under an 8-bit float.
 
 use fearless_simd::prelude::*;
 
@@ -21,6 +21,32 @@ fn half_scale(e: u8) -> f32 {
     f32::from_bits(if e < 2 { 0x0020_0000 << e } else { u32::from(e - 1) << 23 })
 }
 
+/// As ggml has it, with code 8 as +0.
+#[inline(always)]
+fn ggml_level(code: u8) -> f32 {
+    let magnitude = MAGNITUDES[usize::from(code & 7)];
+    if code > 8 { -magnitude } else { magnitude }
+}
+
+/// Four scales (unsigned E4M3, with 0x7f for zero), then 8 bytes for each run of 16: code `j` and code `j + 8`.
+pub struct Nvfp4;
+
+impl Decode<64, 36> for Nvfp4 {
+    fn decode(block: &[u8; 36], weights: &mut [f32; 64]) {
+        for (run, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            let (exponent, mantissa) = (block[run] >> 3 & 15, f32::from(block[run] & 7));
+            let scale = match exponent {
+                _ if block[run] == 0x7f => 0.0,
+                0 => mantissa / 512.0,
+                _ => (8.0 + mantissa) * f32::from(1u16 << exponent) / 1024.0,
+            };
+            for (i, weight) in weights.iter_mut().enumerate() {
+                *weight = ggml_level(block[4 + 8 * run + i % 8] >> (i / 8 * 4) & 15) * (scale / 2.0);
+            }
+        }
+    }
+}
+
 /// ggml's layout: `e`, then code `j` and code `j + 16` in byte `j`.
 pub struct Mxfp4;
 
@@ -29,8 +55,7 @@ impl Decode<32, 17> for Mxfp4 {
     fn decode(block: &[u8; 17], weights: &mut [f32; 32]) {
         let h = half_scale(block[0]);
         for (weight, code) in weights.iter_mut().zip(split_nibbles(&block[1..])) {
-            let magnitude = MAGNITUDES[usize::from(code & 7)];
-            *weight = if code > 8 { -magnitude } else { magnitude } * h;
+            *weight = ggml_level(code) * h;
         }
     }
 }

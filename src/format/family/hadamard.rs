@@ -2,9 +2,9 @@
 
 use std::ops::{Add, Sub};
 
-/// Transforms 128 floats, or 128 vectors lane by lane. The order of the stages fixes the rounding.
+/// Transforms up to 128 floats, or vectors lane by lane; longer stages find no pairs. The order of the stages fixes the rounding.
 #[inline(always)]
-pub fn transform<T: Copy + Add<Output = T> + Sub<Output = T>>(v: &mut [T; 128]) {
+pub fn transform<T: Copy + Add<Output = T> + Sub<Output = T>, const N: usize>(v: &mut [T; N]) {
     stage::<T, 1>(v);
     stage::<T, 2>(v);
     stage::<T, 4>(v);

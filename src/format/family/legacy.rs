@@ -5,7 +5,7 @@
 use fearless_simd::prelude::*;
 
 use crate::format::Effort;
-use crate::format::bits::{f16_at, split_nibbles};
+use crate::format::bits::{f16_at, split_nibbles, u32_at};
 use crate::format::codec::{Decode, Encode};
 use crate::format::search::affine::{self, AffineGrid, Offsets};
 use crate::format::search::grid::{Grid, Integers};
@@ -150,7 +150,7 @@ impl Encode<32, 34> for Q8_0 {
 
 #[inline(always)]
 fn five_bit_codes(bytes: &[u8]) -> [f32; 32] {
-    let fifth_bits = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+    let fifth_bits = u32_at(bytes, 0);
     let nibbles = split_nibbles(&bytes[4..]);
     let mut codes = [0.0; 32];
     for i in 0..32 {

@@ -57,10 +57,25 @@ const Q2_0_STARTS: Starts<f32> =
 impl Decode<64, 18> for Q2_0 {
     #[inline(always)]
     fn decode(block: &[u8; 18], weights: &mut [f32; 64]) {
-        let d = f16_at(block, 0);
-        for (i, weight) in weights.iter_mut().enumerate() {
-            *weight = (f32::from(stream::<2>(&block[2..], i)) - 1.0) * d;
-        }
+        decode_two_bits(block, weights);
+    }
+}
+
+/// PrismML's: the same, with twice the weights under a scale.
+pub struct Q2_0G128;
+
+impl Decode<128, 34> for Q2_0G128 {
+    #[inline(always)]
+    fn decode(block: &[u8; 34], weights: &mut [f32; 128]) {
+        decode_two_bits(block, weights);
+    }
+}
+
+#[inline(always)]
+fn decode_two_bits(block: &[u8], weights: &mut [f32]) {
+    let d = f16_at(block, 0);
+    for (i, weight) in weights.iter_mut().enumerate() {
+        *weight = (f32::from(stream::<2>(&block[2..], i)) - 1.0) * d;
     }
 }
 

@@ -3,9 +3,13 @@
 pub mod float;
 pub mod fp4;
 mod hadamard;
+pub mod iq;
 pub mod iq4;
+mod iq_grids;
 pub mod kquant;
 pub mod legacy;
 pub mod lowbit;
 pub mod polar;
+pub mod tbq;
+pub mod ternary;
 pub mod turbo;

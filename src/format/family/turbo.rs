@@ -64,13 +64,29 @@ impl Decode<128, 56> for Turbo3 {
     #[inline(always)]
     fn decode(block: &[u8; 56], weights: &mut [f32; 128]) {
         for (part, weights) in block.as_chunks::<PART_BYTES>().0.iter().zip(weights.as_chunks_mut::<32>().0) {
-            let d = f16_at(part, 0);
-            for i in 0..32 {
-                let code = stream::<2>(&part[2..], i) | stream::<1>(&part[10..], i) << 2;
-                weights[i] = LEVELS[usize::from(code)] * d;
-            }
+            decode_part(part, weights);
         }
         rotate(weights, &SIGNS_AFTER, &SIGNS_BEFORE);
+    }
+}
+
+/// TheTom's layout: one part of 128 weights.
+pub struct Turbo3B128;
+
+impl Decode<128, 50> for Turbo3B128 {
+    #[inline(always)]
+    fn decode(block: &[u8; 50], weights: &mut [f32; 128]) {
+        decode_part(block, weights);
+        rotate(weights, &SIGNS_AFTER, &SIGNS_BEFORE);
+    }
+}
+
+#[inline(always)]
+fn decode_part<const N: usize>(part: &[u8], rotated: &mut [f32; N]) {
+    let d = f16_at(part, 0);
+    for i in 0..N {
+        let code = stream::<2>(&part[2..], i) | stream::<1>(&part[2 + N / 4..], i) << 2;
+        rotated[i] = LEVELS[usize::from(code)] * d;
     }
 }
 

@@ -4,11 +4,12 @@ mod read;
 mod table;
 #[cfg(test)]
 mod tests;
+mod type_ids;
 mod write;
 
 pub(super) use read::elements;
 pub(super) use table::resolve_tensors;
-pub use table::{POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
+pub use type_ids::{POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
 
 use super::Metadata;
 

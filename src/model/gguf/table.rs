@@ -1,56 +1,71 @@
 //! From a tensor table to tensors: each one's format, size and place, checked against the file.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{Header, TableEntry};
-use crate::format::{Format, registry};
+use super::{Header, TableEntry, type_ids};
+use crate::format::Format;
 use crate::model::error::Problem;
-use crate::model::{Metadata, Tensor, Value};
+use crate::model::{Entry, Tensor};
 use crate::text::printable;
 
-pub const POLAR_QJL_KEY: &str = "polarquant.use_qjl";
-pub const TURBO3_LAYOUT_KEY: &str = "qtool.turbo3.layout";
-/// Four parts of 32 weights in 14 bytes, each with its own scale, under one 128-point rotation.
-pub const TURBO3_LAYOUT: &str = "wht128-4x32x14";
-
-/// Forks give the ids from here up to other formats than upstream does.
-const FIRST_CONTESTED_ID: u32 = 42;
-
-pub fn resolve_tensors(header: &Header, file_bytes: u64) -> Result<Vec<Tensor>, Problem> {
+/// Every row of the table, and all that is wrong with them. `shard` is the file's number in its model.
+pub fn resolve_tensors(header: &Header, file_bytes: u64, shard: usize) -> (Vec<Entry>, Vec<Problem>) {
+    let places = Places::new(header, file_bytes);
+    let mut meanings = HashMap::new();
     let mut names = HashSet::new();
-    let mut tensors = Vec::new();
-    for entry in &header.tensors {
-        let tensor = if names.insert(&entry.name) { resolve(entry, header) } else { Err("occurs twice".into()) };
-        tensors.push(tensor.map_err(|fault| Problem::Tensor { name: printable(&entry.name), fault })?);
-    }
-
-    let mut by_offset: Vec<_> = tensors.iter().filter(|tensor| tensor.bytes > 0).collect();
-    by_offset.sort_by_key(|tensor| tensor.offset);
-    for (index, tensor) in by_offset.iter().enumerate() {
-        let next = by_offset.get(index + 1);
-        let room = next.map_or(file_bytes, |next| next.offset).saturating_sub(tensor.offset);
-        let fault = match (next, tensor.format.gguf_id()) {
-            (None, _) if room < tensor.bytes => {
-                return Err(Problem::DataCut { expected: tensor.offset + tensor.bytes, actual: file_bytes });
-            }
-            (_, Some(id @ FIRST_CONTESTED_ID..)) if room < tensor.bytes || room - tensor.bytes >= header.alignment => {
-                format!(
-                    "has type id {id}, which as {} would take {} bytes, but it has {room}; \
-                 it was written by a fork that gives that id to another format",
-                    tensor.format, tensor.bytes
-                )
-            }
-            (Some(next), _) if room < tensor.bytes => format!("overlaps tensor {}", next.name()),
-            _ => continue,
+    let (mut entries, mut problems) = (Vec::new(), Vec::new());
+    let mut needed = 0;
+    for row in &header.tensors {
+        let fits = |format| {
+            header.tensors.iter().filter(|other| other.type_id == row.type_id).all(|other| places.fits(other, format))
         };
-        return Err(Problem::Tensor { name: tensor.name(), fault });
+        let format = meanings
+            .entry(row.type_id)
+            .or_insert_with(|| type_ids::meaning(row.type_id, &header.metadata, fits))
+            .clone();
+        let bytes = format.clone().and_then(|format| stored_bytes(row, format));
+        let offset = header.data_start.saturating_add(row.offset);
+
+        let checked = bytes.clone().and_then(|bytes| match offset.checked_add(bytes) {
+            _ if !names.insert(&row.name) => Err("occurs twice".into()),
+            None => Err(format!("has the impossible offset {}", row.offset)),
+            _ if !row.offset.is_multiple_of(header.alignment) => {
+                Err(format!("is at offset {}, not a multiple of the alignment, {}", row.offset, header.alignment))
+            }
+            Some(end) => places.overlap(row, bytes).map_or(Ok(if bytes > 0 { end } else { 0 }), Err),
+        });
+        needed = needed.max(*checked.as_ref().unwrap_or(&0));
+        let sound = format
+            .clone()
+            .ok()
+            .zip(bytes.clone().ok())
+            .filter(|_| checked.as_ref().is_ok_and(|&end| end <= file_bytes));
+        problems.extend(checked.err().map(|fault| Problem::Tensor { name: printable(&row.name), fault }));
+        entries.push(Entry {
+            name: row.name.clone(),
+            shape: row.shape.clone(),
+            type_id: row.type_id,
+            format: format.ok(),
+            offset,
+            bytes: bytes.unwrap_or_else(|_| places.room(row)),
+            tensor: sound.map(|(format, bytes)| Tensor {
+                name: row.name.clone(),
+                shape: row.shape.clone(),
+                format,
+                shard,
+                offset,
+                bytes,
+            }),
+        });
     }
-    Ok(tensors)
+    if needed > file_bytes {
+        problems.insert(0, Problem::DataCut { expected: needed, actual: file_bytes });
+    }
+    (entries, problems)
 }
 
-fn resolve(entry: &TableEntry, header: &Header) -> Result<Tensor, String> {
-    let format = format_of(entry.type_id, &header.metadata)?;
-    let row_length = entry.shape.first().copied().unwrap_or(1);
+fn stored_bytes(row: &TableEntry, format: &Format) -> Result<u64, String> {
+    let row_length = row.shape.first().copied().unwrap_or(1);
     if !format.fits_row(row_length) {
         return Err(format!(
             "has rows of {row_length}, which is not a multiple of {format}'s {}",
@@ -59,30 +74,50 @@ fn resolve(entry: &TableEntry, header: &Header) -> Result<Tensor, String> {
     }
     // Zeros are left out of the check, so that no product of some of the dimensions can overflow either.
     // The bound leaves room for the same weights at 8 bytes each.
-    let bounded = entry.shape.iter().try_fold(1u64, |product, &size| product.checked_mul(size.max(1)));
+    let bounded = row.shape.iter().try_fold(1u64, |product, &size| product.checked_mul(size.max(1)));
     let bytes =
-        bounded.filter(|&weights| weights < 1 << 56).and_then(|_| format.stored_bytes(entry.shape.iter().product()));
-    let bytes = bytes.ok_or_else(|| format!("has the impossible shape {:?}", entry.shape))?;
-    let offset = header.data_start.checked_add(entry.offset).filter(|offset| offset.checked_add(bytes).is_some());
-    let offset = offset.ok_or_else(|| format!("has the impossible offset {}", entry.offset))?;
-    if !entry.offset.is_multiple_of(header.alignment) {
-        return Err(format!("is at offset {}, not a multiple of the alignment, {}", entry.offset, header.alignment));
-    }
-    Ok(Tensor { name: entry.name.clone(), shape: entry.shape.clone(), format, offset, bytes })
+        bounded.filter(|&weights| weights < 1 << 56).and_then(|_| format.stored_bytes(row.shape.iter().product()));
+    bytes.ok_or_else(|| format!("has the impossible shape {:?}", row.shape))
 }
 
-fn format_of(type_id: u32, metadata: &Metadata) -> Result<&'static Format, String> {
-    let format = Format::by_gguf_id(type_id).ok_or_else(|| {
-        format!("has type id {type_id}, which qtool does not know; it may come from a fork or a newer llama.cpp")
-    })?;
-    let qjl = metadata.get(POLAR_QJL_KEY).is_some_and(|on| *on == Value::Bool(true) || on.as_u64() > Some(0));
-    if *format == registry::Q4_POLAR && qjl {
-        return Ok(&registry::Q4_POLAR_QJL);
+/// The tensors that have data, in the order in which it lies.
+struct Places<'a> {
+    rows: Vec<&'a TableEntry>,
+    data_bytes: u64,
+    alignment: u64,
+}
+
+impl<'a> Places<'a> {
+    fn new(header: &'a Header, file_bytes: u64) -> Self {
+        let mut rows: Vec<_> = header.tensors.iter().filter(|row| !row.shape.contains(&0)).collect();
+        rows.sort_by_key(|row| (row.offset, std::ptr::from_ref(*row)));
+        Self { rows, data_bytes: file_bytes.saturating_sub(header.data_start), alignment: header.alignment }
     }
-    if *format == registry::TURBO3 && metadata.text(TURBO3_LAYOUT_KEY) != Some(TURBO3_LAYOUT) {
-        return Err(format!(
-            "has type id {type_id}, but {TURBO3_LAYOUT_KEY} is not {TURBO3_LAYOUT:?}, so its layout is unknown"
-        ));
+
+    fn next(&self, row: &TableEntry) -> Option<&'a TableEntry> {
+        let key = |row: &TableEntry| (row.offset, std::ptr::from_ref(row));
+        self.rows.get(self.rows.partition_point(|other| key(other) <= key(row))).copied()
     }
-    Ok(format)
+
+    /// The bytes up to the next tensor, or the end of the file.
+    fn room(&self, row: &TableEntry) -> u64 {
+        self.next(row).map_or(self.data_bytes, |next| next.offset).saturating_sub(row.offset)
+    }
+
+    /// The last tensor may have less room than it needs, since the file may be cut; that is reported as such.
+    fn fits(&self, row: &TableEntry, format: &Format) -> bool {
+        let room = self.room(row);
+        stored_bytes(row, format).is_ok_and(|bytes| match room.checked_sub(bytes) {
+            Some(spare) => bytes == 0 || spare < self.alignment,
+            None => {
+                self.next(row).is_none() && self.rows.iter().filter(|other| other.type_id == row.type_id).count() > 1
+            }
+        })
+    }
+
+    fn overlap(&self, row: &TableEntry, bytes: u64) -> Option<String> {
+        self.next(row)
+            .filter(|_| self.room(row) < bytes)
+            .map(|next| format!("overlaps tensor {}", printable(&next.name)))
+    }
 }

@@ -30,6 +30,10 @@ fn sample() -> (Metadata, Layout) {
     (metadata, layout)
 }
 
+fn readable(header: &Header, file_bytes: u64) -> Vec<crate::model::Tensor> {
+    resolve_tensors(header, file_bytes, 0).0.into_iter().filter_map(|entry| entry.tensor).collect()
+}
+
 #[test]
 fn what_is_laid_out_reads_back() {
     let (metadata, layout) = sample();
@@ -38,7 +42,7 @@ fn what_is_laid_out_reads_back() {
     let Some(Value::Array(strings)) = header.metadata.get("key.9") else { panic!("not an array") };
     assert_eq!(strings.iter().collect::<Vec<_>>(), [Value::String(b"\xff\0".to_vec()), Value::String(Vec::new())]);
 
-    let tensors = resolve_tensors(&header, layout.file_bytes).unwrap();
+    let tensors = readable(&header, layout.file_bytes);
     let places: Vec<_> = tensors.iter().map(|tensor| tensor.offset..tensor.offset + tensor.bytes).collect();
     assert_eq!(places, layout.places);
     assert_eq!(tensors.iter().map(|tensor| tensor.bytes).collect::<Vec<_>>(), [54, 0, 164]);
@@ -62,7 +66,7 @@ proptest! {
         for (at, byte) in damage {
             *at.get_mut(&mut header) = byte;
         }
-        for tensor in Header::parse(&header).and_then(|header| resolve_tensors(&header, file_bytes)).unwrap_or_default() {
+        for tensor in Header::parse(&header).map(|header| readable(&header, file_bytes)).unwrap_or_default() {
             prop_assert!(tensor.bytes == 0 || tensor.offset + tensor.bytes <= file_bytes);
         }
     }

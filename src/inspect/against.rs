@@ -1,0 +1,135 @@
+//! How far a model is from its original, whichever tool made it.
+
+use std::collections::HashMap;
+use std::ops::AddAssign;
+
+use serde::Serialize;
+
+use super::scan::{Reader, sum_pieces};
+use crate::format::measure::SquaredError;
+use crate::model::{Entry, Metadata, Model, Survey, Tensor};
+use crate::text::printable;
+
+pub struct Comparison {
+    /// By tensor name.
+    pub errors: HashMap<Vec<u8>, TensorError>,
+    pub overall_rel_rmse: f64,
+    /// Tensors whose error could not be measured, as sentences.
+    pub tensor_differences: Vec<String>,
+    pub metadata_differences: Vec<String>,
+}
+
+/// Where either side is not finite, or the original is all zeros and the copy is not, `rel_rmse` is infinite.
+#[derive(Clone, Copy, Serialize)]
+pub struct TensorError {
+    pub rel_rmse: f64,
+    pub max_abs_error: f32,
+    pub cosine: f64,
+}
+
+#[derive(Default)]
+struct Sums {
+    squared: SquaredError,
+    /// The sum of the copy's squares.
+    energy: f64,
+    largest: f32,
+}
+
+impl AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        self.squared += other.squared;
+        self.energy += other.energy;
+        self.largest = self.largest.max(other.largest);
+    }
+}
+
+impl Comparison {
+    /// Of the tensors whose names `selected` accepts.
+    pub fn new(copy: &Survey, original: &Survey, selected: &dyn Fn(&[u8]) -> bool) -> anyhow::Result<Self> {
+        let mut originals: HashMap<_, _> = original.entries.iter().map(|entry| (&entry.name, entry)).collect();
+        let (mut errors, mut tensor_differences, mut overall) = (HashMap::new(), Vec::new(), SquaredError::default());
+        for entry in copy.entries.iter().filter(|entry| selected(&entry.name)) {
+            match pair(entry, originals.remove(&entry.name)) {
+                Ok((ours, theirs)) => {
+                    let sums = measure((&copy.model, ours), (&original.model, theirs))?;
+                    overall += sums.squared;
+                    errors.insert(entry.name.clone(), sums.error());
+                }
+                Err(difference) => tensor_differences.push(format!("tensor {} {difference}", printable(&entry.name))),
+            }
+        }
+        let lost = original.entries.iter().filter(|entry| selected(&entry.name) && originals.contains_key(&entry.name));
+        tensor_differences
+            .extend(lost.map(|entry| format!("tensor {} is only in the original", printable(&entry.name))));
+        let metadata_differences = metadata_differences(copy.model.metadata(), original.model.metadata());
+        Ok(Self { errors, overall_rel_rmse: not_nan(overall.rel_rmse()), tensor_differences, metadata_differences })
+    }
+
+    /// What fails a limit on the relative RMSE. A tensor that could not be measured does.
+    pub fn beyond(&self, limit: f64) -> Vec<String> {
+        let over = self.errors.iter().filter(|(_, error)| error.rel_rmse > limit);
+        let mut problems: Vec<_> = over
+            .map(|(name, error)| {
+                format!("tensor {} has a relative RMSE of {:.4}, above {limit}", printable(name), error.rel_rmse)
+            })
+            .collect();
+        problems.sort();
+        [problems, self.tensor_differences.clone()].concat()
+    }
+}
+
+fn pair<'a>(copy: &'a Entry, original: Option<&'a Entry>) -> Result<(&'a Tensor, &'a Tensor), String> {
+    let original = original.ok_or("is not in the original")?;
+    let (ours, theirs) = copy.tensor.as_ref().zip(original.tensor.as_ref()).ok_or("cannot be read on both sides")?;
+    if ours.trimmed_shape() != theirs.trimmed_shape() {
+        return Err(format!("has the shape {:?}, and {:?} in the original", ours.shape(), theirs.shape()));
+    }
+    match [ours, theirs].into_iter().find(|tensor| !tensor.format().can_decode()) {
+        Some(tensor) => Err(format!("is {}, which qtool does not decode", tensor.format())),
+        None => Ok((ours, theirs)),
+    }
+}
+
+fn measure(copy: (&Model, &Tensor), original: (&Model, &Tensor)) -> anyhow::Result<Sums> {
+    sum_pieces(copy.1.weights(), |(ours, theirs): &mut (Reader, Reader), range| {
+        let (ours, theirs) = (ours.decode(copy.0, copy.1, &range)?, theirs.decode(original.0, original.1, &range)?);
+        // Magnitudes order as their bits do, and a maximum of integers vectorises.
+        let largest =
+            ours.iter().zip(theirs).fold(0, |largest, (y, x)| (x - y).abs().to_bits().cast_signed().max(largest));
+        let energy = SquaredError::between(ours, ours).original;
+        Ok(Sums {
+            squared: SquaredError::between(theirs, ours),
+            energy,
+            largest: f32::from_bits(largest.cast_unsigned()),
+        })
+    })
+}
+
+impl Sums {
+    fn error(&self) -> TensorError {
+        let SquaredError { error, original } = self.squared;
+        let cosine =
+            if error == 0.0 { 1.0 } else { (original + self.energy - error) / (2.0 * (original * self.energy).sqrt()) };
+        TensorError { rel_rmse: not_nan(self.squared.rel_rmse()), max_abs_error: self.largest, cosine }
+    }
+}
+
+/// A NaN would pass every limit.
+fn not_nan(error: f64) -> f64 {
+    if error.is_nan() { f64::INFINITY } else { error }
+}
+
+fn metadata_differences(copy: &Metadata, original: &Metadata) -> Vec<String> {
+    let mut originals: HashMap<_, _> = original.iter().collect();
+    let mut differences = Vec::new();
+    for (key, value) in copy.iter() {
+        match originals.remove(key) {
+            None => differences.push(format!("key {} is new", printable(key))),
+            Some(before) if before != value => differences.push(format!("key {} has changed", printable(key))),
+            Some(_) => {}
+        }
+    }
+    let lost = original.iter().filter(|(key, _)| originals.contains_key(key));
+    differences.extend(lost.map(|(key, _)| format!("key {} is only in the original", printable(key))));
+    differences
+}

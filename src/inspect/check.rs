@@ -1,0 +1,85 @@
+//! What llama.cpp would reject, or a user would regret, beyond a tensor table that makes no sense.
+
+use std::collections::HashSet;
+use std::ops::AddAssign;
+
+use super::scan::{Reader, sum_pieces};
+use crate::format::measure::first_beyond;
+use crate::model::gguf::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT};
+use crate::model::{Model, Survey, Tensor, Value};
+use crate::text::{plural, printable};
+
+/// Reads every weight.
+pub fn problems(survey: &Survey) -> anyhow::Result<Vec<String>> {
+    let model = &survey.model;
+    let mut problems = metadata_problems(model);
+    if survey.problems.is_empty() {
+        problems.extend(first_gap(model));
+    }
+    for tensor in model.tensors() {
+        problems.extend(tensor.beyond_llama_cpp());
+        if tensor.format().can_decode() {
+            problems.extend(first_not_finite(model, tensor)?);
+        }
+    }
+    Ok(problems)
+}
+
+fn metadata_problems(model: &Model) -> Vec<String> {
+    let metadata = model.metadata();
+    let mut problems = Vec::new();
+    if metadata.get(ALIGNMENT_KEY).is_some_and(|value| !matches!(value, Value::U32(bytes) if bytes.is_power_of_two())) {
+        problems.push(format!("{ALIGNMENT_KEY} must be a u32 and a power of two for llama.cpp"));
+    }
+    for (key, value) in metadata.iter() {
+        if matches!(value, Value::Array(array) if matches!(array.iter().next(), Some(Value::Array(_)))) {
+            problems.push(format!("key {} is an array of arrays, which llama.cpp refuses", printable(key)));
+        }
+    }
+    if let Some(Value::Array(tokens)) = metadata.get("tokenizer.ggml.tokens") {
+        let mut seen = HashSet::new();
+        let texts = tokens.iter().filter_map(|token| if let Value::String(text) = token { Some(text) } else { None });
+        // llama.cpp gives empty tokens names of their own.
+        let repeats: Vec<_> = texts.filter(|text| !text.is_empty() && !seen.insert(text.clone())).collect();
+        problems.extend(repeats.first().map(|first| {
+            format!(
+                "the vocabulary has {}; the first is \"{}\"",
+                plural(repeats.len(), "duplicate token"),
+                printable(first)
+            )
+        }));
+    }
+    problems
+}
+
+/// llama.cpp wants each file's tensors in table order, with nothing between them but padding.
+fn first_gap(model: &Model) -> Option<String> {
+    let alignment = model.metadata().get(ALIGNMENT_KEY).and_then(Value::as_u64).unwrap_or(DEFAULT_ALIGNMENT);
+    let follows = |[a, b]: &&[Tensor; 2]| {
+        a.shard != b.shard || (a.offset + a.bytes).checked_next_multiple_of(alignment) == Some(b.offset)
+    };
+    let [_, stray] = model.tensors().array_windows().find(|pair| !follows(pair))?;
+    Some(format!("tensor {} does not directly follow the one before it, which llama.cpp requires", stray.name()))
+}
+
+/// The first of its kind in a tensor.
+#[derive(Default)]
+struct First(Option<(u64, f32)>);
+
+impl AddAssign for First {
+    fn add_assign(&mut self, later: Self) {
+        self.0 = self.0.or(later.0);
+    }
+}
+
+fn first_not_finite(model: &Model, tensor: &Tensor) -> anyhow::Result<Option<String>> {
+    let First(found) = sum_pieces(tensor.weights(), |reader: &mut Reader, range| {
+        let found = first_beyond(reader.decode(model, tensor, &range)?, f32::MAX);
+        Ok(First(found.map(|(index, value)| (range.start + index as u64, value))))
+    })?;
+    let (columns, cause) =
+        (tensor.row_length(), if tensor.format().is_quantized() { ", from a scale that is not finite" } else { "" });
+    Ok(found.map(|(index, value)| {
+        format!("tensor {}, row {}, column {} is {value}{cause}", tensor.name(), index / columns, index % columns)
+    }))
+}

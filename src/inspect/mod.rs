@@ -1,0 +1,8 @@
+//! Looking inside a model: where its bytes go, what its weights are like, what is wrong with it, and
+//! how far it is from its original.
+
+pub mod against;
+pub mod check;
+mod scan;
+pub mod stats;
+pub mod summary;

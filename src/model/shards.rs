@@ -1,0 +1,18 @@
+//! A model in several files, named `PREFIX-00001-of-00003.gguf`.
+
+use std::path::{Path, PathBuf};
+
+/// The parts of a shard's name: what comes before its number, that number, and the count.
+pub fn parse_name(name: &str) -> Option<(&str, u64, u64)> {
+    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (prefix, number) = rest.rsplit_once('-')?;
+    let five_digits = |text: &str| text.parse().ok().filter(|_| text.len() == 5);
+    Some((prefix, five_digits(number)?, five_digits(count)?))
+}
+
+/// All `count` shards, in order, given any of them; none if its name does not say the same.
+pub fn siblings(path: &Path, count: u64) -> Option<Vec<PathBuf>> {
+    let (prefix, ..) = parse_name(path.file_name()?.to_str()?)
+        .filter(|&(_, number, named)| named == count && (1..=count).contains(&number))?;
+    Some((1..=count).map(|number| path.with_file_name(format!("{prefix}-{number:05}-of-{count:05}.gguf"))).collect())
+}
