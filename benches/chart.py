@@ -18,7 +18,7 @@ def main() -> None:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {TOP + PITCH * len(rows)}">',
         f"<style>{STYLE}</style>",
-        '<text y="16" font-weight="bold">Matrix-vector product on an H100: GB/s of weights, mean of three shapes</text>',
+        '<text y="16" font-weight="bold">matvec on an H100: GB/s of weights, mean of three shapes</text>',
         f'<rect class="ours" x="{LEFT}" y="29" width="12" height="12"/><text x="{LEFT + 18}" y="40">qtool</text>',
         '<rect class="theirs" x="130" y="29" width="12" height="12"/><text x="148" y="40">ggml Vulkan</text>',
     ]

@@ -14,6 +14,7 @@ from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
+
 from ggml import Bytes, Floats, Ggml, Library
 
 ROTATION_BYTES = 600 << 20

@@ -12,7 +12,10 @@ pub fn guess(model: &Model, tensor: &Tensor) -> Result<Option<Vec<f32>>, ModelEr
         Role::Embedding => model.tensor("output.weight").is_none(),
         role => role == Role::Output,
     };
-    let norm = model.tensor("output_norm.weight").filter(|norm| is_output && norm.weights() == tensor.row_length());
+    let norm = is_output
+        .then(|| model.tensor("output_norm.weight"))
+        .flatten()
+        .filter(|norm| norm.weights() == tensor.row_length());
     let Some(norm) = norm else { return Ok(None) };
 
     let (mut bytes, mut gains) = (vec![0; norm.bytes() as usize], vec![0.0; norm.weights() as usize]);
