@@ -119,7 +119,7 @@ pub fn matrices_per_token(model: &Model) -> BTreeMap<(&'static str, Shape), u64>
     let metadata = model.metadata();
     let architecture = metadata.text("general.architecture").unwrap_or_default();
     let experts_used = metadata.get(&format!("{architecture}.expert_used_count")).and_then(Value::as_u64);
-    let tied = model.tensor("output.weight").is_none();
+    let tied = model.is_tied();
 
     let mut counts = BTreeMap::new();
     for tensor in from_model::operands(model, Op::Matvec).concat() {

@@ -298,7 +298,7 @@ impl Kernel for Builtin {
     }
 }
 
-fn unit_weights(format: &Format) -> usize {
+pub(super) fn unit_weights(format: &Format) -> usize {
     if format.is_quantized() { 32 } else { 8 }
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 
+use super::builtin::unit_weights;
 use super::{Activations, Op, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +91,7 @@ impl Tuning {
 
     /// With no more threads than a row has work for, and enough workgroups to fill a large GPU.
     fn within(self, problem: &Problem) -> Self {
-        let units = problem.cols / if problem.format.is_quantized() { 32 } else { 8 };
+        let units = problem.cols / unit_weights(problem.format);
         let rows = if problem.rows < SMALL_ROWS { self.rows.min(4) } else { self.rows };
         Self { threads: self.threads.min(units.next_power_of_two().max(32)), rows, ..self }
     }

@@ -120,6 +120,11 @@ impl Model {
         positional::prefetch(&self.shards[tensor.shard].file, tensor.offset + start, bytes);
     }
 
+    /// Whether the embedding serves as the output matrix too.
+    pub(crate) fn is_tied(&self) -> bool {
+        self.tensor("output.weight").is_none()
+    }
+
     pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
         self.shards.iter().map(|shard| shard.path.as_path())
     }

@@ -9,7 +9,7 @@ use crate::model::{Model, ModelError, Tensor};
 /// columns cause as much divergence as all the layers together.
 pub fn guess(model: &Model, tensor: &Tensor) -> Result<Option<Vec<f32>>, ModelError> {
     let is_output = match Role::of(&tensor.name()) {
-        Role::Embedding => model.tensor("output.weight").is_none(),
+        Role::Embedding => model.is_tied(),
         role => role == Role::Output,
     };
     let norm = is_output
