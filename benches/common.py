@@ -1,5 +1,6 @@
 """What the comparison scripts share."""
 
+import os
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -20,6 +21,13 @@ def run(command: Command, env: dict[str, str] | None = None) -> subprocess.Compl
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(words)} exited with {done.returncode}:\n{done.stderr[-2000:]}")
     return done
+
+
+def timed(command: Command) -> dict[str, float]:
+    """Seconds and peak resident megabytes, by GNU time, starting with nothing waiting to be written."""
+    os.sync()
+    seconds, kibibytes = run(["time", "-f", "%e %M", *command]).stderr.split()[-2:]
+    return {"seconds": float(seconds), "megabytes": int(kibibytes) * 1.024e-3}
 
 
 def print_heading(*cells: str) -> None:

@@ -10,7 +10,8 @@ from ggml import Ggml
 VECTORS = Path(__file__).parent.parent / "testdata" / "vectors"
 FORMULAS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "f16", "bf16"]
 SEARCHES = ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
-DECODED_ONLY = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "tq1_0", "tq2_0", "nvfp4"]
+DECODED_ONLY = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
+LOW_BIT = ["tq1_0", "tq2_0", "nvfp4"]
 RAW_WEIGHTS = 2048
 
 
@@ -21,7 +22,7 @@ def main() -> None:
     realistic = (rng.standard_t(8, 16384) * 0.03).astype(np.float32)
     realistic.tofile(VECTORS / "realistic.f32")
 
-    for name in FORMULAS + SEARCHES + DECODED_ONLY:
+    for name in FORMULAS + SEARCHES + DECODED_ONLY + LOW_BIT:
         folder = VECTORS / name
         folder.mkdir(exist_ok=True)
         block_weights, block_bytes = ggml.block(name)
@@ -30,10 +31,10 @@ def main() -> None:
         raw[::4, 1::2] &= 0x83
         raw.tofile(folder / "raw_blocks.bin")
         ggml.decode(name, raw).tofile(folder / "raw_decoded.f32")
-        if name in FORMULAS:
+        if name in FORMULAS + LOW_BIT:
             ggml.encode(name, edge_cases).tofile(folder / "blocks.bin")
 
-    for name in [*FORMULAS[:5], *SEARCHES, "mxfp4", "q1_0"]:
+    for name in [*FORMULAS[:5], *SEARCHES, *LOW_BIT, "mxfp4", "q1_0"]:
         ggml.encode(name, realistic).tofile(VECTORS / name / "realistic.bin")
 
 

@@ -18,13 +18,13 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFReader, GGUFWriter, quants
 
-from common import Command, build_qtool, print_heading, print_row, run
+from common import Command, build_qtool, print_heading, print_row, run, timed
 from ggml import Floats, Ggml
 
 TIMED = ["q4_k", "q2_k", "q3_k", "q5_k", "q6_k", "iq4_xs", "q8_0"]
 OURS_ONLY = ["q4_polar", "turbo3"]
 SHARED = [*TIMED, "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "mxfp4", "q1_0"]
-NOT_IN_PEER = [*OURS_ONLY, "mxfp4", "q2_0"]
+NOT_IN_PEER = [*OURS_ONLY, "mxfp4", "nvfp4", "q2_0"]
 DIVERGENCE = ["q3_k_s", "turbo3", "q4_k_m", "q4_polar", "q5_k_s"]
 SAMPLE_PER_MATRIX = 1 << 15
 
@@ -48,11 +48,9 @@ class Bench:
         return [self.llama / "bin/llama-quantize", *flags, model, self.output, preset, self.threads]
 
     def timed(self, command: Command) -> tuple[float, float]:
-        """Seconds and peak resident megabytes, from a clean start: no old output, nothing waiting to be written."""
         self.output.unlink(missing_ok=True)
-        os.sync()
-        seconds, kibibytes = run(["time", "-f", "%e %M", *command]).stderr.split()[-2:]
-        return float(seconds), int(kibibytes) * 1.024e-3
+        cost = timed(command)
+        return cost["seconds"], cost["megabytes"]
 
     def speed(self, model: Path, presets: list[str]) -> None:
         print_heading(model.stem, "llama-quantize, s", "qtool, s", "times faster", "llama-quantize, MB", "qtool, MB")

@@ -5,6 +5,7 @@
 mod bench;
 mod cli;
 pub mod format;
+mod forward;
 mod gpu;
 mod inspect;
 pub mod model;

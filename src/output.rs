@@ -70,7 +70,8 @@ impl Target {
     pub fn for_report(path: &Path, inputs: &[&Path]) -> Result<Self, OutputError> {
         let target = Self::new(path, inputs, true)?;
         let mut magic = [0; 4];
-        let is_model = File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"GGUF";
+        let is_gguf = File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"GGUF";
+        let is_model = is_gguf || path.extension().is_some_and(|extension| extension == "safetensors");
         if is_model { Err(OutputError::IsModel(path.to_owned())) } else { Ok(target) }
     }
 
@@ -78,22 +79,32 @@ impl Target {
         &self.path
     }
 
-    /// Starts a file of `bytes` zeros, making its folder if need be.
-    pub fn create(&self, bytes: u64) -> Result<PendingFile, OutputError> {
-        // A link to an existing file is written through, as a shell's `>` would.
-        let destination = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+    /// Fails unless the disk has room for `bytes`. It makes the folder if need be, and clears leftovers from it.
+    pub fn check_space(&self, bytes: u64) -> Result<(), OutputError> {
+        let destination = self.destination();
         let folder = folder_of(&destination);
         fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
         remove_leftovers(folder);
         // Some network file systems report no size at all; the writes will tell.
-        if let Ok(space) = fs4::statvfs(folder)
-            && space.total_space() > 0
-            && space.available_space() < bytes
-        {
-            return Err(OutputError::NoSpace { path: self.path.clone(), needed: bytes, free: space.available_space() });
+        match fs4::statvfs(folder) {
+            Ok(space) if space.total_space() > 0 && space.available_space() < bytes => {
+                Err(OutputError::NoSpace { path: self.path.clone(), needed: bytes, free: space.available_space() })
+            }
+            _ => Ok(()),
         }
+    }
+
+    /// Starts a file of `bytes` zeros.
+    pub fn create(&self, bytes: u64) -> Result<PendingFile, OutputError> {
+        self.check_space(bytes)?;
+        let destination = self.destination();
         let temporary = create_locked(&destination, bytes).map_err(|cause| self.failure(cause))?;
         Ok(PendingFile { target: self.clone(), destination, temporary })
+    }
+
+    /// A link to an existing file is written through, as a shell's `>` would.
+    fn destination(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
     }
 
     /// Writes a small file whole.

@@ -1,10 +1,10 @@
-//! Reading the small files that people write for qtool: manifests, shaders, tolerances, baselines.
+//! Reading the small files that people write for qtool: manifests, shaders, tolerances, rules, text.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde::de::DeserializeOwned;
 
 use crate::text::size;
@@ -12,21 +12,32 @@ use crate::text::size;
 const MAX_BYTES: u64 = 16_000_000;
 
 pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    read_within(path, MAX_BYTES).with_context(|| path.display().to_string())
+}
+
+pub fn read_within(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let result = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    result.with_context(|| path.display().to_string())?;
-    ensure!(
-        bytes.len() as u64 <= MAX_BYTES,
-        "{} is over {}, too large to be the right file",
-        path.display(),
-        size(MAX_BYTES)
-    );
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is over {}, too large to be the right file", size(limit))));
+    }
     Ok(bytes)
 }
 
-/// UTF-8, or whatever a byte order mark says.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&read(path)?).0.into_owned())
+    Ok(decode(&read(path)?))
+}
+
+/// UTF-8, or whatever a byte order mark says. UTF-16 without one shows by the zeros in its ASCII.
+pub fn decode(bytes: &[u8]) -> String {
+    let start = &bytes.as_chunks::<2>().0[..(bytes.len() / 2).min(1000)];
+    let zeros_at = |half: usize| start.iter().filter(|pair| pair[half] == 0 && pair[1 - half] != 0).count();
+    let encoding = match (zeros_at(0), zeros_at(1)) {
+        (first, second) if first.max(second) <= start.len() / 10 => encoding_rs::UTF_8,
+        (first, second) if first > second => encoding_rs::UTF_16BE,
+        _ => encoding_rs::UTF_16LE,
+    };
+    encoding.decode(bytes).0.into_owned()
 }
 
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {

@@ -1,5 +1,5 @@
-// The rotation of 128 values by 32 neighbouring threads, each with a quad: signs, a Hadamard
-// transform, NORMALISER, and signs again. Every thread of the workgroup must take part.
+// The rotation of a block of up to 128 values by neighbouring threads, each with a quad: signs, a
+// Hadamard transform, NORMALISER, and signs again. Every thread of the workgroup must take part.
 
 var<workgroup> exchange: array<vec4f, THREADS>;
 
@@ -13,7 +13,7 @@ fn transform(quad: vec4f, thread: u32, before: vec4u, after: vec4u) -> vec4f {
     var v = flip(quad, before, thread);
     v = vec4f(v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w);
     v = vec4f(v.xy + v.zw, v.xy - v.zw);
-    for (var distance = 1u; distance < 32u; distance *= 2u) {
+    for (var distance = 1u; distance < BLOCK_WEIGHTS / 4u; distance *= 2u) {
         exchange[thread] = v;
         workgroupBarrier();
         v = exchange[thread ^ distance] + select(v, -v, (thread & distance) != 0u);

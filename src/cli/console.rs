@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub struct Console {
     pub json: bool,
@@ -54,6 +54,12 @@ impl Console {
     pub fn progress_bar(&self, length: u64, style: ProgressStyle) -> ProgressBar {
         let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(length) };
         bar.with_style(style.progress_chars("=> "))
+    }
+
+    /// A bar with a percentage and the time left.
+    pub fn work_bar(&self, what: &'static str, steps: u64) -> anyhow::Result<ProgressBar> {
+        let style = ProgressStyle::with_template("{msg} [{wide_bar}] {percent:>3}%, {eta} left")?;
+        Ok(self.progress_bar(steps, style).with_message(what).with_finish(ProgressFinish::AndClear))
     }
 
     pub fn case_bar(&self, cases: usize) -> anyhow::Result<ProgressBar> {

@@ -2,20 +2,25 @@
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use regex_lite::Regex;
 
 use super::{CHECK_FAILED, Console};
+use crate::forward::divergence::Divergence;
+use crate::forward::{Chunks, Network, TooShort, Vocabulary};
 use crate::inspect::against::Comparison;
 use crate::inspect::check;
 use crate::inspect::stats::{Block, Stats};
 use crate::inspect::summary::Summary;
-use crate::model::{Entry, Survey};
+use crate::model::imatrix::Imatrix;
+use crate::model::importance::Importance;
+use crate::model::{Container, Entry, Model, Survey, huggingface};
 use crate::names;
-use crate::report::inspect::{InspectReport, values};
+use crate::output::Target;
+use crate::report::inspect::{InspectReport, html, values};
 use crate::text::printable;
 use crate::verify::Overrides;
 
@@ -24,13 +29,14 @@ Examples:
   qtool inspect model.gguf                                  one screen: size, types, who loads it
   qtool inspect model.gguf --key tokenizer.chat_template    one value, for a pipe
   qtool inspect model.gguf --stats --filter ffn_down
-  qtool inspect model.gguf --check --against original.gguf --max-error 0.1";
+  qtool inspect model.gguf --check --against original.gguf --max-error 0.1
+  qtool inspect model.gguf --against original.gguf --text eval.txt --html report.html";
 
-/// Show what is in a GGUF model, check it, or compare it with its original
+/// Show what is in a model, check it, or compare it with its original
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A GGUF file, or any shard of one
+    /// A GGUF file or any shard of one; or a safetensors file, index or folder
     file: PathBuf,
 
     /// List the tensors
@@ -42,7 +48,7 @@ pub struct Args {
     metadata: bool,
 
     /// Print one value in full, and nothing else
-    #[arg(long, conflicts_with_all = ["tensors", "metadata", "filter", "stats", "check", "tensor", "against"])]
+    #[arg(long, conflicts_with_all = ["tensors", "metadata", "filter", "stats", "check", "tensor", "against", "html"])]
     key: Option<String>,
 
     /// Only the tensors and keys with a match in their name
@@ -57,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with = "filter")]
     tensor: Option<String>,
 
-    /// One block of that tensor: its bytes, scales and decoded values
+    /// One block of that tensor: its bytes, fields and decoded values
     #[arg(long, value_name = "N", requires = "tensor")]
     block: Option<u64>,
 
@@ -72,12 +78,50 @@ pub struct Args {
     /// Exit 1 if a tensor's relative RMSE is above this, or cannot be measured
     #[arg(long, value_name = "X", requires = "against", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
     max_error: Option<f64>,
+
+    /// Also weigh each error by this importance matrix
+    #[arg(long, value_name = "FILE", requires = "against")]
+    imatrix: Option<PathBuf>,
+
+    /// Run both models on this text: KL divergence, top-token agreement and perplexity
+    #[arg(long, value_name = "FILE", requires = "against")]
+    text: Option<PathBuf>,
+
+    /// How many chunks of 512 tokens to run [default: what the text has, up to 32]
+    #[arg(long, value_name = "N", requires = "text", value_parser = clap::value_parser!(u16).range(1..))]
+    chunks: Option<u16>,
+
+    /// Exit 1 if the mean KL divergence is above this
+    #[arg(long, value_name = "X", requires = "text", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
+    max_kld: Option<f64>,
+
+    /// Also write a page with the sizes, and a map of types and errors by layer
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(self, console: &Console) -> anyhow::Result<ExitCode> {
-        let survey = Survey::of(&self.file)?;
-        let report = self.examine(&survey, console)?;
+        let mut survey = Survey::of(&self.file)?;
+        let mut original = self.against.as_deref().map(Survey::of).transpose()?;
+        // A checkpoint is compared with a GGUF, and is run, as the GGUF that it would become.
+        if let Some(original) = &mut original
+            && (original.container != survey.container || self.text.is_some())
+        {
+            for side in [&mut survey, original].into_iter().filter(|side| side.container == Container::Safetensors) {
+                *side = Survey::of_model(huggingface::open_as_gguf(side.model.path(), false)?.0);
+            }
+        }
+        let models = [Some(&survey), original.as_ref()].into_iter().flatten().flat_map(|side| side.model.files());
+        let inputs: Vec<_> =
+            models.chain([&self.imatrix, &self.text].into_iter().flatten().map(PathBuf::as_path)).collect();
+        let page = self.html.as_deref().map(|path| Target::for_report(path, &inputs)).transpose()?;
+
+        let report = self.examine(&survey, original.as_ref(), console)?;
+        if let Some(page) = page {
+            let name = self.file.file_name().unwrap_or(self.file.as_os_str());
+            page.write(html::page(&report, &name.to_string_lossy()).as_bytes())?;
+        }
         if console.json {
             console.print(&report.json())?;
         } else if self.key.is_some() {
@@ -87,7 +131,7 @@ impl Args {
             console.print(&self.text(&report))?;
         }
         // A type that qtool does not know is no fault of the file's, unless it is being checked.
-        let is_gate = self.check || self.max_error.is_some();
+        let is_gate = self.check || self.max_error.is_some() || self.max_kld.is_some();
         let failed = if is_gate {
             !report.problems.is_empty()
         } else {
@@ -96,7 +140,12 @@ impl Args {
         Ok(if failed { ExitCode::from(CHECK_FAILED) } else { ExitCode::SUCCESS })
     }
 
-    fn examine<'a>(&self, survey: &'a Survey, console: &Console) -> anyhow::Result<InspectReport<'a>> {
+    fn examine<'a>(
+        &self,
+        survey: &'a Survey,
+        original: Option<&Survey>,
+        console: &Console,
+    ) -> anyhow::Result<InspectReport<'a>> {
         let model = &survey.model;
         let matches =
             |name: &[u8]| self.filter.as_ref().is_none_or(|filter| filter.is_match(&String::from_utf8_lossy(name)));
@@ -135,12 +184,19 @@ impl Args {
         if self.check {
             problems.extend(check::problems(survey)?);
         }
-        let mut comparison = None;
-        if let Some(path) = &self.against {
-            let original = Survey::of(path)?;
+        let (mut comparison, mut divergence) = (None, None);
+        if let Some(original) = original {
             problems.extend(original.problems.iter().map(ToString::to_string));
-            let compared = comparison.insert(Comparison::new(survey, &original, &selected)?);
+            let importance = self.importance(&original.model, console)?;
+            divergence =
+                self.text.as_deref().map(|text| self.divergence(model, &original.model, text, console)).transpose()?;
+            let compared = comparison.insert(Comparison::new(survey, original, &importance, &selected)?);
             problems.extend(self.max_error.into_iter().flat_map(|limit| compared.beyond(limit)));
+        }
+        if let Some((limit, kld)) = self.max_kld.zip(divergence.as_ref().map(|divergence| divergence.kld.mean))
+            && (kld > limit || kld.is_nan())
+        {
+            problems.push(format!("the KL divergence is {kld:.5}, above {limit}"));
         }
         let keys =
             model.metadata().iter().filter(|(name, _)| matches(name) && key.is_none_or(|only| only == *name)).collect();
@@ -151,8 +207,32 @@ impl Args {
             stats,
             block,
             comparison,
+            divergence,
             problems,
             colour: console.colour,
+        })
+    }
+
+    fn importance(&self, original: &Model, console: &Console) -> anyhow::Result<Importance> {
+        let Some(path) = &self.imatrix else { return Ok(Importance::default()) };
+        let (importance, warnings) =
+            Importance::new(original, Some(Imatrix::open(path)?)).with_context(|| path.display().to_string())?;
+        warnings.iter().for_each(|warning| console.warn(warning));
+        Ok(importance)
+    }
+
+    fn divergence(&self, copy: &Model, original: &Model, text: &Path, console: &Console) -> anyhow::Result<Divergence> {
+        let cannot_run = |model: &Model| format!("{}: --text cannot run this model", model.path().display());
+        let vocabulary = Vocabulary::of(original).with_context(|| cannot_run(original))?;
+        let [copy, original] = [copy, original].map(|model| Network::new(model).with_context(|| cannot_run(model)));
+        let (copy, original) = (copy?, original?);
+        let (count, too_short) =
+            self.chunks.map_or((32, TooShort::UseWhatThereIs), |count| (count.into(), TooShort::Refuse));
+        let chunks = Chunks::read(text, &vocabulary, &original.shape, count, too_short)?;
+        let bar = console.work_bar("Running", copy.steps(&chunks) + original.steps(&chunks))?;
+        Divergence::measure(&copy, &original, &chunks, &|steps| {
+            bar.inc(steps);
+            Ok(())
         })
     }
 
@@ -160,13 +240,14 @@ impl Args {
         let one_tensor = self.tensor.is_some();
         let only_filter = self.filter.is_some() && !(self.metadata || self.stats || self.against.is_some());
         type Section = fn(&InspectReport<'_>) -> String;
-        let sections: [(bool, Section); 6] = [
+        let sections: [(bool, Section); 7] = [
             (self.metadata, |report| report.metadata_text()),
             (self.tensors || one_tensor || only_filter, |report| report.tensors_text()),
             (self.stats || one_tensor && self.block.is_none(), |report| report.stats_text()),
             (one_tensor && !report.stats.is_empty(), |report| report.histogram_text()),
             (self.block.is_some(), |report| report.block_text()),
             (self.against.is_some(), |report| report.comparison_text()),
+            (self.text.is_some(), |report| report.divergence_text()),
         ];
         let shown: Vec<_> = sections.iter().filter(|(wanted, _)| *wanted).map(|(_, section)| section(report)).collect();
         let body = if shown.is_empty() { report.summary_text() } else { shown.join("\n") };

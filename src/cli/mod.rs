@@ -17,7 +17,7 @@ use clap::{Parser, Subcommand};
 use console::Console;
 
 use crate::gpu::{GpuError, adapter};
-use crate::quantize::RunError;
+use crate::quantize::Interrupted;
 use crate::report;
 
 const CHECK_FAILED: u8 = 1;
@@ -44,13 +44,15 @@ const EXIT_STATUS: &str = "Exit status: 0 done or passed, 1 a check failed, 2 co
 
 #[derive(Subcommand)]
 enum Command {
-    Quantize(quantize::Args),
+    Quantize(Box<quantize::Args>),
     Inspect(inspect::Args),
     Verify(verify::Args),
     Bench(bench::Args),
     /// List the formats and presets: bits per weight, typical error, and which runtimes load them
+    #[command(after_help = "Examples:\n  qtool formats\n  qtool formats --json")]
     Formats,
     /// List the GPUs that verify and bench can use
+    #[command(after_help = "Examples:\n  qtool adapters\n  qtool verify --adapter 1    uses the second of them")]
     Adapters,
     Completions(completions::Args),
 }
@@ -61,7 +63,7 @@ pub fn main() -> ExitCode {
     let console = Console::new(cli.json, cli.quiet);
     run(cli.command, &console).unwrap_or_else(|error| {
         console.error(&error);
-        let interrupted = matches!(error.downcast_ref(), Some(RunError::Interrupted));
+        let interrupted = error.is::<Interrupted>();
         ExitCode::from(if interrupted { INTERRUPTED } else { COULD_NOT_RUN })
     })
 }
@@ -89,4 +91,26 @@ fn list_adapters(console: &Console) -> anyhow::Result<()> {
     } else {
         report::adapters::text(&adapters, console.colour)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// `QTOOL_BLESS=1 cargo test shipped` writes them again.
+    #[test]
+    fn shipped_man_pages_are_current() {
+        let mut root = super::Cli::command().disable_help_subcommand(true);
+        root.build();
+        for command in root.get_subcommands().chain([&root]) {
+            assert!(command.get_after_help().is_some(), "{command} has no examples");
+            let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+            page.render(&mut text).unwrap();
+            let path = format!("{}/man/{}", env!("CARGO_MANIFEST_DIR"), page.get_filename());
+            if std::env::var_os("QTOOL_BLESS").is_some() {
+                std::fs::write(&path, &text).unwrap();
+            }
+            assert!(std::fs::read(&path).is_ok_and(|shipped| shipped == text), "{path} is out of date");
+        }
+    }
 }

@@ -38,3 +38,34 @@ where
         Some(Box::new(self.names.iter().map(PossibleValue::new)))
     }
 }
+
+/// `4GB`, `4G` and `4000M` are powers of 1000, and `4GiB` of 1024.
+pub fn size(text: &str) -> anyhow::Result<u64> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|character: char| character.is_alphabetic()).unwrap_or(lower.len()));
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000.0f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+    // The nudge keeps 4.35 * 1e9 from falling a byte short.
+    let bytes = bytes.filter(|bytes| (1.0..1e18).contains(bytes)).map(|bytes| (bytes + 0.01) as u64);
+    bytes.ok_or_else(|| anyhow::anyhow!("write a size such as 4.2GB, 500M or 4GiB"))
+}
+
+pub fn positive(text: &str) -> anyhow::Result<f64> {
+    let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
+    number.ok_or_else(|| anyhow::anyhow!("it must be a number above 0"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_take_both_kinds_of_unit() {
+        let sizes =
+            ["4GB", "4G", "4000M", "4.35 gb", "4GiB", "1.5kib", "123", "123B"].map(|text| super::size(text).unwrap());
+        assert_eq!(sizes, [4_000_000_000, 4_000_000_000, 4_000_000_000, 4_350_000_000, 4 << 30, 1536, 123, 123]);
+        for text in ["", "GB", "-4G", "0", "4 bits", "4,2GB", "1e30", "nan"] {
+            assert!(super::size(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,12 +1,23 @@
 //! What a block format implements, and the loops that run it over many blocks.
 
-use fearless_simd::{Level, Simd};
+use fearless_simd::Level;
+use fearless_simd::prelude::*;
 
-use super::simd::{self, Packed, Tile, with_simd};
+use super::simd::{self, Packed, Tile, Words, with_simd};
 use super::{Effort, Encoded};
 
 pub type DecodeFn = fn(Level, &[u8], &mut [f32]);
 pub type EncodeFn = fn(Level, Request<'_>, &mut [u8]) -> Encoded;
+pub type PackFn = fn(Level, &[u8], &mut [u8]);
+
+/// What the codes of a format stand for, up to each group's scale and offset.
+#[derive(Clone, Copy)]
+pub enum Levels {
+    /// So many, evenly spaced and rising with the code.
+    Even(usize),
+    /// One for each code.
+    Table(&'static [f32]),
+}
 
 /// Checked input for an encoder: finite weights in whole blocks.
 #[derive(Clone, Copy)]
@@ -30,7 +41,13 @@ pub trait Encode<const W: usize, const B: usize>: Decode<W, B> {
     /// No block with an f16 scale decodes to anything near it.
     const CLIP: f32 = 1e10;
 
-    fn encode<S: Simd>(tile: &mut Tile<S, W>, effort: Effort, out: &mut Packed<S>);
+    const LEVELS: Levels;
+
+    /// Stores the scales, and returns the codes that go with them.
+    fn fit<S: Simd>(tile: &mut Tile<S, W>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; W];
+
+    /// Stores codes. It is apart from `fit` so that error feedback can choose others.
+    fn pack<S: Simd>(codes: &[Words<S>; W], out: &mut Packed<S>);
 }
 
 pub fn decode_blocks<C: Decode<W, B>, const W: usize, const B: usize>(
@@ -70,8 +87,33 @@ fn encode_tiles<S: Simd, C: Encode<W, B>, const W: usize, const B: usize>(
         if let Some(columns) = request.importance {
             tile.load_importance(columns.as_chunks().0, index * lanes);
         }
-        C::encode(&mut tile, request.effort, &mut packed);
+        let codes = C::fit(&mut tile, request.effort, &mut packed);
+        C::pack(&codes, &mut packed);
         clamped_blocks += packed.drain_into(blocks);
     }
     Encoded { clamped_blocks }
+}
+
+/// Writes blocks that hold `codes`, a byte for each weight, with zeros in place of the scales.
+pub fn pack_blocks<C: Encode<W, B>, const W: usize, const B: usize>(level: Level, codes: &[u8], blocks: &mut [u8]) {
+    with_simd!(level, simd => pack_tiles::<_, C, W, B>(simd, codes.as_chunks().0, blocks.as_chunks_mut().0));
+}
+
+#[inline(always)]
+fn pack_tiles<S: Simd, C: Encode<W, B>, const W: usize, const B: usize>(
+    simd: S,
+    codes: &[[u8; W]],
+    blocks: &mut [[u8; B]],
+) {
+    let lanes = simd::lane_count::<S>();
+    let (mut tile, mut packed) = ([Words::<S>::splat(simd, 0); W], Packed::new(simd));
+    for (codes, blocks) in codes.chunks(lanes).zip(blocks.chunks_mut(lanes)) {
+        for (lane, codes) in codes.iter().enumerate() {
+            for i in 0..W {
+                tile[i][lane] = codes[i].into();
+            }
+        }
+        C::pack(&tile, &mut packed);
+        packed.drain_into(blocks);
+    }
 }

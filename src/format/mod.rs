@@ -18,6 +18,8 @@
 mod bits;
 mod codec;
 mod family;
+pub(crate) mod fields;
+pub(crate) mod lattice;
 pub(crate) mod measure;
 pub(crate) mod registry;
 pub(crate) mod runtime;
@@ -31,7 +33,7 @@ mod tests;
 use std::fmt;
 
 pub use crate::names::UnknownName;
-use codec::{DecodeFn, EncodeFn, Request};
+use codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
 use runtime::Runtimes;
 
 /// A way to store weights in blocks of fixed size: one row of the registry.
@@ -43,6 +45,11 @@ pub struct Format {
     block_bytes: usize,
     decoder: Option<DecodeFn>,
     encoder: Option<EncodeFn>,
+    codes: Option<(Levels, PackFn)>,
+    /// For blocks stored in a rotated domain: takes whole blocks of inputs there.
+    pub(crate) rotate_input: Option<fn(&mut [f32])>,
+    /// `name:bytes` or `name:f16` for each field of a block, repeated until the block is full.
+    fields: &'static str,
     /// Larger weights are refused. Block formats clamp their scale instead, and report that.
     largest_weight: f32,
     /// What to write instead when a row is not a whole number of blocks.
@@ -190,6 +197,11 @@ impl Format {
         self.block_weights > 1
     }
 
+    /// Whether qtool can put it in a GGUF.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.can_encode() && self.gguf_id.is_some()
+    }
+
     pub(crate) fn fits_row(&self, row_length: u64) -> bool {
         row_length.is_multiple_of(self.block_weights as u64)
     }
@@ -197,6 +209,12 @@ impl Format {
     /// The size of `weights` weights held in memory; they must fill whole blocks.
     pub(crate) fn bytes_for(&self, weights: usize) -> usize {
         weights / self.block_weights * self.block_bytes
+    }
+
+    /// Where these weights of a tensor start among its bytes, and their size; they must fill whole blocks.
+    pub(crate) fn extent(&self, weights: &std::ops::Range<u64>) -> (u64, usize) {
+        let start = weights.start / self.block_weights as u64 * self.block_bytes as u64;
+        (start, self.bytes_for((weights.end - weights.start) as usize))
     }
 
     /// The size of `weights` weights in a file, or `None` if that overflows.

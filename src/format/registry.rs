@@ -22,51 +22,59 @@ macro_rules! wgsl {
 
 formats! {
     Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
-        .gpu(wgsl!("q4_polar"), Half(&[0])).for_keys().rotated(polar::rotate_input);
+        .with_fields("d:f16 qs:64 qjl:16")
+        .gpu(wgsl!("q4_polar"), Half(&[0])).slow_to_decode().for_keys().rotated(polar::rotate_input);
     // The same bytes as q4_polar: only a file's metadata says that the correction is on.
     Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL)
-        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).for_keys().rotated(polar::rotate_input);
+        .with_fields("d:f16 qs:64 qjl:16")
+        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).slow_to_decode().for_keys().rotated(polar::rotate_input);
     // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
     TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
-        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).for_keys().rotated(turbo::rotate_input);
+        .with_fields("d:f16 qs:8 signs:4")
+        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).slow_to_decode().for_keys().rotated(turbo::rotate_input);
 
-    Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0)
-        .gpu(wgsl!("q2_k"), Half(&[80, 82]));
-    Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0)
-        .gpu(wgsl!("q3_k"), Half(&[108]));
-    Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0)
+    Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
+        .gpu(wgsl!("q2_k"), Half(&[80, 82])).slow_to_decode();
+    Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0).with_fields("hmask:32 qs:64 scales:12 d:f16")
+        .gpu(wgsl!("q3_k"), Half(&[108])).slow_to_decode();
+    Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0).with_fields("d:f16 dmin:f16 scales:12 qs:128")
         .gpu(wgsl!("q4_k"), Half(&[0, 2]));
-    Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1)
+    Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1).with_fields("d:f16 dmin:f16 scales:12 qh:32 qs:128")
         .gpu(wgsl!("q5_k"), Half(&[0, 2]));
-    Q6_K = codec::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0)
+    Q6_K = codec::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0).with_fields("ql:128 qh:64 scales:16 d:f16")
         .gpu(wgsl!("q6_k"), Half(&[208]));
 
-    Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16)
+    Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16).with_fields("d:f16 qs:16")
         .gpu(wgsl!("q4_0"), Half(&[0])).for_keys();
-    Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16)
+    Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16).with_fields("d:f16 m:f16 qs:16")
         .gpu(wgsl!("q4_1"), Half(&[0, 2]));
-    Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16)
+    Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16).with_fields("d:f16 qh:4 qs:16")
         .gpu(wgsl!("q5_0"), Half(&[0]));
-    Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16)
+    Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16).with_fields("d:f16 m:f16 qh:4 qs:16")
         .gpu(wgsl!("q5_1"), Half(&[0, 2]));
-    Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16)
+    Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16).with_fields("d:f16 qs:32")
         .gpu(wgsl!("q8_0"), Half(&[0])).for_keys();
 
-    IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16)
-        .gpu(wgsl!("iq4_nl"), Half(&[0]));
-    IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL)
-        .gpu(wgsl!("iq4_xs"), Half(&[0]));
+    IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16).with_fields("d:f16 qs:16")
+        .gpu(wgsl!("iq4_nl"), Half(&[0])).slow_to_decode();
+    IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL).with_fields("d:f16 scales_h:2 scales_l:4 qs:128")
+        .gpu(wgsl!("iq4_xs"), Half(&[0])).slow_to_decode();
 
-    MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16)
-        .gpu(wgsl!("mxfp4"), Exponent(0));
+    MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16).with_fields("e:1 qs:16")
+        .gpu(wgsl!("mxfp4"), Exponent(0)).slow_to_decode();
     // No id: stored under mxfp4's, it would load and come out shuffled.
     MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE)
-        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0));
+        .with_fields("e:1 qs:16")
+        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0)).slow_to_decode();
+    NVFP4 = codec::<fp4::Nvfp4, _, _>("nvfp4").id(40).or(&Q4_0).with_fields("d:4 qs:32");
 
-    Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0)
+    Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0).with_fields("d:f16 qs:16")
         .gpu(wgsl!("q1_0"), Half(&[0]));
     Q2_0 = codec::<lowbit::Q2_0, _, _>("q2_0").id(42).or(&Q4_0).loads_in(Runtimes::RECENT_UPSTREAM)
+        .with_fields("d:f16 qs:16")
         .gpu(wgsl!("q2_0"), Half(&[0]));
+    TQ1_0 = codec::<ternary::Tq1_0, _, _>("tq1_0").id(34).or(&Q4_0).with_fields("qs:48 qh:4 d:f16");
+    TQ2_0 = codec::<ternary::Tq2_0, _, _>("tq2_0").id(35).or(&Q4_0).with_fields("qs:64 d:f16");
 
     F32 = sized("f32", 1, 4).id(0).alias(&["fp32"]).floats(float::decode_f32, float::encode_f32, f32::MAX)
         .gpu(wgsl!("f32"), Exponent(23));
@@ -76,20 +84,19 @@ formats! {
         .gpu(wgsl!("bf16"), Exponent(7));
     F64 = decoder::<float::F64, _, _>("f64").id(28);
 
-    IQ1_S = decoder::<iq::Iq1S, _, _>("iq1_s").id(19);
-    IQ1_M = decoder::<iq::Iq1M, _, _>("iq1_m").id(29);
-    IQ2_XXS = decoder::<iq::Iq2Xxs, _, _>("iq2_xxs").id(16);
-    IQ2_XS = decoder::<iq::Iq2Xs, _, _>("iq2_xs").id(17);
-    IQ2_S = decoder::<iq::Iq2S, _, _>("iq2_s").id(22);
-    IQ3_XXS = decoder::<iq::Iq3Xxs, _, _>("iq3_xxs").id(18);
-    IQ3_S = decoder::<iq::Iq3S, _, _>("iq3_s").id(21);
-    TQ1_0 = decoder::<ternary::Tq1_0, _, _>("tq1_0").id(34);
-    TQ2_0 = decoder::<ternary::Tq2_0, _, _>("tq2_0").id(35);
-    NVFP4 = decoder::<fp4::Nvfp4, _, _>("nvfp4").id(40);
+    IQ1_S = decoder::<iq::Iq1S, _, _>("iq1_s").id(19).with_fields("d:f16 qs:32 qh:16");
+    IQ1_M = decoder::<iq::Iq1M, _, _>("iq1_m").id(29).with_fields("qs:32 qh:16 scales:8");
+    IQ2_XXS = decoder::<iq::Iq2Xxs, _, _>("iq2_xxs").id(16).with_fields("d:f16 qs:64");
+    IQ2_XS = decoder::<iq::Iq2Xs, _, _>("iq2_xs").id(17).with_fields("d:f16 qs:64 scales:8");
+    IQ2_S = decoder::<iq::Iq2S, _, _>("iq2_s").id(22).with_fields("d:f16 qs:64 qh:8 scales:8");
+    IQ3_XXS = decoder::<iq::Iq3Xxs, _, _>("iq3_xxs").id(18).with_fields("d:f16 qs:96");
+    IQ3_S = decoder::<iq::Iq3S, _, _>("iq3_s").id(21).with_fields("d:f16 qs:64 qh:8 signs:32 scales:4");
 
-    Q2_0_G128 = decoder::<lowbit::Q2_0G128, _, _>("q2_0_g128").id(142).loads_in(Runtimes::PRISM);
-    TURBO3_B128 = decoder::<turbo::Turbo3B128, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL);
-    TBQ3_0 = decoder::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).loads_in(Runtimes::ELIZA);
+    Q2_0_G128 = decoder::<lowbit::Q2_0G128, _, _>("q2_0_g128").id(142).loads_in(Runtimes::PRISM)
+        .with_fields("d:f16 qs:32");
+    TURBO3_B128 = decoder::<turbo::Turbo3B128, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL)
+        .with_fields("d:f16 qs:32 signs:16");
+    TBQ3_0 = decoder::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12");
 
     Q8_1 = sized("q8_1", 32, 36).id(9);
     Q8_K = sized("q8_k", 256, 292).id(15);
@@ -109,6 +116,9 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
         block_bytes,
         decoder: None,
         encoder: None,
+        codes: None,
+        rotate_input: None,
+        fields: "",
         largest_weight: f32::MAX,
         fallback: None,
         runtimes: Runtimes::UPSTREAM,
@@ -121,7 +131,11 @@ const fn decoder<C: Decode<W, B>, const W: usize, const B: usize>(name: &'static
 }
 
 const fn codec<C: Encode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
-    Format { encoder: Some(codec::encode_blocks::<C, W, B>), ..decoder::<C, W, B>(name) }
+    Format {
+        encoder: Some(codec::encode_blocks::<C, W, B>),
+        codes: Some((C::LEVELS, codec::pack_blocks::<C, W, B>)),
+        ..decoder::<C, W, B>(name)
+    }
 }
 
 impl Format {
@@ -142,15 +156,23 @@ impl Format {
     }
 
     const fn gpu(self, source: &'static str, scales: Scales) -> Self {
-        Self { shader: Some(Shader { source, scales, key_cache: false, rotate_input: None }), ..self }
+        Self { shader: Some(Shader { source, scales, key_cache: false, slow_to_decode: false }), ..self }
     }
 
     const fn for_keys(self) -> Self {
         Self { shader: Some(Shader { key_cache: true, ..self.shader.unwrap() }), ..self }
     }
 
-    const fn rotated(self, rotate_input: fn(&mut [f32; 128])) -> Self {
-        Self { shader: Some(Shader { rotate_input: Some(rotate_input), ..self.shader.unwrap() }), ..self }
+    const fn slow_to_decode(self) -> Self {
+        Self { shader: Some(Shader { slow_to_decode: true, ..self.shader.unwrap() }), ..self }
+    }
+
+    const fn rotated(self, rotate_input: fn(&mut [f32])) -> Self {
+        Self { rotate_input: Some(rotate_input), ..self }
+    }
+
+    const fn with_fields(self, fields: &'static str) -> Self {
+        Self { fields, ..self }
     }
 
     const fn floats(self, decoder: DecodeFn, encoder: EncodeFn, largest_weight: f32) -> Self {

@@ -10,8 +10,8 @@ pub struct Shader {
     pub scales: Scales,
     /// Whether runtimes keep attention keys in this format, so that `scores` applies.
     pub key_cache: bool,
-    /// For blocks stored in a rotated domain: takes 128 inputs there, as other people's kernels expect.
-    pub rotate_input: Option<fn(&mut [f32; 128])>,
+    /// Whether decoding keeps a GPU's integer units busy, which changes how best to divide the work.
+    pub slow_to_decode: bool,
 }
 
 /// Where a block keeps the fields that set its size. Every other bit of it is free to take any value.

@@ -119,7 +119,7 @@ fn importance_moves_error_away_from_the_columns_that_matter() {
         let errors = weights.iter().zip(decode(format, &blocks)).map(|(x, y)| (x - y) * (x - y));
         errors.zip(importance.iter().cycle()).map(|(error, importance)| error * importance).sum()
     };
-    for format in block_formats().filter(|format| ![&Q4_POLAR, &TURBO3].contains(format)) {
+    for format in block_formats().filter(|format| format.rotate_input.is_none()) {
         let [with, without] = [Some(&importance[..]), None]
             .map(|importance| weighted_error(format, encode(format, &weights, importance, Effort::Normal)));
         assert!(with < 0.98 * without, "{format}: {with} against {without}");
@@ -141,10 +141,75 @@ fn importance_of_zero_falls_back_to_an_unweighted_fit() {
 fn small_weights_survive_subnormal_scales() {
     let ordinary = gaussian(&mut Rng::with_seed(2), 4096, 0.02);
     let small: Vec<f32> = ordinary.iter().map(|weight| weight / 128.0).collect();
-    for format in block_formats() {
+    // nvfp4's scales have eight bits, and end far above these.
+    for format in block_formats().filter(|format| **format != NVFP4) {
         let [ordinary, small] = [&ordinary, &small].map(|weights| round_trip_error(format, weights, Effort::Normal));
         assert!(small < 1.25 * ordinary, "{format}: {small} against {ordinary}");
     }
+}
+
+#[test]
+fn weights_on_the_grid_of_a_one_scale_format_come_back_exactly() {
+    let rng = &mut Rng::with_seed(4);
+    let importance: Vec<f32> = gaussian(rng, 256, 1.0).iter().map(|value| value.powi(4)).collect();
+    for format in [&Q4_0, &Q5_0, &Q8_0, &IQ4_NL, &MXFP4, &NVFP4, &Q1_0, &Q2_0, &TQ1_0, &TQ2_0] {
+        let lattice = lattice::Lattice::of(format).unwrap();
+        let mut blocks = encode(format, &gaussian(rng, 1 << 14, 0.1), None, Effort::Normal);
+        let as_encoded = decode(format, &blocks);
+        // Under the same scales, codes that reach only part of the way to the ends of the grid.
+        let narrowed = lattice.lines(&blocks).unwrap().into_iter().zip(as_encoded.chunks(16)).enumerate().flat_map(
+            |(group, (line, weights))| {
+                weights.iter().map(move |weight| (line, weight * (1 + group / 16 % 8) as f32 / 9.0))
+            },
+        );
+        lattice.set_codes(
+            &mut blocks,
+            &narrowed.map(|(line, target)| lattice.nearest(line, target).1).collect::<Vec<_>>(),
+        );
+        for (weights, importance) in [(as_encoded, None), (decode(format, &blocks), Some(&importance[..]))] {
+            assert!(decode(format, &encode(format, &weights, importance, Effort::Normal)) == weights, "{format}");
+        }
+    }
+    let ternary: Vec<f32> =
+        (0..1024).map(|_| f32::from(rng.i8(-1..=1)) * half::f16::from_f32(0.0371).to_f32()).collect();
+    for format in [&Q4_0, &Q5_0, &Q8_0, &Q2_0, &TQ1_0, &TQ2_0] {
+        assert_eq!(round_trip_error(format, &ternary, Effort::Normal), 0.0, "{format}");
+    }
+}
+
+#[test]
+fn a_lattice_gives_the_values_that_its_codes_decode_to() {
+    let (weights, targets) = (floats("realistic.f32").unwrap(), gaussian(&mut Rng::with_seed(5), 16384, 0.03));
+    for format in block_formats() {
+        let (lattice, mut blocks) =
+            (lattice::Lattice::of(format).unwrap(), encode(format, &weights, None, Effort::Normal));
+        let lines = lattice.lines(&blocks).unwrap();
+        let (values, codes): (Vec<_>, Vec<_>) =
+            targets.iter().enumerate().map(|(i, &target)| lattice.nearest(lines[i / lattice::GROUP], target)).unzip();
+        lattice.set_codes(&mut blocks, &codes);
+        let mut decoded = decode(format, &blocks);
+        lattice.rotate(&mut decoded);
+        assert!(SquaredError::between(&values, &decoded).rel_rmse() < 1e-4, "{format}");
+    }
+}
+
+/// The properties compare instruction sets within one machine. This pins the bytes across machines.
+#[test]
+fn the_bytes_are_the_same_on_every_machine() {
+    let rng = &mut Rng::with_seed(6);
+    let weights = [floats("realistic.f32").unwrap(), floats("input.f32").unwrap()].concat();
+    let importance: Vec<f32> = gaussian(rng, 256, 1.0).iter().map(|value| value * value).collect();
+    let line = |format: &'static Format| {
+        let encodings = EFFORTS.map(|effort| {
+            [None, Some(&importance[..])].map(|importance| encode(format, &weights, importance, effort)).concat()
+        });
+        format!("{format} {:016x}\n", xxhash_rust::xxh3::xxh3_64(&encodings.concat()))
+    };
+    let hashes: String = block_formats().map(line).collect();
+    if std::env::var_os("QTOOL_BLESS").is_some() {
+        std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/vectors/hashes.txt"), &hashes).unwrap();
+    }
+    assert_eq!(hashes, String::from_utf8(vector("hashes.txt").unwrap()).unwrap());
 }
 
 #[test]
@@ -200,6 +265,9 @@ fn the_registry_is_consistent() {
         assert_eq!(Format::by_name(&format.name.to_uppercase().replace('_', "-")).unwrap(), format);
         assert!(format.gguf_id.is_none_or(|id| Format::by_gguf_id(id) == Some(format)), "{format} shares its id");
         assert!(256usize.is_multiple_of(format.block_weights), "pieces of a tensor would split a {format} block");
+        let fields = fields::of(format, &vec![0; format.block_bytes]);
+        let covered: usize = fields.iter().map(|field| field.bytes).sum();
+        assert!(covered == format.block_bytes || !(format.is_quantized() && format.can_decode()), "{format}'s fields");
         assert!(format.fallback.is_none_or(|next| next.can_encode() && next.block_weights < format.block_weights));
     }
     assert_eq!(Format::by_name("q4k").unwrap_err().to_string(), r#"unknown format "q4k"; did you mean q4_k?"#);

@@ -150,13 +150,13 @@ fn lay_out_inputs(
     stride: usize,
     words_per_set: usize,
 ) -> Vec<f32> {
-    let rotate = problem.format.shader.and_then(|shader| shader.rotate_input).filter(|_| conventions.rotated_input);
+    let rotate = problem.format.rotate_input.filter(|_| conventions.rotated_input);
     let mut data = vec![0.0; inputs.len() * words_per_set];
     for (set, target) in inputs.iter().zip(data.chunks_mut(words_per_set)) {
         for (token, target) in set.chunks(problem.cols).zip(target.chunks_mut(stride)) {
             target[..problem.cols].copy_from_slice(token);
             if let Some(rotate) = rotate {
-                target.as_chunks_mut().0.iter_mut().for_each(rotate);
+                rotate(target);
             }
         }
     }

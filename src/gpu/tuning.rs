@@ -30,7 +30,7 @@ const SMALL_ROWS: usize = 3072;
 const LARGE_ROWS: usize = 1 << 15;
 
 pub(super) fn is_rotated(problem: &Problem) -> bool {
-    problem.format.shader.is_some_and(|shader| shader.rotate_input.is_some())
+    problem.format.rotate_input.is_some()
 }
 
 impl Tuning {
@@ -72,9 +72,7 @@ impl Tuning {
     /// workgroup is cheaper, if each has many rows to share that.
     fn for_int8(problem: &Problem) -> Self {
         let (is_large, is_long) = (problem.rows >= LARGE_ROWS, problem.cols > 8192);
-        // These keep the integer units busy already.
-        let decodes_slowly = is_rotated(problem)
-            || ["q2_k", "q3_k", "iq4_nl", "iq4_xs", "mxfp4", "mxfp4_interleaved"].contains(&problem.format.name());
+        let decodes_slowly = problem.format.shader.is_some_and(|shader| shader.slow_to_decode);
         let in_place = |threads, rows| Self { round_in_place: true, ..Self::of(threads, rows) };
         match problem.tokens {
             5.. => Self::of(32, 4),

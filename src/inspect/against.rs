@@ -5,8 +5,9 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-use super::scan::{Reader, sum_pieces};
-use crate::format::measure::SquaredError;
+use crate::format::measure::{Agreement, SquaredError};
+use crate::model::importance::{Columns, Importance};
+use crate::model::reader::{Reader, sum_pieces};
 use crate::model::{Entry, Metadata, Model, Survey, Tensor};
 use crate::text::printable;
 
@@ -14,6 +15,7 @@ pub struct Comparison {
     /// By tensor name.
     pub errors: HashMap<Vec<u8>, TensorError>,
     pub overall_rel_rmse: f64,
+    pub is_weighted: bool,
     /// Tensors whose error could not be measured, as sentences.
     pub tensor_differences: Vec<String>,
     pub metadata_differences: Vec<String>,
@@ -23,37 +25,42 @@ pub struct Comparison {
 #[derive(Clone, Copy, Serialize)]
 pub struct TensorError {
     pub rel_rmse: f64,
+    /// With each weight counted by its importance, where that is measured.
+    pub weighted_rel_rmse: Option<f64>,
     pub max_abs_error: f32,
     pub cosine: f64,
 }
 
 #[derive(Default)]
 struct Sums {
-    squared: SquaredError,
-    /// The sum of the copy's squares.
-    energy: f64,
-    largest: f32,
+    plain: Agreement,
+    weighted: SquaredError,
 }
 
 impl AddAssign for Sums {
     fn add_assign(&mut self, other: Self) {
-        self.squared += other.squared;
-        self.energy += other.energy;
-        self.largest = self.largest.max(other.largest);
+        self.plain += other.plain;
+        self.weighted += other.weighted;
     }
 }
 
 impl Comparison {
     /// Of the tensors whose names `selected` accepts.
-    pub fn new(copy: &Survey, original: &Survey, selected: &dyn Fn(&[u8]) -> bool) -> anyhow::Result<Self> {
+    pub fn new(
+        copy: &Survey,
+        original: &Survey,
+        importance: &Importance,
+        selected: &dyn Fn(&[u8]) -> bool,
+    ) -> anyhow::Result<Self> {
         let mut originals: HashMap<_, _> = original.entries.iter().map(|entry| (&entry.name, entry)).collect();
         let (mut errors, mut tensor_differences, mut overall) = (HashMap::new(), Vec::new(), SquaredError::default());
         for entry in copy.entries.iter().filter(|entry| selected(&entry.name)) {
             match pair(entry, originals.remove(&entry.name)) {
                 Ok((ours, theirs)) => {
-                    let sums = measure((&copy.model, ours), (&original.model, theirs))?;
-                    overall += sums.squared;
-                    errors.insert(entry.name.clone(), sums.error());
+                    let columns = importance.of(theirs).filter(|columns| columns.is_measured);
+                    let sums = measure((&copy.model, ours), (&original.model, theirs), columns)?;
+                    overall += sums.plain.squared;
+                    errors.insert(entry.name.clone(), sums.error(columns.is_some()));
                 }
                 Err(difference) => tensor_differences.push(format!("tensor {} {difference}", printable(&entry.name))),
             }
@@ -62,7 +69,14 @@ impl Comparison {
         tensor_differences
             .extend(lost.map(|entry| format!("tensor {} is only in the original", printable(&entry.name))));
         let metadata_differences = metadata_differences(copy.model.metadata(), original.model.metadata());
-        Ok(Self { errors, overall_rel_rmse: not_nan(overall.rel_rmse()), tensor_differences, metadata_differences })
+        let is_weighted = errors.values().any(|error| error.weighted_rel_rmse.is_some());
+        Ok(Self {
+            errors,
+            is_weighted,
+            overall_rel_rmse: not_nan(overall.rel_rmse()),
+            tensor_differences,
+            metadata_differences,
+        })
     }
 
     /// What fails a limit on the relative RMSE. A tensor that could not be measured does.
@@ -90,27 +104,26 @@ fn pair<'a>(copy: &'a Entry, original: Option<&'a Entry>) -> Result<(&'a Tensor,
     }
 }
 
-fn measure(copy: (&Model, &Tensor), original: (&Model, &Tensor)) -> anyhow::Result<Sums> {
-    sum_pieces(copy.1.weights(), |(ours, theirs): &mut (Reader, Reader), range| {
+fn measure(copy: (&Model, &Tensor), original: (&Model, &Tensor), columns: Option<&Columns>) -> anyhow::Result<Sums> {
+    sum_pieces(copy.1.weights(), |(ours, theirs, importance): &mut (Reader, Reader, Vec<f32>), range| {
         let (ours, theirs) = (ours.decode(copy.0, copy.1, &range)?, theirs.decode(original.0, original.1, &range)?);
-        // Magnitudes order as their bits do, and a maximum of integers vectorises.
-        let largest =
-            ours.iter().zip(theirs).fold(0, |largest, (y, x)| (x - y).abs().to_bits().cast_signed().max(largest));
-        let energy = SquaredError::between(ours, ours).original;
-        Ok(Sums {
-            squared: SquaredError::between(theirs, ours),
-            energy,
-            largest: f32::from_bits(largest.cast_unsigned()),
-        })
+        let weighted = columns.map(|columns| {
+            importance.resize(ours.len(), 0.0);
+            columns.spread(range.start, importance);
+            SquaredError::weighted(theirs, ours, importance)
+        });
+        Ok(Sums { plain: Agreement::between(theirs, ours), weighted: weighted.unwrap_or_default() })
     })
 }
 
 impl Sums {
-    fn error(&self) -> TensorError {
-        let SquaredError { error, original } = self.squared;
-        let cosine =
-            if error == 0.0 { 1.0 } else { (original + self.energy - error) / (2.0 * (original * self.energy).sqrt()) };
-        TensorError { rel_rmse: not_nan(self.squared.rel_rmse()), max_abs_error: self.largest, cosine }
+    fn error(&self, is_weighted: bool) -> TensorError {
+        TensorError {
+            rel_rmse: not_nan(self.plain.squared.rel_rmse()),
+            weighted_rel_rmse: is_weighted.then(|| not_nan(self.weighted.rel_rmse())),
+            max_abs_error: self.plain.largest_error,
+            cosine: self.plain.cosine(),
+        }
     }
 }
 

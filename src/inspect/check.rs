@@ -3,21 +3,22 @@
 use std::collections::HashSet;
 use std::ops::AddAssign;
 
-use super::scan::{Reader, sum_pieces};
 use crate::format::measure::first_beyond;
-use crate::model::gguf::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT};
-use crate::model::{Model, Survey, Tensor, Value};
+use crate::model::gguf::{self, ALIGNMENT_KEY};
+use crate::model::reader::{Reader, sum_pieces};
+use crate::model::{Container, Model, Survey, Tensor, Value};
 use crate::text::{plural, printable};
 
 /// Reads every weight.
 pub fn problems(survey: &Survey) -> anyhow::Result<Vec<String>> {
     let model = &survey.model;
     let mut problems = metadata_problems(model);
-    if survey.problems.is_empty() {
+    let is_gguf = survey.container == Container::Gguf;
+    if is_gguf && survey.problems.is_empty() {
         problems.extend(first_gap(model));
     }
     for tensor in model.tensors() {
-        problems.extend(tensor.beyond_llama_cpp());
+        problems.extend(tensor.beyond_llama_cpp().filter(|_| is_gguf));
         if tensor.format().can_decode() {
             problems.extend(first_not_finite(model, tensor)?);
         }
@@ -54,7 +55,7 @@ fn metadata_problems(model: &Model) -> Vec<String> {
 
 /// llama.cpp wants each file's tensors in table order, with nothing between them but padding.
 fn first_gap(model: &Model) -> Option<String> {
-    let alignment = model.metadata().get(ALIGNMENT_KEY).and_then(Value::as_u64).unwrap_or(DEFAULT_ALIGNMENT);
+    let alignment = gguf::alignment(model.metadata());
     let follows = |[a, b]: &&[Tensor; 2]| {
         a.shard != b.shard || (a.offset + a.bytes).checked_next_multiple_of(alignment) == Some(b.offset)
     };

@@ -3,6 +3,5 @@
 
 pub mod against;
 pub mod check;
-mod scan;
 pub mod stats;
 pub mod summary;

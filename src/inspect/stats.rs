@@ -5,7 +5,8 @@ use std::ops::AddAssign;
 use anyhow::ensure;
 use serde::Serialize;
 
-use super::scan::{Reader, sum_pieces};
+use crate::format::fields::{self, Field};
+use crate::model::reader::{Reader, sum_pieces};
 use crate::model::{Model, Tensor};
 
 /// A weight this many times the RMS is an outlier; a Gaussian has two in a billion.
@@ -107,6 +108,7 @@ pub struct Block {
     pub bytes: Vec<u8>,
     /// Empty for formats whose scale fields the registry does not describe.
     pub scales: Vec<f64>,
+    pub fields: Vec<Field>,
     pub values: Vec<f32>,
 }
 
@@ -129,6 +131,7 @@ impl Block {
             column: first % tensor.row_length(),
             bytes: reader.blocks().to_vec(),
             scales,
+            fields: fields::of(format, reader.blocks()),
             values,
         })
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::format::runtime::Runtimes;
+use crate::model::architecture::ARCHITECTURES;
 use crate::model::role::Role;
-use crate::model::{Entry, Survey};
+use crate::model::{Container, Entry, Survey};
 use crate::text::printable;
 
 #[derive(Serialize)]
@@ -48,30 +49,38 @@ impl Summary {
         let text = |key| survey.model.metadata().text(key).map(|text| printable(text.as_bytes()));
         let mut total = Share::default();
         survey.entries.iter().for_each(|entry| total.add(entry));
-        let role = |entry: &Entry| match entry.shape.iter().filter(|&&size| size > 1).count() {
-            0 | 1 => "norms and biases".into(),
-            _ => Role::of(&printable(&entry.name)).describe().into(),
+        let role = |entry: &Entry| {
+            if entry.is_matrix() { Role::of(&gguf_name(entry)).describe() } else { "norms and biases" }.into()
         };
         Self {
-            architecture: text("general.architecture"),
+            architecture: text("general.architecture").or(text("config.model_type")),
             name: text("general.name"),
             files: survey.model.files().count(),
             file_bytes: survey.model.file_bytes(),
             parameters: total.weights,
             bits_per_weight: total.bits_per_weight(),
             runtimes: runtimes(survey),
-            by_type: shares(&survey.entries, Entry::type_name),
+            by_type: shares(&survey.entries, |entry| entry.type_name.clone()),
             by_role: shares(&survey.entries, role),
         }
     }
 }
 
+/// For a tensor of a checkpoint, the name that it would have in a GGUF, if qtool knows it.
+pub fn gguf_name(entry: &Entry) -> String {
+    let name = printable(&entry.name);
+    ARCHITECTURES.iter().find_map(|architecture| architecture.gguf_name(&name)).unwrap_or(name)
+}
+
 fn runtimes(survey: &Survey) -> &'static str {
+    if survey.container == Container::Safetensors && survey.problems.is_empty() {
+        return "whatever reads safetensors; `qtool quantize` makes a GGUF of it";
+    }
     let mut runtimes = Runtimes::UPSTREAM;
     for entry in &survey.entries {
         match entry.format {
             None => return "unknown: it has a type that qtool does not know",
-            Some(format) if format.gguf_id().is_some_and(|id| id != entry.type_id) => {
+            Some(format) if format.gguf_id().is_some_and(|id| entry.type_id.is_some_and(|stored| stored != id)) => {
                 return "only the fork that wrote it: a type id means something else elsewhere";
             }
             Some(format) => runtimes = runtimes.and(format.runtimes),

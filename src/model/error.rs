@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A model file that cannot be read. The message names the file and the cause.
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", path.display())]
+#[error("{}: {problem}", crate::text::printable(path.as_os_str().as_encoded_bytes()))]
 pub struct ModelError {
     path: PathBuf,
     problem: Problem,
@@ -14,6 +14,10 @@ pub struct ModelError {
 impl ModelError {
     pub(super) fn new(path: &Path, problem: Problem) -> Self {
         Self { path: path.to_owned(), problem }
+    }
+
+    pub(super) fn other(path: &Path, fault: impl Into<String>) -> Self {
+        Self::new(path, Problem::Other(fault.into()))
     }
 
     /// Whether part of the model is not there, as against being there and not understood.
@@ -26,7 +30,7 @@ impl ModelError {
 pub enum Problem {
     #[error("{0}")]
     Io(#[from] io::Error),
-    #[error("not a GGUF file: it is {0}")]
+    #[error("not a GGUF or safetensors file: it is {0}")]
     NotGguf(&'static str),
     #[error("this is a big-endian GGUF, which qtool does not read; convert it with gguf-convert-endian")]
     BigEndian,
@@ -41,7 +45,7 @@ pub enum Problem {
     #[error("tensor {name} {fault}")]
     Tensor { name: String, fault: String },
     #[error("{0}")]
-    Shards(String),
+    Other(String),
     #[error("the file changed while it was being read; run again when nothing is writing to it")]
     Changed,
 }

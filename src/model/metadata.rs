@@ -53,6 +53,14 @@ impl Metadata {
         }
     }
 
+    pub(crate) fn array(&self, key: &str) -> Option<&Array> {
+        if let Value::Array(array) = self.get(key)? { Some(array) } else { None }
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = (&[u8], &mut Value)> {
+        self.entries.iter_mut().map(|(key, value)| (key.as_slice(), value))
+    }
+
     /// Removes the key and appends it, as llama.cpp does.
     pub(crate) fn set(&mut self, key: &str, value: Value) {
         self.retain(|name| name != key.as_bytes());
@@ -79,6 +87,15 @@ impl Value {
             _ => None,
         }
     }
+
+    pub(crate) fn as_f32(&self) -> Option<f32> {
+        if let Self::F32(value) = self { Some(*value) } else { None }
+    }
+
+    /// The elements must be of one type.
+    pub(crate) fn array(elements: impl IntoIterator<Item = Value>) -> Self {
+        Self::Array(super::gguf::array_of(elements))
+    }
 }
 
 impl From<&str> for Value {
@@ -101,5 +118,13 @@ impl Array {
     /// The elements in order.
     pub fn iter(&self) -> impl Iterator<Item = Value> {
         super::gguf::elements(self)
+    }
+
+    /// The elements that are strings, with whatever is not UTF-8 replaced.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = String> {
+        self.iter().filter_map(|element| match element {
+            Value::String(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
+            _ => None,
+        })
     }
 }

@@ -10,14 +10,24 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod architecture;
 mod error;
 pub(crate) mod gguf;
+pub(crate) mod huggingface;
+pub(crate) mod imatrix;
+pub(crate) mod importance;
+mod json;
 mod metadata;
 pub(crate) mod positional;
+pub(crate) mod pre_tokenizer;
+pub(crate) mod reader;
 pub(crate) mod role;
+mod safetensors;
 pub(crate) mod shards;
 mod sniff;
+mod storage;
 mod survey;
+pub(crate) mod transformer;
 
 use std::fs::File;
 use std::io;
@@ -27,7 +37,8 @@ use std::time::SystemTime;
 pub use error::ModelError;
 use error::Problem;
 pub use metadata::{Array, Metadata, Value};
-pub(crate) use survey::{Entry, Survey};
+use storage::Storage;
+pub(crate) use survey::{Container, Entry, Survey};
 
 use crate::format::Format;
 use crate::text::printable;
@@ -57,6 +68,7 @@ pub struct Tensor {
     pub(crate) shard: usize,
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
+    storage: Storage,
 }
 
 /// What tells that a file was written to.
@@ -72,11 +84,30 @@ impl Stamp {
     }
 }
 
+/// Checked before opening, which would wait for ever on a named pipe.
+fn open_regular(path: &Path) -> Result<File, Problem> {
+    if !path.metadata()?.is_file() {
+        return Err(Problem::Other(format!("it is {}", if path.is_dir() { "a folder" } else { "a pipe or a device" })));
+    }
+    Ok(File::open(path)?)
+}
+
+/// Zeros are left out of the check, so that no product of some of the dimensions can overflow either.
+/// The bound leaves room for the same weights at 8 bytes each.
+fn is_bounded(shape: &[u64]) -> bool {
+    shape
+        .iter()
+        .try_fold(1u64, |product, &size| product.checked_mul(size.max(1)))
+        .is_some_and(|weights| weights < 1 << 56)
+}
+
 impl Model {
     /// Opens a GGUF file, or all the shards that it is one of, and checks the tensor tables.
+    ///
+    /// It also opens safetensors (a file, an index or a folder), with their own names, and without
+    /// the tensors whose type GGUF lacks.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ModelError> {
-        let Survey { model, problems, .. } = Survey::of(path.as_ref())?;
-        problems.into_iter().next().map_or(Ok(model), Err)
+        Survey::of(path.as_ref())?.into_model()
     }
 
     /// The path that it was opened from.
@@ -103,9 +134,9 @@ impl Model {
     pub fn read(&self, tensor: &Tensor, start: u64, buffer: &mut [u8]) -> Result<(), ModelError> {
         let shard = self.shards.get(tensor.shard);
         let result = match (shard, start.checked_add(buffer.len() as u64)) {
-            (Some(shard), Some(end)) if end <= tensor.bytes => {
-                positional::read_exact_at(&shard.file, buffer, tensor.offset + start)
-            }
+            (Some(shard), Some(end)) if end <= tensor.bytes => storage::read(tensor, start, buffer, |part, offset| {
+                positional::read_exact_at(&shard.file, part, offset)
+            }),
             _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "read outside the model's tensors")),
         };
         let path = shard.map_or(&self.path, |shard| &shard.path);
@@ -113,6 +144,11 @@ impl Model {
             io::ErrorKind::UnexpectedEof => ModelError::new(path, Problem::Changed),
             _ => ModelError::new(path, error.into()),
         })
+    }
+
+    /// A whole tensor, decoded, which must be finite: for small ones.
+    pub(crate) fn weights(&self, tensor: &Tensor) -> anyhow::Result<Vec<f32>> {
+        Ok(reader::Reader::default().decode_finite(self, tensor, &(0..tensor.weights()))?.to_vec())
     }
 
     /// Asks the system to start reading these bytes of a tensor in the background.

@@ -38,6 +38,14 @@ impl Role {
         }
     }
 
+    /// A tied embedding counts as the output matrix.
+    pub fn in_model(name: &str, is_tied: bool) -> Self {
+        match Self::of(name) {
+            Self::Embedding if is_tied => Self::Output,
+            role => role,
+        }
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::Output => "output",

@@ -2,6 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+pub const NUMBER_KEY: &str = "split.no";
+pub const COUNT_KEY: &str = "split.count";
+pub const TENSORS_KEY: &str = "split.tensors.count";
+
+/// `number` counts from 1.
+pub fn name(prefix: &str, number: u64, count: u64) -> String {
+    format!("{prefix}-{number:05}-of-{count:05}.gguf")
+}
+
 /// The parts of a shard's name: what comes before its number, that number, and the count.
 pub fn parse_name(name: &str) -> Option<(&str, u64, u64)> {
     let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
@@ -14,5 +23,5 @@ pub fn parse_name(name: &str) -> Option<(&str, u64, u64)> {
 pub fn siblings(path: &Path, count: u64) -> Option<Vec<PathBuf>> {
     let (prefix, ..) = parse_name(path.file_name()?.to_str()?)
         .filter(|&(_, number, named)| named == count && (1..=count).contains(&number))?;
-    Some((1..=count).map(|number| path.with_file_name(format!("{prefix}-{number:05}-of-{count:05}.gguf"))).collect())
+    Some((1..=count).map(|number| path.with_file_name(name(prefix, number, count))).collect())
 }

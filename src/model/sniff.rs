@@ -1,8 +1,22 @@
 //! Saying what a file really is, when it is not what was expected.
 
+use std::fs::File;
+use std::io::{self, Read};
+
+const START_BYTES: usize = 512;
+
+pub const PYTORCH: &str = "a PyTorch checkpoint, which is a pickle and can run code when it is loaded; \
+                           download the model's safetensors files, or save it again with transformers";
+
+pub fn start_of(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    file.take(START_BYTES as u64).read_to_end(&mut start)?;
+    Ok(start)
+}
+
 /// Completes "it is ...", from a file's first bytes.
 pub fn describe(start: &[u8]) -> &'static str {
-    let start = &start[..start.len().min(512)];
+    let start = &start[..start.len().min(START_BYTES)];
     let text = String::from_utf8_lossy(start).to_ascii_lowercase();
     let text = text.trim_start_matches('\u{feff}').trim_start();
     match start {
@@ -11,10 +25,11 @@ pub fn describe(start: &[u8]) -> &'static str {
         _ if text.starts_with("<!doctype html") || text.starts_with("<html") => {
             "an HTML page, probably saved by a download that failed"
         }
-        [b'P', b'K', 3, 4, ..] => "a zip archive or a PyTorch checkpoint",
+        [b'P', b'K', 3, 4, ..] if text.contains(".pkl") => PYTORCH,
+        [b'P', b'K', 3, 4, ..] => "a zip archive; unpack it first",
         [0x1f, 0x8b, ..] => "compressed with gzip; unpack it first",
-        [0x80, 2..=5, ..] if start.get(8) != Some(&b'{') => "a Python pickle",
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file; convert it to GGUF first",
+        _ if super::safetensors::is_start(start) => "a safetensors file",
+        [0x80, 2..=5, ..] => PYTORCH,
         [b'l', b'm', b'g', b'g', ..] | [b'f', b'm', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] => {
             "in one of the GGML formats that came before GGUF"
         }
@@ -22,6 +37,6 @@ pub fn describe(start: &[u8]) -> &'static str {
             "zeros at the start, like a download or a conversion that did not finish"
         }
         _ if text.starts_with('{') => "JSON text",
-        _ => "something that does not begin with the bytes GGUF",
+        _ => "something that qtool does not recognise",
     }
 }

@@ -1,18 +1,60 @@
 //! The output's metadata: the input's, but for the keys that describe the quantization.
 
-use super::preset::Preset;
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use anyhow::{Context, bail, ensure};
+
+use super::Choices;
 use crate::format::{Format, registry};
 use crate::model::gguf::{ALIGNMENT_KEY, POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
-use crate::model::{Metadata, Value};
+use crate::model::{Metadata, Value, shards};
 
 const QUANTIZATION_VERSION: u32 = 2;
-const FILE_TYPE_KEY: &str = "general.file_type";
+pub const FILE_TYPE_KEY: &str = "general.file_type";
 
 /// These would describe how the input was made or split, and be wrong about the output.
 const STALE_PREFIXES: &[&str] = &["qtool.", "polarquant.", "quantize.imatrix."];
-const STALE_KEYS: &[&str] = &[FILE_TYPE_KEY, "split.no", "split.count", "split.tensors.count"];
+const STALE_KEYS: &[&str] = &[FILE_TYPE_KEY, shards::NUMBER_KEY, shards::COUNT_KEY, shards::TENSORS_KEY];
 
-pub fn output_metadata(input: &Metadata, preset: &Preset, formats: &[&Format]) -> Metadata {
+/// Where importance came from. Files are named without their folders, which are often private.
+#[derive(Clone, Debug)]
+pub enum Provenance {
+    Imatrix { file: String, dataset: Option<String>, entries: usize, chunks: u32 },
+    Calibration { text: String, chunks: usize },
+}
+
+/// `--override-kv KEY=TYPE:VALUE`.
+#[derive(Clone, Debug)]
+pub struct KeyOverride {
+    key: String,
+    value: Value,
+}
+
+impl FromStr for KeyOverride {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let parts = text.split_once('=').and_then(|(key, rest)| Some((key, rest.split_once(':')?)));
+        let (key, (kind, text)) = parts.filter(|(key, _)| !key.is_empty()).context("write it as KEY=TYPE:VALUE")?;
+        let is_layout =
+            key == ALIGNMENT_KEY || ["split.", "qtool.", "polarquant."].iter().any(|start| key.starts_with(start));
+        ensure!(!is_layout, "{key} says how the file is laid out, so another value would make it unreadable");
+        let value = match kind.to_lowercase().as_str() {
+            "int" => {
+                let number: i64 = text.parse()?;
+                number.try_into().map(Value::U32).or(number.try_into().map(Value::I32)).unwrap_or(Value::I64(number))
+            }
+            "float" => Value::F32(text.parse()?),
+            "bool" => Value::Bool(text.to_lowercase().parse()?),
+            "str" => text.into(),
+            _ => bail!("the type must be int, float, bool or str"),
+        };
+        Ok(Self { key: key.into(), value })
+    }
+}
+
+pub fn output_metadata(input: &Metadata, file_type: Option<u32>, formats: &[&Format], choices: &Choices) -> Metadata {
     let mut metadata = input.clone();
     metadata.retain(|key| {
         !STALE_PREFIXES.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
@@ -22,11 +64,23 @@ pub fn output_metadata(input: &Metadata, preset: &Preset, formats: &[&Format]) -
     if !matches!(metadata.get(ALIGNMENT_KEY), Some(Value::U32(bytes @ 8..)) if bytes.is_power_of_two()) {
         metadata.retain(|key| key != ALIGNMENT_KEY.as_bytes());
     }
+    if !choices.pruned_layers.is_empty() {
+        drop_layers(&mut metadata, &choices.pruned_layers);
+    }
 
     metadata.set("general.quantization_version", Value::U32(QUANTIZATION_VERSION));
-    if let Some(file_type) = preset.file_type {
+    if let Some(file_type) = file_type {
         metadata.set(FILE_TYPE_KEY, Value::U32(file_type));
     }
+    describe_formats(&mut metadata, formats);
+    for KeyOverride { key, value } in &choices.overrides {
+        metadata.set(key, value.clone());
+    }
+    choices.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
+    metadata
+}
+
+fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {
     if formats.contains(&&registry::Q4_POLAR) {
         metadata.set("polarquant.block_size", Value::U32(128));
         metadata.set("polarquant.bits", Value::U32(4));
@@ -38,5 +92,41 @@ pub fn output_metadata(input: &Metadata, preset: &Preset, formats: &[&Format]) -
     if formats.contains(&&registry::TURBO3) {
         metadata.set(TURBO3_LAYOUT_KEY, TURBO3_LAYOUT.into());
     }
-    metadata
+}
+
+/// Lowers the count of layers, and shortens the settings that have an entry for each.
+fn drop_layers(metadata: &mut Metadata, pruned: &BTreeSet<u64>) {
+    let prefix = format!("{}.", metadata.text("general.architecture").unwrap_or_default());
+    let key = format!("{prefix}block_count");
+    let Some(layers) = metadata.get(&key).and_then(Value::as_u64) else { return };
+    for (_, value) in metadata.values_mut().filter(|(key, _)| key.starts_with(prefix.as_bytes())) {
+        if let Value::Array(by_layer) = &*value
+            && by_layer.len() as u64 == layers
+        {
+            *value = Value::array(
+                (0..).zip(by_layer.iter()).filter(|(layer, _)| !pruned.contains(layer)).map(|(_, entry)| entry),
+            );
+        }
+    }
+    metadata.set(&key, Value::U32(layers.saturating_sub(pruned.len() as u64) as u32));
+}
+
+impl Provenance {
+    fn write(&self, metadata: &mut Metadata) {
+        let base_name = |path: &str| Value::from(path.rsplit(['/', '\\']).next().unwrap_or(path));
+        match self {
+            Self::Imatrix { file, dataset, entries, chunks } => {
+                metadata.set("quantize.imatrix.file", base_name(file));
+                dataset.iter().for_each(|dataset| metadata.set("quantize.imatrix.dataset", base_name(dataset)));
+                metadata.set("quantize.imatrix.entries_count", Value::U32(*entries as u32));
+                if *chunks > 0 {
+                    metadata.set("quantize.imatrix.chunks_count", Value::U32(*chunks));
+                }
+            }
+            Self::Calibration { text, chunks } => {
+                metadata.set("qtool.calibration.text", base_name(text));
+                metadata.set("qtool.calibration.chunks", Value::U32(*chunks as u32));
+            }
+        }
+    }
 }

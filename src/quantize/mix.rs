@@ -32,6 +32,8 @@ pub enum Condition {
     /// The tensor is a stack of matrices.
     HoldsExperts,
     Class70B,
+    /// There is an importance matrix, or calibration.
+    Measured,
     Architecture(&'static str),
     NameHas(&'static [&'static str]),
     Not(&'static Condition),
@@ -41,7 +43,8 @@ pub enum Condition {
 pub struct ModelFacts {
     pub architecture: String,
     /// With no output matrix, the embedding serves as one.
-    pub tied: bool,
+    tied: bool,
+    measured: bool,
     layers: u64,
     heads: u64,
     key_heads: u64,
@@ -57,26 +60,31 @@ pub struct Position {
 }
 
 impl ModelFacts {
-    pub fn new(metadata: &Metadata, tensors: &[Tensor]) -> Self {
+    pub fn new<'a>(metadata: &Metadata, tensors: impl Iterator<Item = &'a Tensor> + Clone, measured: bool) -> Self {
         let architecture = metadata.text("general.architecture").unwrap_or_default();
         // A count may be an array with an entry for each layer.
         let number = |key: &str| match metadata.get(&format!("{architecture}.{key}"))? {
             Value::Array(by_layer) => by_layer.iter().next()?.as_u64(),
             value => value.as_u64(),
         };
-        let names = || tensors.iter().map(Tensor::name);
+        let names = || tensors.clone().map(Tensor::name);
         let numbered_layers =
             || names().filter_map(|name| layer_of(&name)).max().map_or(0, |last| last.saturating_add(1));
         let heads = number("attention.head_count").unwrap_or(0);
         Self {
             architecture: architecture.to_owned(),
             tied: !names().any(|name| Role::of(&name) == Role::Output),
+            measured,
             layers: number("block_count").unwrap_or_else(numbered_layers),
             heads,
             key_heads: number("attention.head_count_kv").unwrap_or(heads),
             experts: number("expert_count").unwrap_or(0),
             value_tensors: names().filter(|name| Role::of(name) == Role::Value).count() as u64,
         }
+    }
+
+    pub fn role(&self, name: &str) -> Role {
+        Role::in_model(name, self.tied)
     }
 
     /// The position of a tensor that comes after `earlier` others of its role.
@@ -114,6 +122,7 @@ impl ModelFacts {
                 ("llama", 80) => self.heads != self.key_heads && self.experts != 8,
                 _ => false,
             },
+            Condition::Measured => self.measured,
             Condition::Architecture(name) => self.architecture == name,
             Condition::NameHas(parts) => parts.iter().any(|part| tensor.name().contains(part)),
             Condition::Not(inner) => !self.holds(inner, tensor, position),

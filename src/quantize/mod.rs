@@ -1,14 +1,30 @@
-//! Quantizing a model: [`Plan`] decides every tensor's type, size and place, and [`run`] carries it out.
+//! Quantizing a model: a [`Plan`] decides every tensor's type, size and place, and [`run`] carries it out.
 
-mod importance;
+pub mod budget;
+mod calibrate;
+mod choices;
+pub mod digest;
+mod feedback;
+mod files;
+mod guide;
 mod keys;
+mod layout;
 mod mix;
 mod plan;
 mod preset;
+pub mod rules;
 mod run;
+pub mod saved_plan;
+mod sensitivity;
+mod stream;
 mod transcode;
 
-pub use plan::{Choices, Plan, PlannedTensor};
-pub use preset::Preset;
-pub use run::{Outcome, RunError, Settings, run};
+pub use calibrate::Calibration;
+pub use choices::{Choices, Recipe, Split, TypeList};
+pub use files::Output;
+
+pub use keys::{KeyOverride, Provenance};
+pub use plan::{Plan, PlannedTensor};
+pub use preset::{Preset, PresetError};
+pub use run::{Interrupted, Outcome, Settings, run};
 pub use transcode::Loss;

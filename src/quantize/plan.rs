@@ -1,226 +1,313 @@
 //! Deciding every tensor's type, size and place. Whatever can be refused is refused here.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Context, bail, ensure};
 
 use super::keys::output_metadata;
+use super::layout::{self, PlannedFile};
 use super::mix::{ModelFacts, Position};
-use super::preset::Preset;
+use super::{Choices, Preset, Recipe, Split};
 use crate::format::runtime::Runtimes;
 use crate::format::{Format, registry};
-use crate::model::gguf::{self, NewTensor};
 use crate::model::role::{Role, is_read_by_row, layer_of, reason_to_keep};
-use crate::model::{Metadata, Tensor};
-use crate::text::plural;
-
-/// What the user asked for.
-#[derive(Clone, Copy, Debug)]
-pub struct Choices {
-    pub preset: &'static Preset,
-    pub pure: bool,
-    pub embedding: Option<&'static Format>,
-    pub output: Option<&'static Format>,
-    pub allow_requantize: bool,
-    pub strict: bool,
-}
+use crate::model::{Model, Tensor};
+use crate::text::{plural, printable, size};
 
 #[derive(Debug)]
 pub struct Plan {
-    pub preset: &'static Preset,
-    /// In the order of the output.
+    /// The preset's name, if there is one.
+    pub preset: Option<&'static str>,
+    pub file_type: Option<u32>,
+    /// In the order of the output, which does not depend on the recipe.
     pub tensors: Vec<PlannedTensor>,
-    pub header: Vec<u8>,
-    pub output_bytes: u64,
+    pub files: Vec<PlannedFile>,
     pub warnings: Vec<String>,
+    has_architecture: bool,
 }
 
 #[derive(Debug)]
 pub struct PlannedTensor {
     pub source: Tensor,
+    /// In the output, where pruning may have renumbered its layer.
+    pub name: Vec<u8>,
     pub to: &'static Format,
     pub reason: String,
+    /// Whether the recipe chose its type, and not a flag or the rules for what is never converted.
+    pub is_free: bool,
     /// The type that the rows did not fit.
     pub fell_back_from: Option<&'static Format>,
-    /// Its bytes within the output.
-    pub place: Range<u64>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum PlanError {
-    #[error(
-        "tensor {name} is already quantized, as {from}, and quantizing it again to {to} loses quality twice; \
-             start from the original, or pass --allow-requantize"
-    )]
-    Requantize { name: String, from: &'static Format, to: &'static Format },
-    #[error("tensor {name} is {from}, which qtool can copy but not decode; start from the original")]
-    NoDecoder { name: String, from: &'static Format },
-    #[error("{flag}: qtool cannot write {format} to a GGUF; `qtool formats` lists what it encodes")]
-    Unwritable { flag: &'static str, format: &'static Format },
-    #[error(
-        "tensor {0} is read by row, and the runtime for q4_polar aborts on that; give it another type, such as q5_k"
-    )]
-    PolarTable(String),
-    #[error("--strict refuses fallbacks, and {} would fall back; the first is {name}: {reason}", plural(*count, "tensor"))]
-    Strict { count: usize, name: String, reason: String },
-    #[error("the file has no tensors, so there is nothing to quantize")]
-    NoTensors,
+    /// Which of the plan's files it is in, and where.
+    pub file: usize,
+    pub offset: u64,
 }
 
 impl Plan {
-    pub fn new(metadata: &Metadata, tensors: &[Tensor], choices: &Choices) -> Result<Self, PlanError> {
-        check_request(tensors, choices)?;
-        let facts = ModelFacts::new(metadata, tensors);
-        let mut sources = tensors.to_vec();
-        sources.sort_by_cached_key(|tensor| (layer_of(&tensor.name()), tensor.name.clone()));
+    pub fn new(model: &Model, recipe: &Recipe, choices: &Choices) -> anyhow::Result<Self> {
+        ensure!(!model.tensors().is_empty(), "the file has no tensors, so there is nothing to quantize");
+        check_flags(choices)?;
+        let sources = in_output_order(model, choices)?;
+        let facts = ModelFacts::new(model.metadata(), sources.iter().map(|(tensor, _)| *tensor), choices.measured);
 
         let mut seen_by_role = HashMap::new();
         let mut tensors = Vec::new();
-        for source in sources {
-            let (wanted, reason) = match reason_to_keep(&source, &facts.architecture) {
-                // One key turns QJL on for a whole file, and it is off in the output.
-                Some(_) if source.format.gguf_id().is_none() => (&registry::F32, "QJL is never written".into()),
-                Some(why) => (source.format, format!("kept: {why}")),
+        for (source, name) in sources {
+            let shown = printable(&name);
+            let (wanted, reason, is_free) = match reason_to_keep(source, &facts.architecture) {
+                Some(why) => (source.format, format!("kept: {why}"), false),
                 None => {
-                    let role = Role::of(&source.name());
+                    let role = Role::of(&shown);
                     let seen = seen_by_role.entry(role).or_insert(0);
-                    let position = facts.position(&source.name(), role, *seen);
+                    let position = facts.position(&shown, role, *seen);
                     *seen += 1;
-                    choose(&source, role, position, &facts, choices)?
+                    let by_flag = by_flag(source, &shown, &facts, choices);
+                    let is_free = by_flag.is_none();
+                    let (format, reason) = match by_flag {
+                        Some(choice) => choice,
+                        None => by_recipe(source, &shown, recipe, |preset| {
+                            by_preset(preset, source, position, &facts, choices)
+                        })?,
+                    };
+                    (format, reason, is_free)
                 }
             };
-            tensors.push(PlannedTensor::new(source, wanted, reason, choices)?);
+            tensors.push(PlannedTensor { name, is_free, ..PlannedTensor::new(source, wanted, reason, choices)? });
         }
 
-        let mut fallbacks = tensors.iter().filter(|tensor| tensor.fell_back_from.is_some());
-        if choices.strict
-            && let Some(first) = fallbacks.next()
-        {
-            return Err(PlanError::Strict {
-                count: 1 + fallbacks.count(),
-                name: first.source.name(),
-                reason: first.reason.clone(),
-            });
+        let fallbacks: Vec<_> = tensors.iter().filter(|tensor| tensor.fell_back_from.is_some()).collect();
+        if let Some(first) = fallbacks.first().filter(|_| choices.strict) {
+            let (count, name) = (plural(fallbacks.len(), "tensor"), first.name());
+            bail!("--strict refuses fallbacks, and {count} would fall back; the first is {name}: {}", first.reason);
         }
 
         let formats: Vec<_> = tensors.iter().map(|tensor| tensor.to).collect();
-        let table: Vec<_> = tensors.iter().map(PlannedTensor::table_entry).collect();
-        let layout = gguf::lay_out(&output_metadata(metadata, choices.preset, &formats), &table);
-        for (tensor, place) in tensors.iter_mut().zip(layout.places) {
-            tensor.place = place;
-        }
-        let warnings = warnings(&tensors, choices);
-        Ok(Self { preset: choices.preset, tensors, header: layout.header, output_bytes: layout.file_bytes, warnings })
+        let file_type = recipe.file_type(model);
+        let metadata = output_metadata(model.metadata(), file_type, &formats, choices);
+        let files = layout::lay_out(&metadata, &mut tensors, choices.split, model.files().count())?;
+        let has_architecture = metadata.get("general.architecture").is_some();
+        let mut plan =
+            Self { preset: recipe.name(), file_type, tensors, files, warnings: Vec::new(), has_architecture };
+        plan.warnings = [plan.about_tensors(choices), plan.about_flags(choices)].concat();
+        Ok(plan)
     }
 
     pub fn weights(&self) -> u64 {
         self.tensors.iter().map(|tensor| tensor.source.weights()).sum()
     }
 
+    pub fn tensor_bytes(&self) -> u64 {
+        self.tensors.iter().map(PlannedTensor::bytes).sum()
+    }
+
+    pub fn output_bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+
     /// Over all tensors, those that are copied included, as llama.cpp reports it.
     pub fn bits_per_weight(&self) -> f64 {
-        self.tensors.iter().map(PlannedTensor::bytes).sum::<u64>() as f64 * 8.0 / self.weights().max(1) as f64
+        self.tensor_bytes() as f64 * 8.0 / self.weights().max(1) as f64
     }
 
     pub fn runtimes(&self) -> Runtimes {
-        let start = if self.tensors.iter().all(|tensor| tensor.source.beyond_llama_cpp().is_none()) {
-            Runtimes::UPSTREAM
-        } else {
-            Runtimes::QTOOL
-        };
+        let is_loadable =
+            self.has_architecture && self.tensors.iter().all(|tensor| tensor.source.beyond_llama_cpp().is_none());
+        let start = if is_loadable { Runtimes::UPSTREAM } else { Runtimes::QTOOL };
         self.tensors.iter().fold(start, |runtimes, tensor| runtimes.and(tensor.to.runtimes))
+    }
+
+    fn about_tensors(&self, choices: &Choices) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.tensors.iter().any(|tensor| *tensor.source.format == registry::Q4_POLAR_QJL) {
+            warnings.push(
+                "the input has polarquant.use_qjl on, so q4_polar is decoded with the QJL correction; \
+                 elizaOS's runtime ignores that key, and its converter may have used other signs"
+                    .into(),
+            );
+        }
+        warnings.extend(self.tensors.iter().filter_map(|tensor| tensor.source.beyond_llama_cpp()));
+        if let Split::MaxBytes(limit) = choices.split
+            && let Some(largest) = self.files.iter().map(|file| file.bytes).max().filter(|&bytes| bytes > limit)
+        {
+            let over = plural(self.files.iter().filter(|file| file.bytes > limit).count(), "shard");
+            let largest = size(largest);
+            warnings.push(format!("{over} will be over --split-max-size, up to {largest}: a tensor cannot be divided"));
+        }
+        warnings
+    }
+
+    /// Flags that decide nothing.
+    fn about_flags(&self, choices: &Choices) -> Vec<String> {
+        let reasons: BTreeSet<_> =
+            self.tensors.iter().filter_map(|tensor| tensor.reason.split(FALLBACK_MARK).next()).collect();
+        let flags = [
+            (choices.embedding.is_some(), EMBEDDING_FLAG, "token_embd.weight"),
+            (choices.output.is_some(), OUTPUT_FLAG, "output.weight"),
+            (choices.leave_output, LEAVE_FLAG, "output.weight"),
+        ];
+        let idle_flags = flags.into_iter().filter(|(given, flag, _)| *given && !reasons.contains(flag));
+        let idle_rules = choices.rules.iter().filter(|rule| !reasons.contains(rule.to_string().as_str())).map(|rule| {
+            match self.tensors.iter().find(|tensor| rule.matches(&tensor.name())) {
+                None => format!("{rule} matches no tensor"),
+                Some(first) => format!("{rule} decides nothing; {} is decided first ({})", first.name(), first.reason),
+            }
+        });
+        idle_flags
+            .map(|(_, flag, name)| format!("{flag} has no effect: the model has no {name} for it"))
+            .chain(idle_rules)
+            .collect()
     }
 }
 
+const EMBEDDING_FLAG: &str = "--token-embedding-type";
+const OUTPUT_FLAG: &str = "--output-tensor-type";
+const LEAVE_FLAG: &str = "--leave-output-tensor";
+const FALLBACK_MARK: &str = "; fallback from ";
+
 impl PlannedTensor {
-    fn new(source: Tensor, wanted: &'static Format, mut reason: String, choices: &Choices) -> Result<Self, PlanError> {
-        let row_length = source.row_length();
+    fn new(
+        source: &Tensor,
+        mut wanted: &'static Format,
+        mut reason: String,
+        choices: &Choices,
+    ) -> anyhow::Result<Self> {
+        let (name, from, row_length) = (source.name(), source.format, source.row_length());
+        // One key turns QJL on for a whole file, and it is off in the output.
+        if wanted.gguf_id().is_none() {
+            (wanted, reason) = (&registry::F32, "QJL is never written".into());
+        }
         let mut fallbacks = std::iter::successors(Some(wanted), |format| format.fallback);
         let to = fallbacks.find(|format| format.fits_row(row_length)).unwrap_or(&registry::F16);
         if to != wanted {
             let block = wanted.block_weights();
-            reason = format!(
-                "fallback from {wanted} to {to}: rows of {row_length} are not a multiple of its block of {block}"
+            reason += &format!(
+                "{FALLBACK_MARK}{wanted} to {to}: rows of {row_length} are not a multiple of its block of {block}"
             );
         }
 
-        let from = source.format;
-        if from != to && !from.can_decode() {
-            return Err(PlanError::NoDecoder { name: source.name(), from });
+        if from != to {
+            ensure!(
+                from.can_decode(),
+                "tensor {name} is {from}, which qtool can copy but not decode; start from the original"
+            );
+            ensure!(
+                to.can_encode(),
+                "tensor {name} would be {to} ({reason}), which qtool cannot encode; give it a --tensor-type"
+            );
+            ensure!(
+                !(from.is_quantized() && to.is_quantized()) || choices.allow_requantize,
+                "tensor {name} is already quantized, as {from}, and quantizing it again to {to} loses quality twice; \
+                 start from the original, or pass --allow-requantize"
+            );
+            ensure!(
+                !would_abort(to, &name),
+                "tensor {name} is read by row, and the runtime for q4_polar aborts on that; give it another type, such as q5_k"
+            );
         }
-        if from != to && from.is_quantized() && to.is_quantized() && !choices.allow_requantize {
-            return Err(PlanError::Requantize { name: source.name(), from, to });
-        }
-        Ok(Self { source, to, reason, fell_back_from: (to != wanted).then_some(wanted), place: 0..0 })
+        let fell_back_from = (to != wanted).then_some(wanted);
+        Ok(Self {
+            source: source.clone(),
+            name: Vec::new(),
+            to,
+            reason,
+            is_free: false,
+            fell_back_from,
+            file: 0,
+            offset: 0,
+        })
+    }
+
+    pub fn name(&self) -> String {
+        printable(&self.name)
     }
 
     pub fn bytes(&self) -> u64 {
-        self.place.end - self.place.start
+        self.to.stored_bytes(self.source.weights()).expect("shapes are bounded when they are read")
     }
 
     pub fn is_copied(&self) -> bool {
         self.source.format == self.to
     }
-
-    fn table_entry(&self) -> NewTensor<'_> {
-        NewTensor { name: &self.source.name, shape: self.source.trimmed_shape(), format: self.to }
-    }
 }
 
-fn check_request(tensors: &[Tensor], choices: &Choices) -> Result<(), PlanError> {
-    for (flag, format) in [("--token-embedding-type", choices.embedding), ("--output-tensor-type", choices.output)] {
-        if let Some(format) = format.filter(|format| !format.can_encode() || format.gguf_id().is_none()) {
-            return Err(PlanError::Unwritable { flag, format });
+pub(super) fn would_abort(format: &Format, name: &str) -> bool {
+    *format == registry::Q4_POLAR && is_read_by_row(name)
+}
+
+fn check_flags(choices: &Choices) -> anyhow::Result<()> {
+    let rules = choices.rules.iter().map(|rule| ("--tensor-type", Some(rule.format)));
+    for (flag, format) in [(EMBEDDING_FLAG, choices.embedding), (OUTPUT_FLAG, choices.output)].into_iter().chain(rules)
+    {
+        if let Some(format) = format.filter(|format| !format.is_writable()) {
+            bail!("{flag}: qtool cannot write {format} to a GGUF; `qtool formats` lists what it encodes");
         }
     }
-    if tensors.is_empty() { Err(PlanError::NoTensors) } else { Ok(()) }
+    Ok(())
 }
 
-/// The type for a tensor that may be converted, before its rows are looked at, and why.
-fn choose(
+/// The tensors that are not pruned, each with its name in the output.
+fn in_output_order<'a>(model: &'a Model, choices: &Choices) -> anyhow::Result<Vec<(&'a Tensor, Vec<u8>)>> {
+    let (pruned, layer) = (&choices.pruned_layers, |tensor: &Tensor| layer_of(&tensor.name()));
+    let layers: BTreeSet<_> = model.tensors().iter().filter_map(layer).collect();
+    if let Some(missing) = pruned.difference(&layers).next() {
+        bail!("--prune-layers: the model has no layer {missing}");
+    }
+    ensure!(pruned.is_empty() || *pruned != layers, "--prune-layers would leave no layer");
+
+    let mut tensors: Vec<_> =
+        model.tensors().iter().filter(|tensor| layer(tensor).is_none_or(|layer| !pruned.contains(&layer))).collect();
+    match choices.split {
+        Split::Keep => tensors.sort_by_key(|tensor| (tensor.shard, tensor.offset)),
+        _ => tensors.sort_by_cached_key(|tensor| (layer(tensor), tensor.name.clone())),
+    }
+    let renamed = |tensor: &'a Tensor| match layer(tensor).map(|layer| (layer, pruned.range(..layer).count() as u64)) {
+        Some((layer, gone @ 1..)) => {
+            let rest = tensor.name.splitn(3, |&byte| byte == b'.').last().unwrap_or_default();
+            (tensor, [format!("blk.{}.", layer - gone).as_bytes(), rest].concat())
+        }
+        _ => (tensor, tensor.name.clone()),
+    };
+    Ok(tensors.into_iter().map(renamed).collect())
+}
+
+/// A type before the tensor's rows are looked at, and why.
+type Choice = (&'static Format, String);
+
+fn by_flag(tensor: &Tensor, name: &str, facts: &ModelFacts, choices: &Choices) -> Option<Choice> {
+    let flag = |format: Option<&'static Format>, applies: bool, flag: &str| {
+        Some((format.filter(|_| applies)?, flag.to_owned()))
+    };
+    let rule = choices.rules.iter().find(|rule| rule.matches(name)).map(|rule| (rule.format, rule.to_string()));
+    flag(Some(tensor.format), choices.leave_output && name == "output.weight", LEAVE_FLAG)
+        .or(rule.clone().filter(|_| name == "per_layer_token_embd.weight"))
+        .or(flag(choices.embedding, Role::of(name) == Role::Embedding, EMBEDDING_FLAG))
+        .or(flag(choices.output, facts.role(name) == Role::Output, OUTPUT_FLAG))
+        .or(rule)
+}
+
+fn by_recipe(
     tensor: &Tensor,
-    role: Role,
-    position: Position,
-    facts: &ModelFacts,
-    choices: &Choices,
-) -> Result<(&'static Format, String), PlanError> {
-    let is_embedding = role == Role::Embedding;
-    let role = if is_embedding && facts.tied { Role::Output } else { role };
-    let would_abort = |format: &Format| *format == registry::Q4_POLAR && is_read_by_row(&tensor.name());
-
-    let by_flag = (choices.embedding.filter(|_| is_embedding).map(|format| (format, "--token-embedding-type")))
-        .or(choices.output.filter(|_| role == Role::Output).map(|format| (format, "--output-tensor-type")));
-    let preset = choices.preset;
-    match by_flag {
-        Some((format, _)) if would_abort(format) => Err(PlanError::PolarTable(tensor.name())),
-        Some((format, flag)) => Ok((format, flag.into())),
-        None if would_abort(preset.base) => {
-            let role = if role == Role::Output { role } else { Role::Embedding };
-            let format = facts.mix(preset, tensor, role, position).unwrap_or(&registry::Q5_K);
-            Ok((format, "a table read by row is never q4_polar".into()))
-        }
-        None => Ok(match facts.mix(preset, tensor, role, position).filter(|_| !choices.pure) {
-            Some(format) => (format, format!("{} mix: {}", preset.name(), role.describe())),
-            None => (preset.base, "base type".into()),
+    name: &str,
+    recipe: &Recipe,
+    by_preset: impl Fn(&Preset) -> Choice,
+) -> anyhow::Result<Choice> {
+    match recipe {
+        Recipe::Preset(preset) => Ok(by_preset(preset)),
+        Recipe::Copy => Ok((tensor.format, "copied".into())),
+        Recipe::List(list) => (list.types.get(name).cloned()).with_context(|| {
+            format!("tensor {name} is not in {}; give it a --tensor-type, if the model is the same", list.source)
         }),
     }
 }
 
-fn warnings(tensors: &[PlannedTensor], choices: &Choices) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if tensors.iter().any(|tensor| *tensor.source.format == registry::Q4_POLAR_QJL) {
-        warnings.push(
-            "the input has polarquant.use_qjl on, so q4_polar is decoded with the QJL correction; \
-             elizaOS's runtime ignores that key, and its converter may have used other signs"
-                .into(),
-        );
+fn by_preset(preset: &Preset, tensor: &Tensor, position: Position, facts: &ModelFacts, choices: &Choices) -> Choice {
+    let role = facts.role(&tensor.name());
+    if would_abort(preset.base, &tensor.name()) {
+        let role = if role == Role::Output { role } else { Role::Embedding };
+        let format = facts.mix(preset, tensor, role, position).unwrap_or(&registry::Q5_K);
+        return (format, "a table read by row is never q4_polar".into());
     }
-    warnings.extend(tensors.iter().filter_map(|tensor| tensor.source.beyond_llama_cpp()));
-    let has = |role| tensors.iter().any(|tensor| Role::of(&tensor.source.name()) == role);
-    if choices.embedding.is_some() && !has(Role::Embedding) {
-        warnings.push("--token-embedding-type has no effect: the model has no token_embd.weight".into());
+    match facts.mix(preset, tensor, role, position).filter(|_| !choices.pure) {
+        Some(format) => (format, format!("{} mix: {}", preset.name(), role.describe())),
+        None => (preset.base, "base type".into()),
     }
-    if choices.output.is_some() && !has(Role::Output) && (choices.embedding.is_some() || !has(Role::Embedding)) {
-        warnings.push("--output-tensor-type has no effect: the model has no output.weight".into());
-    }
-    warnings
 }

@@ -38,13 +38,14 @@ const OUTPUT_OF_8_EXPERTS: Rule = rule(AttentionOutput, &[Experts(8), NOT_FALCON
 const VALUES_OF_70B: Rule = rule(Value, &[Class70B], &Q5_K);
 
 const IQ4_RULES: &[Rule] =
-    &[rule(Value, &[SharedHeads(4)], &Q5_K), rule(Down, &[InFirst(8)], &Q5_K), OUTPUT_OF_8_EXPERTS];
+    &[rule(Value, &[SharedHeads(4)], &Q5_K), rule(Down, &[InFirst(8), Not(&Measured)], &Q5_K), OUTPUT_OF_8_EXPERTS];
 
 #[rustfmt::skip]
 static PRESETS: &[Preset] = &[
     alone(&["q4_polar", "polar"], Some(102), &Q4_POLAR, &[rule(Output, &[], &Q6_K), rule(Embedding, &[], &Q5_K)]),
     alone(&["turbo3"], None, &TURBO3, &[rule(Output, &[], &Q6_K), rule(Embedding, &[], &Q4_K)]),
     alone(&["mxfp4"], Some(38), &MXFP4, &[rule(Output, &[], &Q6_K), rule(Embedding, &[], &Q4_K)]),
+    alone(&["nvfp4"], Some(39), &NVFP4, &[rule(Output, &[], &Q6_K), rule(Embedding, &[], &Q4_K)]),
 
     mix(&["q2_k"], 10, &Q2_K, &[
         VALUES_OF_70B,
@@ -95,15 +96,17 @@ static PRESETS: &[Preset] = &[
     mix(&["q5_k_m", "q5_k"], 17, &Q5_K, &[rule(Value, &[Boosted], &Q6_K), rule(Down, &[Boosted], &Q6_K)]),
     mix(&["q6_k"], 18, &Q6_K, &[]),
 
-    mix(&["q4_0"], 2, &Q4_0, &[]),
+    mix(&["q4_0"], 2, &Q4_0, &[rule(Down, &[InFirst(8), Measured], &Q4_1)]),
     mix(&["q4_1"], 3, &Q4_1, &[]),
-    mix(&["q5_0"], 8, &Q5_0, &[]),
+    mix(&["q5_0"], 8, &Q5_0, &[rule(Down, &[InFirst(8), Measured], &Q5_1)]),
     mix(&["q5_1"], 9, &Q5_1, &[]),
     mix(&["q8_0"], 7, &Q8_0, &[rule(Output, &[], &Q8_0)]),
     mix(&["iq4_nl"], 25, &IQ4_NL, IQ4_RULES),
     mix(&["iq4_xs"], 30, &IQ4_XS, IQ4_RULES),
     mix(&["q1_0"], 40, &Q1_0, &[]),
     mix(&["q2_0"], 41, &Q2_0, &[rule(Embedding, &[], &Q4_K)]),
+    mix(&["tq1_0"], 36, &TQ1_0, &[rule(Embedding, &[], &Q4_K)]),
+    mix(&["tq2_0"], 37, &TQ2_0, &[rule(Embedding, &[], &Q4_K)]),
 
     alone(&["mxfp4_moe"], Some(38), &MXFP4, &[
         Rule { role: None, when: &[Not(&HoldsExperts)], format: &Q8_0 },
@@ -130,12 +133,22 @@ const fn alone(
     Preset { names, file_type, base, rules, shares_rules: false }
 }
 
+/// llama-quantize's presets that need an encoder that qtool lacks: number, name, and the nearest in size that it has.
+#[rustfmt::skip]
+const NOT_ENCODED: &[(u32, &str, &str)] = &[
+    (24, "iq1_s", "q2_k_s"), (31, "iq1_m", "q2_k_s"),
+    (19, "iq2_xxs", "q2_k_s"), (20, "iq2_xs", "q2_k_s"), (28, "iq2_s", "q2_k_s"), (29, "iq2_m", "q2_k_s"),
+    (23, "iq3_xxs", "q2_k"), (22, "iq3_xs", "q3_k_s"), (26, "iq3_s", "q3_k_s"), (27, "iq3_m", "q3_k_s"),
+];
+
 #[derive(Debug, thiserror::Error)]
 pub enum PresetError {
     #[error("{0} is a layout for kernels and is never written to a GGUF; use mxfp4")]
     KernelOnly(&'static Format),
-    #[error("qtool cannot encode {0}; `qtool formats` lists the presets")]
-    NoEncoder(String),
+    #[error("qtool cannot encode {0}; the nearest preset that it has is {1}")]
+    NotEncoded(&'static str, &'static str),
+    #[error("{0} is a type with no preset; `qtool formats` lists the presets, and the types that qtool encodes")]
+    OnlyAType(&'static Format),
     #[error("{0} (`qtool formats` lists the presets)")]
     Unknown(UnknownName),
 }
@@ -145,15 +158,25 @@ impl Preset {
         PRESETS
     }
 
+    /// By `general.file_type`. Where ours shares a number with upstream's, upstream's.
+    pub fn by_number(number: u32) -> Option<&'static Preset> {
+        PRESETS.iter().rfind(|preset| preset.file_type == Some(number))
+    }
+
+    /// By name, or by number.
     pub fn by_name(name: &str) -> Result<&'static Preset, PresetError> {
+        let (normal, number) = (names::normalise(name), name.parse().ok());
+        if let Some(preset) = number.and_then(Self::by_number) {
+            return Ok(preset);
+        }
+        if let Some((_, name, nearest)) = NOT_ENCODED.iter().find(|row| Some(row.0) == number || row.1 == normal) {
+            return Err(PresetError::NotEncoded(name, nearest));
+        }
         let known = PRESETS.iter().flat_map(|preset| preset.names.iter().map(move |name| (*name, preset)));
-        names::find("preset", name, known).map_err(|unknown| {
-            let name = names::normalise(name);
-            match Format::by_name(&name) {
-                Ok(format) if format.can_encode() => PresetError::KernelOnly(format),
-                Err(_) if !["iq2_m", "iq3_xs", "iq3_m"].contains(&name.as_str()) => PresetError::Unknown(unknown),
-                _ => PresetError::NoEncoder(name),
-            }
+        names::find("preset", name, known).map_err(|unknown| match Format::by_name(name) {
+            Ok(format) if format.can_encode() && format.gguf_id().is_none() => PresetError::KernelOnly(format),
+            Ok(format) => PresetError::OnlyAType(format),
+            Err(_) => PresetError::Unknown(unknown),
         })
     }
 

@@ -3,7 +3,10 @@
 use std::ops::AddAssign;
 
 use crate::format::measure::{SquaredError, first_beyond};
-use crate::format::{CodecError, Effort, Format};
+use crate::format::{CodecError, Effort, Format, registry};
+use crate::model::importance::Columns;
+use crate::model::reader::{DAMAGED, bad_weight};
+use crate::model::{Model, Tensor};
 
 /// Weights handled at a time: a multiple of every tile, and small enough that the original and its
 /// decoded copy stay in the L2 cache between the passes over them.
@@ -23,28 +26,11 @@ impl AddAssign for Loss {
     }
 }
 
-/// The importance of a row's columns, repeated so that any batch finds its own in one slice.
-pub struct RepeatedImportance {
-    values: Vec<f32>,
-    row_length: u64,
-}
-
-impl RepeatedImportance {
-    pub fn new(columns: &[f32]) -> Self {
-        let values = columns.iter().copied().cycle().take(columns.len() + BATCH_WEIGHTS).collect();
-        Self { values, row_length: columns.len() as u64 }
-    }
-
-    fn of(&self, first_weight: u64, count: usize) -> &[f32] {
-        &self.values[(first_weight % self.row_length) as usize..][..count]
-    }
-}
-
 /// How to encode a stretch of a tensor.
 #[derive(Clone, Copy)]
 pub struct Encoding<'a> {
     pub effort: Effort,
-    pub importance: Option<&'a RepeatedImportance>,
+    pub columns: Option<&'a Columns>,
     /// Where in the tensor the stretch starts.
     pub first_weight: u64,
 }
@@ -53,13 +39,17 @@ pub struct Encoding<'a> {
 pub struct Transcoder {
     original: Vec<f32>,
     decoded: Vec<f32>,
+    importance: Vec<f32>,
+}
+
+impl Default for Transcoder {
+    fn default() -> Self {
+        let batch = || vec![0.0; BATCH_WEIGHTS];
+        Self { original: batch(), decoded: batch(), importance: batch() }
+    }
 }
 
 impl Transcoder {
-    pub fn new() -> Self {
-        Self { original: vec![0.0; BATCH_WEIGHTS], decoded: vec![0.0; BATCH_WEIGHTS] }
-    }
-
     /// Converts whole blocks. Indices in an error count from the start of `input`.
     pub fn convert(
         &mut self,
@@ -72,7 +62,10 @@ impl Transcoder {
         for (batch, (input, output)) in batches.enumerate() {
             let original = decode(from, input, &mut self.original)?;
             let first_weight = encoding.first_weight + (batch * BATCH_WEIGHTS) as u64;
-            let importance = encoding.importance.map(|importance| importance.of(first_weight, original.len()));
+            let importance = encoding.columns.filter(|_| to.is_quantized()).map(|columns| {
+                columns.spread(first_weight, &mut self.importance[..original.len()]);
+                &self.importance[..original.len()]
+            });
             let encoded =
                 to.encode(original, importance, encoding.effort, output).map_err(|error| shifted(error, batch))?;
             let error = SquaredError::between(original, decode(to, output, &mut self.decoded)?);
@@ -106,4 +99,17 @@ fn shifted(mut error: CodecError, batch: usize) -> CodecError {
         *index += batch * BATCH_WEIGHTS;
     }
     error
+}
+
+/// Says where in the model the weight is, for an error about the stretch of `tensor` from `first_weight`.
+pub fn locate(error: CodecError, model: &Model, tensor: &Tensor, first_weight: u64) -> anyhow::Error {
+    let (index, value, advice) = match error {
+        CodecError::NotFinite { index, value } => (index, value, DAMAGED),
+        CodecError::TooLarge { format, index, value } if *format == registry::F16 => {
+            (index, value, ", beyond the range of f16, the type planned for it; bf16 and f32 can hold it")
+        }
+        CodecError::TooLarge { index, value, .. } => (index, value, ", beyond the range of the new type; use f32"),
+        other => return other.into(),
+    };
+    bad_weight(model, tensor, first_weight + index as u64, value, advice)
 }

@@ -4,6 +4,7 @@ pub mod adapters;
 pub mod bench;
 pub mod formats;
 pub mod inspect;
+mod page;
 pub mod quantize;
 mod table;
 pub mod verify;

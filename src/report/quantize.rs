@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -11,33 +12,50 @@ use crate::format::measure::SquaredError;
 use crate::format::runtime::Runtimes;
 use crate::format::sample::typical_error;
 use crate::model::Model;
-use crate::quantize::{Loss, Outcome, Plan, PlannedTensor};
+use crate::quantize::{Loss, Plan, PlannedTensor};
 use crate::text::{count, plural, size};
+
+/// What a run does about one file of its output.
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileState {
+    Written,
+    /// `--resume` found it finished.
+    Kept,
+    /// `--only-shard` leaves it to another job.
+    Skipped,
+}
 
 pub struct QuantizeReport<'a> {
     pub model: &'a Model,
     pub plan: &'a Plan,
-    pub output: &'a Path,
+    /// For each of the plan's files.
+    pub files: &'a [(PathBuf, FileState)],
+    /// After a run; none for a tensor that it did not write.
+    pub losses: Option<&'a [Option<Loss>]>,
     pub colour: bool,
 }
 
 impl QuantizeReport<'_> {
+    pub fn input_line(&self) -> String {
+        let (model, weights) = (self.model, self.model.tensors().iter().map(|tensor| tensor.weights() as f64).sum());
+        let (path, tensors) = (model.path().display(), plural(model.tensors().len(), "tensor"));
+        format!("Input:    {path} ({}, {} weights in {tensors})\n", size(model.file_bytes()), count(weights))
+    }
+
     /// The true size and bits per weight, and who can load the result.
     pub fn headline(&self) -> String {
-        let Self { model, plan, output, .. } = self;
+        let plan = self.plan;
         let advice = match plan.runtimes() {
             Runtimes::ELIZA => " (-ngl 0); upstream llama.cpp refuses it",
             Runtimes::QTOOL => "; `qtool quantize --to f16` turns it back into floats",
             _ => "",
         };
         format!(
-            "Input:    {} ({}, {} weights in {})\nOutput:   {} ({}, {:.2} bits per weight)\nLoads in: {}{advice}\n",
-            model.path().display(),
-            size(model.file_bytes()),
-            count(plan.weights() as f64),
-            plural(plan.tensors.len(), "tensor"),
-            output.display(),
-            size(plan.output_bytes),
+            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n",
+            self.files[0].0.display(),
+            size(plan.output_bytes()),
+            if plan.files[0].is_shard() { format!(" in {}", plural(plan.files.len(), "shard")) } else { String::new() },
             plan.bits_per_weight(),
             plan.runtimes().describe(),
         )
@@ -60,7 +78,7 @@ impl QuantizeReport<'_> {
                 "fallback from {wanted} to {} for {} ({:.1}% of the weights, {}{}): \
                  rows of {} are not a multiple of its block of {}",
                 first.to,
-                if tensors.len() == 1 { first.source.name() } else { plural(tensors.len(), "tensor") },
+                if tensors.len() == 1 { first.name() } else { plural(tensors.len(), "tensor") },
                 100.0 * weights / self.plan.weights().max(1) as f64,
                 if extra < 0.0 { "-" } else { "+" },
                 size(extra.abs() as u64),
@@ -77,7 +95,7 @@ impl QuantizeReport<'_> {
         for tensor in &self.plan.tensors {
             let shape: Vec<_> = tensor.source.trimmed_shape().iter().map(u64::to_string).collect();
             table.row([
-                tensor.source.name(),
+                tensor.name(),
                 shape.join(" x "),
                 tensor.source.format().to_string(),
                 tensor.to.to_string(),
@@ -89,9 +107,15 @@ impl QuantizeReport<'_> {
     }
 
     /// Where the bytes go; after a run, with the errors.
-    pub fn types(&self, outcome: Option<&Outcome>) -> String {
+    pub fn types(&self) -> String {
         let mut by_type = BTreeMap::<_, Vec<_>>::new();
-        for (index, tensor) in self.plan.tensors.iter().enumerate() {
+        for (index, tensor) in self
+            .plan
+            .tensors
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| self.losses.is_none() || self.loss(*index).is_some())
+        {
             by_type.entry((tensor.to.name(), tensor.is_copied())).or_default().push(index);
         }
         let total = |indices: &[usize], of: fn(&PlannedTensor) -> u64| -> u64 {
@@ -101,7 +125,7 @@ impl QuantizeReport<'_> {
         by_type.sort_by_key(|(_, indices)| Reverse(total(indices, PlannedTensor::bytes)));
 
         let headings = ["type", ">tensors", ">weights", ">size", ">rel. RMSE", "worst tensor"];
-        let mut table = Table::new(&headings[..if outcome.is_some() { 6 } else { 4 }], self.colour);
+        let mut table = Table::new(&headings[..if self.losses.is_some() { 6 } else { 4 }], self.colour);
         for ((name, copied), indices) in by_type {
             let mut cells = vec![
                 if copied { format!("{name} (copied)") } else { name.to_owned() },
@@ -109,22 +133,26 @@ impl QuantizeReport<'_> {
                 count(total(&indices, |tensor| tensor.source.weights()) as f64),
                 size(total(&indices, PlannedTensor::bytes)),
             ];
-            if let Some(outcome) = outcome.filter(|_| !copied) {
-                cells.extend(self.error_cells(outcome, &indices));
+            if self.losses.is_some() && !copied {
+                cells.extend(self.error_cells(&indices));
             }
             table.row(cells);
         }
         table.render()
     }
 
-    fn error_cells(&self, outcome: &Outcome, indices: &[usize]) -> [String; 2] {
+    fn loss(&self, tensor: usize) -> Option<Loss> {
+        self.losses?[tensor]
+    }
+
+    fn error_cells(&self, indices: &[usize]) -> [String; 2] {
         let mut total = SquaredError::default();
         let mut worst = (0.0, String::new());
         for &index in indices {
-            let error = outcome.losses[index].error;
+            let error = self.loss(index).unwrap_or_default().error;
             total += error;
             if error.rel_rmse() > worst.0 {
-                let name = self.plan.tensors[index].source.name();
+                let name = self.plan.tensors[index].name();
                 worst = (error.rel_rmse(), format!("{name} ({})", relative_error(error.rel_rmse())));
             }
         }
@@ -132,10 +160,11 @@ impl QuantizeReport<'_> {
     }
 
     /// A sentence for each tensor whose weights its format's scales cannot reach, or that came out badly anyway.
-    pub fn damage(&self, outcome: &Outcome) -> Vec<String> {
+    pub fn damage(&self) -> Vec<String> {
         let mut typical = BTreeMap::new();
-        let describe = |(tensor, loss): (&PlannedTensor, &Loss)| {
-            let (name, format, error) = (tensor.source.name(), tensor.to, loss.error.rel_rmse());
+        let describe = |(index, tensor): (usize, &PlannedTensor)| {
+            let loss = self.loss(index)?;
+            let (name, format, error) = (tensor.name(), tensor.to, loss.error.rel_rmse());
             let usual = (*typical.entry(format.name()).or_insert_with(|| typical_error(format)))?;
             if loss.clamped_blocks > 0 {
                 Some(format!(
@@ -155,45 +184,59 @@ impl QuantizeReport<'_> {
                 })
             }
         };
-        self.plan.tensors.iter().zip(&outcome.losses).filter_map(describe).collect()
+        self.plan.tensors.iter().enumerate().filter_map(describe).collect()
     }
 
-    pub fn closing_line(&self, outcome: &Outcome) -> String {
-        let seconds = outcome.elapsed.as_secs_f64();
-        let speed = count(self.plan.weights() as f64 / seconds);
-        format!("Wrote {} in {seconds:.2} s ({speed} weights/s)\n", self.output.display())
+    pub fn closing_line(&self, elapsed: Duration) -> String {
+        let with =
+            |wanted| self.files.iter().filter(move |(_, state)| *state == wanted).map(|(path, _)| path.display());
+        let written = match with(FileState::Written).collect::<Vec<_>>()[..] {
+            [ref only] => only.to_string(),
+            ref several => plural(several.len(), "shard"),
+        };
+        let done = self.plan.tensors.iter().enumerate().filter(|(index, _)| self.loss(*index).is_some());
+        let seconds = elapsed.as_secs_f64();
+        let speed = count(done.map(|(_, tensor)| tensor.source.weights()).sum::<u64>() as f64 / seconds);
+        let kept = match with(FileState::Kept).count() {
+            0 => String::new(),
+            kept => format!("; kept {} from an earlier run", plural(kept, "shard")),
+        };
+        format!("Wrote {written} in {seconds:.2} s ({speed} weights/s){kept}\n")
     }
 
-    pub fn json(&self, outcome: Option<&Outcome>, warnings: &[String]) -> String {
+    pub fn json(&self, elapsed: Option<Duration>, warnings: &[String]) -> serde_json::Value {
         let tensor = |(index, tensor): (usize, &PlannedTensor)| {
             let mut entry = json!({
-                "name": tensor.source.name(),
+                "name": tensor.name(),
                 "shape": tensor.source.trimmed_shape(),
                 "from": tensor.source.format().name(),
                 "to": tensor.to.name(),
                 "reason": tensor.reason,
                 "fallback_from": tensor.fell_back_from.map(|format| format.name()),
                 "bytes": tensor.bytes(),
+                "shard": tensor.file + 1,
             });
-            if let Some(loss) = outcome.map(|outcome| outcome.losses[index]) {
+            if let Some(loss) = self.loss(index) {
                 entry["rel_rmse"] = loss.error.rel_rmse().into();
                 entry["clamped_blocks"] = loss.clamped_blocks.into();
             }
             entry
         };
-        super::json(json!({
+        let file = |((path, state), planned): (&(PathBuf, FileState), _)| json!({ "path": path.to_string_lossy(), "bytes": planned, "state": state });
+        json!({
             "input": self.model.path().to_string_lossy(),
-            "output": self.output.to_string_lossy(),
-            "preset": self.plan.preset.name(),
-            "dry_run": outcome.is_none(),
+            "output": self.files[0].0.to_string_lossy(),
+            "preset": self.plan.preset,
+            "dry_run": elapsed.is_none(),
             "input_bytes": self.model.file_bytes(),
-            "output_bytes": self.plan.output_bytes,
+            "output_bytes": self.plan.output_bytes(),
             "weights": self.plan.weights(),
             "bits_per_weight": self.plan.bits_per_weight(),
             "runtimes": self.plan.runtimes().describe(),
-            "seconds": outcome.map(|outcome| outcome.elapsed.as_secs_f64()),
+            "seconds": elapsed.map(|elapsed| elapsed.as_secs_f64()),
             "warnings": warnings,
             "tensors": self.plan.tensors.iter().enumerate().map(tensor).collect::<Vec<_>>(),
-        }))
+            "files": self.files.iter().zip(self.plan.files.iter().map(|file| file.bytes)).map(file).collect::<Vec<_>>(),
+        })
     }
 }

@@ -176,3 +176,24 @@ fn any_shard_opens_the_model_and_a_missing_one_is_named() {
     assert_says(&scratch.run(&format!("inspect {}", name(1))).exits(1).stdout, &["missing 1 of the 3", &name(2)]);
     scratch.refuses(&format!("quantize {} --to q8_0", name(1)), &[&name(2)]);
 }
+
+#[test]
+fn a_blocks_fields_are_named() {
+    let block = [vec![0; 208], half::f16::from_f32(0.25).to_le_bytes().to_vec()].concat();
+    let scratch = Scratch::with(&Builder::default().blocks("t", &[256], 14, block));
+    assert_says(
+        &scratch.ok("inspect in.gguf --tensor t --block 0").stdout,
+        &["ql\n", "qh\n  128: 00", "d = 2.5e-1\n  208: 00 34"],
+    );
+}
+
+#[test]
+fn the_page_maps_every_matrix_and_escapes_what_the_file_says() {
+    let scratch = Scratch::with(&TINY.random().text("general.name", "<script>"));
+    scratch.ok("quantize in.gguf q.gguf --to q4_k_m");
+    scratch.ok("inspect q.gguf --against in.gguf --html page.html");
+    let page = scratch.text("page.html");
+    assert_eq!(page.matches("<td style=\"--heat").count(), 15);
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("http"));
+    scratch.refuses("inspect q.gguf --html in.gguf", &["is a model"]);
+}

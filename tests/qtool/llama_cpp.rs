@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::support::models::{Shape, TINY};
-use crate::support::{Run, Scratch, assert_says, entries};
+use crate::support::models::{Shape, TINY, imatrix, spiky};
+use crate::support::{Run, Scratch, assert_says, checkpoint, entries};
 
 fn llama(scratch: &Scratch, command_line: &str) -> Run {
     let mut words = command_line.split(' ');
@@ -11,11 +11,20 @@ fn llama(scratch: &Scratch, command_line: &str) -> Run {
     Run::from(output.expect("llama.cpp b9222 must be on the PATH")).exits(0)
 }
 
+fn perplexity(scratch: &Scratch, arguments: &str, chunks: usize) -> f64 {
+    // Its log is written by another thread, and now and then it exits before the last lines are out.
+    let attempt = |_| {
+        let log = llama(scratch, &format!("llama-perplexity {arguments}")).stdout;
+        log.split_once(&format!("[{chunks}]"))?.1.split(',').next()?.parse().ok()
+    };
+    (0..20).find_map(attempt).expect("llama-perplexity prints a result")
+}
+
 /// The presets that b9222 has.
 fn shared_presets(scratch: &Scratch) -> Vec<String> {
     let formats = scratch.json("formats");
     let names = entries(&formats["presets"]).map(|preset| preset["name"].as_str().unwrap().to_owned());
-    names.filter(|name| !["q4_polar", "turbo3", "mxfp4", "q2_0"].contains(&name.as_str())).collect()
+    names.filter(|name| !["q4_polar", "turbo3", "mxfp4", "nvfp4", "q2_0"].contains(&name.as_str())).collect()
 }
 
 #[test]
@@ -32,10 +41,18 @@ fn every_preset_gives_llama_quantizes_types() {
         Shape { width: 384, ..deep },
     ] {
         let scratch = Scratch::with(&shape.hollow());
-        for preset in shared_presets(&scratch) {
-            let log = llama(&scratch, &format!("llama-quantize --dry-run in.gguf {preset}")).stderr;
+        // The second expert never ran.
+        let (name, counts) = match shape.experts as usize {
+            0 => ("blk.0.ffn_down.weight", vec![1.0]),
+            experts => ("blk.0.ffn_down_exps.weight", (0..experts).map(|expert| f32::from(expert != 1)).collect()),
+        };
+        imatrix(&[(name, spiky(shape.width as usize * counts.len(), 0), &counts)]).write(&scratch.path("i.gguf"));
+        let with_importance =
+            ["q4_0", "q5_0", "iq4_xs", "q4_k_m"].map(|preset| format!("--imatrix i.gguf in.gguf {preset}"));
+        for preset in shared_presets(&scratch).iter().map(|preset| format!("in.gguf {preset}")).chain(with_importance) {
+            let log = llama(&scratch, &format!("llama-quantize --dry-run {preset}")).stderr;
             let theirs: Vec<_> = log.lines().filter(|line| line.starts_with('[')).collect();
-            let ours = scratch.json(&format!("quantize in.gguf --dry-run --to {preset}"));
+            let ours = scratch.json(&format!("quantize --dry-run {preset}"));
             assert_eq!(theirs.len(), entries(&ours["tensors"]).len());
             for (line, tensor) in theirs.iter().zip(entries(&ours["tensors"])) {
                 // A line ends with the new type in brackets, unless the type stays.
@@ -51,7 +68,7 @@ fn every_preset_gives_llama_quantizes_types() {
 #[ignore = "needs llama.cpp"]
 fn a_run_with_no_search_writes_llama_quantizes_very_file() {
     let scratch = Scratch::with(&TINY.random());
-    for preset in ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q1_0", "bf16", "f32"] {
+    for preset in ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q1_0", "tq1_0", "tq2_0", "bf16", "f32"] {
         llama(&scratch, &format!("llama-quantize --pure in.gguf theirs.gguf {preset}"));
         scratch.ok(&format!("quantize in.gguf ours.gguf --force --pure --effort fast --to {preset}"));
         assert!(scratch.read("ours.gguf") == scratch.read("theirs.gguf"), "{preset}");
@@ -63,17 +80,51 @@ fn a_run_with_no_search_writes_llama_quantizes_very_file() {
 fn llama_cpp_runs_what_we_write() {
     let scratch = Scratch::with(&TINY.random());
     scratch.write("text.txt", "The quick brown fox jumps over the lazy dog. ".repeat(8));
-    let perplexity = |model: &str| -> f64 {
-        let command =
-            format!("llama-perplexity -dev none --check-tensors -m {model} -f text.txt -c 128 -b 128 --chunks 1");
-        // Its log is written by another thread, and now and then it exits before the last lines are out.
-        let attempt = |_| llama(&scratch, &command).stdout.split_once("[1]")?.1.split(',').next()?.parse().ok();
-        (0..20).find_map(attempt).expect("llama-perplexity prints a result")
+    let perplexity = |model: &str| {
+        perplexity(&scratch, &format!("-dev none --check-tensors -m {model} -f text.txt -c 128 -b 128 --chunks 1"), 1)
     };
-    for preset in ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4"] {
+    for preset in ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"] {
         scratch.ok(&format!("quantize in.gguf q.gguf --force --to {preset}"));
         scratch.ok("quantize q.gguf back.gguf --force --to f32");
         let ratio = perplexity("q.gguf") / perplexity("back.gguf");
         assert!((ratio - 1.0).abs() < 0.02, "{preset}: llama.cpp reads other weights than we do ({ratio})");
     }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn our_forward_pass_and_importance_matrix_are_llama_cpps() {
+    for model_type in ["llama", "qwen2", "qwen3", "gpt2", "sentencepiece"] {
+        let scratch = checkpoint::scratch(model_type);
+        let mut chunk = 128;
+        if model_type == "sentencepiece" {
+            TINY.random().write(&scratch.path("in.gguf"));
+            chunk = 512;
+        } else {
+            scratch.ok("quantize model in.gguf --to f32");
+        }
+        let run = format!("-dev none -m in.gguf -f text.txt -c {chunk} -b {chunk} --chunks 2");
+        let ours = scratch.json("inspect in.gguf --against in.gguf --text text.txt --chunks 2");
+        let ratio = ours["divergence"]["perplexity"]["mean"].as_f64().unwrap() / perplexity(&scratch, &run, 2);
+        assert!((ratio - 1.0).abs() < 0.002, "{model_type}: {ratio}");
+
+        scratch.ok("quantize in.gguf out.gguf --to q4_0 --calibrate text.txt --chunks 2 --save-imatrix ours.gguf");
+        llama(&scratch, &format!("llama-imatrix {run} -o theirs.gguf"));
+        scratch.ok(r"inspect ours.gguf --against theirs.gguf --filter blk\. --max-error 0.01");
+        llama(&scratch, "llama-quantize --imatrix ours.gguf in.gguf accepted.gguf q4_0");
+        scratch.ok("quantize in.gguf --to q4_0 --imatrix theirs.gguf");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_loads_our_shards_and_pruned_models() {
+    let scratch = Scratch::with(&TINY.random());
+    scratch.write("text.txt", checkpoint::text());
+    let run =
+        |model: &str| perplexity(&scratch, &format!("-dev none -m {model} -f text.txt -c 128 -b 128 --chunks 1"), 1);
+    // The last layer, since b9222 gives the layers after a pruned one the wrong weights.
+    llama(&scratch, "llama-quantize --prune-layers 1 in.gguf theirs.gguf f32");
+    let report = scratch.json("quantize --prune-layers 1 in.gguf ours.gguf f32 --split-max-size 100k");
+    assert_eq!(run(report["output"].as_str().unwrap()), run("theirs.gguf"));
 }

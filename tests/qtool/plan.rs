@@ -3,15 +3,14 @@
 use serde_json::Value;
 
 use crate::support::models::{Shape, TINY, one_matrix};
-use crate::support::{Scratch, assert_says, entries};
+use crate::support::{Scratch, assert_says, entries, tensor};
 
 fn plan(shape: Shape, flags: &str) -> Value {
     Scratch::with(&shape.hollow()).json(&format!("quantize in.gguf --dry-run {flags}"))
 }
 
 fn type_of<'a>(plan: &'a Value, name: &str) -> &'a str {
-    let tensor = entries(&plan["tensors"]).find(|tensor| tensor["name"] == format!("{name}.weight"));
-    tensor.unwrap()["to"].as_str().unwrap()
+    tensor(plan, name)["to"].as_str().unwrap()
 }
 
 fn layers_with(plan: &Value, layers: u32, role: &str, format: &str) -> Vec<u32> {

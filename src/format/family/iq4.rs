@@ -5,9 +5,9 @@ use fearless_simd::u8x16;
 
 use crate::format::Effort;
 use crate::format::bits::{f16_at, split_nibbles, stream};
-use crate::format::codec::{Decode, Encode};
+use crate::format::codec::{Decode, Encode, Levels};
 use crate::format::search::grid::{Codebook, Grid};
-use crate::format::search::{Starts, scale, two_level};
+use crate::format::search::{Starts, exact, scale, two_level};
 use crate::format::simd::*;
 
 const LEVELS: [f32; 16] =
@@ -21,7 +21,7 @@ const STARTS: Starts<f32> = Starts { normal: 7, all: &[
 
 /// [`LEVELS`], with a shortcut for the searches that is a third of the work of 15 comparisons.
 #[derive(Clone, Copy)]
-struct Levels;
+struct Table;
 
 const ABOVE_LOWEST: [u8; 16] = {
     let mut table = [0; 16];
@@ -33,7 +33,7 @@ const ABOVE_LOWEST: [u8; 16] = {
     table
 };
 
-impl Grid for Levels {
+impl Grid for Table {
     #[inline(always)]
     fn level<S: Simd>(self, t: Floats<S>) -> Floats<S> {
         // A cubic fitted to the boundaries finds the index to within an eighth of a step.
@@ -48,6 +48,16 @@ impl Grid for Levels {
     #[inline(always)]
     fn code<S: Simd>(self, t: Floats<S>) -> Words<S> {
         Codebook(LEVELS).code::<S>(t)
+    }
+}
+
+impl exact::Whole for Table {
+    const REACH: f32 = -LEVELS[0];
+    const COUNT: usize = LEVELS.len();
+
+    #[inline(always)]
+    fn nth(index: usize) -> f32 {
+        LEVELS[index]
     }
 }
 
@@ -69,11 +79,18 @@ impl Decode<32, 18> for Iq4Nl {
 }
 
 impl Encode<32, 18> for Iq4Nl {
+    const LEVELS: Levels = Levels::Table(&LEVELS);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
+    fn fit<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 32] {
         tile.weigh(Emphasis::LargeWeights);
-        let d = out.put_half(0, scale::fit(tile.group::<32>(0), Levels, peak::<S>(&tile.x), STARTS.at(effort)));
-        out.put_split_nibbles(2, &Levels.codes::<S, 32>(&tile.x, d));
+        let d = scale::fit(tile.group::<32>(0), Table, peak::<S>(&tile.x), STARTS.at(effort));
+        Table.codes::<S, 32>(&tile.x, out.put_half(0, exact::scale_or::<S, 32, _>(&tile.x, Table, d)))
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 32], out: &mut Packed<S>) {
+        out.put_split_nibbles(2, codes);
     }
 }
 
@@ -93,15 +110,24 @@ impl Decode<256, 136> for Iq4Xs {
 }
 
 impl Encode<256, 136> for Iq4Xs {
+    const LEVELS: Levels = Levels::Table(&LEVELS);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
+    fn fit<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 256] {
         tile.weigh(Emphasis::LargeWeights);
-        let scales = two_level::fit_scales::<S, 32, 8>(tile, Levels, STARTS.at(effort), 32.0, effort, out, 0);
-        for (g, scale) in scales.iter().enumerate() {
-            let steps = (scale.steps + 32.0).low_byte();
+        let (scales, codes) = two_level::fit_scales::<S, 32, 8>(tile, Table, STARTS.at(effort), 32.0, effort, out, 0);
+        for (g, &scale) in scales.iter().enumerate() {
+            let steps = (scale + 32.0).low_byte();
             out.put(2, 2 * g, steps >> 4u32);
             out.put(4, 4 * g, steps & 15);
-            out.put_split_nibbles(8 + 16 * g, &Levels.codes::<S, 32>(tile.group(g).x, scale.value));
+        }
+        codes
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 256], out: &mut Packed<S>) {
+        for (g, codes) in codes.as_chunks::<32>().0.iter().enumerate() {
+            out.put_split_nibbles(8 + 16 * g, codes);
         }
     }
 }

@@ -5,9 +5,9 @@ use fearless_simd::prelude::*;
 
 use crate::format::Effort;
 use crate::format::bits::f16_at;
-use crate::format::codec::{Decode, Encode};
+use crate::format::codec::{Decode, Encode, Levels};
 use crate::format::search::affine::{self, AffineGrid};
-use crate::format::search::grid::{Grid, Integers};
+use crate::format::search::grid::Integers;
 use crate::format::search::{Starts, two_level};
 use crate::format::simd::*;
 
@@ -38,16 +38,24 @@ impl Decode<256, 84> for Q2K {
 }
 
 impl Encode<256, 84> for Q2K {
+    const LEVELS: Levels = Levels::Even(4);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
-        let grid = &affine::TWO_BITS;
+    fn fit<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 256] {
         tile.weigh(Emphasis::LargeWeights);
-        let groups = two_level::fit_scales_and_minima::<S, 16, 16>(tile, grid, 15.0, effort, out, 80);
-        for (g, (scale, minimum)) in groups.iter().enumerate() {
-            out.put(g, 0, scale.steps.low_byte() | minimum.steps.low_byte() << 4u32);
-            let codes = grid.codes::<S, 16>(tile.group(g).x, scale.value, -minimum.value);
+        let (groups, codes) =
+            two_level::fit_scales_and_minima::<S, 16, 16>(tile, &affine::TWO_BITS, 15.0, effort, out, 80);
+        for (g, &[scale, minimum]) in groups.iter().enumerate() {
+            out.put(g, 0, scale | minimum << 4u32);
+        }
+        codes
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 256], out: &mut Packed<S>) {
+        for (g, codes) in codes.as_chunks::<16>().0.iter().enumerate() {
             let (byte, bit) = two_bit_place(g);
-            out.put_bytes::<2>(16 + byte, bit, &codes, 0);
+            out.put_bytes::<2>(16 + byte, bit, codes, 0);
         }
     }
 }
@@ -79,19 +87,27 @@ impl Decode<256, 110> for Q3K {
 }
 
 impl Encode<256, 110> for Q3K {
+    const LEVELS: Levels = Levels::Even(8);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
-        let grid = Integers::<-4, 3>;
+    fn fit<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 256] {
         tile.weigh(Emphasis::LargeWeights);
-        let scales = two_level::fit_scales::<S, 16, 16>(tile, grid, Q3K_STARTS.at(effort), 32.0, effort, out, 108);
-        for (g, scale) in scales.iter().enumerate() {
-            let steps = (scale.steps + 32.0).low_byte();
+        let (grid, starts) = (Integers::<-4, 3>, Q3K_STARTS.at(effort));
+        let (scales, codes) = two_level::fit_scales::<S, 16, 16>(tile, grid, starts, 32.0, effort, out, 108);
+        for (g, &scale) in scales.iter().enumerate() {
+            let steps = (scale + 32.0).low_byte();
             out.put(96 + g % 8, g / 8 * 4, steps & 15);
             out.put(104 + g % 4, g / 4 * 2, steps >> 4u32);
-            let codes = grid.codes::<S, 16>(tile.group(g).x, scale.value);
+        }
+        codes
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 256], out: &mut Packed<S>) {
+        for (g, codes) in codes.as_chunks::<16>().0.iter().enumerate() {
             let (byte, bit) = two_bit_place(g);
-            out.put_bytes::<2>(32 + byte, bit, &codes, 0);
-            out.put_bytes::<1>(g % 2 * 16, g / 2, &codes, 2);
+            out.put_bytes::<2>(32 + byte, bit, codes, 0);
+            out.put_bytes::<1>(g % 2 * 16, g / 2, codes, 2);
         }
     }
 }
@@ -115,9 +131,18 @@ impl Decode<256, 144> for Q4K {
 }
 
 impl Encode<256, 144> for Q4K {
+    const LEVELS: Levels = Levels::Even(16);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
-        encode_groups_of_32(tile, &affine::FOUR_BITS, effort, out, None, 16);
+    fn fit<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 256] {
+        fit_groups_of_32(tile, &affine::FOUR_BITS, effort, out)
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 256], out: &mut Packed<S>) {
+        for (g, codes) in codes.as_chunks::<32>().0.iter().enumerate() {
+            out.put_bytes::<4>(16 + g / 2 * 32, g % 2 * 4, codes, 0);
+        }
     }
 }
 
@@ -140,9 +165,19 @@ impl Decode<256, 176> for Q5K {
 }
 
 impl Encode<256, 176> for Q5K {
+    const LEVELS: Levels = Levels::Even(32);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
-        encode_groups_of_32(tile, &affine::FIVE_BITS, effort, out, Some(16), 48);
+    fn fit<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 256] {
+        fit_groups_of_32(tile, &affine::FIVE_BITS, effort, out)
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 256], out: &mut Packed<S>) {
+        for (g, codes) in codes.as_chunks::<32>().0.iter().enumerate() {
+            out.put_bytes::<4>(48 + g / 2 * 32, g % 2 * 4, codes, 0);
+            out.put_bytes::<1>(16, g, codes, 4);
+        }
     }
 }
 
@@ -158,32 +193,25 @@ fn six_bit_pair(bytes: &[u8], g: usize) -> (f32, f32) {
 }
 
 #[inline(always)]
-fn encode_groups_of_32<S: Simd>(
+fn fit_groups_of_32<S: Simd>(
     tile: &mut Tile<S, 256>,
     grid: &AffineGrid,
     effort: Effort,
     out: &mut Packed<S>,
-    fifth_bits_at: Option<usize>,
-    nibbles_at: usize,
-) {
+) -> [Words<S>; 256] {
     tile.weigh(Emphasis::LargeWeights);
-    let groups = two_level::fit_scales_and_minima::<S, 32, 8>(tile, grid, 63.0, effort, out, 0);
-    for (g, (scale, minimum)) in groups.iter().enumerate() {
-        let (scale_steps, minimum_steps) = (scale.steps.low_byte(), minimum.steps.low_byte());
+    let (groups, codes) = two_level::fit_scales_and_minima::<S, 32, 8>(tile, grid, 63.0, effort, out, 0);
+    for (g, &[scale, minimum]) in groups.iter().enumerate() {
         if g < 4 {
-            out.put(4 + g, 0, scale_steps);
-            out.put(8 + g, 0, minimum_steps);
+            out.put(4 + g, 0, scale);
+            out.put(8 + g, 0, minimum);
         } else {
-            out.put(8 + g, 0, scale_steps & 15 | (minimum_steps & 15) << 4u32);
-            out.put(g, 6, scale_steps >> 4u32);
-            out.put(4 + g, 6, minimum_steps >> 4u32);
-        }
-        let codes = grid.codes::<S, 32>(tile.group(g).x, scale.value, -minimum.value);
-        out.put_bytes::<4>(nibbles_at + g / 2 * 32, g % 2 * 4, &codes, 0);
-        if let Some(byte) = fifth_bits_at {
-            out.put_bytes::<1>(byte, g, &codes, 4);
+            out.put(8 + g, 0, scale & 15 | (minimum & 15) << 4u32);
+            out.put(g, 6, scale >> 4u32);
+            out.put(4 + g, 6, minimum >> 4u32);
         }
     }
+    codes
 }
 
 /// 128 bytes of low nibbles, 64 of high 2-bit pairs, 16 signed scales, `d`.
@@ -218,17 +246,25 @@ impl Decode<256, 210> for Q6K {
 }
 
 impl Encode<256, 210> for Q6K {
+    const LEVELS: Levels = Levels::Even(64);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) {
-        let grid = Integers::<-32, 31>;
+    fn fit<S: Simd>(tile: &mut Tile<S, 256>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 256] {
         tile.weigh(Emphasis::LargeWeights);
-        let scales = two_level::fit_scales::<S, 16, 16>(tile, grid, Q6K_STARTS.at(effort), 128.0, effort, out, 208);
+        let (grid, starts) = (Integers::<-32, 31>, Q6K_STARTS.at(effort));
+        let (scales, codes) = two_level::fit_scales::<S, 16, 16>(tile, grid, starts, 128.0, effort, out, 208);
         for (g, scale) in scales.iter().enumerate() {
-            out.put(192 + g, 0, scale.steps.low_byte());
-            let codes = grid.codes::<S, 16>(tile.group(g).x, scale.value);
+            out.put(192 + g, 0, scale.low_byte());
+        }
+        codes
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 256], out: &mut Packed<S>) {
+        for (g, codes) in codes.as_chunks::<16>().0.iter().enumerate() {
             let ((low_byte, low_bit), (high_byte, high_bit)) = (q6_nibble_place(g), two_bit_place(g));
-            out.put_bytes::<4>(low_byte, low_bit, &codes, 0);
-            out.put_bytes::<2>(128 + high_byte, high_bit, &codes, 4);
+            out.put_bytes::<4>(low_byte, low_bit, codes, 0);
+            out.put_bytes::<2>(128 + high_byte, high_bit, codes, 4);
         }
     }
 }

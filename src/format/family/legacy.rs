@@ -6,10 +6,10 @@ use fearless_simd::prelude::*;
 
 use crate::format::Effort;
 use crate::format::bits::{f16_at, split_nibbles, u32_at};
-use crate::format::codec::{Decode, Encode};
+use crate::format::codec::{Decode, Encode, Levels};
 use crate::format::search::affine::{self, AffineGrid, Offsets};
 use crate::format::search::grid::{Grid, Integers};
-use crate::format::search::{Starts, scale};
+use crate::format::search::{Starts, exact, scale};
 use crate::format::simd::*;
 
 /// `d`, 16 bytes of nibbles. A weight is `(code - 8) * d`.
@@ -31,10 +31,16 @@ impl Decode<32, 18> for Q4_0 {
 }
 
 impl Encode<32, 18> for Q4_0 {
+    const LEVELS: Levels = Levels::Even(16);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
-        let codes = encode_centred::<S, -8, 7>(tile, &Q4_0_STARTS, effort, out);
-        out.put_split_nibbles(2, &codes);
+    fn fit<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 32] {
+        fit_centred::<S, -8, 7>(tile, &Q4_0_STARTS, effort, out)
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 32], out: &mut Packed<S>) {
+        out.put_split_nibbles(2, codes);
     }
 }
 
@@ -57,11 +63,17 @@ impl Decode<32, 22> for Q5_0 {
 }
 
 impl Encode<32, 22> for Q5_0 {
+    const LEVELS: Levels = Levels::Even(32);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
-        let codes = encode_centred::<S, -16, 15>(tile, &Q5_0_STARTS, effort, out);
-        out.put_stream::<1>(2, &codes, 4);
-        out.put_split_nibbles(6, &codes);
+    fn fit<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 32] {
+        fit_centred::<S, -16, 15>(tile, &Q5_0_STARTS, effort, out)
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 32], out: &mut Packed<S>) {
+        out.put_stream::<1>(2, codes, 4);
+        out.put_split_nibbles(6, codes);
     }
 }
 
@@ -79,10 +91,16 @@ impl Decode<32, 20> for Q4_1 {
 }
 
 impl Encode<32, 20> for Q4_1 {
+    const LEVELS: Levels = Levels::Even(16);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
-        let codes = encode_with_minimum(tile, &affine::FOUR_BITS, effort, out);
-        out.put_split_nibbles(4, &codes);
+    fn fit<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 32] {
+        fit_with_minimum(tile, &affine::FOUR_BITS, effort, out)
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 32], out: &mut Packed<S>) {
+        out.put_split_nibbles(4, codes);
     }
 }
 
@@ -100,11 +118,17 @@ impl Decode<32, 24> for Q5_1 {
 }
 
 impl Encode<32, 24> for Q5_1 {
+    const LEVELS: Levels = Levels::Even(32);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
-        let codes = encode_with_minimum(tile, &affine::FIVE_BITS, effort, out);
-        out.put_stream::<1>(4, &codes, 4);
-        out.put_split_nibbles(8, &codes);
+    fn fit<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 32] {
+        fit_with_minimum(tile, &affine::FIVE_BITS, effort, out)
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 32], out: &mut Packed<S>) {
+        out.put_stream::<1>(4, codes, 4);
+        out.put_split_nibbles(8, codes);
     }
 }
 
@@ -125,26 +149,28 @@ impl Decode<32, 34> for Q8_0 {
 }
 
 impl Encode<32, 34> for Q8_0 {
+    /// -128 stays unused: some kernels negate codes within a byte.
+    const LEVELS: Levels = Levels::Even(255);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) {
-        // -128 stays unused: some kernels negate codes within a byte.
+    fn fit<S: Simd>(tile: &mut Tile<S, 32>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 32] {
         let grid = Integers::<-127, 127>;
         let largest = largest_magnitude::<S>(&tile.x);
-        let mut codes = [Words::<S>::splat(tile.simd(), 0); 32];
         if effort == Effort::Fast {
-            let inverse = put_reference_scale(out, largest / 127.0);
-            for i in 0..32 {
-                codes[i] = grid.level::<S>((tile.x[i] * inverse).round()).low_byte();
-            }
-        } else {
-            tile.weigh(Emphasis::None);
-            let d = scale::fit(tile.group::<32>(0), grid, largest, Q8_0_STARTS.at(effort));
-            let inverse = out.put_half(0, d).inverse();
-            for i in 0..32 {
-                codes[i] = grid.level::<S>(tile.x[i] * inverse).low_byte();
-            }
+            return reference_nearest::<S, 32>(&tile.x, grid, put_reference_scale(out, 0, largest / 127.0));
         }
-        out.put_bytes::<8>(2, 0, &codes, 0);
+        tile.weigh(Emphasis::None);
+        let d = scale::fit(tile.group::<32>(0), grid, largest, Q8_0_STARTS.at(effort));
+        grid.codes::<S, 32>(&tile.x, out.put_half(0, exact::scale_or::<S, 32, _>(&tile.x, grid, d)))
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 32], out: &mut Packed<S>) {
+        let mut signed = *codes;
+        for code in &mut signed {
+            *code = (*code + 129) & 0xff;
+        }
+        out.put_bytes::<8>(2, 0, &signed, 0);
     }
 }
 
@@ -159,16 +185,16 @@ fn five_bit_codes(bytes: &[u8]) -> [f32; 32] {
     codes
 }
 
-/// Stores `d` at byte 0 and returns its inverse. As in ggml, that is of `d` before it is rounded.
+/// Stores `d` and returns its inverse. As in ggml, that is of `d` before it is rounded.
 #[inline(always)]
-pub fn put_reference_scale<S: Simd>(out: &mut Packed<S>, d: Floats<S>) -> Floats<S> {
-    out.put_half(0, d);
+pub fn put_reference_scale<S: Simd>(out: &mut Packed<S>, byte: usize, d: Floats<S>) -> Floats<S> {
+    out.put_half(byte, d);
     d.max(-LARGEST_HALF - 16.0).min(LARGEST_HALF + 16.0).inverse_above(f32::MIN_POSITIVE)
 }
 
 /// Stores `d` for a grid from `MIN` to `MAX`, and returns the codes.
 #[inline(always)]
-fn encode_centred<S: Simd, const MIN: i32, const MAX: i32>(
+fn fit_centred<S: Simd, const MIN: i32, const MAX: i32>(
     tile: &mut Tile<S, 32>,
     starts: &Starts<f32>,
     effort: Effort,
@@ -176,17 +202,18 @@ fn encode_centred<S: Simd, const MIN: i32, const MAX: i32>(
 ) -> [Words<S>; 32] {
     let peak = peak::<S>(&tile.x);
     if effort == Effort::Fast {
-        let inverse = put_reference_scale(out, peak / MIN as f32);
+        let inverse = put_reference_scale(out, 0, peak / MIN as f32);
         return reference_codes::<S>(&tile.x, splat(tile.simd(), 0.0), inverse, 0.5 - MIN as f32, (MAX - MIN) as f32);
     }
     tile.weigh(Emphasis::LargeWeights);
-    let d = out.put_half(0, scale::fit(tile.group::<32>(0), Integers::<MIN, MAX>, peak, starts.at(effort)));
-    Integers::<MIN, MAX>.codes::<S, 32>(&tile.x, d)
+    let grid = Integers::<MIN, MAX>;
+    let d = scale::fit(tile.group::<32>(0), grid, peak, starts.at(effort));
+    grid.codes::<S, 32>(&tile.x, out.put_half(0, exact::scale_or::<S, 32, _>(&tile.x, grid, d)))
 }
 
 /// Stores `d` and `m`, and returns the codes.
 #[inline(always)]
-fn encode_with_minimum<S: Simd>(
+fn fit_with_minimum<S: Simd>(
     tile: &mut Tile<S, 32>,
     grid: &AffineGrid,
     effort: Effort,
@@ -196,7 +223,7 @@ fn encode_with_minimum<S: Simd>(
     out.report_clamped(tile.clipped);
     if effort == Effort::Fast {
         let (least, greatest) = extremes::<S>(&tile.x);
-        let inverse = put_reference_scale(out, (greatest - least) / grid.top);
+        let inverse = put_reference_scale(out, 0, (greatest - least) / grid.top);
         out.put_half(2, least);
         return reference_codes::<S>(
             &tile.x,
@@ -225,6 +252,20 @@ fn reference_codes<S: Simd>(
     let mut codes = [Words::<S>::splat(least.token(), 0); 32];
     for i in 0..32 {
         codes[i] = ((x[i] - least) * inverse + bias).max(0.0).min(top).to_int::<S::i32s>().cast_unsigned();
+    }
+    codes
+}
+
+/// ggml's other rounding: to the nearest, with ties away from zero.
+#[inline(always)]
+pub fn reference_nearest<S: Simd, const N: usize>(
+    x: &[Floats<S>; N],
+    grid: impl Grid,
+    inverse: Floats<S>,
+) -> [Words<S>; N] {
+    let mut codes = [Words::<S>::splat(inverse.token(), 0); N];
+    for i in 0..N {
+        codes[i] = grid.code::<S>((x[i] * inverse).round());
     }
     codes
 }

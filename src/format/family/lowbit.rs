@@ -2,13 +2,13 @@
 
 use fearless_simd::prelude::*;
 
-use super::legacy::put_reference_scale;
+use super::legacy::{put_reference_scale, reference_nearest};
 use crate::format::Effort;
 use crate::format::bits::{f16_at, stream};
-use crate::format::codec::{Decode, Encode};
-use crate::format::search::Starts;
+use crate::format::codec::{Decode, Encode, Levels};
 use crate::format::search::grid::{Grid, Integers};
 use crate::format::search::scale::ScaleSearch;
+use crate::format::search::{Starts, exact};
 use crate::format::simd::*;
 
 /// `d`, a 1-bit stream. A set bit is `d`, a clear one `-d`.
@@ -27,9 +27,11 @@ impl Decode<128, 18> for Q1_0 {
 }
 
 impl Encode<128, 18> for Q1_0 {
+    const LEVELS: Levels = Levels::Even(2);
+
     /// The codes do not depend on the scale, so the weighted mean magnitude is the best there is.
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 128>, effort: Effort, out: &mut Packed<S>) {
+    fn fit<S: Simd>(tile: &mut Tile<S, 128>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 128] {
         tile.weigh(Emphasis::None);
         let Group { x, w } = tile.group::<128>(0);
         let zero = splat(tile.simd(), 0.0);
@@ -43,7 +45,12 @@ impl Encode<128, 18> for Q1_0 {
         }
         out.report_clamped(tile.clipped);
         out.put_half(0, sum / total);
-        out.put_stream::<1>(2, &codes, 0);
+        codes
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 128], out: &mut Packed<S>) {
+        out.put_stream::<1>(2, codes, 0);
     }
 }
 
@@ -80,24 +87,37 @@ fn decode_two_bits(block: &[u8], weights: &mut [f32]) {
 }
 
 impl Encode<64, 18> for Q2_0 {
+    const LEVELS: Levels = Levels::Even(4);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 64>, effort: Effort, out: &mut Packed<S>) {
-        let grid = Integers::<-1, 2>;
-        let largest = largest_magnitude::<S>(&tile.x);
-        let mut codes = [Words::<S>::splat(tile.simd(), 0); 64];
-        if effort == Effort::Fast {
-            let inverse = put_reference_scale(out, largest);
-            for i in 0..64 {
-                codes[i] = grid.code::<S>((tile.x[i] * inverse).round());
-            }
-        } else {
-            tile.weigh(Emphasis::LargeWeights);
-            let mut search = ScaleSearch::new(tile.group::<64>(0));
-            // First the rounding that is exact for ternary weights.
-            search.try_starts(grid, largest, &[1.0]);
-            search.try_starts(grid, root_mean_square::<S>(&tile.x), Q2_0_STARTS.at(effort));
-            codes = grid.codes::<S, 64>(&tile.x, out.put_half(0, search.scale));
-        }
-        out.put_stream::<2>(2, &codes, 0);
+    fn fit<S: Simd>(tile: &mut Tile<S, 64>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 64] {
+        fit_few_levels::<S, 64, 2>(tile, &Q2_0_STARTS, effort, out, 0)
     }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 64], out: &mut Packed<S>) {
+        out.put_stream::<2>(2, codes, 0);
+    }
+}
+
+/// Stores `d` at `byte` for the levels from -1 to `MAX`, and returns the codes. `starts` are for the RMS.
+#[inline(always)]
+pub fn fit_few_levels<S: Simd, const W: usize, const MAX: i32>(
+    tile: &mut Tile<S, W>,
+    starts: &Starts<f32>,
+    effort: Effort,
+    out: &mut Packed<S>,
+    byte: usize,
+) -> [Words<S>; W] {
+    let grid = Integers::<-1, MAX>;
+    let largest = largest_magnitude::<S>(&tile.x);
+    if effort == Effort::Fast {
+        return reference_nearest::<S, W>(&tile.x, grid, put_reference_scale(out, byte, largest));
+    }
+    tile.weigh(Emphasis::LargeWeights);
+    let mut search = ScaleSearch::new(tile.group::<W>(0));
+    // First the rounding that suits weights that are nearly ternary.
+    search.try_starts(grid, largest, &[1.0]);
+    search.try_starts(grid, root_mean_square::<S>(&tile.x), starts.at(effort));
+    grid.codes::<S, W>(&tile.x, out.put_half(byte, exact::scale_or::<S, W, _>(&tile.x, grid, search.scale)))
 }

@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 use super::hadamard::{self, mirrored};
 use crate::format::Effort;
 use crate::format::bits::f16_at;
-use crate::format::codec::{Decode, Encode};
+use crate::format::codec::{Decode, Encode, Levels};
 use crate::format::search::grid::{Codebook, Grid, mirror_codes, take_signs};
 use crate::format::search::{Starts, scale};
 use crate::format::simd::*;
@@ -48,8 +48,8 @@ const QJL_CORRECTION: [f32; 128] = {
 };
 
 /// `H(q)`. A block's product with `q` is `d / 128` times that of its levels with this.
-pub fn rotate_input(input: &mut [f32; 128]) {
-    hadamard::transform(input);
+pub fn rotate_input(input: &mut [f32]) {
+    input.as_chunks_mut::<128>().0.iter_mut().for_each(hadamard::transform);
 }
 
 /// Decoded without the QJL correction, as runtimes do.
@@ -94,11 +94,16 @@ fn rotate_back(d: f32, values: &mut [f32; 128]) {
 }
 
 impl Encode<128, 82> for Polar {
+    const LEVELS: Levels = Levels::Table(&LEVELS);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 128>, effort: Effort, out: &mut Packed<S>) {
-        let codes =
-            if effort == Effort::Fast { encode_reference(tile, out) } else { encode_searching(tile, effort, out) };
-        out.put_stream::<4>(2, &codes, 0);
+    fn fit<S: Simd>(tile: &mut Tile<S, 128>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 128] {
+        if effort == Effort::Fast { encode_reference(tile, out) } else { encode_searching(tile, effort, out) }
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 128], out: &mut Packed<S>) {
+        out.put_stream::<4>(2, codes, 0);
     }
 }
 

@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 use super::hadamard::{self, mirrored, signs};
 use crate::format::Effort;
 use crate::format::bits::{f16_at, stream};
-use crate::format::codec::{Decode, Encode};
+use crate::format::codec::{Decode, Encode, Levels};
 use crate::format::search::grid::{Codebook, Grid, mirror_codes, take_signs};
 use crate::format::search::{Starts, scale};
 use crate::format::simd::*;
@@ -54,8 +54,8 @@ where
 }
 
 /// `R(q)`. A block's product with `q` is that of its scaled levels with this.
-pub fn rotate_input(input: &mut [f32; 128]) {
-    rotate(input, &SIGNS_BEFORE, &SIGNS_AFTER);
+pub fn rotate_input(input: &mut [f32]) {
+    input.as_chunks_mut().0.iter_mut().for_each(|block| rotate(block, &SIGNS_BEFORE, &SIGNS_AFTER));
 }
 
 pub struct Turbo3;
@@ -91,10 +91,15 @@ fn decode_part<const N: usize>(part: &[u8], rotated: &mut [f32; N]) {
 }
 
 impl Encode<128, 56> for Turbo3 {
+    const LEVELS: Levels = Levels::Table(&LEVELS);
+
     #[inline(always)]
-    fn encode<S: Simd>(tile: &mut Tile<S, 128>, effort: Effort, out: &mut Packed<S>) {
-        let codes =
-            if effort == Effort::Fast { encode_reference(tile, out) } else { encode_searching(tile, effort, out) };
+    fn fit<S: Simd>(tile: &mut Tile<S, 128>, effort: Effort, out: &mut Packed<S>) -> [Words<S>; 128] {
+        if effort == Effort::Fast { encode_reference(tile, out) } else { encode_searching(tile, effort, out) }
+    }
+
+    #[inline(always)]
+    fn pack<S: Simd>(codes: &[Words<S>; 128], out: &mut Packed<S>) {
         for (part, codes) in codes.as_chunks::<32>().0.iter().enumerate() {
             out.put_stream::<2>(part * PART_BYTES + 2, codes, 0);
             out.put_stream::<1>(part * PART_BYTES + 10, codes, 2);

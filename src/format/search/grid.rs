@@ -48,6 +48,19 @@ impl<const N: usize> Codebook<N> {
     fn is_above<S: Simd>(self, t: Floats<S>, level: usize) -> S::mask32s {
         t.simd_gt((self.0[level] + self.0[level + 1]) * 0.5)
     }
+
+    /// As [`Grid::codes`], but with no inverse, whose rounding would move a tie under some scales.
+    #[inline(always)]
+    pub fn codes_by_distance<S: Simd, const M: usize>(self, x: &[Floats<S>; M], scale: Floats<S>) -> [Words<S>; M] {
+        let mut codes = [Words::<S>::splat(scale.token(), 0); M];
+        for level in 0..N - 1 {
+            let boundary = scale * ((self.0[level] + self.0[level + 1]) * 0.5);
+            for i in 0..M {
+                codes[i] += flag::<S>(x[i].simd_gt(boundary) & scale.simd_gt(0.0), 1);
+            }
+        }
+        codes
+    }
 }
 
 impl<const N: usize> Grid for Codebook<N> {

@@ -4,6 +4,7 @@
 //! least squares, and keeps the best. Codes are then chosen against the scale as it is stored.
 
 pub mod affine;
+pub mod exact;
 pub mod grid;
 pub mod scale;
 pub mod two_level;

@@ -11,14 +11,8 @@ use super::scale;
 use crate::format::Effort;
 use crate::format::simd::*;
 
-/// A group's integer scale, and the scale that it decodes to.
-#[derive(Clone, Copy)]
-pub struct Multiple<S: Simd> {
-    pub steps: Floats<S>,
-    pub value: Floats<S>,
-}
-
 /// Fits signed scales from `-reach` to `reach - 1`, and stores their f16 unit at byte `unit_at`.
+/// Returns them, and the codes.
 #[inline(always)]
 pub fn fit_scales<S: Simd, const N: usize, const G: usize>(
     tile: &Tile<S, 256>,
@@ -28,7 +22,7 @@ pub fn fit_scales<S: Simd, const N: usize, const G: usize>(
     effort: Effort,
     out: &mut Packed<S>,
     unit_at: usize,
-) -> [Multiple<S>; G] {
+) -> ([Floats<S>; G], [Words<S>; 256]) {
     let zero = splat(tile.simd(), 0.0);
     let mut ideal = [zero; G];
     for g in 0..G {
@@ -39,7 +33,7 @@ pub fn fit_scales<S: Simd, const N: usize, const G: usize>(
     let to_steps = unit.inverse();
 
     let tries = neighbours(effort);
-    let mut scales = [Multiple { steps: zero, value: zero }; G];
+    let (mut scales, mut codes) = ([zero; G], [zero.to_bits(); 256]);
     for g in 0..G {
         let (mut best, mut least_error) = (zero, zero + f32::INFINITY);
         for &nudge in tries {
@@ -49,12 +43,14 @@ pub fn fit_scales<S: Simd, const N: usize, const G: usize>(
             least_error = better.select(error, least_error);
             best = better.select(steps, best);
         }
-        scales[g] = Multiple { steps: best, value: unit * best };
+        scales[g] = best;
+        codes.as_chunks_mut().0[g] = grid.codes::<S, N>(tile.group(g).x, unit * best);
     }
-    scales
+    (scales, codes)
 }
 
 /// Fits scales and subtracted minima from 0 to `top`, and stores their f16 units from byte `units_at`.
+/// Returns them, and the codes.
 #[inline(always)]
 pub fn fit_scales_and_minima<S: Simd, const N: usize, const G: usize>(
     tile: &Tile<S, 256>,
@@ -63,7 +59,7 @@ pub fn fit_scales_and_minima<S: Simd, const N: usize, const G: usize>(
     effort: Effort,
     out: &mut Packed<S>,
     units_at: usize,
-) -> [(Multiple<S>, Multiple<S>); G] {
+) -> ([[Words<S>; 2]; G], [Words<S>; 256]) {
     let zero = splat(tile.simd(), 0.0);
     let mut ideal = [Line::<S> { scale: zero, offset: zero, pivot: zero }; G];
     let (mut largest_scale, mut largest_minimum) = (zero, zero);
@@ -77,8 +73,7 @@ pub fn fit_scales_and_minima<S: Simd, const N: usize, const G: usize>(
     let (to_scale_steps, to_minimum_steps) = (scale_unit.inverse(), minimum_unit.inverse());
 
     let tries = neighbours(effort);
-    let none = Multiple { steps: zero, value: zero };
-    let mut chosen = [(none, none); G];
+    let (mut chosen, mut codes) = ([[zero.to_bits(); 2]; G], [zero.to_bits(); 256]);
     for g in 0..G {
         let Line { scale, offset, pivot } = ideal[g];
         let (mut best_scale, mut best_minimum, mut least_error) = (zero, zero, zero + f32::INFINITY);
@@ -98,12 +93,11 @@ pub fn fit_scales_and_minima<S: Simd, const N: usize, const G: usize>(
                 best_minimum = better.select(minimum_steps, best_minimum);
             }
         }
-        chosen[g] = (
-            Multiple { steps: best_scale, value: scale_unit * best_scale },
-            Multiple { steps: best_minimum, value: minimum_unit * best_minimum },
-        );
+        chosen[g] = [best_scale.low_byte(), best_minimum.low_byte()];
+        codes.as_chunks_mut().0[g] =
+            grid.codes::<S, N>(tile.group(g).x, scale_unit * best_scale, -(minimum_unit * best_minimum));
     }
-    chosen
+    (chosen, codes)
 }
 
 /// What to add to an ideal number of steps so that rounding gives the integers around it.

@@ -45,9 +45,9 @@ pub fn check(manifest: &Manifest, module: &Module) -> anyhow::Result<()> {
 }
 
 fn check_format(manifest: &Manifest, format: &Format) -> anyhow::Result<()> {
-    let Some(shader) = format.shader else { anyhow::bail!("qtool has no test cases for {format}") };
+    ensure!(format.shader.is_some(), "qtool has no test cases for {format}");
     ensure!(
-        shader.rotate_input.is_some() || !manifest.binds(Contents::RotatedInput),
+        format.rotate_input.is_some() || !manifest.binds(Contents::RotatedInput),
         "{format} has no rotation to apply to an input"
     );
     let inside_block = manifest.padding.is_none_or(|padding| usize::from(padding.after) <= format.block_bytes());

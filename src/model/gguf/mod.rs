@@ -10,12 +10,18 @@ mod write;
 pub(super) use read::elements;
 pub(super) use table::resolve_tensors;
 pub use type_ids::{POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
+pub(super) use write::array_of;
+pub use write::{NewTensor, lay_out};
 
-use super::Metadata;
+use super::{Metadata, Value};
 
 const MAGIC: &[u8; 4] = b"GGUF";
 pub const ALIGNMENT_KEY: &str = "general.alignment";
-pub const DEFAULT_ALIGNMENT: u64 = 32;
+const DEFAULT_ALIGNMENT: u64 = 32;
+
+pub fn alignment(metadata: &Metadata) -> u64 {
+    metadata.get(ALIGNMENT_KEY).and_then(Value::as_u64).unwrap_or(DEFAULT_ALIGNMENT)
+}
 
 /// The GGUF numbers of the value types.
 mod value_type {
@@ -52,5 +58,3 @@ pub struct TableEntry {
     pub type_id: u32,
     pub offset: u64,
 }
-
-pub use write::{NewTensor, lay_out};

@@ -5,11 +5,13 @@ use std::collections::{HashMap, HashSet};
 use super::{Header, TableEntry, type_ids};
 use crate::format::Format;
 use crate::model::error::Problem;
-use crate::model::{Entry, Tensor};
+use crate::model::storage::Storage;
+use crate::model::{Entry, Metadata, Tensor, is_bounded};
 use crate::text::printable;
 
-/// Every row of the table, and all that is wrong with them. `shard` is the file's number in its model.
-pub fn resolve_tensors(header: &Header, file_bytes: u64, shard: usize) -> (Vec<Entry>, Vec<Problem>) {
+/// Every row of the table, and all that is wrong with them. `shard` is the file's number in its model,
+/// and `keys` are the model's.
+pub fn resolve_tensors(header: &Header, keys: &Metadata, file_bytes: u64, shard: usize) -> (Vec<Entry>, Vec<Problem>) {
     let places = Places::new(header, file_bytes);
     let mut meanings = HashMap::new();
     let mut names = HashSet::new();
@@ -19,10 +21,7 @@ pub fn resolve_tensors(header: &Header, file_bytes: u64, shard: usize) -> (Vec<E
         let fits = |format| {
             header.tensors.iter().filter(|other| other.type_id == row.type_id).all(|other| places.fits(other, format))
         };
-        let format = meanings
-            .entry(row.type_id)
-            .or_insert_with(|| type_ids::meaning(row.type_id, &header.metadata, fits))
-            .clone();
+        let format = meanings.entry(row.type_id).or_insert_with(|| type_ids::meaning(row.type_id, keys, fits)).clone();
         let bytes = format.clone().and_then(|format| stored_bytes(row, format));
         let offset = header.data_start.saturating_add(row.offset);
 
@@ -44,7 +43,8 @@ pub fn resolve_tensors(header: &Header, file_bytes: u64, shard: usize) -> (Vec<E
         entries.push(Entry {
             name: row.name.clone(),
             shape: row.shape.clone(),
-            type_id: row.type_id,
+            type_id: Some(row.type_id),
+            type_name: format.as_ref().map_or_else(|_| format!("id {}", row.type_id), |format| format.name().into()),
             format: format.ok(),
             offset,
             bytes: bytes.unwrap_or_else(|_| places.room(row)),
@@ -55,6 +55,7 @@ pub fn resolve_tensors(header: &Header, file_bytes: u64, shard: usize) -> (Vec<E
                 shard,
                 offset,
                 bytes,
+                storage: Storage::Plain,
             }),
         });
     }
@@ -72,11 +73,7 @@ fn stored_bytes(row: &TableEntry, format: &Format) -> Result<u64, String> {
             format.block_weights()
         ));
     }
-    // Zeros are left out of the check, so that no product of some of the dimensions can overflow either.
-    // The bound leaves room for the same weights at 8 bytes each.
-    let bounded = row.shape.iter().try_fold(1u64, |product, &size| product.checked_mul(size.max(1)));
-    let bytes =
-        bounded.filter(|&weights| weights < 1 << 56).and_then(|_| format.stored_bytes(row.shape.iter().product()));
+    let bytes = is_bounded(&row.shape).then(|| format.stored_bytes(row.shape.iter().product())).flatten();
     bytes.ok_or_else(|| format!("has the impossible shape {:?}", row.shape))
 }
 

@@ -31,7 +31,7 @@ fn sample() -> (Metadata, Layout) {
 }
 
 fn readable(header: &Header, file_bytes: u64) -> Vec<crate::model::Tensor> {
-    resolve_tensors(header, file_bytes, 0).0.into_iter().filter_map(|entry| entry.tensor).collect()
+    resolve_tensors(header, &header.metadata, file_bytes, 0).0.into_iter().filter_map(|entry| entry.tensor).collect()
 }
 
 #[test]

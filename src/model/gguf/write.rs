@@ -1,8 +1,8 @@
 //! Laying out a new file, in the form that both llama.cpp's loader and the specification accept.
 
-use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, value_type};
+use super::{MAGIC, alignment, value_type};
 use crate::format::Format;
-use crate::model::{Metadata, Value};
+use crate::model::{Array, Metadata, Value};
 
 const VERSION: u32 = 3;
 
@@ -23,7 +23,7 @@ pub struct Layout {
 
 /// Places the tensors in order, with no gaps but padding.
 pub fn lay_out(metadata: &Metadata, tensors: &[NewTensor<'_>]) -> Layout {
-    let alignment = metadata.get(ALIGNMENT_KEY).and_then(Value::as_u64).unwrap_or(DEFAULT_ALIGNMENT);
+    let alignment = alignment(metadata);
     let mut header = MAGIC.to_vec();
     header.extend(VERSION.to_le_bytes());
     put_count(&mut header, tensors.len());
@@ -50,6 +50,16 @@ pub fn lay_out(metadata: &Metadata, tensors: &[NewTensor<'_>]) -> Layout {
     let data_start = (header.len() as u64).next_multiple_of(alignment);
     let places = places.into_iter().map(|place| data_start + place.start..data_start + place.end).collect();
     Layout { header, places, file_bytes: data_start + end }
+}
+
+/// The elements must be of one type. With none, it is an array of strings.
+pub fn array_of(elements: impl IntoIterator<Item = Value>) -> Array {
+    let mut array = Array { element_type: value_type::STRING, len: 0, encoded: Vec::new() };
+    for element in elements {
+        (array.element_type, array.len) = (type_of(&element), array.len + 1);
+        put_value(&mut array.encoded, &element);
+    }
+    array
 }
 
 fn put_count(out: &mut Vec<u8>, count: usize) {

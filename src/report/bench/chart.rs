@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::html::escape;
 use super::sheet::{distinct, figure};
+use crate::report::page::escape;
 
 pub const COLOURS: usize = 8;
 const WIDTH: f64 = 520.0;

@@ -1,5 +1,6 @@
 //! What `qtool inspect` found.
 
+pub mod html;
 pub mod values;
 
 use std::collections::HashMap;
@@ -8,7 +9,9 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::table::{Table, relative_error};
-use crate::inspect::against::Comparison;
+use crate::format::fields::Field;
+use crate::forward::divergence::{Divergence, Estimate};
+use crate::inspect::against::{Comparison, TensorError};
 use crate::inspect::stats::{Block, Stats};
 use crate::inspect::summary::{Share, Summary};
 use crate::model::{Entry, Value};
@@ -25,26 +28,59 @@ pub struct InspectReport<'a> {
     pub stats: HashMap<&'a [u8], Stats>,
     pub block: Option<Block>,
     pub comparison: Option<Comparison>,
+    pub divergence: Option<Divergence>,
     pub problems: Vec<String>,
     pub colour: bool,
 }
 
 impl InspectReport<'_> {
-    pub fn summary_text(&self) -> String {
+    fn facts(&self) -> Vec<(&'static str, String)> {
         let summary = &self.summary;
         let unknown = |text: &Option<String>| text.clone().unwrap_or_else(|| "not given".into());
-        format!(
-            "Name:         {}\nArchitecture: {}\nParameters:   {}\nSize:         {} in {}, {:.2} bits per weight\nLoads in:     {}\n\n{}\n{}",
-            unknown(&summary.name),
-            unknown(&summary.architecture),
-            count(summary.parameters as f64),
-            size(summary.file_bytes),
-            plural(summary.files, "file"),
-            summary.bits_per_weight,
-            summary.runtimes,
-            self.shares("type", &summary.by_type),
-            self.shares("role", &summary.by_role),
-        )
+        let (bytes, files) = (size(summary.file_bytes), plural(summary.files, "file"));
+        vec![
+            ("Name", unknown(&summary.name)),
+            ("Architecture", unknown(&summary.architecture)),
+            ("Parameters", count(summary.parameters as f64)),
+            ("Size", format!("{bytes} in {files}, {:.2} bits per weight", summary.bits_per_weight)),
+            ("Loads in", summary.runtimes.into()),
+        ]
+    }
+
+    fn divergence_facts(&self) -> Vec<(&'static str, String)> {
+        let Some(divergence) = &self.divergence else { return Vec::new() };
+        let shown = |Estimate { mean, standard_error }, scale: f64, digits: usize| {
+            format!("{:.digits$} \u{b1} {:.digits$}", mean * scale, standard_error * scale)
+        };
+        let original = shown(divergence.original_perplexity, 1.0, 3);
+        vec![
+            ("KL divergence", shown(divergence.kld, 1.0, 5)),
+            ("Same top token", shown(divergence.top_token_agreement, 100.0, 1) + "%"),
+            ("Perplexity", format!("{}; the original's is {original}", shown(divergence.perplexity, 1.0, 3))),
+            (
+                "Measured on",
+                format!("{} in {}", plural(divergence.tokens, "token"), plural(divergence.chunks, "chunk")),
+            ),
+        ]
+    }
+
+    fn error(&self, entry: &Entry) -> Option<TensorError> {
+        self.comparison.as_ref()?.errors.get(&entry.name).copied()
+    }
+
+    fn differences(&self) -> Vec<String> {
+        let lists = self.comparison.iter().flat_map(|both| [&both.tensor_differences, &both.metadata_differences]);
+        lists.flatten().cloned().collect()
+    }
+
+    pub fn summary_text(&self) -> String {
+        let (by_type, by_role) =
+            (self.shares("type", &self.summary.by_type), self.shares("role", &self.summary.by_role));
+        format!("{}\n{by_type}\n{by_role}", aligned(&self.facts()))
+    }
+
+    pub fn divergence_text(&self) -> String {
+        aligned(&self.divergence_facts())
     }
 
     fn shares(&self, heading: &str, shares: &[Share]) -> String {
@@ -79,7 +115,7 @@ impl InspectReport<'_> {
     ) -> String {
         let mut table = Table::new(&[&["tensor", "type"], headings].concat(), self.colour);
         for entry in entries {
-            table.row([printable(&entry.name), entry.type_name()].into_iter().chain(cells(entry)));
+            table.row([printable(&entry.name), entry.type_name.clone()].into_iter().chain(cells(entry)));
         }
         table.render()
     }
@@ -123,21 +159,19 @@ impl InspectReport<'_> {
 
     pub fn block_text(&self) -> String {
         let Some(block) = &self.block else { return String::new() };
-        let mut text = format!("Block {}: row {}, from column {}\n\nBytes\n", block.index, block.row, block.column);
-        for (line, bytes) in block.bytes.chunks(16).enumerate() {
+        let mut text = format!("Block {}: row {}, from column {}\n", block.index, block.row, block.column);
+        let whole = [Field { name: "bytes", offset: 0, bytes: block.bytes.len(), value: None }];
+        for field in if block.fields.is_empty() { &whole[..] } else { &block.fields } {
             let _ = writeln!(
                 text,
-                "  {:>3}:{}",
-                16 * line,
-                bytes.iter().map(|byte| format!(" {byte:02x}")).collect::<String>()
+                "\n{}{}",
+                field.name,
+                field.value.map(|value| format!(" = {value:e}")).unwrap_or_default()
             );
-        }
-        if !block.scales.is_empty() {
-            let _ = writeln!(
-                text,
-                "\nScales\n      {}",
-                block.scales.iter().map(|scale| format!(" {scale:>13.6e}")).collect::<String>()
-            );
+            for (line, bytes) in block.bytes[field.offset..][..field.bytes].chunks(16).enumerate() {
+                let bytes: String = bytes.iter().map(|byte| format!(" {byte:02x}")).collect();
+                let _ = writeln!(text, "  {:>3}:{bytes}", field.offset + 16 * line);
+            }
         }
         text += "\nValues\n";
         for (line, values) in block.values.chunks(8).enumerate() {
@@ -154,21 +188,22 @@ impl InspectReport<'_> {
     /// The worst first. Tensors that came through exactly are only counted.
     pub fn comparison_text(&self) -> String {
         let Some(comparison) = &self.comparison else { return String::new() };
-        let error = |entry: &Entry| comparison.errors.get(&entry.name).copied();
-        let rel_rmse = |entry: &Entry| error(entry).map_or(0.0, |error| error.rel_rmse);
+        let rel_rmse =
+            |entry: &Entry| self.error(entry).map_or(0.0, |error| error.weighted_rel_rmse.unwrap_or(error.rel_rmse));
         let mut changed: Vec<_> = self.entries.iter().filter(|entry| rel_rmse(entry) > 0.0).collect();
         changed.sort_by(|a, b| rel_rmse(b).total_cmp(&rel_rmse(a)));
         let exact = comparison.errors.len().saturating_sub(changed.len());
 
-        let mut text = self.tensor_table(&[">rel. RMSE", ">largest error", ">cosine"], changed, |entry| {
-            let cells = error(entry).map(|error| {
-                vec![
-                    relative_error(error.rel_rmse),
-                    format!("{:.3e}", error.max_abs_error),
-                    format!("{:.6}", error.cosine),
-                ]
-            });
-            cells.unwrap_or_default()
+        let headings =
+            &[">rel. RMSE", ">largest error", ">cosine", ">weighted"][..3 + usize::from(comparison.is_weighted)];
+        let mut text = self.tensor_table(headings, changed, |entry| {
+            let Some(error) = self.error(entry) else { return Vec::new() };
+            let cells = [
+                relative_error(error.rel_rmse),
+                format!("{:.3e}", error.max_abs_error),
+                format!("{:.6}", error.cosine),
+            ];
+            cells.into_iter().chain(error.weighted_rel_rmse.map(relative_error)).collect()
         });
         let _ = writeln!(
             text,
@@ -176,7 +211,7 @@ impl InspectReport<'_> {
             relative_error(comparison.overall_rel_rmse),
             plural(exact, "tensor")
         );
-        text + &list("Differences", &[&comparison.tensor_differences[..], &comparison.metadata_differences].concat())
+        text + &list("Differences", &self.differences())
     }
 
     pub fn problems_text(&self) -> String {
@@ -187,7 +222,7 @@ impl InspectReport<'_> {
         let tensor = |entry: &&Entry| {
             let mut value = json!({
                 "name": values::unicode(&entry.name),
-                "type": entry.type_name(),
+                "type": entry.type_name,
                 "type_id": entry.type_id,
                 "shape": entry.shape,
                 "offset": entry.offset,
@@ -196,10 +231,13 @@ impl InspectReport<'_> {
             if let Some(stats) = self.stats.get(entry.name.as_slice()) {
                 value["stats"] = json!(stats);
             }
-            if let Some(error) = self.comparison.as_ref().and_then(|comparison| comparison.errors.get(&entry.name)) {
+            if let Some(error) = self.error(entry) {
                 value["rel_rmse"] = error.rel_rmse.into();
                 value["max_abs_error"] = error.max_abs_error.into();
                 value["cosine"] = error.cosine.into();
+                if let Some(weighted) = error.weighted_rel_rmse {
+                    value["weighted_rel_rmse"] = weighted.into();
+                }
             }
             value
         };
@@ -211,12 +249,19 @@ impl InspectReport<'_> {
         }
         if let Some(comparison) = &self.comparison {
             report["rel_rmse"] = comparison.overall_rel_rmse.into();
-            report["differences"] =
-                json!([&comparison.tensor_differences[..], &comparison.metadata_differences].concat());
+            report["differences"] = json!(self.differences());
+        }
+        if let Some(divergence) = &self.divergence {
+            report["divergence"] = json!(divergence);
         }
         report["problems"] = json!(self.problems);
         super::json(report)
     }
+}
+
+fn aligned(facts: &[(&str, String)]) -> String {
+    let width = facts.iter().map(|(name, _)| name.len() + 1).max().unwrap_or(0);
+    facts.iter().map(|(name, value)| format!("{:width$} {value}\n", format!("{name}:"))).collect()
 }
 
 fn list(heading: &str, lines: &[String]) -> String {

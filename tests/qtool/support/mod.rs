@@ -1,5 +1,6 @@
 //! Running qtool in a scratch folder.
 
+pub mod checkpoint;
 pub mod gguf;
 pub mod models;
 
@@ -145,4 +146,19 @@ pub fn weights_of(model: &Model, name: &str) -> Vec<f32> {
     model.read(tensor, 0, &mut blocks).unwrap();
     tensor.format().decode(&blocks, &mut weights).unwrap();
     weights
+}
+
+/// The entry of a report's `tensors` for `name.weight`.
+#[track_caller]
+pub fn tensor<'a>(report: &'a Value, name: &str) -> &'a Value {
+    entries(&report["tensors"]).find(|tensor| tensor["name"] == format!("{name}.weight")).unwrap()
+}
+
+/// Each tensor's type in a report of `quantize`.
+pub fn types(report: &Value) -> Vec<&str> {
+    entries(&report["tensors"]).map(|tensor| tensor["to"].as_str().unwrap()).collect()
+}
+
+pub fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }

@@ -108,3 +108,25 @@ impl Shape {
         model
     }
 }
+
+/// An importance matrix in the GGUF layout: each entry's name, sums, and count for each expert.
+pub fn imatrix(entries: &[(&str, Vec<f32>, &[f32])]) -> Builder {
+    let keys = Builder::default()
+        .text("general.type", "imatrix")
+        .array("imatrix.datasets", 8, &[b"/home/private/wiki.txt".to_vec()])
+        .number("imatrix.chunk_count", 7)
+        .number("imatrix.chunk_size", 512);
+    entries.iter().fold(keys, |file, (name, sums, counts)| {
+        let experts = counts.len() as u64;
+        file.f32(&format!("{name}.in_sum2"), &[sums.len() as u64 / experts, experts], sums).f32(
+            &format!("{name}.counts"),
+            &[1, experts],
+            counts,
+        )
+    })
+}
+
+/// Importance that is 100 in every seventh column from `first`, and 1 elsewhere.
+pub fn spiky(columns: usize, first: usize) -> Vec<f32> {
+    (0..columns).map(|column| if column % 7 == first { 100.0 } else { 1.0 }).collect()
+}

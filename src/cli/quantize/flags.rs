@@ -1,0 +1,189 @@
+//! The flags of `qtool quantize`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::goal::Named;
+use crate::cli::values;
+use crate::format::{Effort, Format};
+use crate::names;
+use crate::quantize::rules::TypeRule;
+use crate::quantize::{KeyOverride, Preset};
+
+const USAGE: &str = "\
+qtool quantize [OPTIONS] IN [OUT] --to PRESET
+       qtool quantize [OPTIONS] IN [OUT] PRESET [THREADS]";
+
+const EXAMPLES: &str = "\
+Examples:
+  qtool quantize model-F16.gguf --to q4_k_m                writes model-Q4_K_M.gguf
+  qtool quantize ./model --to q4_k_m --calibrate text.txt  the best model, from a Hugging Face folder
+  qtool quantize model-F16.gguf --to q4_k_m,q8_0 -o out/   several, from one reading
+  qtool quantize model-F16.gguf --target-size 4.2GB --imatrix imatrix.gguf
+  qtool quantize model-F16.gguf --to q4_polar --dry-run    shows each tensor's type and the size
+  qtool quantize model-F16.gguf out.gguf Q4_K_M 8          as llama-quantize takes it";
+
+const EFFORTS: [(&str, Effort); 3] = [("fast", Effort::Fast), ("normal", Effort::Normal), ("max", Effort::Max)];
+
+const WHAT: &str = "What to make";
+const QUALITY: &str = "Quality";
+const TYPES: &str = "Types";
+const CONTENTS: &str = "Contents";
+const LARGE: &str = "Large models";
+
+/// Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, override_usage = USAGE)]
+pub struct Args {
+    /// A GGUF file or any shard of one, a Hugging Face folder, or a safetensors file
+    #[arg(value_name = "IN")]
+    pub input: PathBuf,
+
+    /// The file or folder to write to [default: beside IN, as <stem>-<PRESET>.gguf]; in llama-quantize's form, PRESET and THREADS follow
+    #[arg(value_name = "OUT", allow_negative_numbers = true, value_hint = clap::ValueHint::AnyPath)]
+    pub rest: Vec<OsString>,
+
+    /// The same as OUT
+    #[arg(long, short, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+
+    /// Replace OUT if it exists
+    #[arg(long)]
+    pub force: bool,
+
+    /// Print the plan and write no model
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Threads to work with; the output does not depend on it [default, or 0: one for each CPU]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<u16>,
+
+    /// A base type, and a mix that gives sensitive tensors more bits; several, with commas
+    #[arg(long, value_name = "PRESET", group = "goal", value_delimiter = ',', help_heading = WHAT,
+        value_parser = values::named(Preset::all().iter().map(Preset::name).chain(["copy"]), Named::parse))]
+    pub to: Vec<Named>,
+
+    /// The best model within this size, such as 4.2GB or 4GiB
+    #[arg(long, value_name = "SIZE", groups = ["goal", "budget"], value_parser = values::size, help_heading = WHAT)]
+    pub target_size: Option<u64>,
+
+    /// The best model within so many bits per weight
+    #[arg(long, value_name = "N", groups = ["goal", "budget"], value_parser = values::positive, help_heading = WHAT)]
+    pub target_bpw: Option<f64>,
+
+    /// The types that a size target chooses from [default: those above 2.5 bits that llama.cpp loads]
+    #[arg(long, value_name = "TYPE,..", requires = "budget", value_delimiter = ',', help_heading = WHAT,
+        value_parser = values::format(Format::is_writable), hide_possible_values = true)]
+    pub candidates: Vec<&'static Format>,
+
+    /// The types that another file has
+    #[arg(long, value_name = "OTHER.gguf", group = "goal", help_heading = WHAT)]
+    pub like: Option<PathBuf>,
+
+    /// The types and shards of a plan from --save-plan
+    #[arg(long, value_name = "FILE", group = "goal", help_heading = WHAT)]
+    pub plan: Option<PathBuf>,
+
+    /// Run the model on this text, and round with error feedback
+    #[arg(long, value_name = "TEXT", help_heading = QUALITY, conflicts_with_all = ["imatrix", "prune_layers", "only_shard", "resume"])]
+    pub calibrate: Option<PathBuf>,
+
+    /// How many chunks of 512 tokens to calibrate on
+    #[arg(long, value_name = "N", default_value_t = 32, requires = "calibrate", help_heading = QUALITY,
+        value_parser = clap::value_parser!(u16).range(1..))]
+    pub chunks: u16,
+
+    /// Also write the importance matrix that calibration measures
+    #[arg(long, value_name = "FILE", requires = "calibrate", conflicts_with = "dry_run", help_heading = QUALITY)]
+    pub save_imatrix: Option<PathBuf>,
+
+    /// An importance matrix from llama-imatrix or --save-imatrix, in either layout
+    #[arg(long, value_name = "FILE", help_heading = QUALITY)]
+    pub imatrix: Option<PathBuf>,
+
+    /// Use only the importance matrix's entries with this in their name
+    #[arg(long, value_name = "PART", requires = "imatrix", conflicts_with = "exclude_weights", help_heading = QUALITY)]
+    pub include_weights: Vec<String>,
+
+    /// Drop the importance matrix's entries with this in their name
+    #[arg(long, value_name = "PART", requires = "imatrix", help_heading = QUALITY)]
+    pub exclude_weights: Vec<String>,
+
+    /// How hard to search for scales; fast gives the reference encoders' bytes
+    #[arg(long, default_value = "normal", help_heading = QUALITY,
+        value_parser = values::named(EFFORTS.map(|(name, _)| name), |name: &str| names::find("effort", name, EFFORTS)))]
+    pub effort: Effort,
+
+    /// Give every matrix the base type, with no mix
+    #[arg(long, conflicts_with_all = ["budget", "like", "plan"], help_heading = TYPES)]
+    pub pure: bool,
+
+    /// The type of the tensors with a match in their name; the first rule that matches wins
+    #[arg(long, value_name = "REGEX=TYPE", help_heading = TYPES)]
+    pub tensor_type: Vec<TypeRule>,
+
+    /// A file of such rules, tried after those above
+    #[arg(long, value_name = "FILE", help_heading = TYPES)]
+    pub tensor_type_file: Vec<PathBuf>,
+
+    /// The type of the token embedding
+    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::is_writable), hide_possible_values = true, help_heading = TYPES)]
+    pub token_embedding_type: Option<&'static Format>,
+
+    /// The type of the output matrix, or of an embedding that is tied to it
+    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::is_writable), hide_possible_values = true, help_heading = TYPES)]
+    pub output_tensor_type: Option<&'static Format>,
+
+    /// Copy output.weight as it is
+    #[arg(long, help_heading = TYPES)]
+    pub leave_output_tensor: bool,
+
+    /// Let quantized tensors be quantized again, which loses quality twice
+    #[arg(long, help_heading = TYPES)]
+    pub allow_requantize: bool,
+
+    /// Refuse to fall back to another type where rows do not fit a block
+    #[arg(long, help_heading = TYPES)]
+    pub strict: bool,
+
+    /// Drop these layers, and renumber the rest
+    #[arg(long, value_name = "N,..", value_delimiter = ',', help_heading = CONTENTS)]
+    pub prune_layers: Vec<u64>,
+
+    /// Set a key; TYPE is int, float, bool or str
+    #[arg(long, value_name = "KEY=TYPE:VALUE", help_heading = CONTENTS)]
+    pub override_kv: Vec<KeyOverride>,
+
+    /// Leave the names of the importance matrix and of its text out of the output
+    #[arg(long, help_heading = CONTENTS)]
+    pub no_provenance: bool,
+
+    /// From safetensors, take just the tensors, under their own names
+    #[arg(long, help_heading = CONTENTS)]
+    pub tensors_only: bool,
+
+    /// Write shards of at most this size
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = LARGE)]
+    pub split_max_size: Option<u64>,
+
+    /// Write a shard for each file of the input
+    #[arg(long, conflicts_with = "split_max_size", help_heading = LARGE)]
+    pub keep_split: bool,
+
+    /// Write only this shard, counted from 1
+    #[arg(long, value_name = "I", help_heading = LARGE, value_parser = clap::value_parser!(u16).range(1..))]
+    pub only_shard: Option<u16>,
+
+    /// Keep the finished shards that came from the same input and plan, and replace any others
+    #[arg(long, help_heading = LARGE)]
+    pub resume: bool,
+
+    /// Write the plan, for --plan; with --dry-run, only that
+    #[arg(long, value_name = "FILE", help_heading = LARGE)]
+    pub save_plan: Option<PathBuf>,
+
+    /// Use fewer threads if their buffers, 4 MiB each, would take more than this
+    #[arg(long, value_name = "MiB", help_heading = LARGE)]
+    pub max_buffer_size: Option<usize>,
+}

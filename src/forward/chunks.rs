@@ -1,0 +1,72 @@
+//! A file of text as the runs of tokens that a model is given.
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+
+use super::Vocabulary;
+use crate::model::transformer::Transformer;
+use crate::text::{plural, size};
+use crate::user_file;
+
+/// As llama-imatrix and llama-perplexity cut text.
+const CHUNK_TOKENS: usize = 512;
+const MAX_TEXT_BYTES: u64 = 1_000_000_000;
+/// No text has longer tokens on average, so a large file is tokenized only as far as it is needed.
+const MOST_BYTES_PER_TOKEN: usize = 32;
+
+/// Runs of tokens of one length, each of which the model sees on its own.
+pub struct Chunks {
+    pub tokens: Vec<u32>,
+    pub length: usize,
+}
+
+/// What to do about text that does not fill the chunks that were asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TooShort {
+    Refuse,
+    UseWhatThereIs,
+}
+
+impl Chunks {
+    pub fn read(
+        path: &Path,
+        vocabulary: &Vocabulary,
+        shape: &Transformer,
+        wanted: usize,
+        too_short: TooShort,
+    ) -> anyhow::Result<Self> {
+        let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
+        let mut text = user_file::decode(&bytes).replace("\r\n", "\n");
+        ensure!(!text.contains('\0'), "{} is not text: it has zero bytes in it", path.display());
+        let length = CHUNK_TOKENS.min(shape.context);
+        text.truncate(text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN));
+
+        let mut tokens = vocabulary.tokenize(&text)?;
+        tokens.splice(..0, vocabulary.start);
+        let count = wanted.min(tokens.len() / length);
+        if count < wanted && (count == 0 || too_short == TooShort::Refuse) {
+            let chunks = if too_short == TooShort::Refuse { wanted } else { 1 };
+            bail!(
+                "{} has {}, and it takes {} for {} of {length}: about {} of such text{}",
+                path.display(),
+                plural(tokens.len(), "token"),
+                chunks * length,
+                plural(chunks, "chunk"),
+                size(((bytes.len() + 4) * chunks * length / (tokens.len() + 1)) as u64),
+                if count > 0 { format!("; add more, or pass --chunks {count}") } else { String::new() },
+            );
+        }
+        tokens.truncate(count * length);
+        if let Some(start) = vocabulary.start {
+            tokens.iter_mut().step_by(length).for_each(|first| *first = start);
+        }
+        let rows = shape.vocabulary;
+        ensure!(tokens.iter().all(|&token| (token as usize) < rows), "the model has more tokens than embeddings");
+        Ok(Self { tokens, length })
+    }
+
+    pub fn count(&self) -> usize {
+        self.tokens.len() / self.length
+    }
+}

@@ -1,0 +1,124 @@
+//! safetensors files: their headers, and the index that lists a checkpoint's shards.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use safetensors::tensor::TensorInfo;
+use serde::Deserialize;
+
+use super::error::Problem;
+use super::storage::Storage;
+use super::{Entry, Metadata, ModelError, Tensor, json, sniff};
+use crate::format::Format;
+use crate::text::printable;
+
+pub const INDEX: &str = "model.safetensors.index.json";
+/// The limit of the format's own library.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const MAX_RANK: usize = 8;
+
+pub struct Header {
+    table: safetensors::tensor::Metadata,
+    data_start: u64,
+}
+
+/// Whether a file that begins so is meant to be one: a length, then a JSON object.
+pub fn is_start(start: &[u8]) -> bool {
+    matches!(start, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
+}
+
+impl Header {
+    pub fn read(mut file: &File, file_bytes: u64) -> Result<Self, Problem> {
+        let damaged = |fault| Problem::Damaged { place: "its table of tensors".into(), fault };
+        let mut length = [0; 8];
+        file.read_exact(&mut length)?;
+        let length = u64::from_le_bytes(length);
+        if length > MAX_HEADER_BYTES {
+            return Err(damaged(format!("claims {length} bytes, and the limit is {MAX_HEADER_BYTES}")));
+        }
+        if 8 + length > file_bytes {
+            return Err(Problem::HeaderCut { size: file_bytes as usize, place: "its table of tensors".into() });
+        }
+        let mut text = vec![0; length as usize];
+        file.read_exact(&mut text)?;
+        let table = serde_json::from_slice(&text)
+            .map_err(|error| damaged(format!("cannot be read: {}", printable(error.to_string().as_bytes()))))?;
+        Ok(Self { table, data_start: 8 + length })
+    }
+
+    pub fn metadata(&self) -> Metadata {
+        let sorted: BTreeMap<_, _> = self.table.metadata().iter().flatten().collect();
+        Metadata { entries: sorted.into_iter().map(|(key, text)| (key.clone().into(), text.as_str().into())).collect() }
+    }
+
+    /// Every tensor in file order, and what is wrong with them. `shard` is the file's number in its model.
+    pub fn resolve_tensors(&self, file_bytes: u64, shard: usize) -> (Vec<Entry>, Vec<Problem>) {
+        let mut rows: Vec<_> = self.table.tensors().into_iter().collect();
+        rows.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
+        let expected = self.data_start.saturating_add(self.table.data_len() as u64);
+        let mut problems = Vec::new();
+        problems.extend((expected > file_bytes).then_some(Problem::DataCut { expected, actual: file_bytes }));
+
+        let entry = |(name, info): (String, &TensorInfo)| {
+            let shape: Vec<_> = info.shape.iter().rev().map(|&size| size as u64).collect();
+            let is_possible = shape.len() <= MAX_RANK && super::is_bounded(&shape);
+            if !is_possible {
+                let fault = format!("has the impossible shape {:?}", &info.shape[..shape.len().min(2 * MAX_RANK)]);
+                problems.push(Problem::Tensor { name: printable(name.as_bytes()), fault });
+            }
+            let dtype = info.dtype.to_string().to_lowercase();
+            let format = Format::by_name(&dtype).ok();
+            let (start, end) = info.data_offsets;
+            let (offset, bytes) = (self.data_start.saturating_add(start as u64), (end - start) as u64);
+            let tensor = format.filter(|_| is_possible && offset.saturating_add(bytes) <= file_bytes).map(|format| {
+                let (name, shape) = (name.clone().into(), shape.clone());
+                Tensor { name, shape, format, shard, offset, bytes, storage: Storage::Plain }
+            });
+            Entry { name: name.into(), shape, type_id: None, type_name: dtype, format, offset, bytes, tensor }
+        };
+        (rows.into_iter().map(entry).collect(), problems)
+    }
+}
+
+/// The files that an index names. They must be beside it.
+pub fn listed_in(index: &Path) -> Result<Vec<PathBuf>, ModelError> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let names: BTreeSet<_> = json::read::<Index>(index)?.weight_map.into_values().collect();
+    let is_plain = |name: &str| !name.contains(['/', '\\', ':']) && Path::new(name).file_name().is_some();
+    match names.iter().find(|name| !is_plain(name)) {
+        Some(name) => Err(ModelError::other(index, format!("it names {name:?}, which is not a file in its folder"))),
+        None if names.is_empty() => Err(ModelError::other(index, "it lists no tensors")),
+        None => Ok(names.iter().map(|name| index.with_file_name(name)).collect()),
+    }
+}
+
+/// The files that hold the weights of the checkpoint in a folder.
+pub fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, ModelError> {
+    let (single, index) = (folder.join("model.safetensors"), folder.join(INDEX));
+    if single.exists() {
+        return Ok(vec![single]);
+    }
+    if index.exists() {
+        return listed_in(&index);
+    }
+    let listing = std::fs::read_dir(folder).map_err(|error| ModelError::new(folder, error.into()))?;
+    let files: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
+    let with = |extensions: &[&str]| -> Vec<_> {
+        let has_one =
+            |path: &&PathBuf| path.extension().is_some_and(|end| extensions.iter().any(|known| end == *known));
+        files.iter().filter(has_one).cloned().collect()
+    };
+    let fault = match with(&["safetensors"]) {
+        only if only.len() == 1 => return Ok(only),
+        several if !several.is_empty() => format!("it is a folder with several safetensors files, and no {INDEX}"),
+        _ if !with(&["bin", "pt", "pth", "ckpt"]).is_empty() => format!("it is a folder with {}", sniff::PYTORCH),
+        _ if !with(&["gguf"]).is_empty() => "it is a folder; name one of the GGUF files in it".into(),
+        _ => "it is a folder with no safetensors file in it".into(),
+    };
+    Err(ModelError::other(folder, fault))
+}

@@ -1,0 +1,87 @@
+//! The files that a run writes. Each takes its name as soon as it is whole, so that `--resume` finds it.
+
+use std::sync::RwLock;
+
+use super::{Plan, PlannedTensor};
+use crate::model::positional::write_all_at;
+use crate::output::{OutputError, PendingFile, Target};
+
+/// One model to write.
+pub struct Output {
+    pub plan: Plan,
+    /// For each of the plan's files; none for one that this run leaves alone.
+    pub targets: Vec<Option<Target>>,
+}
+
+impl Output {
+    pub fn writes(&self, tensor: usize) -> bool {
+        self.targets[self.plan.tensors[tensor].file].is_some()
+    }
+
+    /// The files that this run writes, by index.
+    pub fn files(&self) -> impl Iterator<Item = (usize, &Target)> {
+        self.targets.iter().enumerate().filter_map(|(index, target)| Some((index, target.as_ref()?)))
+    }
+}
+
+pub struct Files<'a> {
+    pub output: &'a Output,
+    /// Each is created when it is first written to, so that thousands of shards are not open at once.
+    open: Vec<RwLock<Option<PendingFile>>>,
+    /// An earlier output must survive a failed run whole, so then no file is replaced before all are done.
+    replaces: bool,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(output: &'a Output) -> Result<Self, OutputError> {
+        let open = output.targets.iter().map(|_| RwLock::new(None)).collect();
+        let files = Self { output, open, replaces: output.files().any(|(_, target)| target.path().exists()) };
+        // A folder that cannot be written is found out before any work.
+        output.files().take(1).try_for_each(|(file, _)| files.write_at(file, 0, &[]))?;
+        Ok(files)
+    }
+
+    /// Writes part of a tensor, from its byte `start`.
+    pub fn write(&self, tensor: &PlannedTensor, start: u64, bytes: &[u8]) -> Result<(), OutputError> {
+        self.write_at(tensor.file, tensor.offset + start, bytes)
+    }
+
+    /// Pushes what has been written out to the disk.
+    pub fn flush(&self) -> Result<(), OutputError> {
+        self.output.files().try_for_each(|(file, target)| match &*self.open[file].read().expect(UNPOISONED) {
+            Some(pending) => pending.file().sync_data().map_err(|cause| target.failure(cause)),
+            None => Ok(()),
+        })
+    }
+
+    /// Writes the header of a file whose tensors are all there.
+    pub fn complete(&self, file: usize, digest: u64) -> Result<(), OutputError> {
+        self.write_at(file, 0, &self.output.plan.files[file].header(digest))?;
+        if self.replaces { Ok(()) } else { self.publish(file) }
+    }
+
+    /// After every file is complete.
+    pub fn finish(&self) -> Result<(), OutputError> {
+        self.flush()?;
+        (0..self.open.len()).try_for_each(|file| self.publish(file))
+    }
+
+    fn publish(&self, file: usize) -> Result<(), OutputError> {
+        self.open[file].write().expect(UNPOISONED).take().map_or(Ok(()), PendingFile::finish)
+    }
+
+    fn write_at(&self, file: usize, offset: u64, bytes: &[u8]) -> Result<(), OutputError> {
+        let Some(target) = &self.output.targets[file] else { return Ok(()) };
+        loop {
+            if let Some(pending) = &*self.open[file].read().expect(UNPOISONED) {
+                return write_all_at(pending.file(), bytes, offset).map_err(|cause| target.failure(cause));
+            }
+            let mut slot = self.open[file].write().expect(UNPOISONED);
+            if slot.is_none() {
+                *slot = Some(target.create(self.output.plan.files[file].bytes)?);
+            }
+        }
+    }
+}
+
+const UNPOISONED: &str = "nothing panics with the lock";

@@ -1,0 +1,129 @@
+//! A Hugging Face folder with random weights, written with no code of qtool's.
+
+use serde_json::{Value, json};
+
+use super::Scratch;
+use super::models::noise;
+
+pub const WIDTH: u64 = 64;
+pub const VOCABULARY: u64 = 264;
+
+/// A name, a shape with the row length last, and the weights.
+pub type Weights = (String, Vec<u64>, Vec<f32>);
+
+pub fn safetensors(tensors: &[Weights], dtype: &str) -> Vec<u8> {
+    let (mut header, mut data) = (json!({}), Vec::new());
+    for (name, shape, weights) in tensors {
+        let start = data.len();
+        data.extend(weights.iter().flat_map(|&weight| match dtype {
+            "F32" => weight.to_le_bytes().to_vec(),
+            "F16" => half::f16::from_f32(weight).to_le_bytes().to_vec(),
+            "BF16" => half::bf16::from_f32(weight).to_le_bytes().to_vec(),
+            _ => vec![0],
+        }));
+        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, data.len()] });
+    }
+    // The data starts at an odd offset, as it does in some real files.
+    let mut header = header.to_string();
+    header += &" ".repeat(1 - header.len() % 2);
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
+pub fn config(model_type: &str) -> Value {
+    match model_type {
+        "gpt2" => json!({
+            "model_type": "gpt2", "n_layer": 2, "n_embd": WIDTH, "n_head": 4, "n_positions": 128, "layer_norm_epsilon": 1e-5,
+        }),
+        _ => json!({
+            "model_type": model_type, "num_hidden_layers": 2, "hidden_size": WIDTH, "intermediate_size": 96,
+            "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128, "rms_norm_eps": 1e-6,
+            "rope_theta": 500.0, "bos_token_id": 261, "eos_token_id": [261, 260],
+        }),
+    }
+}
+
+pub fn tensors(model_type: &str) -> Vec<Weights> {
+    let mut shapes: Vec<(String, Vec<u64>)> = Vec::new();
+    let mut add = |name: String, shape: &[u64], has_bias: bool| {
+        shapes.push((format!("{name}.weight"), shape.into()));
+        let outputs = if model_type == "gpt2" { shape[shape.len() - 1] } else { shape[0] };
+        shapes.extend(has_bias.then(|| (format!("{name}.bias"), vec![outputs])));
+    };
+    if model_type == "gpt2" {
+        add("wte".into(), &[VOCABULARY, WIDTH], false);
+        add("wpe".into(), &[128, WIDTH], false);
+        add("ln_f".into(), &[WIDTH], true);
+    } else {
+        add("model.embed_tokens".into(), &[VOCABULARY, WIDTH], false);
+        add("lm_head".into(), &[VOCABULARY, WIDTH], false);
+        add("model.norm".into(), &[WIDTH], false);
+    }
+    let gpt2: [(&str, &[u64]); 6] = [
+        ("ln_1", &[WIDTH]),
+        ("ln_2", &[WIDTH]),
+        ("attn.c_attn", &[WIDTH, 3 * WIDTH]),
+        ("attn.c_proj", &[WIDTH, WIDTH]),
+        ("mlp.c_fc", &[WIDTH, 4 * WIDTH]),
+        ("mlp.c_proj", &[4 * WIDTH, WIDTH]),
+    ];
+    let llama: [(&str, &[u64]); 11] = [
+        ("self_attn.q_proj", &[WIDTH, WIDTH]),
+        ("self_attn.k_proj", &[WIDTH / 2, WIDTH]),
+        ("self_attn.v_proj", &[WIDTH / 2, WIDTH]),
+        ("self_attn.o_proj", &[WIDTH, WIDTH]),
+        ("input_layernorm", &[WIDTH]),
+        ("post_attention_layernorm", &[WIDTH]),
+        ("mlp.gate_proj", &[96, WIDTH]),
+        ("mlp.up_proj", &[96, WIDTH]),
+        ("mlp.down_proj", &[WIDTH, 96]),
+        ("self_attn.q_norm", &[WIDTH / 4]),
+        ("self_attn.k_norm", &[WIDTH / 4]),
+    ];
+    for layer in 0..2 {
+        if model_type == "gpt2" {
+            gpt2.iter().for_each(|(part, shape)| add(format!("h.{layer}.{part}"), shape, true));
+            continue;
+        }
+        for (index, (part, shape)) in llama.iter().enumerate().take(if model_type == "qwen3" { 11 } else { 9 }) {
+            add(format!("model.layers.{layer}.{part}"), shape, model_type == "qwen2" && index < 3);
+        }
+    }
+    let fill = |(seed, (name, shape)): (u64, (String, Vec<u64>))| {
+        let centre = if shape.len() == 1 && name.ends_with("weight") { 1.0 } else { 0.0 };
+        let weights = noise(seed, shape.iter().product()).into_iter().map(|weight| centre + 3.0 * weight).collect();
+        (name, shape, weights)
+    };
+    (1..).zip(shapes).map(fill).collect()
+}
+
+/// GPT-2's kind: every byte, five merges and a control token, which leaves two rows of padding.
+pub fn tokenizer() -> Value {
+    let is_shown = |byte: &u32| matches!(byte, 33..=126 | 161..=172 | 174..);
+    let bytes = (0..256).filter(is_shown).chain(256..324).map(|code| char::from_u32(code).unwrap().to_string());
+    let merges = ["Ġ t", "h e", "Ġt he", "i n", "Ġ a"];
+    let vocabulary: Value = bytes.chain(merges.map(|merge| merge.replace(' ', ""))).zip(0..).collect();
+    json!({
+        "added_tokens": [{ "id": 261, "content": "<|end|>", "special": true }],
+        "pre_tokenizer": { "type": "ByteLevel", "add_prefix_space": false },
+        "model": { "type": "BPE", "vocab": vocabulary, "merges": merges },
+    })
+}
+
+/// A scratch folder with the checkpoint in `model/`, and `text.txt`.
+pub fn scratch(model_type: &str) -> Scratch {
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("model")).unwrap();
+    scratch.write("model/config.json", format!("{:#}", config(model_type)));
+    scratch.write("model/tokenizer.json", tokenizer().to_string());
+    scratch.write("model/model.safetensors", safetensors(&tensors(model_type), "F32"));
+    scratch.write("text.txt", text());
+    scratch
+}
+
+/// Some thousands of tokens, for any of the test vocabularies.
+pub fn text() -> String {
+    let words = ["the", "a", "rain", "in", "Spain", "stays", "mainly", "there,", "42", "times.\n", "naïve", "it's"];
+    let picked: Vec<_> =
+        noise(9, 1500).iter().map(|draw| words[(draw * 4096.0).abs() as usize % words.len()]).collect();
+    picked.join(" ") + " end"
+}
