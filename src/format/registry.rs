@@ -32,6 +32,8 @@ formats! {
     TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:8 signs:4")
         .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).slow_to_decode().for_keys().rotated(turbo::rotate_input);
+    TBQ3_0 = codec::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).or(&F16).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12")
+        .gpu(wgsl!("tbq3_0"), Half(&[0])).slow_to_decode().for_keys().rotated(tbq::rotate_input);
 
     Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
         .gpu(wgsl!("q2_k"), Half(&[80, 82])).slow_to_decode();
@@ -96,7 +98,6 @@ formats! {
         .with_fields("d:f16 qs:32");
     TURBO3_B128 = decoder::<turbo::Turbo3B128, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:32 signs:16");
-    TBQ3_0 = decoder::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12");
 
     Q8_1 = sized("q8_1", 32, 36).id(9);
     Q8_K = sized("q8_k", 256, 292).id(15);

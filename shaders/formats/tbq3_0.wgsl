@@ -1,0 +1,27 @@
+// f16 `d`, a 3-bit stream.
+
+#define TABLE
+#define ROTATED
+
+alias Level = f32;
+const LEVELS = array<Level, 16>(
+    -2.1519457, -1.3439093, -0.7560053, -0.2450942, 0.2450942, 0.7560053, 1.3439093, 2.1519457,
+    0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0,
+);
+
+const NORMALISER = 0.1767766952966369;
+const FLIPS_BEFORE = vec4u(0x5a69b4d2u);
+const FLIPS_AFTER = vec4u();
+
+// Word k has the four codes of quad k in its low 12 bits.
+fn decode(block: u32, part: u32) -> Unit {
+    let loaded = load_scale_and_codes(block);
+    let c = loaded.codes;
+    let first = vec4u(c.x, c.x >> 12u, (c.x >> 24u) | (c.y << 8u), c.y >> 4u);
+    let second = vec4u(c.y >> 16u, (c.y >> 28u) | (c.z << 4u), c.z >> 8u, c.z >> 20u);
+    return unit_of(first, second, vec2f(loaded.scale));
+}
+
+fn levels(unit: Unit, quad: u32) -> vec4f {
+    return look_up((vec4u(unit.words[quad]) >> vec4u(0u, 3u, 6u, 9u)) & vec4u(7u));
+}
