@@ -61,7 +61,9 @@ impl Target {
                     Err(cause) => Err(OutputError::Io { path: owned, cause }),
                 }
             }
-            _ if path.file_name().is_none() => Err(OutputError::NotAFile(owned)),
+            _ if path.file_name().is_none() || path.to_string_lossy().ends_with(std::path::is_separator) => {
+                Err(OutputError::NotAFile(owned))
+            }
             _ => Ok(Self { path: owned, replace }),
         }
     }
@@ -140,6 +142,15 @@ impl PendingFile {
             }
         }
     }
+}
+
+/// Whether two paths lead to one file, which need not exist yet.
+pub fn is_same_place(a: &Path, b: &Path) -> bool {
+    let resolved = |path: &Path| {
+        let folder = folder_of(path).canonicalize().or_else(|_| std::path::absolute(folder_of(path)));
+        folder.ok().map(|folder| folder.join(path.file_name().unwrap_or_default()))
+    };
+    same_file::is_same_file(a, b).unwrap_or_else(|_| resolved(a) == resolved(b))
 }
 
 fn folder_of(path: &Path) -> &Path {

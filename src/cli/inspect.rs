@@ -104,17 +104,20 @@ impl Args {
     pub fn run(self, console: &Console) -> anyhow::Result<ExitCode> {
         let mut survey = Survey::of(&self.file)?;
         let mut original = self.against.as_deref().map(Survey::of).transpose()?;
-        // A checkpoint is compared with a GGUF, and is run, as the GGUF that it would become.
+        // A checkpoint is compared with a GGUF, weighed and run as the GGUF that it would become.
         if let Some(original) = &mut original
-            && (original.container != survey.container || self.text.is_some())
+            && (original.container != survey.container || self.text.is_some() || self.imatrix.is_some())
         {
             for side in [&mut survey, original].into_iter().filter(|side| side.container == Container::Safetensors) {
                 *side = Survey::of_model(huggingface::open_as_gguf(side.model.path(), false)?.0);
             }
         }
         let models = [Some(&survey), original.as_ref()].into_iter().flatten().flat_map(|side| side.model.files());
-        let inputs: Vec<_> =
-            models.chain([&self.imatrix, &self.text].into_iter().flatten().map(PathBuf::as_path)).collect();
+        let companions: Vec<_> =
+            [&self.file].into_iter().chain(&self.against).flat_map(|path| huggingface::companions(path)).collect();
+        let inputs: Vec<_> = models
+            .chain([&self.imatrix, &self.text].into_iter().flatten().chain(&companions).map(PathBuf::as_path))
+            .collect();
         let page = self.html.as_deref().map(|path| Target::for_report(path, &inputs)).transpose()?;
 
         let report = self.examine(&survey, original.as_ref(), console)?;
@@ -222,13 +225,17 @@ impl Args {
     }
 
     fn divergence(&self, copy: &Model, original: &Model, text: &Path, console: &Console) -> anyhow::Result<Divergence> {
-        let cannot_run = |model: &Model| format!("{}: --text cannot run this model", model.path().display());
-        let vocabulary = Vocabulary::of(original).with_context(|| cannot_run(original))?;
-        let [copy, original] = [copy, original].map(|model| Network::new(model).with_context(|| cannot_run(model)));
-        let (copy, original) = (copy?, original?);
         let (count, too_short) =
             self.chunks.map_or((32, TooShort::UseWhatThereIs), |count| (count.into(), TooShort::Refuse));
-        let chunks = Chunks::read(text, &vocabulary, &original.shape, count, too_short)?;
+        let [original, copy] = [original, copy].map(|model| {
+            let cannot_run = || format!("{}: --text cannot run this model", model.path().display());
+            let network = Network::new(model).with_context(cannot_run)?;
+            let chunks =
+                Chunks::read(text, &Vocabulary::of(model).with_context(cannot_run)?, &network.shape, count, too_short)?;
+            anyhow::Ok((network, chunks))
+        });
+        let ((original, chunks), (copy, its_chunks)) = (original?, copy?);
+        ensure!(chunks == its_chunks, "the two models make different tokens of the text, so they cannot be compared");
         let bar = console.work_bar("Running", copy.steps(&chunks) + original.steps(&chunks))?;
         Divergence::measure(&copy, &original, &chunks, &|steps| {
             bar.inc(steps);

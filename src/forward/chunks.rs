@@ -16,6 +16,7 @@ const MAX_TEXT_BYTES: u64 = 1_000_000_000;
 const MOST_BYTES_PER_TOKEN: usize = 32;
 
 /// Runs of tokens of one length, each of which the model sees on its own.
+#[derive(PartialEq)]
 pub struct Chunks {
     pub tokens: Vec<u32>,
     pub length: usize,
@@ -39,6 +40,7 @@ impl Chunks {
         let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
         let mut text = user_file::decode(&bytes).replace("\r\n", "\n");
         ensure!(!text.contains('\0'), "{} is not text: it has zero bytes in it", path.display());
+        ensure!(!text.trim().is_empty(), "{} is empty", path.display());
         let length = CHUNK_TOKENS.min(shape.context);
         text.truncate(text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN));
 

@@ -39,6 +39,7 @@ struct Score {
 }
 
 impl Divergence {
+    /// Both models must make these very chunks of the text.
     pub fn measure(
         copy: &Network<'_>,
         original: &Network<'_>,
@@ -49,7 +50,6 @@ impl Divergence {
             copy.shape.vocabulary == original.shape.vocabulary,
             "the two models have vocabularies of different sizes"
         );
-        ensure!(copy.shape.context >= chunks.length, "the two models have contexts of different lengths");
         let is_scored = |index: &usize| (chunks.length / 2..chunks.length - 1).contains(&(index % chunks.length));
         let scored: Vec<_> = (0..chunks.tokens.len()).filter(is_scored).collect();
         ensure!(!scored.is_empty(), "the model's context is too short to score any token");

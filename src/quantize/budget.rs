@@ -8,7 +8,7 @@ use std::collections::{BinaryHeap, HashMap};
 use anyhow::{bail, ensure};
 use rayon::prelude::*;
 
-use super::plan::would_abort;
+use super::choose::would_abort;
 use super::sensitivity::{self, Sample};
 use super::{Choices, Plan, PlannedTensor, Preset, Recipe, Settings, TypeList};
 use crate::format::measure::SquaredError;

@@ -3,6 +3,7 @@
 pub mod budget;
 mod calibrate;
 mod choices;
+mod choose;
 pub mod digest;
 mod feedback;
 mod files;

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 
+use super::choose::{EMBEDDING_FLAG, LEAVE_FLAG, OUTPUT_FLAG, by_flag, by_preset, by_recipe, would_abort};
 use super::keys::output_metadata;
 use super::layout::{self, PlannedFile};
-use super::mix::{ModelFacts, Position};
-use super::{Choices, Preset, Recipe, Split};
+use super::mix::ModelFacts;
+use super::{Choices, Recipe, Split};
 use crate::format::runtime::Runtimes;
 use crate::format::{Format, registry};
-use crate::model::role::{Role, is_read_by_row, layer_of, reason_to_keep};
+use crate::model::role::{Role, layer_of, reason_to_keep};
 use crate::model::{Model, Tensor};
 use crate::text::{plural, printable, size};
 
@@ -45,6 +46,7 @@ pub struct PlannedTensor {
 impl Plan {
     pub fn new(model: &Model, recipe: &Recipe, choices: &Choices) -> anyhow::Result<Self> {
         ensure!(!model.tensors().is_empty(), "the file has no tensors, so there is nothing to quantize");
+        ensure!(model.metadata().text("general.type") != Some("imatrix"), "it is an importance matrix, for --imatrix");
         check_flags(choices)?;
         let sources = in_output_order(model, choices)?;
         let facts = ModelFacts::new(model.metadata(), sources.iter().map(|(tensor, _)| *tensor), choices.measured);
@@ -125,6 +127,9 @@ impl Plan {
             );
         }
         warnings.extend(self.tensors.iter().filter_map(|tensor| tensor.source.beyond_llama_cpp()));
+        if choices.measured && self.tensors.iter().all(|tensor| tensor.is_copied() || !tensor.to.is_quantized()) {
+            warnings.push("no tensor is quantized here, so importance changes nothing".into());
+        }
         if let Split::MaxBytes(limit) = choices.split
             && let Some(largest) = self.files.iter().map(|file| file.bytes).max().filter(|&bytes| bytes > limit)
         {
@@ -158,9 +163,6 @@ impl Plan {
     }
 }
 
-const EMBEDDING_FLAG: &str = "--token-embedding-type";
-const OUTPUT_FLAG: &str = "--output-tensor-type";
-const LEAVE_FLAG: &str = "--leave-output-tensor";
 const FALLBACK_MARK: &str = "; fallback from ";
 
 impl PlannedTensor {
@@ -229,10 +231,6 @@ impl PlannedTensor {
     }
 }
 
-pub(super) fn would_abort(format: &Format, name: &str) -> bool {
-    *format == registry::Q4_POLAR && is_read_by_row(name)
-}
-
 fn check_flags(choices: &Choices) -> anyhow::Result<()> {
     let rules = choices.rules.iter().map(|rule| ("--tensor-type", Some(rule.format)));
     for (flag, format) in [(EMBEDDING_FLAG, choices.embedding), (OUTPUT_FLAG, choices.output)].into_iter().chain(rules)
@@ -267,47 +265,4 @@ fn in_output_order<'a>(model: &'a Model, choices: &Choices) -> anyhow::Result<Ve
         _ => (tensor, tensor.name.clone()),
     };
     Ok(tensors.into_iter().map(renamed).collect())
-}
-
-/// A type before the tensor's rows are looked at, and why.
-type Choice = (&'static Format, String);
-
-fn by_flag(tensor: &Tensor, name: &str, facts: &ModelFacts, choices: &Choices) -> Option<Choice> {
-    let flag = |format: Option<&'static Format>, applies: bool, flag: &str| {
-        Some((format.filter(|_| applies)?, flag.to_owned()))
-    };
-    let rule = choices.rules.iter().find(|rule| rule.matches(name)).map(|rule| (rule.format, rule.to_string()));
-    flag(Some(tensor.format), choices.leave_output && name == "output.weight", LEAVE_FLAG)
-        .or(rule.clone().filter(|_| name == "per_layer_token_embd.weight"))
-        .or(flag(choices.embedding, Role::of(name) == Role::Embedding, EMBEDDING_FLAG))
-        .or(flag(choices.output, facts.role(name) == Role::Output, OUTPUT_FLAG))
-        .or(rule)
-}
-
-fn by_recipe(
-    tensor: &Tensor,
-    name: &str,
-    recipe: &Recipe,
-    by_preset: impl Fn(&Preset) -> Choice,
-) -> anyhow::Result<Choice> {
-    match recipe {
-        Recipe::Preset(preset) => Ok(by_preset(preset)),
-        Recipe::Copy => Ok((tensor.format, "copied".into())),
-        Recipe::List(list) => (list.types.get(name).cloned()).with_context(|| {
-            format!("tensor {name} is not in {}; give it a --tensor-type, if the model is the same", list.source)
-        }),
-    }
-}
-
-fn by_preset(preset: &Preset, tensor: &Tensor, position: Position, facts: &ModelFacts, choices: &Choices) -> Choice {
-    let role = facts.role(&tensor.name());
-    if would_abort(preset.base, &tensor.name()) {
-        let role = if role == Role::Output { role } else { Role::Embedding };
-        let format = facts.mix(preset, tensor, role, position).unwrap_or(&registry::Q5_K);
-        return (format, "a table read by row is never q4_polar".into());
-    }
-    match facts.mix(preset, tensor, role, position).filter(|_| !choices.pure) {
-        Some(format) => (format, format!("{} mix: {}", preset.name(), role.describe())),
-        None => (preset.base, "base type".into()),
-    }
 }

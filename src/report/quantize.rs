@@ -48,7 +48,9 @@ impl QuantizeReport<'_> {
         let plan = self.plan;
         let advice = match plan.runtimes() {
             Runtimes::ELIZA => " (-ngl 0); upstream llama.cpp refuses it",
-            Runtimes::QTOOL => "; `qtool quantize --to f16` turns it back into floats",
+            Runtimes::QTOOL if plan.tensors.iter().any(|tensor| tensor.to.runtimes != Runtimes::UPSTREAM) => {
+                "; `qtool quantize --to f16` turns it back into floats"
+            }
             _ => "",
         };
         format!(

@@ -97,3 +97,25 @@ fn divergence_is_zero_for_the_same_model_and_gates_another() {
     assert_says(&gate(0.9 * kld).exits(1).stdout, &["KL divergence is", "Perplexity"]);
     gate(1.1 * kld).exits(0);
 }
+
+#[test]
+fn a_model_with_another_vocabulary_is_not_compared() {
+    let scratch = checkpoint::scratch("llama");
+    scratch.ok("quantize model original.gguf --to f32");
+    scratch.edit("model/tokenizer.json", "\"h e\",", "");
+    scratch.refuses("inspect model --against original.gguf --text text.txt --max-kld 1", &["different tokens"]);
+}
+
+#[test]
+fn no_output_replaces_another_or_an_input() {
+    let scratch = checkpoint::scratch("llama");
+    scratch.write("other.gguf", "precious");
+    let quantize = format!("quantize model out.gguf q4_0 {CALIBRATE}");
+    scratch.refuses(&format!("{quantize} --force --save-imatrix ./out.gguf"), &["two outputs"]);
+    scratch.refuses(&format!("{quantize} --save-imatrix a --save-plan model/../a"), &["two outputs"]);
+    scratch.refuses(&format!("{quantize} --save-imatrix other.gguf"), &["already exists"]);
+    scratch.refuses(&format!("{quantize} --save-imatrix other.gguf/i.gguf"), &["cannot write"]);
+    scratch.refuses(&format!("{quantize} --save-plan model/config.json"), &["is the input"]);
+    scratch.refuses("quantize model model/tokenizer.json q4_0", &["is the input"]);
+    scratch.refuses("inspect model --html model/config.json", &["is the input"]);
+}

@@ -177,3 +177,17 @@ fn inspect_opens_a_checkpoint() {
     let stored = &scratch.read("model/model.safetensors")[first["offset"].as_u64().unwrap() as usize..][..4];
     assert_eq!((&first["name"], stored), (&json!("wte.weight"), &original("gpt2", "wte.weight")[0].to_le_bytes()[..]));
 }
+
+#[test]
+fn a_tied_output_is_dropped_only_if_it_is_the_embedding() {
+    let scratch = checkpoint::scratch("llama");
+    with_settings(&scratch, json!({ "tie_word_embeddings": true }));
+    assert_says(&scratch.ok(IMPORT).stderr, &["both are kept"]);
+    assert!(scratch.model("out.gguf").tensor("output.weight").is_some());
+
+    let mut tensors = checkpoint::tensors("llama");
+    tensors[1].2 = tensors[0].2.clone();
+    scratch.write("model/model.safetensors", safetensors(&tensors, "F32"));
+    scratch.ok(IMPORT);
+    assert!(scratch.model("out.gguf").tensor("output.weight").is_none());
+}

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::support::models::{Shape, TINY, imatrix, spiky};
-use crate::support::{Scratch, assert_says, entries};
+use crate::support::{Scratch, assert_says, entries, project_file, types};
 
 const SPLIT: &str = "--to q4_k_m --split-max-size 150kB";
 
@@ -120,4 +120,14 @@ fn runs_killed_at_any_moment_leave_only_whole_files_and_resume_to_the_same_bytes
         assert!(contents(&scratch, &sharded) == want);
         assert_eq!(std::fs::read_dir(scratch.path("out")).unwrap().count(), want.len() + 1);
     }
+}
+
+#[test]
+fn a_plan_from_the_first_release_still_opens() {
+    let scratch = Scratch::with(&TINY.random());
+    std::fs::copy(project_file("testdata/plans/tiny.json"), scratch.path("plan.json")).unwrap();
+    let saved: Value = serde_json::from_slice(&scratch.read("plan.json")).unwrap();
+    let report = scratch.json("quantize in.gguf --plan plan.json");
+    assert_eq!(types(&report), types(&saved));
+    assert_eq!(report["output"], "in-4.5BPW-00001-of-00002.gguf");
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 
 use super::Args;
-use crate::model::{Model, huggingface, shards};
+use crate::model::{huggingface, shards};
 use crate::names;
 use crate::quantize::budget::Budget;
 use crate::quantize::saved_plan::SavedPlan;
@@ -62,7 +62,7 @@ impl Order {
             if let Some(budget) = args.target_size.map(Budget::Bytes).or(args.target_bpw.map(Budget::BitsPerWeight)) {
                 Goal::Budget(budget)
             } else if let Some(other) = &args.like {
-                let list = TypeList::like(&Model::open(other)?);
+                let list = TypeList::like(&huggingface::open_as_gguf(other, false)?.0);
                 let label = list.file_type.and_then(Preset::by_number).map_or("like", Preset::name).to_uppercase();
                 listed(list, label)
             } else if let Some(saved) = &saved {

@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value as Json, json};
 
-use crate::model::architecture::{ARCHITECTURES, Activation, Architecture, Positions};
+use crate::model::architecture::{ARCHITECTURES, Activation, Architecture, Norm, Positions};
 use crate::model::{Metadata, Value};
 
 pub struct Config {
@@ -70,6 +70,8 @@ impl Config {
     pub fn write_keys(&self, metadata: &mut Metadata) -> anyhow::Result<()> {
         let required = |names: &[&str]| size(&self.json, names)?.with_context(|| format!("it has no {}", names[0]));
         let (width, heads) = (required(&["hidden_size", "n_embd"])?, required(&["num_attention_heads", "n_head"])?);
+        let has_head_width = width.is_multiple_of(heads) || !self.json["head_dim"].is_null();
+        ensure!(has_head_width, "its width, {width}, is not a multiple of its {heads} heads");
         let feed_forward = size(&self.json, &["intermediate_size", "n_inner"])?.unwrap_or(4 * width);
         let mut keys = vec![
             ("block_count", Value::U32(required(&["num_hidden_layers", "n_layer"])?)),
@@ -89,8 +91,9 @@ impl Config {
         for (setting, value) in keys {
             metadata.set(&self.architecture.key(setting), value);
         }
-        let epsilon = number(&self.json, "layer_norm_epsilon")?.or(number(&self.json, "rms_norm_eps")?);
-        metadata.set(&self.architecture.epsilon_key(), Value::F32(epsilon.context("it has no rms_norm_eps")? as f32));
+        let name = if self.architecture.norm == Norm::Layer { "layer_norm_epsilon" } else { "rms_norm_eps" };
+        let epsilon = number(&self.json, name)?.with_context(|| format!("it has no {name}"))?;
+        metadata.set(&self.architecture.epsilon_key(), Value::F32(epsilon as f32));
         Ok(())
     }
 

@@ -3,12 +3,13 @@
 mod config;
 mod vocabulary;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use config::Config;
 
 use super::architecture::Positions;
+use super::reader::Reader;
 use super::storage::{Storage, unpaired};
 use super::transformer::{ROPE_FACTORS, Transformer};
 use super::{Container, Metadata, Model, Survey, Tensor, Value, json, safetensors};
@@ -16,7 +17,8 @@ use crate::format::registry;
 use crate::text::printable;
 
 pub const CONFIG: &str = "config.json";
-const WAY_OUT: &str = "--tensors-only converts just the tensors, into a GGUF that llama.cpp cannot run";
+const WAY_OUT: &str =
+    "`qtool quantize --tensors-only` converts just the tensors, into a GGUF that llama.cpp cannot run";
 
 /// Buffers that old checkpoints saved, and that are not weights.
 const NOT_WEIGHTS: [&str; 3] = [".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq"];
@@ -28,7 +30,7 @@ pub fn open_as_gguf(path: &Path, tensors_only: bool) -> anyhow::Result<(Model, V
         ensure!(!tensors_only, "--tensors-only is for safetensors, and {} is a GGUF", path.display());
         return Ok((survey.into_model()?, Vec::new()));
     }
-    let folder = if path.is_dir() { path } else { path.parent().unwrap_or(Path::new("")) };
+    let folder = folder_of(path);
     let index = folder.join(safetensors::INDEX);
     if !path.is_dir() && index.exists() && safetensors::listed_in(&index)?.iter().any(|shard| shard == path) {
         survey = Survey::of(&index)?;
@@ -53,11 +55,21 @@ pub fn open_as_gguf(path: &Path, tensors_only: bool) -> anyhow::Result<(Model, V
     model.tensors.retain(|tensor| is_weight(&tensor.name));
     let refuse = |error: anyhow::Error| anyhow::anyhow!("{}: {error:#}\n{WAY_OUT}", path.display());
     let config = Config::new(settings).context(CONFIG).map_err(refuse)?;
-    import(&mut model, &config, folder).map_err(refuse)?;
-    Ok((model, config.notes()))
+    let notes = import(&mut model, &config, folder).map_err(refuse)?;
+    Ok((model, notes))
 }
 
-fn import(model: &mut Model, config: &Config, folder: &Path) -> anyhow::Result<()> {
+/// The files beside a checkpoint's weights that are input too, and so must never be written over.
+pub fn companions(path: &Path) -> Vec<PathBuf> {
+    [CONFIG, safetensors::INDEX].iter().chain(&vocabulary::FILES).map(|name| folder_of(path).join(name)).collect()
+}
+
+fn folder_of(path: &Path) -> &Path {
+    if path.is_dir() { path } else { path.parent().unwrap_or(Path::new("")) }
+}
+
+/// Returns what the user should know.
+fn import(model: &mut Model, config: &Config, folder: &Path) -> anyhow::Result<Vec<String>> {
     let architecture = config.architecture;
     model.metadata.set("general.architecture", architecture.name.into());
     if let Some(name) = name_of(folder) {
@@ -74,7 +86,10 @@ fn import(model: &mut Model, config: &Config, folder: &Path) -> anyhow::Result<(
         }
         tensor.name = name.into();
     }
-    if config.is_tied() {
+    let mut notes = config.notes();
+    if config.is_tied() && has_its_own_output(model)? {
+        notes.push("the config ties lm_head.weight to the embedding, but they differ, so both are kept".into());
+    } else if config.is_tied() {
         model.tensors.retain(|tensor| tensor.name != b"output.weight");
     }
     ensure!(config.is_tied() || !model.is_tied(), "it has no lm_head.weight, and tie_word_embeddings is not on");
@@ -97,7 +112,16 @@ fn import(model: &mut Model, config: &Config, folder: &Path) -> anyhow::Result<(
         _ => 0,
     };
     model.metadata.set("general.file_type", Value::U32(file_type));
-    Ok(())
+    Ok(notes)
+}
+
+/// Tied checkpoints often store the matrix twice. Training changes every row, so the first few tell.
+fn has_its_own_output(model: &Model) -> anyhow::Result<bool> {
+    let start = |tensor: &Tensor| {
+        Reader::default().decode(model, tensor, &(0..tensor.weights().min(1 << 16))).map(<[f32]>::to_vec)
+    };
+    let both = model.tensor("output.weight").zip(model.tensor("token_embd.weight"));
+    both.map_or(Ok(false), |(output, embedding)| Ok(start(output)? != start(embedding)?))
 }
 
 /// Puts queries and keys in GGUF's order. llama.cpp takes norms and biases only as f32.

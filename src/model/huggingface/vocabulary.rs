@@ -12,6 +12,9 @@ use crate::model::pre_tokenizer::{PRE_TOKENIZERS, PreTokenizer, SPACE_MARK, toke
 use crate::model::{Metadata, Value, json};
 
 const FILE: &str = "tokenizer.json";
+const SETTINGS: &str = "tokenizer_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
+pub const FILES: [&str; 3] = [FILE, SETTINGS, TEMPLATE];
 const MAX_TOKENS: usize = 1 << 22;
 
 #[derive(Deserialize)]
@@ -58,7 +61,7 @@ enum Merge {
 pub fn write_keys(folder: &Path, config: &Config, size: usize, metadata: &mut Metadata) -> anyhow::Result<()> {
     let tokenizer: Tokenizer = json::read_if_present(&folder.join(FILE))?
         .context("it has no tokenizer.json; transformers writes one with AutoTokenizer's save_pretrained")?;
-    let settings: Json = json::read_if_present(&folder.join("tokenizer_config.json"))?.unwrap_or_default();
+    let settings: Json = json::read_if_present(&folder.join(SETTINGS))?.unwrap_or_default();
     let tokens = tokenizer.write_vocabulary(size, metadata).context(FILE)?;
 
     for (kind, key) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")] {
@@ -217,9 +220,11 @@ fn write_chat_templates(folder: &Path, settings: &Json, metadata: &mut Metadata)
     if !others.is_empty() {
         metadata.set("tokenizer.chat_templates", Value::array(others));
     }
-    let own_file = folder.join("chat_template.jinja");
+    let own_file = folder.join(TEMPLATE);
     if own_file.exists() {
-        metadata.set(KEY, json::read_text(&own_file)?.replace("\r\n", "\n").as_str().into());
+        let template = json::read_text(&own_file)?.replace("\r\n", "\n");
+        ensure!(!template.trim().is_empty(), "{TEMPLATE} is empty; download it again, or remove it");
+        metadata.set(KEY, template.as_str().into());
     } else if let Some(template) = settings["chat_template"].as_str() {
         metadata.set(KEY, template.into());
     }
