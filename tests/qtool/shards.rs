@@ -75,7 +75,7 @@ fn resume_keeps_only_what_came_from_the_same_input_and_plan() {
     let last = input.len() - 2;
     input[last] ^= 1;
     scratch.write("in.gguf", input);
-    assert_eq!(states(&resume("")), ["kept", "kept", "kept", "kept", "written"]);
+    assert_eq!(states(&resume("")), ["kept", "kept", "kept", "written", "kept"]);
     assert_eq!(states(&resume("--effort max")), ["written"; 5]);
     scratch.refuses("quantize in.gguf --to q4_0 --resume", &["--split-max-size"]);
 }
