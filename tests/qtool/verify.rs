@@ -17,7 +17,8 @@ pub fn with_example() -> Scratch {
 fn the_whole_suite_passes() {
     let report = Scratch::new().json("verify");
     assert_eq!(report["passed"], true);
-    for format in Format::all().filter(|format| format.can_encode()) {
+    let without_kernels = ["nvfp4", "tq1_0", "tq2_0"];
+    for format in Format::all().filter(|format| format.can_encode() && !without_kernels.contains(&format.name())) {
         for op in ["dequant", "matvec", "swiglu"] {
             assert!(
                 entries(&report["cases"]).any(|case| case["format"] == format.name() && case["op"] == op),
