@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 
 use super::feedback::Feedback;
-use super::files::Files;
+use super::files::{Files, by_type};
 use super::guide::Guide;
 use super::transcode::locate;
 use super::{Loss, Outcome, PlannedTensor, Settings};
@@ -70,10 +70,7 @@ impl Calibration<'_> {
             for source in &moments.matrices {
                 imatrix.entries.extend(importance.as_ref().map(|_| (source.name(), moments.diagonal())));
                 let index = indices[&source.name];
-                let mut takers: Vec<_> =
-                    files.iter().map(|files| &files.output.plan.tensors[index]).enumerate().collect();
-                takers.sort_by_key(|(_, planned)| planned.to.name());
-                for alike in takers.chunk_by(|a, b| a.1.to == b.1.to) {
+                for alike in by_type(files, index) {
                     let planned = alike[0].1;
                     let Some(lattice) = Lattice::of(planned.to).filter(|_| !planned.is_copied()) else { continue };
                     let rotation = planned.to.rotate_input.map(|_| planned.to.name());

@@ -1,5 +1,6 @@
 //! The files that a run writes. Each takes its name as soon as it is whole, so that `--resume` finds it.
 
+use std::collections::BTreeMap;
 use std::sync::RwLock;
 
 use super::{Plan, PlannedTensor};
@@ -82,6 +83,16 @@ impl<'a> Files<'a> {
             }
         }
     }
+}
+
+/// Each output's index and plan for one tensor, in groups of one type, so that a type is encoded once.
+pub fn by_type<'a>(files: &[Files<'a>], tensor: usize) -> Vec<Vec<(usize, &'a PlannedTensor)>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (index, Files { output, .. }) in files.iter().enumerate() {
+        let planned = &output.plan.tensors[tensor];
+        groups.entry(planned.to.name()).or_default().push((index, planned));
+    }
+    groups.into_values().collect()
 }
 
 const UNPOISONED: &str = "nothing panics with the lock";

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use super::files::Files;
+use super::files::{Files, by_type};
 use super::transcode::{Encoding, Transcoder, locate};
 use super::{Loss, Plan, Settings, digest};
 use crate::format::Effort;
@@ -144,14 +144,11 @@ impl Job<'_> {
         let Buffers { input, output, transcoder } = buffers;
         piece.read(self.model, self.pieces.plan, input)?;
         let source = &self.pieces.plan.tensors[piece.tensor].source;
-        let takers = self.files.iter().enumerate().filter(|(index, _)| self.wanted[*index][piece.tensor]);
-        let mut takers: Vec<_> =
-            takers.map(|(index, files)| (index, &files.output.plan.tensors[piece.tensor])).collect();
-        takers.sort_by_key(|(_, planned)| planned.to.name());
-
         let mut losses = vec![None; self.files.len()];
-        for alike in takers.chunk_by(|a, b| a.1.to == b.1.to) {
-            let (from, to, effort) = (source.format(), alike[0].1.to, self.settings.effort);
+        for mut alike in by_type(self.files, piece.tensor) {
+            alike.retain(|&(index, _)| self.wanted[index][piece.tensor]);
+            let Some((_, first)) = alike.first() else { continue };
+            let (from, to, effort) = (source.format(), first.to, self.settings.effort);
             let (start, bytes) = to.extent(&piece.weights);
             let (loss, bytes) = if from == to {
                 (transcoder.check(from, input).map(|()| Loss::default()), &*input)
@@ -169,7 +166,7 @@ impl Job<'_> {
                 (transcoder.convert((from, input), (to, output), encoding), &*output)
             };
             let loss = loss.map_err(|error| locate(error, self.model, source, piece.weights.start))?;
-            for &(index, planned) in alike {
+            for (index, planned) in alike {
                 self.files[index].write(planned, start, bytes)?;
                 losses[index] = Some(loss);
             }
