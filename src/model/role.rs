@@ -67,6 +67,11 @@ pub fn layer_of(name: &str) -> Option<u64> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
 }
 
+/// One more than the highest layer among `names`.
+pub fn numbered_layers(names: impl Iterator<Item = String>) -> u64 {
+    names.filter_map(|name| layer_of(&name)).max().map_or(0, |last| last.saturating_add(1))
+}
+
 /// Whether a runtime looks rows up in the tensor, as against multiplying by it.
 pub fn is_read_by_row(name: &str) -> bool {
     ["embd", "embed", "token_types"].iter().any(|part| name.contains(part))

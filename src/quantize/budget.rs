@@ -17,7 +17,7 @@ use crate::format::{Effort, Format};
 use crate::model::Model;
 use crate::model::importance::Importance;
 use crate::model::reader::Reader;
-use crate::model::role::{Role, layer_of};
+use crate::model::role::{Role, numbered_layers};
 use crate::text::size;
 
 /// One row in so many is sampled, within these bounds.
@@ -79,12 +79,7 @@ impl Request<'_> {
     pub fn solve(&self, model: &Model, settings: &Settings<'_>, costs: Option<&Importance>) -> anyhow::Result<Plan> {
         let copy = Plan::new(model, &Recipe::Copy, self.choices)?;
         let mut open = self.open_tensors(&copy)?;
-        let layers = copy
-            .tensors
-            .iter()
-            .filter_map(|tensor| layer_of(&tensor.name()))
-            .max()
-            .map_or(1, |last| last.saturating_add(1));
+        let layers = numbered_layers(copy.tensors.iter().map(PlannedTensor::name)).max(1);
         let is_tied = model.is_tied();
         open.par_iter_mut()
             .with_max_len(1)

@@ -14,8 +14,7 @@ use crate::format::lattice::Lattice;
 use crate::format::measure::SquaredError;
 use crate::forward::{Chunks, Moments, Network, collect_moments};
 use crate::model::imatrix::Imatrix;
-use crate::model::importance::Importance;
-use crate::model::importance::{Columns, with_floor};
+use crate::model::importance::{Columns, Importance, with_floor};
 use crate::model::reader::Reader;
 use crate::model::role::Role;
 use crate::model::{Model, Tensor};
@@ -153,7 +152,7 @@ fn is_looked_up(tensor: &Tensor) -> bool {
 }
 
 /// Damping also keeps feedback from fitting the accidents of the text: a tenth measured better than
-/// a hundredth. A tied embedding is also looked up, where feedback only adds to the error, so it gets less.
+/// a hundredth. A tied embedding is also looked up, where feedback only adds to the error, so it is damped more.
 fn damping(moments: &Moments<'_>) -> f32 {
     if is_looked_up(moments.matrices[0]) { 0.25 } else { 0.1 }
 }

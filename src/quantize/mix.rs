@@ -2,7 +2,7 @@
 
 use super::preset::{AFTER_EVERY_MIX, BEFORE_EVERY_MIX, Preset};
 use crate::format::Format;
-use crate::model::role::{Role, layer_of};
+use crate::model::role::{Role, layer_of, numbered_layers};
 use crate::model::{Metadata, Tensor, Value};
 
 /// Gives `format` to the tensors of a role, or of any, for which every condition holds.
@@ -68,14 +68,12 @@ impl ModelFacts {
             value => value.as_u64(),
         };
         let names = || tensors.clone().map(Tensor::name);
-        let numbered_layers =
-            || names().filter_map(|name| layer_of(&name)).max().map_or(0, |last| last.saturating_add(1));
         let heads = number("attention.head_count").unwrap_or(0);
         Self {
             architecture: architecture.to_owned(),
             tied: !names().any(|name| Role::of(&name) == Role::Output),
             measured,
-            layers: number("block_count").unwrap_or_else(numbered_layers),
+            layers: number("block_count").unwrap_or_else(|| numbered_layers(names())),
             heads,
             key_heads: number("attention.head_count_kv").unwrap_or(heads),
             experts: number("expert_count").unwrap_or(0),
