@@ -98,7 +98,7 @@ struct Coverage {
 impl Coverage {
     fn check(&mut self, tensor: &Tensor, entry: Option<Vec<f32>>) -> anyhow::Result<Option<Vec<f32>>> {
         let (name, columns, experts) = (tensor.name(), tensor.row_length(), tensor.shape.get(2).copied().unwrap_or(1));
-        let values = match entry {
+        let mut values = match entry {
             Some(values) if values.len() as u64 == columns * experts => values,
             // llama.cpp has written entries for embeddings that count rows.
             Some(values) if Role::of(&name) != Role::Embedding => {
@@ -121,6 +121,9 @@ impl Coverage {
         } else if all(0.0) > 0 {
             self.zeros.push(name);
         }
+        // Left as zeros, they would make any error there look free.
+        let experts = values.chunks_mut(columns as usize);
+        experts.filter(|expert| expert.iter().all(|&x| x == 0.0)).for_each(|expert| expert.fill(1.0));
         Ok(Some(values))
     }
 

@@ -86,3 +86,13 @@ fn several_presets_give_what_each_gives_alone() {
     scratch.refuses("quantize in.gguf --to q4_0,q8_0 -o one.gguf", &["folder"]);
     scratch.refuses("quantize in.gguf --to q4_0,Q4_0", &["twice"]);
 }
+
+#[test]
+fn an_entry_of_zeros_does_not_starve_its_matrix() {
+    let scratch = Scratch::with(&TINY.random());
+    let [zeros, ones] = [0.0, 1.0].map(|value| {
+        imatrix(&[("blk.0.ffn_up.weight", vec![value; 256], &[1.0])]).write(&scratch.path("i.gguf"));
+        scratch.json("quantize in.gguf --dry-run --target-bpw 6 --imatrix i.gguf")
+    });
+    assert_eq!(types(&zeros), types(&ones));
+}
