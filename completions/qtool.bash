@@ -106,7 +106,7 @@ _qtool() {
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
                     return 0
                     ;;
                 --op)
@@ -339,7 +339,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__inspect)
-            opts="-q -h --tensors --metadata --key --filter --stats --tensor --block --check --against --max-error --json --quiet --help"
+            opts="-q -h --tensors --metadata --key --filter --stats --tensor --block --check --against --max-error --imatrix --text --chunks --max-kld --html --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -369,6 +369,26 @@ _qtool() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --imatrix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --text)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --chunks)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-kld)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -377,16 +397,12 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__quantize)
-            opts="-o -q -h --to --output --force --dry-run --effort --threads --pure --token-embedding-type --output-tensor-type --allow-requantize --strict --json --quiet --help"
+            opts="-o -q -h --output --force --dry-run --threads --to --target-size --target-bpw --candidates --like --plan --calibrate --chunks --save-imatrix --imatrix --include-weights --exclude-weights --effort --pure --tensor-type --tensor-type-file --token-embedding-type --output-tensor-type --leave-output-tensor --allow-requantize --strict --prune-layers --override-kv --no-provenance --tensors-only --split-max-size --keep-split --only-shard --resume --save-plan --max-buffer-size --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
-                --to)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 mxfp4 q2_k q2_k_s q3_k_s q3_k_m q3_k_l q4_k_s q4_k_m q5_k_s q5_k_m q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs q1_0 q2_0 mxfp4_moe f32 f16 bf16" -- "${cur}"))
-                    return 0
-                    ;;
                 --output)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -395,20 +411,100 @@ _qtool() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
-                --effort)
-                    COMPREPLY=($(compgen -W "fast normal max" -- "${cur}"))
-                    return 0
-                    ;;
                 --threads)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --to)
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 mxfp4 nvfp4 q2_k q2_k_s q3_k_s q3_k_m q3_k_l q4_k_s q4_k_m q5_k_s q5_k_m q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs q1_0 q2_0 tq1_0 tq2_0 mxfp4_moe f32 f16 bf16 copy" -- "${cur}"))
+                    return 0
+                    ;;
+                --target-size)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --target-bpw)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --candidates)
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16" -- "${cur}"))
+                    return 0
+                    ;;
+                --like)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --plan)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --calibrate)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --chunks)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --save-imatrix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --imatrix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --include-weights)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --exclude-weights)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --effort)
+                    COMPREPLY=($(compgen -W "fast normal max" -- "${cur}"))
+                    return 0
+                    ;;
+                --tensor-type)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tensor-type-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --token-embedding-type)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16" -- "${cur}"))
                     return 0
                     ;;
                 --output-tensor-type)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16" -- "${cur}"))
+                    return 0
+                    ;;
+                --prune-layers)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --override-kv)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --split-max-size)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --only-shard)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --save-plan)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-buffer-size)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 *)
@@ -426,7 +522,7 @@ _qtool() {
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
                     return 0
                     ;;
                 --op)

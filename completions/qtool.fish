@@ -28,17 +28,20 @@ complete -c qtool -n "__fish_qtool_needs_command" -l json -d 'Print one JSON obj
 complete -c qtool -n "__fish_qtool_needs_command" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_needs_command" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_needs_command" -s V -l version -d 'Print version'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what is in a GGUF model, check it, or compare it with its original'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l to -d 'What to make: a base type, and a mix that gives sensitive tensors more bits' -r -f -a "q4_polar\t''
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s o -l output -d 'The same as OUT' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l threads -d 'Threads to work with; the output does not depend on it [default, or 0: one for each CPU]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l to -d 'A base type, and a mix that gives sensitive tensors more bits; several, with commas' -r -f -a "q4_polar\t''
 turbo3\t''
 mxfp4\t''
+nvfp4\t''
 q2_k\t''
 q2_k_s\t''
 q3_k_s\t''
@@ -58,17 +61,18 @@ iq4_nl\t''
 iq4_xs\t''
 q1_0\t''
 q2_0\t''
+tq1_0\t''
+tq2_0\t''
 mxfp4_moe\t''
 f32\t''
 f16\t''
-bf16\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s o -l output -d 'The same as OUT' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l effort -d 'How hard to search for scales; fast gives the reference encoders\' bytes' -r -f -a "fast\t''
-normal\t''
-max\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l threads -d 'Threads to encode with; the output does not depend on it [default, or 0: one for each CPU]' -r
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l token-embedding-type -d 'The type of the token embedding' -r -f -a "q4_polar\t''
+bf16\t''
+copy\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-size -d 'The best model within this size, such as 4.2GB or 4GiB' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-bpw -d 'The best model within so many bits per weight' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l candidates -d 'The types that a size target chooses from [default: those above 2.5 bits that llama.cpp loads]' -r -f -a "q4_polar\t''
 turbo3\t''
+tbq3_0\t''
 q2_k\t''
 q3_k\t''
 q4_k\t''
@@ -82,13 +86,54 @@ q8_0\t''
 iq4_nl\t''
 iq4_xs\t''
 mxfp4\t''
+nvfp4\t''
 q1_0\t''
 q2_0\t''
+tq1_0\t''
+tq2_0\t''
+f32\t''
+f16\t''
+bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l like -d 'The types that another file has' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l plan -d 'The types and shards of a plan from --save-plan' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l calibrate -d 'Run the model on this text, and round with error feedback' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l chunks -d 'How many chunks of 512 tokens to calibrate on' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-imatrix -d 'Also write the importance matrix that calibration measures' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l imatrix -d 'An importance matrix from llama-imatrix or --save-imatrix, in either layout' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l include-weights -d 'Use only the importance matrix\'s entries with this in their name' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l exclude-weights -d 'Drop the importance matrix\'s entries with this in their name' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l effort -d 'How hard to search for scales; fast gives the reference encoders\' bytes' -r -f -a "fast\t''
+normal\t''
+max\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l tensor-type -d 'The type of the tensors with a match in their name; the first rule that matches wins' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l tensor-type-file -d 'A file of such rules, tried after those above' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l token-embedding-type -d 'The type of the token embedding' -r -f -a "q4_polar\t''
+turbo3\t''
+tbq3_0\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+nvfp4\t''
+q1_0\t''
+q2_0\t''
+tq1_0\t''
+tq2_0\t''
 f32\t''
 f16\t''
 bf16\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l output-tensor-type -d 'The type of the output matrix, or of an embedding that is tied to it' -r -f -a "q4_polar\t''
 turbo3\t''
+tbq3_0\t''
 q2_k\t''
 q3_k\t''
 q4_k\t''
@@ -102,25 +147,44 @@ q8_0\t''
 iq4_nl\t''
 iq4_xs\t''
 mxfp4\t''
+nvfp4\t''
 q1_0\t''
 q2_0\t''
+tq1_0\t''
+tq2_0\t''
 f32\t''
 f16\t''
 bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l prune-layers -d 'Drop these layers, and renumber the rest' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l override-kv -d 'Set a key; TYPE is int, float, bool or str' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l split-max-size -d 'Write shards of at most this size' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l only-shard -d 'Write only this shard, counted from 1' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-plan -d 'Write the plan, for --plan; with --dry-run, only that' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l max-buffer-size -d 'Use fewer threads if their buffers, 4 MiB each, would take more than this' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l force -d 'Replace OUT if it exists'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l dry-run -d 'Print the plan and write nothing'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l dry-run -d 'Print the plan and write no model'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l pure -d 'Give every matrix the base type, with no mix'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l leave-output-tensor -d 'Copy output.weight as it is'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l allow-requantize -d 'Let quantized tensors be quantized again, which loses quality twice'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l strict -d 'Refuse to fall back to another type where rows do not fit a block'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-provenance -d 'Leave the names of the importance matrix and of its text out of the output'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l tensors-only -d 'From safetensors, take just the tensors, under their own names'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l keep-split -d 'Write a shard for each file of the input'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l resume -d 'Keep the finished shards that came from the same input and plan, and replace any others'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l key -d 'Print one value in full, and nothing else' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l filter -d 'Only the tensors and keys with a match in their name' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l tensor -d 'One tensor\'s statistics and histogram' -r
-complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l block -d 'One block of that tensor: its bytes, scales and decoded values' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l block -d 'One block of that tensor: its bytes, fields and decoded values' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l against -d 'Each tensor\'s error against this model, the worst first' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l max-error -d 'Exit 1 if a tensor\'s relative RMSE is above this, or cannot be measured' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l imatrix -d 'Also weigh each error by this importance matrix' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l text -d 'Run both models on this text: KL divergence, top-token agreement and perplexity' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l chunks -d 'How many chunks of 512 tokens to run [default: what the text has, up to 32]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l max-kld -d 'Exit 1 if the mean KL divergence is above this' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l html -d 'Also write a page with the sizes, and a map of types and errors by layer' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l tensors -d 'List the tensors'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l metadata -d 'List the keys, with long values shortened'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l stats -d 'Each tensor\'s range, RMS, outliers, zeros and values that are not finite'
@@ -131,6 +195,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s h -l help -d 'Pr
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''
+tbq3_0\t''
 q2_k\t''
 q3_k\t''
 q4_k\t''
@@ -171,6 +236,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand verify" -s h -l help -d 'Pri
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''
+tbq3_0\t''
 q2_k\t''
 q3_k\t''
 q4_k\t''
@@ -224,8 +290,8 @@ complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s h -l help -d 'P
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF model, or turn a quantized one back into floats'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "inspect" -d 'Show what is in a GGUF model, check it, or compare it with its original'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'

@@ -6,6 +6,9 @@ mod bench;
 mod cli;
 pub mod format;
 mod forward;
+#[cfg(any(fuzzing, test))]
+#[doc(hidden)]
+pub mod fuzz;
 mod gpu;
 mod inspect;
 pub mod model;

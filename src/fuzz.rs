@@ -1,0 +1,162 @@
+//! What the targets in `fuzz/` run. Each reads bytes as one kind of file, and uses what it accepts as a
+//! command would. An error is a right answer; a panic, a hang or a huge allocation is a finding.
+
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::bench::Run;
+use crate::format::registry;
+use crate::forward::{Network, Vocabulary};
+use crate::gpu::manifest::UserKernel;
+use crate::gpu::{Kernel, Op, Problem};
+use crate::inspect::check;
+use crate::inspect::summary::Summary;
+use crate::model::imatrix::Imatrix;
+use crate::model::importance::Importance;
+use crate::model::{Model, Survey, huggingface};
+use crate::quantize::saved_plan::SavedPlan;
+use crate::quantize::{Choices, Plan, Preset, Recipe, Split, rules};
+use crate::report::bench::{BenchReport, Labelled};
+use crate::report::inspect::{InspectReport, html};
+use crate::verify::{Overrides, Tolerances};
+
+/// Divides the files of a checkpoint, which are one input.
+const NEXT_FILE: &[u8] = b"\n--\n";
+const SMALL_MODEL: &[u8] = include_bytes!("../testdata/fuzz/gguf/llama.gguf");
+
+/// A GGUF or safetensors file, as `inspect` and `quantize` take it.
+pub fn gguf(bytes: &[u8]) -> anyhow::Result<()> {
+    let folder = folder_with([("model.gguf", bytes)]);
+    let survey = Survey::of(&folder.path().join("model.gguf"))?;
+    let report = InspectReport {
+        summary: Summary::of(&survey),
+        entries: survey.entries.iter().collect(),
+        keys: survey.model.metadata().iter().collect(),
+        stats: Default::default(),
+        block: None,
+        comparison: None,
+        divergence: None,
+        problems: check::problems(&survey)?,
+        colour: false,
+    };
+    drop([report.summary_text(), report.metadata_text(), report.json(), html::page(&report, "model")]);
+    plan_and_load(&survey.into_model()?)
+}
+
+/// An importance matrix in either layout.
+pub fn imatrix(bytes: &[u8]) -> anyhow::Result<()> {
+    let folder = folder_with([("imatrix", bytes), ("model.gguf", SMALL_MODEL)]);
+    let imatrix = Imatrix::open(&folder.path().join("imatrix"))?;
+    let model = Model::open(folder.path().join("model.gguf"))?;
+    let (importance, _) = Importance::new(&model, Some(imatrix))?;
+    for tensor in model.tensors() {
+        importance.of(tensor).inspect(|columns| columns.spread(0, &mut vec![0.0; tensor.weights() as usize]));
+    }
+    Ok(())
+}
+
+/// A Hugging Face folder: its files one after another.
+pub fn checkpoint(bytes: &[u8]) -> anyhow::Result<()> {
+    let names =
+        ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors.index.json", "a.safetensors"];
+    let mut rest = bytes;
+    let folder = folder_with(names.map(|name| {
+        let end = rest.windows(NEXT_FILE.len()).position(|window| window == NEXT_FILE).unwrap_or(rest.len());
+        let contents = &rest[..end];
+        rest = rest.get(end + NEXT_FILE.len()..).unwrap_or_default();
+        (name, contents)
+    }));
+    let (model, _) = huggingface::open_as_gguf(folder.path(), false)?;
+    model.tensors().iter().try_for_each(|tensor| model.weights(tensor).map(drop))?;
+    plan_and_load(&model)
+}
+
+/// A file of `--tensor-type` rules.
+pub fn rules(bytes: &[u8]) -> anyhow::Result<()> {
+    let folder = folder_with([("rules", bytes), ("model.gguf", SMALL_MODEL)]);
+    let choices = Choices { rules: rules::read(&folder.path().join("rules"))?, ..Choices::default() };
+    Plan::new(&Model::open(folder.path().join("model.gguf"))?, &Recipe::Copy, &choices).map(drop)
+}
+
+/// A kernel's manifest, with its expressions.
+pub fn manifest(bytes: &[u8]) -> anyhow::Result<()> {
+    let shader = include_bytes!("../examples/kernels/q4_0_matvec.wgsl");
+    let folder = folder_with([("manifest.toml", bytes), ("q4_0_matvec.wgsl", shader)]);
+    let kernel = UserKernel::load(&folder.path().join("manifest.toml"))?;
+    kernel.adapt(Problem { tokens: 3, ..Problem::new(Op::Matvec, &registry::Q4_0, 37, 96) });
+    Ok(())
+}
+
+/// Tolerances, a saved plan or a saved run: whichever the bytes are.
+pub fn settings(bytes: &[u8]) -> anyhow::Result<()> {
+    let folder = folder_with([("settings", bytes), ("model.gguf", SMALL_MODEL)]);
+    let path = folder.path().join("settings");
+    Tolerances::new(Some(&path), Overrides::default())
+        .map(drop)
+        .or_else(|_| follow_plan(&path, &folder.path().join("model.gguf")))
+        .or_else(|_| report_run(&path))
+}
+
+fn follow_plan(path: &Path, model: &Path) -> anyhow::Result<()> {
+    let saved = SavedPlan::read(path)?;
+    let choices = Choices { split: saved.split, pruned_layers: saved.pruned_layers.clone(), ..Choices::default() };
+    saved.check_model(&Plan::new(&Model::open(model)?, &Recipe::List(saved.types()?), &choices)?)
+}
+
+fn report_run(path: &Path) -> anyhow::Result<()> {
+    let labelled = |label: &str| Run::load(path).map(|run| Labelled { label: label.into(), run });
+    let runs = [labelled("a")?, labelled("b")?];
+    for report in [BenchReport { runs: &runs[..1] }, BenchReport { runs: &runs }] {
+        drop((report.text(false), report.html(), report.markdown(), report.csv()?));
+    }
+    Ok(())
+}
+
+fn plan_and_load(model: &Model) -> anyhow::Result<()> {
+    let choices = Choices { split: Split::MaxBytes(2000), ..Choices::default() };
+    Importance::new(model, None)?;
+    Plan::new(model, &Recipe::Preset(Preset::by_name("q4_k_m")?), &choices)?;
+    Network::new(model)?;
+    Vocabulary::of(model).map(drop)
+}
+
+fn folder_with<const N: usize>(files: [(&str, &[u8]); N]) -> TempDir {
+    let folder = tempfile::tempdir().expect("there is a temporary folder");
+    for (name, contents) in files {
+        std::fs::write(folder.path().join(name), contents).expect("it can be written");
+    }
+    folder
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A seed that is refused would leave the fuzzer at the door. Seeded damage is a short run of it.
+    #[test]
+    fn seeds_are_accepted_and_damage_to_them_is_survived() {
+        type Target = fn(&[u8]) -> anyhow::Result<()>;
+        let targets: [(&str, Target); 6] = [
+            ("gguf", gguf),
+            ("imatrix", imatrix),
+            ("checkpoint", checkpoint),
+            ("rules", rules),
+            ("manifest", manifest),
+            ("settings", settings),
+        ];
+        for (name, target) in targets {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz").join(name);
+            for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+                let (seed, mut rng) = (std::fs::read(&path).unwrap(), fastrand::Rng::with_seed(1));
+                target(&seed).unwrap_or_else(|error| panic!("{}: {error:#}", path.display()));
+                let refused = (0..100).filter(|_| {
+                    let mut damaged = seed.clone();
+                    damaged[rng.usize(..seed.len())] = rng.u8(..);
+                    target(&damaged).is_err()
+                });
+                assert!(refused.count() > 0, "{}", path.display());
+            }
+        }
+    }
+}
