@@ -49,6 +49,8 @@ pub struct Line<S: Simd> {
     pub offset: Floats<S>,
     /// The weighted mean of the codes: the point to turn the line about when its scale is rounded.
     pub pivot: Floats<S>,
+    /// How fast the error grows with the square of a turn about the pivot, and of a shift.
+    pub stiffness: [Floats<S>; 2],
 }
 
 impl AffineGrid {
@@ -76,7 +78,7 @@ impl AffineGrid {
         }
 
         let mut levels = [zero; N];
-        let mut best = Line { scale: zero, offset: zero, pivot: zero };
+        let mut best = Line { scale: zero, offset: zero, pivot: zero, stiffness: [zero, total] };
         let mut best_gain = zero + f32::NEG_INFINITY;
         for &(below, above) in self.starts.at(effort) {
             let inverse = by_range * (self.top + below + above);
@@ -116,6 +118,7 @@ impl AffineGrid {
             best.scale = better.select(scale, best.scale);
             best.offset = better.select(offset, best.offset);
             best.pivot = better.select(pivot, best.pivot);
+            best.stiffness[0] = better.select(spread.max(0.0), best.stiffness[0]);
         }
         best
     }

@@ -34,6 +34,13 @@ impl<'a, S: Simd, const N: usize> ScaleSearch<'a, S, N> {
         }
     }
 
+    /// How fast the error grows with the square of a change to the scale, while the levels stay.
+    #[inline(always)]
+    pub fn stiffness(&self) -> Floats<S> {
+        let inverse = self.scale.inverse();
+        (self.energy * inverse * inverse).min(1e8)
+    }
+
     #[inline(always)]
     fn try_rounding(&mut self, grid: impl Grid, inverse: Floats<S>) {
         // Summing residuals `r` in place of levels `l = x * inverse - r` keeps the error exact to

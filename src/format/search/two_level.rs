@@ -1,13 +1,14 @@
 //! Blocks of 256 whose `G` groups of `N` have small integer scales under one f16, as in the K-quants.
 //!
-//! Each group is fitted freely first. That settles the f16; each group then tries the integers
-//! around its own fit, since the nearest is often not the best once the codes are chosen again.
+//! Each group is fitted freely first. The f16 is then fitted to those scales, as a scale is to weights.
+//! Last, each group tries the integers around its own fit, since the nearest is often not the best once
+//! the codes are chosen again.
 
 use fearless_simd::prelude::*;
 
-use super::affine::{AffineGrid, Line, Offsets};
+use super::affine::{AffineGrid, Offsets};
 use super::grid::Grid;
-use super::scale;
+use super::scale::{self, ScaleSearch};
 use crate::format::Effort;
 use crate::format::simd::*;
 
@@ -24,12 +25,15 @@ pub fn fit_scales<S: Simd, const N: usize, const G: usize>(
     unit_at: usize,
 ) -> ([Floats<S>; G], [Words<S>; 256]) {
     let zero = splat(tile.simd(), 0.0);
-    let mut ideal = [zero; G];
+    let (mut ideal, mut stiffness) = ([zero; G], [zero; G]);
     for g in 0..G {
         let group = tile.group::<N>(g);
-        ideal[g] = scale::fit(group, grid, peak::<S>(group.x), starts);
+        let mut search = ScaleSearch::new(group);
+        search.try_starts(grid, peak::<S>(group.x), starts);
+        (ideal[g], stiffness[g]) = (search.scale, search.stiffness());
     }
-    let unit = put_unit(out, unit_at, peak::<S>(&ideal) * (-1.0 / reach));
+    let steps = Steps { least: -reach, most: reach - 1.0 };
+    let unit = put_unit(out, unit_at, fit_unit(Group::<S, G> { x: &ideal, w: &stiffness }, steps, effort));
     let to_steps = unit.inverse();
 
     let tries = neighbours(effort);
@@ -61,26 +65,33 @@ pub fn fit_scales_and_minima<S: Simd, const N: usize, const G: usize>(
     units_at: usize,
 ) -> ([[Words<S>; 2]; G], [Words<S>; 256]) {
     let zero = splat(tile.simd(), 0.0);
-    let mut ideal = [Line::<S> { scale: zero, offset: zero, pivot: zero }; G];
-    let (mut largest_scale, mut largest_minimum) = (zero, zero);
+    let steps = Steps { least: 0.0, most: top };
+    let (mut scales, mut minima, mut pivots) = ([zero; G], [zero; G], [zero; G]);
+    let (mut turning, mut shifting) = ([zero; G], [zero; G]);
     for g in 0..G {
-        ideal[g] = grid.fit(tile.group::<N>(g), Offsets::NotPositive, effort);
-        largest_scale = largest_scale.max(ideal[g].scale.abs());
-        largest_minimum = largest_minimum.max(ideal[g].offset.abs());
+        let line = grid.fit(tile.group::<N>(g), Offsets::NotPositive, effort);
+        (scales[g], minima[g], pivots[g]) = (line.scale.max(0.0), zero - line.offset, line.pivot);
+        [turning[g], shifting[g]] = line.stiffness;
     }
-    let scale_unit = put_unit(out, units_at, largest_scale / top);
-    let minimum_unit = put_unit(out, units_at + 2, largest_minimum / top);
-    let (to_scale_steps, to_minimum_steps) = (scale_unit.inverse(), minimum_unit.inverse());
+    let scale_unit = put_unit(out, units_at, fit_unit(Group::<S, G> { x: &scales, w: &turning }, steps, effort).abs());
+    let to_scale_steps = scale_unit.inverse();
+    let mut turned = minima;
+    for g in 0..G {
+        let stored = scale_unit * steps.level::<S>(scales[g] * to_scale_steps);
+        turned[g] = (minima[g] + (stored - scales[g]) * pivots[g]).max(0.0);
+    }
+    let minimum_unit =
+        put_unit(out, units_at + 2, fit_unit(Group::<S, G> { x: &turned, w: &shifting }, steps, effort).abs());
+    let to_minimum_steps = minimum_unit.inverse();
 
     let tries = neighbours(effort);
     let (mut chosen, mut codes) = ([[zero.to_bits(); 2]; G], [zero.to_bits(); 256]);
     for g in 0..G {
-        let Line { scale, offset, pivot } = ideal[g];
         let (mut best_scale, mut best_minimum, mut least_error) = (zero, zero, zero + f32::INFINITY);
         for &scale_nudge in tries {
-            let scale_steps = (scale * to_scale_steps + scale_nudge).round_within(0.0, top);
+            let scale_steps = (scales[g] * to_scale_steps + scale_nudge).round_within(0.0, top);
             let stored = scale_unit * scale_steps;
-            let minimum = (stored - scale) * pivot - offset;
+            let minimum = minima[g] + (stored - scales[g]) * pivots[g];
             for &minimum_nudge in tries {
                 let minimum_steps = (minimum * to_minimum_steps + minimum_nudge).round_within(0.0, top);
                 let error = match tries.len() {
@@ -98,6 +109,38 @@ pub fn fit_scales_and_minima<S: Simd, const N: usize, const G: usize>(
             grid.codes::<S, N>(tile.group(g).x, scale_unit * best_scale, -(minimum_unit * best_minimum));
     }
     (chosen, codes)
+}
+
+/// The integers that a group's scale or minimum can be.
+#[derive(Clone, Copy)]
+struct Steps {
+    least: f32,
+    most: f32,
+}
+
+impl Grid for Steps {
+    #[inline(always)]
+    fn level<S: Simd>(self, t: Floats<S>) -> Floats<S> {
+        t.round_within(self.least, self.most)
+    }
+
+    #[inline(always)]
+    fn code<S: Simd>(self, t: Floats<S>) -> Words<S> {
+        (self.level::<S>(t) - self.least).low_byte()
+    }
+}
+
+/// The unit whose multiples come nearest to the groups' own fits. Where one group matters far more
+/// than the rest, as under a huge input, that makes its fit exact.
+#[inline(always)]
+fn fit_unit<S: Simd, const G: usize>(fits: Group<S, G>, steps: Steps, effort: Effort) -> Floats<S> {
+    let (largest, end) = (peak::<S>(fits.x), if steps.least < 0.0 { steps.least } else { steps.most });
+    let starts = [0.0, 1.0, 2.0, 0.5, 3.0, 1.5, -0.4, 2.5].map(|short: f32| end - short * end.signum());
+    match effort {
+        Effort::Fast => largest * (1.0 / end),
+        Effort::Normal => scale::fit(fits, steps, largest, &starts[..4]),
+        Effort::Max => scale::fit(fits, steps, largest, &starts),
+    }
 }
 
 /// What to add to an ideal number of steps so that rounding gives the integers around it.
