@@ -67,7 +67,7 @@ impl Calibration<'_> {
             // By the name of the format that they are rotated for.
             let mut factored = HashMap::new();
             for source in &moments.matrices {
-                imatrix.entries.extend(importance.as_ref().map(|_| (source.name(), moments.diagonal())));
+                imatrix.entries.extend(importance.as_ref().map(|_| (source.name(), moments.squares.clone())));
                 let index = indices[&source.name];
                 for alike in by_type(files, index) {
                     let planned = alike[0].1;
@@ -151,10 +151,11 @@ fn is_looked_up(tensor: &Tensor) -> bool {
     Role::of(&tensor.name()) == Role::Embedding
 }
 
-/// Damping also keeps feedback from fitting the accidents of the text: a tenth measured better than
-/// a hundredth. A tied embedding is also looked up, where feedback only adds to the error, so it is damped more.
+/// Damping keeps feedback from fitting the accidents of the text, which grow with the columns that it has for each
+/// token. A tied embedding is also looked up, where feedback only adds to the error, so it is damped more.
 fn damping(moments: &Moments<'_>) -> f32 {
-    if is_looked_up(moments.matrices[0]) { 0.25 } else { 0.1 }
+    let least = if is_looked_up(moments.matrices[0]) { 0.25 } else { 0.1 };
+    least + 3.0 * moments.mean.nrows() as f32 / moments.tokens as f32
 }
 
 fn usable_diagonal(moments: &Moments<'_>) -> Option<Vec<f32>> {

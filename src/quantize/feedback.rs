@@ -21,9 +21,9 @@ use crate::model::importance::median;
 /// How much damping rises each time that the moments turn out to be singular, and how often.
 const RETRY_FACTOR: f32 = 10.0;
 const TRIES: i32 = 4;
-/// Each column is also damped by this share of its own moment, times the damping. Columns with huge
-/// activations are nearly copies of each other, and f32 could not tell them apart without it.
-const OWN_SHARE: f32 = 0.01;
+/// Each column is also damped by this share of its own moment. Columns with huge activations are
+/// nearly copies of each other, and f32 could not tell them apart without it.
+const OWN_SHARE: f32 = 0.001;
 /// Columns that are rounded without a matrix product between them.
 const LEAF_COLUMNS: usize = 16;
 const BAND_ROWS: usize = 8;
@@ -50,18 +50,18 @@ impl Feedback {
 
         let mut lower = padded(size, size);
         let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f32>(size, Par::rayon(0), Default::default()));
-        let factors = |damping: f32| {
+        let factors = |boost: f32| {
             lower.par_col_iter_mut().enumerate().for_each(|(j, mut column)| {
                 for i in j..size {
                     column[i] = moments[(order[i].max(order[j]), order[i].min(order[j]))];
                 }
-                column[j] += damping * (typical + OWN_SHARE * diagonal[j]);
+                column[j] += boost * (damping * typical + OWN_SHARE * diagonal[j]);
             });
             let stack = MemStack::new(&mut scratch);
             cholesky_in_place(lower.as_mut(), Default::default(), Par::rayon(0), stack, Default::default()).is_ok()
                 && (0..size).all(|j| lower[(j, j)].is_normal())
         };
-        (0..TRIES).map(|attempt| damping * RETRY_FACTOR.powi(attempt)).any(factors).then_some(())?;
+        (0..TRIES).map(|attempt| RETRY_FACTOR.powi(attempt)).any(factors).then_some(())?;
 
         let pivots = (0..size).map(|j| lower[(j, j)].powi(2)).collect();
         for j in 0..size {
