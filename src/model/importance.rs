@@ -41,7 +41,7 @@ impl Importance {
             let columns = match coverage.check(tensor, entry)? {
                 Some(values) if is_looked_up => Some(Columns::measured(tensor, with_floor(values))),
                 Some(values) => Some(Columns::measured(tensor, values)),
-                None => guess(model, tensor, is_tied).map(|values| Columns::new(tensor, values, false)),
+                None => guess(model, tensor, is_tied).map(|values| Columns::guessed(tensor, values)),
             };
             importance.by_tensor.extend(columns.map(|columns| (tensor.name.clone(), columns)));
         }
@@ -64,6 +64,10 @@ impl Importance {
 impl Columns {
     pub fn measured(tensor: &Tensor, values: Vec<f32>) -> Self {
         Self::new(tensor, values, true)
+    }
+
+    pub fn guessed(tensor: &Tensor, values: Vec<f32>) -> Self {
+        Self::new(tensor, values, false)
     }
 
     fn new(tensor: &Tensor, values: Vec<f32>, is_measured: bool) -> Self {

@@ -9,11 +9,11 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::stream::{Piece, Pieces};
-use super::{Plan, Settings};
+use super::{Plan, Settings, outliers};
 use crate::model::Model;
 
-/// The part that needs no reading. The parts add up, so pieces may come in any order.
-pub(super) fn of_settings(plan: &Plan, file: usize, settings: &Settings<'_>) -> u64 {
+/// The part that reads no matrix. The parts add up, so pieces may come in any order.
+pub(super) fn of_settings(model: &Model, plan: &Plan, file: usize, settings: &Settings<'_>) -> u64 {
     let mut hash = Xxh3::new();
     hash.update(format!("{} {:?}", env!("CARGO_PKG_VERSION"), settings.effort).as_bytes());
     hash.update(&plan.files[0].header(0));
@@ -25,6 +25,8 @@ pub(super) fn of_settings(plan: &Plan, file: usize, settings: &Settings<'_>) -> 
         hash.update(
             settings.importance.of(&tensor.source).map_or(&[], |columns| bytemuck::cast_slice(&columns.values)),
         );
+        // The norm may be in another shard.
+        hash.update(bytemuck::cast_slice(&outliers::gains_before(model, &tensor.source).unwrap_or_default()));
     }
     hash.digest()
 }
@@ -55,5 +57,5 @@ pub fn is_finished(
         anyhow::Ok(of_piece(&piece, input))
     });
     let digest = digests.try_reduce(|| 0, |a, b| Ok(a.wrapping_add(b)))?;
-    Ok(header == planned.header(digest.wrapping_add(of_settings(plan, file, settings))))
+    Ok(header == planned.header(digest.wrapping_add(of_settings(model, plan, file, settings))))
 }

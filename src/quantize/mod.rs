@@ -11,6 +11,7 @@ mod guide;
 mod keys;
 mod layout;
 mod mix;
+mod outliers;
 mod plan;
 mod preset;
 pub mod rules;

@@ -6,14 +6,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::files::{Files, by_type};
+use super::outliers::SharedGuess;
 use super::transcode::{Encoding, Transcoder, locate};
 use super::{Loss, Plan, Settings, digest};
-use crate::format::Effort;
+use crate::format::{Effort, Format};
+use crate::model::importance::Columns;
 use crate::model::{Model, ModelError};
 
 /// A multiple of every block.
@@ -61,11 +64,9 @@ impl<'a> Pieces<'a> {
 
     pub fn get(&self, index: usize) -> Option<Piece> {
         let (tensor, pieces) = self.tensors.get(self.tensors.partition_point(|(_, pieces)| pieces.end <= index))?;
+        let source = &self.plan.tensors[*tensor].source;
         let start = (index - pieces.start) as u64 * PIECE_WEIGHTS;
-        Some(Piece {
-            tensor: *tensor,
-            weights: start..self.plan.tensors[*tensor].source.weights().min(start + PIECE_WEIGHTS),
-        })
+        Some(Piece { tensor: *tensor, weights: start..source.weights().min(start + PIECE_WEIGHTS) })
     }
 }
 
@@ -76,6 +77,8 @@ struct Job<'a> {
     /// For each output, whether each tensor is still to be written.
     wanted: Vec<Vec<bool>>,
     pieces: Pieces<'a>,
+    /// For each tensor.
+    guesses: Vec<SharedGuess>,
     next_piece: AtomicUsize,
     stopped: AtomicBool,
 }
@@ -102,7 +105,8 @@ pub fn write_the_rest(
     let plan = &files[0].output.plan;
     let pieces =
         Pieces::new(plan, (0..plan.tensors.len()).filter(|&tensor| wanted.iter().any(|wanted| wanted[tensor])));
-    let job = Job { model, files, settings, wanted, pieces, next_piece: 0.into(), stopped: false.into() };
+    let guesses = plan.tensors.iter().map(|_| SharedGuess::default()).collect();
+    let job = Job { model, files, settings, wanted, pieces, guesses, next_piece: 0.into(), stopped: false.into() };
 
     let (sender, reports) = mpsc::channel();
     std::thread::scope(|scope| {
@@ -119,6 +123,8 @@ struct Buffers {
     input: Vec<u8>,
     output: Vec<u8>,
     transcoder: Transcoder,
+    /// Held, so that the next piece of the same tensor finds it made.
+    guess: Arc<Option<Columns>>,
 }
 
 impl Job<'_> {
@@ -141,28 +147,20 @@ impl Job<'_> {
     }
 
     fn process(&self, piece: &Piece, buffers: &mut Buffers) -> anyhow::Result<Done> {
-        let Buffers { input, output, transcoder } = buffers;
+        let Buffers { input, output, transcoder, guess } = buffers;
         piece.read(self.model, self.pieces.plan, input)?;
         let source = &self.pieces.plan.tensors[piece.tensor].source;
         let mut losses = vec![None; self.files.len()];
         for mut alike in by_type(self.files, piece.tensor) {
             alike.retain(|&(index, _)| self.wanted[index][piece.tensor]);
             let Some((_, first)) = alike.first() else { continue };
-            let (from, to, effort) = (source.format(), first.to, self.settings.effort);
+            let (from, to) = (source.format(), first.to);
             let (start, bytes) = to.extent(&piece.weights);
             let (loss, bytes) = if from == to {
                 (transcoder.check(from, input).map(|()| Loss::default()), &*input)
             } else {
                 output.resize(bytes, 0);
-                // With no search, the bytes are the reference encoder's unless the user gave importance.
-                let columns =
-                    self.settings.importance.of(source).filter(|columns| columns.is_measured || effort != Effort::Fast);
-                // With so few levels, the usual starts miss the scales that uneven importance calls for.
-                let is_worth_more = effort == Effort::Normal
-                    && to.bits_per_weight() < 4.0
-                    && columns.is_some_and(|columns| columns.is_measured);
-                let effort = if is_worth_more { Effort::Max } else { effort };
-                let encoding = Encoding { effort, columns, first_weight: piece.weights.start };
+                let encoding = self.encoding(piece, to, guess)?;
                 (transcoder.convert((from, input), (to, output), encoding), &*output)
             };
             let loss = loss.map_err(|error| locate(error, self.model, source, piece.weights.start))?;
@@ -173,6 +171,30 @@ impl Job<'_> {
         }
         let is_sharded = self.pieces.plan.files[0].is_shard();
         Ok(Done { losses, digest: if is_sharded { digest::of_piece(piece, input) } else { 0 } })
+    }
+
+    fn encoding<'e>(
+        &'e self,
+        piece: &Piece,
+        to: &Format,
+        guess: &'e mut Arc<Option<Columns>>,
+    ) -> anyhow::Result<Encoding<'e>> {
+        let (source, effort) = (&self.pieces.plan.tensors[piece.tensor].source, self.settings.effort);
+        let (columns, effort) = match self.settings.importance.of(source) {
+            // With few levels, the usual starts miss the scales that uneven importance calls for.
+            Some(columns) if columns.is_measured && effort == Effort::Normal && to.bits_per_weight() < 5.0 => {
+                (Some(columns), Effort::Max)
+            }
+            Some(columns) if columns.is_measured => (Some(columns), effort),
+            // With no search, the bytes are the reference encoder's unless the user gave importance.
+            _ if effort == Effort::Fast => (None, effort),
+            None if to.bits_per_weight() < 8.0 && to.rotate_input.is_none() => {
+                *guess = self.guesses[piece.tensor].get(self.model, source)?;
+                (Option::as_ref(guess), effort)
+            }
+            columns => (columns, effort),
+        };
+        Ok(Encoding { effort, columns, first_weight: piece.weights.start })
     }
 
     /// Takes pieces in order, so that the sums, and which bad weight is named, do not depend on the threads.
@@ -188,7 +210,7 @@ impl Job<'_> {
                 while let Some(file) = unfinished.next_if(|&file| plan.files[file].tensors.end <= tensor) {
                     self.settings.check_interrupted()?;
                     self.model.check_unchanged()?;
-                    let start = digest::of_settings(plan, file, self.settings);
+                    let start = digest::of_settings(self.model, plan, file, self.settings);
                     files.complete(
                         file,
                         digests[plan.files[file].tensors.clone()].iter().fold(start, |a, b| a.wrapping_add(*b)),
