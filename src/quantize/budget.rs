@@ -9,20 +9,21 @@ use anyhow::{bail, ensure};
 use rayon::prelude::*;
 
 use super::choose::would_abort;
-use super::sensitivity::{self, Sample};
+use super::sensitivity::{Sample, Sensitivity};
 use super::{Choices, Plan, PlannedTensor, Preset, Recipe, Settings, TypeList};
-use crate::format::measure::SquaredError;
 use crate::format::runtime::Runtimes;
 use crate::format::{Effort, Format};
-use crate::model::Model;
 use crate::model::importance::Importance;
 use crate::model::reader::Reader;
 use crate::model::role::{Role, numbered_layers};
+use crate::model::{Model, Tensor};
 use crate::text::size;
 
 /// One row in so many is sampled, within these bounds.
 const SAMPLE_STRIDE: u64 = 48;
 const SAMPLE_ROWS: std::ops::RangeInclusive<u64> = 8..=512;
+/// Of a longer row, only so much is sampled: a multiple of every block.
+const SAMPLE_COLUMNS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Budget {
@@ -80,10 +81,7 @@ impl Request<'_> {
         let copy = Plan::new(model, &Recipe::Copy, self.choices)?;
         let mut open = self.open_tensors(&copy)?;
         let layers = numbered_layers(copy.tensors.iter().map(PlannedTensor::name)).max(1);
-        let is_tied = model.is_tied();
-        open.par_iter_mut()
-            .with_max_len(1)
-            .try_for_each(|open| open.estimate(model, is_tied, layers, settings, costs))?;
+        open.par_iter_mut().with_max_len(1).try_for_each(|open| open.estimate(model, layers, settings, costs))?;
 
         let mut spare = self.spare(&self.plan(model, &open, &vec![0; open.len()])?);
         loop {
@@ -149,7 +147,6 @@ impl Open<'_> {
     fn estimate(
         &mut self,
         model: &Model,
-        is_tied: bool,
         layers: u64,
         settings: &Settings<'_>,
         costs: Option<&Importance>,
@@ -159,53 +156,14 @@ impl Open<'_> {
         if self.options.len() == 1 {
             return Ok(());
         }
-        let (columns, rows) = (source.row_length(), source.weights() / source.row_length());
-        let count = (rows / SAMPLE_STRIDE).clamp(*SAMPLE_ROWS.start(), *SAMPLE_ROWS.end()).min(rows);
-        // The golden ratio spreads the rows evenly, and falls in step with no pattern of heads.
-        let starts: Vec<_> = (1..=count)
-            .map(|turn| ((turn as f64 * 0.618_033_988_749_895).fract() * rows as f64) as u64 * columns)
-            .collect();
-
-        let (mut reader, mut weights) = (Reader::default(), Vec::new());
-        for &start in &starts {
-            weights.extend_from_slice(reader.decode_finite(model, source, &(start..start + columns))?);
-        }
-        let spread = |importance: &Importance| {
-            let mut values = vec![1.0; weights.len()];
-            if let Some(of_tensor) = importance.of(source) {
-                starts
-                    .iter()
-                    .zip(values.chunks_mut(columns as usize))
-                    .for_each(|(&start, row)| of_tensor.spread(start, row));
-            }
-            values
-        };
-        let (importance, cost) = (spread(settings.importance), spread(costs.unwrap_or(settings.importance)));
-        let (mut blocks, mut decoded) = (Vec::new(), vec![0.0; weights.len()]);
-        let mean_importance = importance.iter().copied().map(f64::from).sum::<f64>() / importance.len() as f64;
-        let sample = Sample {
-            rows: starts.len(),
-            energy: SquaredError::weighted(&weights, &weights, &importance).original,
-            even_energy: mean_importance * SquaredError::between(&weights, &weights).original,
-        };
-        let role = Role::in_model(&name, is_tied);
-        let is_looked_up = role == Role::Embedding;
-        let sensitivity = sensitivity::of(role, &name, layers, &sample);
-
-        let is_guessed = settings.importance.of(source).is_some_and(|columns| !columns.is_measured);
-        let squares = if is_guessed { sensitivity::peaks_from_gains(&importance) } else { importance.clone() };
-
-        for option in self.options.iter_mut().filter(|option| option.format != source.format()) {
-            blocks.resize(option.format.bytes_for(weights.len()), 0);
-            let encoded = option.format.encode(&weights, Some(&importance), Effort::Normal, &mut blocks);
-            option.damage = match encoded.and_then(|_| option.format.decode(&blocks, &mut decoded)) {
-                Ok(()) => {
-                    let in_inputs =
-                        if is_looked_up { 0.0 } else { sensitivity::input_rounding(option.format, &weights, &squares) };
-                    sensitivity * (SquaredError::weighted(&weights, &decoded, &cost).error + in_inputs)
-                }
-                Err(_) => f64::MAX,
-            };
+        let sample = sample(model, source, settings.importance, costs.unwrap_or(settings.importance))?;
+        let sensitivity = Sensitivity::new(&sample, Role::in_model(&name, model.is_tied()), &name, layers);
+        let (mut blocks, mut decoded) = (Vec::new(), vec![0.0; sample.weights.len()]);
+        for Choice { format, damage, .. } in self.options.iter_mut().filter(|option| option.format != source.format()) {
+            blocks.resize(format.bytes_for(decoded.len()), 0);
+            let encoded = format.encode(&sample.weights, Some(&sample.importance), Effort::Normal, &mut blocks);
+            let decodes = encoded.and_then(|_| format.decode(&blocks, &mut decoded)).is_ok();
+            *damage = if decodes { sensitivity.damage(format, &decoded) } else { f64::MAX };
         }
         self.options.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.damage.total_cmp(&b.damage)));
         Ok(())
@@ -219,6 +177,30 @@ impl Open<'_> {
         // Positive floats order as their bits do.
         steps.map(|(to, next)| (((now.damage - next.damage) / (next.bytes - now.bytes) as f64).to_bits(), to)).max()
     }
+}
+
+fn sample(model: &Model, tensor: &Tensor, importance: &Importance, costs: &Importance) -> anyhow::Result<Sample> {
+    let (length, rows) = (tensor.row_length(), tensor.weights() / tensor.row_length());
+    let count = (rows / SAMPLE_STRIDE).clamp(*SAMPLE_ROWS.start(), *SAMPLE_ROWS.end()).min(rows);
+    let columns = length.min(SAMPLE_COLUMNS);
+    // The golden ratio spreads the rows evenly, and falls in step with no pattern of heads.
+    let start_of = |turn: u64| ((turn as f64 * 0.618_033_988_749_895).fract() * rows as f64) as u64 * length;
+    let starts: Vec<_> = (1..=count).map(start_of).collect();
+
+    let (mut reader, mut weights) = (Reader::default(), Vec::new());
+    for &start in &starts {
+        weights.extend_from_slice(reader.decode_finite(model, tensor, &(start..start + columns))?);
+    }
+    let spread = |importance: &Importance| {
+        let mut values = vec![1.0; weights.len()];
+        if let Some(of_tensor) = importance.of(tensor) {
+            let rows = starts.iter().zip(values.chunks_mut(columns as usize));
+            rows.for_each(|(&start, row)| of_tensor.spread(start, row));
+        }
+        values
+    };
+    let is_guessed = importance.of(tensor).is_some_and(|columns| !columns.is_measured);
+    Ok(Sample { rows: starts.len(), importance: spread(importance), costs: spread(costs), weights, is_guessed })
 }
 
 /// Which option each tensor gets, when there are `spare` bytes beyond the smallest of them all.

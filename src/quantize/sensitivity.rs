@@ -3,40 +3,95 @@
 //! The factors were measured by quantizing one role at a time in GPT-2 and SmolLM2-135M.
 
 use crate::format::Format;
+use crate::format::measure::SquaredError;
 use crate::model::importance::median;
 use crate::model::role::Role;
 
-/// Sums over some rows of a tensor.
+/// A column whose importance is more than so many times the median has huge inputs.
+const HUGE: f32 = 16.0;
+
+/// Some rows of a tensor, with a value for each weight.
 pub struct Sample {
     pub rows: usize,
-    /// Of `importance * weight^2`: the size of those rows' outputs.
-    pub energy: f64,
-    /// What that would be if importance had nothing to do with the size of a weight.
-    pub even_energy: f64,
+    pub weights: Vec<f32>,
+    pub importance: Vec<f32>,
+    /// What an error costs: the importance, less what feedback makes up for.
+    pub costs: Vec<f32>,
+    /// Whether the importance is only the squared gains of the norm before.
+    pub is_guessed: bool,
 }
 
-/// What turns the sample's sum of `importance * error^2` into divergence.
-pub fn of(role: Role, name: &str, layers: u64, sample: &Sample) -> f64 {
-    // Where a few inputs are huge, so are a few rows' outputs, and a sample misses those.
-    let energy = sample.energy.max(sample.even_energy / 4.0).max(f64::MIN_POSITIVE);
+/// Judges what the types do to one sample.
+pub struct Sensitivity<'a> {
+    sample: &'a Sample,
+    role: Role,
+    factor: f64,
+    /// Mean square inputs.
+    squares: Vec<f32>,
+    /// The size of the rows' outputs.
+    energy: f64,
+    /// The costs and that size without the huge inputs, which come from few tokens or hardly vary.
+    /// Beside those any error looks small, and it is not small beside what else the matrix does.
+    ordinary_costs: Vec<f32>,
+    ordinary_energy: f64,
+}
+
+impl<'a> Sensitivity<'a> {
+    pub fn new(sample: &'a Sample, role: Role, name: &str, layers: u64) -> Self {
+        let Sample { weights, importance, costs, .. } = sample;
+        let cap = HUGE * median(&importance[..importance.len() / sample.rows]);
+        let capped = |values: &[f32]| values.iter().map(|value| value.min(cap)).collect::<Vec<_>>();
+        Self {
+            sample,
+            role,
+            factor: factor(role, name, layers),
+            squares: if sample.is_guessed { peaks_from_gains(importance) } else { importance.clone() },
+            energy: energy(weights, importance),
+            ordinary_costs: capped(costs),
+            ordinary_energy: energy(weights, &capped(importance)),
+        }
+    }
+
+    /// The divergence to expect from `format`, in which the sample decodes to `decoded`.
+    pub fn damage(&self, format: &Format, decoded: &[f32]) -> f64 {
+        let Sample { rows, weights, costs, .. } = self.sample;
+        let error = |costs: &[f32]| SquaredError::weighted(weights, decoded, costs).error;
+        let in_inputs = if self.role == Role::Embedding { 0.0 } else { input_rounding(format, weights, &self.squares) };
+        let whole = error(costs) + in_inputs;
+        self.factor
+            * match self.role {
+                // Logits are in nats, so here the error counts as it is, and not relative to the weights.
+                Role::Output => whole / *rows as f64,
+                _ => (whole / self.energy).max(error(&self.ordinary_costs) / self.ordinary_energy),
+            }
+    }
+}
+
+fn factor(role: Role, name: &str, layers: u64) -> f64 {
     let in_all_layers = match role {
-        // Logits are in nats, so here the error counts as it is, and not relative to the weights.
-        Role::Output => return 0.2 / sample.rows as f64,
+        Role::Output => return 0.2,
         // Not measured, as both models are tied: a looked-up row is taken for one layer's output.
-        Role::Embedding => return 0.5 / energy,
+        Role::Embedding => return 0.5,
         Role::Value if name.contains("attn_qkv") => 4.5,
         Role::Query | Role::Key | Role::AttentionOutput => 0.9,
         Role::Value => 2.0,
         Role::Up | Role::Gate | Role::Other => 2.7,
         Role::Down => 3.0,
     };
-    in_all_layers / layers as f64 / energy
+    in_all_layers / layers as f64
+}
+
+fn energy(weights: &[f32], importance: &[f32]) -> f64 {
+    let mean_importance = importance.iter().copied().map(f64::from).sum::<f64>() / importance.len() as f64;
+    // Where a few inputs are huge, so are a few rows' outputs, and a sample misses those.
+    let least = mean_importance * SquaredError::between(weights, weights).original / 4.0;
+    SquaredError::weighted(weights, weights, importance).original.max(least).max(f64::MIN_POSITIVE)
 }
 
 /// On a CPU, llama.cpp rounds a quantized matrix's inputs to 8 bits, in blocks of 256 for the types
 /// that have such blocks and of 32 for the rest. One huge input then costs its whole block precision,
 /// however many bits the weights have. Returns the `importance * error^2` that this amounts to.
-pub fn input_rounding(format: &Format, weights: &[f32], squares: &[f32]) -> f64 {
+fn input_rounding(format: &Format, weights: &[f32], squares: &[f32]) -> f64 {
     if !format.is_quantized() {
         return 0.0;
     }
@@ -53,7 +108,7 @@ pub fn input_rounding(format: &Format, weights: &[f32], squares: &[f32]) -> f64 
 
 /// Mean square inputs from squared gains alone. In GPT-2 the values under a norm's largest gains are
 /// themselves about as far above the rest, so that is assumed.
-pub fn peaks_from_gains(squared_gains: &[f32]) -> Vec<f32> {
+fn peaks_from_gains(squared_gains: &[f32]) -> Vec<f32> {
     let typical = median(squared_gains).max(f32::MIN_POSITIVE);
     squared_gains.iter().map(|square| (square * (square / typical).max(1.0)).min(f32::MAX)).collect()
 }
