@@ -1,15 +1,7 @@
 // output[token][row] = dot(row, input[token])
 
-#import row_sums
+#import row_results
 
-@group(0) @binding(4) var<storage, read_write> output: array<f32>;
-
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let first_row = group_index(group) * ROWS;
-    sum_rows(first_row, thread);
-    let row = first_row + thread % ROWS;
-    if thread < RESULTS && row < params.rows {
-        output[thread / ROWS * params.rows + row] = total(0u, thread);
-    }
+fn result(thread: u32) -> f32 {
+    return total(0u, thread);
 }

@@ -23,22 +23,22 @@ macro_rules! wgsl {
 formats! {
     Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
         .with_fields("d:f16 qs:64 qjl:16")
-        .gpu(wgsl!("q4_polar"), Half(&[0])).slow_to_decode().for_keys().rotated(polar::rotate_input);
+        .gpu(wgsl!("q4_polar"), Half(&[0])).slow_to_decode(11).for_keys().rotated(polar::rotate_input);
     // The same bytes as q4_polar: only a file's metadata says that the correction is on.
     Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:64 qjl:16")
-        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).slow_to_decode().for_keys().rotated(polar::rotate_input);
+        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).slow_to_decode(11).for_keys().rotated(polar::rotate_input);
     // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
     TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:8 signs:4")
-        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).slow_to_decode().for_keys().rotated(turbo::rotate_input);
+        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).slow_to_decode(11).for_keys().rotated(turbo::rotate_input);
     TBQ3_0 = codec::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).or(&F16).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12")
-        .gpu(wgsl!("tbq3_0"), Half(&[0])).slow_to_decode().for_keys().rotated(tbq::rotate_input);
+        .gpu(wgsl!("tbq3_0"), Half(&[0])).slow_to_decode(11).for_keys().rotated(tbq::rotate_input);
 
     Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
-        .gpu(wgsl!("q2_k"), Half(&[80, 82])).slow_to_decode();
+        .gpu(wgsl!("q2_k"), Half(&[80, 82])).slow_to_decode(4);
     Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0).with_fields("hmask:32 qs:64 scales:12 d:f16")
-        .gpu(wgsl!("q3_k"), Half(&[108])).slow_to_decode();
+        .gpu(wgsl!("q3_k"), Half(&[108])).slow_to_decode(4);
     Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0).with_fields("d:f16 dmin:f16 scales:12 qs:128")
         .gpu(wgsl!("q4_k"), Half(&[0, 2]));
     Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1).with_fields("d:f16 dmin:f16 scales:12 qh:32 qs:128")
@@ -58,16 +58,16 @@ formats! {
         .gpu(wgsl!("q8_0"), Half(&[0])).for_keys();
 
     IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16).with_fields("d:f16 qs:16")
-        .gpu(wgsl!("iq4_nl"), Half(&[0])).slow_to_decode();
+        .gpu(wgsl!("iq4_nl"), Half(&[0])).slow_to_decode(8);
     IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL).with_fields("d:f16 scales_h:2 scales_l:4 qs:128")
-        .gpu(wgsl!("iq4_xs"), Half(&[0])).slow_to_decode();
+        .gpu(wgsl!("iq4_xs"), Half(&[0])).slow_to_decode(8);
 
     MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16).with_fields("e:1 qs:16")
-        .gpu(wgsl!("mxfp4"), Exponent(0)).slow_to_decode();
+        .gpu(wgsl!("mxfp4"), Exponent(0)).slow_to_decode(11);
     // No id: stored under mxfp4's, it would load and come out shuffled.
     MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE)
         .with_fields("e:1 qs:16")
-        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0)).slow_to_decode();
+        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0)).slow_to_decode(11);
     NVFP4 = codec::<fp4::Nvfp4, _, _>("nvfp4").id(40).or(&Q4_0).with_fields("d:4 qs:32");
 
     Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0).with_fields("d:f16 qs:16")
@@ -157,15 +157,15 @@ impl Format {
     }
 
     const fn gpu(self, source: &'static str, scales: Scales) -> Self {
-        Self { shader: Some(Shader { source, scales, key_cache: false, slow_to_decode: false }), ..self }
+        Self { shader: Some(Shader { source, scales, key_cache: false, slow_rows: None }), ..self }
     }
 
     const fn for_keys(self) -> Self {
         Self { shader: Some(Shader { key_cache: true, ..self.shader.unwrap() }), ..self }
     }
 
-    const fn slow_to_decode(self) -> Self {
-        Self { shader: Some(Shader { slow_to_decode: true, ..self.shader.unwrap() }), ..self }
+    const fn slow_to_decode(self, rows: usize) -> Self {
+        Self { shader: Some(Shader { slow_rows: Some(rows), ..self.shader.unwrap() }), ..self }
     }
 
     const fn rotated(self, rotate_input: fn(&mut [f32])) -> Self {

@@ -72,18 +72,18 @@ impl Tuning {
     /// workgroup is cheaper, if each has many rows to share that.
     fn for_int8(problem: &Problem) -> Self {
         let (is_large, is_long) = (problem.rows >= LARGE_ROWS, problem.cols > 8192);
-        let decodes_slowly = problem.format.shader.is_some_and(|shader| shader.slow_to_decode);
+        let slow_rows = problem.format.shader.and_then(|shader| shader.slow_rows);
         let in_place = |threads, rows| Self { round_in_place: true, ..Self::of(threads, rows) };
         match problem.tokens {
             5.. => Self::of(32, 4),
             2.. => Self::of(64, 4),
-            _ if is_large && decodes_slowly => Self::of(128, 11),
+            _ if is_large && let Some(rows) = slow_rows => Self::of(if rows <= 4 { 32 } else { 128 }, rows),
             _ if is_large && problem.format.bits_per_weight() < 2.5 => Self::of(32, 8),
             _ if is_large => Self::of(128, 3),
             _ if problem.op == Op::Swiglu => in_place(128, 6),
-            _ if is_long && (decodes_slowly || problem.format.name() == "q5_k") => Self::of(256, 4),
+            _ if is_long && (slow_rows.is_some() || problem.format.name() == "q5_k") => Self::of(256, 4),
             _ if is_long => in_place(256, 11),
-            _ => in_place(128, if decodes_slowly { 11 } else { 12 }),
+            _ => in_place(128, slow_rows.map_or(12, |rows| rows.max(6))),
         }
     }
 
