@@ -52,15 +52,16 @@ class Bench:
         cost = timed(command)
         return cost["seconds"], cost["megabytes"]
 
-    def speed(self, model: Path, presets: list[str]) -> None:
+    def speed(self, model: Path, presets: list[str], imatrix: Path | None) -> None:
         print_heading(model.stem, "llama-quantize, s", "qtool, s", "times faster", "llama-quantize, MB", "qtool, MB")
         run(self.ours(model, "q8_0"))  # brings the model into the page cache
+        flags = ["--pure", *(["--imatrix", str(imatrix)] if imatrix else [])]
         peer: dict[str, tuple[float, float]] = {}
         for preset in presets:
             rival = "q4_k" if preset in OURS_ONLY else preset
             if rival not in peer:
-                peer[rival] = self.timed(self.theirs(model, rival, "--pure"))
-            runs = [self.timed(self.ours(model, preset, "--pure")) for _ in range(3)]
+                peer[rival] = self.timed(self.theirs(model, rival, *flags))
+            runs = [self.timed(self.ours(model, preset, *flags)) for _ in range(3)]
             seconds, memory = statistics.median(run[0] for run in runs), max(run[1] for run in runs)
             their_seconds, their_memory = peer[rival]
             name = preset if rival == preset else f"{preset}, against {rival}"
@@ -146,17 +147,19 @@ def main() -> None:
     parser.add_argument("--llama", type=Path, required=True, help="the folder that holds llama.cpp's bin/ and lib/")
     parser.add_argument("--presets", type=lambda names: names.split(","), help="a list to use in place of the default")
     parser.add_argument("--text", type=Path, help="text to measure divergence on")
+    parser.add_argument("--imatrix", type=Path, help="an importance matrix for both sides of `speed`")
+    parser.add_argument("--qtool", type=Path, help="a binary to use in place of building one")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     args = parser.parse_args()
     if args.comparison == "divergence" and not args.text:
         parser.error("divergence needs --text")
 
     with tempfile.TemporaryDirectory(dir=args.models[0].parent) as scratch:
-        bench = Bench(build_qtool(), args.llama, args.threads, Path(scratch))
+        bench = Bench(args.qtool or build_qtool(), args.llama, args.threads, Path(scratch))
         presets = [preset["name"] for preset in json.loads(run([bench.qtool, "formats", "--json"]).stdout)["presets"]]
         for model in args.models:
             if args.comparison == "speed":
-                bench.speed(model, args.presets or TIMED + OURS_ONLY)
+                bench.speed(model, args.presets or TIMED + OURS_ONLY, args.imatrix)
             elif args.comparison == "error":
                 bench.error(model, args.presets or SHARED + OURS_ONLY)
             elif args.comparison == "types":

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+const LONGEST_COMPARED: usize = 256;
+
 /// A name that is not in its list.
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct UnknownName {
@@ -37,6 +39,10 @@ pub(crate) fn find<'a, T>(
     for (name, item) in known {
         if name == wanted {
             return Ok(item);
+        }
+        // Comparing takes the product of the lengths, and a file can hold a name of any length.
+        if name.len().max(wanted.len()) > LONGEST_COMPARED {
+            continue;
         }
         let distance = strsim::damerau_levenshtein(&without_underscores(name), &without_underscores(&wanted));
         if distance < least_distance {

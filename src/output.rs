@@ -1,14 +1,15 @@
 //! Output files that appear whole or not at all.
 //!
 //! One is written beside its target under a temporary name, synced, then renamed. Its writer holds
-//! a lock on it, so a temporary file that is not locked was left by a run that was killed.
+//! a lock on it, so a temporary file that is not locked was left by a run that was killed, and one
+//! that is locked belongs to a run that is still writing.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::text;
 
@@ -24,6 +25,8 @@ pub enum OutputError {
     IsModel(PathBuf),
     #[error("{} is not a regular file; name a file to write", .0.display())]
     NotAFile(PathBuf),
+    #[error("another run is writing {}; wait for it, or choose another output", .0.display())]
+    Busy(PathBuf),
     #[error("not enough space for {}: it needs {} and the disk has {} free", path.display(), text::size(*needed), text::size(*free))]
     NoSpace { path: PathBuf, needed: u64, free: u64 },
     #[error("cannot write {}: {cause}", path.display())]
@@ -68,13 +71,18 @@ impl Target {
         }
     }
 
-    /// A report replaces an earlier one without being asked to, but never a model.
+    /// A report replaces an earlier one without being asked to, but never a model. It comes after the
+    /// work, so a folder that cannot be written is found out now.
     pub fn for_report(path: &Path, inputs: &[&Path]) -> Result<Self, OutputError> {
         let target = Self::new(path, inputs, true)?;
         let mut magic = [0; 4];
         let is_gguf = File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"GGUF";
         let is_model = is_gguf || path.extension().is_some_and(|extension| extension == "safetensors");
-        if is_model { Err(OutputError::IsModel(path.to_owned())) } else { Ok(target) }
+        if is_model {
+            return Err(OutputError::IsModel(path.to_owned()));
+        }
+        target.create(0)?;
+        Ok(target)
     }
 
     pub fn path(&self) -> &Path {
@@ -86,7 +94,7 @@ impl Target {
         let destination = self.destination();
         let folder = folder_of(&destination);
         fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
-        remove_leftovers(folder);
+        sweep(folder);
         // Some network file systems report no size at all; the writes will tell.
         match fs4::statvfs(folder) {
             Ok(space) if space.total_space() > 0 && space.available_space() < bytes => {
@@ -101,6 +109,15 @@ impl Target {
         self.check_space(bytes)?;
         let destination = self.destination();
         let temporary = create_locked(&destination, bytes).map_err(|cause| self.failure(cause))?;
+        // Two runs would each report success, and could leave a set of shards that is part one's and part the other's.
+        let is_a_rival = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default();
+            Some(name) != temporary.path().file_name()
+                && name.to_string_lossy().starts_with(&temporary_prefix(&destination))
+        };
+        if sweep(folder_of(&destination)).iter().any(is_a_rival) {
+            return Err(OutputError::Busy(self.path.clone()));
+        }
         Ok(PendingFile { target: self.clone(), destination, temporary })
     }
 
@@ -157,9 +174,15 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// It tells targets apart, though a long name has to be cut.
+fn temporary_prefix(destination: &Path) -> String {
+    let name = destination.file_name().unwrap_or_default();
+    let (shown, hash) = (name.to_string_lossy(), xxh3_64(name.as_encoded_bytes()));
+    format!(".{}.{hash:016x}.", &shown[..shown.floor_char_boundary(128)])
+}
+
 fn create_locked(destination: &Path, bytes: u64) -> io::Result<NamedTempFile> {
-    let name = destination.file_name().unwrap_or_default().to_string_lossy();
-    let prefix = OsString::from(format!(".{}.", &name[..name.floor_char_boundary(128)]));
+    let prefix = temporary_prefix(destination);
     let mut builder = tempfile::Builder::new();
     builder.prefix(&prefix).suffix(TEMPORARY_SUFFIX);
     // As for any new file, the umask decides; the default for temporary files is private.
@@ -177,16 +200,23 @@ fn create_locked(destination: &Path, bytes: u64) -> io::Result<NamedTempFile> {
     }
 }
 
-fn remove_leftovers(folder: &Path) {
+/// Removes the temporary files of runs that were killed, and returns those of live ones.
+fn sweep(folder: &Path) -> Vec<PathBuf> {
+    let mut live = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
         if name.as_encoded_bytes().starts_with(b".")
             && name.as_encoded_bytes().ends_with(TEMPORARY_SUFFIX.as_bytes())
             && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && let Ok(file) = File::options().write(true).open(entry.path())
-            && file.try_lock().is_ok()
+            && let Ok(file) = File::open(entry.path())
         {
-            let _ = fs::remove_file(entry.path());
+            // A shared lock, so that two sweeps do not take each other for writers.
+            match file.try_lock_shared() {
+                Ok(()) => drop(fs::remove_file(entry.path())),
+                Err(TryLockError::WouldBlock) => live.push(entry.path()),
+                Err(TryLockError::Error(_)) => {}
+            }
         }
     }
+    live
 }

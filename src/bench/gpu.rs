@@ -14,7 +14,7 @@ use crate::format::registry;
 use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, Op, Problem, READ_SHAPES, Resident, Stopwatch, Weights};
 use crate::model::Model;
 use crate::verify::data::{self, Blocks, Inputs};
-use crate::verify::{self, Failure, Reference, Tolerances};
+use crate::verify::{self, Failure, Tolerances};
 
 /// Weights rotate through this much memory: many times the largest GPU cache, or a CPU's.
 const ROTATION_BYTES: usize = 600 << 20;
@@ -100,20 +100,11 @@ impl Bench<'_> {
             let data = data::with_inputs(rng, &problem, weights.clone(), Inputs::OneGaussian);
             let job = Job::new(self.gpu, kernel, &problem, own.as_ref().unwrap_or(&ours), &data.inputs);
             let tolerance = self.tolerances.for_case(&problem, false);
-            let checked = match job {
-                Ok(job) => verify::judge(&job, &problem, &data, &Reference::new(&problem, &data), tolerance)?
-                    .failure
-                    .map_or(Ok(job), Err),
-                Err(error @ GpuError::GridTooLarge { .. }) => Err(Failure::cannot_dispatch(&error)),
-                Err(error) => return Err(error),
-            };
-            match checked {
-                Ok(job) => {
-                    progress.results.push(self.measure(&job, kernel, &problem, ceiling, &mut progress.stopwatch)?)
-                }
-                Err(failure) => {
-                    progress.rejected.push(Rejected { key: key(kernel, &problem), op: problem.op, failure })
-                }
+            let (verdict, job) = verify::judge(job, &problem, &data, tolerance)?;
+            if let Some(failure) = verdict.failure {
+                progress.rejected.push(Rejected { key: key(kernel, &problem), op: problem.op, failure });
+            } else if let Some(job) = job {
+                progress.results.push(self.measure(&job, kernel, &problem, ceiling, &mut progress.stopwatch)?);
             }
             (progress.tick)();
         }

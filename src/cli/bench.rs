@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
-use super::{CHECK_FAILED, Console, selection, tolerances};
+use super::{CHECK_FAILED, Console, selection, tolerances, values};
 use crate::bench::catalogue::{Request, Shape};
 use crate::bench::gate::Gate;
 use crate::bench::{Bench, Rejected, Run, cpu};
@@ -251,7 +251,5 @@ fn parse_shape(text: &str) -> anyhow::Result<Shape> {
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent =
-        text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
-    percent.ok_or("it must be a number of percent, 0 or more")
+    values::limit(text.trim_end_matches('%'))
 }

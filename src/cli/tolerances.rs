@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::values;
 use crate::verify::{Overrides, Tolerances};
 
 #[derive(clap::Args)]
@@ -9,15 +10,15 @@ use crate::verify::{Overrides, Tolerances};
 #[command(next_help_heading = "Tolerances")]
 pub struct Args {
     /// A result passes if |got - want| <= atol + rtol * size
-    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
+    #[arg(long, value_name = "X", value_parser = values::limit, allow_negative_numbers = true)]
     atol: Option<f64>,
 
     /// The size is the block's largest weight for dequant, and norm(row) * norm(input) for sums
-    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
+    #[arg(long, value_name = "X", value_parser = values::limit, allow_negative_numbers = true)]
     rtol: Option<f64>,
 
     /// The limit on a case's squared error, as a share of its squared results
-    #[arg(long, value_name = "X", value_parser = Overrides::parse_limit, allow_negative_numbers = true)]
+    #[arg(long, value_name = "X", value_parser = values::limit, allow_negative_numbers = true)]
     nmse: Option<f64>,
 
     /// A TOML file that sets those three by op and format; the flags win over it

@@ -57,6 +57,14 @@ pub fn positive(text: &str) -> anyhow::Result<f64> {
     number.ok_or_else(|| anyhow::anyhow!("it must be a number above 0"))
 }
 
+/// A bound on an error.
+pub fn limit(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|limit: &f64| limit.is_finite() && *limit >= 0.0)
+        .ok_or("it must be a finite number, 0 or more")
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

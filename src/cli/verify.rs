@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::names;
 use crate::output::Target;
 use crate::report::verify::VerifyReport;
-use crate::text::plural;
+use crate::text::{listing, plural};
 use crate::verify::{self, Case, CaseResult, Cases, from_model, suite};
 
 const EXAMPLES: &str = "\
@@ -78,6 +78,10 @@ impl Args {
         }
         let cases = self.named_cases(cases)?;
         self.warn_of_gaps(console, model.as_ref(), &cases);
+        let idle = tolerances.idle_tables(cases.iter().map(|case| &case.problem));
+        if !idle.is_empty() && self.case.is_empty() {
+            console.warn(&format!("no case comes under the tolerances for {}", listing(idle, MOST_LEFT_OUT_SHOWN)));
+        }
 
         console.say(&format!("Adapter: {}\n\n", gpu.info.describe()))?;
         let bar = console.case_bar(cases.len())?;

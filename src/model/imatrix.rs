@@ -130,7 +130,7 @@ impl Imatrix {
 fn legacy_entry(reader: &mut impl Read) -> anyhow::Result<(String, Vec<f32>)> {
     let name = printable(&string(reader)?);
     let calls = integer(reader)?.max(1) as f32;
-    let count = length(reader, 1 << 28)?;
+    let count = length(reader, super::MAX_WHOLE_WEIGHTS as usize)?;
     let values = bytes(reader, 4 * count)?;
     Ok((name, values.as_chunks().0.iter().map(|value| f32::from_le_bytes(*value) / calls).collect()))
 }

@@ -4,9 +4,15 @@
 //! let model = qtool::model::Model::open("testdata/tiny-F16.gguf")?;
 //! assert_eq!(model.metadata().text("general.architecture"), Some("llama"));
 //!
+//! // The first row of a matrix: read its blocks, and decode them.
 //! let tensor = model.tensor("blk.0.attn_q.weight").expect("every Llama has one");
-//! let mut row = vec![0; tensor.row_length() as usize * tensor.format().block_bytes()];
-//! model.read(tensor, 0, &mut row)?;
+//! let (format, length) = (tensor.format(), tensor.row_length() as usize);
+//! let mut blocks = vec![0; length / format.block_weights() * format.block_bytes()];
+//! model.read(tensor, 0, &mut blocks)?;
+//!
+//! let mut row = vec![0.0; length];
+//! format.decode(&blocks, &mut row)?;
+//! assert!(row.iter().any(|&weight| weight != 0.0));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -29,9 +35,11 @@ mod storage;
 mod survey;
 pub(crate) mod transformer;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 pub use error::ModelError;
@@ -43,6 +51,9 @@ pub(crate) use survey::{Container, Entry, Survey};
 use crate::format::Format;
 use crate::text::printable;
 
+/// For a tensor that is held whole: a norm, a bias, or an entry of an importance matrix.
+const MAX_WHOLE_WEIGHTS: u64 = 1 << 28;
+
 /// An open model, of one file or several. Tensor data stays on disk until it is read.
 #[derive(Debug)]
 pub struct Model {
@@ -50,6 +61,8 @@ pub struct Model {
     shards: Vec<Shard>,
     metadata: Metadata,
     tensors: Vec<Tensor>,
+    /// Each name's place among the tensors. [`Model::tensors_mut`] clears it.
+    by_name: OnceLock<HashMap<Vec<u8>, usize>>,
 }
 
 #[derive(Debug)]
@@ -127,7 +140,13 @@ impl Model {
 
     /// The tensor of this name.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
-        self.tensors.iter().find(|tensor| tensor.name == name.as_bytes())
+        let places = || self.tensors.iter().enumerate().map(|(place, tensor)| (tensor.name.clone(), place)).collect();
+        self.by_name.get_or_init(places).get(name.as_bytes()).map(|&place| &self.tensors[place])
+    }
+
+    fn tensors_mut(&mut self) -> &mut Vec<Tensor> {
+        self.by_name.take();
+        &mut self.tensors
     }
 
     /// Fills `buffer` with a tensor's stored bytes from `start` on. Any thread may call this.
@@ -148,6 +167,11 @@ impl Model {
 
     /// A whole tensor, decoded, which must be finite: for small ones.
     pub(crate) fn weights(&self, tensor: &Tensor) -> anyhow::Result<Vec<f32>> {
+        let (name, weights) = (tensor.name(), tensor.weights());
+        anyhow::ensure!(
+            weights <= MAX_WHOLE_WEIGHTS,
+            "tensor {name} has {weights} values, and the limit is {MAX_WHOLE_WEIGHTS}"
+        );
         Ok(reader::Reader::default().decode_finite(self, tensor, &(0..tensor.weights()))?.to_vec())
     }
 

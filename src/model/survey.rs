@@ -116,8 +116,13 @@ impl Survey {
     }
 
     fn empty(path: &Path, container: Container) -> Self {
-        let model =
-            Model { path: path.to_owned(), shards: Vec::new(), metadata: Metadata::default(), tensors: Vec::new() };
+        let model = Model {
+            path: path.to_owned(),
+            shards: Vec::new(),
+            metadata: Metadata::default(),
+            tensors: Vec::new(),
+            by_name: Default::default(),
+        };
         Self { model, container, entries: Vec::new(), problems: Vec::new() }
     }
 
@@ -150,7 +155,7 @@ impl Survey {
             }
         };
         self.problems.extend(problems.into_iter().map(|problem| ModelError::new(&shard.path, problem)));
-        self.model.tensors.extend(entries.iter().filter_map(|entry| entry.tensor.clone()));
+        self.model.tensors_mut().extend(entries.iter().filter_map(|entry| entry.tensor.clone()));
         self.entries.extend(entries);
         if index == 0 {
             self.model.metadata = metadata;

@@ -11,6 +11,9 @@ use crate::text::printable;
 use crate::user_file;
 
 const MAX_RULES: usize = 100_000;
+/// For compiled patterns: each, and a file's together. A short pattern with counted repeats can be large.
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+const MAX_FILE_PATTERN_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub struct TypeRule {
@@ -22,10 +25,7 @@ impl FromStr for TypeRule {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let (pattern, format) = text.rsplit_once('=').context("write a rule as REGEX=TYPE")?;
-        ensure!(!pattern.trim().is_empty(), "the pattern is empty; `.` matches every tensor");
-        let pattern = RegexBuilder::new(pattern.trim()).case_insensitive(true).size_limit(1 << 20).build();
-        Ok(Self { pattern: pattern.map_err(|error| anyhow!("{error}"))?, format: Format::by_name(format)? })
+        Self::parse(text, MAX_PATTERN_BYTES)
     }
 }
 
@@ -36,6 +36,13 @@ impl std::fmt::Display for TypeRule {
 }
 
 impl TypeRule {
+    fn parse(text: &str, size_limit: usize) -> anyhow::Result<Self> {
+        let (pattern, format) = text.rsplit_once('=').context("write a rule as REGEX=TYPE")?;
+        ensure!(!pattern.trim().is_empty(), "the pattern is empty; `.` matches every tensor");
+        let pattern = RegexBuilder::new(pattern.trim()).case_insensitive(true).size_limit(size_limit).build();
+        Ok(Self { pattern: pattern.map_err(|error| anyhow!("{error}"))?, format: Format::by_name(format)? })
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.pattern.is_match(name)
     }
@@ -44,14 +51,16 @@ impl TypeRule {
 /// Rules are separated by any white space, though there may be some around `=`, and `#` starts a comment.
 pub fn read(path: &Path) -> anyhow::Result<Vec<TypeRule>> {
     let around_equals = Regex::new(r"\s*=\s*")?;
-    let mut rules = Vec::new();
+    let mut words = Vec::new();
     for (number, line) in (1..).zip(user_file::read_text(path)?.replace("\r\n", "\n").split(['\n', '\r'])) {
         let line = around_equals.replace_all(line.split('#').next().unwrap_or_default(), "=");
-        for word in line.split_whitespace() {
-            let place = || format!("{}, line {number}: {}", path.display(), printable(word.as_bytes()));
-            rules.push(word.parse().with_context(place)?);
-            ensure!(rules.len() <= MAX_RULES, "{} has over {MAX_RULES} rules", path.display());
-        }
+        words.extend(line.split_whitespace().take(MAX_RULES + 1).map(|word| (number, word.to_owned())));
+        ensure!(words.len() <= MAX_RULES, "{} has over {MAX_RULES} rules", path.display());
     }
-    Ok(rules)
+    let size_limit = MAX_PATTERN_BYTES.min(MAX_FILE_PATTERN_BYTES / words.len().max(1));
+    let rule = |(number, word): &(u64, String)| {
+        let place = || format!("{}, line {number}: {}", path.display(), printable(word.as_bytes()));
+        TypeRule::parse(word, size_limit).with_context(place)
+    };
+    words.iter().map(rule).collect()
 }

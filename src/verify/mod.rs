@@ -18,7 +18,7 @@ pub use case::{Case, Cases, Data, Selection};
 pub use compare::Comparison;
 pub use diagnose::Failure;
 use rayon::prelude::*;
-pub use reference::Reference;
+use reference::Reference;
 pub use tolerance::{Overrides, Tolerance, Tolerances};
 
 use crate::gpu::{Gpu, GpuError, Job, Kernel, Problem, Resident};
@@ -58,13 +58,7 @@ pub fn run(
         let tolerance = tolerances.for_case(&case.problem, data.one_hot_columns.is_some());
         let job = Resident::new(gpu, &case.problem, kernel.conventions(), &data.weights, 1)
             .and_then(|resident| Job::new(gpu, kernel, &case.problem, &resident, &data.inputs));
-        let verdict = match job {
-            Ok(job) => judge(&job, &case.problem, &data, &Reference::new(&case.problem, &data), tolerance)?,
-            Err(error @ GpuError::GridTooLarge { .. }) => {
-                Verdict { failure: Some(Failure::cannot_dispatch(&error)), ..Verdict::default() }
-            }
-            Err(error) => return Err(error.into()),
-        };
+        let (verdict, _) = judge(job, &case.problem, &data, tolerance)?;
         progress();
         anyhow::Ok(CaseResult {
             name: case.name.clone(),
@@ -86,17 +80,23 @@ pub fn run(
     })
 }
 
-/// Runs a job twice, and says whether its results are right, stay in bounds and repeat.
-pub fn judge(
-    job: &Job<'_>,
+/// Runs a job twice, and says whether its results are right, stay in bounds and repeat. A grid that
+/// cannot be dispatched is the kernel's fault too; only then is the job not handed back.
+pub fn judge<'a>(
+    job: Result<Job<'a>, GpuError>,
     problem: &Problem,
     data: &Data,
-    reference: &Reference,
     tolerance: Tolerance,
-) -> Result<Verdict, GpuError> {
-    let output = job.run()?;
+) -> Result<(Verdict, Option<Job<'a>>), GpuError> {
+    let job = match job {
+        Err(error @ GpuError::GridTooLarge { .. }) => {
+            return Ok((Verdict { failure: Some(Failure::cannot_dispatch(&error)), ..Verdict::default() }, None));
+        }
+        job => job?,
+    };
+    let (reference, output) = (&Reference::new(problem, data), job.run()?);
     let repeats = job.run()? == output;
     let comparison = compare::compare(problem, reference, &output, tolerance);
     let evidence = diagnose::Evidence { problem, data, reference, output: &output, tolerance };
-    Ok(Verdict { failure: evidence.failure(&comparison, repeats), comparison })
+    Ok((Verdict { failure: evidence.failure(&comparison, repeats), comparison }, Some(job)))
 }

@@ -68,17 +68,23 @@ impl Tolerances {
             _ => SUMMING,
         };
         let activations = if rounds_inputs { Activations::Int8 } else { Activations::F32 };
-        let applies = |scope: &Scope| {
-            scope.op.is_none_or(|op| op == problem.op)
-                && scope.format.is_none_or(|format| format == problem.format)
-                && scope.activations.unwrap_or(Activations::F32) == activations
-        };
-        let overrides = self.rules.iter().filter(|(scope, _)| applies(scope)).map(|(_, overrides)| overrides);
+        let overrides =
+            self.rules.iter().filter(|(scope, _)| scope.covers(problem, activations)).map(|(_, overrides)| overrides);
         overrides.chain([&self.flags]).fold(default, |tolerance, new| Tolerance {
             atol: new.atol.unwrap_or(tolerance.atol),
             rtol: new.rtol.unwrap_or(tolerance.rtol),
             nmse: new.nmse.unwrap_or(tolerance.nmse),
         })
+    }
+
+    /// The file's tables that none of `problems` comes under.
+    pub fn idle_tables<'a>(&self, problems: impl Iterator<Item = &'a Problem> + Clone) -> Vec<String> {
+        // One-hot inputs bring an int8 kernel under the tables for f32 too.
+        let reaches = |scope: &Scope, problem: &Problem| {
+            scope.covers(problem, problem.activations) || scope.covers(problem, Activations::F32)
+        };
+        let idle = self.rules.iter().filter(|(scope, _)| !problems.clone().any(|problem| reaches(scope, problem)));
+        idle.map(|(scope, _)| format!("[{}]", scope.names().join("."))).collect()
     }
 
     fn add_table(&mut self, scope: Scope, table: toml::Table, path: &str) -> anyhow::Result<()> {
@@ -94,7 +100,7 @@ impl Tolerances {
                 names::find("key", &key, ["atol", "rtol", "nmse"].map(|name| (name, name))).context(place.clone())?;
             let limit = value.as_float().or(value.as_integer().map(|integer| integer as f64));
             let limit = limit
-                .filter(|limit| is_valid(*limit))
+                .filter(|limit| limit.is_finite() && *limit >= 0.0)
                 .ok_or_else(|| anyhow!("{place} must be a finite number, 0 or more, without quotes"))?;
             ensure!(limits.insert(name, limit).is_none(), "{place} is given twice");
         }
@@ -113,30 +119,26 @@ impl Tolerances {
     }
 }
 
-impl Overrides {
-    /// For a flag's value.
-    pub fn parse_limit(text: &str) -> Result<f64, &'static str> {
-        text.parse().ok().filter(|limit| is_valid(*limit)).ok_or("it must be a finite number, 0 or more")
-    }
-}
-
-fn is_valid(limit: f64) -> bool {
-    limit.is_finite() && limit >= 0.0
-}
-
 impl Scope {
+    fn covers(self, problem: &Problem, activations: Activations) -> bool {
+        self.op.is_none_or(|op| op == problem.op)
+            && self.format.is_none_or(|format| format == problem.format)
+            && self.activations.unwrap_or(Activations::F32) == activations
+    }
+
+    fn names(self) -> Vec<&'static str> {
+        [self.op.map(Op::name), self.format.map(Format::name), self.activations.map(Activations::name)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     fn narrowed(self, name: &str) -> anyhow::Result<Self> {
         let ops = Op::ALL.map(|op| (op.name(), Self { op: Some(op), ..self }));
         let formats = Format::all().map(|format| (format.name(), Self { format: Some(format), ..self }));
         let int8 = ("int8", Self { activations: Some(Activations::Int8), ..self });
         let narrowed = names::find("op or format", name, ops.into_iter().chain(formats).chain([int8]))?;
-        let count = |scope: Self| {
-            [scope.op.is_some(), scope.format.is_some(), scope.activations.is_some()]
-                .map(usize::from)
-                .iter()
-                .sum::<usize>()
-        };
-        if count(narrowed) == count(self) {
+        if narrowed.names().len() == self.names().len() {
             bail!("a table may name one op, one format, and int8");
         }
         Ok(narrowed)

@@ -1,4 +1,4 @@
-//! Bad files and bad luck: a clear message, and nothing lost or left behind.
+//! Bad files: a clear message, and nothing lost or left behind.
 
 use crate::support::Scratch;
 use crate::support::gguf::Builder;
@@ -90,65 +90,4 @@ fn an_existing_output_survives_unless_replaced_whole() {
     scratch.refuses(QUANTIZE, &["out.gguf", "--force"]);
     scratch.refuses(&format!("{QUANTIZE} --force"), &["NaN"]);
     assert_eq!(scratch.read("out.gguf"), b"precious");
-}
-
-#[cfg(unix)]
-mod signals {
-    use std::process::{Child, Command, Stdio};
-    use std::time::Duration;
-
-    use super::*;
-    use crate::support::{Run, assert_says};
-
-    /// Starts a run that would take many seconds, and waits for its temporary file.
-    fn long_run() -> (Scratch, Child) {
-        let scratch = Scratch::with(&Builder::default().zeros("a.weight", &[4096, 1 << 18]));
-        let mut command = scratch.command("quantize in.gguf out.gguf --to q2_k --effort max --threads 1");
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        while scratch.files().len() == 1 {
-            assert_eq!(child.try_wait().unwrap(), None);
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        (scratch, child)
-    }
-
-    #[test]
-    fn ctrl_c_leaves_nothing() {
-        let (scratch, child) = long_run();
-        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
-        assert_says(&Run::from(child.wait_with_output().unwrap()).exits(130).stderr, &["interrupted"]);
-        assert_eq!(scratch.files(), ["in.gguf"]);
-    }
-
-    #[test]
-    fn the_next_run_clears_what_a_killed_one_left_but_not_a_live_one() {
-        let (scratch, mut child) = long_run();
-        one_matrix(32, 2).write(&scratch.path("small.gguf"));
-        scratch.ok("quantize small.gguf other.gguf --to q4_0");
-        assert_eq!(scratch.files().len(), 4);
-        child.kill().unwrap();
-        child.wait().unwrap();
-        scratch.ok("quantize small.gguf out.gguf --to q4_0");
-        assert_eq!(scratch.files(), ["in.gguf", "other.gguf", "out.gguf", "small.gguf"]);
-    }
-
-    #[test]
-    fn an_input_that_shrinks_is_noticed() {
-        let (scratch, child) = long_run();
-        scratch.write("in.gguf", "gone");
-        assert_says(&Run::from(child.wait_with_output().unwrap()).exits(2).stderr, &["in.gguf", "changed"]);
-        assert_eq!(scratch.files(), ["in.gguf"]);
-    }
-
-    #[test]
-    fn a_write_that_fails_leaves_nothing() {
-        let scratch = Scratch::with(&one_matrix(256, 256));
-        let script = format!("ulimit -f 8; exec \"$0\" {QUANTIZE}");
-        let output = Command::new("sh")
-            .args(["-c", &script, env!("CARGO_BIN_EXE_qtool")])
-            .current_dir(scratch.path("."))
-            .output();
-        assert_says(&Run::from(output.unwrap()).exits(2).stderr, &["cannot write out.gguf"]);
-        assert_eq!(scratch.files(), ["in.gguf"]);
-    }
 }

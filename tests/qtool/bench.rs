@@ -29,6 +29,7 @@ fn results_add_up_and_are_labelled() {
     assert_eq!(labels, [r#""q4_0" 1 "int8""#, r#""q4_0" 3 "int8""#, r#""f16" 1 "f32""#, r#""f16" 3 "f32""#]);
     let first = &report["results"][0];
     assert!((number(&first["gb_s"]) * number(&first["median_us"]) * 1e3 - 64.0 * 16.0 * 18.0).abs() < 1e-3);
+    assert!(number(&report["launch_us"]) > 0.0 && first["runtime_checks"] == false);
     assert!(number(&report["ceiling_gb_s"]) >= number(&first["ceiling_gb_s"]));
 }
 
@@ -96,8 +97,8 @@ fn the_gate_fails_only_for_the_right_reasons() {
 #[test]
 fn names_stay_text_in_every_report() {
     let scratch = Scratch::new();
-    scratch.copy_from("testdata/baselines");
-    let saved: Value = serde_json::from_str(&scratch.text("h100.json")).unwrap();
+    scratch.copy_from("testdata/released");
+    let saved: Value = serde_json::from_str(&scratch.text("baseline.json")).unwrap();
     let hostile = "=1+1,\"<script>|[x](y)\n\u{1b}[2J";
     save_edited(&scratch, &saved, "hostile.json", |run| {
         run["adapter"]["name"] = hostile.into();
@@ -105,7 +106,7 @@ fn names_stay_text_in_every_report() {
             run["results"][0][key] = hostile.into();
         }
     });
-    for files in ["hostile.json", "h100.json hostile.json"] {
+    for files in ["hostile.json", "baseline.json hostile.json"] {
         let run = scratch.ok(&format!("bench --compare {files} --html r.html --markdown r.md --csv r.csv"));
         let [html, markdown, csv] = ["r.html", "r.md", "r.csv"].map(|name| scratch.text(name));
         assert!([&run.stdout, &html, &markdown, &csv].iter().all(|text| !text.contains('\u{1b}')));
@@ -123,13 +124,16 @@ fn names_stay_text_in_every_report() {
 #[test]
 fn a_comparison_gives_the_ratio() {
     let scratch = Scratch::new();
-    scratch.copy_from("testdata/baselines");
-    let saved: Value = serde_json::from_str(&scratch.text("h100.json")).unwrap();
+    scratch.copy_from("testdata/released");
+    let saved: Value = serde_json::from_str(&scratch.text("baseline.json")).unwrap();
     save_edited(&scratch, &saved, "slow.json", |run| {
         run["results"][0]["median_us"] = (4.0 * number(&run["results"][0]["median_us"])).into()
     });
-    assert_says(&scratch.ok("bench --compare h100.json slow.json").stdout, &["slow / h100", "0.25 ±", "1.00 ±"]);
-    assert_eq!(scratch.json("bench --compare h100.json slow.json")["runs"][1]["label"], "slow");
+    assert_says(
+        &scratch.ok("bench --compare baseline.json slow.json").stdout,
+        &["slow / baseline", "0.25 ±", "1.00 ±"],
+    );
+    assert_eq!(scratch.json("bench --compare baseline.json slow.json")["runs"][1]["label"], "slow");
 }
 
 #[test]

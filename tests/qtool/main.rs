@@ -4,10 +4,16 @@ mod bad_input;
 mod bench;
 mod calibrate;
 mod drop_in;
+#[cfg(unix)]
+mod faults;
 mod huggingface;
+mod importance;
 mod inspect;
+mod limits;
 mod llama_cpp;
+mod ordinary_files;
 mod plan;
+mod promises;
 mod quantize;
 mod shards;
 mod shipped;

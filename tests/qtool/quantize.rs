@@ -161,33 +161,24 @@ fn formats_lists_the_registry() {
 }
 
 #[test]
-fn a_closed_pipe_ends_quietly() {
-    let scratch = Scratch::with(&one_matrix(256, 2));
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let run = Run::from(scratch.command("quantize in.gguf out.gguf --to q4_0").stdout(writer).output().unwrap());
-    assert_eq!(run.exits(0).stderr, "");
-    assert_eq!(scratch.files(), ["in.gguf", "out.gguf"]);
+fn bf16_beyond_the_range_of_f16_never_passes_through_it() {
+    let weights: Vec<_> = noise(1, 512).iter().map(|weight| half::bf16::from_f32(weight * 4e6)).collect();
+    let bytes = weights.iter().flat_map(|weight| weight.to_le_bytes()).collect();
+    let scratch = Scratch::with(&Builder::default().blocks(MATRIX, &[256, 2], 30, bytes));
+    assert!(scratch.json("quantize in.gguf --to q8_0")["tensors"][0]["rel_rmse"].as_f64().unwrap() < 0.01);
+    scratch.refuses("quantize in.gguf --to f16", &[MATRIX, "beyond the range of f16", "bf16"]);
 }
 
 #[test]
-fn the_output_matrix_is_most_exact_where_the_last_norm_amplifies() {
-    // Rows that neither a batch nor a piece ends with.
-    let (columns, rows) = (768, 400);
-    let is_loud = |index: usize| index % columns % 100 == 7;
-    let gains: Vec<_> = (0..columns).map(|column| if is_loud(column) { 15.0 } else { 1.0 }).collect();
-    let original = noise(1, (columns * rows) as u64);
-    let model = Builder::default().f32("token_embd.weight", &[columns as u64, rows as u64], &original);
-    let scratch = Scratch::with(&model.f32("output_norm.weight", &[columns as u64], &gains));
-    scratch.ok("quantize in.gguf out.gguf --to q4_k_m");
-
-    let decoded = weights_of(&scratch.model("out.gguf"), "token_embd.weight");
-    let mean_error = |loud: bool| {
-        let last_rows = (columns * 350..columns * rows).filter(|&index| is_loud(index) == loud);
-        last_rows.clone().map(|index| (original[index] - decoded[index]).powi(2)).sum::<f32>()
-            / last_rows.count() as f32
-    };
-    assert!(mean_error(true) < 0.4 * mean_error(false), "{} and {}", mean_error(true), mean_error(false));
+fn a_diffusion_model_is_quantized_and_what_llama_cpp_cannot_hold_is_named() {
+    let model = Builder::default().text("general.architecture", "wan");
+    let model = model.f32("blocks.0.ffn.0.weight", &[256, 2], &noise(1, 512));
+    let scratch = Scratch::with(&model.f32("patch_embedding.weight", &[2, 2, 2, 4, 8], &noise(2, 256)));
+    let run = scratch.ok("quantize in.gguf out.gguf --to q4_k_m");
+    assert_says(&run.stderr, &["patch_embedding.weight", "4 dimensions"]);
+    let output = scratch.model("out.gguf");
+    assert_eq!(output.tensor("blocks.0.ffn.0.weight").unwrap().format().name(), "q4_k");
+    assert_eq!(output.tensor("patch_embedding.weight").unwrap().shape(), [2, 2, 2, 4, 8]);
 }
 
 #[test]

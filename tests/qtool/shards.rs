@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::models::{Shape, TINY, imatrix, spiky};
-use crate::support::{Scratch, assert_says, entries, project_file, types};
+use crate::support::models::{Shape, TINY, imatrix, one_matrix, spiky};
+use crate::support::{Scratch, assert_says, entries};
 
 const SPLIT: &str = "--to q4_k_m --split-max-size 150kB";
 
@@ -123,11 +123,22 @@ fn runs_killed_at_any_moment_leave_only_whole_files_and_resume_to_the_same_bytes
 }
 
 #[test]
-fn a_plan_from_the_first_release_still_opens() {
-    let scratch = Scratch::with(&TINY.random());
-    std::fs::copy(project_file("testdata/plans/tiny.json"), scratch.path("plan.json")).unwrap();
-    let saved: Value = serde_json::from_slice(&scratch.read("plan.json")).unwrap();
-    let report = scratch.json("quantize in.gguf --plan plan.json");
-    assert_eq!(types(&report), types(&saved));
-    assert_eq!(report["output"], "in-4.5BPW-00001-of-00002.gguf");
+fn size_units_are_powers_of_a_thousand_unless_they_say_otherwise() {
+    let scratch = Scratch::with(&Shape { width: 8192, layers: 8, ..TINY }.hollow());
+    for (size, limit) in [("4000M", 4_000_000_000), ("1GB", 1_000_000_000), ("1GiB", 1 << 30)] {
+        let report = scratch.json(&format!("quantize in.gguf --to f32 --dry-run --split-max-size {size}"));
+        let largest = entries(&report["files"]).map(|file| file["bytes"].as_u64().unwrap()).max().unwrap();
+        assert!((limit - 4 * 8192 * 8192..=limit).contains(&largest), "{size}: {largest}");
+    }
+}
+
+#[test]
+fn resume_notices_a_changed_norm_in_another_shard() {
+    let model =
+        |gain| one_matrix(256, 200).f32("blk.0.ffn_norm.weight", &[256], &[[gain].as_slice(), &[1.0; 255]].concat());
+    let (scratch, command) =
+        (Scratch::with(&model(1.0)), "quantize in.gguf s.gguf --to q4_0 --split-max-size 20k --resume");
+    scratch.ok(command);
+    model(9.0).write(&scratch.path("in.gguf"));
+    assert_eq!(states(&scratch.json(command)), ["written"; 2]);
 }

@@ -102,6 +102,14 @@ impl Order {
         Ok(Self { goal, saved: None, out: output(args, &args.rest[..at])?, replace: true, threads })
     }
 
+    /// A warning if the output's name looks like a second preset that lost its comma.
+    pub fn doubt(&self) -> Option<String> {
+        let out = self.out.as_ref().filter(|out| !out.is_dir())?.to_str().filter(|name| Named::parse(name).is_ok())?;
+        Some(format!(
+            "{out} is taken for the output's name; several presets are joined by commas, as in --to q8_0,q4_0"
+        ))
+    }
+
     /// Where each output goes, before any shard's number.
     pub fn paths(&self, input: &Path) -> anyhow::Result<Vec<PathBuf>> {
         let (labels, (folder, stem)) = (self.goal.labels(), home_of(input));

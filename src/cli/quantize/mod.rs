@@ -27,7 +27,8 @@ impl Args {
         let paths = order.paths(&self.input)?;
         self.start_threads(&order)?;
         let (model, mut warnings) = huggingface::open_as_gguf(&self.input, self.tensors_only)?;
-        let imatrix = self.imatrix.as_deref().map(|path| self.read_imatrix(path)).transpose()?;
+        warnings.extend(order.doubt());
+        let imatrix = self.imatrix.as_deref().map(|path| self.read_imatrix(path, &mut warnings)).transpose()?;
         let choices = self.choices(&order, imatrix.as_ref())?;
         let (importance, coverage) = Importance::new(&model, imatrix)
             .with_context(|| self.imatrix.clone().unwrap_or_default().display().to_string())?;
@@ -62,8 +63,14 @@ impl Args {
             .context("cannot start threads; try a smaller --threads")
     }
 
-    fn read_imatrix(&self, path: &Path) -> anyhow::Result<Imatrix> {
+    fn read_imatrix(&self, path: &Path, warnings: &mut Vec<String>) -> anyhow::Result<Imatrix> {
         let mut imatrix = Imatrix::open(path)?;
+        for (flag, parts) in
+            [("--include-weights", &self.include_weights), ("--exclude-weights", &self.exclude_weights)]
+        {
+            let idle = parts.iter().filter(|part| !imatrix.entries.keys().any(|name| name.contains(*part)));
+            warnings.extend(idle.map(|part| format!("{flag} {part} matches no entry of the importance matrix")));
+        }
         let has_any = |name: &str, parts: &[String]| parts.iter().any(|part| name.contains(part));
         imatrix.entries.retain(|name, _| {
             (self.include_weights.is_empty() || has_any(name, &self.include_weights))

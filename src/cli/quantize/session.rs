@@ -34,9 +34,7 @@ impl Session<'_> {
         let plan_file = args.save_plan.as_deref().map(|path| Target::for_report(path, &self.inputs)).transpose()?;
         let imatrix_file =
             args.save_imatrix.as_deref().map(|path| Target::new(path, &self.inputs, args.force)).transpose()?;
-        for file in plan_file.iter().chain(&imatrix_file) {
-            file.create(0)?;
-        }
+        imatrix_file.as_ref().map(|file| file.create(0)).transpose()?;
         if let Some(plan) = &args.save_plan {
             refuse_twice(plan, &args.save_imatrix)?;
         }

@@ -28,7 +28,7 @@ pub struct Manifest {
     pub params: Vec<Expression>,
     #[serde(deserialize_with = "one_or_several")]
     pub workgroups: Vec<Expression>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "in_any_case")]
     pub dispatch: Dispatch,
     pub padding: Option<Padding>,
     /// Values for WGSL `override` constants.
@@ -44,6 +44,7 @@ pub struct Binding {
     #[serde(default)]
     pub group: u32,
     pub binding: u32,
+    #[serde(deserialize_with = "in_any_case")]
     pub holds: Contents,
 }
 
@@ -67,7 +68,7 @@ pub enum Contents {
 pub enum Dispatch {
     #[default]
     Once,
-    #[serde(alias = "per_head", alias = "per-token", alias = "per-head")]
+    #[serde(alias = "per_head")]
     PerToken,
 }
 
@@ -89,6 +90,10 @@ pub struct Shapes {
     #[serde(alias = "heads", deserialize_with = "one_or_several")]
     pub tokens: Vec<NonZeroU32>,
     pub when: Option<Expression>,
+}
+
+fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<T, D::Error> {
+    T::deserialize(de::value::StringDeserializer::new(crate::names::normalise(&String::deserialize(input)?)))
 }
 
 fn op<'de, D: Deserializer<'de>>(input: D) -> Result<Op, D::Error> {

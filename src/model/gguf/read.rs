@@ -9,6 +9,7 @@ use crate::model::{Array, Metadata, Value, sniff};
 use crate::text::printable;
 
 // Limits far above any real model's. A damaged count within them costs little time or memory.
+const MAX_HEADER_BYTES: usize = 1 << 30;
 const MAX_ENTRIES: u64 = 1 << 20;
 const MAX_NAME_BYTES: u64 = 1 << 16;
 const MAX_STRING_BYTES: u64 = 1 << 28;
@@ -40,8 +41,12 @@ impl Header {
         let Some(rest) = file.strip_prefix(MAGIC) else {
             return Err(Problem::NotGguf(sniff::describe(file)));
         };
-        let mut cursor = Cursor { rest };
+        let within_limit = &rest[..rest.len().min(MAX_HEADER_BYTES - MAGIC.len())];
+        let mut cursor = Cursor { rest: within_limit };
         let at = |fault, place: String| match fault {
+            Fault::Cut if file.len() > MAX_HEADER_BYTES => {
+                Problem::Damaged { place, fault: format!("takes it past the limit of {MAX_HEADER_BYTES} bytes") }
+            }
             Fault::Cut => Problem::HeaderCut { size: file.len(), place },
             Fault::Invalid(fault) => Problem::Damaged { place, fault },
         };
@@ -79,7 +84,7 @@ impl Header {
                 return Err(at(Fault::Invalid("is not a usable alignment".into()), format!("key {ALIGNMENT_KEY}")));
             }
         };
-        let data_start = ((file.len() - cursor.rest.len()) as u64).next_multiple_of(alignment);
+        let data_start = ((MAGIC.len() + within_limit.len() - cursor.rest.len()) as u64).next_multiple_of(alignment);
         Ok(Self { metadata, tensors, data_start, alignment })
     }
 }

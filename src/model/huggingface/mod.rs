@@ -52,7 +52,7 @@ pub fn open_as_gguf(path: &Path, tensors_only: bool) -> anyhow::Result<(Model, V
         let cause = if tensors_only { "--tensors-only was given" } else { "there is no config.json beside it" };
         return Ok((model, vec![format!("the output has only the tensors, as {cause}: llama.cpp cannot run it")]));
     };
-    model.tensors.retain(|tensor| is_weight(&tensor.name));
+    model.tensors_mut().retain(|tensor| is_weight(&tensor.name));
     let refuse = |error: anyhow::Error| anyhow::anyhow!("{}: {error:#}\n{WAY_OUT}", path.display());
     let config = Config::new(settings).context(CONFIG).map_err(refuse)?;
     let notes = import(&mut model, &config, folder).map_err(refuse)?;
@@ -77,7 +77,7 @@ fn import(model: &mut Model, config: &Config, folder: &Path) -> anyhow::Result<V
     }
     config.write_keys(&mut model.metadata).context(CONFIG)?;
 
-    for tensor in &mut model.tensors {
+    for tensor in model.tensors_mut() {
         let name = architecture.gguf_name(&tensor.name());
         let name = name.with_context(|| format!("tensor {} is not part of a {}", tensor.name(), architecture.name))?;
         if architecture.transposed && name.starts_with("blk.") && tensor.shape.len() == 2 {
@@ -90,7 +90,7 @@ fn import(model: &mut Model, config: &Config, folder: &Path) -> anyhow::Result<V
     if config.is_tied() && has_its_own_output(model)? {
         notes.push("the config ties lm_head.weight to the embedding, but they differ, so both are kept".into());
     } else if config.is_tied() {
-        model.tensors.retain(|tensor| tensor.name != b"output.weight");
+        model.tensors_mut().retain(|tensor| tensor.name != b"output.weight");
     }
     ensure!(config.is_tied() || !model.is_tied(), "it has no lm_head.weight, and tie_word_embeddings is not on");
     let transformer = Transformer::of(model)?;
@@ -100,10 +100,10 @@ fn import(model: &mut Model, config: &Config, folder: &Path) -> anyhow::Result<V
         "it has one tensor under two names"
     );
 
-    model.tensors =
+    *model.tensors_mut() =
         model.tensors.iter().map(|tensor| convert(model, tensor, &transformer)).collect::<Result<_, _>>()?;
     if let Some(factors) = config.rope_factors(transformer.head_width).context(CONFIG)? {
-        model.tensors.push(computed(ROPE_FACTORS.into(), &factors));
+        model.tensors_mut().push(computed(ROPE_FACTORS.into(), &factors));
     }
     vocabulary::write_keys(folder, config, transformer.vocabulary, &mut model.metadata)?;
     let file_type = match model.tensor("token_embd.weight").map(|embedding| embedding.format.name()) {
