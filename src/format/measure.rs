@@ -123,3 +123,9 @@ impl AddAssign for SquaredError {
         self.original += other.original;
     }
 }
+
+pub fn all_finite_and_not_negative(values: &[f32]) -> bool {
+    // Such floats order as their bits do, once adding zero has cleared the sign of a zero.
+    let largest = with_simd!(simd::level(), _ => values.iter().fold(0, |top, value| (value + 0.0).to_bits().max(top)));
+    largest <= f32::MAX.to_bits()
+}

@@ -179,9 +179,7 @@ impl Format {
             let covers_rows = !columns.is_empty()
                 && columns.len().is_multiple_of(self.block_weights)
                 && weights.len().is_multiple_of(columns.len());
-            // With no early exit, this vectorises.
-            let valid = columns.iter().fold(true, |valid, &value| valid & (value >= 0.0) & value.is_finite());
-            if !covers_rows || !valid {
+            if !covers_rows || !measure::all_finite_and_not_negative(columns) {
                 return Err(CodecError::Importance);
             }
         }

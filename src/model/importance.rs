@@ -79,6 +79,17 @@ impl Columns {
         }
     }
 
+    /// The importance of as many weights from `first` as `buffer` holds, as an encoder takes it: one row's, if they
+    /// are whole rows that share it, and otherwise each weight's, in `buffer`.
+    pub fn for_run<'a>(&'a self, first: u64, buffer: &'a mut [f32]) -> &'a [f32] {
+        let is_whole_rows = [first, buffer.len() as u64].iter().all(|weights| weights.is_multiple_of(self.row_length));
+        if is_whole_rows && self.values.len() as u64 == self.row_length {
+            return &self.values;
+        }
+        self.spread(first, buffer);
+        buffer
+    }
+
     /// Gives `out` the importance of each weight of the tensor, from `first` on.
     pub fn spread(&self, mut first: u64, mut out: &mut [f32]) {
         while !out.is_empty() {

@@ -62,10 +62,9 @@ impl Transcoder {
         for (batch, (input, output)) in batches.enumerate() {
             let original = decode(from, input, &mut self.original)?;
             let first_weight = encoding.first_weight + (batch * BATCH_WEIGHTS) as u64;
-            let importance = encoding.columns.filter(|_| to.is_quantized()).map(|columns| {
-                columns.spread(first_weight, &mut self.importance[..original.len()]);
-                &self.importance[..original.len()]
-            });
+            let columns = encoding.columns.filter(|_| to.is_quantized());
+            let importance =
+                columns.map(|columns| columns.for_run(first_weight, &mut self.importance[..original.len()]));
             let encoded =
                 to.encode(original, importance, encoding.effort, output).map_err(|error| shifted(error, batch))?;
             let error = SquaredError::between(original, decode(to, output, &mut self.decoded)?);

@@ -68,8 +68,10 @@ impl<S: Simd, const W: usize> Tile<S, W> {
     #[inline(always)]
     pub fn load_importance(&mut self, columns: &[[f32; W]], first_block: usize) {
         let mut rows = [&columns[0]; MAX_LANES];
+        let mut block = first_block % columns.len();
         for lane in 0..lane_count::<S>() {
-            rows[lane] = &columns[(first_block + lane) % columns.len()];
+            rows[lane] = &columns[block];
+            block = if block + 1 == columns.len() { 0 } else { block + 1 };
         }
         let to_unit = transpose::<S, W>(&rows, &mut self.w).inverse_above(f32::MIN_POSITIVE);
         for w in &mut self.w {
