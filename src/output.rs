@@ -27,7 +27,8 @@ pub enum OutputError {
     NotAFile(PathBuf),
     #[error("another run is writing {}; wait for it, or choose another output", .0.display())]
     Busy(PathBuf),
-    #[error("not enough space for {}: it needs {} and the disk has {} free", path.display(), text::size(*needed), text::size(*free))]
+    #[error("not enough space for {}: it needs {} and the disk has {} free",
+        path.display(), text::size(*needed), text::size(*free))]
     NoSpace { path: PathBuf, needed: u64, free: u64 },
     #[error("cannot write {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },

@@ -55,7 +55,8 @@ impl Gate {
         for kernel in all().map(|key| &key.kernel) {
             ensure!(
                 keys.iter().any(|key| key.kernel == *kernel && self.baseline.find(key).is_some()),
-                "kernel {kernel:?} has no case in both this run and the baseline; pass the same --kernel, or give both manifests one `name`"
+                "kernel {kernel:?} has no case in both this run and the baseline; \
+                 pass the same --kernel, or give both manifests one `name`"
             );
         }
         Ok(())

@@ -77,7 +77,8 @@ pub struct Args {
     baseline: Option<PathBuf>,
 
     /// How much slower a case may be; it must exceed its noise too
-    #[arg(long, value_name = "PERCENT", default_value = "5", requires = "baseline", value_parser = parse_percent, allow_negative_numbers = true, help_heading = "Gate")]
+    #[arg(long, value_name = "PERCENT", default_value = "5", requires = "baseline", value_parser = parse_percent,
+        allow_negative_numbers = true, help_heading = "Gate")]
     max_regression: f64,
 
     #[command(flatten)]
@@ -177,7 +178,10 @@ impl Args {
         let (run, rejected) = bench.run(model.as_ref(), &|| bar.inc(1))?;
         bar.finish_and_clear();
         if run.timing == "wall clock" {
-            console.warn("this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting");
+            console.warn(
+                "this adapter's timestamps are missing or absurd, so times are by the wall clock, \
+                 and include submitting",
+            );
         }
         if model.is_some() && run.model.is_none() {
             console.warn(

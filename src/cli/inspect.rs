@@ -75,7 +75,8 @@ pub struct Args {
     against: Option<PathBuf>,
 
     /// Exit 1 if a tensor's relative RMSE is above this, or cannot be measured
-    #[arg(long, value_name = "X", requires = "against", value_parser = super::values::limit, allow_negative_numbers = true)]
+    #[arg(long, value_name = "X", requires = "against", value_parser = super::values::limit,
+        allow_negative_numbers = true)]
     max_error: Option<f64>,
 
     /// Also weigh each error by this importance matrix
@@ -91,7 +92,8 @@ pub struct Args {
     chunks: Option<u16>,
 
     /// Exit 1 if the mean KL divergence is above this
-    #[arg(long, value_name = "X", requires = "text", value_parser = super::values::limit, allow_negative_numbers = true)]
+    #[arg(long, value_name = "X", requires = "text", value_parser = super::values::limit,
+        allow_negative_numbers = true)]
     max_kld: Option<f64>,
 
     /// Also write a page with the sizes, and a map of types and errors by layer

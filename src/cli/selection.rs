@@ -12,15 +12,18 @@ use crate::verify::Selection;
 #[group(skip)]
 pub struct Args {
     /// Only these formats
-    #[arg(long, value_name = "F,..", value_delimiter = ',', value_parser = values::format(|format| format.shader.is_some()), hide_possible_values = true)]
+    #[arg(long, value_name = "F,..", value_delimiter = ',',
+        value_parser = values::format(|format| format.shader.is_some()), hide_possible_values = true)]
     format: Vec<&'static Format>,
 
     /// Only these ops
-    #[arg(long, value_name = "O,..", value_delimiter = ',', value_parser = values::named(Op::ALL.map(Op::name), Op::by_name))]
+    #[arg(long, value_name = "O,..", value_delimiter = ',',
+        value_parser = values::named(Op::ALL.map(Op::name), Op::by_name))]
     op: Vec<Op>,
 
     /// What matvec and swiglu multiply by; int8 rounds the activations first
-    #[arg(long, value_name = "A,..", value_delimiter = ',', value_parser = values::named(Activations::ALL.map(Activations::name), Activations::by_name))]
+    #[arg(long, value_name = "A,..", value_delimiter = ',',
+        value_parser = values::named(Activations::ALL.map(Activations::name), Activations::by_name))]
     activations: Vec<Activations>,
 
     /// The manifest of a shader of your own, in WGSL, GLSL or SPIR-V

@@ -1,4 +1,4 @@
-//! How much each column of a matrix matters: from an importance matrix, or as far as the model itself tells.
+//! How much each column of a matrix matters: from an importance matrix or, for the output, from the last norm.
 
 use std::collections::HashMap;
 
@@ -37,9 +37,7 @@ impl Importance {
             if reason_to_keep(tensor, architecture).is_some() || tensor.weights() == 0 {
                 continue;
             }
-            let is_looked_up = Role::of(&name) == Role::Embedding;
             let columns = match coverage.check(tensor, entry)? {
-                Some(values) if is_looked_up => Some(Columns::measured(tensor, with_floor(values))),
                 Some(values) => Some(Columns::measured(tensor, values)),
                 None => guess(model, tensor, is_tied).map(|values| Columns::guessed(tensor, values)),
             };
@@ -63,7 +61,8 @@ impl Importance {
 
 impl Columns {
     pub fn measured(tensor: &Tensor, values: Vec<f32>) -> Self {
-        Self::new(tensor, values, true)
+        let is_looked_up = Role::of(&tensor.name()) == Role::Embedding;
+        Self::new(tensor, if is_looked_up { with_floor(values) } else { values }, true)
     }
 
     pub fn guessed(tensor: &Tensor, values: Vec<f32>) -> Self {
@@ -171,7 +170,7 @@ fn guess(model: &Model, tensor: &Tensor, is_tied: bool) -> Option<Vec<f32>> {
 }
 
 /// Keeps every column in play: a tied matrix is also looked up, with no inputs to weigh it.
-pub fn with_floor(values: Vec<f32>) -> Vec<f32> {
+fn with_floor(values: Vec<f32>) -> Vec<f32> {
     let floor = median(&values) / 4.0;
     values.into_iter().map(|value| (value + floor).min(f32::MAX)).collect()
 }

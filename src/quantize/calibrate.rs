@@ -13,11 +13,11 @@ use super::{Loss, Outcome, PlannedTensor, Settings};
 use crate::format::lattice::Lattice;
 use crate::format::measure::SquaredError;
 use crate::forward::{Chunks, Moments, Network, collect_moments};
+use crate::model::Model;
 use crate::model::imatrix::Imatrix;
-use crate::model::importance::{Columns, Importance, with_floor};
+use crate::model::importance::{Columns, Importance};
 use crate::model::reader::Reader;
 use crate::model::role::Role;
-use crate::model::{Model, Tensor};
 use crate::text::listing;
 
 /// Rows that a thread rounds together.
@@ -34,7 +34,8 @@ impl Calibration<'_> {
         self.network.steps(&self.chunks)
     }
 
-    /// A pass of its own for a size target. Gives each column's mean square input, and what an error there costs with feedback.
+    /// A pass of its own for a size target. Gives each column's mean square input, and what an error there
+    /// costs with feedback.
     pub fn measure(&self, settings: &Settings<'_>) -> anyhow::Result<(Importance, Importance)> {
         let (mut squares, mut costs) = (Importance::default(), Importance::default());
         self.for_each_input(settings, |moments| {
@@ -63,7 +64,8 @@ impl Calibration<'_> {
         let mut imatrix = Imatrix { chunks: self.chunks.count() as u32, ..Imatrix::default() };
         let mut without_feedback = Vec::new();
         self.for_each_input(settings, |moments| {
-            let importance = usable_diagonal(&moments);
+            let importance =
+                usable_diagonal(&moments).map(|diagonal| Columns::measured(moments.matrices[0], diagonal).values);
             // By the name of the format that they are rotated for.
             let mut factored = HashMap::new();
             for source in &moments.matrices {
@@ -147,18 +149,13 @@ impl Calibration<'_> {
     }
 }
 
-fn is_looked_up(tensor: &Tensor) -> bool {
-    Role::of(&tensor.name()) == Role::Embedding
-}
-
 /// Damping keeps feedback from fitting the accidents of the text, which grow with the columns that it has for each
 /// token. A tied embedding is also looked up, where feedback only adds to the error, so it is damped more.
 fn damping(moments: &Moments<'_>) -> f32 {
-    let least = if is_looked_up(moments.matrices[0]) { 0.25 } else { 0.1 };
+    let least = if Role::of(&moments.matrices[0].name()) == Role::Embedding { 0.25 } else { 0.1 };
     least + 3.0 * moments.mean.nrows() as f32 / moments.tokens as f32
 }
 
 fn usable_diagonal(moments: &Moments<'_>) -> Option<Vec<f32>> {
-    let diagonal = Some(moments.diagonal()).filter(|diagonal| diagonal.iter().all(|value| value.is_finite()))?;
-    Some(if is_looked_up(moments.matrices[0]) { with_floor(diagonal) } else { diagonal })
+    Some(moments.diagonal()).filter(|diagonal| diagonal.iter().all(|value| value.is_finite()))
 }

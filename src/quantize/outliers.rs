@@ -48,9 +48,8 @@ fn guess(model: &Model, tensor: &Tensor) -> anyhow::Result<Option<Columns>> {
     let role = Role::of(&tensor.name());
     let is_in_a_layer = !matches!(role, Role::Output | Role::Embedding | Role::Other);
     // Each expert has inputs of its own, and a short matrix is too small a sample.
-    if !is_in_a_layer
-        || !matches!(tensor.trimmed_shape(), &[columns, rows] if (1..=MAX_COLUMNS).contains(&columns) && rows >= RUNS * RUN_ROWS)
-    {
+    let &[columns, rows] = tensor.trimmed_shape() else { return Ok(None) };
+    if !is_in_a_layer || rows < RUNS * RUN_ROWS || !(1..=MAX_COLUMNS).contains(&columns) {
         return Ok(None);
     }
     // The powers were chosen by the error under measured importance, on GPT-2 and two sizes of SmolLM2.

@@ -202,7 +202,8 @@ impl PlannedTensor {
             );
             ensure!(
                 !would_abort(to, &name),
-                "tensor {name} is read by row, and the runtime for q4_polar aborts on that; give it another type, such as q5_k"
+                "tensor {name} is read by row, and the runtime for q4_polar aborts on that; \
+                 give it another type, such as q5_k"
             );
         }
         let fell_back_from = (to != wanted).then_some(wanted);

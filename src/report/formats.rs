@@ -52,7 +52,10 @@ pub fn json() -> String {
             "runtimes": format.runtimes.describe(),
         })
     };
-    let preset = |preset: &Preset| json!({ "name": preset.name(), "aliases": preset.names[1..], "base": preset.base.name(), "file_type": preset.file_type });
+    let preset = |preset: &Preset| {
+        let (aliases, base) = (&preset.names[1..], preset.base.name());
+        json!({ "name": preset.name(), "aliases": aliases, "base": base, "file_type": preset.file_type })
+    };
     super::json(json!({
         "formats": Format::all().map(format).collect::<Vec<_>>(),
         "presets": Preset::all().iter().map(preset).collect::<Vec<_>>(),

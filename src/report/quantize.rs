@@ -224,7 +224,10 @@ impl QuantizeReport<'_> {
             }
             entry
         };
-        let file = |((path, state), planned): (&(PathBuf, FileState), _)| json!({ "path": path.to_string_lossy(), "bytes": planned, "state": state });
+        let file = |((path, state), bytes): (&(PathBuf, FileState), _)| {
+            let path = path.to_string_lossy();
+            json!({ "path": path, "bytes": bytes, "state": state })
+        };
         json!({
             "input": self.model.path().to_string_lossy(),
             "output": self.files[0].0.to_string_lossy(),

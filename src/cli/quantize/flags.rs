@@ -39,7 +39,8 @@ pub struct Args {
     #[arg(value_name = "IN")]
     pub input: PathBuf,
 
-    /// The file or folder to write to [default: beside IN, as <stem>-<PRESET>.gguf]; in llama-quantize's form, PRESET and THREADS follow
+    /// The file or folder to write to [default: beside IN, as <stem>-<PRESET>.gguf]; in llama-quantize's form,
+    /// PRESET and THREADS follow
     #[arg(value_name = "OUT", allow_negative_numbers = true, value_hint = clap::ValueHint::AnyPath)]
     pub rest: Vec<OsString>,
 
@@ -86,7 +87,8 @@ pub struct Args {
     pub plan: Option<PathBuf>,
 
     /// Run the model on this text, and round with error feedback
-    #[arg(long, value_name = "TEXT", help_heading = QUALITY, conflicts_with_all = ["imatrix", "prune_layers", "only_shard", "resume"])]
+    #[arg(long, value_name = "TEXT", help_heading = QUALITY,
+        conflicts_with_all = ["imatrix", "prune_layers", "only_shard", "resume"])]
     pub calibrate: Option<PathBuf>,
 
     /// How many chunks of 512 tokens to calibrate on
@@ -128,11 +130,13 @@ pub struct Args {
     pub tensor_type_file: Vec<PathBuf>,
 
     /// The type of the token embedding
-    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::is_writable), hide_possible_values = true, help_heading = TYPES)]
+    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::is_writable), hide_possible_values = true,
+        help_heading = TYPES)]
     pub token_embedding_type: Option<&'static Format>,
 
     /// The type of the output matrix, or of an embedding that is tied to it
-    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::is_writable), hide_possible_values = true, help_heading = TYPES)]
+    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::is_writable), hide_possible_values = true,
+        help_heading = TYPES)]
     pub output_tensor_type: Option<&'static Format>,
 
     /// Copy output.weight as it is

@@ -85,9 +85,10 @@ impl Args {
     }
 
     fn calibration<'a>(&self, model: &'a Model, text: &Path) -> anyhow::Result<Calibration<'a>> {
-        let (network, vocabulary) = Network::new(model).and_then(|network| Ok((network, Vocabulary::of(model)?))).map_err(|error| {
-            let model = self.input.display();
-            anyhow::anyhow!("{model}: --calibrate cannot run this model: {error:#}; use --imatrix, with a file from llama-imatrix")
+        let runnable = Network::new(model).and_then(|network| Ok((network, Vocabulary::of(model)?)));
+        let (network, vocabulary) = runnable.map_err(|error| {
+            let (model, way_out) = (self.input.display(), "use --imatrix, with a file from llama-imatrix");
+            anyhow::anyhow!("{model}: --calibrate cannot run this model: {error:#}; {way_out}")
         })?;
         let chunks = Chunks::read(text, &vocabulary, &network.shape, self.chunks.into(), TooShort::Refuse)?;
         Ok(Calibration { model, network, chunks })

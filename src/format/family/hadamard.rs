@@ -2,7 +2,8 @@
 
 use std::ops::{Add, Sub};
 
-/// Transforms up to 128 floats, or vectors lane by lane; longer stages find no pairs. The order of the stages fixes the rounding.
+/// Transforms up to 128 floats, or vectors lane by lane; longer stages find no pairs. The order of the stages
+/// fixes the rounding.
 #[inline(always)]
 pub fn transform<T: Copy + Add<Output = T> + Sub<Output = T>, const N: usize>(v: &mut [T; N]) {
     stage::<T, 1>(v);

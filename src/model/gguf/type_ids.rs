@@ -29,7 +29,8 @@ pub fn meaning(
         return Err(match known[..] {
             [] => format!("has type id {id}, which qtool does not know; it may come from a fork or a newer llama.cpp"),
             _ => format!(
-                "has type id {id}, but not the size of {}; it was written by a fork that gives that id to another format",
+                "has type id {id}, but not the size of {}; \
+                 it was written by a fork that gives that id to another format",
                 names.join(" or ")
             ),
         });
