@@ -108,7 +108,7 @@ fn report_run(path: &Path) -> anyhow::Result<()> {
     let labelled = |label: &str| Run::load(path).map(|run| Labelled { label: label.into(), run });
     let runs = [labelled("a")?, labelled("b")?];
     for report in [BenchReport { runs: &runs[..1] }, BenchReport { runs: &runs }] {
-        drop((report.text(false), report.html(), report.markdown(), report.csv()?));
+        drop((report.text(false), report.html(), report.markdown(""), report.csv()?));
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ pub(crate) fn normalise(name: &str) -> String {
     name.trim().to_lowercase().replace('-', "_")
 }
 
-/// Finds `typed` among `known`, whose names are already in normal form.
+/// Finds `typed` among `known`, and suggests a name as `known` spells it.
 pub(crate) fn find<'a, T>(
     kind: &'static str,
     typed: &str,
@@ -37,14 +37,15 @@ pub(crate) fn find<'a, T>(
     let mut nearest = None;
     let mut least_distance = 3;
     for (name, item) in known {
-        if name == wanted {
+        let normal = normalise(name);
+        if normal == wanted {
             return Ok(item);
         }
         // Comparing takes the product of the lengths, and a file can hold a name of any length.
         if name.len().max(wanted.len()) > LONGEST_COMPARED {
             continue;
         }
-        let distance = strsim::damerau_levenshtein(&without_underscores(name), &without_underscores(&wanted));
+        let distance = strsim::damerau_levenshtein(&without_underscores(&normal), &without_underscores(&wanted));
         if distance < least_distance {
             (nearest, least_distance) = (Some(name.to_owned()), distance);
         }

@@ -30,6 +30,11 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 
 /// UTF-8, or whatever a byte order mark says. UTF-16 without one shows by the zeros in its ASCII.
 pub fn decode(bytes: &[u8]) -> String {
+    decode_counting(bytes).0
+}
+
+/// Also about how many characters could not be decoded, and were replaced.
+pub fn decode_counting(bytes: &[u8]) -> (String, usize) {
     let start = &bytes.as_chunks::<2>().0[..(bytes.len() / 2).min(1000)];
     let zeros_at = |half: usize| start.iter().filter(|pair| pair[half] == 0 && pair[1 - half] != 0).count();
     let encoding = match (zeros_at(0), zeros_at(1)) {
@@ -37,7 +42,9 @@ pub fn decode(bytes: &[u8]) -> String {
         (first, second) if first > second => encoding_rs::UTF_16BE,
         _ => encoding_rs::UTF_16LE,
     };
-    encoding.decode(bytes).0.into_owned()
+    let (text, _, has_errors) = encoding.decode(bytes);
+    let replaced = if has_errors { text.matches(char::REPLACEMENT_CHARACTER).count() } else { 0 };
+    (text.into_owned(), replaced)
 }
 
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {

@@ -101,7 +101,7 @@ impl Args {
             let runs = self.load_runs()?;
             let report = BenchReport { runs: &runs };
             console.print(&if console.json { report.comparison_json() } else { report.text(console.colour) })?;
-            outputs.write(&report)?;
+            outputs.write(&report, "")?;
             return Ok(ExitCode::SUCCESS);
         }
 
@@ -123,7 +123,7 @@ impl Args {
         let checks = report::rejected_text(&rejected) + &verdict.as_ref().map(report::gate_text).unwrap_or_default();
         console.print(&if console.json { json.clone() } else { report.text(console.colour) + &checks })?;
         outputs.save.as_ref().map(|target| target.write(json.as_bytes())).transpose()?;
-        outputs.write(&report)?;
+        outputs.write(&report, &checks)?;
         let passed = rejected.is_empty() && verdict.is_none_or(|verdict| verdict.passed);
         Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(CHECK_FAILED) })
     }
@@ -229,9 +229,9 @@ impl Args {
 }
 
 impl Outputs {
-    fn write(&self, report: &BenchReport<'_>) -> anyhow::Result<()> {
+    fn write(&self, report: &BenchReport<'_>, checks: &str) -> anyhow::Result<()> {
         if let Some(target) = &self.markdown {
-            target.write(report.markdown().as_bytes())?;
+            target.write(report.markdown(checks).as_bytes())?;
         }
         if let Some(target) = &self.csv {
             target.write(&report.csv()?)?;

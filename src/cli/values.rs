@@ -43,6 +43,8 @@ where
 pub fn size(text: &str) -> anyhow::Result<u64> {
     let lower = text.trim().to_lowercase();
     let (number, unit) = lower.split_at(lower.find(|character: char| character.is_alphabetic()).unwrap_or(lower.len()));
+    let lacks_unit = unit.is_empty() && number.contains('.') && number.parse().is_ok_and(|bytes: f64| bytes < 1000.0);
+    anyhow::ensure!(!lacks_unit, "it has no unit; did you mean {number}GB?");
     let unit = unit.strip_suffix('b').unwrap_or(unit);
     let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000.0f64), |prefix| (prefix, 1024.0));
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);

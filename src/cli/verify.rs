@@ -127,9 +127,8 @@ impl Args {
             (None, None) => "there is no kernel for those formats and ops",
         };
         ensure!(!cases.is_empty(), "nothing is selected: {source}");
-        let known: Vec<_> = cases.iter().map(|case| (names::normalise(&case.name), case.name.clone())).collect();
-        let find =
-            |name: &String| names::find("case", name, known.iter().map(|(normal, name)| (normal.as_str(), name)));
+        let known: Vec<_> = cases.iter().map(|case| case.name.clone()).collect();
+        let find = |name: &String| names::find("case", name, known.iter().map(|name| (name.as_str(), name)));
         let wanted: Vec<_> = self
             .case
             .iter()

@@ -12,6 +12,7 @@ use crate::user_file;
 /// As llama-imatrix and llama-perplexity cut text.
 const CHUNK_TOKENS: usize = 512;
 const MAX_TEXT_BYTES: u64 = 1_000_000_000;
+const BYTES_PER_STRAY: usize = 10_000;
 /// No text has longer tokens on average, so a large file is tokenized only as far as it is needed.
 const MOST_BYTES_PER_TOKEN: usize = 32;
 
@@ -38,7 +39,14 @@ impl Chunks {
         too_short: TooShort,
     ) -> anyhow::Result<Self> {
         let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
-        let mut text = user_file::decode(&bytes).replace("\r\n", "\n");
+        let (text, replaced) = user_file::decode_counting(&bytes);
+        // A corpus may have a stray byte. Text in an older encoding has one in most lines.
+        ensure!(
+            replaced <= text.len() / BYTES_PER_STRAY,
+            "{} is not UTF-8, or UTF-16 with a byte order mark; convert it, as with iconv -f cp1252 -t utf-8",
+            path.display()
+        );
+        let mut text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
         ensure!(!text.contains('\0'), "{} is not text: it has zero bytes in it", path.display());
         ensure!(!text.trim().is_empty(), "{} is empty", path.display());
         let length = CHUNK_TOKENS.min(shape.context);

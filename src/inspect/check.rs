@@ -6,6 +6,7 @@ use std::ops::AddAssign;
 use crate::format::measure::first_beyond;
 use crate::model::gguf::{self, ALIGNMENT_KEY};
 use crate::model::reader::{Reader, sum_pieces};
+use crate::model::transformer::first_missing_tensor;
 use crate::model::{Container, Model, Survey, Tensor, Value};
 use crate::text::{plural, printable};
 
@@ -16,6 +17,8 @@ pub fn problems(survey: &Survey) -> anyhow::Result<Vec<String>> {
     let is_gguf = survey.container == Container::Gguf;
     if is_gguf && survey.problems.is_empty() {
         problems.extend(first_gap(model));
+        problems
+            .extend(first_missing_tensor(model).map(|name| format!("it has no tensor {name}, which llama.cpp needs")));
     }
     for tensor in model.tensors() {
         problems.extend(tensor.beyond_llama_cpp().filter(|_| is_gguf));

@@ -33,7 +33,7 @@ impl Importance {
         let (mut importance, mut coverage) = (Self::default(), Coverage::default());
         let is_tied = model.is_tied();
         for tensor in model.tensors() {
-            let (name, entry) = (tensor.name(), entries.remove(&tensor.name()));
+            let entry = entries.remove(&tensor.name());
             if reason_to_keep(tensor, architecture).is_some() || tensor.weights() == 0 {
                 continue;
             }

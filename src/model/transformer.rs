@@ -91,11 +91,7 @@ impl Transformer {
             ensure!(tensor.format().can_decode(), "tensor {name} is {}, which qtool does not decode", tensor.format());
             Ok(())
         };
-        let Architecture { globals, in_layers, absent, .. } = self.architecture;
-        let parts = in_layers.iter().map(|(_, part)| *part).filter(|part| !absent.contains(part));
-        let in_layers =
-            (0..self.layers).flat_map(|layer| parts.clone().map(move |part| (format!("blk.{layer}."), part)));
-        for (prefix, stem) in globals.iter().map(|(_, stem)| (String::new(), *stem)).chain(in_layers) {
+        for (prefix, stem) in stems(self.architecture, self.layers) {
             let shape = self.shape(stem);
             check(format!("{prefix}{stem}.weight"), &shape, stem != "output")?;
             if !prefix.is_empty() || stem == "output_norm" {
@@ -108,4 +104,29 @@ impl Transformer {
             None => Ok(()),
         }
     }
+}
+
+/// The first tensor that a model needs and lacks, as far as qtool knows its architecture.
+pub fn first_missing_tensor(model: &Model) -> Option<String> {
+    let name = model.metadata().text("general.architecture")?;
+    let architecture = ARCHITECTURES.iter().find(|known| known.name == name)?;
+    let setting = |name: &str| model.metadata().get(&architecture.key(name)).and_then(Value::as_u64);
+    // An adapter, or a vocabulary alone, names an architecture too.
+    let layers = model.tensor("token_embd.weight").and(setting("block_count"))?;
+    let has = |prefix: &str, stem: &str| model.tensor(&format!("{prefix}{stem}.weight")).is_some();
+    let is_missing = |(prefix, stem): &(String, &str)| match *stem {
+        "output" => false,
+        "attn_q" | "attn_k" | "attn_v" if has(prefix, "attn_qkv") => false,
+        "ffn_gate" | "ffn_up" | "ffn_down" if setting("expert_count") > Some(0) => false,
+        _ => !has(prefix, stem),
+    };
+    stems(architecture, layers as usize).find(is_missing).map(|(prefix, stem)| format!("{prefix}{stem}.weight"))
+}
+
+/// Each tensor's `blk.N.`, if it has one, and its name without that or `.weight`.
+fn stems(architecture: &'static Architecture, layers: usize) -> impl Iterator<Item = (String, &'static str)> {
+    let Architecture { globals, in_layers, absent, .. } = architecture;
+    let parts = in_layers.iter().map(|(_, part)| *part).filter(|part| !absent.contains(part));
+    let in_layers = (0..layers).flat_map(move |layer| parts.clone().map(move |part| (format!("blk.{layer}."), part)));
+    globals.iter().map(|(_, stem)| (String::new(), *stem)).chain(in_layers)
 }

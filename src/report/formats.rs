@@ -8,7 +8,7 @@ use crate::format::sample::typical_error;
 use crate::quantize::Preset;
 
 pub fn text(colour: bool) -> String {
-    let headings = ["format", ">GGUF id", ">block", ">bytes", ">bits/weight", ">typical error", "loads in"];
+    let headings = ["format", ">GGUF id", ">block", ">bytes", ">bits", ">error", "loads in"];
     let mut table = Table::new(&headings, colour);
     for format in Format::all().filter(|format| format.can_encode()) {
         table.row([
@@ -23,7 +23,7 @@ pub fn text(colour: bool) -> String {
     }
     let names = |wanted: fn(&Format) -> bool| wrapped(Format::all().filter(|format| wanted(format)).map(Format::name));
     format!(
-        "{}\nTypical error is the relative RMSE on Gaussian weights, at the default effort.\n\n\
+        "{}\nBits are for each weight. The error is the relative RMSE on Gaussian weights.\n\n\
          Decoded, but not encoded:\n{}\nKnown by name and size, and copied as they are:\n{}\nPresets for --to:\n{}",
         table.render(),
         names(|format| format.can_decode() && !format.can_encode()),

@@ -147,6 +147,11 @@ impl VerifyReport<'_> {
             }
             report.add_test_suite(suite);
         }
+        if !self.left_out.is_empty() {
+            let mut suite = TestSuite::new("left out, in shapes that the kernel does not support");
+            suite.add_test_cases(self.left_out.iter().map(|name| TestCase::new(name, TestCaseStatus::skipped())));
+            report.add_test_suite(suite);
+        }
         Ok(report.to_string()?)
     }
 }

@@ -73,7 +73,9 @@ fn the_gate_fails_only_for_the_right_reasons() {
     let gate = format!("{SMALL} --baseline old.json --max-regression 5");
 
     save_edited(&scratch, &saved, "old.json", |run| run["results"][0]["median_us"] = 1e-3.into());
-    assert_says(&scratch.run(&gate).exits(1).stdout, &["Gate FAILED", "q4_0 matvec 64x512"]);
+    for report in [scratch.run(&format!("{gate} --markdown r.md")).exits(1).stdout, scratch.text("r.md")] {
+        assert_says(&report, &["Gate FAILED", "q4_0 matvec 64x512"]);
+    }
 
     save_edited(&scratch, &saved, "old.json", |run| {
         run["results"][0]["median_us"] = 1e9.into();

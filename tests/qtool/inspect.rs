@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::gguf::Builder;
-use crate::support::models::{TINY, noise, one_matrix};
+use crate::support::models::{Shape, TINY, noise, one_matrix};
 use crate::support::{Scratch, assert_says, entries, project_file, weights_of};
 
 #[test]
@@ -196,4 +196,11 @@ fn the_page_maps_every_matrix_and_escapes_what_the_file_says() {
     assert_eq!(page.matches("<td style=\"--heat").count(), 15);
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("http"));
     scratch.refuses("inspect q.gguf --html in.gguf", &["is a model"]);
+}
+
+#[test]
+fn check_finds_a_missing_tensor_but_expects_none_of_a_dense_layer_among_experts() {
+    let scratch = Scratch::with(&TINY.hollow().number("llama.block_count", 3));
+    assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["no tensor blk.2."]);
+    Scratch::with(&Shape { experts: 4, ..TINY }.hollow()).ok("inspect in.gguf --check");
 }

@@ -81,3 +81,14 @@ fn a_setting_that_reaches_nothing_is_reported() {
     let run = scratch.ok("quantize model --imatrix i.gguf --exclude-weights atn_v --to q8_0 q4_0");
     assert_says(&run.stderr, &["--exclude-weights atn_v matches no entry", "q4_0 is taken for the output's name"]);
 }
+
+#[test]
+fn text_has_any_line_ends_and_an_older_encoding_is_refused() {
+    let scratch = checkpoint::scratch("llama");
+    let (text, measure) = (checkpoint::text(), "inspect model --against model --text text.txt --chunks 2");
+    let clean = scratch.json(measure);
+    scratch.write("text.txt", text.replace('\n', "\r"));
+    assert_eq!(scratch.json(measure)["divergence"], clean["divergence"]);
+    scratch.write("text.txt", text.chars().map(|character| character as u8).collect::<Vec<_>>());
+    scratch.refuses(measure, &["text.txt is not UTF-8", "iconv"]);
+}

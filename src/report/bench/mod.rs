@@ -40,11 +40,14 @@ impl BenchReport<'_> {
         text
     }
 
-    pub fn markdown(&self) -> String {
+    /// `checks` is what the gate and the verification found, as they print it.
+    pub fn markdown(&self, checks: &str) -> String {
         let mut text = format!("# {}\n\n", escape_markdown(&self.title()));
         for (name, value) in self.facts() {
             let _ = writeln!(text, "- **{}:** {}", escape_markdown(&name), escape_markdown(&value));
         }
+        // Indented, it is a block of plain text, which nothing in it can end.
+        text.extend(checks.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("      {line}\n") }));
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         for sheet in Sheet::for_each_op(self.runs) {
             let _ = writeln!(text, "\n## {}\n", escape_markdown(&sheet.title));
