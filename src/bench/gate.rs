@@ -66,9 +66,8 @@ impl Gate {
     pub fn regression(&self, now: &Measurement) -> Option<Change> {
         let before = self.baseline.find(&now.key)?;
         let slower_percent = 100.0 * (now.median_us / before.median_us - 1.0);
-        // Both spreads as a share of the baseline's time, as the change is.
-        let noise_percent =
-            NOISE_SPREADS * before.spread_percent.hypot(now.spread_percent * now.median_us / before.median_us);
+        // Each spread is a share of its own run. Scaled up by the slowdown, a wide one would excuse any slowdown at all.
+        let noise_percent = NOISE_SPREADS * before.spread_percent.hypot(now.spread_percent);
         (slower_percent > self.max_regression_percent.max(noise_percent)).then(|| Change {
             key: now.key.clone(),
             baseline_us: before.median_us,
@@ -122,6 +121,7 @@ mod tests {
             ("within", 100.0, 0.1),
             ("slower", 100.0, 0.1),
             ("noisy", 100.0, 6.0),
+            ("erratic", 100.0, 0.1),
             ("faster", 100.0, 0.1),
             ("gone", 1.0, 0.0),
         ]);
@@ -129,12 +129,16 @@ mod tests {
             ("within", 104.9, 0.1),
             ("slower", 105.5, 0.1),
             ("noisy", 110.0, 1.0),
+            ("erratic", 1000.0, 60.0),
             ("faster", 50.0, 0.1),
             ("added", 1.0, 0.0),
         ]);
         let result = Gate { baseline, max_regression_percent: 5.0 }.judge(&now);
-        assert_eq!(result.regressions.iter().map(|change| &change.key.format).collect::<Vec<_>>(), ["slower"]);
-        assert_eq!((result.passed, result.compared), (false, 4));
+        assert_eq!(
+            result.regressions.iter().map(|change| &change.key.format).collect::<Vec<_>>(),
+            ["slower", "erratic"]
+        );
+        assert_eq!((result.passed, result.compared), (false, 5));
         assert_eq!((result.missing[0].format.as_str(), result.new[0].format.as_str()), ("gone", "added"));
     }
 }

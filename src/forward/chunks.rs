@@ -40,6 +40,7 @@ impl Chunks {
     ) -> anyhow::Result<Self> {
         let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
         let (text, replaced) = user_file::decode_counting(&bytes);
+        ensure!(!text.contains('\0'), "{} is not text: it has zero bytes in it", path.display());
         // A corpus may have a stray byte. Text in an older encoding has one in most lines.
         ensure!(
             replaced <= text.len() / BYTES_PER_STRAY,
@@ -47,7 +48,6 @@ impl Chunks {
             path.display()
         );
         let mut text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
-        ensure!(!text.contains('\0'), "{} is not text: it has zero bytes in it", path.display());
         ensure!(!text.trim().is_empty(), "{} is empty", path.display());
         let length = CHUNK_TOKENS.min(shape.context);
         text.truncate(text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN));
