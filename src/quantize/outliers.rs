@@ -6,6 +6,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use crate::format::Format;
 use crate::model::importance::{Columns, median};
 use crate::model::reader::Reader;
 use crate::model::role::{Role, layer_of};
@@ -30,6 +31,12 @@ impl SharedGuess {
         *shared = Arc::downgrade(&guess);
         Ok(guess)
     }
+}
+
+/// With fewer levels a group pays dearly for sparing one column, with more there is little error to
+/// move, and a rotation spreads each column over its block.
+pub fn suits(format: &Format) -> bool {
+    (2.5..8.0).contains(&format.bits_per_weight()) && format.rotate_input.is_none()
 }
 
 /// The gains of the norm that feeds a matrix. A damaged norm is reported when it is copied.

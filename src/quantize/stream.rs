@@ -12,7 +12,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::files::{Files, by_type};
-use super::outliers::SharedGuess;
+use super::outliers::{self, SharedGuess};
 use super::transcode::{Encoding, Transcoder, locate};
 use super::{Loss, Plan, Settings, digest};
 use crate::format::{Effort, Format};
@@ -188,7 +188,7 @@ impl Job<'_> {
             Some(columns) if columns.is_measured => (Some(columns), effort),
             // With no search, the bytes are the reference encoder's unless the user gave importance.
             _ if effort == Effort::Fast => (None, effort),
-            None if to.bits_per_weight() < 8.0 && to.rotate_input.is_none() => {
+            None if outliers::suits(to) => {
                 *guess = self.guesses[piece.tensor].get(self.model, source)?;
                 (Option::as_ref(guess), effort)
             }
