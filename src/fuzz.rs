@@ -5,51 +5,41 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::bench::Run;
+use crate::bench::Labelled;
+use crate::calibrate::importance::Importance;
+use crate::error::Result;
 use crate::format::registry;
-use crate::forward::{Network, Vocabulary};
+use crate::forward::{Tokenizer, runnable};
 use crate::gpu::manifest::UserKernel;
 use crate::gpu::{Kernel, Op, Problem};
-use crate::inspect::check;
-use crate::inspect::summary::Summary;
+use crate::model::Model;
 use crate::model::imatrix::Imatrix;
-use crate::model::importance::Importance;
-use crate::model::{Model, Survey, huggingface};
-use crate::quantize::saved_plan::SavedPlan;
-use crate::quantize::{Choices, Plan, Preset, Recipe, Split, rules};
-use crate::report::bench::{BenchReport, Labelled};
+use crate::quantize::plan::{Plan, PlanOptions, Preset, Recipe, SavedPlan, Split, read_rules};
+use crate::report::bench::BenchReport;
 use crate::report::inspect::{InspectReport, html};
 use crate::verify::{Overrides, Tolerances};
+use crate::{import, inspect};
 
 /// Divides the files of a checkpoint, which are one input.
 const NEXT_FILE: &[u8] = b"\n--\n";
 const SMALL_MODEL: &[u8] = include_bytes!("../testdata/fuzz/gguf/llama.gguf");
 
 /// A GGUF or safetensors file, as `inspect` and `quantize` take it.
-pub fn gguf(bytes: &[u8]) -> anyhow::Result<()> {
+pub fn gguf(bytes: &[u8]) -> Result<()> {
     let folder = folder_with([("model.gguf", bytes)]);
-    let survey = Survey::of(&folder.path().join("model.gguf"))?;
-    let report = InspectReport {
-        summary: Summary::of(&survey),
-        entries: survey.entries.iter().collect(),
-        keys: survey.model.metadata().iter().collect(),
-        stats: Default::default(),
-        block: None,
-        comparison: None,
-        divergence: None,
-        problems: check::problems(&survey)?,
-        colour: false,
-    };
+    let path = folder.path().join("model.gguf");
+    let job = inspect::Job::open(&path, inspect::Request { check: true, ..Default::default() })?;
+    let report = InspectReport { found: &job.run(&())?, colour: false };
     drop([report.summary_text(), report.metadata_text(), report.json(), html::page(&report, "model")]);
-    plan_and_load(&survey.into_model()?)
+    plan_and_load(&Model::open(path)?)
 }
 
 /// An importance matrix in either layout.
-pub fn imatrix(bytes: &[u8]) -> anyhow::Result<()> {
+pub fn imatrix(bytes: &[u8]) -> Result<()> {
     let folder = folder_with([("imatrix", bytes), ("model.gguf", SMALL_MODEL)]);
     let imatrix = Imatrix::open(&folder.path().join("imatrix"))?;
     let model = Model::open(folder.path().join("model.gguf"))?;
-    let (importance, _) = Importance::new(&model, Some(imatrix))?;
+    let (importance, _) = Importance::from_imatrix(&model, imatrix)?;
     for tensor in model.tensors() {
         importance.of(tensor).inspect(|columns| columns.spread(0, &mut vec![0.0; tensor.weights() as usize]));
     }
@@ -57,7 +47,7 @@ pub fn imatrix(bytes: &[u8]) -> anyhow::Result<()> {
 }
 
 /// A Hugging Face folder: its files one after another.
-pub fn checkpoint(bytes: &[u8]) -> anyhow::Result<()> {
+pub fn checkpoint(bytes: &[u8]) -> Result<()> {
     let names =
         ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors.index.json", "a.safetensors"];
     let mut rest = bytes;
@@ -67,20 +57,20 @@ pub fn checkpoint(bytes: &[u8]) -> anyhow::Result<()> {
         rest = rest.get(end + NEXT_FILE.len()..).unwrap_or_default();
         (name, contents)
     }));
-    let (model, _) = huggingface::open_as_gguf(folder.path(), false)?;
-    model.tensors().iter().try_for_each(|tensor| model.weights(tensor).map(drop))?;
+    let model = import::open(folder.path())?.model;
+    model.tensors().iter().try_for_each(|tensor| tensor.to_vec().map(drop))?;
     plan_and_load(&model)
 }
 
 /// A file of `--tensor-type` rules.
-pub fn rules(bytes: &[u8]) -> anyhow::Result<()> {
+pub fn rules(bytes: &[u8]) -> Result<()> {
     let folder = folder_with([("rules", bytes), ("model.gguf", SMALL_MODEL)]);
-    let choices = Choices { rules: rules::read(&folder.path().join("rules"))?, ..Choices::default() };
-    Plan::new(&Model::open(folder.path().join("model.gguf"))?, &Recipe::Copy, &choices).map(drop)
+    let options = PlanOptions { rules: read_rules(&folder.path().join("rules"))?, ..PlanOptions::default() };
+    Plan::new(&Model::open(folder.path().join("model.gguf"))?, &Recipe::Copy, &options).map(drop)
 }
 
 /// A kernel's manifest, with its expressions.
-pub fn manifest(bytes: &[u8]) -> anyhow::Result<()> {
+pub fn manifest(bytes: &[u8]) -> Result<()> {
     let shader = include_bytes!("../examples/kernels/q4_0_matvec.wgsl");
     let folder = folder_with([("manifest.toml", bytes), ("q4_0_matvec.wgsl", shader)]);
     let kernel = UserKernel::load(&folder.path().join("manifest.toml"))?;
@@ -89,7 +79,7 @@ pub fn manifest(bytes: &[u8]) -> anyhow::Result<()> {
 }
 
 /// Tolerances, a saved plan or a saved run: whichever the bytes are.
-pub fn settings(bytes: &[u8]) -> anyhow::Result<()> {
+pub fn settings(bytes: &[u8]) -> Result<()> {
     let folder = folder_with([("settings", bytes), ("model.gguf", SMALL_MODEL)]);
     let path = folder.path().join("settings");
     Tolerances::new(Some(&path), Overrides::default())
@@ -98,27 +88,26 @@ pub fn settings(bytes: &[u8]) -> anyhow::Result<()> {
         .or_else(|_| report_run(&path))
 }
 
-fn follow_plan(path: &Path, model: &Path) -> anyhow::Result<()> {
+fn follow_plan(path: &Path, model: &Path) -> Result<()> {
     let saved = SavedPlan::read(path)?;
-    let choices = Choices { split: saved.split, pruned_layers: saved.pruned_layers.clone(), ..Choices::default() };
-    saved.check_model(&Plan::new(&Model::open(model)?, &Recipe::List(saved.types()?), &choices)?)
+    let options =
+        PlanOptions { split: saved.split, pruned_layers: saved.pruned_layers.clone(), ..PlanOptions::default() };
+    saved.check_model(&Plan::new(&Model::open(model)?, &Recipe::List(saved.types()?), &options)?)
 }
 
-fn report_run(path: &Path) -> anyhow::Result<()> {
-    let labelled = |label: &str| Run::load(path).map(|run| Labelled { label: label.into(), run });
-    let runs = [labelled("a")?, labelled("b")?];
+fn report_run(path: &Path) -> Result<()> {
+    let runs = Labelled::load_all(&[path.into(), path.into()])?;
     for report in [BenchReport { runs: &runs[..1] }, BenchReport { runs: &runs }] {
         drop((report.text(false), report.html(), report.markdown(""), report.csv()?));
     }
     Ok(())
 }
 
-fn plan_and_load(model: &Model) -> anyhow::Result<()> {
-    let choices = Choices { split: Split::MaxBytes(2000), ..Choices::default() };
-    Importance::new(model, None)?;
-    Plan::new(model, &Recipe::Preset(Preset::by_name("q4_k_m")?), &choices)?;
-    Network::new(model)?;
-    Vocabulary::of(model).map(drop)
+fn plan_and_load(model: &Model) -> Result<()> {
+    let options = PlanOptions { split: Split::MaxBytes(2000), ..PlanOptions::default() };
+    Plan::new(model, &Recipe::Preset(Preset::by_name("q4_k_m")?), &options)?;
+    runnable(model)?;
+    Tokenizer::of(model).map(drop)
 }
 
 fn folder_with<const N: usize>(files: [(&str, &[u8]); N]) -> TempDir {
@@ -136,7 +125,7 @@ mod tests {
     /// A seed that is refused would leave the fuzzer at the door. Seeded damage is a short run of it.
     #[test]
     fn seeds_are_accepted_and_damage_to_them_is_survived() {
-        type Target = fn(&[u8]) -> anyhow::Result<()>;
+        type Target = fn(&[u8]) -> Result<()>;
         let targets: [(&str, Target); 6] = [
             ("gguf", gguf),
             ("imatrix", imatrix),
@@ -149,7 +138,7 @@ mod tests {
             let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz").join(name);
             for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
                 let (seed, mut rng) = (std::fs::read(&path).unwrap(), fastrand::Rng::with_seed(1));
-                target(&seed).unwrap_or_else(|error| panic!("{}: {error:#}", path.display()));
+                target(&seed).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
                 let refused = (0..100).filter(|_| {
                     let mut damaged = seed.clone();
                     damaged[rng.usize(..seed.len())] = rng.u8(..);

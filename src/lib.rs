@@ -2,16 +2,21 @@
 //!
 //! This is the library behind the `qtool` command. Start at [`format::Format`] or [`model::Model`].
 
+mod arch;
 mod bench;
+mod calibrate;
 mod cli;
+mod error;
 pub mod format;
 mod forward;
 #[cfg(any(fuzzing, test))]
 #[doc(hidden)]
 pub mod fuzz;
 mod gpu;
+mod import;
 mod inspect;
 pub mod model;
+mod monitor;
 mod names;
 mod output;
 mod quantize;
@@ -19,6 +24,8 @@ mod report;
 mod text;
 mod user_file;
 mod verify;
+
+pub use error::ErrorKind;
 
 /// The `qtool` binary's entry point; not part of the library's interface.
 #[doc(hidden)]

@@ -11,13 +11,14 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::error::{Error, ErrorKind, Remedy};
 use crate::text;
 
 const TEMPORARY_SUFFIX: &str = ".qtool-tmp";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
-    #[error("{} already exists; pass --force to replace it", .0.display())]
+    #[error("{} already exists", .0.display())]
     Exists(PathBuf),
     #[error("{} is the input; choose another output", .0.display())]
     IsInput(PathBuf),
@@ -32,6 +33,20 @@ pub enum OutputError {
     NoSpace { path: PathBuf, needed: u64, free: u64 },
     #[error("cannot write {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
+}
+
+impl From<OutputError> for Error {
+    fn from(error: OutputError) -> Self {
+        match error {
+            OutputError::Exists(_) => Self::new(ErrorKind::Invalid, error).with_remedy(Remedy::ReplaceOutput),
+            OutputError::IsInput(_) | OutputError::IsModel(_) | OutputError::NotAFile(_) => {
+                Self::new(ErrorKind::Invalid, error)
+            }
+            OutputError::Busy(_) | OutputError::NoSpace { .. } | OutputError::Io { .. } => {
+                Self::new(ErrorKind::Io, error)
+            }
+        }
+    }
 }
 
 /// A path that may be written.
@@ -50,7 +65,7 @@ pub struct PendingFile {
 
 impl Target {
     /// Checks that `path` is none of `inputs`, through links too, and is new unless `replace`.
-    pub fn new(path: &Path, inputs: &[&Path], replace: bool) -> Result<Self, OutputError> {
+    pub fn new(path: &Path, inputs: &[PathBuf], replace: bool) -> Result<Self, OutputError> {
         let owned = path.to_owned();
         match path.metadata() {
             Ok(status) if !status.is_file() => Err(OutputError::NotAFile(owned)),
@@ -74,7 +89,7 @@ impl Target {
 
     /// A report replaces an earlier one without being asked to, but never a model. It comes after the
     /// work, so a folder that cannot be written is found out now.
-    pub fn for_report(path: &Path, inputs: &[&Path]) -> Result<Self, OutputError> {
+    pub fn for_report(path: &Path, inputs: &[PathBuf]) -> Result<Self, OutputError> {
         let target = Self::new(path, inputs, true)?;
         let mut magic = [0; 4];
         let is_gguf = File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"GGUF";
@@ -144,6 +159,11 @@ impl PendingFile {
         self.temporary.as_file()
     }
 
+    /// Any thread may call this.
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), OutputError> {
+        write_all_at(self.file(), bytes, offset).map_err(|cause| self.target.failure(cause))
+    }
+
     /// Makes the contents durable and gives them their name.
     pub fn finish(self) -> Result<(), OutputError> {
         let Self { target, destination, temporary } = self;
@@ -160,6 +180,23 @@ impl PendingFile {
             }
         }
     }
+}
+
+#[cfg(unix)]
+fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
+}
+
+#[cfg(windows)]
+fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    let mut done = 0;
+    while done < bytes.len() {
+        match std::os::windows::fs::FileExt::seek_write(file, &bytes[done..], offset + done as u64)? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            count => done += count,
+        }
+    }
+    Ok(())
 }
 
 /// Whether two paths lead to one file, which need not exist yet.

@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::Context;
 use serde::de::DeserializeOwned;
 
+use crate::error::{Context, Result};
 use crate::text::size;
 
 const MAX_BYTES: u64 = 16_000_000;
 
-pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     read_within(path, MAX_BYTES).with_context(|| path.display().to_string())
 }
 
@@ -24,7 +24,7 @@ pub fn read_within(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     Ok(decode(&read(path)?))
 }
 
@@ -47,6 +47,6 @@ pub fn decode_counting(bytes: &[u8]) -> (String, usize) {
     (text.into_owned(), replaced)
 }
 
-pub fn read_toml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
     toml::from_str(&read_text(path)?).with_context(|| path.display().to_string())
 }

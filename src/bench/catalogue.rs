@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::arch::roles::{self, Role, is_read_by_row, is_routed};
 use crate::format::{Format, registry};
 use crate::gpu::{Activations, Kernel, Op, Problem};
-use crate::model::role::{Role, is_read_by_row};
 use crate::model::{Model, Value};
 use crate::verify::{Selection, from_model};
 
@@ -117,9 +117,9 @@ fn default_shapes(op: Op, software: bool) -> Vec<Shape> {
 /// How many times a token meets a matrix of each format and shape.
 pub fn matrices_per_token(model: &Model) -> BTreeMap<(&'static str, Shape), u64> {
     let metadata = model.metadata();
-    let architecture = metadata.text("general.architecture").unwrap_or_default();
+    let architecture = metadata.architecture();
     let experts_used = metadata.get(&format!("{architecture}.expert_used_count")).and_then(Value::as_u64);
-    let tied = model.is_tied();
+    let tied = roles::is_tied(model);
 
     let mut counts = BTreeMap::new();
     for tensor in from_model::operands(model, Op::Matvec).concat() {
@@ -130,7 +130,7 @@ pub fn matrices_per_token(model: &Model) -> BTreeMap<(&'static str, Shape), u64>
         let stacked: u64 = tensor.shape()[2..].iter().product();
         let shape = (tensor.shape()[1] as usize, tensor.row_length() as usize);
         *counts.entry((tensor.format().name(), shape)).or_default() +=
-            experts_used.filter(|_| name.contains("_exps")).unwrap_or(stacked).min(stacked);
+            experts_used.filter(|_| is_routed(&name)).unwrap_or(stacked).min(stacked);
     }
     counts
 }

@@ -1,9 +1,9 @@
 //! Judging a run against a baseline.
 
-use anyhow::ensure;
 use serde::Serialize;
 
 use super::{Key, Measurement, Run};
+use crate::error::{Result, ensure};
 use crate::gpu::adapter::AdapterInfo;
 
 /// How many combined spreads a change must exceed to be more than noise.
@@ -37,26 +37,28 @@ pub struct Change {
 
 impl Gate {
     /// Refuses, before anything is timed, a comparison that could not fail for the right reason.
-    pub fn check_comparable(&self, adapter: &AdapterInfo, keys: &[Key]) -> anyhow::Result<()> {
+    pub fn check_comparable(&self, adapter: &AdapterInfo, keys: &[Key]) -> Result<()> {
         let theirs = &self.baseline.adapter;
         ensure!(
             (&theirs.name, &theirs.backend) == (&adapter.name, &adapter.backend),
-            "the baseline is from another adapter, {}, and this is {}; save a new one, or use --compare",
+            Invalid + CompareRuns,
+            "the baseline is from another adapter, {}, and this is {}; save a new one",
             theirs.describe(),
             adapter.describe()
         );
         let has_common_case = keys.iter().any(|key| self.baseline.find(key).is_some());
         ensure!(
             has_common_case,
-            "the baseline has no case in common with this run; use the flags that it was saved with"
+            Invalid,
+            "the baseline has no case in common with this run; use the selection that it was saved with"
         );
         // Ours always runs beside a user's kernel, and must not pass the gate in its place.
         let all = || keys.iter().chain(self.baseline.results.iter().map(|result| &result.key));
         for kernel in all().map(|key| &key.kernel) {
             ensure!(
                 keys.iter().any(|key| key.kernel == *kernel && self.baseline.find(key).is_some()),
-                "kernel {kernel:?} has no case in both this run and the baseline; \
-                 pass the same --kernel, or give both manifests one `name`"
+                Invalid + SameKernel,
+                "kernel {kernel:?} has no case in both this run and the baseline"
             );
         }
         Ok(())

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use anyhow::Context;
 use fastrand::Rng;
 use rayon::prelude::*;
 
@@ -10,6 +9,7 @@ use super::catalogue::matrices_per_token;
 use super::gate::Gate;
 use super::stats::Summary;
 use super::{Key, Measurement, ModelBound, Run};
+use crate::error::{Context, Result};
 use crate::format::registry;
 use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, Op, Problem, READ_SHAPES, Resident, Stopwatch, Weights};
 use crate::model::Model;
@@ -53,7 +53,7 @@ impl Bench<'_> {
         self.cases.iter().map(|(kernel, problem)| key(*kernel, problem)).collect()
     }
 
-    pub fn run(&self, model: Option<&Model>, tick: &dyn Fn()) -> anyhow::Result<(Run, Vec<Rejected>)> {
+    pub fn run(&self, model: Option<&Model>, tick: &dyn Fn()) -> Result<(Run, Vec<Rejected>)> {
         // Up front, so that the GPU does not idle, and slow down, between cases.
         let compile = |(kernel, problem): &(&dyn Kernel, Problem)| {
             self.gpu.precompile(*kernel, problem).with_context(|| key(*kernel, problem).to_string())

@@ -4,12 +4,12 @@
 //! new field needs `#[serde(default)]`.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::stats::Summary;
+use crate::error::{Context, Result, bail, ensure};
 use crate::gpu::adapter::AdapterInfo;
 use crate::text::printable;
 use crate::user_file;
@@ -90,6 +90,23 @@ impl Measurement {
     }
 }
 
+/// A run, and what to call it among others.
+pub struct Labelled {
+    pub label: String,
+    pub run: Run,
+}
+
+impl Labelled {
+    /// Each is called by its file's stem, or by its whole path where two share a stem.
+    pub fn load_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let label = |path: &PathBuf| {
+            let is_unique = paths.iter().filter(|other| other.file_stem() == path.file_stem()).count() == 1;
+            path.file_stem().filter(|_| is_unique).unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+        };
+        paths.iter().map(|path| Ok(Self { label: label(path), run: Run::load(path)? })).collect()
+    }
+}
+
 impl Run {
     pub(super) fn new(adapter: AdapterInfo, timing: &str, results: Vec<Measurement>) -> Self {
         Self {
@@ -105,23 +122,26 @@ impl Run {
         }
     }
 
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
+    pub fn load(path: &Path) -> Result<Self> {
         let text = user_file::read_text(path)?;
         Self::parse(&text).with_context(|| path.display().to_string())
     }
 
-    fn parse(text: &str) -> anyhow::Result<Self> {
-        const NOT_OURS: &str = "not a file from `qtool bench --save`";
+    fn parse(text: &str) -> Result<Self> {
+        const NOT_OURS: &str = "not a run that `qtool bench` saved";
         let json: serde_json::Value = serde_json::from_str(text).context(NOT_OURS)?;
         match json["schema"].as_u64() {
             Some(1) => {}
-            Some(version) => bail!("its schema is version {version}, and this qtool reads version 1; upgrade qtool"),
-            None => bail!("{NOT_OURS}: it has no \"schema\""),
+            Some(version) => {
+                bail!(Invalid, "its schema is version {version}, and this qtool reads version 1; upgrade qtool")
+            }
+            None => bail!(Invalid, "{NOT_OURS}: it has no \"schema\""),
         }
         let run: Self = serde_json::from_value(json).context(NOT_OURS)?;
         for result in &run.results {
             ensure!(
                 result.median_us > 0.0 && result.gb_s > 0.0 && result.spread_percent >= 0.0,
+                Invalid,
                 "{} has an impossible time",
                 result.key
             );

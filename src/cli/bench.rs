@@ -1,21 +1,20 @@
 //! `qtool bench`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-
-use super::{CHECK_FAILED, Console, selection, tolerances, values};
+use super::progress::Progress;
+use super::{Console, exit, selection, tolerances, values};
 use crate::bench::catalogue::{Request, Shape};
 use crate::bench::gate::Gate;
-use crate::bench::{Bench, Rejected, Run, cpu};
-use crate::format::Format;
+use crate::bench::{KernelJob, Labelled, Rejected, Run, time_codecs};
+use crate::error::{Result, ensure, error};
+use crate::gpu::Kernel;
 use crate::gpu::manifest::UserKernel;
 use crate::gpu::tuning::Sweep;
-use crate::gpu::{Builtin, Kernel};
 use crate::model::Model;
 use crate::output::Target;
-use crate::report::bench::{self as report, BenchReport, Labelled};
+use crate::report::bench::{self as report, BenchReport};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -94,11 +93,17 @@ struct Outputs {
 }
 
 impl Args {
-    pub fn run(self, console: &Console) -> anyhow::Result<ExitCode> {
+    pub fn run(self, console: &Console) -> Result<ExitCode> {
         let user_kernel = self.kernels.user_kernel()?;
         let outputs = self.outputs(user_kernel.as_ref())?;
         if !self.compare.is_empty() {
-            let runs = self.load_runs()?;
+            let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
+            ensure!(
+                self.compare.len() > 1 || makes_a_report,
+                Invalid,
+                "--compare takes two files or more, or one to make a report of"
+            );
+            let runs = Labelled::load_all(&self.compare)?;
             let report = BenchReport { runs: &runs };
             console.print(&if console.json { report.comparison_json() } else { report.text(console.colour) })?;
             outputs.write(&report, "")?;
@@ -108,9 +113,9 @@ impl Args {
         let baseline = self.baseline.as_deref().map(Run::load).transpose()?;
         let gate = baseline.map(|baseline| Gate { baseline, max_regression_percent: self.max_regression });
         let (run, rejected) = if self.cpu {
-            self.time_cpu(console, gate.as_ref())?
+            (time_codecs(&self.kernels.selection().formats, gate.as_ref(), &Progress::new(console))?, Vec::new())
         } else {
-            self.time_gpu(console, user_kernel, gate.as_ref())?
+            self.time_kernels(console, user_kernel.as_ref(), gate.as_ref())?
         };
         if let Some(gate) = gate.as_ref().filter(|gate| gate.baseline.timing != run.timing) {
             console
@@ -125,99 +130,42 @@ impl Args {
         outputs.save.as_ref().map(|target| target.write(json.as_bytes())).transpose()?;
         outputs.write(&report, &checks)?;
         let passed = rejected.is_empty() && verdict.is_none_or(|verdict| verdict.passed);
-        Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(CHECK_FAILED) })
+        Ok(exit::of_checks(passed))
     }
 
-    fn time_cpu(&self, console: &Console, gate: Option<&Gate>) -> anyhow::Result<(Run, Vec<Rejected>)> {
-        let wanted = self.kernels.selection().formats;
-        let formats: Vec<_> = Format::all()
-            .filter(|format| format.can_encode() && (wanted.is_empty() || wanted.contains(format)))
-            .collect();
-        ensure!(!formats.is_empty(), "nothing is selected: qtool has no encoder for those formats");
-        let keys = cpu::keys(&formats);
-        gate.map(|gate| gate.check_comparable(&cpu::adapter(), &keys)).transpose()?;
-        let bar = console.case_bar(keys.len())?;
-        Ok((cpu::run(&formats, &|| bar.inc(1))?, Vec::new()))
-    }
-
-    fn time_gpu(
+    fn time_kernels(
         &self,
         console: &Console,
-        user_kernel: Option<UserKernel>,
+        user_kernel: Option<&UserKernel>,
         gate: Option<&Gate>,
-    ) -> anyhow::Result<(Run, Vec<Rejected>)> {
+    ) -> Result<(Run, Vec<Rejected>)> {
         let model = self.model.as_ref().map(Model::open).transpose()?;
-        let tolerances = self.tolerances.load()?;
-        let sweep = Sweep::from_environment()?;
-        let gpu = self.kernels.open_gpu()?;
-        let builtin = Builtin::new(&gpu)?;
-        let variants = sweep.map_or_else(|| vec![builtin.clone()], |sweep| builtin.variants(&sweep));
-
-        // A user's kernel sets the problems, and ours runs beside it where it can.
-        let leader: &dyn Kernel = user_kernel.as_ref().map_or(&builtin, |kernel| kernel);
+        let (tolerances, sweep) = (self.tolerances.load()?, Sweep::from_environment()?);
         let tokens = self.tokens.iter().map(|&tokens| tokens.into()).collect();
-        let request = Request { selection: self.kernels.selection(), shapes: self.shape.clone(), tokens };
-        let (problems, skipped) = match &model {
-            Some(model) => (request.problems_of(model, leader), Vec::new()),
-            None => request.problems(leader, gpu.info.is_software()),
+        let job = KernelJob {
+            gpu: &self.kernels.open_gpu()?,
+            request: Request { selection: self.kernels.selection(), shapes: self.shape.clone(), tokens },
+            model: model.as_ref(),
+            user_kernel: user_kernel.map(|kernel| kernel as &dyn Kernel),
+            sweep,
+            tolerances,
+            gate,
         };
-        skipped.iter().for_each(|reason| console.warn(reason));
-        ensure!(!problems.is_empty(), "nothing is selected: there is no kernel for those formats, ops and shapes");
-
-        let mut cases = Vec::new();
-        for problem in problems {
-            cases.extend(user_kernel.as_ref().map(|_| (leader, problem)));
-            if builtin.implements(problem.op, problem.format, problem.activations) && builtin.adapt(problem).is_some() {
-                cases.extend(variants.iter().map(|variant| (variant as &dyn Kernel, problem)));
-            }
-        }
-        let bench = Bench { gpu: &gpu, builtin: &builtin, cases, tolerances, gate };
-        gate.map(|gate| gate.check_comparable(&gpu.info, &bench.keys())).transpose()?;
-
-        let bar = console.case_bar(bench.cases.len())?;
-        let (run, rejected) = bench.run(model.as_ref(), &|| bar.inc(1))?;
-        bar.finish_and_clear();
-        if run.timing == "wall clock" {
-            console.warn(
-                "this adapter's timestamps are missing or absurd, so times are by the wall clock, \
-                 and include submitting",
-            );
-        }
-        if model.is_some() && run.model.is_none() {
-            console.warn(
-                "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
-            );
-        }
-        Ok((run, rejected))
+        job.run(&Progress::new(console))
     }
 
-    fn load_runs(&self) -> anyhow::Result<Vec<Labelled>> {
-        ensure!(
-            self.compare.len() > 1 || self.html.is_some() || self.markdown.is_some() || self.csv.is_some(),
-            "--compare takes two files or more, or one to make a report of"
-        );
-        let label = |path: &PathBuf| {
-            let is_unique = self.compare.iter().filter(|other| other.file_stem() == path.file_stem()).count() == 1;
-            path.file_stem().filter(|_| is_unique).unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
-        };
-        self.compare.iter().map(|path| Ok(Labelled { label: label(path), run: Run::load(path)? })).collect()
-    }
-
-    fn outputs(&self, user_kernel: Option<&UserKernel>) -> anyhow::Result<Outputs> {
+    fn outputs(&self, user_kernel: Option<&UserKernel>) -> Result<Outputs> {
         let paths: Vec<_> = [&self.save, &self.markdown, &self.csv, &self.html]
             .into_iter()
             .flatten()
             .map(std::path::absolute)
             .collect::<Result<_, _>>()?;
         for (index, path) in paths.iter().enumerate() {
-            ensure!(!paths[..index].contains(path), "{} is named for two reports", path.display());
+            ensure!(!paths[..index].contains(path), Invalid, "{} is named for two reports", path.display());
         }
-        let named = [&self.model, &self.baseline, &self.tolerances.file]
-            .into_iter()
-            .flatten()
-            .chain(&self.compare)
-            .map(PathBuf::as_path);
-        let inputs: Vec<&Path> = named.chain(user_kernel.into_iter().flat_map(UserKernel::files)).collect();
+        let named =
+            [&self.model, &self.baseline, &self.tolerances.file].into_iter().flatten().chain(&self.compare).cloned();
+        let inputs: Vec<_> = named.chain(user_kernel.into_iter().flat_map(UserKernel::files)).collect();
         let target = |path: &Option<PathBuf>| path.as_ref().map(|path| Target::for_report(path, &inputs)).transpose();
         Ok(Outputs {
             save: target(&self.save)?,
@@ -229,7 +177,7 @@ impl Args {
 }
 
 impl Outputs {
-    fn write(&self, report: &BenchReport<'_>, checks: &str) -> anyhow::Result<()> {
+    fn write(&self, report: &BenchReport<'_>, checks: &str) -> Result<()> {
         if let Some(target) = &self.markdown {
             target.write(report.markdown(checks).as_bytes())?;
         }
@@ -243,12 +191,13 @@ impl Outputs {
     }
 }
 
-fn parse_shape(text: &str) -> anyhow::Result<Shape> {
+fn parse_shape(text: &str) -> Result<Shape> {
     let size = |text: &str| text.trim().parse::<u32>().ok().filter(|&size| size > 0).map(u64::from);
     let sizes = text.split_once(['x', 'X', '×']).and_then(|(rows, cols)| size(rows).zip(size(cols)));
-    let (rows, cols) = sizes.context("write it as ROWSxCOLS, such as 4096x14336")?;
+    let (rows, cols) = sizes.ok_or_else(|| error!(Invalid, "write it as ROWSxCOLS, such as 4096x14336"))?;
     ensure!(
         cols <= MOST_COLS && rows * cols <= MOST_WEIGHTS,
+        Invalid,
         "a shape may have {MOST_COLS} columns and {MOST_WEIGHTS} weights at most"
     );
     Ok((rows as usize, cols as usize))

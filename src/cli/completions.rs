@@ -1,10 +1,10 @@
 //! `qtool completions`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::{Cli, Console};
+use super::Console;
+use crate::error::Result;
 use crate::report;
 
 /// Print a completion script for a shell
@@ -16,10 +16,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, console: &Console) -> anyhow::Result<()> {
+    pub fn run(self, mut command: clap::Command, console: &Console) -> Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "qtool", &mut script);
-        let script = String::from_utf8(script)?;
+        clap_complete::generate(self.shell, &mut command, "qtool", &mut script);
+        let script = String::from_utf8_lossy(&script);
         if console.json {
             return console.print(&report::json(json!({ "shell": self.shell.to_string(), "script": script })));
         }

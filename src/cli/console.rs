@@ -2,15 +2,15 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::error::{Context, Result};
 
 pub struct Console {
     pub json: bool,
     /// Whether stdout takes colour.
     pub colour: bool,
-    quiet: bool,
+    pub quiet: bool,
 }
 
 impl Console {
@@ -19,11 +19,11 @@ impl Console {
     }
 
     /// Prints a result. A reader that has gone away, such as `head`, is no error.
-    pub fn print(&self, text: &str) -> anyhow::Result<()> {
+    pub fn print(&self, text: &str) -> Result<()> {
         self.print_bytes(text.as_bytes())
     }
 
-    pub fn print_bytes(&self, bytes: &[u8]) -> anyhow::Result<()> {
+    pub fn print_bytes(&self, bytes: &[u8]) -> Result<()> {
         let mut stdout = io::stdout().lock();
         match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -32,7 +32,7 @@ impl Console {
     }
 
     /// Prints a result for people; under `--json`, where stdout is taken, it counts as progress.
-    pub fn say(&self, text: &str) -> anyhow::Result<()> {
+    pub fn say(&self, text: &str) -> Result<()> {
         if !self.json {
             return self.print(text);
         }
@@ -46,24 +46,8 @@ impl Console {
         labelled("warning", AnsiColor::Yellow, message);
     }
 
-    pub fn error(&self, error: &anyhow::Error) {
-        labelled("error", AnsiColor::Red, &format!("{error:#}"));
-    }
-
-    /// A bar that shows on a terminal only, and clears itself when dropped.
-    pub fn progress_bar(&self, length: u64, style: ProgressStyle) -> ProgressBar {
-        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(length) };
-        bar.with_style(style.progress_chars("=> "))
-    }
-
-    /// A bar with a percentage and the time left.
-    pub fn work_bar(&self, what: &'static str, steps: u64) -> anyhow::Result<ProgressBar> {
-        let style = ProgressStyle::with_template("{msg} [{wide_bar}] {percent:>3}%, {eta} left")?;
-        Ok(self.progress_bar(steps, style).with_message(what).with_finish(ProgressFinish::AndClear))
-    }
-
-    pub fn case_bar(&self, cases: usize) -> anyhow::Result<ProgressBar> {
-        Ok(self.progress_bar(cases as u64, ProgressStyle::with_template("[{wide_bar}] {pos} of {len} cases")?))
+    pub fn error(&self, message: &str) {
+        labelled("error", AnsiColor::Red, message);
     }
 }
 

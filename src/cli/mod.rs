@@ -3,30 +3,28 @@
 mod bench;
 mod completions;
 mod console;
+mod exit;
 mod inspect;
+mod progress;
 mod quantize;
+mod remedy;
 mod selection;
-mod signals;
 mod tolerances;
 mod values;
 mod verify;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use console::Console;
 
+use crate::error::Result;
 use crate::gpu::{GpuError, adapter};
-use crate::quantize::Interrupted;
 use crate::report;
-
-const CHECK_FAILED: u8 = 1;
-const COULD_NOT_RUN: u8 = 2;
-const INTERRUPTED: u8 = 130;
 
 /// Quantize and inspect language-model weights, and verify and benchmark the GPU kernels that run them
 #[derive(Parser)]
-#[command(name = "qtool", version, max_term_width = 110, after_help = EXIT_STATUS)]
+#[command(name = "qtool", version, max_term_width = 110, after_help = exit::HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -39,8 +37,6 @@ struct Cli {
     #[arg(long, short, global = true, help_heading = "Printing")]
     quiet: bool,
 }
-
-const EXIT_STATUS: &str = "Exit status: 0 done or passed, 1 a check failed, 2 could not run, 130 interrupted.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -62,13 +58,12 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let console = Console::new(cli.json, cli.quiet);
     run(cli.command, &console).unwrap_or_else(|error| {
-        console.error(&error);
-        let interrupted = error.is::<Interrupted>();
-        ExitCode::from(if interrupted { INTERRUPTED } else { COULD_NOT_RUN })
+        console.error(&remedy::explain(&error));
+        exit::of_error(&error)
     })
 }
 
-fn run(command: Command, console: &Console) -> anyhow::Result<ExitCode> {
+fn run(command: Command, console: &Console) -> Result<ExitCode> {
     crate::format::simd::chosen_level()?;
     match command {
         Command::Quantize(args) => args.run(console)?,
@@ -78,14 +73,16 @@ fn run(command: Command, console: &Console) -> anyhow::Result<ExitCode> {
         Command::Verify(args) => return args.run(console),
         Command::Bench(args) => return args.run(console),
         Command::Adapters => list_adapters(console)?,
-        Command::Completions(args) => args.run(console)?,
+        Command::Completions(args) => args.run(Cli::command(), console)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn list_adapters(console: &Console) -> anyhow::Result<()> {
+fn list_adapters(console: &Console) -> Result<()> {
     let adapters: Vec<_> = adapter::list().into_iter().map(|adapter| adapter.info).collect();
-    anyhow::ensure!(!adapters.is_empty(), GpuError::NoAdapter);
+    if adapters.is_empty() {
+        return Err(GpuError::NoAdapter.into());
+    }
     console.print(&if console.json {
         report::adapters::json(&adapters)
     } else {

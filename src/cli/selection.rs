@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::values;
+use crate::error::Result;
 use crate::format::Format;
 use crate::gpu::manifest::UserKernel;
 use crate::gpu::{Activations, Gpu, Op, adapter};
@@ -40,11 +41,11 @@ impl Args {
         Selection { formats: self.format.clone(), ops: self.op.clone(), activations: self.activations.clone() }
     }
 
-    pub fn user_kernel(&self) -> anyhow::Result<Option<UserKernel>> {
+    pub fn user_kernel(&self) -> Result<Option<UserKernel>> {
         self.kernel.as_deref().map(UserKernel::load).transpose()
     }
 
-    pub fn open_gpu(&self) -> anyhow::Result<Gpu> {
+    pub fn open_gpu(&self) -> Result<Gpu> {
         Ok(Gpu::open(adapter::choose(self.adapter.as_deref())?)?)
     }
 }

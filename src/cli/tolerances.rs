@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::values;
+use crate::error::Result;
 use crate::verify::{Overrides, Tolerances};
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn load(&self) -> anyhow::Result<Tolerances> {
+    pub fn load(&self) -> Result<Tolerances> {
         Tolerances::new(self.file.as_deref(), Overrides { atol: self.atol, rtol: self.rtol, nmse: self.nmse })
     }
 

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 
 use clap::builder::{PossibleValue, TypedValueParser};
 
+use crate::error::{Result, ensure, error};
 use crate::format::Format;
 
 /// Offers `names`, but parses with a function that forgives spelling and words its own errors.
@@ -40,23 +41,23 @@ where
 }
 
 /// `4GB`, `4G` and `4000M` are powers of 1000, and `4GiB` of 1024.
-pub fn size(text: &str) -> anyhow::Result<u64> {
+pub fn size(text: &str) -> Result<u64> {
     let lower = text.trim().to_lowercase();
     let (number, unit) = lower.split_at(lower.find(|character: char| character.is_alphabetic()).unwrap_or(lower.len()));
     let lacks_unit = unit.is_empty() && number.contains('.') && number.parse().is_ok_and(|bytes: f64| bytes < 1000.0);
-    anyhow::ensure!(!lacks_unit, "it has no unit; did you mean {number}GB?");
+    ensure!(!lacks_unit, Invalid, "it has no unit; did you mean {number}GB?");
     let unit = unit.strip_suffix('b').unwrap_or(unit);
     let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000.0f64), |prefix| (prefix, 1024.0));
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
     let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
     // The nudge keeps 4.35 * 1e9 from falling a byte short.
     let bytes = bytes.filter(|bytes| (1.0..1e18).contains(bytes)).map(|bytes| (bytes + 0.01) as u64);
-    bytes.ok_or_else(|| anyhow::anyhow!("write a size such as 4.2GB, 500M or 4GiB"))
+    bytes.ok_or_else(|| error!(Invalid, "write a size such as 4.2GB, 500M or 4GiB"))
 }
 
-pub fn positive(text: &str) -> anyhow::Result<f64> {
+pub fn positive(text: &str) -> Result<f64> {
     let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
-    number.ok_or_else(|| anyhow::anyhow!("it must be a number above 0"))
+    number.ok_or_else(|| error!(Invalid, "it must be a number above 0"))
 }
 
 /// A bound on an error.

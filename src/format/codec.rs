@@ -1,14 +1,37 @@
 //! What a block format implements, and the loops that run it over many blocks.
+//!
+//! The loops are provided methods because rustc compiles a method with its type's module. As free functions, all formats
+//! on all instruction sets would be one codegen unit, built on one core and again after any change to any of them.
 
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
 
 use super::simd::{self, Packed, Tile, Words, with_simd};
-use super::{Effort, Encoded};
 
 pub type DecodeFn = fn(Level, &[u8], &mut [f32]);
 pub type EncodeFn = fn(Level, Request<'_>, &mut [u8]) -> Encoded;
 pub type PackFn = fn(Level, &[u8], &mut [u8]);
+
+/// How hard an encoder looks for its scales.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effort {
+    /// No search. Where the format's reference encoder is a plain formula, its very bytes.
+    Fast,
+    /// A short search that gains nearly all there is to gain.
+    #[default]
+    Normal,
+    /// A search up to five times as long.
+    Max,
+}
+
+/// What an encoder has to say about a run that succeeded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encoded {
+    /// Blocks whose weights are too large for their scale field, and so were clipped.
+    pub clamped_blocks: usize,
+}
 
 /// What the codes of a format stand for, up to each group's scale and offset.
 #[derive(Clone, Copy)]
@@ -31,8 +54,16 @@ pub struct Request<'a> {
 ///
 /// Decoders are the oracle for everything else: plain scalar code that reads like the format's
 /// description. Mark them `#[inline(always)]` and the compiler vectorises them.
-pub trait Decode<const W: usize, const B: usize> {
+pub trait Decode<const W: usize, const B: usize>: Sized {
     fn decode(block: &[u8; B], weights: &mut [f32; W]);
+
+    fn decode_blocks(level: Level, blocks: &[u8], weights: &mut [f32]) {
+        with_simd!(level, _ => {
+            for (block, weights) in blocks.as_chunks().0.iter().zip(weights.as_chunks_mut().0) {
+                Self::decode(block, weights);
+            }
+        });
+    }
 }
 
 /// Encodes one block in each SIMD lane; [`simd`] has the rules.
@@ -48,26 +79,15 @@ pub trait Encode<const W: usize, const B: usize>: Decode<W, B> {
 
     /// Stores codes. It is apart from `fit` so that error feedback can choose others.
     fn pack<S: Simd>(codes: &[Words<S>; W], out: &mut Packed<S>);
-}
 
-pub fn decode_blocks<C: Decode<W, B>, const W: usize, const B: usize>(
-    level: Level,
-    blocks: &[u8],
-    weights: &mut [f32],
-) {
-    with_simd!(level, _ => {
-        for (block, weights) in blocks.as_chunks().0.iter().zip(weights.as_chunks_mut().0) {
-            C::decode(block, weights);
-        }
-    });
-}
+    fn encode_blocks(level: Level, request: Request<'_>, blocks: &mut [u8]) -> Encoded {
+        with_simd!(level, simd => encode_tiles::<_, Self, W, B>(simd, request, blocks))
+    }
 
-pub fn encode_blocks<C: Encode<W, B>, const W: usize, const B: usize>(
-    level: Level,
-    request: Request<'_>,
-    blocks: &mut [u8],
-) -> Encoded {
-    with_simd!(level, simd => encode_tiles::<_, C, W, B>(simd, request, blocks))
+    /// Writes blocks that hold `codes`, a byte for each weight, with zeros in place of the scales.
+    fn pack_blocks(level: Level, codes: &[u8], blocks: &mut [u8]) {
+        with_simd!(level, simd => pack_tiles::<_, Self, W, B>(simd, codes.as_chunks().0, blocks.as_chunks_mut().0));
+    }
 }
 
 #[inline(always)]
@@ -92,11 +112,6 @@ fn encode_tiles<S: Simd, C: Encode<W, B>, const W: usize, const B: usize>(
         clamped_blocks += packed.drain_into(blocks);
     }
     Encoded { clamped_blocks }
-}
-
-/// Writes blocks that hold `codes`, a byte for each weight, with zeros in place of the scales.
-pub fn pack_blocks<C: Encode<W, B>, const W: usize, const B: usize>(level: Level, codes: &[u8], blocks: &mut [u8]) {
-    with_simd!(level, simd => pack_tiles::<_, C, W, B>(simd, codes.as_chunks().0, blocks.as_chunks_mut().0));
 }
 
 #[inline(always)]

@@ -129,3 +129,8 @@ pub fn all_finite_and_not_negative(values: &[f32]) -> bool {
     let largest = with_simd!(simd::level(), _ => values.iter().fold(0, |top, value| (value + 0.0).to_bits().max(top)));
     largest <= f32::MAX.to_bits()
 }
+
+/// The upper one, of an even number. There must be at least one value.
+pub fn median(values: &[f32]) -> f32 {
+    *values.to_vec().select_nth_unstable_by(values.len() / 2, f32::total_cmp).1
+}

@@ -1,11 +1,11 @@
 //! The one list of formats. Help, completions, `qtool formats` and the tests all loop over it.
 
-use super::Format;
-use super::codec::{self, Decode, DecodeFn, Encode, EncodeFn};
+use super::codec::{Decode, DecodeFn, Encode, EncodeFn};
 use super::family::{float, fp4, iq, iq4, kquant, legacy, lowbit, polar, tbq, ternary, turbo};
 use super::runtime::Runtimes;
 use super::shader::Scales::{self, Exponent, Half};
 use super::shader::Shader;
+use super::{Format, UnknownName};
 
 macro_rules! formats {
     ($($row:ident = $format:expr;)*) => {
@@ -23,22 +23,22 @@ macro_rules! wgsl {
 formats! {
     Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
         .with_fields("d:f16 qs:64 qjl:16")
-        .gpu(wgsl!("q4_polar"), Half(&[0])).slow_to_decode(11).for_keys().rotated(polar::rotate_input);
+        .gpu(wgsl!("q4_polar"), Half(&[0])).for_keys().rotated(polar::rotate_input);
     // The same bytes as q4_polar: only a file's metadata says that the correction is on.
     Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:64 qjl:16")
-        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).slow_to_decode(11).for_keys().rotated(polar::rotate_input);
+        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).for_keys().rotated(polar::rotate_input);
     // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
     TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:8 signs:4")
-        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).slow_to_decode(11).for_keys().rotated(turbo::rotate_input);
+        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).for_keys().rotated(turbo::rotate_input);
     TBQ3_0 = codec::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).or(&F16).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12")
-        .gpu(wgsl!("tbq3_0"), Half(&[0])).slow_to_decode(11).for_keys().rotated(tbq::rotate_input);
+        .gpu(wgsl!("tbq3_0"), Half(&[0])).for_keys().rotated(tbq::rotate_input);
 
     Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
-        .gpu(wgsl!("q2_k"), Half(&[80, 82])).slow_to_decode(4);
+        .gpu(wgsl!("q2_k"), Half(&[80, 82]));
     Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0).with_fields("hmask:32 qs:64 scales:12 d:f16")
-        .gpu(wgsl!("q3_k"), Half(&[108])).slow_to_decode(4);
+        .gpu(wgsl!("q3_k"), Half(&[108]));
     Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0).with_fields("d:f16 dmin:f16 scales:12 qs:128")
         .gpu(wgsl!("q4_k"), Half(&[0, 2]));
     Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1).with_fields("d:f16 dmin:f16 scales:12 qh:32 qs:128")
@@ -58,16 +58,16 @@ formats! {
         .gpu(wgsl!("q8_0"), Half(&[0])).for_keys();
 
     IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16).with_fields("d:f16 qs:16")
-        .gpu(wgsl!("iq4_nl"), Half(&[0])).slow_to_decode(8);
+        .gpu(wgsl!("iq4_nl"), Half(&[0]));
     IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL).with_fields("d:f16 scales_h:2 scales_l:4 qs:128")
-        .gpu(wgsl!("iq4_xs"), Half(&[0])).slow_to_decode(8);
+        .gpu(wgsl!("iq4_xs"), Half(&[0]));
 
     MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16).with_fields("e:1 qs:16")
-        .gpu(wgsl!("mxfp4"), Exponent(0)).slow_to_decode(11);
+        .gpu(wgsl!("mxfp4"), Exponent(0));
     // No id: stored under mxfp4's, it would load and come out shuffled.
     MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE)
         .with_fields("e:1 qs:16")
-        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0)).slow_to_decode(11);
+        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0));
     NVFP4 = codec::<fp4::Nvfp4, _, _>("nvfp4").id(40).or(&Q4_0).with_fields("d:4 qs:32");
 
     Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0).with_fields("d:f16 qs:16")
@@ -107,6 +107,27 @@ formats! {
     I64 = sized("i64", 1, 8).id(27);
 }
 
+impl Format {
+    /// Every format that qtool knows, those that it can only name and copy included.
+    pub fn all() -> impl Iterator<Item = &'static Format> {
+        FORMATS.iter().copied()
+    }
+
+    /// Finds a format by name or alias, in any letter case, with `-` for `_`.
+    pub fn by_name(name: &str) -> Result<&'static Format, UnknownName> {
+        let known = Self::all().flat_map(|format| {
+            let names = std::iter::once(&format.name).chain(format.aliases);
+            names.map(move |name| (*name, format))
+        });
+        crate::names::find("format", name, known)
+    }
+
+    /// The format that qtool writes under a GGUF tensor type id. Forks reuse ids from 42 up.
+    pub fn by_gguf_id(id: u32) -> Option<&'static Format> {
+        Self::all().find(|format| format.gguf_id == Some(id))
+    }
+}
+
 /// A format known by name and size: enough to list and copy it.
 const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> Format {
     Format {
@@ -128,15 +149,11 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
 }
 
 const fn decoder<C: Decode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
-    Format { decoder: Some(codec::decode_blocks::<C, W, B>), ..sized(name, W, B) }
+    Format { decoder: Some(C::decode_blocks), ..sized(name, W, B) }
 }
 
 const fn codec<C: Encode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
-    Format {
-        encoder: Some(codec::encode_blocks::<C, W, B>),
-        codes: Some((C::LEVELS, codec::pack_blocks::<C, W, B>)),
-        ..decoder::<C, W, B>(name)
-    }
+    Format { encoder: Some(C::encode_blocks), codes: Some((C::LEVELS, C::pack_blocks)), ..decoder::<C, W, B>(name) }
 }
 
 impl Format {
@@ -157,15 +174,11 @@ impl Format {
     }
 
     const fn gpu(self, source: &'static str, scales: Scales) -> Self {
-        Self { shader: Some(Shader { source, scales, key_cache: false, slow_rows: None }), ..self }
+        Self { shader: Some(Shader { source, scales, key_cache: false }), ..self }
     }
 
     const fn for_keys(self) -> Self {
         Self { shader: Some(Shader { key_cache: true, ..self.shader.unwrap() }), ..self }
-    }
-
-    const fn slow_to_decode(self, rows: usize) -> Self {
-        Self { shader: Some(Shader { slow_rows: Some(rows), ..self.shader.unwrap() }), ..self }
     }
 
     const fn rotated(self, rotate_input: fn(&mut [f32])) -> Self {

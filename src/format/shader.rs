@@ -10,8 +10,6 @@ pub struct Shader {
     pub scales: Scales,
     /// Whether runtimes keep attention keys in this format, so that `scores` applies.
     pub key_cache: bool,
-    /// Where decoding, and not memory, limits the speed: the rows that a thread best works on at once.
-    pub slow_rows: Option<usize>,
 }
 
 /// Where a block keeps the fields that set its size. Every other bit of it is free to take any value.

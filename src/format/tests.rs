@@ -4,6 +4,7 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::codec::Request;
 use super::measure::SquaredError;
 use super::registry::*;
 use super::sample::gaussian;
@@ -153,19 +154,16 @@ fn weights_on_the_grid_of_a_one_scale_format_come_back_exactly() {
     let rng = &mut Rng::with_seed(4);
     let importance: Vec<f32> = gaussian(rng, 256, 1.0).iter().map(|value| value.powi(4)).collect();
     for format in [&Q4_0, &Q5_0, &Q8_0, &IQ4_NL, &MXFP4, &NVFP4, &Q1_0, &Q2_0, &TQ1_0, &TQ2_0] {
-        let lattice = lattice::Lattice::of(format).unwrap();
+        let grid = scalar_grid::ScalarGrid::of(format).unwrap();
         let mut blocks = encode(format, &gaussian(rng, 1 << 14, 0.1), None, Effort::Normal);
         let as_encoded = decode(format, &blocks);
         // Under the same scales, codes that reach only part of the way to the ends of the grid.
-        let narrowed = lattice.lines(&blocks).unwrap().into_iter().zip(as_encoded.chunks(16)).enumerate().flat_map(
+        let narrowed = grid.lines(&blocks).unwrap().into_iter().zip(as_encoded.chunks(16)).enumerate().flat_map(
             |(group, (line, weights))| {
                 weights.iter().map(move |weight| (line, weight * (1 + group / 16 % 8) as f32 / 9.0))
             },
         );
-        lattice.set_codes(
-            &mut blocks,
-            &narrowed.map(|(line, target)| lattice.nearest(line, target).1).collect::<Vec<_>>(),
-        );
+        grid.set_codes(&mut blocks, &narrowed.map(|(line, target)| grid.nearest(line, target).1).collect::<Vec<_>>());
         for (weights, importance) in [(as_encoded, None), (decode(format, &blocks), Some(&importance[..]))] {
             assert!(decode(format, &encode(format, &weights, importance, Effort::Normal)) == weights, "{format}");
         }
@@ -181,14 +179,14 @@ fn weights_on_the_grid_of_a_one_scale_format_come_back_exactly() {
 fn a_lattice_gives_the_values_that_its_codes_decode_to() {
     let (weights, targets) = (floats("realistic.f32").unwrap(), gaussian(&mut Rng::with_seed(5), 16384, 0.03));
     for format in block_formats() {
-        let (lattice, mut blocks) =
-            (lattice::Lattice::of(format).unwrap(), encode(format, &weights, None, Effort::Normal));
-        let lines = lattice.lines(&blocks).unwrap();
+        let (grid, mut blocks) =
+            (scalar_grid::ScalarGrid::of(format).unwrap(), encode(format, &weights, None, Effort::Normal));
+        let lines = grid.lines(&blocks).unwrap();
         let (values, codes): (Vec<_>, Vec<_>) =
-            targets.iter().enumerate().map(|(i, &target)| lattice.nearest(lines[i / lattice::GROUP], target)).unzip();
-        lattice.set_codes(&mut blocks, &codes);
+            targets.iter().enumerate().map(|(i, &target)| grid.nearest(lines[i / scalar_grid::GROUP], target)).unzip();
+        grid.set_codes(&mut blocks, &codes);
         let mut decoded = decode(format, &blocks);
-        lattice.rotate(&mut decoded);
+        grid.rotate(&mut decoded);
         assert!(SquaredError::between(&values, &decoded).rel_rmse() < 1e-4, "{format}");
     }
 }

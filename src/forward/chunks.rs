@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
-
-use super::Vocabulary;
-use crate::model::transformer::Transformer;
+use super::Tokenizer;
+use crate::arch::Network;
+use crate::error::{Context, Remedy, Result, ensure, error};
 use crate::text::{plural, size};
 use crate::user_file;
 
@@ -33,46 +32,52 @@ pub enum TooShort {
 impl Chunks {
     pub fn read(
         path: &Path,
-        vocabulary: &Vocabulary,
-        shape: &Transformer,
+        tokenizer: &Tokenizer,
+        network: &Network,
         wanted: usize,
         too_short: TooShort,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
         let (text, replaced) = user_file::decode_counting(&bytes);
-        ensure!(!text.contains('\0'), "{} is not text: it has zero bytes in it", path.display());
+        ensure!(!text.contains('\0'), Invalid, "{} is not text: it has zero bytes in it", path.display());
         // A corpus may have a stray byte. Text in an older encoding has one in most lines.
         ensure!(
             replaced <= text.len() / BYTES_PER_STRAY,
+            Invalid,
             "{} is not UTF-8, or UTF-16 with a byte order mark; convert it, as with iconv -f cp1252 -t utf-8",
             path.display()
         );
         let mut text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
-        ensure!(!text.trim().is_empty(), "{} is empty", path.display());
-        let length = CHUNK_TOKENS.min(shape.context);
+        ensure!(!text.trim().is_empty(), Invalid, "{} is empty", path.display());
+        let length = CHUNK_TOKENS.min(network.context);
         text.truncate(text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN));
 
-        let mut tokens = vocabulary.tokenize(&text)?;
-        tokens.splice(..0, vocabulary.start);
+        let mut tokens = tokenizer.tokenize(&text)?;
+        tokens.splice(..0, tokenizer.start);
         let count = wanted.min(tokens.len() / length);
         if count < wanted && (count == 0 || too_short == TooShort::Refuse) {
             let chunks = if too_short == TooShort::Refuse { wanted } else { 1 };
-            bail!(
-                "{} has {}, and it takes {} for {} of {length}: about {} of such text{}",
+            let error = error!(
+                Invalid,
+                "{} has {}, and it takes {} for {} of {length}: about {} of such text",
                 path.display(),
                 plural(tokens.len(), "token"),
                 chunks * length,
                 plural(chunks, "chunk"),
                 size(((bytes.len() + 4) * chunks * length / (tokens.len() + 1)) as u64),
-                if count > 0 { format!("; add more, or pass --chunks {count}") } else { String::new() },
             );
+            return Err(if count > 0 { error.with_remedy(Remedy::FewerChunks(count)) } else { error });
         }
         tokens.truncate(count * length);
-        if let Some(start) = vocabulary.start {
+        if let Some(start) = tokenizer.start {
             tokens.iter_mut().step_by(length).for_each(|first| *first = start);
         }
-        let rows = shape.vocabulary;
-        ensure!(tokens.iter().all(|&token| (token as usize) < rows), "the model has more tokens than embeddings");
+        let rows = network.vocabulary;
+        ensure!(
+            tokens.iter().all(|&token| (token as usize) < rows),
+            Damaged,
+            "the model has more tokens than embeddings"
+        );
         Ok(Self { tokens, length })
     }
 

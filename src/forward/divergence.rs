@@ -1,12 +1,14 @@
 //! How far one model's predictions are from another's, scored as llama-perplexity scores them.
 
-use anyhow::ensure;
-use faer::Mat;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::matrix::{Buffer, par_columns};
-use super::{Chunks, Network, Progress};
+use super::backend::Backend;
+use super::cpu::Cpu;
+use super::{Chunks, ForwardPass};
+use crate::arch::Network;
+use crate::error::{Result, ensure};
+use crate::monitor::{Monitor, Stage};
 
 /// Tokens whose logits are held at once.
 const BATCH_TOKENS: usize = 512;
@@ -40,34 +42,26 @@ struct Score {
 
 impl Divergence {
     /// Both models must make these very chunks of the text.
-    pub fn measure(
-        copy: &Network<'_>,
-        original: &Network<'_>,
-        chunks: &Chunks,
-        progress: Progress<'_>,
-    ) -> anyhow::Result<Self> {
-        ensure!(
-            copy.shape.vocabulary == original.shape.vocabulary,
-            "the two models have vocabularies of different sizes"
-        );
+    pub fn measure(copy: &Network, original: &Network, chunks: &Chunks, monitor: &dyn Monitor) -> Result<Self> {
+        ensure!(copy.vocabulary == original.vocabulary, Invalid, "the two models have vocabularies of different sizes");
         let is_scored = |index: &usize| (chunks.length / 2..chunks.length - 1).contains(&(index % chunks.length));
         let scored: Vec<_> = (0..chunks.tokens.len()).filter(is_scored).collect();
-        ensure!(!scored.is_empty(), "the model's context is too short to score any token");
+        ensure!(!scored.is_empty(), Invalid, "the model's context is too short to score any token");
 
-        let states = [copy.run(chunks, &mut (), progress)?, original.run(chunks, &mut (), progress)?];
-        let (mut scores, mut slab, mut logits) = (Vec::new(), Vec::new(), <[Buffer; 2]>::default());
+        monitor.start(Stage::Running, chunks.steps(copy) + chunks.steps(original));
+        let backend = &Cpu::default();
+        let run = |network| ForwardPass { backend, network, chunks, monitor }.run(&mut ());
+        let streams = [run(copy)?, run(original)?];
+        let mut scores = Vec::new();
         for batch in scored.chunks(BATCH_TOKENS) {
-            let inputs = states
-                .each_ref()
-                .map(|state| Mat::from_fn(state.nrows(), batch.len(), |i, token| state[(i, batch[token])]));
-            let [ours, theirs] = &mut logits;
-            let ours = copy.project(&[copy.output()], inputs[0].as_ref(), ours, &mut slab)?;
-            let theirs = original.project(&[original.output()], inputs[1].as_ref(), theirs, &mut slab)?;
-            let by_token = par_columns(ours).zip(par_columns(theirs)).zip(batch);
-            scores.par_extend(
-                by_token.map(|((ours, theirs), index)| score(ours, theirs, chunks.tokens[index + 1] as usize)),
-            );
-            progress(0)?;
+            let logits = |network: &Network, stream| {
+                backend.linear(&network.output, &backend.gather(stream, batch), network.logit_scale)
+            };
+            let (ours, theirs) = (logits(copy, &streams[0])?, logits(original, &streams[1])?);
+            scores.par_extend(batch.par_iter().enumerate().map(|(token, index)| {
+                score(ours.token(token), theirs.token(token), chunks.tokens[index + 1] as usize)
+            }));
+            monitor.check_interrupted()?;
         }
         let estimate = |of: fn(&Score) -> f64| Estimate::of(&scores.iter().map(of).collect::<Vec<_>>());
         Ok(Self {
@@ -78,6 +72,12 @@ impl Divergence {
             perplexity: estimate(|score| score.surprise).exp(),
             original_perplexity: estimate(|score| score.original_surprise).exp(),
         })
+    }
+
+    /// What fails a limit on the mean divergence.
+    pub fn beyond(&self, limit: f64) -> Option<String> {
+        let kld = self.kld.mean;
+        (kld > limit || kld.is_nan()).then(|| format!("the KL divergence is {kld:.5}, above {limit}"))
     }
 }
 

@@ -1,15 +1,16 @@
-//! Running a model on text, a layer at a time, in f32. It is enough to calibrate and to measure,
-//! and no more: there is no cache and no generation.
+//! Running a [`Network`](crate::arch::Network) on text, a layer at a time, over a [`Backend`]. It is enough to calibrate
+//! and to measure: there is no generation.
 
+mod backend;
 mod chunks;
+pub mod cpu;
 pub mod divergence;
-mod layers;
-pub mod matrix;
-mod moments;
-mod network;
-mod vocabulary;
+mod pass;
+mod routing;
+#[cfg(test)]
+mod tests;
+mod tokenizer;
 
 pub use chunks::{Chunks, TooShort};
-pub use moments::{Moments, collect_moments};
-pub use network::{Network, Progress};
-pub use vocabulary::Vocabulary;
+pub use pass::{ForwardPass, Observer, Tap, runnable};
+pub use tokenizer::Tokenizer;

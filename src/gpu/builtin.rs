@@ -10,7 +10,7 @@ use super::compile::{Checks, Module, Pipeline, Slot};
 use super::job::{Dispatch, record};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::Recipe;
-use super::tuning::{Sweep, Tuning, is_rotated};
+use super::tuning::{Sweep, Tuning, is_rotated, unit_weights};
 use super::{Activations, Gpu, GpuError, Kernel, Op, Problem};
 use crate::format::{Format, registry};
 
@@ -296,10 +296,6 @@ impl Kernel for Builtin {
             Op::Scores => None,
         }
     }
-}
-
-pub(super) fn unit_weights(format: &Format) -> usize {
-    if format.is_quantized() { 32 } else { 8 }
 }
 
 /// How many query heads share each decoded key. Their queries have to stay in registers.

@@ -1,6 +1,7 @@
 //! From shader source to a pipeline, with a layout read off the shader itself.
 
 use std::borrow::Cow;
+use std::error::Error;
 use std::path::Path;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -74,7 +75,10 @@ impl Module {
         }
         let info = validate(&naga).map_err(|error| {
             GpuError::Compile(match source {
-                "" => format!("{}: {:#}", path.display(), anyhow::Error::from(error.into_inner())),
+                "" => {
+                    let causes = std::iter::successors(Some(error.as_inner() as &dyn Error), |&cause| cause.source());
+                    causes.fold(path.display().to_string(), |message, cause| format!("{message}: {cause}"))
+                }
                 _ => error.emit_to_string_with_path(source, &path.to_string_lossy()),
             })
         })?;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use wgpu::{BufferUsages, ErrorFilter, Features};
 
+use super::GpuError;
 use super::adapter::{Adapter, AdapterInfo};
 use crate::text::printable;
 
@@ -24,31 +25,6 @@ pub struct Gpu {
 pub struct Limits {
     pub binding_bytes: usize,
     pub groups_per_dimension: u32,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum GpuError {
-    #[error(
-        "no GPU adapter was found. Install your GPU's Vulkan driver, or a software one: \
-         `apt install mesa-vulkan-drivers` on Debian and Ubuntu, `dnf install mesa-vulkan-drivers` on Fedora"
-    )]
-    NoAdapter,
-    #[error("no adapter matches {0:?}; `qtool adapters` lists them")]
-    NoSuchAdapter(String),
-    #[error("cannot open the adapter: {0}")]
-    Open(String),
-    #[error("the GPU was lost: {0}")]
-    Lost(String),
-    #[error("the GPU is out of memory")]
-    OutOfMemory,
-    #[error("{0}")]
-    Rejected(String),
-    #[error("the shader does not compile:\n{0}")]
-    Compile(String),
-    #[error("one row needs {0} bytes, more than a binding of this adapter holds")]
-    RowTooLarge(usize),
-    #[error("it asks for a grid of {groups:?} workgroups, and a dimension holds {limit}")]
-    GridTooLarge { groups: [u64; 3], limit: u32 },
 }
 
 /// Our kernels need none of these. They are for timing, and for users' kernels.

@@ -6,13 +6,11 @@ use std::sync::Arc;
 
 use super::compile::Pipeline;
 use super::kernel::{Conventions, Part, Pass, Resource};
-use super::resident::Slice;
+use super::resident::{GUARD_WORDS, Slice};
 use super::{Gpu, GpuError, Kernel, Op, Problem, Resident};
 
 /// Outputs start as this NaN, which no arithmetic produces.
 pub const UNWRITTEN: u32 = 0x7fc0_dead;
-/// Words after each output that are bound with it, and must stay as they are.
-pub const GUARD_WORDS: usize = 256;
 /// Bindings start at multiples of 256 bytes.
 const ALIGNMENT_WORDS: usize = 64;
 /// Submissions stay short, since some drivers reset a GPU that is busy for two seconds.

@@ -76,11 +76,3 @@ pub enum Resource {
     /// One of three buffers, each as large as the input, for one pass to leave results in for the next.
     Scratch(usize),
 }
-
-impl Gpu {
-    /// Compiles what a problem needs now, so that making its job later takes no time.
-    pub fn precompile(&self, kernel: &dyn Kernel, problem: &Problem) -> Result<(), GpuError> {
-        let parts = super::resident::split(self.limits, problem, kernel.conventions())?;
-        parts.iter().try_for_each(|(_, part)| kernel.passes(self, part).map(drop))
-    }
-}

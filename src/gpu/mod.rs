@@ -8,6 +8,7 @@ mod builtin;
 mod ceiling;
 mod compile;
 mod device;
+mod error;
 mod job;
 mod kernel;
 pub mod manifest;
@@ -21,7 +22,8 @@ pub mod tuning;
 
 pub use builtin::Builtin;
 pub use ceiling::READ_SHAPES;
-pub use device::{Gpu, GpuError, Limits};
+pub use device::{Gpu, Limits};
+pub use error::GpuError;
 pub use job::{Job, Output, UNWRITTEN};
 pub use kernel::Kernel;
 pub use problem::{Activations, Layout, Op, Problem, Weights};

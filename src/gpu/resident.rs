@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::job::GUARD_WORDS;
-use super::kernel::{Conventions, Part};
+use super::kernel::{Conventions, Kernel, Part};
 use super::{Gpu, GpuError, Limits, Op, Problem, Weights};
 
+/// Words after each output that are bound with it, and must stay as they are.
+pub const GUARD_WORDS: usize = 256;
 /// Kernels cut fields out of whole words, so they read a little past the last block.
 const SLACK_BYTES: usize = 64;
 /// What lies between and after rows: as a scale of any kind it is NaN, so that using it shows.
@@ -43,6 +44,14 @@ impl Resident {
 
     pub fn copies(&self) -> usize {
         self.slices[0].copies.len()
+    }
+}
+
+impl Gpu {
+    /// Compiles what a problem needs now, so that making its job later takes no time.
+    pub fn precompile(&self, kernel: &dyn Kernel, problem: &Problem) -> Result<(), GpuError> {
+        let parts = split(self.limits, problem, kernel.conventions())?;
+        parts.iter().try_for_each(|(_, part)| kernel.passes(self, part).map(drop))
     }
 }
 

@@ -71,7 +71,7 @@ fn assert_passes(gpu: &Gpu, kernel: &Builtin, formats: &[&'static Format], names
     let mut cases = suite::cases(gpu, kernel, &Selection { formats: formats.into(), ..Selection::default() }, 2).cases;
     cases.retain(|case| names.contains(&case.name.as_str()));
     assert!(cases.len() >= formats.len());
-    for result in verify::run(&[(gpu, kernel)], &cases, &Tolerances::default(), &|| ()).unwrap() {
+    for result in verify::run::run(&[(gpu, kernel)], &cases, &Tolerances::default(), &|| ()).unwrap() {
         assert!(
             result.verdict.failure.is_none(),
             "{}, {}: {:?}",
@@ -124,7 +124,9 @@ fn a_lost_device_is_an_error_that_names_the_case() {
     let cases = suite::cases(&gpu, &kernel, &Selection::default(), 1).cases;
     gpu.device.destroy();
     let _ = gpu.device.poll(wgpu::PollType::wait_indefinitely());
-    let message =
-        format!("{:#}", verify::run(&[(&gpu, &kernel)], &cases[..1], &Tolerances::default(), &|| ()).err().unwrap());
+    let message = format!(
+        "{:#}",
+        verify::run::run(&[(&gpu, &kernel)], &cases[..1], &Tolerances::default(), &|| ()).err().unwrap()
+    );
     assert!(message.contains("q4_polar dequant, case realistic") && message.contains("lost"), "{message}");
 }

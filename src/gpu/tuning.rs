@@ -1,9 +1,8 @@
 //! How our kernels divide their work. Every choice here is correct everywhere; only the speed differs.
 
-use anyhow::{Context, bail, ensure};
-
-use super::builtin::unit_weights;
 use super::{Activations, Op, Problem};
+use crate::error::{Context, Result, bail, ensure, error};
+use crate::format::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
@@ -28,6 +27,21 @@ const MOST_SHARES: usize = 3072;
 const SMALL_ROWS: usize = 3072;
 /// From here up a matrix is like an output layer: long to read, and with workgroups to spare.
 const LARGE_ROWS: usize = 1 << 15;
+
+/// For the formats whose decoding, and not memory, limits the speed: the rows that a thread best works on at once.
+fn slow_rows(format: &Format) -> Option<usize> {
+    match format.name() {
+        "q2_k" | "q3_k" => Some(4),
+        "iq4_nl" | "iq4_xs" => Some(8),
+        "mxfp4" | "mxfp4_interleaved" => Some(11),
+        _ => format.rotate_input.map(|_| 11),
+    }
+}
+
+/// The weights that a thread decodes at a time.
+pub(super) fn unit_weights(format: &Format) -> usize {
+    if format.is_quantized() { 32 } else { 8 }
+}
 
 pub(super) fn is_rotated(problem: &Problem) -> bool {
     problem.format.rotate_input.is_some()
@@ -72,7 +86,7 @@ impl Tuning {
     /// workgroup is cheaper, if each has many rows to share that.
     fn for_int8(problem: &Problem) -> Self {
         let (is_large, is_long) = (problem.rows >= LARGE_ROWS, problem.cols > 8192);
-        let slow_rows = problem.format.shader.and_then(|shader| shader.slow_rows);
+        let slow_rows = slow_rows(problem.format);
         let in_place = |threads, rows| Self { round_in_place: true, ..Self::of(threads, rows) };
         match problem.tokens {
             5.. => Self::of(32, 4),
@@ -115,7 +129,7 @@ impl Tuning {
         self
     }
 
-    fn set(&mut self, name: &str, value: usize) -> anyhow::Result<()> {
+    fn set(&mut self, name: &str, value: usize) -> Result<()> {
         match (name, value) {
             ("threads", 32 | 64 | 128 | 256) => self.threads = value,
             ("rows", 1..=32) => self.rows = value,
@@ -123,7 +137,7 @@ impl Tuning {
             ("round_in_place", 0 | 1) => self.round_in_place = value == 1,
             ("transpose_inputs", 0 | 1) => self.transpose_inputs = value == 1,
             ("codes_as_halves", 0 | 1) => self.codes_as_halves = value == 1,
-            _ => bail!("{name}={value} is not a tuning"),
+            _ => bail!(Invalid, "{name}={value} is not a tuning"),
         }
         Ok(())
     }
@@ -133,15 +147,16 @@ impl Tuning {
 pub struct Sweep(pub(super) Vec<Vec<(String, usize)>>);
 
 impl Sweep {
-    pub fn from_environment() -> anyhow::Result<Option<Self>> {
+    pub fn from_environment() -> Result<Option<Self>> {
         std::env::var("QTOOL_TUNE").ok().map(|text| Self::parse(&text).context("QTOOL_TUNE")).transpose()
     }
 
-    pub fn parse(text: &str) -> anyhow::Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let mut combinations = vec![Vec::new()];
         let mut probe = Tuning::of(32, 1);
         for setting in text.split_whitespace() {
-            let (name, values) = setting.split_once('=').context("write each setting as NAME=VALUE,VALUE")?;
+            let (name, values) =
+                setting.split_once('=').ok_or_else(|| error!(Invalid, "write each setting as NAME=VALUE,VALUE"))?;
             let mut extended = Vec::new();
             for value in values.split(',') {
                 let value = value.parse()?;
@@ -152,7 +167,7 @@ impl Sweep {
                         .map(|others: &Vec<_>| [others.clone(), vec![(name.to_owned(), value)]].concat()),
                 );
             }
-            ensure!(extended.len() <= 1024, "too many combinations");
+            ensure!(extended.len() <= 1024, Invalid, "too many combinations");
             combinations = extended;
         }
         Ok(Self(combinations))

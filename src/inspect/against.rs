@@ -5,10 +5,11 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
+use crate::calibrate::importance::{Columns, Importance};
+use crate::error::Result;
 use crate::format::measure::{Agreement, SquaredError};
-use crate::model::importance::{Columns, Importance};
 use crate::model::reader::{Reader, sum_pieces};
-use crate::model::{Entry, Metadata, Model, Survey, Tensor};
+use crate::model::{Entry, Inventory, Metadata, Tensor};
 use crate::text::printable;
 
 pub struct Comparison {
@@ -47,18 +48,18 @@ impl AddAssign for Sums {
 impl Comparison {
     /// Of the tensors whose names `selected` accepts.
     pub fn new(
-        copy: &Survey,
-        original: &Survey,
+        copy: &Inventory,
+        original: &Inventory,
         importance: &Importance,
         selected: &dyn Fn(&[u8]) -> bool,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let mut originals: HashMap<_, _> = original.entries.iter().map(|entry| (&entry.name, entry)).collect();
         let (mut errors, mut tensor_differences, mut overall) = (HashMap::new(), Vec::new(), SquaredError::default());
         for entry in copy.entries.iter().filter(|entry| selected(&entry.name)) {
             match pair(entry, originals.remove(&entry.name)) {
                 Ok((ours, theirs)) => {
-                    let columns = importance.of(theirs).filter(|columns| columns.is_measured);
-                    let sums = measure((&copy.model, ours), (&original.model, theirs), columns)?;
+                    let columns = importance.of(theirs).map(AsRef::as_ref);
+                    let sums = measure(ours, theirs, columns)?;
                     overall += sums.plain.squared;
                     errors.insert(entry.name.clone(), sums.error(columns.is_some()));
                 }
@@ -104,9 +105,9 @@ fn pair<'a>(copy: &'a Entry, original: Option<&'a Entry>) -> Result<(&'a Tensor,
     }
 }
 
-fn measure(copy: (&Model, &Tensor), original: (&Model, &Tensor), columns: Option<&Columns>) -> anyhow::Result<Sums> {
-    sum_pieces(copy.1.weights(), |(ours, theirs, importance): &mut (Reader, Reader, Vec<f32>), range| {
-        let (ours, theirs) = (ours.decode(copy.0, copy.1, &range)?, theirs.decode(original.0, original.1, &range)?);
+fn measure(copy: &Tensor, original: &Tensor, columns: Option<&Columns>) -> Result<Sums> {
+    sum_pieces(copy.weights(), |(ours, theirs, importance): &mut (Reader, Reader, Vec<f32>), range| {
+        let (ours, theirs) = (ours.decode(copy, &range)?, theirs.decode(original, &range)?);
         let weighted = columns.map(|columns| {
             importance.resize(ours.len(), 0.0);
             columns.spread(range.start, importance);

@@ -3,30 +3,39 @@
 use std::collections::HashSet;
 use std::ops::AddAssign;
 
+use crate::arch::Network;
+use crate::arch::roles::EMBEDDING;
+use crate::error::{ErrorKind, Result};
 use crate::format::measure::first_beyond;
 use crate::model::gguf::{self, ALIGNMENT_KEY};
 use crate::model::reader::{Reader, sum_pieces};
-use crate::model::transformer::first_missing_tensor;
-use crate::model::{Container, Model, Survey, Tensor, Value};
+use crate::model::{Container, Inventory, Model, Tensor, Value};
 use crate::text::{plural, printable};
 
 /// Reads every weight.
-pub fn problems(survey: &Survey) -> anyhow::Result<Vec<String>> {
-    let model = &survey.model;
+pub fn problems(inventory: &Inventory) -> Result<Vec<String>> {
+    let model = &inventory.model;
     let mut problems = metadata_problems(model);
-    let is_gguf = survey.container == Container::Gguf;
-    if is_gguf && survey.problems.is_empty() {
+    let is_gguf = inventory.container == Container::Gguf;
+    if is_gguf && inventory.problems.is_empty() {
         problems.extend(first_gap(model));
-        problems
-            .extend(first_missing_tensor(model).map(|name| format!("it has no tensor {name}, which llama.cpp needs")));
+        problems.extend(network_problem(model));
     }
     for tensor in model.tensors() {
         problems.extend(tensor.beyond_llama_cpp().filter(|_| is_gguf));
         if tensor.format().can_decode() {
-            problems.extend(first_not_finite(model, tensor)?);
+            problems.extend(first_not_finite(tensor)?);
         }
     }
     Ok(problems)
+}
+
+/// A tensor that is missing or has the wrong shape, as far as qtool knows the model's family.
+fn network_problem(model: &Model) -> Option<String> {
+    // An adapter, or a vocabulary alone, names an architecture too.
+    model.tensor(EMBEDDING)?;
+    let error = Network::of(model).err().filter(|error| error.kind == ErrorKind::Damaged)?;
+    Some(format!("{error}, which llama.cpp refuses"))
 }
 
 fn metadata_problems(model: &Model) -> Vec<String> {
@@ -60,7 +69,8 @@ fn metadata_problems(model: &Model) -> Vec<String> {
 fn first_gap(model: &Model) -> Option<String> {
     let alignment = gguf::alignment(model.metadata());
     let follows = |[a, b]: &&[Tensor; 2]| {
-        a.shard != b.shard || (a.offset + a.bytes).checked_next_multiple_of(alignment) == Some(b.offset)
+        let (first, next) = (a.place(), b.place());
+        first.file != next.file || (first.offset + a.bytes()).checked_next_multiple_of(alignment) == Some(next.offset)
     };
     let [_, stray] = model.tensors().array_windows().find(|pair| !follows(pair))?;
     Some(format!("tensor {} does not directly follow the one before it, which llama.cpp requires", stray.name()))
@@ -76,9 +86,9 @@ impl AddAssign for First {
     }
 }
 
-fn first_not_finite(model: &Model, tensor: &Tensor) -> anyhow::Result<Option<String>> {
+fn first_not_finite(tensor: &Tensor) -> Result<Option<String>> {
     let First(found) = sum_pieces(tensor.weights(), |reader: &mut Reader, range| {
-        let found = first_beyond(reader.decode(model, tensor, &range)?, f32::MAX);
+        let found = first_beyond(reader.decode(tensor, &range)?, f32::MAX);
         Ok(First(found.map(|(index, value)| (range.start + index as u64, value))))
     })?;
     let (columns, cause) =

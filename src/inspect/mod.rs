@@ -2,6 +2,9 @@
 //! how far it is from its original.
 
 pub mod against;
-pub mod check;
+mod check;
+mod job;
 pub mod stats;
 pub mod summary;
+
+pub use job::{Against, Findings, Job, Request};

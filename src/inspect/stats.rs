@@ -2,12 +2,12 @@
 
 use std::ops::AddAssign;
 
-use anyhow::ensure;
 use serde::Serialize;
 
+use crate::error::{Result, ensure};
 use crate::format::fields::{self, Field};
+use crate::model::Tensor;
 use crate::model::reader::{Reader, sum_pieces};
-use crate::model::{Model, Tensor};
 
 /// A weight this many times the RMS is an outlier; a Gaussian has two in a billion.
 pub const OUTLIER_RMS: f64 = 6.0;
@@ -61,10 +61,9 @@ impl AddAssign for Counts {
 
 impl Stats {
     /// Two passes, since outliers and bins are measured against what the first finds.
-    pub fn of(model: &Model, tensor: &Tensor) -> anyhow::Result<Self> {
-        let moments = sum_pieces(tensor.weights(), |reader: &mut Reader, range| {
-            Ok(moments(reader.decode(model, tensor, &range)?))
-        })?;
+    pub fn of(tensor: &Tensor) -> Result<Self> {
+        let moments =
+            sum_pieces(tensor.weights(), |reader: &mut Reader, range| Ok(moments(reader.decode(tensor, &range)?)))?;
         let (min, max) = moments.range.unwrap_or_default();
         let finite = moments.finite.max(1) as f64;
         let rms = (moments.squares / finite).sqrt();
@@ -72,7 +71,7 @@ impl Stats {
         let Counts { outliers, histogram } = sum_pieces(tensor.weights(), |reader: &mut Reader, range| {
             let mut counts = Counts::default();
             for weight in reader
-                .decode(model, tensor, &range)?
+                .decode(tensor, &range)?
                 .iter()
                 .filter(|weight| weight.is_finite())
                 .map(|&weight| f64::from(weight))
@@ -113,13 +112,13 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn of(model: &Model, tensor: &Tensor, index: u64) -> anyhow::Result<Self> {
+    pub fn of(tensor: &Tensor, index: u64) -> Result<Self> {
         let format = tensor.format();
         let block_weights = format.block_weights() as u64;
         let blocks = tensor.weights() / block_weights;
-        ensure!(index < blocks, "tensor {} has {blocks} blocks, counted from 0", tensor.name());
+        ensure!(index < blocks, Invalid, "tensor {} has {blocks} blocks, counted from 0", tensor.name());
         let (first, mut reader) = (index * block_weights, Reader::default());
-        let values = reader.decode(model, tensor, &(first..first + block_weights))?.to_vec();
+        let values = reader.decode(tensor, &(first..first + block_weights))?.to_vec();
         let scales = format
             .shader
             .filter(|_| format.is_quantized())

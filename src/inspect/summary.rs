@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::arch::{self, roles::Role};
 use crate::format::runtime::Runtimes;
-use crate::model::architecture::ARCHITECTURES;
-use crate::model::role::Role;
-use crate::model::{Container, Entry, Survey};
+use crate::model::{Container, Entry, Inventory};
 use crate::text::printable;
 
 #[derive(Serialize)]
@@ -45,23 +44,23 @@ impl Share {
 }
 
 impl Summary {
-    pub fn of(survey: &Survey) -> Self {
-        let text = |key| survey.model.metadata().text(key).map(|text| printable(text.as_bytes()));
+    pub fn of(inventory: &Inventory) -> Self {
+        let text = |key| inventory.model.metadata().text(key).map(|text| printable(text.as_bytes()));
         let mut total = Share::default();
-        survey.entries.iter().for_each(|entry| total.add(entry));
+        inventory.entries.iter().for_each(|entry| total.add(entry));
         let role = |entry: &Entry| {
             if entry.is_matrix() { Role::of(&gguf_name(entry)).describe() } else { "norms and biases" }.into()
         };
         Self {
             architecture: text("general.architecture").or(text("config.model_type")),
             name: text("general.name"),
-            files: survey.model.files().count(),
-            file_bytes: survey.model.file_bytes(),
+            files: inventory.model.files().count(),
+            file_bytes: inventory.model.file_bytes(),
             parameters: total.weights,
             bits_per_weight: total.bits_per_weight(),
-            runtimes: runtimes(survey),
-            by_type: shares(&survey.entries, |entry| entry.type_name.clone()),
-            by_role: shares(&survey.entries, role),
+            runtimes: runtimes(inventory),
+            by_type: shares(&inventory.entries, |entry| entry.type_name.clone()),
+            by_role: shares(&inventory.entries, role),
         }
     }
 }
@@ -69,15 +68,15 @@ impl Summary {
 /// For a tensor of a checkpoint, the name that it would have in a GGUF, if qtool knows it.
 pub fn gguf_name(entry: &Entry) -> String {
     let name = printable(&entry.name);
-    ARCHITECTURES.iter().find_map(|architecture| architecture.gguf_name(&name)).unwrap_or(name)
+    arch::gguf_name(&name).unwrap_or(name)
 }
 
-fn runtimes(survey: &Survey) -> &'static str {
-    if survey.container == Container::Safetensors && survey.problems.is_empty() {
+fn runtimes(inventory: &Inventory) -> &'static str {
+    if inventory.container == Container::Safetensors && inventory.problems.is_empty() {
         return "whatever reads safetensors; `qtool quantize` makes a GGUF of it";
     }
     let mut runtimes = Runtimes::UPSTREAM;
-    for entry in &survey.entries {
+    for entry in &inventory.entries {
         match entry.format {
             None => return "unknown: it has a type that qtool does not know",
             Some(format) if format.gguf_id().is_some_and(|id| entry.type_id.is_some_and(|stored| stored != id)) => {
@@ -86,7 +85,7 @@ fn runtimes(survey: &Survey) -> &'static str {
             Some(format) => runtimes = runtimes.and(format.runtimes),
         }
     }
-    if survey.problems.is_empty() { runtimes.describe() } else { "nothing: it is damaged or incomplete" }
+    if inventory.problems.is_empty() { runtimes.describe() } else { "nothing: it is damaged or incomplete" }
 }
 
 fn shares(entries: &[Entry], name_of: impl Fn(&Entry) -> String) -> Vec<Share> {

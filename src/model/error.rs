@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::error::{Error, ErrorKind};
+
 /// A model file that cannot be read. The message names the file and the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", crate::text::printable(path.as_os_str().as_encoded_bytes()))]
@@ -20,9 +22,29 @@ impl ModelError {
         Self::new(path, Problem::Other(fault.into()))
     }
 
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        match self.problem {
+            Problem::Io(_) | Problem::Changed => ErrorKind::Io,
+            Problem::NotGguf(_) | Problem::BigEndian | Problem::Version(_) => ErrorKind::Unsupported,
+            Problem::NotAFile(_) | Problem::OutOfRange => ErrorKind::Invalid,
+            Problem::HeaderCut { .. }
+            | Problem::DataCut { .. }
+            | Problem::Damaged { .. }
+            | Problem::Tensor { .. }
+            | Problem::Other(_) => ErrorKind::Damaged,
+        }
+    }
+
     /// Whether part of the model is not there, as against being there and not understood.
     pub(crate) fn is_incomplete(&self) -> bool {
         !matches!(self.problem, Problem::Tensor { .. })
+    }
+}
+
+impl From<ModelError> for Error {
+    fn from(error: ModelError) -> Self {
+        Self::new(error.kind(), error)
     }
 }
 
@@ -37,7 +59,7 @@ pub enum Problem {
     #[error("GGUF version {0} is not supported; qtool reads versions 2 and 3")]
     Version(u32),
     #[error("the file ends at byte {size}, inside {place}; it is cut short or damaged, so download it again")]
-    HeaderCut { size: usize, place: String },
+    HeaderCut { size: u64, place: String },
     #[error("the file is cut short: its tensors need {expected} bytes and it has {actual}; download it again")]
     DataCut { expected: u64, actual: u64 },
     #[error("the header is damaged: {place} {fault}")]
@@ -48,4 +70,15 @@ pub enum Problem {
     Other(String),
     #[error("the file changed while it was being read; run again when nothing is writing to it")]
     Changed,
+    #[error("it is {0}")]
+    NotAFile(&'static str),
+    #[error("read outside the model's tensors")]
+    OutOfRange,
+}
+
+impl Problem {
+    /// For a read that was within the file when it was opened.
+    pub fn of_read(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Changed } else { Self::Io(error) }
+    }
 }

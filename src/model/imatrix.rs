@@ -1,14 +1,14 @@
 //! Importance matrices in llama.cpp's two layouts: for each column of a matrix, the mean square of its inputs.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
-
+use super::file::InputFile;
 use super::gguf::{self, NewTensor};
+use super::reader::MAX_WHOLE_WEIGHTS;
 use super::{Metadata, Model, Value, sniff};
+use crate::error::{Context, Result, bail, ensure, error};
 use crate::format::registry;
 use crate::text::printable;
 
@@ -19,7 +19,7 @@ const CHUNKS_KEY: &str = "imatrix.chunk_count";
 const MAX_ENTRIES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 1 << 16;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Imatrix {
     /// By tensor name: a value for each column, of each expert in turn. An expert that never ran has ones.
     pub entries: BTreeMap<String, Vec<f32>>,
@@ -28,32 +28,33 @@ pub struct Imatrix {
 }
 
 impl Imatrix {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let named = || path.display().to_string();
-        let mut file = super::open_regular(path).map_err(|problem| super::ModelError::new(path, problem))?;
-        let start = sniff::start_of(&mut file).with_context(named)?;
-        let imatrix = if start.starts_with(b"GGUF") {
+        let file = InputFile::open(path, 0)?;
+        let start = file.start()?;
+        let imatrix = if gguf::is_start(&start) {
             Self::from_gguf(&Model::open(path)?)
         } else {
             // An entry count, then the length of a name.
             ensure!(
                 matches!(start[..], [a, b, c, 0, d, e, 0, 0, ..] if a | b | c > 0 && d | e > 0),
+                Damaged,
                 "{}: not an importance matrix: it is {}",
                 named(),
                 sniff::describe(&start)
             );
-            Self::from_legacy(file)
+            Self::from_legacy(&mut file.sequential())
         };
         let imatrix = imatrix.with_context(named)?;
         for (name, values) in &imatrix.entries {
             if let Some(value) = values.iter().find(|value| !(value.is_finite() && **value >= 0.0)) {
-                bail!("{}: entry {name} holds {value}; make the importance matrix again", named());
+                bail!(Damaged, "{}: entry {name} holds {value}; make the importance matrix again", named());
             }
         }
         Ok(imatrix)
     }
 
-    fn from_gguf(file: &Model) -> anyhow::Result<Self> {
+    fn from_gguf(file: &Model) -> Result<Self> {
         let tensors: BTreeMap<_, _> = file.tensors().iter().map(|tensor| (tensor.name(), tensor)).collect();
         let mut entries = BTreeMap::new();
         for name in tensors.keys().filter_map(|name| name.strip_suffix(SUMS).or(name.strip_suffix(COUNTS))) {
@@ -62,11 +63,12 @@ impl Imatrix {
             }
             let read = |suffix| {
                 let tensor = tensors.get(&format!("{name}{suffix}"));
-                file.weights(tensor.with_context(|| format!("entry {name} has no {suffix}"))?)
+                tensor.ok_or_else(|| error!(Damaged, "entry {name} has no {suffix}"))?.to_vec()
             };
             let (mut values, counts) = (read(SUMS)?, read(COUNTS)?);
             ensure!(
                 !values.is_empty() && values.len().is_multiple_of(counts.len()),
+                Damaged,
                 "entry {name} has {} sums for {} counts",
                 values.len(),
                 counts.len()
@@ -77,15 +79,13 @@ impl Imatrix {
             }
             entries.insert(name.to_owned(), values);
         }
-        ensure!(!entries.is_empty(), "not an importance matrix: it is a GGUF with no {SUMS} tensors");
+        ensure!(!entries.is_empty(), Damaged, "not an importance matrix: it is a GGUF with no {SUMS} tensors");
         let dataset = file.metadata().array(DATASETS_KEY).and_then(|names| names.texts().next());
         let chunks = file.metadata().get(CHUNKS_KEY).and_then(Value::as_u64).unwrap_or(0) as u32;
         Ok(Self { entries, dataset, chunks })
     }
 
-    fn from_legacy(mut file: File) -> anyhow::Result<Self> {
-        file.rewind()?;
-        let reader = &mut BufReader::new(file);
+    fn from_legacy(reader: &mut impl Read) -> Result<Self> {
         let mut imatrix = Self::default();
         for index in 0..length(reader, MAX_ENTRIES)? {
             let (name, values) = legacy_entry(reader).with_context(|| format!("entry {index}"))?;
@@ -98,21 +98,40 @@ impl Imatrix {
         }
         Ok(imatrix)
     }
+}
 
-    /// In the GGUF layout, for chunks of `chunk_tokens` tokens that all met every matrix.
-    pub fn to_gguf(&self, chunk_tokens: u32) -> Vec<u8> {
+/// One entry of an importance matrix that is being measured.
+#[derive(Default)]
+pub struct MeasuredEntry {
+    /// For each column, of each expert in turn.
+    pub mean_squares: Vec<f32>,
+    /// How many tokens met each expert; one count for a plain matrix.
+    pub tokens: Vec<usize>,
+}
+
+/// An importance matrix to write.
+pub struct MeasuredImatrix {
+    pub entries: BTreeMap<String, MeasuredEntry>,
+    pub chunks: usize,
+    pub chunk_tokens: usize,
+}
+
+impl MeasuredImatrix {
+    pub fn to_gguf(&self, dataset: Option<&str>) -> Vec<u8> {
         let mut metadata = Metadata::default();
         metadata.set("general.type", "imatrix".into());
-        metadata.set(DATASETS_KEY, Value::array(self.dataset.as_deref().map(Value::from)));
-        metadata.set(CHUNKS_KEY, Value::U32(self.chunks));
-        metadata.set("imatrix.chunk_size", Value::U32(chunk_tokens));
+        metadata.set(DATASETS_KEY, Value::array(dataset.map(Value::from)));
+        metadata.set(CHUNKS_KEY, Value::U32(self.chunks as u32));
+        metadata.set("imatrix.chunk_size", Value::U32(self.chunk_tokens as u32));
 
-        let count = self.chunks as f32 * chunk_tokens as f32;
         let mut tensors = Vec::new();
-        for (name, means) in &self.entries {
-            let sums: Vec<_> = means.iter().map(|mean| mean * count).collect();
-            tensors.push((format!("{name}{SUMS}"), [sums.len() as u64], sums));
-            tensors.push((format!("{name}{COUNTS}"), [1], vec![count]));
+        for (name, MeasuredEntry { mean_squares, tokens }) in &self.entries {
+            let (columns, experts) = (mean_squares.len() / tokens.len(), tokens.len());
+            let shape = |first: usize| [first as u64, experts as u64][..experts.min(2)].to_vec();
+            let counts: Vec<_> = tokens.iter().map(|&count| count as f32).collect();
+            let sums = mean_squares.iter().enumerate().map(|(index, mean)| mean * counts[index / columns]).collect();
+            tensors.push((format!("{name}{SUMS}"), shape(columns), sums));
+            tensors.push((format!("{name}{COUNTS}"), shape(1), counts));
         }
         let table =
             tensors.iter().map(|(name, shape, _)| NewTensor { name: name.as_bytes(), shape, format: &registry::F32 });
@@ -127,33 +146,33 @@ impl Imatrix {
     }
 }
 
-fn legacy_entry(reader: &mut impl Read) -> anyhow::Result<(String, Vec<f32>)> {
+fn legacy_entry(reader: &mut impl Read) -> Result<(String, Vec<f32>)> {
     let name = printable(&string(reader)?);
     let calls = integer(reader)?.max(1) as f32;
-    let count = length(reader, super::MAX_WHOLE_WEIGHTS as usize)?;
+    let count = length(reader, MAX_WHOLE_WEIGHTS as usize)?;
     let values = bytes(reader, 4 * count)?;
     Ok((name, values.as_chunks().0.iter().map(|value| f32::from_le_bytes(*value) / calls).collect()))
 }
 
-fn string(reader: &mut impl Read) -> anyhow::Result<Vec<u8>> {
+fn string(reader: &mut impl Read) -> Result<Vec<u8>> {
     let count = length(reader, MAX_NAME_BYTES)?;
     bytes(reader, count)
 }
 
-fn length(reader: &mut impl Read, limit: usize) -> anyhow::Result<usize> {
+fn length(reader: &mut impl Read, limit: usize) -> Result<usize> {
     let claimed = integer(reader)?;
     let length = usize::try_from(claimed).ok().filter(|length| (1..=limit).contains(length));
-    length.with_context(|| format!("it is damaged: it claims a length of {claimed}, and the limit is {limit}"))
+    length.ok_or_else(|| error!(Damaged, "it is damaged: it claims a length of {claimed}, and the limit is {limit}"))
 }
 
-fn integer(reader: &mut impl Read) -> anyhow::Result<i32> {
+fn integer(reader: &mut impl Read) -> Result<i32> {
     Ok(i32::from_le_bytes(bytes(reader, 4)?.as_chunks().0[0]))
 }
 
 /// The buffer grows only as the file shows the bytes.
-fn bytes(reader: &mut impl Read, count: usize) -> anyhow::Result<Vec<u8>> {
+fn bytes(reader: &mut impl Read, count: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     io::copy(&mut reader.take(count as u64), &mut bytes)?;
-    ensure!(bytes.len() == count, "the file is cut short; download it again");
+    ensure!(bytes.len() == count, Damaged, "the file is cut short; download it again");
     Ok(bytes)
 }

@@ -53,6 +53,11 @@ impl Metadata {
         }
     }
 
+    /// `general.architecture`, or nothing.
+    pub(crate) fn architecture(&self) -> &str {
+        self.text("general.architecture").unwrap_or_default()
+    }
+
     pub(crate) fn array(&self, key: &str) -> Option<&Array> {
         if let Value::Array(array) = self.get(key)? { Some(array) } else { None }
     }
@@ -91,11 +96,6 @@ impl Value {
     pub(crate) fn as_f32(&self) -> Option<f32> {
         if let Self::F32(value) = self { Some(*value) } else { None }
     }
-
-    /// The elements must be of one type.
-    pub(crate) fn array(elements: impl IntoIterator<Item = Value>) -> Self {
-        Self::Array(super::gguf::array_of(elements))
-    }
 }
 
 impl From<&str> for Value {
@@ -113,18 +113,5 @@ impl Array {
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
-    }
-
-    /// The elements in order.
-    pub fn iter(&self) -> impl Iterator<Item = Value> {
-        super::gguf::elements(self)
-    }
-
-    /// The elements that are strings, with whatever is not UTF-8 replaced.
-    pub(crate) fn texts(&self) -> impl Iterator<Item = String> {
-        self.iter().filter_map(|element| match element {
-            Value::String(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
-            _ => None,
-        })
     }
 }

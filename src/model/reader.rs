@@ -4,10 +4,27 @@ use std::ops::{AddAssign, Range};
 
 use rayon::prelude::*;
 
-use super::{Model, Tensor};
+use super::Tensor;
+use crate::error::{Error, Result, ensure, error};
 
 /// A multiple of every block, and small enough to stay in the cache.
 const PIECE_WEIGHTS: u64 = 1 << 15;
+
+/// For a tensor that is held whole: a norm, a bias, or an entry of an importance matrix.
+pub const MAX_WHOLE_WEIGHTS: u64 = 1 << 28;
+
+impl Tensor {
+    /// All the weights, which must be finite. For small tensors.
+    pub(crate) fn to_vec(&self) -> Result<Vec<f32>> {
+        let (name, weights) = (self.name(), self.weights());
+        ensure!(
+            weights <= MAX_WHOLE_WEIGHTS,
+            Damaged,
+            "tensor {name} has {weights} values, and the limit is {MAX_WHOLE_WEIGHTS}"
+        );
+        Ok(Reader::default().decode_finite(self, &(0..weights))?.to_vec())
+    }
+}
 
 /// One thread's reused memory for one tensor.
 #[derive(Default)]
@@ -18,20 +35,20 @@ pub struct Reader {
 
 impl Reader {
     /// `range` must be whole blocks.
-    pub fn decode(&mut self, model: &Model, tensor: &Tensor, range: &Range<u64>) -> anyhow::Result<&[f32]> {
+    pub fn decode(&mut self, tensor: &Tensor, range: &Range<u64>) -> Result<&[f32]> {
         let (start, bytes) = tensor.format().extent(range);
         self.blocks.resize(bytes, 0);
         self.weights.resize((range.end - range.start) as usize, 0.0);
-        model.read(tensor, start, &mut self.blocks)?;
+        tensor.read(start, &mut self.blocks)?;
         tensor.format().decode(&self.blocks, &mut self.weights)?;
         Ok(&self.weights)
     }
 
     /// The same, refusing a weight that is not finite.
-    pub fn decode_finite(&mut self, model: &Model, tensor: &Tensor, range: &Range<u64>) -> anyhow::Result<&[f32]> {
-        let weights = self.decode(model, tensor, range)?;
+    pub fn decode_finite(&mut self, tensor: &Tensor, range: &Range<u64>) -> Result<&[f32]> {
+        let weights = self.decode(tensor, range)?;
         match crate::format::measure::first_beyond(weights, f32::MAX) {
-            Some((index, value)) => Err(bad_weight(model, tensor, range.start + index as u64, value, DAMAGED)),
+            Some((index, value)) => Err(bad_weight(tensor, range.start + index as u64, value, DAMAGED)),
             None => Ok(weights),
         }
     }
@@ -44,17 +61,14 @@ impl Reader {
 pub const DAMAGED: &str = "; the model is damaged, so convert or download it again";
 
 /// `advice` continues the sentence.
-pub fn bad_weight(model: &Model, tensor: &Tensor, index: u64, value: f32, advice: &str) -> anyhow::Error {
-    let (path, name) = (model.path().display(), tensor.name());
+pub fn bad_weight(tensor: &Tensor, index: u64, value: f32, advice: &str) -> Error {
+    let (path, name) = (tensor.path().display(), tensor.name());
     let (row, column) = (index / tensor.row_length(), index % tensor.row_length());
-    anyhow::anyhow!("{path}: tensor {name}, row {row}, column {column}: the weight is {value}{advice}")
+    error!(Damaged, "{path}: tensor {name}, row {row}, column {column}: the weight is {value}{advice}")
 }
 
 /// Adds up `measure` over the pieces of `weights` weights, on all threads but in order, so that they change nothing.
-pub fn sum_pieces<T, State>(
-    weights: u64,
-    measure: impl Fn(&mut State, Range<u64>) -> anyhow::Result<T> + Sync,
-) -> anyhow::Result<T>
+pub fn sum_pieces<T, State>(weights: u64, measure: impl Fn(&mut State, Range<u64>) -> Result<T> + Sync) -> Result<T>
 where
     T: AddAssign + Default + Send,
     State: Default,
@@ -66,6 +80,6 @@ where
         measure(state, start..weights.min(start + PIECE_WEIGHTS))
     });
     let mut total = T::default();
-    results.collect::<anyhow::Result<Vec<_>>>()?.into_iter().for_each(|result| total += result);
+    results.collect::<Result<Vec<_>>>()?.into_iter().for_each(|result| total += result);
     Ok(total)
 }

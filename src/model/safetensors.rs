@@ -1,36 +1,33 @@
 //! safetensors files: their headers, and the index that lists a checkpoint's shards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use safetensors::tensor::TensorInfo;
 use serde::Deserialize;
 
 use super::error::Problem;
-use super::storage::Storage;
+use super::file::InputFile;
+use super::tensor::is_bounded;
 use super::{Entry, Metadata, ModelError, Tensor, json, sniff};
 use crate::format::Format;
 use crate::text::printable;
 
+pub const CONFIG: &str = "config.json";
 pub const INDEX: &str = "model.safetensors.index.json";
 /// The limit of the format's own library.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const MAX_RANK: usize = 8;
 
-pub struct Header {
+pub(super) struct Header {
     table: safetensors::tensor::Metadata,
     data_start: u64,
 }
 
-/// Whether a file that begins so is meant to be one: a length, then a JSON object.
-pub fn is_start(start: &[u8]) -> bool {
-    matches!(start, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
-}
-
 impl Header {
-    pub fn read(mut file: &File, file_bytes: u64) -> Result<Self, Problem> {
+    pub fn read(mut file: impl Read, file_bytes: u64) -> Result<Self, Problem> {
         let damaged = |fault| Problem::Damaged { place: "its table of tensors".into(), fault };
         let mut length = [0; 8];
         file.read_exact(&mut length)?;
@@ -39,7 +36,7 @@ impl Header {
             return Err(damaged(format!("claims {length} bytes, and the limit is {MAX_HEADER_BYTES}")));
         }
         if 8 + length > file_bytes {
-            return Err(Problem::HeaderCut { size: file_bytes as usize, place: "its table of tensors".into() });
+            return Err(Problem::HeaderCut { size: file_bytes, place: "its table of tensors".into() });
         }
         let mut text = vec![0; length as usize];
         file.read_exact(&mut text)?;
@@ -53,8 +50,9 @@ impl Header {
         Metadata { entries: sorted.into_iter().map(|(key, text)| (key.clone().into(), text.as_str().into())).collect() }
     }
 
-    /// Every tensor in file order, and what is wrong with them. `shard` is the file's number in its model.
-    pub fn resolve_tensors(&self, file_bytes: u64, shard: usize) -> (Vec<Entry>, Vec<Problem>) {
+    /// Every tensor in file order, and what is wrong with them.
+    pub fn resolve_tensors(&self, file: &Arc<InputFile>) -> (Vec<Entry>, Vec<Problem>) {
+        let file_bytes = file.bytes();
         let mut rows: Vec<_> = self.table.tensors().into_iter().collect();
         rows.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
         let expected = self.data_start.saturating_add(self.table.data_len() as u64);
@@ -63,7 +61,7 @@ impl Header {
 
         let entry = |(name, info): (String, &TensorInfo)| {
             let shape: Vec<_> = info.shape.iter().rev().map(|&size| size as u64).collect();
-            let is_possible = shape.len() <= MAX_RANK && super::is_bounded(&shape);
+            let is_possible = shape.len() <= MAX_RANK && is_bounded(&shape);
             if !is_possible {
                 let fault = format!("has the impossible shape {:?}", &info.shape[..shape.len().min(2 * MAX_RANK)]);
                 problems.push(Problem::Tensor { name: printable(name.as_bytes()), fault });
@@ -72,10 +70,9 @@ impl Header {
             let format = Format::by_name(&dtype).ok();
             let (start, end) = info.data_offsets;
             let (offset, bytes) = (self.data_start.saturating_add(start as u64), (end - start) as u64);
-            let tensor = format.filter(|_| is_possible && offset.saturating_add(bytes) <= file_bytes).map(|format| {
-                let (name, shape) = (name.clone().into(), shape.clone());
-                Tensor { name, shape, format, shard, offset, bytes, storage: Storage::Plain }
-            });
+            let readable = format.filter(|_| is_possible && offset.saturating_add(bytes) <= file_bytes);
+            let tensor =
+                readable.map(|format| Tensor::stored(name.clone().into(), shape.clone(), format, file, offset));
             Entry { name: name.into(), shape, type_id: None, type_name: dtype, format, offset, bytes, tensor }
         };
         (rows.into_iter().map(entry).collect(), problems)

@@ -1,17 +1,13 @@
 //! Saying what a file really is, when it is not what was expected.
 
-use std::fs::File;
-use std::io::{self, Read};
-
-const START_BYTES: usize = 512;
+pub const START_BYTES: usize = 512;
 
 pub const PYTORCH: &str = "a PyTorch checkpoint, which is a pickle and can run code when it is loaded; \
                            download the model's safetensors files, or save it again with transformers";
 
-pub fn start_of(file: &mut File) -> io::Result<Vec<u8>> {
-    let mut start = Vec::new();
-    file.take(START_BYTES as u64).read_to_end(&mut start)?;
-    Ok(start)
+/// Whether a file begins as safetensors do: a length, then a JSON object.
+pub fn is_safetensors(start: &[u8]) -> bool {
+    matches!(start, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
 
 /// Completes "it is ...", from a file's first bytes.
@@ -28,7 +24,7 @@ pub fn describe(start: &[u8]) -> &'static str {
         [b'P', b'K', 3, 4, ..] if text.contains(".pkl") => PYTORCH,
         [b'P', b'K', 3, 4, ..] => "a zip archive; unpack it first",
         [0x1f, 0x8b, ..] => "compressed with gzip; unpack it first",
-        _ if super::safetensors::is_start(start) => "a safetensors file",
+        _ if is_safetensors(start) => "a safetensors file",
         [0x80, 2..=5, ..] => PYTORCH,
         [b'l', b'm', b'g', b'g', ..] | [b'f', b'm', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] => {
             "in one of the GGML formats that came before GGUF"

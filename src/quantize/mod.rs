@@ -1,32 +1,15 @@
-//! Quantizing a model: a [`Plan`] decides every tensor's type, size and place, and [`run`] carries it out.
+//! Quantizing a model, in stages: [`plan`] decides every tensor's type, size and place; `importance` says which columns
+//! matter; `encode` turns weights into blocks; and `write` carries the plans out. A [`Job`] joins them.
 
-pub mod budget;
-mod calibrate;
-mod choices;
-mod choose;
-pub mod digest;
-mod feedback;
-mod files;
-mod guide;
-mod keys;
-mod layout;
-mod mix;
-mod outliers;
-mod plan;
-mod preset;
-pub mod rules;
-mod run;
-pub mod saved_plan;
-mod sensitivity;
-mod stream;
-mod transcode;
+mod encode;
+mod importance;
+mod job;
+mod naming;
+pub mod plan;
+mod request;
+mod write;
 
-pub use calibrate::Calibration;
-pub use choices::{Choices, Recipe, Split, TypeList};
-pub use files::Output;
-
-pub use keys::{KeyOverride, Provenance};
-pub use plan::{Plan, PlannedTensor};
-pub use preset::{Preset, PresetError};
-pub use run::{Interrupted, Outcome, Settings, run};
-pub use transcode::Loss;
+pub use encode::Loss;
+pub use job::Job;
+pub use request::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
+pub use write::{FileState, Outcome, Output};

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::table::{Table, relative_error};
 use crate::format::Format;
 use crate::format::sample::typical_error;
-use crate::quantize::Preset;
+use crate::quantize::plan::Preset;
 
 pub fn text(colour: bool) -> String {
     let headings = ["format", ">GGUF id", ">block", ">bytes", ">bits", ">error", "loads in"];

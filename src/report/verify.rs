@@ -7,6 +7,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::json;
 
 use super::table::Table;
+use crate::error::Result;
 use crate::gpu::Op;
 use crate::gpu::adapter::AdapterInfo;
 use crate::text::plural;
@@ -129,7 +130,7 @@ impl VerifyReport<'_> {
         }))
     }
 
-    pub fn junit(&self) -> anyhow::Result<String> {
+    pub fn junit(&self) -> Result<String> {
         let mut report = Report::new("qtool verify");
         for results in self.results.chunk_by(|a, b| a.problem.label() == b.problem.label()) {
             let label = results[0].problem.label();

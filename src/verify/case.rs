@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::data::{self, Blocks, Inputs};
+use super::data::{self, Blocks, Data, Inputs};
 use crate::format::Format;
 use crate::gpu::{Activations, Kernel, Op, Problem, Weights};
 use crate::model::{Model, ModelError, Tensor};
@@ -29,14 +29,6 @@ pub enum Source<'a> {
     Generated(Blocks),
     /// The same rows of a tensor for each matrix.
     Tensors(&'a Model, Vec<&'a Tensor>, Range<usize>),
-}
-
-pub struct Data {
-    pub weights: Weights,
-    /// Each set is `[token][column]`, and is run by itself.
-    pub inputs: Vec<Vec<f32>>,
-    /// If the inputs are one-hot: the column of each set's each token.
-    pub one_hot_columns: Option<Vec<usize>>,
 }
 
 impl Case<'_> {

@@ -3,7 +3,6 @@
 use fastrand::Rng;
 use half::f16;
 
-use super::Data;
 use crate::format::sample::gaussian;
 use crate::format::shader::Scales;
 use crate::format::{Effort, Format, registry};
@@ -14,6 +13,14 @@ const DISTINCT_ROWS: usize = 251;
 /// Enough results that the NMSE of a case is not decided by one that happens to be near zero.
 const LEAST_RESULTS: usize = 256;
 const MOST_ONE_HOT_COLUMNS: usize = 512;
+
+pub struct Data {
+    pub weights: Weights,
+    /// Each set is `[token][column]`, and is run by itself.
+    pub inputs: Vec<Vec<f32>>,
+    /// If the inputs are one-hot: the column of each set's each token.
+    pub one_hot_columns: Option<Vec<usize>>,
+}
 
 /// All but the first are arbitrary bytes with chosen scales.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use super::compare::{self, Comparison, Element};
-use super::{Data, Reference, Tolerance};
+use super::data::Data;
+use super::reference::Reference;
+use super::tolerance::Tolerance;
 use crate::gpu::{GpuError, Op, Output, Problem};
 use crate::text::plural;
 

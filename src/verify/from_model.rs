@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::case::{Case, Cases, Selection, Source};
 use super::data::Inputs;
+use crate::arch::roles::up_for_gate;
 use crate::gpu::{Kernel, Op, Problem};
 use crate::model::{Model, Tensor};
 
@@ -57,8 +58,7 @@ pub fn operands(model: &Model, op: Op) -> Vec<Vec<&Tensor>> {
     let is_matrix =
         |tensor: &&Tensor| tensor.trimmed_shape().len() > 1 && tensor.weights() > 0 && tensor.row_length() <= MOST_COLS;
     let with_up = |gate| {
-        let name = Tensor::name(gate);
-        let up = model.tensor(&name.replace("ffn_gate", "ffn_up")).filter(|_| name.contains("ffn_gate"))?;
+        let up = up_for_gate(model, gate)?;
         (up.format() == gate.format() && up.shape() == gate.shape()).then(|| vec![gate, up])
     };
     let matrices = model.tensors().iter().filter(is_matrix);

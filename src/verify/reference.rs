@@ -1,6 +1,6 @@
 //! The right answers: the CPU decode, summed in f64.
 
-use super::Data;
+use super::data::Data;
 use crate::gpu::{Op, Problem};
 
 /// An expected value, and the size that its error is measured against.

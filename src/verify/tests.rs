@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::run::run;
 use super::*;
 use crate::format::{Format, registry};
-use crate::gpu::{Activations, Builtin, Op, adapter};
+use crate::gpu::{Activations, Builtin, Gpu, Op, adapter};
 
 static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(adapter::choose(None).unwrap()).unwrap());
 

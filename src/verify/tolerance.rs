@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
 use serde::Serialize;
 
+use crate::error::{Context, Result, bail, ensure, error};
 use crate::format::Format;
 use crate::gpu::{Activations, Op, Problem};
 use crate::{names, user_file};
@@ -48,7 +48,7 @@ pub struct Tolerances {
 }
 
 impl Tolerances {
-    pub fn new(file: Option<&Path>, flags: Overrides) -> anyhow::Result<Self> {
+    pub fn new(file: Option<&Path>, flags: Overrides) -> Result<Self> {
         let mut tolerances = Self { rules: Vec::new(), flags };
         if let Some(path) = file {
             let table = user_file::read_toml(path)?;
@@ -87,7 +87,7 @@ impl Tolerances {
         idle.map(|(scope, _)| format!("[{}]", scope.names().join("."))).collect()
     }
 
-    fn add_table(&mut self, scope: Scope, table: toml::Table, path: &str) -> anyhow::Result<()> {
+    fn add_table(&mut self, scope: Scope, table: toml::Table, path: &str) -> Result<()> {
         let mut limits = BTreeMap::new();
         for (key, value) in table {
             let place = format!("{path}{}", key.escape_debug());
@@ -101,12 +101,13 @@ impl Tolerances {
             let limit = value.as_float().or(value.as_integer().map(|integer| integer as f64));
             let limit = limit
                 .filter(|limit| limit.is_finite() && *limit >= 0.0)
-                .ok_or_else(|| anyhow!("{place} must be a finite number, 0 or more, without quotes"))?;
-            ensure!(limits.insert(name, limit).is_none(), "{place} is given twice");
+                .ok_or_else(|| error!(Invalid, "{place} must be a finite number, 0 or more, without quotes"))?;
+            ensure!(limits.insert(name, limit).is_none(), Invalid, "{place} is given twice");
         }
         if !limits.is_empty() {
             ensure!(
                 self.rules.iter().all(|(known, _)| *known != scope),
+                Invalid,
                 "[{}] is given twice",
                 path.trim_end_matches('.')
             );
@@ -133,13 +134,13 @@ impl Scope {
             .collect()
     }
 
-    fn narrowed(self, name: &str) -> anyhow::Result<Self> {
+    fn narrowed(self, name: &str) -> Result<Self> {
         let ops = Op::ALL.map(|op| (op.name(), Self { op: Some(op), ..self }));
         let formats = Format::all().map(|format| (format.name(), Self { format: Some(format), ..self }));
         let int8 = ("int8", Self { activations: Some(Activations::Int8), ..self });
         let narrowed = names::find("op or format", name, ops.into_iter().chain(formats).chain([int8]))?;
         if narrowed.names().len() == self.names().len() {
-            bail!("a table may name one op, one format, and int8");
+            bail!(Invalid, "a table may name one op, one format, and int8");
         }
         Ok(narrowed)
     }

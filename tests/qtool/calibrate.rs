@@ -75,7 +75,8 @@ fn what_cannot_be_calibrated_is_refused_before_any_work() {
     scratch.refuses(&format!("quantize in.gguf text.txt --force --to q4_0 {CALIBRATE}"), &["is the input"]);
     for (model, word) in [
         (Shape { architecture: "falcon", ..TINY }.random(), "falcon"),
-        (Shape { experts: 4, ..TINY }.random(), "ffn_gate"),
+        (TINY.random().number("llama.expert_count", 4), "expert_used_count"),
+        (TINY.random().number("prism.hadamard.version", 1), "prism.hadamard"),
         (TINY.random().text("llama.rope.scaling.type", "yarn"), "yarn"),
         (TINY.random().zeros("blk.0.attn_q_norm.weight", &[64]), "attn_q_norm"),
         (TINY.random().text("tokenizer.ggml.model", "gpt2").text("tokenizer.ggml.pre", "new"), "\"new\""),

@@ -199,8 +199,10 @@ fn the_page_maps_every_matrix_and_escapes_what_the_file_says() {
 }
 
 #[test]
-fn check_finds_a_missing_tensor_but_expects_none_of_a_dense_layer_among_experts() {
+fn check_finds_a_missing_or_misshapen_tensor_but_expects_none_of_a_dense_layer_among_experts() {
     let scratch = Scratch::with(&TINY.hollow().number("llama.block_count", 3));
     assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["no tensor blk.2."]);
+    let scratch = Scratch::with(&TINY.hollow().number("llama.feed_forward_length", 512));
+    assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["blk.0.ffn_gate.weight is [256, 256]"]);
     Scratch::with(&Shape { experts: 4, ..TINY }.hollow()).ok("inspect in.gguf --check");
 }

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use crate::support::models::{Shape, TINY, imatrix, spiky};
+use crate::support::seeded::Family;
 use crate::support::{Run, Scratch, assert_says, checkpoint, entries};
 
 fn llama(scratch: &Scratch, command_line: &str) -> Run {
@@ -114,6 +115,55 @@ fn our_forward_pass_and_importance_matrix_are_llama_cpps() {
         llama(&scratch, "llama-quantize --imatrix ours.gguf in.gguf accepted.gguf q4_0");
         scratch.ok("quantize in.gguf --to q4_0 --imatrix theirs.gguf");
     }
+}
+
+/// What llama-perplexity saves for `--kl-divergence`: a header, the tokens, and for each scored token a step, a least
+/// value, and a number of steps for each entry of the vocabulary.
+fn saved_log_probabilities(file: &[u8]) -> (Vec<u32>, Vec<Vec<f32>>) {
+    let word = |index: usize| u32::from_le_bytes(file[8..].as_chunks().0[index]);
+    let (tokens, vocabulary) = (word(0) as usize * word(2) as usize, word(1) as usize);
+    let position = |bytes: &[u8]| {
+        let [step, least] = [0, 1].map(|index| f32::from_le_bytes(bytes.as_chunks().0[index]));
+        bytes[8..].as_chunks().0.iter().map(|steps| least + step * f32::from(u16::from_le_bytes(*steps))).collect()
+    };
+    ((3..3 + tokens).map(word).collect(), file[20 + 4 * tokens..].chunks(8 + 2 * vocabulary).map(position).collect())
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_gives_transformers_logits_for_every_family_that_we_import() {
+    for mut family in Family::all() {
+        let scratch = checkpoint::of_family(&family);
+        scratch.ok("quantize model in.gguf --to f32");
+        // The first tokens of the vocabulary are the printable characters, in order.
+        scratch.write("text.txt", family.tokens.repeat(2).iter().map(|&token| b'!' + token as u8).collect::<Vec<_>>());
+        let run = "-dev none -m in.gguf -f text.txt -c 32 -b 32 --chunks 1 --no-escape -fa off -ctk f32 -ctv f32";
+        llama(&scratch, &format!("llama-perplexity {run} --kl-divergence-base logits"));
+        let (tokens, theirs) = saved_log_probabilities(&scratch.read("logits"));
+        assert_eq!(tokens, family.tokens);
+
+        for logits in &mut family.logits {
+            let (total, top) =
+                (logits.iter().map(|logit| logit.exp()).sum::<f32>(), logits.iter().fold(f32::MIN, |a, b| a.max(*b)));
+            // It saves nothing finer of the logits that are over 16 below the top one.
+            logits.iter_mut().for_each(|logit| *logit = logit.max(top - 16.0) - total.ln());
+        }
+        // Those 16 nats are saved in 65,535 steps. Its GELU goes through a table of f16.
+        let (distance, bound) = (family.distance(&theirs), if family.name == "gpt2" { 2e-2 } else { 1e-3 });
+        assert!(distance < bound, "{}: {distance}", family.name);
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn our_importance_for_each_expert_is_llama_cpps() {
+    let scratch = checkpoint::of_family(&Family::all().into_iter().find(|family| family.name == "granitemoe").unwrap());
+    scratch.ok("quantize model in.gguf --to f32");
+    scratch.ok("quantize in.gguf out.gguf --to q4_0 --calibrate text.txt --chunks 2 --save-imatrix ours.gguf");
+    let run = "-dev none -m in.gguf -f text.txt -c 128 -b 128 --chunks 2 -fa off -ctk f32 -ctv f32";
+    llama(&scratch, &format!("llama-imatrix {run} -o theirs.gguf"));
+    scratch.ok(r"inspect ours.gguf --against theirs.gguf --filter blk\. --max-error 0.01");
+    llama(&scratch, "llama-quantize --imatrix ours.gguf in.gguf accepted.gguf q4_0");
 }
 
 #[test]

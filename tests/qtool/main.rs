@@ -4,11 +4,13 @@ mod bad_input;
 mod bench;
 mod calibrate;
 mod drop_in;
+mod families;
 #[cfg(unix)]
 mod faults;
 mod huggingface;
 mod importance;
 mod inspect;
+mod layout;
 mod limits;
 mod llama_cpp;
 mod ordinary_files;

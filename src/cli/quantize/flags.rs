@@ -3,12 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::goal::Named;
 use crate::cli::values;
 use crate::format::{Effort, Format};
 use crate::names;
-use crate::quantize::rules::TypeRule;
-use crate::quantize::{KeyOverride, Preset};
+use crate::quantize::NamedRecipe;
+use crate::quantize::plan::{KeyOverride, Preset, TypeRule};
 
 const USAGE: &str = "\
 qtool quantize [OPTIONS] IN [OUT] --to PRESET
@@ -62,8 +61,8 @@ pub struct Args {
 
     /// A base type, and a mix that gives sensitive tensors more bits; several, with commas
     #[arg(long, value_name = "PRESET", group = "goal", value_delimiter = ',', help_heading = WHAT,
-        value_parser = values::named(Preset::all().iter().map(Preset::name).chain(["copy"]), Named::parse))]
-    pub to: Vec<Named>,
+        value_parser = values::named(Preset::all().iter().map(Preset::name).chain(["copy"]), NamedRecipe::parse))]
+    pub to: Vec<NamedRecipe>,
 
     /// The best model within this size, such as 4.2GB or 4GiB
     #[arg(long, value_name = "SIZE", groups = ["goal", "budget"], value_parser = values::size, help_heading = WHAT)]

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use fearless_simd::Level;
 
+use crate::error::always_of_kind;
 use crate::names::normalise;
 
 /// Runs `$body` compiled for `$level`, with `$simd` bound to its token.
@@ -36,6 +37,8 @@ pub(crate) use with_simd;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("QTOOL_SIMD is {0:?}; it must be baseline, avx2, avx512 or neon")]
 pub struct UnknownLevel(String);
+
+always_of_kind!(Invalid: UnknownLevel);
 
 static CHOSEN: LazyLock<Result<(&str, Level), UnknownLevel>> = LazyLock::new(|| {
     let cap = normalise(&std::env::var_os("QTOOL_SIMD").unwrap_or_default().to_string_lossy());

@@ -9,13 +9,13 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, bail};
 use schema::{Contents, Dispatch, Manifest};
 use variables::Variable;
 
 use super::compile::{Checks, Module, Pipeline, Slot};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::{Activations, Gpu, GpuError, Kernel, Limits, Op, Problem, resident};
+use crate::error::{Context, Result, bail};
 use crate::format::Format;
 use crate::text::printable;
 use crate::user_file;
@@ -31,7 +31,7 @@ pub struct UserKernel {
 
 impl UserKernel {
     /// Reads a manifest and its shader, and checks each against the other. This needs no GPU.
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
+    pub fn load(path: &Path) -> Result<Self> {
         let manifest: Manifest = user_file::read_toml(path)?;
         let shader = path.parent().unwrap_or(Path::new("")).join(&manifest.shader);
         let module = load_shader(&shader, manifest.entry.as_deref());
@@ -52,8 +52,8 @@ impl UserKernel {
     }
 
     /// The manifest and the shader.
-    pub fn files(&self) -> [&Path; 2] {
-        [&self.path, &self.shader]
+    pub fn files(&self) -> [PathBuf; 2] {
+        [self.path.clone(), self.shader.clone()]
     }
 
     fn uses(&self, variables: &[Variable]) -> bool {
@@ -187,11 +187,15 @@ fn nearest(wanted: usize, allowed: &[NonZeroU32]) -> usize {
     allowed.iter().map(|size| size.get() as usize).min_by_key(|size| size.abs_diff(wanted)).unwrap_or(wanted)
 }
 
-fn load_shader(path: &Path, entry: Option<&str>) -> anyhow::Result<Module> {
+fn load_shader(path: &Path, entry: Option<&str>) -> Result<Module> {
     Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("wgsl") => Module::from_wgsl(&user_file::read_text(path)?, path, entry)?,
         Some("comp" | "glsl") => Module::from_glsl(&user_file::read_text(path)?, path, entry)?,
         Some("spv") => Module::from_spirv(&user_file::read(path)?, path, entry)?,
-        _ => bail!("cannot tell the language of {}: its name must end in .wgsl, .comp, .glsl or .spv", path.display()),
+        _ => bail!(
+            Invalid,
+            "cannot tell the language of {}: its name must end in .wgsl, .comp, .glsl or .spv",
+            path.display()
+        ),
     })
 }

@@ -1,17 +1,19 @@
 //! From a tensor table to tensors: each one's format, size and place, checked against the file.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::{Header, TableEntry, type_ids};
 use crate::format::Format;
 use crate::model::error::Problem;
-use crate::model::storage::Storage;
-use crate::model::{Entry, Metadata, Tensor, is_bounded};
+use crate::model::file::InputFile;
+use crate::model::tensor::is_bounded;
+use crate::model::{Entry, Metadata, Tensor};
 use crate::text::printable;
 
-/// Every row of the table, and all that is wrong with them. `shard` is the file's number in its model,
-/// and `keys` are the model's.
-pub fn resolve_tensors(header: &Header, keys: &Metadata, file_bytes: u64, shard: usize) -> (Vec<Entry>, Vec<Problem>) {
+/// Every row of the table, and all that is wrong with them. `keys` are the model's, which only its first shard has.
+pub fn resolve_tensors(header: &Header, keys: &Metadata, file: &Arc<InputFile>) -> (Vec<Entry>, Vec<Problem>) {
+    let file_bytes = file.bytes();
     let places = Places::new(header, file_bytes);
     let mut meanings = HashMap::new();
     let mut names = HashSet::new();
@@ -34,11 +36,7 @@ pub fn resolve_tensors(header: &Header, keys: &Metadata, file_bytes: u64, shard:
             Some(end) => places.overlap(row, bytes).map_or(Ok(if bytes > 0 { end } else { 0 }), Err),
         });
         needed = needed.max(*checked.as_ref().unwrap_or(&0));
-        let sound = format
-            .clone()
-            .ok()
-            .zip(bytes.clone().ok())
-            .filter(|_| checked.as_ref().is_ok_and(|&end| end <= file_bytes));
+        let sound = format.clone().ok().filter(|_| checked.as_ref().is_ok_and(|&end| end <= file_bytes));
         problems.extend(checked.err().map(|fault| Problem::Tensor { name: printable(&row.name), fault }));
         entries.push(Entry {
             name: row.name.clone(),
@@ -48,15 +46,7 @@ pub fn resolve_tensors(header: &Header, keys: &Metadata, file_bytes: u64, shard:
             format: format.ok(),
             offset,
             bytes: bytes.unwrap_or_else(|_| places.room(row)),
-            tensor: sound.map(|(format, bytes)| Tensor {
-                name: row.name.clone(),
-                shape: row.shape.clone(),
-                format,
-                shard,
-                offset,
-                bytes,
-                storage: Storage::Plain,
-            }),
+            tensor: sound.map(|format| Tensor::stored(row.name.clone(), row.shape.clone(), format, file, offset)),
         });
     }
     if needed > file_bytes {

@@ -1,9 +1,12 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::values::value_type;
 use super::write::Layout;
 use super::*;
 use crate::format::registry;
+use crate::model::error::Problem;
+use crate::model::file::InputFile;
 use crate::model::{Array, Value};
 
 fn sample() -> (Metadata, Layout) {
@@ -30,29 +33,35 @@ fn sample() -> (Metadata, Layout) {
     (metadata, layout)
 }
 
+fn parse(bytes: &[u8]) -> Result<Header, Problem> {
+    Header::read(bytes, bytes.len() as u64)
+}
+
 fn readable(header: &Header, file_bytes: u64) -> Vec<crate::model::Tensor> {
-    resolve_tensors(header, &header.metadata, file_bytes, 0).0.into_iter().filter_map(|entry| entry.tensor).collect()
+    let file = InputFile::in_memory(vec![0; file_bytes as usize]);
+    resolve_tensors(header, &header.metadata, &file).0.into_iter().filter_map(|entry| entry.tensor).collect()
 }
 
 #[test]
 fn what_is_laid_out_reads_back() {
     let (metadata, layout) = sample();
-    let header = Header::parse(&layout.header).unwrap();
+    let header = parse(&layout.header).unwrap();
     assert_eq!(header.metadata, metadata);
     let Some(Value::Array(strings)) = header.metadata.get("key.9") else { panic!("not an array") };
     assert_eq!(strings.iter().collect::<Vec<_>>(), [Value::String(b"\xff\0".to_vec()), Value::String(Vec::new())]);
 
     let tensors = readable(&header, layout.file_bytes);
-    let places: Vec<_> = tensors.iter().map(|tensor| tensor.offset..tensor.offset + tensor.bytes).collect();
+    let places: Vec<_> =
+        tensors.iter().map(|tensor| tensor.place().offset..tensor.place().offset + tensor.bytes()).collect();
     assert_eq!(places, layout.places);
-    assert_eq!(tensors.iter().map(|tensor| tensor.bytes).collect::<Vec<_>>(), [54, 0, 164]);
+    assert_eq!(tensors.iter().map(|tensor| tensor.bytes()).collect::<Vec<_>>(), [54, 0, 164]);
 }
 
 #[test]
 fn a_header_cut_anywhere_is_refused() {
     let header = sample().1.header;
     for length in 4..header.len() {
-        let message = Header::parse(&header[..length]).unwrap_err().to_string();
+        let message = parse(&header[..length]).unwrap_err().to_string();
         assert!(message.contains("cut short"), "{length}: {message}");
     }
 }
@@ -66,8 +75,8 @@ proptest! {
         for (at, byte) in damage {
             *at.get_mut(&mut header) = byte;
         }
-        for tensor in Header::parse(&header).map(|header| readable(&header, file_bytes)).unwrap_or_default() {
-            prop_assert!(tensor.bytes == 0 || tensor.offset + tensor.bytes <= file_bytes);
+        for tensor in parse(&header).map(|header| readable(&header, file_bytes)).unwrap_or_default() {
+            prop_assert!(tensor.bytes() == 0 || tensor.place().offset + tensor.bytes() <= file_bytes);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Which charts a page has, and what goes in them.
 
-use super::Labelled;
 use super::chart::{self, Bar};
 use super::sheet::{distinct, million_weights_per_second};
+use crate::bench::Labelled;
 use crate::bench::Measurement;
 
 pub struct Figure {

@@ -6,16 +6,17 @@ use super::figures::{Figure, figures};
 use super::sheet::Sheet;
 use crate::report::page::{self, escape};
 
-pub fn page(report: &BenchReport<'_>) -> String {
-    let charts: String = figures(report.runs).iter().map(figure).collect();
-    let tables: String = Sheet::for_each_op(report.runs)
-        .iter()
-        .map(|sheet| page::table(&sheet.title, &sheet.headings, &sheet.rows))
-        .collect();
-    let body = format!("<main>\n{charts}</main>\n<h2>Every result</h2>\n{tables}");
-    let footer =
-        "Made by <code>qtool bench</code>. Each GPU kernel was checked against the CPU decoder before it was timed.";
-    page::page(&report.title(), &report.facts(), "", &body, footer)
+impl BenchReport<'_> {
+    pub fn html(&self) -> String {
+        let charts: String = figures(self.runs).iter().map(figure).collect();
+        let tables: String = Sheet::for_each_op(self.runs)
+            .iter()
+            .map(|sheet| page::table(&sheet.title, &sheet.headings, &sheet.rows))
+            .collect();
+        let body = format!("<main>\n{charts}</main>\n<h2>Every result</h2>\n{tables}");
+        let footer = "Made by <code>qtool bench</code>. Each GPU kernel was checked against the CPU decoder before it was timed.";
+        page::page(&self.title(), &self.facts(), "", &body, footer)
+    }
 }
 
 fn figure(Figure { title, note, legend, svg }: &Figure) -> String {

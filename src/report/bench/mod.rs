@@ -12,14 +12,9 @@ use sheet::Sheet;
 
 use super::table::Table;
 use crate::bench::gate::GateResult;
-use crate::bench::{Key, Rejected, Run};
+use crate::bench::{Key, Labelled, Rejected, Run};
+use crate::error::Result;
 use crate::text::{plural, printable};
-
-/// A run, and what to call it among others.
-pub struct Labelled {
-    pub label: String,
-    pub run: Run,
-}
 
 pub struct BenchReport<'a> {
     /// At least one. The others are compared with the first.
@@ -65,12 +60,8 @@ impl BenchReport<'_> {
         text
     }
 
-    pub fn html(&self) -> String {
-        html::page(self)
-    }
-
     /// A line for each result of each run, with the columns of the JSON.
-    pub fn csv(&self) -> anyhow::Result<Vec<u8>> {
+    pub fn csv(&self) -> Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         let results =
             self.runs.iter().flat_map(|labelled| labelled.run.results.iter().map(move |result| (labelled, result)));
@@ -87,7 +78,7 @@ impl BenchReport<'_> {
             }
             writer.write_record(fields.values().map(csv_field))?;
         }
-        Ok(writer.into_inner()?)
+        Ok(writer.into_inner().map_err(|error| error.into_error())?)
     }
 
     pub fn comparison_json(&self) -> String {

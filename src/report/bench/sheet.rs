@@ -1,6 +1,6 @@
 //! The tables that the terminal, Markdown and HTML forms all show.
 
-use super::Labelled;
+use crate::bench::Labelled;
 use crate::bench::{Key, Measurement};
 use crate::text::printable;
 

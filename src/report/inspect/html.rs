@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::InspectReport;
+use crate::arch::roles::{LAYER_ORDER, layer_of, within_layer};
 use crate::inspect::summary::{Share, gguf_name};
 use crate::model::Entry;
-use crate::model::role::layer_of;
 use crate::report::page::{self, escape};
 use crate::report::table::relative_error;
 use crate::text::{printable, size};
@@ -21,14 +21,10 @@ const STYLE: &str = "
 .map td small { margin-left: 8px; font-size: 12px; opacity: 0.8; }
 ";
 
-/// The order of a layer's columns; other matrices follow by name.
-const USUAL_ORDER: [&str; 8] =
-    ["attn_qkv", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"];
-
 pub fn page(report: &InspectReport<'_>, file: &str) -> String {
-    let summary = &report.summary;
+    let summary = &report.found.summary;
     let mut facts = report.facts();
-    if let Some(comparison) = &report.comparison {
+    if let Some(comparison) = &report.found.comparison {
         facts.push(("Relative RMSE", relative_error(comparison.overall_rel_rmse)));
     }
     facts.extend(report.divergence_facts());
@@ -39,7 +35,7 @@ pub fn page(report: &InspectReport<'_>, file: &str) -> String {
     );
     body += &map(report);
     for (title, lines) in
-        [("Problems", report.problems.clone()), ("Differences from the original", report.differences())]
+        [("Problems", report.found.problems.clone()), ("Differences from the original", report.differences())]
     {
         let rows: Vec<_> = lines.into_iter().map(|line| vec![line]).collect();
         body.extend((!rows.is_empty()).then(|| page::table(title, &[""], &rows)));
@@ -65,10 +61,10 @@ fn shares(title: &str, shares: &[Share], colour: usize) -> String {
 /// The matrices, a layer to a row. Colour shows the error or, with nothing to compare with, how few bits a type has.
 fn map(report: &InspectReport<'_>) -> String {
     let (mut layers, mut outside) = (BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
-    for &entry in report.entries.iter().filter(|entry| entry.is_matrix()) {
+    for &entry in report.found.entries.iter().filter(|entry| entry.is_matrix()) {
         let name = gguf_name(entry);
-        let part = name.splitn(3, '.').last().unwrap_or_default().trim_end_matches(".weight").to_owned();
-        let rank = USUAL_ORDER.iter().position(|usual| *usual == part).unwrap_or(USUAL_ORDER.len());
+        let part = within_layer(&name).trim_end_matches(".weight").to_owned();
+        let rank = LAYER_ORDER.iter().position(|usual| *usual == part).unwrap_or(LAYER_ORDER.len());
         match layer_of(&name) {
             Some(layer) => drop(layers.entry(layer).or_default().insert((rank, part), entry)),
             None => outside.push(entry),
@@ -76,6 +72,7 @@ fn map(report: &InspectReport<'_>) -> String {
     }
     let error = |entry: &Entry| report.error(entry).map(|error| error.weighted_rel_rmse.unwrap_or(error.rel_rmse));
     let worst = report
+        .found
         .entries
         .iter()
         .filter_map(|entry| error(entry))
@@ -100,7 +97,7 @@ fn map(report: &InspectReport<'_>) -> String {
             parts.iter().map(|part| entries.get(part).map_or("<td></td>".into(), |entry| cell(entry))).collect();
         rows.push(format!("<th>{layer}</th>{cells}"));
     }
-    let note = match &report.comparison {
+    let note = match &report.found.comparison {
         Some(comparison) if comparison.is_weighted => {
             "Type and relative RMSE, weighted by importance. Stronger is worse."
         }

@@ -3,39 +3,29 @@
 pub mod html;
 pub mod values;
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
 use serde_json::json;
 
 use super::table::{Table, relative_error};
 use crate::format::fields::Field;
-use crate::forward::divergence::{Divergence, Estimate};
-use crate::inspect::against::{Comparison, TensorError};
-use crate::inspect::stats::{Block, Stats};
-use crate::inspect::summary::{Share, Summary};
-use crate::model::{Entry, Value};
+use crate::forward::divergence::Estimate;
+use crate::inspect::Findings;
+use crate::inspect::against::TensorError;
+use crate::inspect::summary::Share;
+use crate::model::Entry;
 use crate::text::{count, plural, printable, size};
 
 const BAR_WIDTH: u64 = 50;
 
 pub struct InspectReport<'a> {
-    pub summary: Summary,
-    /// These two are what the filter left.
-    pub entries: Vec<&'a Entry>,
-    pub keys: Vec<(&'a [u8], &'a Value)>,
-    /// By tensor name.
-    pub stats: HashMap<&'a [u8], Stats>,
-    pub block: Option<Block>,
-    pub comparison: Option<Comparison>,
-    pub divergence: Option<Divergence>,
-    pub problems: Vec<String>,
+    pub found: &'a Findings<'a>,
     pub colour: bool,
 }
 
 impl InspectReport<'_> {
     fn facts(&self) -> Vec<(&'static str, String)> {
-        let summary = &self.summary;
+        let summary = &self.found.summary;
         let unknown = |text: &Option<String>| text.clone().unwrap_or_else(|| "not given".into());
         let (bytes, files) = (size(summary.file_bytes), plural(summary.files, "file"));
         vec![
@@ -48,7 +38,7 @@ impl InspectReport<'_> {
     }
 
     fn divergence_facts(&self) -> Vec<(&'static str, String)> {
-        let Some(divergence) = &self.divergence else { return Vec::new() };
+        let Some(divergence) = &self.found.divergence else { return Vec::new() };
         let shown = |Estimate { mean, standard_error }, scale: f64, digits: usize| {
             format!("{:.digits$} \u{b1} {:.digits$}", mean * scale, standard_error * scale)
         };
@@ -65,17 +55,18 @@ impl InspectReport<'_> {
     }
 
     fn error(&self, entry: &Entry) -> Option<TensorError> {
-        self.comparison.as_ref()?.errors.get(&entry.name).copied()
+        self.found.comparison.as_ref()?.errors.get(&entry.name).copied()
     }
 
     fn differences(&self) -> Vec<String> {
-        let lists = self.comparison.iter().flat_map(|both| [&both.tensor_differences, &both.metadata_differences]);
+        let lists =
+            self.found.comparison.iter().flat_map(|both| [&both.tensor_differences, &both.metadata_differences]);
         lists.flatten().cloned().collect()
     }
 
     pub fn summary_text(&self) -> String {
         let (by_type, by_role) =
-            (self.shares("type", &self.summary.by_type), self.shares("role", &self.summary.by_role));
+            (self.shares("type", &self.found.summary.by_type), self.shares("role", &self.found.summary.by_role));
         format!("{}\n{by_type}\n{by_role}", aligned(&self.facts()))
     }
 
@@ -102,7 +93,7 @@ impl InspectReport<'_> {
 
     pub fn metadata_text(&self) -> String {
         let mut table = Table::new(&["key", "value"], self.colour);
-        self.keys.iter().for_each(|(key, value)| table.row([printable(key), values::short(value)]));
+        self.found.keys.iter().for_each(|(key, value)| table.row([printable(key), values::short(value)]));
         table.render()
     }
 
@@ -121,7 +112,7 @@ impl InspectReport<'_> {
     }
 
     pub fn tensors_text(&self) -> String {
-        self.tensor_table(&[">shape", ">offset", ">size"], &self.entries, |entry| {
+        self.tensor_table(&[">shape", ">offset", ">size"], &self.found.entries, |entry| {
             let shape: Vec<_> = entry.shape.iter().map(u64::to_string).collect();
             vec![shape.join(" x "), entry.offset.to_string(), size(entry.bytes)]
         })
@@ -129,7 +120,7 @@ impl InspectReport<'_> {
 
     pub fn stats_text(&self) -> String {
         let headings = [">min", ">max", ">mean", ">RMS", ">outliers", ">zeros", ">not finite"];
-        self.tensor_table(&headings, &self.entries, |entry| match self.stats.get(entry.name.as_slice()) {
+        self.tensor_table(&headings, &self.found.entries, |entry| match self.found.stats.get(entry.name.as_slice()) {
             None => vec!["-".into(); headings.len()],
             Some(stats) => {
                 let values = [stats.min.into(), stats.max.into(), stats.mean, stats.rms]
@@ -144,7 +135,7 @@ impl InspectReport<'_> {
 
     pub fn histogram_text(&self) -> String {
         let mut text = String::new();
-        for stats in self.stats.values() {
+        for stats in self.found.stats.values() {
             let step = (f64::from(stats.max) - f64::from(stats.min)) / stats.histogram.len() as f64;
             let most = stats.histogram.iter().copied().max().unwrap_or(0).max(1);
             let mut table = Table::new(&[">from", ">weights", ""], self.colour);
@@ -158,7 +149,7 @@ impl InspectReport<'_> {
     }
 
     pub fn block_text(&self) -> String {
-        let Some(block) = &self.block else { return String::new() };
+        let Some(block) = &self.found.block else { return String::new() };
         let mut text = format!("Block {}: row {}, from column {}\n", block.index, block.row, block.column);
         let whole = [Field { name: "bytes", offset: 0, bytes: block.bytes.len(), value: None }];
         for field in if block.fields.is_empty() { &whole[..] } else { &block.fields } {
@@ -187,10 +178,10 @@ impl InspectReport<'_> {
 
     /// The worst first. Tensors that came through exactly are only counted.
     pub fn comparison_text(&self) -> String {
-        let Some(comparison) = &self.comparison else { return String::new() };
+        let Some(comparison) = &self.found.comparison else { return String::new() };
         let rel_rmse =
             |entry: &Entry| self.error(entry).map_or(0.0, |error| error.weighted_rel_rmse.unwrap_or(error.rel_rmse));
-        let mut changed: Vec<_> = self.entries.iter().filter(|entry| rel_rmse(entry) > 0.0).collect();
+        let mut changed: Vec<_> = self.found.entries.iter().filter(|entry| rel_rmse(entry) > 0.0).collect();
         changed.sort_by(|a, b| rel_rmse(b).total_cmp(&rel_rmse(a)));
         let exact = comparison.errors.len().saturating_sub(changed.len());
 
@@ -215,7 +206,7 @@ impl InspectReport<'_> {
     }
 
     pub fn problems_text(&self) -> String {
-        list("Problems", &self.problems)
+        list("Problems", &self.found.problems)
     }
 
     pub fn json(&self) -> String {
@@ -228,7 +219,7 @@ impl InspectReport<'_> {
                 "offset": entry.offset,
                 "bytes": entry.bytes,
             });
-            if let Some(stats) = self.stats.get(entry.name.as_slice()) {
+            if let Some(stats) = self.found.stats.get(entry.name.as_slice()) {
                 value["stats"] = json!(stats);
             }
             if let Some(error) = self.error(entry) {
@@ -241,20 +232,21 @@ impl InspectReport<'_> {
             }
             value
         };
-        let mut report = json!(self.summary);
-        report["metadata"] = self.keys.iter().map(|(key, value)| (values::unicode(key), values::json(value))).collect();
-        report["tensors"] = self.entries.iter().map(tensor).collect();
-        if let Some(block) = &self.block {
+        let mut report = json!(self.found.summary);
+        report["metadata"] =
+            self.found.keys.iter().map(|(key, value)| (values::unicode(key), values::json(value))).collect();
+        report["tensors"] = self.found.entries.iter().map(tensor).collect();
+        if let Some(block) = &self.found.block {
             report["block"] = json!(block);
         }
-        if let Some(comparison) = &self.comparison {
+        if let Some(comparison) = &self.found.comparison {
             report["rel_rmse"] = comparison.overall_rel_rmse.into();
             report["differences"] = json!(self.differences());
         }
-        if let Some(divergence) = &self.divergence {
+        if let Some(divergence) = &self.found.divergence {
             report["divergence"] = json!(divergence);
         }
-        report["problems"] = json!(self.problems);
+        report["problems"] = json!(self.found.problems);
         super::json(report)
     }
 }

@@ -3,31 +3,11 @@
 use serde_json::{Value, json};
 
 use super::Scratch;
-use super::models::noise;
+use super::seeded::{Family, noise, tokenizer};
+pub use super::seeded::{Weights, safetensors};
 
 pub const WIDTH: u64 = 64;
 pub const VOCABULARY: u64 = 264;
-
-/// A name, a shape with the row length last, and the weights.
-pub type Weights = (String, Vec<u64>, Vec<f32>);
-
-pub fn safetensors(tensors: &[Weights], dtype: &str) -> Vec<u8> {
-    let (mut header, mut data) = (json!({}), Vec::new());
-    for (name, shape, weights) in tensors {
-        let start = data.len();
-        data.extend(weights.iter().flat_map(|&weight| match dtype {
-            "F32" => weight.to_le_bytes().to_vec(),
-            "F16" => half::f16::from_f32(weight).to_le_bytes().to_vec(),
-            "BF16" => half::bf16::from_f32(weight).to_le_bytes().to_vec(),
-            _ => vec![0],
-        }));
-        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, data.len()] });
-    }
-    // The data starts at an odd offset, as it does in some real files.
-    let mut header = header.to_string();
-    header += &" ".repeat(1 - header.len() % 2);
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
-}
 
 pub fn config(model_type: &str) -> Value {
     match model_type {
@@ -96,19 +76,6 @@ pub fn tensors(model_type: &str) -> Vec<Weights> {
     (1..).zip(shapes).map(fill).collect()
 }
 
-/// GPT-2's kind: every byte, five merges and a control token, which leaves two rows of padding.
-pub fn tokenizer() -> Value {
-    let is_shown = |byte: &u32| matches!(byte, 33..=126 | 161..=172 | 174..);
-    let bytes = (0..256).filter(is_shown).chain(256..324).map(|code| char::from_u32(code).unwrap().to_string());
-    let merges = ["Ġ t", "h e", "Ġt he", "i n", "Ġ a"];
-    let vocabulary: Value = bytes.chain(merges.map(|merge| merge.replace(' ', ""))).zip(0..).collect();
-    json!({
-        "added_tokens": [{ "id": 261, "content": "<|end|>", "special": true }],
-        "pre_tokenizer": { "type": "ByteLevel", "add_prefix_space": false },
-        "model": { "type": "BPE", "vocab": vocabulary, "merges": merges },
-    })
-}
-
 /// A scratch folder with the checkpoint in `model/`, and `text.txt`.
 pub fn scratch(model_type: &str) -> Scratch {
     let scratch = Scratch::new();
@@ -116,6 +83,14 @@ pub fn scratch(model_type: &str) -> Scratch {
     scratch.write("model/config.json", format!("{:#}", config(model_type)));
     scratch.write("model/tokenizer.json", tokenizer().to_string());
     scratch.write("model/model.safetensors", safetensors(&tensors(model_type), "F32"));
+    scratch.write("text.txt", text());
+    scratch
+}
+
+/// The same for a case of `testdata/families/`.
+pub fn of_family(family: &Family) -> Scratch {
+    let scratch = Scratch::new();
+    family.write(&scratch.path("model"));
     scratch.write("text.txt", text());
     scratch
 }

@@ -1,18 +1,7 @@
 //! Models to test with.
 
 use super::gguf::Builder;
-
-/// Bell-shaped values, the same on every platform.
-pub fn noise(seed: u64, count: u64) -> Vec<f32> {
-    let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
-    let mut draw = || {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        (state.to_le_bytes().into_iter().map(f32::from).sum::<f32>() - 1020.0) / 4096.0
-    };
-    (0..count).map(|_| draw()).collect()
-}
+pub use super::seeded::noise;
 
 /// One matrix of noise, in a model of no known architecture.
 pub fn one_matrix(columns: u64, rows: u64) -> Builder {
@@ -72,7 +61,7 @@ impl Shape {
             for name in ["ffn_gate", "ffn_up", "ffn_down"] {
                 match self.experts {
                     0 => add(name, &[width, width]),
-                    experts => add(&format!("{name}_exps"), &[width, 8, experts.into()]),
+                    experts => add(&format!("{name}_exps"), &[width, width, experts.into()]),
                 }
             }
             if self.experts > 0 {

@@ -1,0 +1,71 @@
+//! Granite, dense and with experts: Llama with multipliers on the embedding, the attention scores, each sublayer's
+//! output and the logits.
+
+use crate::arch::builder::Builder;
+use crate::arch::checkpoint::{ATTENTION_WITH_ROPE_NEIGHBOURS, CheckpointNames, Layout::*, NORMS, Rename, SWIGLU};
+use crate::arch::config::Conversion;
+use crate::arch::family::Family;
+use crate::arch::network::*;
+use crate::error::{Result, error};
+use crate::model::Value;
+
+/// As they are published, and then as transformers 5 holds them.
+const EXPERTS: &[Rename] = &[
+    ("block_sparse_moe.router.layer", "ffn_gate_inp", Float32),
+    ("block_sparse_moe.input_linear", "ffn_gate_exps", FirstHalf),
+    ("block_sparse_moe.input_linear", "ffn_up_exps", SecondHalf),
+    ("block_sparse_moe.output_linear", "ffn_down_exps", Same),
+    ("block_sparse_moe.router", "ffn_gate_inp", Float32),
+    ("block_sparse_moe.experts.gate_up_proj", "ffn_gate_exps", FirstHalf),
+    ("block_sparse_moe.experts.gate_up_proj", "ffn_up_exps", SecondHalf),
+    ("block_sparse_moe.experts.down_proj", "ffn_down_exps", Same),
+];
+
+pub static GRANITE: Family = Family {
+    name: "granite",
+    model_types: &["granite"],
+    tied_by_default: false,
+    convert_config,
+    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, SWIGLU]),
+    network,
+};
+
+pub static GRANITE_MOE: Family = Family {
+    name: "granitemoe",
+    model_types: &["granitemoe"],
+    tied_by_default: false,
+    convert_config: |conversion| convert_config(conversion).and_then(|()| conversion.experts(&["num_local_experts"])),
+    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, EXPERTS]),
+    network,
+};
+
+fn convert_config(conversion: &mut Conversion<'_>) -> Result<()> {
+    conversion.takes_rope_factors = true;
+    conversion.like_llama()?;
+    // All four are always written: without a key llama.cpp scales scores by the head's width, and transformers by 1.
+    for (theirs, ours) in [
+        ("attention_multiplier", "attention.scale"),
+        ("embedding_multiplier", "embedding_scale"),
+        ("residual_multiplier", "residual_scale"),
+        ("logits_scaling", "logit_scale"),
+    ] {
+        conversion.set(ours, Value::F32(conversion.number_or(theirs, 1.0)?));
+    }
+    Ok(())
+}
+
+fn network(model: &mut Builder<'_>) -> Result<Network> {
+    // llama.cpp uses this key to turn rope off.
+    let has_rope = model.get("rope.scaling.finetuned") != Some(&Value::Bool(false));
+    let (rope, score_scale) = (model.rope(Pairing::Neighbours)?, model.number("attention.scale"));
+    let mut network = model.decoder(NormKind::Rms, |layer| {
+        let attention = layer.attention(has_rope.then_some(&rope))?;
+        let score_scale = score_scale.unwrap_or(attention.score_scale);
+        Ok((Attention { score_scale, ..attention }, layer.swiglu_or_experts()?))
+    })?;
+    network.embedding.scale = model.number("embedding_scale").unwrap_or(1.0);
+    network.residual_scale = model.number("residual_scale").unwrap_or(1.0);
+    let divisor = model.number("logit_scale").ok_or_else(|| error!(Damaged, "it has no logit_scale above 0"))?;
+    network.logit_scale = divisor.recip();
+    Ok(network)
+}

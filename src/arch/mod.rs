@@ -1,0 +1,23 @@
+//! What the tensors of a model are for. Each family of models is one file, which gives a typed [`Network`].
+//!
+//! Import, the forward pass and everything built on them work from that, and spell no tensor's name. Only [`roles`],
+//! llama-quantize's rules, goes by names, since it must work on any GGUF.
+
+mod builder;
+mod checkpoint;
+mod config;
+mod families;
+mod family;
+mod network;
+pub mod roles;
+mod site;
+pub mod vocabulary;
+
+pub use checkpoint::{Layout, Renamed};
+pub use config::Conversion;
+#[cfg(test)]
+pub use families::model_types;
+pub use families::{family_of_model_type, gguf_name};
+pub use family::Family;
+pub use network::*;
+pub use site::{SiteId, SiteKind};

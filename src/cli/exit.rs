@@ -1,0 +1,16 @@
+//! Exit statuses.
+
+use std::process::ExitCode;
+
+use crate::error::{Error, ErrorKind};
+
+pub const HELP: &str = "Exit status: 0 done or passed, 1 a check failed, 2 could not run, 130 interrupted.";
+
+/// For a command that ran.
+pub fn of_checks(passed: bool) -> ExitCode {
+    ExitCode::from(u8::from(!passed))
+}
+
+pub fn of_error(error: &Error) -> ExitCode {
+    ExitCode::from(if error.kind == ErrorKind::Interrupted { 130 } else { 2 })
+}

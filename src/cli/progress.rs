@@ -1,0 +1,100 @@
+//! Showing a job's progress on stderr, and turning the signals that would kill it into a request to stop.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+use signal_hook::{consts, flag};
+
+use super::Console;
+use crate::error::{Context, Result};
+use crate::monitor::{Monitor, Stage};
+
+/// How often a log gets a line, where a terminal would have a bar.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Progress<'a> {
+    console: &'a Console,
+    interrupted: Arc<AtomicBool>,
+    stage: Mutex<Option<Shown>>,
+}
+
+struct Shown {
+    bar: ProgressBar,
+    logged: Instant,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(console: &'a Console) -> Self {
+        Self { console, interrupted: Arc::default(), stage: Mutex::default() }
+    }
+
+    /// For a job that has temporary files to delete.
+    pub fn catching_signals(console: &'a Console) -> Result<Self> {
+        let progress = Self::new(console);
+        for signal in [consts::SIGINT, consts::SIGTERM] {
+            flag::register(signal, Arc::clone(&progress.interrupted)).context("cannot handle Ctrl-C")?;
+        }
+        // Handled, a limit on file size fails the write like a full disk; by default it would kill us.
+        #[cfg(unix)]
+        flag::register(consts::SIGXFSZ, Arc::default())?;
+        Ok(progress)
+    }
+
+    /// Takes the bar off the terminal, so that results can be printed.
+    pub fn clear(&self) {
+        self.stage().take().inspect(|shown| shown.bar.finish_and_clear());
+    }
+
+    fn stage(&self) -> MutexGuard<'_, Option<Shown>> {
+        self.stage.lock().expect("nothing panics with the lock")
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+impl Monitor for Progress<'_> {
+    fn start(&self, stage: Stage, steps: u64) {
+        const TIMED: &str = "{msg} [{wide_bar}] {percent:>3}%, {eta} left";
+        let (name, template) = match stage {
+            Stage::Measuring => ("Measuring", TIMED),
+            Stage::Quantizing => ("Quantizing", TIMED),
+            Stage::Running => ("Running", TIMED),
+            Stage::Cases => ("Cases", "[{wide_bar}] {pos} of {len} cases"),
+        };
+        self.clear();
+        if !self.console.quiet {
+            let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
+            let bar = ProgressBar::new(steps).with_style(style).with_message(name);
+            *self.stage() = Some(Shown { bar, logged: Instant::now() });
+        }
+    }
+
+    fn advance(&self, steps: u64) {
+        let Some(Shown { bar, logged }) = &mut *self.stage() else { return };
+        bar.inc(steps);
+        if logged.elapsed() > LOG_INTERVAL && !io::stderr().is_terminal() {
+            let done = bar.position() as f64 / bar.length().unwrap_or(1).max(1) as f64;
+            let left = HumanDuration(bar.elapsed().mul_f64((1.0 - done).max(0.0) / done.max(1e-6)));
+            let _ = writeln!(io::stderr(), "{}: {:.0}%, {left} left", bar.message(), 100.0 * done);
+            *logged = Instant::now();
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        match &*self.stage() {
+            Some(shown) => shown.bar.suspend(|| self.console.warn(message)),
+            None => self.console.warn(message),
+        }
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Relaxed)
+    }
+}

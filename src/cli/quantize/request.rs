@@ -1,0 +1,116 @@
+//! From either form of the command line to a request.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::Args;
+use crate::error::{Context, Result, bail, ensure};
+use crate::quantize::plan::{Budget, PlanOptions, PresetError, Split};
+use crate::quantize::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
+
+impl Args {
+    /// Also returns the number of threads.
+    pub(super) fn request(&self) -> Result<(Request, Option<u16>)> {
+        let (goal, outputs, replace, threads) = match self.goal()? {
+            Some(goal) => (goal, &self.rest[..], self.force, self.threads),
+            None => {
+                let (recipe, outputs, threads) = llama_quantize_form(&self.rest)?;
+                // llama-quantize replaces its output without being asked to.
+                (Goal::Recipes(vec![recipe]), outputs, true, threads.or(self.threads))
+            }
+        };
+        let outputs: Vec<_> = outputs.iter().map(PathBuf::from).chain(self.output.clone()).collect();
+        if let [first, second, ..] = &outputs[..] {
+            bail!(Invalid, "there are several outputs, {} and {}; name one", first.display(), second.display());
+        }
+        let request = Request {
+            input: self.input.clone(),
+            tensors_only: self.tensors_only,
+            goal,
+            output: outputs.into_iter().next(),
+            replace,
+            replace_imatrix: self.force,
+            options: self.plan_options(),
+            rule_files: self.tensor_type_file.clone(),
+            importance: self.importance(),
+            records_provenance: !self.no_provenance,
+            effort: self.effort,
+            only_shard: self.only_shard.map(usize::from),
+            resume: self.resume,
+            dry_run: self.dry_run,
+            save_plan: self.save_plan.clone(),
+        };
+        Ok((request, threads))
+    }
+
+    /// None if no flag gives one.
+    fn goal(&self) -> Result<Option<Goal>> {
+        for (index, NamedRecipe { label, .. }) in self.to.iter().enumerate() {
+            ensure!(self.to[..index].iter().all(|earlier| earlier.label != *label), Invalid, "--to has {label} twice");
+        }
+        let budget = self.target_size.map(Budget::Bytes).or(self.target_bpw.map(Budget::BitsPerWeight));
+        Ok((budget.map(|budget| Goal::Budget { budget, candidates: self.candidates.clone() }))
+            .or(self.like.clone().map(Goal::Like))
+            .or(self.plan.clone().map(Goal::SavedPlan))
+            .or((!self.to.is_empty()).then(|| Goal::Recipes(self.to.clone()))))
+    }
+
+    fn importance(&self) -> ImportanceSource {
+        if let Some(text) = self.calibrate.clone() {
+            ImportanceSource::Calibration { text, chunks: self.chunks.into(), save_imatrix: self.save_imatrix.clone() }
+        } else if let Some(path) = self.imatrix.clone() {
+            let filter = match self.include_weights.is_empty() {
+                true => ImatrixFilter::AllBut(self.exclude_weights.clone()),
+                false => ImatrixFilter::Only(self.include_weights.clone()),
+            };
+            ImportanceSource::Imatrix { path, filter }
+        } else {
+            ImportanceSource::Estimate
+        }
+    }
+
+    fn plan_options(&self) -> PlanOptions {
+        PlanOptions {
+            pure: self.pure,
+            embedding: self.token_embedding_type,
+            output: self.output_tensor_type,
+            leave_output: self.leave_output_tensor,
+            rules: self.tensor_type.clone(),
+            allow_requantize: self.allow_requantize,
+            strict: self.strict,
+            pruned_layers: self.prune_layers.iter().copied().collect(),
+            overrides: self.override_kv.clone(),
+            split: self
+                .split_max_size
+                .map(Split::MaxBytes)
+                .or(self.keep_split.then_some(Split::Keep))
+                .unwrap_or_default(),
+            ..PlanOptions::default()
+        }
+    }
+}
+
+/// Reads `[OUT] PRESET [THREADS]`.
+fn llama_quantize_form(arguments: &[OsString]) -> Result<(NamedRecipe, &[OsString], Option<u16>)> {
+    const NO_GOAL: &str = "quantize needs --to (as in --to q4_k_m), --target-size, --like or --plan";
+    let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
+    let at = match &words[..] {
+        [] => bail!(Invalid, "{NO_GOAL}"),
+        [only] if only.contains(['.', '/', '\\']) => bail!(Invalid, "{NO_GOAL}"),
+        [_] => 0,
+        [first, _] if !matches!(NamedRecipe::parse(first), Err(PresetError::Unknown(_))) => 0,
+        [_, _] | [_, _, _] => 1,
+        _ => bail!(Invalid, "there are too many arguments; the form is IN [OUT] PRESET [THREADS]"),
+    };
+    let recipe = NamedRecipe::parse(&words[at])?;
+    let threads = words.get(at + 1).map(|count| count.parse::<i64>().with_context(|| format!("THREADS is {count:?}")));
+    Ok((recipe, &arguments[..at], threads.transpose()?.map(|count| count.clamp(0, u16::MAX.into()) as u16)))
+}
+
+/// A warning if the output's name looks like a second preset that lost its comma.
+pub fn output_named_like_a_preset(request: &Request) -> Option<String> {
+    let out = request.output.as_ref().filter(|out| !out.is_dir())?.to_str()?;
+    NamedRecipe::parse(out).is_ok().then(|| {
+        format!("{out} is taken for the output's name; several presets are joined by commas, as in --to q8_0,q4_0")
+    })
+}

@@ -1,0 +1,25 @@
+//! The flags that get past an error.
+
+use crate::error::{Error, Remedy};
+
+/// The error's message, and then what to do about it.
+pub fn explain(error: &Error) -> String {
+    let advice = match error.remedy {
+        None => "",
+        Some(Remedy::ReplaceOutput) => "; pass --force to replace it",
+        Some(Remedy::TensorsOnly) => {
+            "\n`qtool quantize --tensors-only` converts just the tensors, into a GGUF that llama.cpp cannot run"
+        }
+        Some(Remedy::UseImatrix) => "; use --imatrix, with a file from llama-imatrix",
+        Some(Remedy::GiveImportance) => "; pass its --imatrix or --calibrate here too",
+        Some(Remedy::FewerChunks(count)) => &format!("; add more, or pass --chunks {count}"),
+        Some(Remedy::AllowRequantize) => "; start from the original, or pass --allow-requantize",
+        Some(Remedy::AllowFallbacks) => "; --strict refuses that",
+        Some(Remedy::SetTensorType) => "; give it a --tensor-type",
+        Some(Remedy::WriteShards) => "; add --split-max-size or --keep-split",
+        Some(Remedy::FewerThreads) => "; try a smaller --threads",
+        Some(Remedy::CompareRuns) => ", or use --compare",
+        Some(Remedy::SameKernel) => "; pass the same --kernel, or give both manifests one `name`",
+    };
+    format!("{error}{advice}")
+}

@@ -1,0 +1,192 @@
+//! What the registry says about one format, and the checked entry points to its codec.
+
+use std::fmt;
+
+use super::codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
+use super::runtime::Runtimes;
+use super::{Effort, Encoded, measure, shader, simd};
+use crate::error::{Error, ErrorKind};
+
+/// A way to store weights in blocks of fixed size: one row of the registry.
+pub struct Format {
+    pub(super) name: &'static str,
+    pub(super) aliases: &'static [&'static str],
+    pub(super) gguf_id: Option<u32>,
+    pub(super) block_weights: usize,
+    pub(super) block_bytes: usize,
+    pub(super) decoder: Option<DecodeFn>,
+    pub(super) encoder: Option<EncodeFn>,
+    pub(super) codes: Option<(Levels, PackFn)>,
+    /// For blocks stored in a rotated domain: takes whole blocks of inputs there.
+    pub(crate) rotate_input: Option<fn(&mut [f32])>,
+    /// `name:bytes` or `name:f16` for each field of a block, repeated until the block is full.
+    pub(super) fields: &'static str,
+    /// Larger weights are refused. Block formats clamp their scale instead, and report that.
+    pub(super) largest_weight: f32,
+    /// What to write instead when a row is not a whole number of blocks.
+    pub(crate) fallback: Option<&'static Format>,
+    pub(crate) runtimes: Runtimes,
+    pub(crate) shader: Option<shader::Shader>,
+}
+
+/// Why weights could not be encoded or decoded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages describe the variants")]
+pub enum CodecError {
+    #[error("qtool has no encoder for {0}")]
+    NoEncoder(&'static Format),
+    #[error("qtool has no decoder for {0}")]
+    NoDecoder(&'static Format),
+    #[error("{weights} weights and {bytes} bytes are not the same whole number of {format} blocks")]
+    Length { format: &'static Format, weights: usize, bytes: usize },
+    #[error("weight {index} is {value}")]
+    NotFinite { index: usize, value: f32 },
+    #[error("weight {index} is {value}, too large for {format}")]
+    TooLarge { format: &'static Format, index: usize, value: f32 },
+    #[error("importance must be finite and not negative, and cover whole rows of whole blocks")]
+    Importance,
+}
+
+impl From<CodecError> for Error {
+    fn from(error: CodecError) -> Self {
+        let kind = match error {
+            CodecError::NoEncoder(_) | CodecError::NoDecoder(_) => ErrorKind::Unsupported,
+            CodecError::NotFinite { .. } => ErrorKind::Damaged,
+            CodecError::Length { .. } | CodecError::TooLarge { .. } | CodecError::Importance => ErrorKind::Invalid,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl Format {
+    /// The name, in lower case.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The GGUF tensor type id, unless the format is never written to a GGUF.
+    pub fn gguf_id(&self) -> Option<u32> {
+        self.gguf_id
+    }
+
+    /// Weights in a block. A row must be a multiple of this.
+    pub fn block_weights(&self) -> usize {
+        self.block_weights
+    }
+
+    /// Bytes in a block.
+    pub fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    /// Stored bits for each weight, scales included.
+    pub fn bits_per_weight(&self) -> f64 {
+        (self.block_bytes * 8) as f64 / self.block_weights as f64
+    }
+
+    /// Whether [`Format::encode`] works.
+    pub fn can_encode(&self) -> bool {
+        self.encoder.is_some()
+    }
+
+    /// Whether [`Format::decode`] works.
+    pub fn can_decode(&self) -> bool {
+        self.decoder.is_some()
+    }
+
+    /// Decodes whole blocks. Any bytes are valid, though some decode to infinity or NaN.
+    pub fn decode(&'static self, blocks: &[u8], weights: &mut [f32]) -> Result<(), CodecError> {
+        let decoder = self.decoder.ok_or(CodecError::NoDecoder(self))?;
+        self.check_lengths(weights.len(), blocks.len())?;
+        decoder(simd::level(), blocks, weights);
+        Ok(())
+    }
+
+    /// Encodes whole blocks, to the same bytes on every CPU.
+    ///
+    /// `importance` says how much an error in each column matters, usually the mean square of the
+    /// activations that meet it; `weights` then holds whole rows of that length. Where it is zero
+    /// throughout a block, all of that block's weights count alike.
+    pub fn encode(
+        &'static self,
+        weights: &[f32],
+        importance: Option<&[f32]>,
+        effort: Effort,
+        blocks: &mut [u8],
+    ) -> Result<Encoded, CodecError> {
+        let encoder = self.encoder.ok_or(CodecError::NoEncoder(self))?;
+        self.check_lengths(weights.len(), blocks.len())?;
+        if let Some(columns) = importance {
+            let covers_rows = !columns.is_empty()
+                && columns.len().is_multiple_of(self.block_weights)
+                && weights.len().is_multiple_of(columns.len());
+            if !covers_rows || !measure::all_finite_and_not_negative(columns) {
+                return Err(CodecError::Importance);
+            }
+        }
+        match measure::first_beyond(weights, self.largest_weight) {
+            Some((index, value)) if value.is_finite() => Err(CodecError::TooLarge { format: self, index, value }),
+            Some((index, value)) => Err(CodecError::NotFinite { index, value }),
+            None => Ok(encoder(simd::level(), Request { weights, importance, effort }, blocks)),
+        }
+    }
+
+    /// Whether weights share scales, as against being stored one by one.
+    pub(crate) fn is_quantized(&self) -> bool {
+        self.block_weights > 1
+    }
+
+    /// Whether qtool can put it in a GGUF.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.can_encode() && self.gguf_id.is_some()
+    }
+
+    pub(crate) fn fits_row(&self, row_length: u64) -> bool {
+        row_length.is_multiple_of(self.block_weights as u64)
+    }
+
+    /// The size of `weights` weights held in memory; they must fill whole blocks.
+    pub(crate) fn bytes_for(&self, weights: usize) -> usize {
+        weights / self.block_weights * self.block_bytes
+    }
+
+    /// Where these weights of a tensor start among its bytes, and their size; they must fill whole blocks.
+    pub(crate) fn extent(&self, weights: &std::ops::Range<u64>) -> (u64, usize) {
+        let start = weights.start / self.block_weights as u64 * self.block_bytes as u64;
+        (start, self.bytes_for((weights.end - weights.start) as usize))
+    }
+
+    /// The size of `weights` weights in a file, or `None` if that overflows.
+    pub(crate) fn stored_bytes(&self, weights: u64) -> Option<u64> {
+        (weights / self.block_weights as u64).checked_mul(self.block_bytes as u64)
+    }
+
+    fn check_lengths(&'static self, weights: usize, bytes: usize) -> Result<(), CodecError> {
+        if weights.is_multiple_of(self.block_weights) && self.bytes_for(weights) == bytes {
+            Ok(())
+        } else {
+            Err(CodecError::Length { format: self, weights, bytes })
+        }
+    }
+}
+
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Format {}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}
+
+impl fmt::Debug for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}

@@ -1,0 +1,110 @@
+//! The values that an encoded block could hold with other codes under the same scales.
+//!
+//! Error feedback chooses codes for itself. A format has only to say what its codes stand for and
+//! how they are packed: the scales are read back by decoding a block at its two extreme codes.
+
+use super::codec::{Levels, PackFn};
+use super::{CodecError, Format, simd};
+
+/// In every format, so many neighbouring weights share their scale and offset.
+pub const GROUP: usize = 16;
+
+pub struct ScalarGrid {
+    format: &'static Format,
+    pack: PackFn,
+    /// Each level with its code, rising, the lowest moved to 0.
+    levels: Vec<(f32, u8)>,
+    is_even: bool,
+    /// The bits of a block that hold codes.
+    code_bits: Vec<u8>,
+}
+
+/// A weight is `scale * level + offset`, in the format's rotated domain if it has one.
+#[derive(Clone, Copy, Default)]
+pub struct Line {
+    scale: f32,
+    inverse: f32,
+    offset: f32,
+}
+
+impl ScalarGrid {
+    /// None for a format with no encoder, or no codes.
+    pub fn of(format: &'static Format) -> Option<Self> {
+        let (kind, pack) = format.codes?;
+        let mut levels: Vec<(f32, u8)> = match kind {
+            Levels::Even(count) => (0..count).map(|code| (code as f32, code as u8)).collect(),
+            Levels::Table(table) => table.iter().copied().zip(0..).collect(),
+        };
+        let is_even = matches!(kind, Levels::Even(_));
+        let mut grid = Self { format, pack, levels: Vec::new(), is_even, code_bits: vec![0; format.block_bytes] };
+        for &(_, code) in &levels {
+            let block = grid.packed(&vec![code; format.block_weights]);
+            grid.code_bits.iter_mut().zip(block).for_each(|(bits, byte)| *bits |= byte);
+        }
+        levels.sort_by(|a, b| a.0.total_cmp(&b.0));
+        levels.dedup_by_key(|(level, _)| *level);
+        grid.levels = levels.iter().map(|&(level, code)| (level - levels[0].0, code)).collect();
+        Some(grid)
+    }
+
+    /// Takes whole blocks of weights or inputs to the domain in which codes stand for weights.
+    pub fn rotate(&self, values: &mut [f32]) {
+        if let Some(rotate) = self.format.rotate_input {
+            rotate(values);
+        }
+    }
+
+    /// One for each [`GROUP`] of weights.
+    pub fn lines(&self, blocks: &[u8]) -> Result<Vec<Line>, CodecError> {
+        let (span, highest) = self.levels[self.levels.len() - 1];
+        let (low, high) = (self.decode_at(blocks, self.levels[0].1)?, self.decode_at(blocks, highest)?);
+        let line = |(&offset, &top): (&f32, &f32)| {
+            let scale = (top - offset) / span;
+            Line { scale, inverse: if scale.is_normal() { scale.recip() } else { 0.0 }, offset }
+        };
+        Ok(low.iter().zip(&high).step_by(GROUP).map(line).collect())
+    }
+
+    /// The value nearest to `target`, and its code.
+    #[inline(always)]
+    pub fn nearest(&self, line: Line, target: f32) -> (f32, u8) {
+        let steps = (target - line.offset) * line.inverse;
+        let index = if self.is_even {
+            usize::from((steps + 0.5) as u8).min(self.levels.len() - 1)
+        } else {
+            self.levels.array_windows().filter(|[below, above]| 2.0 * steps > below.0 + above.0).count()
+        };
+        let (level, code) = self.levels[index];
+        (line.scale * level + line.offset, code)
+    }
+
+    /// Replaces the codes of `blocks` with `codes`, one for each weight.
+    pub fn set_codes(&self, blocks: &mut [u8], codes: &[u8]) {
+        self.merge(blocks, &self.packed(codes));
+    }
+
+    fn packed(&self, codes: &[u8]) -> Vec<u8> {
+        let mut blocks = vec![0; self.format.bytes_for(codes.len())];
+        (self.pack)(simd::level(), codes, &mut blocks);
+        blocks
+    }
+
+    /// `packed` is repeated as often as needed.
+    fn merge(&self, blocks: &mut [u8], packed: &[u8]) {
+        let size = self.format.block_bytes;
+        for (block, codes) in blocks.chunks_mut(size).zip(packed.chunks(size).cycle()) {
+            for ((byte, code), bits) in block.iter_mut().zip(codes).zip(&self.code_bits) {
+                *byte = *byte & !bits | code;
+            }
+        }
+    }
+
+    fn decode_at(&self, blocks: &[u8], code: u8) -> Result<Vec<f32>, CodecError> {
+        let mut blocks = blocks.to_vec();
+        self.merge(&mut blocks, &self.packed(&vec![code; self.format.block_weights]));
+        let mut weights = vec![0.0; blocks.len() / self.format.block_bytes * self.format.block_weights];
+        self.format.decode(&blocks, &mut weights)?;
+        self.rotate(&mut weights);
+        Ok(weights)
+    }
+}

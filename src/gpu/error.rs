@@ -1,0 +1,30 @@
+//! Why a GPU could not run something.
+
+use crate::error::always_of_kind;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum GpuError {
+    #[error(
+        "no GPU adapter was found. Install your GPU's Vulkan driver, or a software one: \
+         `apt install mesa-vulkan-drivers` on Debian and Ubuntu, `dnf install mesa-vulkan-drivers` on Fedora"
+    )]
+    NoAdapter,
+    #[error("no adapter matches {0:?}; `qtool adapters` lists them")]
+    NoSuchAdapter(String),
+    #[error("cannot open the adapter: {0}")]
+    Open(String),
+    #[error("the GPU was lost: {0}")]
+    Lost(String),
+    #[error("the GPU is out of memory")]
+    OutOfMemory,
+    #[error("{0}")]
+    Rejected(String),
+    #[error("the shader does not compile:\n{0}")]
+    Compile(String),
+    #[error("one row needs {0} bytes, more than a binding of this adapter holds")]
+    RowTooLarge(usize),
+    #[error("it asks for a grid of {groups:?} workgroups, and a dimension holds {limit}")]
+    GridTooLarge { groups: [u64; 3], limit: u32 },
+}
+
+always_of_kind!(Gpu: GpuError);

@@ -1,0 +1,168 @@
+//! The files that tensors are read from. Every read names its offset, so threads share a file.
+
+use std::fmt::Debug;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::error::{ModelError, Problem};
+use super::sniff;
+
+/// Bytes of a fixed length that can be read at any offset, from any thread.
+pub trait ReadAt: Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
+    /// The length when it was opened.
+    fn bytes(&self) -> u64;
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// A hint that these bytes will be read soon.
+    fn prefetch(&self, _offset: u64, _bytes: u64) {}
+
+    /// Whether it has been written to since it was opened.
+    fn has_changed(&self) -> io::Result<bool> {
+        Ok(false)
+    }
+}
+
+#[derive(Debug)]
+pub struct InputFile {
+    pub path: PathBuf,
+    /// Which of its model's files it is.
+    pub index: usize,
+    contents: Box<dyn ReadAt>,
+}
+
+impl InputFile {
+    pub fn open(path: &Path, index: usize) -> Result<Arc<Self>, ModelError> {
+        let file = LocalFile::open(path).map_err(|problem| ModelError::new(path, problem))?;
+        Ok(Arc::new(Self { path: path.to_owned(), index, contents: Box::new(file) }))
+    }
+
+    #[cfg(test)]
+    pub fn in_memory(contents: Vec<u8>) -> Arc<Self> {
+        Arc::new(Self { path: PathBuf::new(), index: 0, contents: Box::new(contents) })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.contents.bytes()
+    }
+
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), ModelError> {
+        let result = self.contents.read_exact_at(buffer, offset);
+        result.map_err(|error| ModelError::new(&self.path, Problem::of_read(error)))
+    }
+
+    pub fn prefetch(&self, offset: u64, bytes: u64) {
+        self.contents.prefetch(offset, bytes);
+    }
+
+    /// Enough of the first bytes to tell what kind of file it is.
+    pub fn start(&self) -> Result<Vec<u8>, ModelError> {
+        let mut start = vec![0; self.bytes().min(sniff::START_BYTES as u64) as usize];
+        self.read(0, &mut start).map(|()| start)
+    }
+
+    /// Reads it from the start, through a buffer.
+    pub fn sequential(&self) -> impl Read {
+        BufReader::with_capacity(1 << 16, Sequential { contents: &*self.contents, offset: 0 })
+    }
+
+    pub fn check_unchanged(&self) -> Result<(), ModelError> {
+        match self.contents.has_changed() {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(ModelError::new(&self.path, Problem::Changed)),
+            Err(error) => Err(ModelError::new(&self.path, error.into())),
+        }
+    }
+}
+
+/// So that the tensors of a model that is opened twice are equal.
+impl PartialEq for InputFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.index == other.index
+    }
+}
+
+struct Sequential<'a> {
+    contents: &'a dyn ReadAt,
+    offset: u64,
+}
+
+impl Read for Sequential<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = (self.contents.bytes() - self.offset).min(buffer.len() as u64);
+        self.contents.read_exact_at(&mut buffer[..count as usize], self.offset)?;
+        self.offset += count;
+        Ok(count as usize)
+    }
+}
+
+#[cfg(test)]
+impl ReadAt for Vec<u8> {
+    fn bytes(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.get(offset as usize..).unwrap_or_default().read_exact(buffer)
+    }
+}
+
+#[derive(Debug)]
+struct LocalFile {
+    file: File,
+    bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+impl LocalFile {
+    fn open(path: &Path) -> Result<Self, Problem> {
+        // Checked before opening, which would wait for ever on a named pipe.
+        if !path.metadata()?.is_file() {
+            return Err(Problem::NotAFile(if path.is_dir() { "a folder" } else { "a pipe or a device" }));
+        }
+        let file = File::open(path)?;
+        let status = file.metadata()?;
+        Ok(Self { file, bytes: status.len(), modified: status.modified().ok() })
+    }
+}
+
+impl ReadAt for LocalFile {
+    fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    #[cfg(unix)]
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        std::os::unix::fs::FileExt::read_exact_at(&self.file, buffer, offset)
+    }
+
+    #[cfg(windows)]
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let mut done = 0;
+        while done < buffer.len() {
+            match std::os::windows::fs::FileExt::seek_read(&self.file, &mut buffer[done..], offset + done as u64)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => done += count,
+            }
+        }
+        Ok(())
+    }
+
+    /// Other systems are left to their own read-ahead.
+    #[cfg(target_os = "linux")]
+    fn prefetch(&self, offset: u64, bytes: u64) {
+        if let Some(bytes) = std::num::NonZeroU64::new(bytes) {
+            // It is only a hint, so a failure does not matter.
+            let _ = rustix::fs::fadvise(&self.file, offset, Some(bytes), rustix::fs::Advice::WillNeed);
+        }
+    }
+
+    fn has_changed(&self) -> io::Result<bool> {
+        let status = self.file.metadata()?;
+        Ok((status.len(), status.modified().ok()) != (self.bytes, self.modified))
+    }
+}

@@ -1,0 +1,236 @@
+//! Making tensors of other tensors, and reading any of them. Nothing is read or converted until it is asked for.
+//!
+//! An operation gives `None` for a tensor whose shape or format it cannot work on, since those come from users' files.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::ModelError;
+use super::file::InputFile;
+use super::tensor::{Source, Tensor, is_bounded};
+use crate::format::{Format, registry};
+
+impl Tensor {
+    pub(super) fn stored(
+        name: Vec<u8>,
+        shape: Vec<u64>,
+        format: &'static Format,
+        file: &Arc<InputFile>,
+        offset: u64,
+    ) -> Self {
+        Self { name, shape, format, source: Source::Stored { file: Arc::clone(file), offset } }
+    }
+
+    /// A vector of f32.
+    pub(crate) fn constant(name: &str, values: &[f32]) -> Self {
+        let source = Source::Constant(values.iter().flat_map(|value| value.to_le_bytes()).collect());
+        Self { name: name.into(), shape: vec![values.len() as u64], format: &registry::F32, source }
+    }
+
+    /// With one more dimension. It takes the name of the first part.
+    pub(crate) fn stack(parts: Vec<Self>) -> Option<Self> {
+        let first = parts.first()?;
+        let (name, shape, format) = (first.name.clone(), [first.shape(), &[parts.len() as u64]].concat(), first.format);
+        let are_alike = parts.iter().all(|part| part.shape == first.shape && part.format == format);
+        (are_alike && is_bounded(&shape)).then(|| Self { name, shape, format, source: Source::Stack(parts.into()) })
+    }
+
+    pub(crate) fn renamed(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// The same weights in the same order.
+    pub(crate) fn reshaped(self, shape: &[u64]) -> Option<Self> {
+        let reshaped = Self { shape: shape.to_vec(), ..self.clone() };
+        (reshaped.weights() == self.weights() && self.format.fits_row(reshaped.row_length())).then_some(reshaped)
+    }
+
+    /// From each run of `period` rows, takes those that `picks` lists, in that order. A vector's rows are its values.
+    pub(crate) fn gather_rows(self, period: u64, picks: impl Iterator<Item = u64>) -> Option<Self> {
+        if let [length] = self.shape[..] {
+            let gathered = self.reshaped(&[1, length])?.gather_rows(period, picks)?;
+            return gathered.clone().reshaped(&[gathered.weights()]);
+        }
+        // A tensor with weights has no more rows than its file has bytes, which bounds `picks` too.
+        let runs = self.shape.get(1).filter(|rows| self.weights() > 0 && rows.is_multiple_of(period))? / period;
+        let picks: Arc<[u64]> = picks.map(|pick| (pick < period).then_some(pick)).collect::<Option<_>>()?;
+        let mut shape = self.shape.clone();
+        shape[1] = runs * picks.len() as u64;
+        Some(self.derived(shape, |of| Source::GatherRows { of, period, picks }))
+    }
+
+    /// For a matrix of floats.
+    pub(crate) fn transposed(self) -> Option<Self> {
+        let [columns, rows] = self.shape[..] else { return None };
+        (!self.format.is_quantized()).then(|| self.derived(vec![rows, columns], Source::Transpose))
+    }
+
+    pub(crate) fn decoded(self) -> Option<Self> {
+        let shape = self.shape.clone();
+        self.format.can_decode().then(|| Self { format: &registry::F32, ..self.derived(shape, Source::Decode) })
+    }
+
+    fn derived(self, shape: Vec<u64>, source: impl FnOnce(Arc<Self>) -> Source) -> Self {
+        Self { name: self.name.clone(), shape, format: self.format, source: source(Arc::new(self)) }
+    }
+
+    /// Fills `buffer` from byte `start` of the tensor, which must reach that far.
+    pub(crate) fn read(&self, start: u64, buffer: &mut [u8]) -> Result<(), ModelError> {
+        match &self.source {
+            _ if buffer.is_empty() => Ok(()),
+            Source::Stored { file, offset } => file.read(offset + start, buffer),
+            Source::Constant(bytes) => {
+                buffer.copy_from_slice(&bytes[start as usize..][..buffer.len()]);
+                Ok(())
+            }
+            Source::Stack(parts) => {
+                let part_bytes = parts[0].bytes();
+                read_in_runs(start, buffer, |at| (&parts[(at / part_bytes) as usize], at % part_bytes..part_bytes))
+            }
+            Source::GatherRows { of, period, picks } => {
+                let (row_bytes, count) = (of.row_bytes(), picks.len() as u64);
+                read_in_runs(start, buffer, |at| {
+                    let (row, within) = (at / row_bytes, at % row_bytes);
+                    let picks = &picks[(row % count) as usize..];
+                    // Rows that are neighbours in `of` too are read together.
+                    let neighbours = picks.iter().zip(picks[0]..).take_while(|(pick, next)| *pick == next).count();
+                    let first = row / count * period + picks[0];
+                    (&**of, first * row_bytes + within..(first + neighbours as u64) * row_bytes)
+                })
+            }
+            Source::Transpose(of) => {
+                read_in_units(start, buffer, of.rows() * of.format.block_bytes() as u64, |rows, out| {
+                    read_columns(of, rows, out)
+                })
+            }
+            Source::Decode(of) => read_in_units(start, buffer, 4 * of.format.block_weights() as u64, |blocks, out| {
+                let weights = decode_blocks(of, blocks)?;
+                out.as_chunks_mut().0.iter_mut().zip(weights).for_each(|(out, weight)| *out = weight.to_le_bytes());
+                Ok(())
+            }),
+        }
+    }
+
+    /// Asks the system to start reading these weights in the background, where their place in a file is plain.
+    pub(crate) fn prefetch(&self, weights: &Range<u64>) {
+        match &self.source {
+            Source::Stored { file, offset } => {
+                let (start, bytes) = self.format.extent(weights);
+                file.prefetch(offset + start, bytes as u64);
+            }
+            Source::Stack(parts) if !weights.is_empty() => {
+                let (each, count) = (parts[0].weights(), weights.end - weights.start);
+                let first = weights.start % each;
+                parts[(weights.start / each) as usize].prefetch(&(first..each.min(first + count)));
+            }
+            // A permutation takes its rows from nearby, and a transpose needs all of them early on.
+            Source::GatherRows { of, .. } | Source::Transpose(of) | Source::Decode(of)
+                if of.weights() == self.weights() =>
+            {
+                of.prefetch(weights)
+            }
+            _ => {}
+        }
+    }
+
+    fn row_bytes(&self) -> u64 {
+        self.format.bytes_for(self.row_length() as usize) as u64
+    }
+}
+
+/// `run_at` gives the bytes of another tensor that are this one's from some byte on.
+fn read_in_runs<'a>(
+    mut start: u64,
+    mut buffer: &mut [u8],
+    run_at: impl Fn(u64) -> (&'a Tensor, Range<u64>),
+) -> Result<(), ModelError> {
+    while !buffer.is_empty() {
+        let (tensor, run) = run_at(start);
+        let (part, rest) = buffer.split_at_mut((run.end - run.start).min(buffer.len() as u64) as usize);
+        tensor.read(run.start, part)?;
+        (start, buffer) = (start + part.len() as u64, rest);
+    }
+    Ok(())
+}
+
+/// For bytes that `read_units` can make only in whole units of `unit_bytes`.
+fn read_in_units(
+    start: u64,
+    buffer: &mut [u8],
+    unit_bytes: u64,
+    read_units: impl Fn(Range<u64>, &mut [u8]) -> Result<(), ModelError>,
+) -> Result<(), ModelError> {
+    let units = start / unit_bytes..(start + buffer.len() as u64).div_ceil(unit_bytes);
+    let whole_bytes = ((units.end - units.start) * unit_bytes) as usize;
+    if whole_bytes == buffer.len() {
+        return read_units(units, buffer);
+    }
+    let mut whole = vec![0; whole_bytes];
+    read_units(units, &mut whole)?;
+    buffer.copy_from_slice(&whole[(start % unit_bytes) as usize..][..buffer.len()]);
+    Ok(())
+}
+
+/// Fills `out` with some columns of a matrix, one after another.
+fn read_columns(matrix: &Tensor, columns: Range<u64>, out: &mut [u8]) -> Result<(), ModelError> {
+    let (size, rows) = (matrix.format.block_bytes(), matrix.rows() as usize);
+    let mut strip = vec![0; out.len() / rows];
+    for row in 0..rows {
+        matrix.read(row as u64 * matrix.row_bytes() + columns.start * size as u64, &mut strip)?;
+        for (column, weight) in out.chunks_mut(rows * size).zip(strip.chunks(size)) {
+            column[row * size..][..size].copy_from_slice(weight);
+        }
+    }
+    Ok(())
+}
+
+fn decode_blocks(tensor: &Tensor, blocks: Range<u64>) -> Result<Vec<f32>, ModelError> {
+    let (format, count) = (tensor.format, (blocks.end - blocks.start) as usize);
+    let (mut bytes, mut weights) = (vec![0; count * format.block_bytes()], vec![0.0; count * format.block_weights()]);
+    tensor.read(blocks.start * format.block_bytes() as u64, &mut bytes)?;
+    format.decode(&bytes, &mut weights).expect("the format has a decoder, and the blocks are whole");
+    Ok(weights)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In f16, with each weight its own index from `first` on.
+    fn counting(first: u64, shape: &[u64]) -> Tensor {
+        let values = (first..first + shape.iter().product::<u64>()).map(|index| half::f16::from_f32(index as f32));
+        let file = InputFile::in_memory([0; 3].into_iter().chain(values.flat_map(half::f16::to_le_bytes)).collect());
+        Tensor::stored(b"t".into(), shape.into(), &registry::F16, &file, 3)
+    }
+
+    #[test]
+    fn operations_compose_and_any_run_of_bytes_agrees_with_the_whole() {
+        let stack = Tensor::stack(vec![counting(0, &[4, 2]).transposed().unwrap(), counting(8, &[2, 4])]).unwrap();
+        let tensor = stack.gather_rows(4, [3, 0, 1].into_iter()).unwrap().decoded().unwrap();
+        assert_eq!(tensor.shape(), [2, 3, 2]);
+        assert_eq!(tensor.to_vec().unwrap(), [3.0, 7.0, 0.0, 4.0, 1.0, 5.0, 14.0, 15.0, 8.0, 9.0, 10.0, 11.0]);
+
+        let mut whole = [0; 48];
+        tensor.read(0, &mut whole).unwrap();
+        for (start, end) in (0..48).flat_map(|start| (start..=48).map(move |end| (start, end))) {
+            let mut part = vec![0; end - start];
+            tensor.read(start as u64, &mut part).unwrap();
+            assert_eq!(part, whole[start..end]);
+        }
+    }
+
+    #[test]
+    fn a_vectors_values_are_gathered_as_rows() {
+        let gathered = counting(0, &[4]).gather_rows(2, [1, 0].into_iter()).unwrap();
+        assert_eq!((gathered.shape(), gathered.to_vec().unwrap()), (&[4][..], vec![1.0, 0.0, 3.0, 2.0]));
+    }
+
+    #[test]
+    fn shapes_that_do_not_fit_are_refused() {
+        assert_eq!(counting(0, &[2, 3]).gather_rows(2, 0..2), None);
+        assert_eq!(counting(0, &[2, 4]).gather_rows(2, 0..3), None);
+        assert_eq!(counting(0, &[0, 1 << 50]).gather_rows(1 << 50, 0..1 << 50), None);
+        assert_eq!(counting(0, &[2, 2, 2]).transposed(), None);
+        assert_eq!(Tensor::stack(vec![counting(0, &[2, 3]), counting(0, &[3, 2])]), None);
+    }
+}

@@ -1,0 +1,173 @@
+//! A tensor: its name, shape and format, and a recipe for its bytes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::file::InputFile;
+use crate::format::Format;
+use crate::text::printable;
+
+/// A tensor's description. It lies wholly inside its file, in whole blocks.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub(crate) name: Vec<u8>,
+    pub(super) shape: Vec<u64>,
+    pub(super) format: &'static Format,
+    pub(super) source: Source,
+}
+
+/// Where a tensor's bytes come from. Any run of them can be read without the rest, so a tree of these streams.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Source {
+    Stored {
+        file: Arc<InputFile>,
+        offset: u64,
+    },
+    Constant(Arc<[u8]>),
+    /// Tensors of one shape and format, one after another.
+    Stack(Arc<[Tensor]>),
+    /// From each run of `period` rows, those that `picks` lists. `of` has the rows' length, which reshaping keeps.
+    GatherRows {
+        of: Arc<Tensor>,
+        period: u64,
+        picks: Arc<[u64]>,
+    },
+    Transpose(Arc<Tensor>),
+    /// Decoded to f32.
+    Decode(Arc<Tensor>),
+}
+
+/// Where in a model's files a tensor starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub file: usize,
+    pub offset: u64,
+}
+
+impl Tensor {
+    /// The name, fit to print: control characters and bytes that are not UTF-8 are escaped.
+    pub fn name(&self) -> String {
+        printable(&self.name)
+    }
+
+    /// The dimensions, row length first.
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    /// How its weights are stored.
+    pub fn format(&self) -> &'static Format {
+        self.format
+    }
+
+    /// The size of its stored data.
+    pub fn bytes(&self) -> u64 {
+        self.format.stored_bytes(self.weights()).expect("shapes are bounded when they are read")
+    }
+
+    /// The number of weights in a row.
+    pub fn row_length(&self) -> u64 {
+        self.shape.first().copied().unwrap_or(1)
+    }
+
+    /// The number of weights.
+    pub fn weights(&self) -> u64 {
+        self.shape.iter().product()
+    }
+
+    /// Those of every matrix in a stack.
+    pub(crate) fn rows(&self) -> u64 {
+        self.shape.iter().skip(1).product()
+    }
+
+    /// The matrices in a stack; 1 for any other tensor.
+    pub(crate) fn experts(&self) -> u64 {
+        self.shape.get(2).copied().unwrap_or(1)
+    }
+
+    /// The shape without trailing dimensions of 1, as ggml counts it.
+    pub(crate) fn trimmed_shape(&self) -> &[u64] {
+        trimmed(&self.shape)
+    }
+
+    /// Whether it has this shape, trailing dimensions of 1 aside.
+    pub(crate) fn has_shape(&self, shape: &[u64]) -> bool {
+        self.trimmed_shape() == trimmed(shape)
+    }
+
+    /// Why llama.cpp's loader would refuse it, if it would.
+    pub(crate) fn beyond_llama_cpp(&self) -> Option<String> {
+        (self.name.len() > 63 || self.trimmed_shape().len() > 4).then(|| {
+            format!("llama.cpp cannot load tensor {}: it allows names of 63 bytes and 4 dimensions", self.name())
+        })
+    }
+
+    /// A tensor whose values are computed is in no file, and counts as at the start of the first.
+    pub(crate) fn place(&self) -> Place {
+        match &self.source {
+            Source::Stored { file, offset } => Place { file: file.index, offset: *offset },
+            Source::Decode(_) => Place::default(),
+            source => source.first_operand().map(Self::place).unwrap_or_default(),
+        }
+    }
+
+    /// The file to name in a message about its weights.
+    pub(crate) fn path(&self) -> &Path {
+        match &self.source {
+            Source::Stored { file, .. } => &file.path,
+            source => source.first_operand().map_or(Path::new(""), Self::path),
+        }
+    }
+}
+
+impl Source {
+    fn first_operand(&self) -> Option<&Tensor> {
+        match self {
+            Self::Stored { .. } | Self::Constant(_) => None,
+            Self::Stack(parts) => parts.first(),
+            Self::GatherRows { of, .. } | Self::Transpose(of) | Self::Decode(of) => Some(of),
+        }
+    }
+}
+
+fn trimmed(shape: &[u64]) -> &[u64] {
+    let rank = shape.iter().rposition(|&size| size != 1).map_or(1, |last| last + 1);
+    shape.get(..rank).unwrap_or(&[1])
+}
+
+/// Zeros are left out of the check, so that no product of some of the dimensions can overflow either.
+/// The bound leaves room for the same weights at 8 bytes each.
+pub fn is_bounded(shape: &[u64]) -> bool {
+    shape
+        .iter()
+        .try_fold(1u64, |product, &size| product.checked_mul(size.max(1)))
+        .is_some_and(|weights| weights < 1 << 56)
+}
+
+/// A row of a tensor table, whether or not it makes sense.
+pub struct Entry {
+    pub name: Vec<u8>,
+    pub shape: Vec<u64>,
+    /// In a GGUF.
+    pub type_id: Option<u32>,
+    pub type_name: String,
+    pub format: Option<&'static Format>,
+    /// Within its file.
+    pub offset: u64,
+    /// If its type is unknown, the room that it has.
+    pub bytes: u64,
+    /// Unless something is wrong with it.
+    pub tensor: Option<Tensor>,
+}
+
+impl Entry {
+    /// As against a norm or a bias.
+    pub fn is_matrix(&self) -> bool {
+        self.shape.iter().filter(|&&size| size > 1).count() > 1
+    }
+
+    /// As a float, since a damaged shape may overflow anything else.
+    pub fn weights(&self) -> f64 {
+        self.shape.iter().map(|&size| size as f64).product()
+    }
+}

@@ -1,0 +1,37 @@
+//! How a long job tells its caller what it is doing, and learns that it should stop.
+
+use crate::error::{Error, Result};
+
+/// The parts of a job that take long enough to show progress.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// Running a model to collect statistics.
+    Measuring,
+    Quantizing,
+    /// Running models to compare their predictions.
+    Running,
+    /// Verifying or timing kernels; a step is a case.
+    Cases,
+}
+
+pub trait Monitor: Sync {
+    /// A stage starts, and ends when it has been advanced by `steps`.
+    fn start(&self, _stage: Stage, _steps: u64) {}
+
+    fn advance(&self, _steps: u64) {}
+
+    /// Something that the user should know before the job is over.
+    fn warn(&self, _message: &str) {}
+
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+
+    fn check_interrupted(&self) -> Result<()> {
+        if self.is_interrupted() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+}
+
+/// Shows nothing, and never interrupts.
+#[cfg(any(fuzzing, test))]
+impl Monitor for () {}

@@ -1,0 +1,102 @@
+//! How one tensor is encoded.
+
+use std::sync::Arc;
+
+use super::feedback::ErrorFeedback;
+use crate::calibrate::importance::Columns;
+use crate::error::Result;
+use crate::format::scalar_grid::ScalarGrid;
+use crate::format::{CodecError, Effort, Encoded, Format};
+use crate::model::Tensor;
+use crate::quantize::importance::ColumnImportance;
+
+/// What holds for every tensor of a run.
+#[derive(Clone, Copy)]
+pub struct EncoderSettings<'a> {
+    pub effort: Effort,
+    pub importance: &'a ColumnImportance<'a>,
+}
+
+pub struct Encoding<'a> {
+    pub format: &'static Format,
+    pub effort: Effort,
+    pub importance: Option<Arc<Columns>>,
+    /// With it, the codes are chosen again after the scales are fitted, and only whole rows can be encoded.
+    pub feedback: Option<(&'a ErrorFeedback, ScalarGrid)>,
+}
+
+impl EncoderSettings<'_> {
+    /// For a tensor that calibration does not reach.
+    pub fn encoding(&self, tensor: &Tensor, format: &'static Format) -> Result<Encoding<'static>> {
+        let measured = self.importance.known(tensor).filter(|columns| columns.is_measured);
+        let (importance, effort) = match (measured, self.effort) {
+            _ if !format.is_quantized() => (None, self.effort),
+            // Below 5 bits, the default search misses the scales that uneven importance calls for.
+            (Some(columns), Effort::Normal) if format.bits_per_weight() < 5.0 => (Some(columns.clone()), Effort::Max),
+            (Some(columns), effort) => (Some(columns.clone()), effort),
+            // With no search, the bytes are the reference encoder's unless importance was measured.
+            (None, Effort::Fast) => (None, Effort::Fast),
+            (None, effort) => (self.importance.known_or_estimated(tensor, format)?, effort),
+        };
+        Ok(Encoding { format, effort, importance, feedback: None })
+    }
+
+    /// For a matrix whose inputs were measured. Feedback is left out for a format that has no grid to round to.
+    pub fn calibrated<'a>(
+        &self,
+        format: &'static Format,
+        importance: Option<Arc<Columns>>,
+        feedback: Option<&'a ErrorFeedback>,
+    ) -> Encoding<'a> {
+        Encoding { format, effort: self.effort, importance, feedback: feedback.zip(ScalarGrid::of(format)) }
+    }
+}
+
+impl Encoding<'_> {
+    /// Encodes the tensor's weights from `first` on. `scratch` is as long as `weights`.
+    pub fn encode(
+        &self,
+        first: u64,
+        weights: &[f32],
+        blocks: &mut [u8],
+        scratch: &mut [f32],
+    ) -> Result<Encoded, CodecError> {
+        let importance = self.importance.as_ref().map(|columns| columns.for_run(first, scratch));
+        self.encode_with(weights, importance, blocks)
+    }
+
+    /// Encodes runs of one length, which start at `starts` in the tensor.
+    pub fn encode_sample(&self, starts: &[u64], weights: &[f32], blocks: &mut [u8]) -> Result<Encoded, CodecError> {
+        let importance = self.importance.as_ref().map(|columns| columns.for_runs(starts, weights.len()));
+        self.encode_with(weights, importance.as_deref(), blocks)
+    }
+
+    fn encode_with(
+        &self,
+        weights: &[f32],
+        importance: Option<&[f32]>,
+        blocks: &mut [u8],
+    ) -> Result<Encoded, CodecError> {
+        let encoded = self.format.encode(weights, importance, self.effort, blocks)?;
+        let Some((feedback, grid)) = &self.feedback else { return Ok(encoded) };
+        let mut least_losses = feedback.recode(grid, weights, blocks)?;
+        let can_refit = self.effort != Effort::Fast && self.format.rotate_input.is_none();
+        let Some(squares) = importance.filter(|_| can_refit) else { return Ok(encoded) };
+
+        // Feedback moves weights away from where a search saw them, so only rounding shows which scales are best. Two
+        // more fits are tried, and each row keeps the best of the three.
+        let between: Vec<_> =
+            squares.iter().zip(feedback.costs()).map(|(square, cost)| square.sqrt() * cost.sqrt()).collect();
+        let (row_bytes, mut refitted) = (blocks.len() / least_losses.len(), vec![0; blocks.len()]);
+        for (effort, importance) in [(self.effort, &between[..]), (Effort::Fast, squares)] {
+            self.format.encode(weights, Some(importance), effort, &mut refitted)?;
+            for (row, loss) in feedback.recode(grid, weights, &mut refitted)?.into_iter().enumerate() {
+                if loss < least_losses[row] {
+                    least_losses[row] = loss;
+                    blocks[row * row_bytes..][..row_bytes].copy_from_slice(&refitted[row * row_bytes..][..row_bytes]);
+                }
+            }
+        }
+        Ok(encoded)
+    }
+}

@@ -1,0 +1,101 @@
+//! Turning a run of one tensor's blocks into its new format, and measuring what that lost.
+
+use std::ops::AddAssign;
+
+use super::Encoding;
+use crate::error::{Error, Result};
+use crate::format::measure::{SquaredError, first_beyond};
+use crate::format::{CodecError, Format, registry};
+use crate::model::Tensor;
+use crate::model::reader::{DAMAGED, bad_weight};
+
+/// Weights handled at a time: a multiple of every tile, and small enough that the original and its
+/// decoded copy stay in the L2 cache between the passes over them.
+const BATCH_WEIGHTS: usize = 8192;
+
+/// What happened to some weights. The error is that of the very bytes written, decoded again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Loss {
+    pub error: SquaredError,
+    pub clamped_blocks: usize,
+}
+
+impl AddAssign for Loss {
+    fn add_assign(&mut self, other: Self) {
+        self.error += other.error;
+        self.clamped_blocks += other.clamped_blocks;
+    }
+}
+
+/// One thread's working memory.
+#[derive(Default)]
+pub struct Transcoder {
+    original: Vec<f32>,
+    /// The weights' importance, and then what their blocks decode to.
+    scratch: Vec<f32>,
+}
+
+impl Transcoder {
+    /// `input` is the tensor's own blocks from weight `first` on.
+    pub fn convert(
+        &mut self,
+        tensor: &Tensor,
+        first: u64,
+        input: &[u8],
+        encoding: &Encoding<'_>,
+        output: &mut [u8],
+    ) -> Result<Loss> {
+        let (from, to) = (tensor.format(), encoding.format);
+        let step = if encoding.feedback.is_some() { weights_in(from, input) } else { BATCH_WEIGHTS };
+        let batches = input.chunks(from.bytes_for(step)).zip(output.chunks_mut(to.bytes_for(step)));
+        let mut loss = Loss::default();
+        for (first, (input, output)) in (first..).step_by(step).zip(batches) {
+            let original = decode(from, input, &mut self.original)?;
+            self.scratch.resize(original.len(), 0.0);
+            let encoded = encoding.encode(first, original, output, &mut self.scratch);
+            let clamped_blocks = encoded.map_err(|error| locate(error, tensor, first))?.clamped_blocks;
+            loss +=
+                Loss { error: SquaredError::between(original, decode(to, output, &mut self.scratch)?), clamped_blocks };
+        }
+        Ok(loss)
+    }
+
+    /// Checks that blocks about to be copied are finite, where they can be decoded.
+    pub fn check(&mut self, tensor: &Tensor, first: u64, blocks: &[u8]) -> Result<()> {
+        let format = tensor.format();
+        if !format.can_decode() {
+            return Ok(());
+        }
+        for (first, blocks) in (first..).step_by(BATCH_WEIGHTS).zip(blocks.chunks(format.bytes_for(BATCH_WEIGHTS))) {
+            if let Some((index, value)) = first_beyond(decode(format, blocks, &mut self.original)?, f32::MAX) {
+                return Err(locate(CodecError::NotFinite { index, value }, tensor, first));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn weights_in(format: &Format, blocks: &[u8]) -> usize {
+    blocks.len() / format.block_bytes() * format.block_weights()
+}
+
+fn decode<'a>(format: &'static Format, blocks: &[u8], weights: &'a mut Vec<f32>) -> Result<&'a [f32], CodecError> {
+    weights.resize(weights_in(format, blocks), 0.0);
+    format.decode(blocks, weights)?;
+    Ok(weights)
+}
+
+/// Says where in the model the weight is, for an error about the tensor's weights from `first` on.
+fn locate(error: CodecError, tensor: &Tensor, first: u64) -> Error {
+    let (index, value, advice) = match error {
+        CodecError::NotFinite { index, value } => (index, value, DAMAGED),
+        CodecError::TooLarge { format, index, value } if *format == registry::F16 => {
+            (index, value, ", beyond the range of f16, the type planned for it; bf16 and f32 can hold it")
+        }
+        CodecError::TooLarge { index, value, .. } => (index, value, ", beyond the range of the new type; use f32"),
+        other => return other.into(),
+    };
+    let mut located = bad_weight(tensor, first + index as u64, value, advice);
+    located.kind = Error::from(error).kind;
+    located
+}

@@ -1,0 +1,101 @@
+//! Estimating importance with no text, from the weights and the norms.
+//!
+//! A few inputs of most matrices are tens of times the rest, and an error in their columns counts by
+//! the square of that. Training leaves two marks on those columns: their weights are of an unusual
+//! size, most often small, and so is the gain of the norm before them.
+
+use crate::arch::roles::{self, Role, norm_before, reason_to_keep};
+use crate::calibrate::importance::{Columns, with_floor};
+use crate::error::Result;
+use crate::format::Format;
+use crate::format::measure::median;
+use crate::model::reader::Reader;
+use crate::model::{Model, Tensor};
+
+/// Rows are sampled in a few runs, so that a cold disk seeks little.
+const RUNS: u64 = 12;
+const RUN_ROWS: u64 = 16;
+/// Far above any real layer's, and it bounds the memory.
+const MAX_COLUMNS: u64 = 1 << 18;
+/// Relative to an ordinary column. A wrong estimate then costs the rest of its group little.
+const MOST_IMPORTANCE: f32 = 256.0;
+
+/// Estimated importance helps only between 2.5 and 8 bits a weight, and never a rotated format. Below that range,
+/// favouring one column costs the rest of its group too much, and above it the error is too small to matter. A rotation
+/// spreads each column over its whole block.
+pub fn helps(format: &Format) -> bool {
+    (2.5..8.0).contains(&format.bits_per_weight()) && format.rotate_input.is_none()
+}
+
+/// The output matrix multiplies normalised values times the last norm's gains, so the square of a gain estimates its
+/// column's importance. Those can differ a hundredfold: in GPT-2, a few such columns cause as much divergence as all the
+/// layers together.
+pub fn for_output(model: &Model, tensor: &Tensor) -> Option<Columns> {
+    let is_output = Role::in_model(&tensor.name(), roles::is_tied(model)) == Role::Output;
+    if !is_output || tensor.weights() == 0 || reason_to_keep(tensor, model.metadata().architecture()).is_some() {
+        return None;
+    }
+    let gains = gains_before(model, tensor).filter(|gains| gains.iter().all(|gain| gain.abs() < 1e18))?;
+    Some(Columns::estimated(tensor, with_floor(gains.iter().map(|gain| gain * gain).collect())))
+}
+
+/// The gains of the norm that feeds a matrix. A damaged norm is reported when it is copied.
+pub fn gains_before(model: &Model, tensor: &Tensor) -> Option<Vec<f32>> {
+    norm_before(model, tensor)?.to_vec().ok()
+}
+
+/// Whether [`for_layer`] applies. It does not to experts, each of which has inputs of its own, nor to a matrix with too
+/// few rows to sample.
+pub fn is_layer_matrix(tensor: &Tensor) -> bool {
+    !matches!(Role::of(&tensor.name()), Role::Output | Role::Embedding | Role::Other)
+        && matches!(tensor.trimmed_shape(), &[1..=MAX_COLUMNS, rows] if rows >= RUNS * RUN_ROWS)
+}
+
+pub fn for_layer(model: &Model, tensor: &Tensor) -> Result<Columns> {
+    let role = Role::of(&tensor.name());
+    // The powers were chosen by the error under measured importance, on GPT-2 and two sizes of SmolLM2.
+    let mut importance: Vec<_> = relative(column_energies(tensor)?)
+        .map(|energy| if energy < 1.0 { (energy * energy).recip() } else { energy })
+        .collect();
+    let squared_gains = gains_before(model, tensor).unwrap_or_default().iter().map(|gain| gain * gain).collect();
+    for (importance, square) in importance.iter_mut().zip(relative(squared_gains)) {
+        *importance *= match role {
+            _ if square < 1.0 => (square + 0.05).recip().max(1.0),
+            Role::Up | Role::Gate => square,
+            _ => square * square,
+        };
+    }
+    importance.iter_mut().for_each(|importance| *importance = importance.min(MOST_IMPORTANCE));
+    Ok(Columns::estimated(tensor, importance))
+}
+
+/// Each column's share of the sampled rows' squared weights, every row counting alike.
+fn column_energies(tensor: &Tensor) -> Result<Vec<f32>> {
+    let (columns, rows) = (tensor.row_length(), tensor.rows());
+    let (mut reader, mut energies) = (Reader::default(), vec![0.0; columns as usize]);
+    for first in (0..RUNS).map(|run| run * (rows / RUNS)) {
+        let run = reader.decode(tensor, &(first * columns..(first + RUN_ROWS) * columns))?;
+        for row in run.chunks(columns as usize) {
+            let share = sum_of_squares(row).recip();
+            if share.is_normal() {
+                energies.iter_mut().zip(row).for_each(|(energy, weight)| *energy += weight * weight * share);
+            }
+        }
+    }
+    Ok(energies)
+}
+
+/// In independent parts, which the compiler can vectorise without changing the result.
+fn sum_of_squares(row: &[f32]) -> f32 {
+    let mut parts = [0.0; 16];
+    for weights in row.chunks(parts.len()) {
+        parts.iter_mut().zip(weights).for_each(|(part, weight)| *part += weight * weight);
+    }
+    parts.iter().sum()
+}
+
+/// As multiples of their median; ones, if that is zero or overflows.
+fn relative(values: Vec<f32>) -> impl Iterator<Item = f32> {
+    let typical = if values.is_empty() { 0.0 } else { median(&values) };
+    values.into_iter().map(move |value| if typical.is_normal() { value / typical } else { 1.0 })
+}

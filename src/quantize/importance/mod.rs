@@ -1,0 +1,51 @@
+//! The importance that a run encodes with: measured where it is, and otherwise estimated from the model itself.
+
+mod estimate;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+pub use estimate::gains_before;
+
+use crate::calibrate::importance::{Columns, Importance};
+use crate::error::Result;
+use crate::format::Format;
+use crate::model::{Model, Tensor};
+
+pub struct ColumnImportance<'a> {
+    model: &'a Model,
+    measured: &'a Importance,
+    for_output: Importance,
+    /// By tensor name. An estimate is made by the first thread to ask, and freed when the last has finished with it.
+    for_layers: HashMap<&'a [u8], Mutex<Weak<Columns>>>,
+}
+
+impl<'a> ColumnImportance<'a> {
+    pub fn new(model: &'a Model, measured: &'a Importance) -> Self {
+        let (mut for_output, mut for_layers) = (Importance::default(), HashMap::new());
+        for tensor in model.tensors().iter().filter(|tensor| measured.of(tensor).is_none()) {
+            if let Some(columns) = estimate::for_output(model, tensor) {
+                for_output.insert(tensor, columns);
+            } else if estimate::is_layer_matrix(tensor) {
+                for_layers.insert(&tensor.name[..], Mutex::default());
+            }
+        }
+        Self { model, measured, for_output, for_layers }
+    }
+
+    /// What is known without reading the tensor: a measurement, or for the output matrix the last norm's gains.
+    pub fn known(&self, tensor: &Tensor) -> Option<&Arc<Columns>> {
+        self.measured.of(tensor).or(self.for_output.of(tensor))
+    }
+
+    /// What is known or else, if it would help `format`, an estimate from a sample of the tensor's rows.
+    pub fn known_or_estimated(&self, tensor: &Tensor, format: &Format) -> Result<Option<Arc<Columns>>> {
+        let Some(shared) = self.for_layers.get(&tensor.name[..]).filter(|_| estimate::helps(format)) else {
+            return Ok(self.known(tensor).cloned());
+        };
+        let mut shared = shared.lock().expect("nothing panics with the lock");
+        let columns = shared.upgrade().map_or_else(|| estimate::for_layer(self.model, tensor).map(Arc::new), Ok)?;
+        *shared = Arc::downgrade(&columns);
+        Ok(Some(columns))
+    }
+}

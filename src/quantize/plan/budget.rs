@@ -1,0 +1,172 @@
+//! Choosing each tensor's type for the least damage within a size. Every candidate type is priced on sampled rows.
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+
+use super::allocate::{Candidate, allocate};
+use super::sensitivity::{Sample, Sensitivity};
+use super::tensor::would_abort;
+use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Recipe, TypeList, check_writable};
+use crate::arch::roles::{self, Role, numbered_layers};
+use crate::calibrate::importance::Importance;
+use crate::error::{Result, bail, ensure};
+use crate::format::Format;
+use crate::format::runtime::Runtimes;
+use crate::model::Model;
+use crate::monitor::Monitor;
+use crate::quantize::encode::{EncoderSettings, Encoding};
+use crate::text::size;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Budget {
+    /// Of all the files together.
+    Bytes(u64),
+    /// As [`Plan::bits_per_weight`] counts them.
+    BitsPerWeight(f64),
+}
+
+pub struct BudgetSolver<'a> {
+    model: &'a Model,
+    budget: Budget,
+    options: &'a PlanOptions,
+    layers: u64,
+    /// The tensors whose type no option or rule decides, and for each its candidates, the smallest first.
+    open: Vec<PlannedTensor>,
+    candidates: Vec<Vec<Candidate>>,
+}
+
+/// What upstream llama.cpp loads, less the types below 2.5 bits, which ruin a model that was not trained for them.
+fn default_formats() -> Vec<&'static Format> {
+    let is_usual =
+        |format: &&Format| format.is_writable() && format.is_quantized() && format.runtimes == Runtimes::UPSTREAM;
+    Format::all().filter(is_usual).filter(|format| format.bits_per_weight() > 2.5).collect()
+}
+
+impl<'a> BudgetSolver<'a> {
+    /// Refuses a budget that cannot be met, and reads no weights. With no `formats`, it chooses among the usual ones.
+    pub fn new(
+        model: &'a Model,
+        budget: Budget,
+        formats: &[&'static Format],
+        options: &'a PlanOptions,
+    ) -> Result<Self> {
+        check_writable(formats.iter().copied())?;
+        let formats = if formats.is_empty() { default_formats() } else { formats.to_vec() };
+        let mut open = Plan::new(model, &Recipe::Copy, options)?.tensors;
+        let layers = numbered_layers(open.iter().map(PlannedTensor::name)).max(1);
+        open.retain(|tensor| tensor.reason.is_by_recipe());
+        let candidates = open.iter().map(|tensor| candidates_for(tensor, &formats)).collect();
+        let solver = Self { model, budget, options, layers, open, candidates };
+
+        let smallest = solver.smallest_plan()?;
+        ensure!(
+            solver.spare(&smallest) >= 0,
+            Invalid,
+            "that is too small: the smallest that these types make is {} bytes ({}), {:.3} bits per weight",
+            smallest.output_bytes(),
+            size(smallest.output_bytes()),
+            (smallest.bits_per_weight() * 1e3).ceil() / 1e3,
+        );
+        Ok(solver)
+    }
+
+    /// With calibration, `feedback_costs` says what an error in each column costs once feedback has made up for it.
+    pub fn solve(
+        mut self,
+        settings: &EncoderSettings<'_>,
+        feedback_costs: Option<&Importance>,
+        monitor: &dyn Monitor,
+    ) -> Result<Plan> {
+        let priced = self.open.par_iter().zip(&self.candidates).with_max_len(1).map(|(tensor, candidates)| {
+            monitor.check_interrupted()?;
+            self.price(tensor, candidates.clone(), settings, feedback_costs)
+        });
+        self.candidates = priced.collect::<Result<_>>()?;
+
+        let mut spare = self.spare(&self.smallest_plan()?);
+        loop {
+            let plan = self.plan(&allocate(&self.candidates, spare.max(0) as u64))?;
+            // Padding, and the headers of more shards, can take a little more than was counted.
+            match self.spare(&plan) {
+                short @ ..0 if spare > 0 => spare += short,
+                ..0 => bail!(Invalid, "that is too small for this model"),
+                _ => return Ok(plan),
+            }
+        }
+    }
+
+    fn price(
+        &self,
+        tensor: &PlannedTensor,
+        mut candidates: Vec<Candidate>,
+        settings: &EncoderSettings<'_>,
+        feedback_costs: Option<&Importance>,
+    ) -> Result<Vec<Candidate>> {
+        if candidates.len() == 1 {
+            return Ok(candidates);
+        }
+        let (source, name) = (&tensor.source, tensor.name());
+        let importance = settings.importance.known(source);
+        let costs = feedback_costs.and_then(|costs| costs.of(source));
+        let sample = Sample::of(source, importance.map(AsRef::as_ref), costs.or(importance).map(AsRef::as_ref))?;
+        let role = Role::in_model(&name, roles::is_tied(self.model));
+        let sensitivity = Sensitivity::new(&sample, role, &name, self.layers);
+        let (mut blocks, mut decoded) = (Vec::new(), vec![0.0; sample.weights.len()]);
+        for Candidate { format, damage, .. } in candidates.iter_mut().filter(|one| one.format != source.format()) {
+            let encoding =
+                Encoding { format, effort: Default::default(), importance: importance.cloned(), feedback: None };
+            blocks.resize(format.bytes_for(decoded.len()), 0);
+            let encoded = encoding.encode_sample(&sample.starts, &sample.weights, &mut blocks);
+            let decodes = encoded.and_then(|_| format.decode(&blocks, &mut decoded)).is_ok();
+            *damage = if decodes { sensitivity.damage(format, &decoded) } else { f64::MAX };
+        }
+        candidates.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.damage.total_cmp(&b.damage)));
+        Ok(candidates)
+    }
+
+    /// Bytes left in the budget.
+    fn spare(&self, plan: &Plan) -> i128 {
+        match self.budget {
+            Budget::Bytes(bytes) => i128::from(bytes) - i128::from(plan.output_bytes()),
+            Budget::BitsPerWeight(bits) => {
+                i128::from((bits * plan.weights() as f64 / 8.0) as u64) - i128::from(plan.tensor_bytes())
+            }
+        }
+    }
+
+    fn smallest_plan(&self) -> Result<Plan> {
+        self.plan(&vec![0; self.open.len()])
+    }
+
+    fn plan(&self, chosen: &[usize]) -> Result<Plan> {
+        let (mut types, mut weights) = (HashMap::new(), HashMap::<_, u64>::new());
+        for ((tensor, candidates), &chosen) in self.open.iter().zip(&self.candidates).zip(chosen) {
+            let format = candidates[chosen].format;
+            types.insert(tensor.name(), (format, Reason::SizeTarget));
+            *weights.entry(format.name()).or_default() += tensor.source.weights();
+        }
+        // Programs show `general.file_type` as the model's type, so it names the commonest.
+        let commonest = weights.into_iter().max_by_key(|&(name, weights)| (weights, name));
+        let file_type = commonest.and_then(|(name, _)| Preset::by_name(name).ok()?.file_type);
+        let list = TypeList { source: "the size target".into(), file_type, types };
+        Plan::new(self.model, &Recipe::List(list), self.options)
+    }
+}
+
+/// A tensor may always stay as it is, and is never made larger.
+fn candidates_for(copied: &PlannedTensor, formats: &[&'static Format]) -> Vec<Candidate> {
+    let (source, name) = (&copied.source, copied.name());
+    let fits = |format: &&'static Format| format.fits_row(source.row_length()) && !would_abort(format, &name);
+    let candidate = |format: &'static Format| Candidate {
+        format,
+        bytes: format.stored_bytes(source.weights()).unwrap_or(u64::MAX),
+        damage: 0.0,
+    };
+    let as_it_is = candidate(copied.to);
+    let mut candidates: Vec<_> = formats.iter().copied().filter(fits).map(candidate).collect();
+    candidates.retain(|candidate| candidate.bytes < as_it_is.bytes && source.format().can_decode());
+    candidates.push(as_it_is);
+    candidates.sort_by_key(|candidate| candidate.bytes);
+    candidates
+}

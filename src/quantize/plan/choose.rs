@@ -1,0 +1,74 @@
+//! The type that each tensor is meant to have: the one it must keep, the one an option gives it, or the recipe's.
+
+use std::collections::HashMap;
+
+use super::mix::{ModelFacts, Position};
+use super::options::{PlanOptions, Recipe};
+use super::preset::Preset;
+use super::reason::{Reason, TypeOverride};
+use super::tensor::would_abort;
+use crate::arch::roles::{OUTPUT, PER_LAYER_EMBEDDING, Role, reason_to_keep};
+use crate::error::{Result, error};
+use crate::format::{Format, registry};
+use crate::model::Tensor;
+
+/// A type before the tensor's rows are looked at, and why.
+type Choice = (&'static Format, Reason);
+
+/// Must be given the tensors in the order of the output, since the mixes count those of each role.
+pub struct TypeChooser<'a> {
+    facts: ModelFacts,
+    recipe: &'a Recipe,
+    options: &'a PlanOptions,
+    seen_by_role: HashMap<Role, u64>,
+}
+
+impl<'a> TypeChooser<'a> {
+    pub fn new(facts: ModelFacts, recipe: &'a Recipe, options: &'a PlanOptions) -> Self {
+        Self { facts, recipe, options, seen_by_role: HashMap::new() }
+    }
+
+    /// `name` is the tensor's in the output.
+    pub fn choose(&mut self, tensor: &Tensor, name: &str) -> Result<Choice> {
+        if let Some(cause) = reason_to_keep(tensor, &self.facts.architecture) {
+            return Ok((tensor.format(), Reason::Kept(cause)));
+        }
+        let seen = self.seen_by_role.entry(Role::of(name)).or_default();
+        let position = self.facts.position(name, Role::of(name), *seen);
+        *seen += 1;
+        match (self.by_option(tensor, name), self.recipe) {
+            (Some(choice), _) => Ok(choice),
+            (None, Recipe::Preset(preset)) => Ok(self.by_preset(preset, tensor, position)),
+            (None, Recipe::Copy) => Ok((tensor.format(), Reason::Copied)),
+            (None, Recipe::List(list)) => (list.types.get(name).cloned())
+                .ok_or_else(|| error!(Invalid + SetTensorType, "tensor {name} is not in {}", list.source)),
+        }
+    }
+
+    fn by_option(&self, tensor: &Tensor, name: &str) -> Option<Choice> {
+        let options = self.options;
+        let set = |format: Option<&'static Format>, applies: bool, by| {
+            Some((format.filter(|_| applies)?, Reason::Override(by)))
+        };
+        let rule = options.rules.iter().find(|rule| rule.matches(name));
+        let rule = rule.map(|rule| (rule.format, Reason::Rule(rule.clone())));
+        set(Some(tensor.format()), options.leave_output && name == OUTPUT, TypeOverride::LeaveOutput)
+            .or(rule.clone().filter(|_| name == PER_LAYER_EMBEDDING))
+            .or(set(options.embedding, Role::of(name) == Role::Embedding, TypeOverride::Embedding))
+            .or(set(options.output, self.facts.role(name) == Role::Output, TypeOverride::Output))
+            .or(rule)
+    }
+
+    fn by_preset(&self, preset: &Preset, tensor: &Tensor, position: Position) -> Choice {
+        let role = self.facts.role(&tensor.name());
+        let mix = |role| self.facts.first_match(preset.all_rules(), tensor, role, position);
+        if would_abort(preset.base, &tensor.name()) {
+            let format = mix(if role == Role::Output { role } else { Role::Embedding });
+            return (format.unwrap_or(&registry::Q5_K), Reason::ReadByRow);
+        }
+        match mix(role).filter(|_| !self.options.pure) {
+            Some(format) => (format, Reason::Mix { preset: preset.name(), role }),
+            None => (preset.base, Reason::BaseType),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The output's metadata: the input's, but for the keys that describe the quantization.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::error::{Error, Result, bail, ensure, error};
+use crate::format::{Format, registry};
+use crate::model::gguf::{ALIGNMENT_KEY, POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
+use crate::model::imatrix::Imatrix;
+use crate::model::{Metadata, Value, shards};
+
+const QUANTIZATION_VERSION: u32 = 2;
+pub const FILE_TYPE_KEY: &str = "general.file_type";
+
+/// These would describe how the input was made or split, and be wrong about the output.
+const STALE_PREFIXES: &[&str] = &["qtool.", "polarquant.", "quantize.imatrix."];
+const STALE_KEYS: &[&str] = &[FILE_TYPE_KEY, shards::NUMBER_KEY, shards::COUNT_KEY, shards::TENSORS_KEY];
+
+/// Where importance came from. Files are named without their folders, which are often private.
+#[derive(Clone, Debug)]
+pub enum Provenance {
+    Imatrix { file: String, dataset: Option<String>, entries: usize, chunks: u32 },
+    Calibration { text: String, chunks: usize },
+}
+
+/// A key to set, written as `KEY=TYPE:VALUE`.
+#[derive(Clone, Debug)]
+pub struct KeyOverride {
+    key: String,
+    value: Value,
+}
+
+impl FromStr for KeyOverride {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = text.split_once('=').and_then(|(key, rest)| Some((key, rest.split_once(':')?)));
+        let (key, (kind, text)) =
+            parts.filter(|(key, _)| !key.is_empty()).ok_or_else(|| error!(Invalid, "write it as KEY=TYPE:VALUE"))?;
+        let is_layout =
+            key == ALIGNMENT_KEY || ["split.", "qtool.", "polarquant."].iter().any(|start| key.starts_with(start));
+        ensure!(!is_layout, Invalid, "{key} says how the file is laid out, so another value would make it unreadable");
+        let value = match kind.to_lowercase().as_str() {
+            "int" => {
+                let number: i64 = text.parse()?;
+                number.try_into().map(Value::U32).or(number.try_into().map(Value::I32)).unwrap_or(Value::I64(number))
+            }
+            "float" => Value::F32(text.parse()?),
+            "bool" => Value::Bool(text.to_lowercase().parse()?),
+            "str" => text.into(),
+            _ => bail!(Invalid, "the type must be int, float, bool or str"),
+        };
+        Ok(Self { key: key.into(), value })
+    }
+}
+
+impl KeyOverride {
+    pub(super) fn write(&self, metadata: &mut Metadata) {
+        metadata.set(&self.key, self.value.clone());
+    }
+}
+
+pub fn output_metadata(
+    input: &Metadata,
+    file_type: Option<u32>,
+    formats: &[&Format],
+    pruned: &BTreeSet<u64>,
+) -> Metadata {
+    let mut metadata = input.clone();
+    metadata.retain(|key| {
+        !STALE_PREFIXES.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
+            && !STALE_KEYS.iter().any(|stale| key == stale.as_bytes())
+    });
+    // llama.cpp takes only a u32 power of two, and the specification only a multiple of 8.
+    if !matches!(metadata.get(ALIGNMENT_KEY), Some(Value::U32(bytes @ 8..)) if bytes.is_power_of_two()) {
+        metadata.retain(|key| key != ALIGNMENT_KEY.as_bytes());
+    }
+    if !pruned.is_empty() {
+        drop_layers(&mut metadata, pruned);
+    }
+
+    metadata.set("general.quantization_version", Value::U32(QUANTIZATION_VERSION));
+    if let Some(file_type) = file_type {
+        metadata.set(FILE_TYPE_KEY, Value::U32(file_type));
+    }
+    describe_formats(&mut metadata, formats);
+    metadata
+}
+
+fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {
+    if formats.contains(&&registry::Q4_POLAR) {
+        metadata.set("polarquant.block_size", Value::U32(128));
+        metadata.set("polarquant.bits", Value::U32(4));
+        metadata.set(POLAR_QJL_KEY, Value::U32(0));
+        metadata.set("polarquant.qjl_seed", Value::U32(42));
+        metadata.set("polarquant.qjl_correction", Value::F32(0.5));
+        metadata.set("polarquant.rotation", "wht-128".into());
+    }
+    if formats.contains(&&registry::TURBO3) {
+        metadata.set(TURBO3_LAYOUT_KEY, TURBO3_LAYOUT.into());
+    }
+}
+
+/// Lowers the count of layers, and shortens the settings that have an entry for each.
+fn drop_layers(metadata: &mut Metadata, pruned: &BTreeSet<u64>) {
+    let prefix = format!("{}.", metadata.architecture());
+    let key = format!("{prefix}block_count");
+    let Some(layers) = metadata.get(&key).and_then(Value::as_u64) else { return };
+    for (_, value) in metadata.values_mut().filter(|(key, _)| key.starts_with(prefix.as_bytes())) {
+        if let Value::Array(by_layer) = &*value
+            && by_layer.len() as u64 == layers
+        {
+            *value = Value::array(
+                (0..).zip(by_layer.iter()).filter(|(layer, _)| !pruned.contains(layer)).map(|(_, entry)| entry),
+            );
+        }
+    }
+    metadata.set(&key, Value::U32(layers.saturating_sub(pruned.len() as u64) as u32));
+}
+
+impl Provenance {
+    pub fn of_imatrix(path: &Path, imatrix: &Imatrix) -> Self {
+        let Imatrix { entries, dataset, chunks } = imatrix;
+        let file = path.to_string_lossy().into();
+        Self::Imatrix { file, dataset: dataset.clone(), entries: entries.len(), chunks: *chunks }
+    }
+
+    pub(super) fn write(&self, metadata: &mut Metadata) {
+        let base_name = |path: &str| Value::from(path.rsplit(['/', '\\']).next().unwrap_or(path));
+        match self {
+            Self::Imatrix { file, dataset, entries, chunks } => {
+                metadata.set("quantize.imatrix.file", base_name(file));
+                dataset.iter().for_each(|dataset| metadata.set("quantize.imatrix.dataset", base_name(dataset)));
+                metadata.set("quantize.imatrix.entries_count", Value::U32(*entries as u32));
+                if *chunks > 0 {
+                    metadata.set("quantize.imatrix.chunks_count", Value::U32(*chunks));
+                }
+            }
+            Self::Calibration { text, chunks } => {
+                metadata.set("qtool.calibration.text", base_name(text));
+                metadata.set("qtool.calibration.chunks", Value::U32(*chunks as u32));
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Deciding every tensor's type, size and place. Whatever can be refused is refused here.
+
+mod allocate;
+mod budget;
+mod choose;
+mod keys;
+mod layout;
+mod mix;
+mod options;
+mod preset;
+mod reason;
+mod rules;
+mod saved;
+mod sensitivity;
+mod tensor;
+#[cfg(test)]
+mod tests;
+mod warnings;
+
+use std::collections::BTreeSet;
+
+pub use budget::{Budget, BudgetSolver};
+use choose::TypeChooser;
+pub use keys::{KeyOverride, Provenance};
+use layout::PlannedFile;
+pub use layout::Split;
+use mix::ModelFacts;
+pub use options::{PlanOptions, Recipe, TypeList};
+pub use preset::{Preset, PresetError};
+pub use reason::{Reason, TypeOverride};
+pub use rules::{TypeRule, read_rules};
+pub use saved::SavedPlan;
+pub use tensor::PlannedTensor;
+pub use warnings::PlanWarning;
+
+use crate::arch::roles::{in_layer, layer_of};
+use crate::error::{Result, bail, ensure};
+use crate::format::Format;
+use crate::format::runtime::Runtimes;
+use crate::model::{Model, Tensor};
+use crate::text::{plural, printable};
+
+#[derive(Debug)]
+pub struct Plan {
+    /// The preset's name, if there is one.
+    pub preset: Option<&'static str>,
+    pub file_type: Option<u32>,
+    /// In the order of the output, which does not depend on the recipe.
+    pub tensors: Vec<PlannedTensor>,
+    pub files: Vec<PlannedFile>,
+    pub warnings: Vec<PlanWarning>,
+    has_architecture: bool,
+}
+
+impl Plan {
+    pub fn new(model: &Model, recipe: &Recipe, options: &PlanOptions) -> Result<Self> {
+        ensure!(!model.tensors().is_empty(), Invalid, "the file has no tensors, so there is nothing to quantize");
+        let is_imatrix = model.metadata().text("general.type") == Some("imatrix");
+        ensure!(!is_imatrix, Invalid, "it is an importance matrix, and not a model");
+        let rules = options.rules.iter().map(|rule| rule.format);
+        check_writable(options.embedding.into_iter().chain(options.output).chain(rules))?;
+        let sources = in_output_order(model, options)?;
+        let facts = ModelFacts::new(model.metadata(), sources.iter().map(|(tensor, _)| *tensor), options.measured);
+
+        let (mut chooser, mut tensors) = (TypeChooser::new(facts, recipe, options), Vec::new());
+        for (source, name) in sources {
+            let choice = chooser.choose(source, &printable(&name))?;
+            tensors.push(PlannedTensor::new(source, name, choice, options.allow_requantize)?);
+        }
+        let mut fallbacks = tensors.iter().filter_map(|tensor| Some((tensor.name(), tensor.describe_fallback()?)));
+        if let Some((name, fallback)) = fallbacks.next().filter(|_| options.strict) {
+            let count = plural(1 + fallbacks.count(), "tensor");
+            bail!(Invalid + AllowFallbacks, "{count} would fall back; the first is {name}: {fallback}");
+        }
+
+        let formats: Vec<_> = tensors.iter().map(|tensor| tensor.to).collect();
+        let file_type = recipe.file_type(model);
+        let mut metadata = keys::output_metadata(model.metadata(), file_type, &formats, &options.pruned_layers);
+        options.overrides.iter().for_each(|key| key.write(&mut metadata));
+        options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
+        let files = layout::lay_out(&metadata, &mut tensors, options.split, model.files().count())?;
+        let has_architecture = metadata.get("general.architecture").is_some();
+        let warnings = warnings::find(&tensors, &files, options);
+        Ok(Self { preset: recipe.name(), file_type, tensors, files, warnings, has_architecture })
+    }
+
+    pub fn weights(&self) -> u64 {
+        self.tensors.iter().map(|tensor| tensor.source.weights()).sum()
+    }
+
+    pub fn tensor_bytes(&self) -> u64 {
+        self.tensors.iter().map(PlannedTensor::bytes).sum()
+    }
+
+    pub fn output_bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    /// Over all tensors, those that are copied included, as llama.cpp reports it.
+    pub fn bits_per_weight(&self) -> f64 {
+        self.tensor_bytes() as f64 * 8.0 / self.weights().max(1) as f64
+    }
+
+    pub fn runtimes(&self) -> Runtimes {
+        let is_loadable =
+            self.has_architecture && self.tensors.iter().all(|tensor| tensor.source.beyond_llama_cpp().is_none());
+        let start = if is_loadable { Runtimes::UPSTREAM } else { Runtimes::QTOOL };
+        self.tensors.iter().fold(start, |runtimes, tensor| runtimes.and(tensor.to.runtimes))
+    }
+}
+
+fn check_writable(mut formats: impl Iterator<Item = &'static Format>) -> Result<()> {
+    match formats.find(|format| !format.is_writable()) {
+        Some(format) => {
+            bail!(Unsupported, "qtool cannot write {format} to a GGUF; `qtool formats` lists what it encodes")
+        }
+        None => Ok(()),
+    }
+}
+
+/// The tensors that are not pruned, each with its name in the output.
+fn in_output_order<'a>(model: &'a Model, options: &PlanOptions) -> Result<Vec<(&'a Tensor, Vec<u8>)>> {
+    let (pruned, layer) = (&options.pruned_layers, |tensor: &Tensor| layer_of(&tensor.name()));
+    let layers: BTreeSet<_> = model.tensors().iter().filter_map(layer).collect();
+    if let Some(missing) = pruned.difference(&layers).next() {
+        bail!(Invalid, "the model has no layer {missing} to prune");
+    }
+    ensure!(pruned.is_empty() || *pruned != layers, Invalid, "pruning would leave no layer");
+
+    let mut tensors: Vec<_> =
+        model.tensors().iter().filter(|tensor| layer(tensor).is_none_or(|layer| !pruned.contains(&layer))).collect();
+    match options.split {
+        Split::Keep => tensors.sort_by_key(|tensor| tensor.place()),
+        _ => tensors.sort_by_cached_key(|tensor| (layer(tensor), tensor.name.clone())),
+    }
+    let renamed = |tensor: &'a Tensor| match layer(tensor).map(|layer| (layer, pruned.range(..layer).count() as u64)) {
+        Some((layer, gone @ 1..)) => (tensor, in_layer(&tensor.name, layer - gone)),
+        _ => (tensor, tensor.name.clone()),
+    };
+    Ok(tensors.into_iter().map(renamed).collect())
+}

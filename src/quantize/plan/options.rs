@@ -1,0 +1,82 @@
+//! What a plan is made from: a recipe, and the options that hold for every output of a run.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::keys::{FILE_TYPE_KEY, KeyOverride, Provenance};
+use super::layout::Split;
+use super::preset::Preset;
+use super::reason::Reason;
+use super::rules::TypeRule;
+use crate::format::Format;
+use crate::model::{Model, Value};
+
+/// What gives a type to the tensors that no option names.
+#[derive(Clone, Debug)]
+pub enum Recipe {
+    Preset(&'static Preset),
+    /// Every tensor keeps its type.
+    Copy,
+    List(TypeList),
+}
+
+/// A type for each tensor: from another file, a saved plan or a size target.
+#[derive(Clone, Debug)]
+pub struct TypeList {
+    /// Completes "tensor NAME is not in ...".
+    pub source: String,
+    pub file_type: Option<u32>,
+    /// By the tensor's name in the output, with the reason.
+    pub types: HashMap<String, (&'static Format, Reason)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PlanOptions {
+    /// No mix: every matrix gets the base type.
+    pub pure: bool,
+    pub embedding: Option<&'static Format>,
+    pub output: Option<&'static Format>,
+    pub leave_output: bool,
+    /// The first that matches decides.
+    pub rules: Vec<TypeRule>,
+    pub allow_requantize: bool,
+    /// Refuse fallbacks.
+    pub strict: bool,
+    pub pruned_layers: BTreeSet<u64>,
+    pub overrides: Vec<KeyOverride>,
+    pub split: Split,
+    /// Whether there is an importance matrix or calibration, which changes some mixes.
+    pub measured: bool,
+    pub provenance: Option<Provenance>,
+}
+
+impl Recipe {
+    pub fn name(&self) -> Option<&'static str> {
+        match self {
+            Self::Preset(preset) => Some(preset.name()),
+            Self::Copy => Some("copy"),
+            Self::List(_) => None,
+        }
+    }
+
+    pub(super) fn file_type(&self, input: &Model) -> Option<u32> {
+        match self {
+            Self::Preset(preset) => preset.file_type,
+            Self::Copy => file_type_of(input),
+            Self::List(list) => list.file_type,
+        }
+    }
+}
+
+impl TypeList {
+    /// The types that another model has.
+    pub fn like(other: &Model) -> Self {
+        let source = other.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let reason = Reason::Like(source.as_str().into());
+        let types = other.tensors().iter().map(|tensor| (tensor.name(), (tensor.format(), reason.clone())));
+        Self { types: types.collect(), file_type: file_type_of(other), source }
+    }
+}
+
+fn file_type_of(model: &Model) -> Option<u32> {
+    model.metadata().get(FILE_TYPE_KEY).and_then(Value::as_u64)?.try_into().ok()
+}

@@ -1,0 +1,60 @@
+//! What a plan does that its user may not expect.
+
+use super::layout::{PlannedFile, Split};
+use super::options::PlanOptions;
+use super::reason::{Reason, TypeOverride};
+use super::rules::TypeRule;
+use super::tensor::PlannedTensor;
+use crate::format::registry;
+
+#[derive(Debug, PartialEq)]
+pub enum PlanWarning {
+    /// The input's q4_polar is decoded with the QJL correction.
+    QjlInput,
+    /// Why llama.cpp cannot load a tensor.
+    BeyondLlamaCpp(String),
+    /// There is measured importance, and nothing is quantized.
+    IdleImportance,
+    OversizedShards {
+        count: usize,
+        largest: u64,
+    },
+    IdleOverride(TypeOverride),
+    /// With the first tensor that it matches, for which something else decided.
+    IdleRule {
+        rule: TypeRule,
+        shadowed_at: Option<usize>,
+    },
+}
+
+pub fn find(tensors: &[PlannedTensor], files: &[PlannedFile], options: &PlanOptions) -> Vec<PlanWarning> {
+    let mut warnings = Vec::new();
+    if tensors.iter().any(|tensor| *tensor.source.format() == registry::Q4_POLAR_QJL) {
+        warnings.push(PlanWarning::QjlInput);
+    }
+    warnings
+        .extend(tensors.iter().filter_map(|tensor| tensor.source.beyond_llama_cpp()).map(PlanWarning::BeyondLlamaCpp));
+    if options.measured && tensors.iter().all(|tensor| tensor.is_copied() || !tensor.to.is_quantized()) {
+        warnings.push(PlanWarning::IdleImportance);
+    }
+    if let Split::MaxBytes(limit) = options.split {
+        let oversized = || files.iter().map(|file| file.bytes).filter(|&bytes| bytes > limit);
+        warnings.extend(
+            oversized().max().map(|largest| PlanWarning::OversizedShards { count: oversized().count(), largest }),
+        );
+    }
+
+    let decides = |reason: Reason| tensors.iter().any(|tensor| tensor.reason == reason);
+    for (is_given, option) in [
+        (options.embedding.is_some(), TypeOverride::Embedding),
+        (options.output.is_some(), TypeOverride::Output),
+        (options.leave_output, TypeOverride::LeaveOutput),
+    ] {
+        warnings.extend((is_given && !decides(Reason::Override(option))).then_some(PlanWarning::IdleOverride(option)));
+    }
+    for rule in options.rules.iter().filter(|&rule| !decides(Reason::Rule(rule.clone()))) {
+        let shadowed_at = tensors.iter().position(|tensor| rule.matches(&tensor.name()));
+        warnings.push(PlanWarning::IdleRule { rule: rule.clone(), shadowed_at });
+    }
+    warnings
+}

@@ -1,0 +1,120 @@
+//! What a caller asks to be quantized, and how.
+
+use std::path::PathBuf;
+
+use super::plan::{Budget, PlanOptions, Preset, PresetError, Recipe};
+use crate::format::{Effort, Format};
+use crate::names;
+
+pub struct Request {
+    pub input: PathBuf,
+    /// Take the tensors of safetensors under their own names, and no keys.
+    pub tensors_only: bool,
+    pub goal: Goal,
+    /// A file or a folder; by default, beside the input.
+    pub output: Option<PathBuf>,
+    /// Whether a model may replace an existing file, and whether an importance matrix may.
+    pub replace: bool,
+    pub replace_imatrix: bool,
+    pub options: PlanOptions,
+    /// Files of rules to try after those in `options`.
+    pub rule_files: Vec<PathBuf>,
+    pub importance: ImportanceSource,
+    /// Whether the output names the importance matrix or the text.
+    pub records_provenance: bool,
+    pub effort: Effort,
+    /// Counted from 1.
+    pub only_shard: Option<usize>,
+    pub resume: bool,
+    pub dry_run: bool,
+    pub save_plan: Option<PathBuf>,
+}
+
+/// What decides the tensors' types.
+#[derive(Clone)]
+pub enum Goal {
+    /// An output for each.
+    Recipes(Vec<NamedRecipe>),
+    /// With no candidates, the usual ones.
+    Budget {
+        budget: Budget,
+        candidates: Vec<&'static Format>,
+    },
+    /// Another model's types.
+    Like(PathBuf),
+    SavedPlan(PathBuf),
+}
+
+/// A recipe, with what its output's default name ends in.
+#[derive(Clone)]
+pub struct NamedRecipe {
+    pub recipe: Recipe,
+    pub label: String,
+}
+
+pub enum ImportanceSource {
+    /// From the weights and the norms.
+    Estimate,
+    Imatrix {
+        path: PathBuf,
+        filter: ImatrixFilter,
+    },
+    Calibration {
+        text: PathBuf,
+        chunks: usize,
+        save_imatrix: Option<PathBuf>,
+    },
+}
+
+/// Which entries of an importance matrix to use, by parts of their names.
+pub enum ImatrixFilter {
+    Only(Vec<String>),
+    AllBut(Vec<String>),
+}
+
+impl NamedRecipe {
+    /// A preset by name or number, or `copy`.
+    pub fn parse(name: &str) -> Result<Self, PresetError> {
+        let typed = names::normalise(name).to_uppercase();
+        if typed == "COPY" {
+            return Ok(Self { recipe: Recipe::Copy, label: typed });
+        }
+        let preset = Preset::by_name(name)?;
+        let label = if typed.parse::<u32>().is_ok() { preset.name().to_uppercase() } else { typed };
+        Ok(Self { recipe: Recipe::Preset(preset), label })
+    }
+}
+
+impl ImatrixFilter {
+    pub fn parts(&self) -> &[String] {
+        let (Self::Only(parts) | Self::AllBut(parts)) = self;
+        parts
+    }
+
+    pub fn keeps(&self, name: &str) -> bool {
+        self.parts().iter().any(|part| name.contains(part)) == matches!(self, Self::Only(_))
+    }
+}
+
+impl Request {
+    /// The files that it reads, apart from the model's own.
+    pub(super) fn other_inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        let goal = match &self.goal {
+            Goal::Like(path) | Goal::SavedPlan(path) => Some(path),
+            Goal::Recipes(_) | Goal::Budget { .. } => None,
+        };
+        let importance = match &self.importance {
+            ImportanceSource::Imatrix { path, .. } | ImportanceSource::Calibration { text: path, .. } => Some(path),
+            ImportanceSource::Estimate => None,
+        };
+        goal.into_iter().chain(importance).chain(&self.rule_files)
+    }
+
+    pub(super) fn save_imatrix(&self) -> Option<&PathBuf> {
+        if let ImportanceSource::Calibration { save_imatrix, .. } = &self.importance {
+            save_imatrix.as_ref()
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! A hash of all that decides a shard's bytes: the release, the plan, the effort, the importance and
+//! the input's own bytes. It is the same on any machine, and tells a resumed run what it may keep.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use rayon::prelude::*;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
+
+use super::pieces::{Piece, Pieces};
+use super::writer::Writer;
+use crate::arch::roles::layer_of;
+use crate::error::{Error, Result};
+use crate::quantize::importance::gains_before;
+use crate::quantize::plan::Plan;
+
+pub(super) fn of_piece(piece: &Piece, input: &[u8]) -> u64 {
+    xxh3_64_with_seed(input, (piece.tensor as u64).rotate_left(40) ^ piece.weights.start)
+}
+
+impl Writer<'_> {
+    /// The part that reads no matrix. The parts add up, so pieces may come in any order.
+    pub(super) fn settings_digest(&self, plan: &Plan, file: usize) -> u64 {
+        let Self { model, settings, .. } = self;
+        let mut hash = Xxh3::new();
+        hash.update(format!("{} {:?}", env!("CARGO_PKG_VERSION"), settings.effort).as_bytes());
+        hash.update(&plan.files[0].header(0));
+        if let Some(calibration) = self.calibration {
+            hash.update(bytemuck::cast_slice(&calibration.chunks.tokens));
+        }
+        for tensor in &plan.tensors[plan.files[file].tensors.clone()] {
+            hash.update(tensor.source.format().name().as_bytes());
+            hash.update(
+                settings.importance.known(&tensor.source).map_or(&[], |columns| bytemuck::cast_slice(&columns.values)),
+            );
+            // The norm may be in another shard.
+            let gains = layer_of(&tensor.source.name()).and_then(|_| gains_before(model, &tensor.source));
+            hash.update(bytemuck::cast_slice(&gains.unwrap_or_default()));
+        }
+        hash.digest()
+    }
+
+    /// Whether `path` is the very shard that this run would write. It reads that shard's part of the input.
+    pub fn is_finished(&self, path: &Path, plan: &Plan, file: usize) -> Result<bool> {
+        let planned = &plan.files[file];
+        let mut header = planned.header(0);
+        let has_the_size = path.metadata().is_ok_and(|status| status.is_file() && status.len() == planned.bytes);
+        if !has_the_size || File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_err() {
+            return Ok(false);
+        }
+        let pieces = Pieces::new(plan, planned.tensors.clone());
+        let digests = (0..pieces.len()).into_par_iter().with_min_len(16).map_init(Vec::new, |input, index| {
+            self.monitor.check_interrupted()?;
+            let piece = pieces.get(index).expect("the index is in range");
+            piece.read(plan, input)?;
+            Ok::<_, Error>(of_piece(&piece, input))
+        });
+        let digest = digests.try_reduce(|| 0, |a, b| Ok(a.wrapping_add(b)))?;
+        Ok(header == planned.header(digest.wrapping_add(self.settings_digest(plan, file))))
+    }
+}

@@ -1,0 +1,111 @@
+//! The files that a run writes. Each takes its name as soon as it is whole, so that a resumed run finds it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::RwLock;
+
+use crate::output::{OutputError, PendingFile, Target};
+use crate::quantize::plan::{Plan, PlannedTensor};
+
+/// One model to write.
+pub struct Output {
+    pub plan: Plan,
+    /// For each of the plan's files.
+    pub files: Vec<(PathBuf, FileState)>,
+}
+
+/// What a run does about one file of its output.
+pub enum FileState {
+    Written(Target),
+    /// An earlier run finished it.
+    Kept,
+    /// It is left to another job.
+    Skipped,
+}
+
+impl Output {
+    pub(super) fn writes(&self, tensor: usize) -> bool {
+        self.target(self.plan.tensors[tensor].file).is_some()
+    }
+
+    /// The files that this run writes, by index.
+    pub(super) fn targets(&self) -> impl Iterator<Item = (usize, &Target)> {
+        (0..self.files.len()).filter_map(|file| Some((file, self.target(file)?)))
+    }
+
+    fn target(&self, file: usize) -> Option<&Target> {
+        if let FileState::Written(target) = &self.files[file].1 { Some(target) } else { None }
+    }
+}
+
+pub struct OpenFiles<'a> {
+    pub output: &'a Output,
+    /// Each is created when it is first written to, so that thousands of shards are not open at once.
+    open: Vec<RwLock<Option<PendingFile>>>,
+    /// An earlier output must survive a failed run whole, so then no file is replaced before all are done.
+    replaces: bool,
+}
+
+impl<'a> OpenFiles<'a> {
+    pub fn new(output: &'a Output) -> Result<Self, OutputError> {
+        let open = output.files.iter().map(|_| RwLock::new(None)).collect();
+        let files = Self { output, open, replaces: output.targets().any(|(_, target)| target.path().exists()) };
+        // A folder that cannot be written is found out before any work.
+        output.targets().take(1).try_for_each(|(file, _)| files.write_at(file, 0, &[]))?;
+        Ok(files)
+    }
+
+    /// Writes part of a tensor, from its byte `start`.
+    pub fn write(&self, tensor: &PlannedTensor, start: u64, bytes: &[u8]) -> Result<(), OutputError> {
+        self.write_at(tensor.file, tensor.offset + start, bytes)
+    }
+
+    /// Pushes what has been written out to the disk.
+    pub fn flush(&self) -> Result<(), OutputError> {
+        self.output.targets().try_for_each(|(file, target)| match &*self.open[file].read().expect(UNPOISONED) {
+            Some(pending) => pending.file().sync_data().map_err(|cause| target.failure(cause)),
+            None => Ok(()),
+        })
+    }
+
+    /// Writes the header of a file whose tensors are all there.
+    pub fn complete(&self, file: usize, digest: u64) -> Result<(), OutputError> {
+        self.write_at(file, 0, &self.output.plan.files[file].header(digest))?;
+        if self.replaces { Ok(()) } else { self.publish(file) }
+    }
+
+    /// After every file is complete.
+    pub fn finish(&self) -> Result<(), OutputError> {
+        self.flush()?;
+        (0..self.open.len()).try_for_each(|file| self.publish(file))
+    }
+
+    fn publish(&self, file: usize) -> Result<(), OutputError> {
+        self.open[file].write().expect(UNPOISONED).take().map_or(Ok(()), PendingFile::finish)
+    }
+
+    fn write_at(&self, file: usize, offset: u64, bytes: &[u8]) -> Result<(), OutputError> {
+        let Some(target) = self.output.target(file) else { return Ok(()) };
+        loop {
+            if let Some(pending) = &*self.open[file].read().expect(UNPOISONED) {
+                return pending.write_at(offset, bytes);
+            }
+            let mut slot = self.open[file].write().expect(UNPOISONED);
+            if slot.is_none() {
+                *slot = Some(target.create(self.output.plan.files[file].bytes)?);
+            }
+        }
+    }
+}
+
+/// Each output's index and plan for one tensor, in groups of one type, so that a type is encoded once.
+pub fn by_type<'a>(files: &[OpenFiles<'a>], tensor: usize) -> Vec<Vec<(usize, &'a PlannedTensor)>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (index, OpenFiles { output, .. }) in files.iter().enumerate() {
+        let planned = &output.plan.tensors[tensor];
+        groups.entry(planned.to.name()).or_default().push((index, planned));
+    }
+    groups.into_values().collect()
+}
+
+const UNPOISONED: &str = "nothing panics with the lock";

@@ -1,0 +1,161 @@
+//! Converting tensors in pieces.
+//!
+//! Each thread takes the next piece, reads it, converts it for every output and writes it at its
+//! planned offset, so threads share a large tensor and memory is a few pieces a thread. Meanwhile the
+//! system reads ahead, and one more thread adds up the results in order and pushes files to the disk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use super::digest;
+use super::files::{OpenFiles, by_type};
+use super::pieces::{Piece, Pieces};
+use super::writer::Writer;
+use crate::calibrate::importance::Columns;
+use crate::error::{Error, Result};
+use crate::quantize::encode::{Loss, Transcoder};
+
+/// How far ahead of the encoders the input is requested.
+const PREFETCH_PIECES: usize = 64;
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+
+struct Stream<'a> {
+    writer: &'a Writer<'a>,
+    files: &'a [OpenFiles<'a>],
+    /// For each output, whether each tensor is still to be written.
+    wanted: Vec<Vec<bool>>,
+    pieces: Pieces<'a>,
+    next_piece: AtomicUsize,
+    stopped: AtomicBool,
+}
+
+struct Done {
+    /// For each output that wanted the piece.
+    losses: Vec<Option<Loss>>,
+    digest: u64,
+}
+
+type Report = (usize, Result<Done>);
+
+impl Writer<'_> {
+    /// Writes the tensors that have no entry in `losses` yet, and completes the files.
+    pub(super) fn stream_the_rest(&self, files: &[OpenFiles<'_>], losses: &mut [Vec<Option<Loss>>]) -> Result<()> {
+        let wanted_by = |(files, losses): (&OpenFiles<'_>, &Vec<Option<Loss>>)| -> Vec<_> {
+            losses.iter().enumerate().map(|(tensor, loss)| loss.is_none() && files.output.writes(tensor)).collect()
+        };
+        let wanted: Vec<_> = files.iter().zip(&*losses).map(wanted_by).collect();
+        let plan = &files[0].output.plan;
+        let pieces =
+            Pieces::new(plan, (0..plan.tensors.len()).filter(|&tensor| wanted.iter().any(|wanted| wanted[tensor])));
+        let stream = Stream { writer: self, files, wanted, pieces, next_piece: 0.into(), stopped: false.into() };
+
+        let (sender, reports) = mpsc::channel();
+        std::thread::scope(|scope| {
+            let tally =
+                scope.spawn(|| stream.tally(reports, losses).inspect_err(|_| stream.stopped.store(true, Relaxed)));
+            rayon::broadcast(|_| stream.work(&sender));
+            drop(sender);
+            tally.join().expect("adding up does not panic")
+        })
+    }
+}
+
+/// One thread's reused memory.
+#[derive(Default)]
+struct Buffers {
+    input: Vec<u8>,
+    output: Vec<u8>,
+    transcoder: Transcoder,
+    /// Held so that an estimate is not freed, and made again, between two pieces of a tensor.
+    importance: Option<Arc<Columns>>,
+}
+
+impl Stream<'_> {
+    fn work(&self, reports: &Sender<Report>) {
+        let mut buffers = Buffers::default();
+        while !self.stopped.load(Relaxed) && !self.writer.monitor.is_interrupted() {
+            let index = self.next_piece.fetch_add(1, Relaxed);
+            let Some(piece) = self.pieces.get(index) else { break };
+            if let Some(later) = self.pieces.get(index + PREFETCH_PIECES) {
+                self.pieces.plan.tensors[later.tensor].source.prefetch(&later.weights);
+            }
+            let result = self.process(&piece, &mut buffers);
+            self.stopped.fetch_or(result.is_err(), Relaxed);
+            // If nobody is listening, the run has already failed.
+            let _ = reports.send((index, result));
+            // With calibration, the forward pass takes nearly all the time, and is what the progress counts.
+            if self.writer.calibration.is_none() {
+                self.writer.monitor.advance(piece.weights.end - piece.weights.start);
+            }
+        }
+    }
+
+    fn process(&self, piece: &Piece, buffers: &mut Buffers) -> Result<Done> {
+        let Buffers { input, output, transcoder, importance } = buffers;
+        piece.read(self.pieces.plan, input)?;
+        let source = &self.pieces.plan.tensors[piece.tensor].source;
+        let mut losses = vec![None; self.files.len()];
+        for mut alike in by_type(self.files, piece.tensor) {
+            alike.retain(|&(index, _)| self.wanted[index][piece.tensor]);
+            let Some((_, first)) = alike.first() else { continue };
+            let (start, bytes) = first.to.extent(&piece.weights);
+            let (loss, bytes) = if first.is_copied() {
+                transcoder.check(source, piece.weights.start, input)?;
+                (Loss::default(), &*input)
+            } else {
+                output.resize(bytes, 0);
+                let encoding = self.writer.settings.encoding(source, first.to)?;
+                *importance = encoding.importance.clone().or(importance.take());
+                (transcoder.convert(source, piece.weights.start, input, &encoding, output)?, &*output)
+            };
+            for (index, planned) in alike {
+                self.files[index].write(planned, start, bytes)?;
+                losses[index] = Some(loss);
+            }
+        }
+        let is_sharded = self.pieces.plan.files[0].is_shard();
+        Ok(Done { losses, digest: if is_sharded { digest::of_piece(piece, input) } else { 0 } })
+    }
+
+    /// Takes pieces in order, so that the sums, and which bad weight is named, do not depend on the threads.
+    fn tally(&self, reports: Receiver<Report>, losses: &mut [Vec<Option<Loss>>]) -> Result<()> {
+        let mut digests = vec![0u64; self.pieces.plan.tensors.len()];
+        let mut unfinished: Vec<_> =
+            self.files.iter().map(|files| files.output.targets().map(|(file, _)| file).peekable()).collect();
+        let (mut early, mut flushed) = (BTreeMap::new(), Instant::now());
+        for index in 0..=self.pieces.len() {
+            let tensor = self.pieces.get(index).map_or(usize::MAX, |piece| piece.tensor);
+            for (files, unfinished) in self.files.iter().zip(&mut unfinished) {
+                let plan = &files.output.plan;
+                while let Some(file) = unfinished.next_if(|&file| plan.files[file].tensors.end <= tensor) {
+                    self.writer.monitor.check_interrupted()?;
+                    self.writer.model.check_unchanged()?;
+                    let start = self.writer.settings_digest(plan, file);
+                    files.complete(
+                        file,
+                        digests[plan.files[file].tensors.clone()].iter().fold(start, |a, b| a.wrapping_add(*b)),
+                    )?;
+                }
+            }
+            while tensor != usize::MAX && !early.contains_key(&index) {
+                // Only an interruption ends the reports early with no error among them.
+                let (index, result) = reports.recv().map_err(|_| Error::interrupted())?;
+                early.insert(index, result);
+            }
+            let Some(done) = early.remove(&index).transpose()? else { break };
+            digests[tensor] = digests[tensor].wrapping_add(done.digest);
+            for (losses, loss) in losses.iter_mut().zip(done.losses) {
+                loss.into_iter().for_each(|loss| *losses[tensor].get_or_insert_default() += loss);
+            }
+            // This keeps the disk busy while the encoders run, so that the last sync has little left to do.
+            if flushed.elapsed() > FLUSH_INTERVAL {
+                self.files.iter().try_for_each(OpenFiles::flush)?;
+                flushed = Instant::now();
+            }
+        }
+        Ok(())
+    }
+}

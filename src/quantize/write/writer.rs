@@ -1,0 +1,24 @@
+//! What the steps of writing share, and what they report.
+
+use std::time::Duration;
+
+use crate::calibrate::Calibration;
+use crate::model::Model;
+use crate::monitor::Monitor;
+use crate::quantize::encode::{EncoderSettings, Loss};
+
+pub struct Writer<'a> {
+    pub model: &'a Model,
+    pub settings: EncoderSettings<'a>,
+    pub calibration: Option<&'a Calibration>,
+    /// An interruption deletes what the run has not finished.
+    pub monitor: &'a dyn Monitor,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// For each output, in the order of its plan; none for a tensor that this run did not write.
+    pub losses: Vec<Vec<Option<Loss>>>,
+    pub warnings: Vec<String>,
+    pub elapsed: Duration,
+}

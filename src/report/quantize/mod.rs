@@ -1,0 +1,191 @@
+//! A plan before the run, and what the run did.
+
+pub mod warnings;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::table::{Table, relative_error};
+use crate::format::measure::SquaredError;
+use crate::format::runtime::Runtimes;
+use crate::model::Model;
+use crate::quantize::plan::{Plan, PlannedTensor};
+use crate::quantize::{FileState, Loss};
+use crate::text::{count, plural, size};
+
+pub struct QuantizeReport<'a> {
+    pub model: &'a Model,
+    pub plan: &'a Plan,
+    /// For each of the plan's files.
+    pub files: &'a [(PathBuf, FileState)],
+    /// After a run; none for a tensor that it did not write.
+    pub losses: Option<&'a [Option<Loss>]>,
+    pub colour: bool,
+}
+
+impl QuantizeReport<'_> {
+    pub fn input_line(&self) -> String {
+        let (model, weights) = (self.model, self.model.tensors().iter().map(|tensor| tensor.weights() as f64).sum());
+        let (path, tensors) = (model.path().display(), plural(model.tensors().len(), "tensor"));
+        format!("Input:    {path} ({}, {} weights in {tensors})\n", size(model.file_bytes()), count(weights))
+    }
+
+    /// The true size and bits per weight, and who can load the result.
+    pub fn headline(&self) -> String {
+        let plan = self.plan;
+        let advice = match plan.runtimes() {
+            Runtimes::ELIZA => " (-ngl 0); upstream llama.cpp refuses it",
+            Runtimes::QTOOL if plan.tensors.iter().any(|tensor| tensor.to.runtimes != Runtimes::UPSTREAM) => {
+                "; `qtool quantize --to f16` turns it back into floats"
+            }
+            _ => "",
+        };
+        format!(
+            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n",
+            self.files[0].0.display(),
+            size(plan.output_bytes()),
+            if plan.files[0].is_shard() { format!(" in {}", plural(plan.files.len(), "shard")) } else { String::new() },
+            plan.bits_per_weight(),
+            plan.runtimes().describe(),
+        )
+    }
+
+    /// Every tensor's type and the reason for it.
+    pub fn tensors(&self) -> String {
+        let mut table = Table::new(&["tensor", ">shape", "from", "to", ">size", "reason"], self.colour);
+        for tensor in &self.plan.tensors {
+            let shape: Vec<_> = tensor.source.trimmed_shape().iter().map(u64::to_string).collect();
+            table.row([
+                tensor.name(),
+                shape.join(" x "),
+                tensor.source.format().to_string(),
+                tensor.to.to_string(),
+                size(tensor.bytes()),
+                tensor.explain(),
+            ]);
+        }
+        table.render()
+    }
+
+    /// Where the bytes go; after a run, with the errors.
+    pub fn types(&self) -> String {
+        let mut by_type = BTreeMap::<_, Vec<_>>::new();
+        for (index, tensor) in self
+            .plan
+            .tensors
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| self.losses.is_none() || self.loss(*index).is_some())
+        {
+            by_type.entry((tensor.to.name(), tensor.is_copied())).or_default().push(index);
+        }
+        let total = |indices: &[usize], of: fn(&PlannedTensor) -> u64| -> u64 {
+            indices.iter().map(|&index| of(&self.plan.tensors[index])).sum()
+        };
+        let mut by_type: Vec<_> = by_type.into_iter().collect();
+        by_type.sort_by_key(|(_, indices)| Reverse(total(indices, PlannedTensor::bytes)));
+
+        let headings = ["type", ">tensors", ">weights", ">size", ">rel. RMSE", "worst tensor"];
+        let mut table = Table::new(&headings[..if self.losses.is_some() { 6 } else { 4 }], self.colour);
+        for ((name, copied), indices) in by_type {
+            let mut cells = vec![
+                if copied { format!("{name} (copied)") } else { name.to_owned() },
+                indices.len().to_string(),
+                count(total(&indices, |tensor| tensor.source.weights()) as f64),
+                size(total(&indices, PlannedTensor::bytes)),
+            ];
+            if self.losses.is_some() && !copied {
+                cells.extend(self.error_cells(&indices));
+            }
+            table.row(cells);
+        }
+        table.render()
+    }
+
+    fn loss(&self, tensor: usize) -> Option<Loss> {
+        self.losses?[tensor]
+    }
+
+    fn error_cells(&self, indices: &[usize]) -> [String; 2] {
+        let mut total = SquaredError::default();
+        let mut worst = (0.0, String::new());
+        for &index in indices {
+            let error = self.loss(index).unwrap_or_default().error;
+            total += error;
+            if error.rel_rmse() > worst.0 {
+                let name = self.plan.tensors[index].name();
+                worst = (error.rel_rmse(), format!("{name} ({})", relative_error(error.rel_rmse())));
+            }
+        }
+        [relative_error(total.rel_rmse()), worst.1]
+    }
+
+    pub fn closing_line(&self, elapsed: Duration) -> String {
+        let with = |wanted| {
+            self.files.iter().filter(move |(_, state)| state_name(state) == wanted).map(|(path, _)| path.display())
+        };
+        let written = match with("written").collect::<Vec<_>>()[..] {
+            [ref only] => only.to_string(),
+            ref several => plural(several.len(), "shard"),
+        };
+        let done = self.plan.tensors.iter().enumerate().filter(|(index, _)| self.loss(*index).is_some());
+        let seconds = elapsed.as_secs_f64();
+        let speed = count(done.map(|(_, tensor)| tensor.source.weights()).sum::<u64>() as f64 / seconds);
+        let kept = match with("kept").count() {
+            0 => String::new(),
+            kept => format!("; kept {} from an earlier run", plural(kept, "shard")),
+        };
+        format!("Wrote {written} in {seconds:.2} s ({speed} weights/s){kept}\n")
+    }
+
+    pub fn json(&self, elapsed: Option<Duration>, warnings: &[String]) -> serde_json::Value {
+        let tensor = |(index, tensor): (usize, &PlannedTensor)| {
+            let mut entry = json!({
+                "name": tensor.name(),
+                "shape": tensor.source.trimmed_shape(),
+                "from": tensor.source.format().name(),
+                "to": tensor.to.name(),
+                "reason": tensor.explain(),
+                "fallback_from": tensor.fell_back_from().map(|format| format.name()),
+                "bytes": tensor.bytes(),
+                "shard": tensor.file + 1,
+            });
+            if let Some(loss) = self.loss(index) {
+                entry["rel_rmse"] = loss.error.rel_rmse().into();
+                entry["clamped_blocks"] = loss.clamped_blocks.into();
+            }
+            entry
+        };
+        let file = |((path, state), bytes): (&(PathBuf, FileState), _)| {
+            let path = path.to_string_lossy();
+            json!({ "path": path, "bytes": bytes, "state": state_name(state) })
+        };
+        json!({
+            "input": self.model.path().to_string_lossy(),
+            "output": self.files[0].0.to_string_lossy(),
+            "preset": self.plan.preset,
+            "dry_run": elapsed.is_none(),
+            "input_bytes": self.model.file_bytes(),
+            "output_bytes": self.plan.output_bytes(),
+            "weights": self.plan.weights(),
+            "bits_per_weight": self.plan.bits_per_weight(),
+            "runtimes": self.plan.runtimes().describe(),
+            "seconds": elapsed.map(|elapsed| elapsed.as_secs_f64()),
+            "warnings": warnings,
+            "tensors": self.plan.tensors.iter().enumerate().map(tensor).collect::<Vec<_>>(),
+            "files": self.files.iter().zip(self.plan.files.iter().map(|file| file.bytes)).map(file).collect::<Vec<_>>(),
+        })
+    }
+}
+
+fn state_name(state: &FileState) -> &'static str {
+    match state {
+        FileState::Written(_) => "written",
+        FileState::Kept => "kept",
+        FileState::Skipped => "skipped",
+    }
+}

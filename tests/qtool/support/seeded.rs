@@ -1,0 +1,105 @@
+//! Checkpoints made from a seed, with no code of qtool's. The library's own tests include this file too.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+/// Bell-shaped values, the same on every platform.
+pub fn noise(seed: u64, count: u64) -> Vec<f32> {
+    let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
+    let mut draw = || {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        (state.to_le_bytes().into_iter().map(f32::from).sum::<f32>() - 1020.0) / 4096.0
+    };
+    (0..count).map(|_| draw()).collect()
+}
+
+/// A name, a shape with the row length last, and the weights.
+pub type Weights = (String, Vec<u64>, Vec<f32>);
+
+pub fn safetensors(tensors: &[Weights], dtype: &str) -> Vec<u8> {
+    let (mut header, mut data) = (json!({}), Vec::new());
+    for (name, shape, weights) in tensors {
+        let start = data.len();
+        data.extend(weights.iter().flat_map(|&weight| match dtype {
+            "F32" => weight.to_le_bytes().to_vec(),
+            "F16" => half::f16::from_f32(weight).to_le_bytes().to_vec(),
+            "BF16" => half::bf16::from_f32(weight).to_le_bytes().to_vec(),
+            _ => vec![0],
+        }));
+        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, data.len()] });
+    }
+    // The data starts at an odd offset, as it does in some real files.
+    let mut header = header.to_string();
+    header += &" ".repeat(1 - header.len() % 2);
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
+/// GPT-2's kind: every byte, five merges and a control token, which leaves two rows of padding.
+pub fn tokenizer() -> Value {
+    let is_shown = |byte: &u32| matches!(byte, 33..=126 | 161..=172 | 174..);
+    let bytes = (0..256).filter(is_shown).chain(256..324).map(|code| char::from_u32(code).unwrap().to_string());
+    let merges = ["Ġ t", "h e", "Ġt he", "i n", "Ġ a"];
+    let vocabulary: Value = bytes.chain(merges.map(|merge| merge.replace(' ', ""))).zip(0..).collect();
+    json!({
+        "added_tokens": [{ "id": 261, "content": "<|end|>", "special": true }],
+        "pre_tokenizer": { "type": "ByteLevel", "add_prefix_space": false },
+        "model": { "type": "BPE", "vocab": vocabulary, "merges": merges },
+    })
+}
+
+/// A case of `testdata/families/`.
+pub struct Family {
+    pub name: String,
+    pub config: Value,
+    pub tensors: Vec<Weights>,
+    pub tokens: Vec<u32>,
+    /// By transformers, from the middle token to the last but one.
+    pub logits: Vec<Vec<f32>>,
+}
+
+impl Family {
+    pub fn all() -> Vec<Self> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/families");
+        let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        paths.sort();
+        paths.iter().map(|path| Self::read(path)).collect()
+    }
+
+    fn read(path: &Path) -> Self {
+        let recipe: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        let tensor = |(seed, tensor): (u64, &Value)| {
+            let shape: Vec<u64> = serde_json::from_value(tensor["shape"].clone()).unwrap();
+            let [mean, scale] = ["mean", "scale"].map(|key| tensor[key].as_f64().unwrap() as f32);
+            let weights = noise(seed, shape.iter().product()).into_iter().map(|draw| mean + scale * draw).collect();
+            (tensor["name"].as_str().unwrap().to_owned(), shape, weights)
+        };
+        let logits = std::fs::read(path.with_extension("logits.f32")).unwrap();
+        let logits: Vec<_> = logits.as_chunks().0.iter().map(|logit| f32::from_le_bytes(*logit)).collect();
+        Self {
+            name: path.file_stem().unwrap().to_str().unwrap().into(),
+            tensors: (1..).zip(recipe["tensors"].as_array().unwrap()).map(tensor).collect(),
+            tokens: serde_json::from_value(recipe["tokens"].clone()).unwrap(),
+            logits: logits.chunks(recipe["config"]["vocab_size"].as_u64().unwrap() as usize).map(Vec::from).collect(),
+            config: recipe["config"].clone(),
+        }
+    }
+
+    pub fn write(&self, folder: &Path) {
+        std::fs::create_dir_all(folder).unwrap();
+        std::fs::write(folder.join("config.json"), self.config.to_string()).unwrap();
+        std::fs::write(folder.join("tokenizer.json"), tokenizer().to_string()).unwrap();
+        std::fs::write(folder.join("model.safetensors"), safetensors(&self.tensors, "F32")).unwrap();
+    }
+
+    /// The largest difference from transformers' logits.
+    pub fn distance(&self, logits: &[Vec<f32>]) -> f32 {
+        assert_eq!(logits.concat().len(), self.logits.concat().len());
+        let differences =
+            logits.concat().into_iter().zip(self.logits.concat()).map(|(ours, theirs)| (ours - theirs).abs());
+        differences.max_by(f32::total_cmp).unwrap()
+    }
+}
