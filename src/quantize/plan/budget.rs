@@ -15,7 +15,7 @@ use crate::format::Format;
 use crate::format::runtime::Runtimes;
 use crate::model::Model;
 use crate::monitor::Monitor;
-use crate::quantize::encode::{EncoderSettings, Encoding};
+use crate::quantize::encode::EncoderSettings;
 use crate::text::size;
 
 #[derive(Clone, Copy, Debug)]
@@ -113,9 +113,15 @@ impl<'a> BudgetSolver<'a> {
         let role = Role::in_model(&name, roles::is_tied(self.model));
         let sensitivity = Sensitivity::new(&sample, role, &name, self.layers);
         let (mut blocks, mut decoded) = (Vec::new(), vec![0.0; sample.weights.len()]);
+        let mut held = None;
         for Candidate { format, damage, .. } in candidates.iter_mut().filter(|one| one.format != source.format()) {
-            let encoding =
-                Encoding { format, effort: Default::default(), importance: importance.cloned(), feedback: None };
+            // Feedback itself would need every Hessian kept, so its scales are fitted and `costs` stands for the rest.
+            let encoding = match costs {
+                Some(_) => settings.calibrated(format, importance.cloned(), None),
+                None => settings.encoding(source, format)?,
+            };
+            // Held so that an estimate of importance is made once for all the candidates.
+            held = encoding.importance.clone().or(held);
             blocks.resize(format.bytes_for(decoded.len()), 0);
             let encoded = encoding.encode_sample(&sample.starts, &sample.weights, &mut blocks);
             let decodes = encoded.and_then(|_| format.decode(&blocks, &mut decoded)).is_ok();
