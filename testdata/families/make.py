@@ -48,6 +48,7 @@ CASES: dict[str, dict[str, Any]] = {
     "qwen3": {"head_dim": 32},
     "qwen3_moe": QWEN3_MOE | {"norm_topk_prob": True},
     "qwen3_moe-fused": QWEN3_MOE | {"norm_topk_prob": True},
+    "smollm3": {},
 }
 
 

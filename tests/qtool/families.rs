@@ -55,6 +55,8 @@ fn what_llama_cpp_would_compute_differently_is_refused_by_name() {
         ("granitemoe", "num_local_experts", json!(null)),
         ("qwen3_moe", "norm_topk_prob", json!(false)),
         ("qwen3_moe", "mlp_only_layers", json!([1])),
+        ("smollm3", "no_rope_layers", json!([1, 0, 1, 0])),
+        ("smollm3", "mlp_bias", json!(true)),
     ] {
         let mut family = named(name);
         family.config[key] = value;

@@ -4,6 +4,7 @@ mod gpt2;
 mod granite;
 mod llama;
 mod qwen;
+mod smollm3;
 
 use super::builder::Builder;
 use super::family::Family;
@@ -21,6 +22,7 @@ static FAMILIES: &[&Family] = &[
     &qwen::QWEN2,
     &qwen::QWEN3,
     &qwen::QWEN3_MOE,
+    &smollm3::SMOLLM3,
 ];
 
 impl Network {
