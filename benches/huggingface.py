@@ -114,8 +114,8 @@ def compare(qtool: Path, llama: Path, folder: Path, text: str, scratch: Path) ->
     )
     by_llama = float(re.findall(rf"\[{CHUNKS}\]([\d.]+)", log.stdout)[0])
     try:
-        report = run([qtool, "inspect", model, "--against", folder, "--text", sample, "--chunks", CHUNKS, "--json"])
-        by_qtool = f"{json.loads(report.stdout)['divergence']['perplexity']['mean']:.3f}"
+        report = run([qtool, "eval", folder, "--text", sample, "--chunks", CHUNKS, "--json"])
+        by_qtool = f"{json.loads(report.stdout)['original']['perplexity']:.3f}"
     except SystemExit:
         by_qtool = "refused"
     reference = perplexity(folder, ids, tokenizer.encode("").ids)

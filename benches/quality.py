@@ -3,6 +3,7 @@
 plain       the same types, with no importance matrix
 imatrix     the same types, with the same importance matrix
 size        --target-size at the size of llama-quantize's file, with the same importance matrix
+equalized   --equalize with no text, beside llama-quantize with an importance matrix
 calibrated  --calibrate, beside llama-imatrix and llama-quantize on the same text
 
 A case is MODEL.gguf:PRESET, or MODEL.gguf:PRESET:TYPE for --pure with the embedding in TYPE. llama.cpp's logits,
@@ -95,6 +96,9 @@ class Bench:
         if comparison == "calibrated":
             cost = timed([*by_preset, "--calibrate", self.calibration])
             rival_seconds += imatrix_cost["seconds"]
+        elif comparison == "equalized":
+            cost = timed([*by_preset, "--equalize"])
+            rival_seconds += imatrix_cost["seconds"]
         elif comparison == "size":
             rival_seconds = timed([*by_preset, *importance])["seconds"]
             cost = timed([*quantize, "--target-size", int(theirs[0]["bytes"]), *importance])
@@ -122,7 +126,7 @@ def main() -> None:
     parser.add_argument("--calibration", type=Path, required=True, help="text to calibrate on")
     parser.add_argument("--text", type=Path, required=True, action="append", help="text to judge on; may be repeated")
     args = parser.parse_args()
-    if unknown := set(args.comparisons) - {"plain", "imatrix", "size", "calibrated"}:
+    if unknown := set(args.comparisons) - {"plain", "imatrix", "size", "equalized", "calibrated"}:
         parser.error(f"unknown comparison: {', '.join(unknown)}")
 
     args.work.mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--version', '--version', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats')
             [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a model, check it, or compare it with its original')
+            [CompletionResult]::new('eval', 'eval', [CompletionResultType]::ParameterValue, 'Run models on text, and say how far each is from the original')
             [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run GPU kernels and compare their results with the CPU decoders')
             [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Time GPU kernels against the adapter''s plain read speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
@@ -67,6 +68,9 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--max-buffer-size', '--max-buffer-size', [CompletionResultType]::ParameterName, 'Use fewer threads if their buffers, 4 MiB each, would take more than this')
             [CompletionResult]::new('--force', '--force', [CompletionResultType]::ParameterName, 'Replace OUT if it exists')
             [CompletionResult]::new('--dry-run', '--dry-run', [CompletionResultType]::ParameterName, 'Print the plan and write no model')
+            [CompletionResult]::new('--probe', '--probe', [CompletionResultType]::ParameterName, 'Measure importance by running a short built-in sample through the model')
+            [CompletionResult]::new('--equalize', '--equalize', [CompletionResultType]::ParameterName, 'Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives importance [default: only for q4_polar and turbo3]')
+            [CompletionResult]::new('--no-equalize', '--no-equalize', [CompletionResultType]::ParameterName, 'Do not, and undo it if IN is equalized')
             [CompletionResult]::new('--pure', '--pure', [CompletionResultType]::ParameterName, 'Give every matrix the base type, with no mix')
             [CompletionResult]::new('--leave-output-tensor', '--leave-output-tensor', [CompletionResultType]::ParameterName, 'Copy output.weight as it is')
             [CompletionResult]::new('--allow-requantize', '--allow-requantize', [CompletionResultType]::ParameterName, 'Let quantized tensors be quantized again, which loses quality twice')
@@ -98,6 +102,23 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--metadata', '--metadata', [CompletionResultType]::ParameterName, 'List the keys, with long values shortened')
             [CompletionResult]::new('--stats', '--stats', [CompletionResultType]::ParameterName, 'Each tensor''s range, RMS, outliers, zeros and values that are not finite')
             [CompletionResult]::new('--check', '--check', [CompletionResultType]::ParameterName, 'Read every weight, and exit 1 for whatever llama.cpp would reject or a user would regret')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;eval' {
+            [CompletionResult]::new('--text', '--text', [CompletionResultType]::ParameterName, 'Text to run them on; may be repeated')
+            [CompletionResult]::new('--chunks', '--chunks', [CompletionResultType]::ParameterName, 'How many chunks of 512 tokens to run [default: what each text has, up to 32]')
+            [CompletionResult]::new('--max-kld', '--max-kld', [CompletionResultType]::ParameterName, 'Exit 1 if a model''s mean KL divergence on a text is above this')
+            [CompletionResult]::new('--cache-type-k', '--cache-type-k', [CompletionResultType]::ParameterName, 'Store the compared models'' keys in this type; with no OTHER, compare the original with itself')
+            [CompletionResult]::new('--cache-type-v', '--cache-type-v', [CompletionResultType]::ParameterName, 'The same for their values')
+            [CompletionResult]::new('--activations', '--activations', [CompletionResultType]::ParameterName, 'What quantized matrices multiply: int8 rounds their inputs as llama.cpp does on a CPU')
+            [CompletionResult]::new('--markdown', '--markdown', [CompletionResultType]::ParameterName, 'Write tables for a model card')
+            [CompletionResult]::new('--csv', '--csv', [CompletionResultType]::ParameterName, 'Write a line for each model and text')
+            [CompletionResult]::new('--html', '--html', [CompletionResultType]::ParameterName, 'Write one self-contained page that plots divergence against size')
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
@@ -179,6 +200,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
         'qtool;help' {
             [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats')
             [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a model, check it, or compare it with its original')
+            [CompletionResult]::new('eval', 'eval', [CompletionResultType]::ParameterValue, 'Run models on text, and say how far each is from the original')
             [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run GPU kernels and compare their results with the CPU decoders')
             [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Time GPU kernels against the adapter''s plain read speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
@@ -191,6 +213,9 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             break
         }
         'qtool;help;inspect' {
+            break
+        }
+        'qtool;help;eval' {
             break
         }
         'qtool;help;verify' {

@@ -25,6 +25,9 @@ _qtool() {
             qtool,completions)
                 cmd="qtool__subcmd__completions"
                 ;;
+            qtool,eval)
+                cmd="qtool__subcmd__eval"
+                ;;
             qtool,formats)
                 cmd="qtool__subcmd__formats"
                 ;;
@@ -49,6 +52,9 @@ _qtool() {
             qtool__subcmd__help,completions)
                 cmd="qtool__subcmd__help__subcmd__completions"
                 ;;
+            qtool__subcmd__help,eval)
+                cmd="qtool__subcmd__help__subcmd__eval"
+                ;;
             qtool__subcmd__help,formats)
                 cmd="qtool__subcmd__help__subcmd__formats"
                 ;;
@@ -71,7 +77,7 @@ _qtool() {
 
     case "${cmd}" in
         qtool)
-            opts="-q -h -V --json --quiet --help --version quantize inspect verify bench formats adapters completions help"
+            opts="-q -h -V --json --quiet --help --version quantize inspect eval verify bench formats adapters completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -198,6 +204,56 @@ _qtool() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        qtool__subcmd__eval)
+            opts="-q -h --text --chunks --max-kld --cache-type-k --cache-type-v --activations --markdown --csv --html --json --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --text)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --chunks)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-kld)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --cache-type-k)
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16" -- "${cur}"))
+                    return 0
+                    ;;
+                --cache-type-v)
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16" -- "${cur}"))
+                    return 0
+                    ;;
+                --activations)
+                    COMPREPLY=($(compgen -W "f32 int8" -- "${cur}"))
+                    return 0
+                    ;;
+                --markdown)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --csv)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         qtool__subcmd__formats)
             opts="-q -h --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -213,7 +269,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__help)
-            opts="quantize inspect verify bench formats adapters completions help"
+            opts="quantize inspect eval verify bench formats adapters completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -255,6 +311,20 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__help__subcmd__completions)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        qtool__subcmd__help__subcmd__eval)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -397,7 +467,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__quantize)
-            opts="-o -q -h --output --force --dry-run --threads --to --target-size --target-bpw --candidates --like --plan --calibrate --chunks --save-imatrix --imatrix --include-weights --exclude-weights --effort --pure --tensor-type --tensor-type-file --token-embedding-type --output-tensor-type --leave-output-tensor --allow-requantize --strict --prune-layers --override-kv --no-provenance --tensors-only --split-max-size --keep-split --only-shard --resume --save-plan --max-buffer-size --json --quiet --help"
+            opts="-o -q -h --output --force --dry-run --threads --to --target-size --target-bpw --candidates --like --plan --probe --equalize --no-equalize --calibrate --chunks --save-imatrix --imatrix --include-weights --exclude-weights --effort --pure --tensor-type --tensor-type-file --token-embedding-type --output-tensor-type --leave-output-tensor --allow-requantize --strict --prune-layers --override-kv --no-provenance --tensors-only --split-max-size --keep-split --only-shard --resume --save-plan --max-buffer-size --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -7,6 +7,7 @@ mod bench;
 mod calibrate;
 mod cli;
 mod error;
+mod eval;
 pub mod format;
 mod forward;
 #[cfg(any(fuzzing, test))]
@@ -22,6 +23,7 @@ mod output;
 mod quantize;
 mod report;
 mod text;
+mod transform;
 mod user_file;
 mod verify;
 

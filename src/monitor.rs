@@ -7,6 +7,9 @@ use crate::error::{Error, Result};
 pub enum Stage {
     /// Running a model to collect statistics.
     Measuring,
+    Probing,
+    /// Choosing scales.
+    Equalizing,
     Quantizing,
     /// Running models to compare their predictions.
     Running,

@@ -26,6 +26,8 @@ pub enum OutputError {
     IsModel(PathBuf),
     #[error("{} is not a regular file; name a file to write", .0.display())]
     NotAFile(PathBuf),
+    #[error("{} is named for two reports", .0.display())]
+    TwoReports(PathBuf),
     #[error("another run is writing {}; wait for it, or choose another output", .0.display())]
     Busy(PathBuf),
     #[error("not enough space for {}: it needs {} and the disk has {} free",
@@ -39,9 +41,10 @@ impl From<OutputError> for Error {
     fn from(error: OutputError) -> Self {
         match error {
             OutputError::Exists(_) => Self::new(ErrorKind::Invalid, error).with_remedy(Remedy::ReplaceOutput),
-            OutputError::IsInput(_) | OutputError::IsModel(_) | OutputError::NotAFile(_) => {
-                Self::new(ErrorKind::Invalid, error)
-            }
+            OutputError::IsInput(_)
+            | OutputError::IsModel(_)
+            | OutputError::NotAFile(_)
+            | OutputError::TwoReports(_) => Self::new(ErrorKind::Invalid, error),
             OutputError::Busy(_) | OutputError::NoSpace { .. } | OutputError::Io { .. } => {
                 Self::new(ErrorKind::Io, error)
             }
@@ -99,6 +102,22 @@ impl Target {
         }
         target.create(0)?;
         Ok(target)
+    }
+
+    /// [`Target::for_report`] for each of `paths` that is given. No two may be one file.
+    pub fn for_reports<const N: usize>(
+        paths: [&Option<PathBuf>; N],
+        inputs: &[PathBuf],
+    ) -> Result<[Option<Self>; N], OutputError> {
+        let mut targets = [const { None::<Self> }; N];
+        for (index, path) in paths.into_iter().enumerate() {
+            let Some(path) = path else { continue };
+            if targets.iter().flatten().any(|earlier| is_same_place(&earlier.path, path)) {
+                return Err(OutputError::TwoReports(path.clone()));
+            }
+            targets[index] = Some(Self::for_report(path, inputs)?);
+        }
+        Ok(targets)
     }
 
     pub fn path(&self) -> &Path {

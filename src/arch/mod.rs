@@ -11,6 +11,7 @@ mod family;
 mod network;
 pub mod roles;
 mod site;
+mod site_table;
 pub mod vocabulary;
 
 pub use checkpoint::{Layout, Renamed};
@@ -20,4 +21,5 @@ pub use families::model_types;
 pub use families::{family_of_model_type, gguf_name};
 pub use family::Family;
 pub use network::*;
-pub use site::{SiteId, SiteKind};
+pub use site::{Producer, Site, SiteId, SiteKind};
+pub use site_table::{SiteTable, from_eighths, to_eighths};

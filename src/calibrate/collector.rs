@@ -86,10 +86,7 @@ impl Observer<Cpu> for Collector<'_> {
         sums.squared_weights += weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>();
 
         let scale = (self.chunks.tokens.len() as f32).recip();
-        let step = if tap.site.kind == SiteKind::Output { self.chunks.length } else { values.tokens };
-        for (first, weights) in (0..).step_by(step).zip(weights.chunks(step)) {
-            sums.hessian.add(values.matrix.view().subcols(first, step), weights, scale, &mut sums.squares, &self.pool);
-        }
+        sums.hessian.add(values.matrix.view(), &weights, scale, &mut sums.squares, &self.pool);
     }
 
     fn finish(&mut self, tap: Tap) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::model::imatrix::Imatrix;
 use crate::model::{Model, Tensor};
 use crate::text::{listing, plural};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Importance {
     /// By the tensor's name in the input.
     by_tensor: HashMap<Vec<u8>, Arc<Columns>>,
@@ -20,10 +20,19 @@ pub struct Importance {
 #[derive(Clone)]
 pub struct Columns {
     pub values: Vec<f32>,
-    /// Whether they come from running the model.
-    pub is_measured: bool,
+    pub origin: Origin,
     row_length: u64,
     expert_weights: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// From weights and norms.
+    Estimated,
+    /// From running the model on a short sample.
+    Probed,
+    /// From running it on a user's text.
+    Measured,
 }
 
 impl Importance {
@@ -54,6 +63,15 @@ impl Importance {
         columns.values[expert * values.len()..][..values.len()].copy_from_slice(&values);
     }
 
+    /// Follows a matrix's inputs being divided by `factors`, which repeat for each expert if there are too few.
+    pub fn divide_inputs(&mut self, tensor_name: &[u8], factors: &[f32]) {
+        let values =
+            self.by_tensor.get_mut(tensor_name).into_iter().flat_map(|columns| &mut Arc::make_mut(columns).values);
+        values
+            .zip(factors.iter().cycle())
+            .for_each(|(value, factor)| *value = (*value / (factor * factor)).min(f32::MAX));
+    }
+
     pub fn insert(&mut self, tensor: &Tensor, columns: Columns) {
         self.by_tensor.insert(tensor.name.clone(), Arc::new(columns));
     }
@@ -62,17 +80,21 @@ impl Importance {
 impl Columns {
     pub fn measured(tensor: &Tensor, values: Vec<f32>) -> Self {
         let is_looked_up = Role::of(&tensor.name()) == Role::Embedding;
-        Self::new(tensor, if is_looked_up { with_floor(values) } else { values }, true)
+        Self::new(tensor, if is_looked_up { with_floor(values) } else { values }, Origin::Measured)
+    }
+
+    pub fn probed(tensor: &Tensor, values: Vec<f32>) -> Self {
+        Self { origin: Origin::Probed, ..Self::measured(tensor, values) }
     }
 
     pub fn estimated(tensor: &Tensor, values: Vec<f32>) -> Self {
-        Self::new(tensor, values, false)
+        Self::new(tensor, values, Origin::Estimated)
     }
 
-    fn new(tensor: &Tensor, values: Vec<f32>, is_measured: bool) -> Self {
+    fn new(tensor: &Tensor, values: Vec<f32>, origin: Origin) -> Self {
         Self {
             values,
-            is_measured,
+            origin,
             row_length: tensor.row_length(),
             expert_weights: tensor.shape().iter().take(2).product(),
         }

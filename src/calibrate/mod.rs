@@ -3,18 +3,23 @@
 mod collector;
 mod hessian;
 pub mod importance;
+mod probe;
 
 use std::path::Path;
 
 pub use collector::Statistics;
 pub use hessian::Hessian;
+pub use probe::Probe;
 
 use crate::arch::Network;
 use crate::error::{Context, Remedy, Result};
 use crate::forward::cpu::Cpu;
-use crate::forward::{Chunks, ForwardPass, Tokenizer, TooShort, runnable};
+use crate::forward::{Chunks, ForwardPass, Text, Tokenizer, TooShort, runnable};
 use crate::model::Model;
 use crate::monitor::Monitor;
+
+/// Mean squares alone settle within a few hundred tokens.
+const GLANCE_CHUNKS: usize = 2;
 
 /// A network, and the text to run it on.
 pub struct Calibration {
@@ -29,7 +34,20 @@ impl Calibration {
             .and_then(|network| Ok((network, Tokenizer::of(model)?)))
             .map_err(|error| error.with_remedy(Remedy::UseImatrix))
             .with_context(|| format!("{}: qtool cannot run this model, as calibration must", model.path().display()))?;
-        Ok(Self { chunks: Chunks::read(text, &tokenizer, &network, chunks, TooShort::Refuse)?, network })
+        Ok(Self { chunks: Chunks::of(&Text::read(text)?, &tokenizer, &network, chunks, TooShort::Refuse)?, network })
+    }
+
+    /// The same text, for a transform of the same model.
+    pub fn of_another(&self, model: &Model) -> Result<Self> {
+        Ok(Self { network: runnable(model)?, chunks: self.chunks.clone() })
+    }
+
+    /// What a probe would measure, from a few chunks spread over the text.
+    pub fn glance(&self, monitor: &dyn Monitor) -> Result<Probe> {
+        let Chunks { tokens, length } = &self.chunks;
+        let spread = tokens.chunks(*length).step_by(self.chunks.count().div_ceil(GLANCE_CHUNKS));
+        let chunks = Chunks { tokens: spread.flatten().copied().collect(), length: *length };
+        Probe::of_chunks(&Cpu::default(), &self.network, &chunks, monitor)
     }
 
     /// How far [`Calibration::collect`] advances a monitor.
@@ -42,6 +60,6 @@ impl Calibration {
     pub fn collect(&self, monitor: &dyn Monitor, consume: &mut dyn FnMut(&Statistics<'_>) -> Result<()>) -> Result<()> {
         let Self { network, chunks } = self;
         let mut collector = collector::Collector::new(network, chunks, consume);
-        ForwardPass { backend: &Cpu::default(), network, chunks, monitor }.observe(&mut collector)
+        ForwardPass::new(&Cpu::default(), network, chunks, monitor).observe(&mut collector)
     }
 }

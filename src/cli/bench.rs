@@ -155,24 +155,12 @@ impl Args {
     }
 
     fn outputs(&self, user_kernel: Option<&UserKernel>) -> Result<Outputs> {
-        let paths: Vec<_> = [&self.save, &self.markdown, &self.csv, &self.html]
-            .into_iter()
-            .flatten()
-            .map(std::path::absolute)
-            .collect::<Result<_, _>>()?;
-        for (index, path) in paths.iter().enumerate() {
-            ensure!(!paths[..index].contains(path), Invalid, "{} is named for two reports", path.display());
-        }
         let named =
             [&self.model, &self.baseline, &self.tolerances.file].into_iter().flatten().chain(&self.compare).cloned();
         let inputs: Vec<_> = named.chain(user_kernel.into_iter().flat_map(UserKernel::files)).collect();
-        let target = |path: &Option<PathBuf>| path.as_ref().map(|path| Target::for_report(path, &inputs)).transpose();
-        Ok(Outputs {
-            save: target(&self.save)?,
-            markdown: target(&self.markdown)?,
-            csv: target(&self.csv)?,
-            html: target(&self.html)?,
-        })
+        let [save, markdown, csv, html] =
+            Target::for_reports([&self.save, &self.markdown, &self.csv, &self.html], &inputs)?;
+        Ok(Outputs { save, markdown, csv, html })
     }
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod completions;
 mod console;
+mod eval;
 mod exit;
 mod inspect;
 mod progress;
@@ -22,7 +23,7 @@ use crate::error::Result;
 use crate::gpu::{GpuError, adapter};
 use crate::report;
 
-/// Quantize and inspect language-model weights, and verify and benchmark the GPU kernels that run them
+/// Quantize, inspect and evaluate language-model weights, and verify and benchmark the GPU kernels that run them
 #[derive(Parser)]
 #[command(name = "qtool", version, max_term_width = 110, after_help = exit::HELP)]
 struct Cli {
@@ -42,6 +43,7 @@ struct Cli {
 enum Command {
     Quantize(Box<quantize::Args>),
     Inspect(inspect::Args),
+    Eval(eval::Args),
     Verify(verify::Args),
     Bench(bench::Args),
     /// List the formats and presets: bits per weight, typical error, and which runtimes load them
@@ -70,6 +72,7 @@ fn run(command: Command, console: &Console) -> Result<ExitCode> {
         Command::Formats if console.json => console.print(&report::formats::json())?,
         Command::Formats => console.print(&report::formats::text(console.colour))?,
         Command::Inspect(args) => return args.run(console),
+        Command::Eval(args) => return args.run(console),
         Command::Verify(args) => return args.run(console),
         Command::Bench(args) => return args.run(console),
         Command::Adapters => list_adapters(console)?,

@@ -64,6 +64,8 @@ impl Monitor for Progress<'_> {
         const TIMED: &str = "{msg} [{wide_bar}] {percent:>3}%, {eta} left";
         let (name, template) = match stage {
             Stage::Measuring => ("Measuring", TIMED),
+            Stage::Probing => ("Probing", TIMED),
+            Stage::Equalizing => ("Equalizing", TIMED),
             Stage::Quantizing => ("Quantizing", TIMED),
             Stage::Running => ("Running", TIMED),
             Stage::Cases => ("Cases", "[{wide_bar}] {pos} of {len} cases"),

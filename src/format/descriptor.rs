@@ -137,6 +137,11 @@ impl Format {
         self.block_weights > 1
     }
 
+    /// On a CPU, llama.cpp rounds the inputs of a quantized matrix to 8 bits, in blocks of so many.
+    pub(crate) fn input_block(&self) -> Option<usize> {
+        self.is_quantized().then_some(if self.block_weights == 256 { 256 } else { 32 })
+    }
+
     /// Whether qtool can put it in a GGUF.
     pub(crate) fn is_writable(&self) -> bool {
         self.can_encode() && self.gguf_id.is_some()

@@ -1,5 +1,6 @@
 //! The arithmetic that a forward pass asks for, wherever it runs.
 
+use super::cache::CacheCodec;
 use crate::arch::{Activation, Attention, Embedding, Linear, Norm, Rope};
 use crate::error::Result;
 
@@ -31,6 +32,9 @@ pub trait Backend {
         heads: [&mut Self::Activations; 2],
         chunk_length: usize,
     ) -> Result<()>;
+
+    /// Replaces keys or values with what a cache would give back.
+    fn round_trip(&self, codec: CacheCodec, heads: &mut Self::Activations) -> Result<()>;
 
     /// From queries, keys and values, each head's weighted sum of values.
     fn attend(&self, attention: &Attention, inputs: [Self::Activations; 3], chunk_length: usize) -> Self::Activations;

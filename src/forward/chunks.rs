@@ -16,7 +16,7 @@ const BYTES_PER_STRAY: usize = 10_000;
 const MOST_BYTES_PER_TOKEN: usize = 32;
 
 /// Runs of tokens of one length, each of which the model sees on its own.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Chunks {
     pub tokens: Vec<u32>,
     pub length: usize,
@@ -29,14 +29,15 @@ pub enum TooShort {
     UseWhatThereIs,
 }
 
-impl Chunks {
-    pub fn read(
-        path: &Path,
-        tokenizer: &Tokenizer,
-        network: &Network,
-        wanted: usize,
-        too_short: TooShort,
-    ) -> Result<Self> {
+/// A file's text. It is read once for all models, since it may be a pipe.
+pub struct Text<'a> {
+    path: &'a Path,
+    text: String,
+    file_bytes: usize,
+}
+
+impl<'a> Text<'a> {
+    pub fn read(path: &'a Path) -> Result<Self> {
         let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
         let (text, replaced) = user_file::decode_counting(&bytes);
         ensure!(!text.contains('\0'), Invalid, "{} is not text: it has zero bytes in it", path.display());
@@ -47,12 +48,24 @@ impl Chunks {
             "{} is not UTF-8, or UTF-16 with a byte order mark; convert it, as with iconv -f cp1252 -t utf-8",
             path.display()
         );
-        let mut text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
+        let text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
         ensure!(!text.trim().is_empty(), Invalid, "{} is empty", path.display());
-        let length = CHUNK_TOKENS.min(network.context);
-        text.truncate(text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN));
+        Ok(Self { path, text, file_bytes: bytes.len() })
+    }
+}
 
-        let mut tokens = tokenizer.tokenize(&text)?;
+impl Chunks {
+    pub fn of(
+        Text { path, text, file_bytes }: &Text<'_>,
+        tokenizer: &Tokenizer,
+        network: &Network,
+        wanted: usize,
+        too_short: TooShort,
+    ) -> Result<Self> {
+        let length = CHUNK_TOKENS.min(network.context);
+        let text = &text[..text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN)];
+
+        let mut tokens = tokenizer.tokenize(text)?;
         tokens.splice(..0, tokenizer.start);
         let count = wanted.min(tokens.len() / length);
         if count < wanted && (count == 0 || too_short == TooShort::Refuse) {
@@ -64,7 +77,7 @@ impl Chunks {
                 plural(tokens.len(), "token"),
                 chunks * length,
                 plural(chunks, "chunk"),
-                size(((bytes.len() + 4) * chunks * length / (tokens.len() + 1)) as u64),
+                size(((file_bytes + 4) * chunks * length / (tokens.len() + 1)) as u64),
             );
             return Err(if count > 0 { error.with_remedy(Remedy::FewerChunks(count)) } else { error });
         }
@@ -72,6 +85,10 @@ impl Chunks {
         if let Some(start) = tokenizer.start {
             tokens.iter_mut().step_by(length).for_each(|first| *first = start);
         }
+        Self::new(tokens, length, network)
+    }
+
+    pub fn new(tokens: Vec<u32>, length: usize, network: &Network) -> Result<Self> {
         let rows = network.vocabulary;
         ensure!(
             tokens.iter().all(|&token| (token as usize) < rows),

@@ -1,14 +1,15 @@
-//! How far one model's predictions are from another's, scored as llama-perplexity scores them.
+//! How far models' predictions are from an original's, scored as llama-perplexity scores them.
 
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::backend::Backend;
 use super::cpu::Cpu;
-use super::{Chunks, ForwardPass};
+use super::estimate::Estimate;
+use super::{CacheTypes, Chunks, ForwardPass};
 use crate::arch::Network;
 use crate::error::{Result, ensure};
-use crate::monitor::{Monitor, Stage};
+use crate::monitor::Monitor;
 
 /// Tokens whose logits are held at once.
 const BATCH_TOKENS: usize = 512;
@@ -20,58 +21,101 @@ pub struct Divergence {
     pub tokens: usize,
     /// In nats.
     pub kld: Estimate,
+    #[serde(skip)]
+    pub kld_median: Estimate,
+    #[serde(skip)]
+    pub kld_p999: Estimate,
     /// The share of tokens for which both models put the same one first.
     pub top_token_agreement: Estimate,
     pub perplexity: Estimate,
     pub original_perplexity: Estimate,
 }
 
-#[derive(Clone, Copy, Serialize)]
-pub struct Estimate {
-    pub mean: f64,
-    pub standard_error: f64,
+/// An original, and models with its vocabulary to compare with it on one text.
+pub struct Contest<'a> {
+    pub backend: &'a Cpu,
+    pub original: &'a Network,
+    pub others: &'a [&'a Network],
+    /// The others' cache. The original's is never quantized.
+    pub cache: CacheTypes,
+    pub chunks: &'a Chunks,
+}
+
+pub struct Standings {
+    /// For each scored token, minus the logarithm of the probability that the original gave the true next one.
+    pub original_surprises: Vec<f64>,
+    pub divergences: Vec<Divergence>,
 }
 
 struct Score {
     kld: f64,
-    agree: bool,
-    /// Minus the logarithm of the probability of the true next token.
+    agrees: bool,
     surprise: f64,
-    original_surprise: f64,
 }
 
-impl Divergence {
-    /// Both models must make these very chunks of the text.
-    pub fn measure(copy: &Network, original: &Network, chunks: &Chunks, monitor: &dyn Monitor) -> Result<Self> {
-        ensure!(copy.vocabulary == original.vocabulary, Invalid, "the two models have vocabularies of different sizes");
+/// One token's logits, with what makes them probabilities.
+struct Prediction<'a> {
+    logits: &'a [f32],
+    top: usize,
+    /// Of the sum of `exp(logit - top logit)`.
+    log_total: f64,
+}
+
+impl Contest<'_> {
+    /// How far [`Contest::run`] advances a monitor.
+    pub fn steps(&self) -> u64 {
+        self.others.iter().chain([&self.original]).map(|network| self.chunks.steps(network)).sum()
+    }
+
+    /// Each model runs once. Only the scored tokens' last activations are kept, and logits are made a batch at a time.
+    pub fn run(&self, monitor: &dyn Monitor) -> Result<Standings> {
+        let Self { backend, original, others, chunks, .. } = *self;
         let is_scored = |index: &usize| (chunks.length / 2..chunks.length - 1).contains(&(index % chunks.length));
         let scored: Vec<_> = (0..chunks.tokens.len()).filter(is_scored).collect();
         ensure!(!scored.is_empty(), Invalid, "the model's context is too short to score any token");
+        let run = |network, cache| -> Result<Vec<_>> {
+            let stream = ForwardPass { cache, ..ForwardPass::new(backend, network, chunks, monitor) }.run(&mut ())?;
+            Ok(scored.chunks(BATCH_TOKENS).map(|batch| backend.gather(&stream, batch).unpooled()).collect())
+        };
+        let theirs = run(original, CacheTypes::default())?;
+        let ours = others.iter().map(|other| run(other, self.cache)).collect::<Result<Vec<_>>>()?;
 
-        monitor.start(Stage::Running, chunks.steps(copy) + chunks.steps(original));
-        let backend = &Cpu::default();
-        let run = |network| ForwardPass { backend, network, chunks, monitor }.run(&mut ());
-        let streams = [run(copy)?, run(original)?];
-        let mut scores = Vec::new();
-        for batch in scored.chunks(BATCH_TOKENS) {
-            let logits = |network: &Network, stream| {
-                backend.linear(&network.output, &backend.gather(stream, batch), network.logit_scale)
-            };
-            let (ours, theirs) = (logits(copy, &streams[0])?, logits(original, &streams[1])?);
-            scores.par_extend(batch.par_iter().enumerate().map(|(token, index)| {
-                score(ours.token(token), theirs.token(token), chunks.tokens[index + 1] as usize)
-            }));
-            monitor.check_interrupted()?;
+        let (mut original_surprises, mut scores) = (Vec::new(), Vec::from_iter(others.iter().map(|_| Vec::new())));
+        for (batch, indices) in scored.chunks(BATCH_TOKENS).enumerate() {
+            let next = |token: usize| chunks.tokens[indices[token] + 1] as usize;
+            let logits = backend.linear(&original.output, &theirs[batch], original.logit_scale)?;
+            let truths: Vec<_> =
+                (0..indices.len()).into_par_iter().map(|token| Prediction::of(logits.token(token))).collect();
+            original_surprises.extend(truths.iter().enumerate().map(|(token, truth)| truth.surprise(next(token))));
+            for ((other, inputs), scores) in others.iter().zip(&ours).zip(&mut scores) {
+                monitor.check_interrupted()?;
+                let logits = backend.linear(&other.output, &inputs[batch], other.logit_scale)?;
+                let by_token = truths.par_iter().enumerate();
+                scores.par_extend(
+                    by_token.map(|(token, truth)| Prediction::of(logits.token(token)).score(truth, next(token))),
+                );
+            }
         }
-        let estimate = |of: fn(&Score) -> f64| Estimate::of(&scores.iter().map(of).collect::<Vec<_>>());
-        Ok(Self {
+        let original_perplexity = Estimate::of_mean(&original_surprises).exp();
+        let divergences = scores.iter().map(|scores| Divergence::of(scores, chunks, original_perplexity)).collect();
+        Ok(Standings { original_surprises, divergences })
+    }
+}
+
+impl Divergence {
+    fn of(scores: &[Score], chunks: &Chunks, original_perplexity: Estimate) -> Self {
+        let all = |of: fn(&Score) -> f64| scores.iter().map(of).collect::<Vec<_>>();
+        let klds = all(|score| score.kld);
+        Self {
             chunks: chunks.count(),
             tokens: scores.len(),
-            kld: estimate(|score| score.kld),
-            top_token_agreement: estimate(|score| score.agree.into()),
-            perplexity: estimate(|score| score.surprise).exp(),
-            original_perplexity: estimate(|score| score.original_surprise).exp(),
-        })
+            kld: Estimate::of_mean(&klds),
+            kld_median: Estimate::of_quantile(&klds, 0.5),
+            kld_p999: Estimate::of_quantile(&klds, 0.999),
+            top_token_agreement: Estimate::of_mean(&all(|score| score.agrees.into())),
+            perplexity: Estimate::of_mean(&all(|score| score.surprise)).exp(),
+            original_perplexity,
+        }
     }
 
     /// What fails a limit on the mean divergence.
@@ -81,34 +125,31 @@ impl Divergence {
     }
 }
 
-fn score(copy: &[f32], original: &[f32], next: usize) -> Score {
-    let top = |logits: &[f32]| (0..logits.len()).fold(0, |top, i| if logits[i] > logits[top] { i } else { top });
-    let (copy_top, original_top) = (top(copy), top(original));
-    let (mut copy_total, mut original_total, mut gap) = (0.0, 0.0, 0.0);
-    for (ours, theirs) in copy.iter().zip(original) {
-        let (ours, theirs) = (ours - copy[copy_top], theirs - original[original_top]);
-        let likelihood = f64::from(theirs.exp());
-        copy_total += f64::from(ours.exp());
-        original_total += likelihood;
-        gap += likelihood * f64::from(theirs - ours);
-    }
-    Score {
-        kld: gap / original_total + (copy_total / original_total).ln(),
-        agree: copy_top == original_top,
-        surprise: copy_total.ln() - f64::from(copy[next] - copy[copy_top]),
-        original_surprise: original_total.ln() - f64::from(original[next] - original[original_top]),
-    }
-}
-
-impl Estimate {
-    fn of(values: &[f64]) -> Self {
-        let count = values.len() as f64;
-        let mean = values.iter().sum::<f64>() / count;
-        let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0);
-        Self { mean, standard_error: (variance / count).sqrt() }
+impl<'a> Prediction<'a> {
+    fn of(logits: &'a [f32]) -> Self {
+        let top = (0..logits.len()).fold(0, |top, index| if logits[index] > logits[top] { index } else { top });
+        Self {
+            logits,
+            top,
+            log_total: logits.iter().map(|logit| f64::from((logit - logits[top]).exp())).sum::<f64>().ln(),
+        }
     }
 
-    fn exp(self) -> Self {
-        Self { mean: self.mean.exp(), standard_error: self.mean.exp() * self.standard_error }
+    fn surprise(&self, token: usize) -> f64 {
+        self.log_total - f64::from(self.logits[token] - self.logits[self.top])
+    }
+
+    fn score(&self, truth: &Self, next: usize) -> Score {
+        let (our_top, their_top) = (self.logits[self.top], truth.logits[truth.top]);
+        let gap = |(ours, theirs): (&f32, &f32)| {
+            let (ours, theirs) = (ours - our_top, theirs - their_top);
+            f64::from(theirs.exp()) * f64::from(theirs - ours)
+        };
+        let mean_gap = self.logits.iter().zip(truth.logits).map(gap).sum::<f64>() / truth.log_total.exp();
+        Score {
+            kld: mean_gap + (self.log_total - truth.log_total),
+            agrees: self.top == truth.top,
+            surprise: self.surprise(next),
+        }
     }
 }

@@ -2,15 +2,21 @@
 //! and to measure: there is no generation.
 
 mod backend;
+mod cache;
 mod chunks;
 pub mod cpu;
 pub mod divergence;
+mod estimate;
 mod pass;
+mod ready;
 mod routing;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
 
-pub use chunks::{Chunks, TooShort};
+pub use cache::{CacheCodec, CacheTypes};
+pub use chunks::{Chunks, Text, TooShort};
+pub use estimate::Estimate;
 pub use pass::{ForwardPass, Observer, Tap, runnable};
+pub use ready::ready_to_compare;
 pub use tokenizer::Tokenizer;

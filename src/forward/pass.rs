@@ -3,6 +3,7 @@
 
 use super::Chunks;
 use super::backend::Backend;
+use super::cache::CacheTypes;
 use super::routing::route;
 use crate::arch::{Experts, FeedForward, Layer, Mlp, Network, Norm, SiteId, SiteKind};
 use crate::error::{Result, bail, ensure};
@@ -51,6 +52,7 @@ pub struct ForwardPass<'a, B> {
     pub backend: &'a B,
     pub network: &'a Network,
     pub chunks: &'a Chunks,
+    pub cache: CacheTypes,
     pub monitor: &'a dyn Monitor,
 }
 
@@ -61,7 +63,12 @@ impl Chunks {
     }
 }
 
-impl<B: Backend> ForwardPass<'_, B> {
+impl<'a, B: Backend> ForwardPass<'a, B> {
+    /// With keys and values in f32.
+    pub fn new(backend: &'a B, network: &'a Network, chunks: &'a Chunks, monitor: &'a dyn Monitor) -> Self {
+        Self { backend, network, chunks, cache: CacheTypes::default(), monitor }
+    }
+
     /// Returns the inputs of the output matrix, in batches.
     pub fn run(&self, observer: &mut dyn Observer<B>) -> Result<Vec<B::Activations>> {
         let Self { backend, network, chunks, .. } = *self;
@@ -82,7 +89,7 @@ impl<B: Backend> ForwardPass<'_, B> {
                 FeedForward::Experts(experts) => self.experts(norm, experts, &mut stream, taps, observer)?,
             }
         }
-        let output = Tap { site: SiteId { layer: network.layers.len(), kind: SiteKind::Output }, expert: None };
+        let output = Tap { site: network.output_site(), expert: None };
         for batch in &mut stream {
             *batch = backend.norm(&network.output_norm, batch)?;
             observer.observe(output, batch, None);
@@ -93,7 +100,7 @@ impl<B: Backend> ForwardPass<'_, B> {
     /// [`ForwardPass::run`], for an observer that needs no result. The stream is freed before the last site is finished.
     pub fn observe(&self, observer: &mut dyn Observer<B>) -> Result<()> {
         drop(self.run(observer)?);
-        observer.finish(Tap { site: SiteId { layer: self.network.layers.len(), kind: SiteKind::Output }, expert: None })
+        observer.finish(Tap { site: self.network.output_site(), expert: None })
     }
 
     fn batches(&self) -> std::slice::Chunks<'_, u32> {
@@ -131,10 +138,13 @@ impl<B: Backend> ForwardPass<'_, B> {
         };
         let mut queries = project(&attention.query, &attention.query_norm)?;
         let mut keys = project(&attention.key, &attention.key_norm)?;
-        let values = project(&attention.value, &None)?;
+        let mut values = project(&attention.value, &None)?;
         drop(inputs);
         if let Some(rope) = &attention.rope {
             backend.rope(rope, attention.heads.width, [&mut queries, &mut keys], chunk_length)?;
+        }
+        for (codec, heads) in self.cache.codecs(attention.heads.width).into_iter().zip([&mut keys, &mut values]) {
+            codec.map(|codec| backend.round_trip(codec, heads)).transpose()?;
         }
         let mixed = backend.attend(attention, [queries, keys, values], chunk_length);
         observer.observe(output, &mixed, None);

@@ -22,7 +22,7 @@ fn imported(family: &Family) -> (tempfile::TempDir, Model) {
 fn logits(backend: &Cpu, model: &Model, tokens: &[u32]) -> Vec<Vec<f32>> {
     let (network, length) = (&runnable(model).unwrap(), tokens.len());
     let chunks = &Chunks { tokens: [vec![1; 5 * length], tokens.to_vec()].concat(), length };
-    let stream = ForwardPass { backend, network, chunks, monitor: &() }.run(&mut ()).unwrap();
+    let stream = ForwardPass::new(backend, network, chunks, &()).run(&mut ()).unwrap();
     let scored: Vec<_> = (5 * length + length / 2..6 * length - 1).collect();
     let logits = backend.linear(&network.output, &backend.gather(&stream, &scored), network.logit_scale).unwrap();
     backend.to_vec(&logits).chunks(network.vocabulary).map(Vec::from).collect()
@@ -38,8 +38,10 @@ fn every_family_gives_transformers_logits() {
         );
     }
     for family in families {
-        let distance = family.distance(&logits(&Cpu::default(), &imported(&family).1, &family.tokens));
-        assert!(distance < 2e-4, "{}: {distance}", family.name);
+        for backend in [Cpu::default(), Cpu::reproducible()] {
+            let distance = family.distance(&logits(&backend, &imported(&family).1, &family.tokens));
+            assert!(distance < 2e-4, "{}: {distance}", family.name);
+        }
     }
 }
 

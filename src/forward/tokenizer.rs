@@ -18,7 +18,7 @@ pub struct Tokenizer {
     library: Library,
     /// For SentencePiece, which marks spaces: what comes before the text.
     prefix: Option<&'static str>,
-    pub(super) start: Option<u32>,
+    pub start: Option<u32>,
 }
 
 impl Tokenizer {
@@ -46,7 +46,7 @@ impl Tokenizer {
     }
 
     /// As in llama.cpp's programs, the names of control tokens in the text are plain text.
-    pub(super) fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
+    pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
         let marked = self.prefix.map(|prefix| [prefix, text].concat().replace(' ', SPACE_MARK));
         Ok(self.library.encode_fast(marked.as_deref().unwrap_or(text), false).map_err(reword)?.get_ids().to_vec())
     }

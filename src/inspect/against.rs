@@ -9,8 +9,9 @@ use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::measure::{Agreement, SquaredError};
 use crate::model::reader::{Reader, sum_pieces};
-use crate::model::{Entry, Inventory, Metadata, Tensor};
+use crate::model::{Entry, Inventory, Metadata, Model, Tensor};
 use crate::text::printable;
+use crate::transform::unequalized;
 
 pub struct Comparison {
     /// By tensor name.
@@ -46,18 +47,20 @@ impl AddAssign for Sums {
 }
 
 impl Comparison {
-    /// Of the tensors whose names `selected` accepts.
+    /// Of the tensors whose names `selected` accepts. Any equalizing is undone first.
     pub fn new(
         copy: &Inventory,
         original: &Inventory,
         importance: &Importance,
         selected: &dyn Fn(&[u8]) -> bool,
     ) -> Result<Self> {
+        let models = (unequalized(&copy.model)?, unequalized(&original.model)?);
         let mut originals: HashMap<_, _> = original.entries.iter().map(|entry| (&entry.name, entry)).collect();
         let (mut errors, mut tensor_differences, mut overall) = (HashMap::new(), Vec::new(), SquaredError::default());
         for entry in copy.entries.iter().filter(|entry| selected(&entry.name)) {
             match pair(entry, originals.remove(&entry.name)) {
                 Ok((ours, theirs)) => {
+                    let (ours, theirs) = (counterpart(&models.0, ours), counterpart(&models.1, theirs));
                     let columns = importance.of(theirs).map(AsRef::as_ref);
                     let sums = measure(ours, theirs, columns)?;
                     overall += sums.plain.squared;
@@ -91,6 +94,10 @@ impl Comparison {
         problems.sort();
         [problems, self.tensor_differences.clone()].concat()
     }
+}
+
+fn counterpart<'a>(model: &'a Model, tensor: &'a Tensor) -> &'a Tensor {
+    model.tensor(&tensor.name()).unwrap_or(tensor)
 }
 
 fn pair<'a>(copy: &'a Entry, original: Option<&'a Entry>) -> Result<(&'a Tensor, &'a Tensor), String> {

@@ -11,11 +11,12 @@ use super::stats::{Block, Stats};
 use super::summary::Summary;
 use crate::calibrate::importance::Importance;
 use crate::error::{Context, Result, ensure, error};
-use crate::forward::divergence::Divergence;
-use crate::forward::{Chunks, Tokenizer, TooShort, runnable};
+use crate::forward::cpu::Cpu;
+use crate::forward::divergence::{Contest, Divergence};
+use crate::forward::ready_to_compare;
 use crate::model::imatrix::Imatrix;
 use crate::model::{Container, Entry, Inventory, Model, Value};
-use crate::monitor::Monitor;
+use crate::monitor::{Monitor, Stage};
 use crate::text::printable;
 use crate::{import, names};
 
@@ -149,20 +150,11 @@ impl Against {
 
     fn divergence(&self, copy: &Model, original: &Model, monitor: &dyn Monitor) -> Result<Option<Divergence>> {
         let Some(text) = &self.text else { return Ok(None) };
-        let (count, too_short) = self.chunks.map_or((32, TooShort::UseWhatThereIs), |count| (count, TooShort::Refuse));
-        let prepare = |model: &Model| -> Result<_> {
-            let cannot_run = || format!("{}: qtool cannot run this model", model.path().display());
-            let (network, tokenizer) =
-                (runnable(model).with_context(cannot_run)?, Tokenizer::of(model).with_context(cannot_run)?);
-            Ok((Chunks::read(text, &tokenizer, &network, count, too_short)?, network))
-        };
-        let ((chunks, original), (its_chunks, copy)) = (prepare(original)?, prepare(copy)?);
-        ensure!(
-            chunks == its_chunks,
-            Invalid,
-            "the two models make different tokens of the text, so they cannot be compared"
-        );
-        Divergence::measure(&copy, &original, &chunks, monitor).map(Some)
+        let (networks, chunks) = ready_to_compare(original, &[copy], &[text], self.chunks)?;
+        let (original, others, chunks) = (&networks[0], &[&networks[1]], &chunks[0]);
+        let contest = Contest { backend: &Cpu::default(), original, others, cache: Default::default(), chunks };
+        monitor.start(Stage::Running, contest.steps());
+        Ok(contest.run(monitor)?.divergences.pop())
     }
 }
 

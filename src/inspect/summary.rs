@@ -8,6 +8,7 @@ use crate::arch::{self, roles::Role};
 use crate::format::runtime::Runtimes;
 use crate::model::{Container, Entry, Inventory};
 use crate::text::printable;
+use crate::transform::is_equalized;
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -18,6 +19,7 @@ pub struct Summary {
     pub parameters: u64,
     pub bits_per_weight: f64,
     pub runtimes: &'static str,
+    pub equalized: bool,
     /// The largest first.
     pub by_type: Vec<Share>,
     pub by_role: Vec<Share>,
@@ -59,6 +61,7 @@ impl Summary {
             parameters: total.weights,
             bits_per_weight: total.bits_per_weight(),
             runtimes: runtimes(inventory),
+            equalized: is_equalized(inventory.model.metadata()),
             by_type: shares(&inventory.entries, |entry| entry.type_name.clone()),
             by_role: shares(&inventory.entries, role),
         }

@@ -117,6 +117,13 @@ pub struct MeasuredImatrix {
 }
 
 impl MeasuredImatrix {
+    /// Follows a matrix's inputs being multiplied by `factors`, which repeat for each expert if there are too few.
+    pub fn multiply_inputs(&mut self, tensor_name: &[u8], factors: &[f32]) {
+        let squares =
+            self.entries.get_mut(&printable(tensor_name)).into_iter().flat_map(|entry| &mut entry.mean_squares);
+        squares.zip(factors.iter().cycle()).for_each(|(square, factor)| *square *= factor * factor);
+    }
+
     pub fn to_gguf(&self, dataset: Option<&str>) -> Vec<u8> {
         let mut metadata = Metadata::default();
         metadata.set("general.type", "imatrix".into());

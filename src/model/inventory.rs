@@ -164,6 +164,15 @@ impl Found {
                     if place != (Some(index), Some(paths.len() as u64)) {
                         self.note(path, "its split.no or split.count does not agree with its name".into());
                     }
+                    // llama-gguf-split leaves qtool's keys in the first shard alone, so only qtool's shards are compared.
+                    let is_comparable = !self.files.is_empty() && metadata.get(shards::DIGEST_KEY).is_some();
+                    let [first, this] = [&self.metadata, metadata].map(|keys| keys.get(shards::SCALES_DIGEST_KEY));
+                    if is_comparable && first.and_then(Value::as_u64) != this.and_then(Value::as_u64) {
+                        self.note(
+                            path,
+                            "it was not equalized as the first shard was; write them all from one plan".into(),
+                        );
+                    }
                 }
                 _ => self.note(path, "it is not the kind of file that its name says".into()),
             }

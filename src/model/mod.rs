@@ -25,6 +25,7 @@ pub(crate) mod json;
 mod metadata;
 pub(crate) mod reader;
 pub(crate) mod safetensors;
+mod scaling;
 pub(crate) mod shards;
 mod sniff;
 mod source;
@@ -38,6 +39,7 @@ pub use error::ModelError;
 use file::InputFile;
 pub(crate) use inventory::{Container, Inventory};
 pub use metadata::{Array, Metadata, Value};
+pub(crate) use scaling::Scaling;
 pub(crate) use tensor::Entry;
 pub use tensor::Tensor;
 
@@ -97,6 +99,20 @@ impl Model {
 
     pub(crate) fn file_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes()).sum()
+    }
+
+    /// Hands over every byte of its files, in order.
+    pub(crate) fn read_files(&self, consume: &mut dyn FnMut(&[u8])) -> Result<(), ModelError> {
+        const STEP: usize = 1 << 18;
+        let mut buffer = Vec::new();
+        for file in &self.files {
+            for offset in (0..file.bytes()).step_by(STEP) {
+                buffer.resize((file.bytes() - offset).min(STEP as u64) as usize, 0);
+                file.read(offset, &mut buffer)?;
+                consume(&buffer);
+            }
+        }
+        Ok(())
     }
 
     /// Fails if a file was written to since it was opened, as what was read may then be a mixture.

@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 pub const NUMBER_KEY: &str = "split.no";
 pub const COUNT_KEY: &str = "split.count";
 pub const TENSORS_KEY: &str = "split.tensors.count";
+/// In each shard that qtool writes, for resuming: a hash of all that decided its bytes.
+pub const DIGEST_KEY: &str = "qtool.source_digest";
+/// In each shard of an equalized model: a hash of its scales. Shards with different scales make a wrong model.
+pub const SCALES_DIGEST_KEY: &str = "qtool.scales_digest";
 
 /// `number` counts from 1.
 pub fn name(prefix: &str, number: u64, count: u64) -> String {

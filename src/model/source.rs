@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::ModelError;
 use super::file::InputFile;
+use super::scaling::Scaling;
 use super::tensor::{Source, Tensor, is_bounded};
 use crate::format::{Format, registry};
 
@@ -66,8 +67,16 @@ impl Tensor {
     }
 
     pub(crate) fn decoded(self) -> Option<Self> {
+        self.in_f32(Source::Decode)
+    }
+
+    pub(crate) fn scaled(self, scaling: Scaling) -> Option<Self> {
+        self.in_f32(|of| Source::Scale(of, scaling.into()))
+    }
+
+    fn in_f32(self, source: impl FnOnce(Arc<Self>) -> Source) -> Option<Self> {
         let shape = self.shape.clone();
-        self.format.can_decode().then(|| Self { format: &registry::F32, ..self.derived(shape, Source::Decode) })
+        self.format.can_decode().then(|| Self { format: &registry::F32, ..self.derived(shape, source) })
     }
 
     fn derived(self, shape: Vec<u64>, source: impl FnOnce(Arc<Self>) -> Source) -> Self {
@@ -103,11 +112,18 @@ impl Tensor {
                     read_columns(of, rows, out)
                 })
             }
-            Source::Decode(of) => read_in_units(start, buffer, 4 * of.format.block_weights() as u64, |blocks, out| {
-                let weights = decode_blocks(of, blocks)?;
-                out.as_chunks_mut().0.iter_mut().zip(weights).for_each(|(out, weight)| *out = weight.to_le_bytes());
-                Ok(())
-            }),
+            Source::Decode(of) | Source::Scale(of, _) => {
+                let block_weights = of.format.block_weights() as u64;
+                read_in_units(start, buffer, 4 * block_weights, |blocks, out| {
+                    let (first, weights) = (blocks.start * block_weights, decode_blocks(of, blocks)?);
+                    let mut factors = vec![1.0; weights.len()];
+                    self.scaling().inspect(|by| by.factors((of.row_length(), of.rows()), first, &mut factors));
+                    for ((out, weight), factor) in out.as_chunks_mut().0.iter_mut().zip(weights).zip(factors) {
+                        *out = (weight * factor).to_le_bytes();
+                    }
+                    Ok(())
+                })
+            }
         }
     }
 
@@ -124,7 +140,7 @@ impl Tensor {
                 parts[(weights.start / each) as usize].prefetch(&(first..each.min(first + count)));
             }
             // A permutation takes its rows from nearby, and a transpose needs all of them early on.
-            Source::GatherRows { of, .. } | Source::Transpose(of) | Source::Decode(of)
+            Source::GatherRows { of, .. } | Source::Transpose(of) | Source::Decode(of) | Source::Scale(of, _)
                 if of.weights() == self.weights() =>
             {
                 of.prefetch(weights)

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::file::InputFile;
+use super::scaling::Scaling;
 use crate::format::Format;
 use crate::text::printable;
 
@@ -35,6 +36,8 @@ pub(super) enum Source {
     Transpose(Arc<Tensor>),
     /// Decoded to f32.
     Decode(Arc<Tensor>),
+    /// Decoded to f32, and multiplied.
+    Scale(Arc<Tensor>, Arc<Scaling>),
 }
 
 /// Where in a model's files a tensor starts.
@@ -111,6 +114,24 @@ impl Tensor {
         }
     }
 
+    /// If its last step is to multiply by factors, those.
+    pub(crate) fn scaling(&self) -> Option<&Scaling> {
+        if let Source::Scale(_, scaling) = &self.source { Some(scaling) } else { None }
+    }
+
+    /// The tensor that those factors multiply, or else itself. Errors are measured against this one.
+    pub(crate) fn unscaled(&self) -> &Self {
+        if let Source::Scale(of, _) = &self.source { of } else { self }
+    }
+
+    /// Adds what decides its weights, given the bytes of [`Tensor::unscaled`].
+    pub(crate) fn fingerprint(&self, hash: &mut impl std::hash::Hasher) {
+        hash.write(self.unscaled().format.name().as_bytes());
+        for factors in self.scaling().into_iter().flat_map(|scaling| [&scaling.rows, &scaling.columns]) {
+            hash.write(bytemuck::cast_slice(factors));
+        }
+    }
+
     /// The file to name in a message about its weights.
     pub(crate) fn path(&self) -> &Path {
         match &self.source {
@@ -125,7 +146,7 @@ impl Source {
         match self {
             Self::Stored { .. } | Self::Constant(_) => None,
             Self::Stack(parts) => parts.first(),
-            Self::GatherRows { of, .. } | Self::Transpose(of) | Self::Decode(of) => Some(of),
+            Self::GatherRows { of, .. } | Self::Transpose(of) | Self::Decode(of) | Self::Scale(of, _) => Some(of),
         }
     }
 }

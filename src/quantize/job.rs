@@ -3,24 +3,23 @@
 
 use std::path::{Path, PathBuf};
 
-use super::encode::EncoderSettings;
-use super::importance::ColumnImportance;
 use super::naming;
-use super::plan::{
-    Budget, BudgetSolver, Plan, PlanOptions, Preset, Provenance, Recipe, SavedPlan, Split, TypeList, read_rules,
-};
+use super::plan::{Budget, PlanOptions, Preset, Provenance, Recipe, SavedPlan, Split, TypeList, read_rules};
+use super::planner::{Planned, Planner};
+use super::prepare::Preparer;
 use super::request::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
 use super::write::{self, FileState, Outcome, Output, Writer};
 use crate::calibrate::Calibration;
 use crate::calibrate::importance::{Coverage, Importance};
 use crate::error::{Context, Result, ensure};
-use crate::format::Format;
+use crate::format::{Effort, Format};
 use crate::import::{self, Imported};
 use crate::model::Model;
 use crate::model::imatrix::Imatrix;
 use crate::monitor::Monitor;
 use crate::output::{Target, is_same_place};
 use crate::text::{plural, size};
+use crate::transform::unequalized;
 
 pub struct Job {
     pub request: Request,
@@ -33,7 +32,7 @@ pub struct Job {
     options: PlanOptions,
     /// For each output, before any shard's number.
     paths: Vec<PathBuf>,
-    /// From an importance matrix.
+    /// These two are for the input as it was before any equalizing.
     measured: Importance,
     calibration: Option<Calibration>,
 }
@@ -55,7 +54,7 @@ impl Job {
         let (mut measured, mut coverage, mut idle_filter_parts) = Default::default();
         let (mut provenance, mut calibration) = (None, None);
         match &request.importance {
-            ImportanceSource::Estimate => {}
+            ImportanceSource::Estimate | ImportanceSource::Probe => {}
             ImportanceSource::Imatrix { path, filter } => {
                 let imatrix;
                 (imatrix, idle_filter_parts) = read_imatrix(path, filter)?;
@@ -64,7 +63,7 @@ impl Job {
             }
             ImportanceSource::Calibration { text, chunks, .. } => {
                 provenance = Some(Provenance::Calibration { text: text.to_string_lossy().into(), chunks: *chunks });
-                calibration = Some(Calibration::new(&model, text, *chunks)?);
+                calibration = Some(Calibration::new(&unequalized(&model)?, text, *chunks)?);
             }
         }
         let options = plan_options(&request, &types, provenance)?;
@@ -86,27 +85,27 @@ impl Job {
 
     /// Decides every output's tensors and files, and saves the plan if that was asked for.
     pub fn plan(&self, monitor: &dyn Monitor) -> Result<Vec<Output>> {
-        let plan =
-            |recipe: &Recipe| Plan::new(&self.model, recipe, &self.options).context(self.request.input.display());
+        let Self { request, model: input, options, .. } = self;
+        let preparer = Preparer::new(request, input, &self.measured, self.calibration.as_ref(), monitor)?;
+        let mut planner = Planner { request, input, options, preparer, monitor };
         let plans = match &self.types {
-            Types::Recipes(recipes) => recipes.iter().map(|named| plan(&named.recipe)).collect::<Result<_>>()?,
-            Types::Saved(saved) => {
-                let plan = plan(&Recipe::List(saved.types()?))?;
-                saved.check_model(&plan)?;
-                vec![plan]
-            }
-            Types::Budget(budget, candidates) => vec![self.solve(*budget, candidates, monitor)?],
+            Types::Recipes(recipes) => planner.for_recipes(recipes)?,
+            Types::Saved(saved) => vec![planner.for_saved(saved)?],
+            Types::Budget(budget, candidates) => vec![planner.for_budget(*budget, candidates)?],
         };
-        let outputs = plans.into_iter().zip(&self.paths).map(|(plan, path)| self.output(plan, path, monitor));
+        let outputs = plans.into_iter().zip(&self.paths).map(|(planned, path)| self.output(planned, path, monitor));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         if let Some(file) = self.plan_target()? {
-            file.write(SavedPlan::new(&outputs[0].plan, &self.types.labels()[0], &self.options).to_json().as_bytes())?;
+            let (Output { plan, prepared, .. }, label) = (&outputs[0], &self.types.labels()[0]);
+            file.write(
+                SavedPlan::new(plan, label, options, &prepared.scales, prepared.probe.as_ref()).to_json().as_bytes(),
+            )?;
         }
         Ok(outputs)
     }
 
     pub fn run(&self, outputs: &[Output], monitor: &dyn Monitor) -> Result<Outcome> {
-        let (outcome, imatrix) = self.with_writer(monitor, |writer| writer.write(outputs))?;
+        let (outcome, imatrix) = write::write(outputs, self.request.effort, monitor)?;
         if let (Some((file, imatrix)), ImportanceSource::Calibration { text, .. }) =
             (self.imatrix_target()?.zip(imatrix), &self.request.importance)
         {
@@ -115,23 +114,8 @@ impl Job {
         Ok(outcome)
     }
 
-    fn with_writer<T>(&self, monitor: &dyn Monitor, work: impl FnOnce(&Writer<'_>) -> T) -> T {
-        let importance = &ColumnImportance::new(&self.model, &self.measured);
-        let settings = EncoderSettings { effort: self.request.effort, importance };
-        work(&Writer { model: &self.model, settings, calibration: self.calibration.as_ref(), monitor })
-    }
-
-    fn solve(&self, budget: Budget, candidates: &[&'static Format], monitor: &dyn Monitor) -> Result<Plan> {
-        let solver = BudgetSolver::new(&self.model, budget, candidates, &self.options);
-        let solver = solver.context(self.request.input.display())?;
-        let measured = self.calibration.as_ref().map(|text| write::measure_costs(text, monitor)).transpose()?;
-        let importance = &ColumnImportance::new(&self.model, measured.as_ref().map_or(&self.measured, |both| &both.0));
-        let settings = EncoderSettings { effort: self.request.effort, importance };
-        solver.solve(&settings, measured.as_ref().map(|both| &both.1), monitor)
-    }
-
-    fn output(&self, plan: Plan, path: &Path, monitor: &dyn Monitor) -> Result<Output> {
-        let Request { only_shard, resume, .. } = self.request;
+    fn output(&self, (plan, prepared): Planned, path: &Path, monitor: &dyn Monitor) -> Result<Output> {
+        let Request { only_shard, resume, effort, .. } = self.request;
         let count = plan.files.len();
         if let Some(shard) = only_shard {
             ensure!(shard <= count, Invalid, "there is no shard {shard}: the plan has {}", plural(count, "shard"));
@@ -141,7 +125,9 @@ impl Job {
         for (file, path) in paths.into_iter().enumerate() {
             let state = if only_shard.is_some_and(|only| only != file + 1) {
                 FileState::Skipped
-            } else if resume && self.with_writer(monitor, |writer| writer.is_finished(&path, &plan, file))? {
+            } else if resume
+                && Writer::with(&prepared, effort, monitor, |writer| writer.is_finished(&path, &plan, file))?
+            {
                 FileState::Kept
             } else {
                 let target = self.model_target(&path)?;
@@ -153,7 +139,7 @@ impl Job {
             };
             files.push((path, state));
         }
-        Ok(Output { plan, files })
+        Ok(Output { plan, prepared, files })
     }
 
     fn check_outputs(&self) -> Result<()> {
@@ -230,11 +216,12 @@ fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>
     for path in &request.rule_files {
         options.rules.extend(read_rules(path)?);
     }
-    options.measured = provenance.is_some();
+    options.measured = provenance.is_some() || matches!(request.importance, ImportanceSource::Probe);
+    options.expects_equalizing = request.equalize.is_none() && request.effort != Effort::Fast;
     options.provenance = provenance.filter(|_| request.records_provenance);
     if let Types::Saved(saved) = types {
         ensure!(
-            options.measured || !saved.measured,
+            options.measured || !saved.measured || saved.probe.is_some(),
             Invalid + GiveImportance,
             "the plan was made with measured importance"
         );

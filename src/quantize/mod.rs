@@ -6,6 +6,8 @@ mod importance;
 mod job;
 mod naming;
 pub mod plan;
+mod planner;
+mod prepare;
 mod request;
 mod write;
 

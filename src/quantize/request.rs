@@ -20,6 +20,8 @@ pub struct Request {
     /// Files of rules to try after those in `options`.
     pub rule_files: Vec<PathBuf>,
     pub importance: ImportanceSource,
+    /// By default, only for the presets that need it. `false` also undoes an input's equalizing.
+    pub equalize: Option<bool>,
     /// Whether the output names the importance matrix or the text.
     pub records_provenance: bool,
     pub effort: Effort,
@@ -53,8 +55,9 @@ pub struct NamedRecipe {
 }
 
 pub enum ImportanceSource {
-    /// From the weights and the norms.
+    /// From the weights and the norms; for an output that is being equalized, from a probe.
     Estimate,
+    Probe,
     Imatrix {
         path: PathBuf,
         filter: ImatrixFilter,
@@ -105,7 +108,7 @@ impl Request {
         };
         let importance = match &self.importance {
             ImportanceSource::Imatrix { path, .. } | ImportanceSource::Calibration { text: path, .. } => Some(path),
-            ImportanceSource::Estimate => None,
+            ImportanceSource::Estimate | ImportanceSource::Probe => None,
         };
         goal.into_iter().chain(importance).chain(&self.rule_files)
     }

@@ -2,10 +2,13 @@
 
 pub mod adapters;
 pub mod bench;
+pub mod eval;
 pub mod formats;
 pub mod inspect;
+mod markdown;
 mod page;
 pub mod quantize;
+mod spreadsheet;
 mod table;
 pub mod verify;
 

@@ -7,10 +7,6 @@ use crate::support::{Scratch, assert_says, checkpoint, weights_of};
 
 const CALIBRATE: &str = "--calibrate text.txt --chunks 8";
 
-fn named(name: &str) -> Family {
-    Family::all().into_iter().find(|family| family.name == name).unwrap()
-}
-
 fn divergence(scratch: &Scratch, file: &str) -> f64 {
     let report = scratch.json(&format!("inspect {file} --check --against model --text other.txt"));
     report["divergence"]["kld"]["mean"].as_f64().unwrap()
@@ -30,7 +26,7 @@ fn calibration_beats_importance_alone_on_text_that_it_did_not_see() {
 
 #[test]
 fn an_expert_that_sees_no_token_is_reported_and_still_quantized() {
-    let mut family = named("granitemoe");
+    let mut family = Family::named("granitemoe");
     // Ties go to the first experts, so with equal scores the last two of the five are never chosen.
     family
         .tensors
@@ -58,7 +54,7 @@ fn what_llama_cpp_would_compute_differently_is_refused_by_name() {
         ("smollm3", "no_rope_layers", json!([1, 0, 1, 0])),
         ("smollm3", "mlp_bias", json!(true)),
     ] {
-        let mut family = named(name);
+        let mut family = Family::named(name);
         family.config[key] = value;
         checkpoint::of_family(&family).refuses("quantize model --to q8_0", &[key]);
     }
@@ -69,7 +65,7 @@ fn a_missing_expert_is_named() {
     for (expert, words) in
         [("2.mlp.experts.1.up", "no expert 1 for blk.2.ffn_up_exps"), ("experts.2.", "its sizes call for")]
     {
-        let mut family = named("qwen3_moe");
+        let mut family = Family::named("qwen3_moe");
         family.tensors.retain(|(name, ..)| !name.contains(expert));
         checkpoint::of_family(&family).refuses("quantize model --to q8_0", &[words]);
     }

@@ -82,11 +82,11 @@ fn a_small_file_that_is_large_is_refused_unread() {
         "verify --kernel huge",
         "verify --tolerances huge",
         "bench --cpu --baseline huge",
-        "quantize in.gguf --plan huge",
         "quantize in.gguf --to q4_0 --tensor-type-file huge",
     ] {
         scratch.refuses(command, &["huge", "over 16.0 MB"]);
     }
+    scratch.refuses("quantize in.gguf --plan huge", &["huge", "over 400 MB"]);
     let scratch = checkpoint::scratch("llama");
     extend(&scratch, "model/tokenizer.json", 1 << 35);
     scratch.refuses("quantize model out.gguf --to q4_0", &["tokenizer.json", "over 400 MB"]);

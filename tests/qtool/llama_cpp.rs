@@ -157,13 +157,40 @@ fn llama_cpp_gives_transformers_logits_for_every_family_that_we_import() {
 #[test]
 #[ignore = "needs llama.cpp"]
 fn our_importance_for_each_expert_is_llama_cpps() {
-    let scratch = checkpoint::of_family(&Family::all().into_iter().find(|family| family.name == "granitemoe").unwrap());
+    let scratch = checkpoint::of_family(&Family::named("granitemoe"));
     scratch.ok("quantize model in.gguf --to f32");
     scratch.ok("quantize in.gguf out.gguf --to q4_0 --calibrate text.txt --chunks 2 --save-imatrix ours.gguf");
     let run = "-dev none -m in.gguf -f text.txt -c 128 -b 128 --chunks 2 -fa off -ctk f32 -ctv f32";
     llama(&scratch, &format!("llama-imatrix {run} -o theirs.gguf"));
     scratch.ok(r"inspect ours.gguf --against theirs.gguf --filter blk\. --max-error 0.01");
     llama(&scratch, "llama-quantize --imatrix ours.gguf in.gguf accepted.gguf q4_0");
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn eval_gives_llama_perplexitys_divergence() {
+    let scratch = Scratch::with(&TINY.random());
+    scratch.write("text.txt", checkpoint::text());
+    scratch.ok("quantize in.gguf --to f32,q4_0 --pure");
+    scratch.ok("quantize in.gguf equalized.gguf --to q3_k_s --equalize");
+    let run = "llama-perplexity -dev none --kl-divergence-base base -c 512 -b 512 --chunks 2";
+    llama(&scratch, &format!("{run} -m in-F32.gguf -f text.txt"));
+    for (file, cache) in
+        [("in-Q4_0.gguf", ""), ("equalized.gguf", ""), ("in-F32.gguf", " --cache-type-k q4_0 --cache-type-v q4_0")]
+    {
+        // As in `perplexity`, the last lines of its log can be lost.
+        let attempt = |_| {
+            let log = llama(&scratch, &format!("{run} -m {file} --kl-divergence{cache}")).stdout;
+            log.split_once("Mean    KLD:")?.1.split_whitespace().next()?.parse::<f64>().ok()
+        };
+        let theirs = (0..20).find_map(attempt).unwrap();
+        let ours = &scratch.json(&format!("eval in-F32.gguf {file} --text text.txt --chunks 2{cache}"))["results"][0];
+        let [kld, error] = ["kld", "kld_error"].map(|key| ours[key].as_f64().unwrap());
+        assert!(
+            (kld - theirs).abs() < if cache.is_empty() { 0.02 * theirs } else { 2.0 * error },
+            "{file}: {kld} against {theirs}"
+        );
+    }
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod bad_input;
 mod bench;
 mod calibrate;
 mod drop_in;
+mod equalize;
+mod eval;
 mod families;
 #[cfg(unix)]
 mod faults;

@@ -74,7 +74,7 @@ fn assert_only_grows(file: &str, current: BTreeSet<String>) {
 fn no_flag_or_name_is_dropped() {
     let (scratch, mut current) = (Scratch::new(), BTreeSet::new());
     let flag = regex_lite::Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+)( <)?").unwrap();
-    for command in ["quantize", "inspect", "verify", "bench", "formats", "adapters", "completions"] {
+    for command in ["quantize", "inspect", "eval", "verify", "bench", "formats", "adapters", "completions"] {
         for found in flag.captures_iter(&scratch.ok(&format!("{command} -h")).stdout) {
             let value = if found.get(3).is_some() { " VALUE" } else { "" };
             let spellings = [1, 2].into_iter().filter_map(|index| found.get(index));
@@ -127,6 +127,7 @@ fn no_json_key_is_dropped_or_changes_its_type() {
         "quantize in.gguf --to q4_0,q8_0 --dry-run --split-max-size 200k",
         "inspect q.gguf --stats --against in.gguf --imatrix i.gguf --text text.txt --chunks 1 --max-kld 0",
         "inspect q.gguf --tensor token_embd.weight --block 0",
+        "eval in.gguf q.gguf --text text.txt --chunks 1 --cache-type-k q8_0 --cache-type-v q4_0 --max-kld 0",
         "verify --kernel wrong.toml --case subnormal-scales",
         "bench in.gguf",
         "bench --op matvec --format q4_0,q4_1 --shape 64x512 --baseline old.json",

@@ -101,7 +101,7 @@ fn a_result_that_does_not_repeat_fails() {
 }
 
 #[test]
-fn a_grid_of_one_dimension_fails_unless_the_manifest_owns_up() {
+fn a_grid_of_one_dimension_fails_unless_the_manifest_declares_the_limit() {
     let scratch = with_example();
     scratch.edit("right.toml", "\"min(rows, max_groups)\", \"ceil_div(rows, max_groups)\"", "\"rows\", 1");
     assert_says(

@@ -17,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   qtool quantize model-F16.gguf --to q4_k_m                writes model-Q4_K_M.gguf
   qtool quantize ./model --to q4_k_m --calibrate text.txt  the best model, from a Hugging Face folder
+  qtool quantize model-F16.gguf --to q4_0 --equalize       better than an importance matrix, with no text
   qtool quantize model-F16.gguf --to q4_k_m,q8_0 -o out/   several, from one reading
   qtool quantize model-F16.gguf --target-size 4.2GB --imatrix imatrix.gguf
   qtool quantize model-F16.gguf --to q4_polar --dry-run    shows each tensor's type and the size
@@ -84,6 +85,19 @@ pub struct Args {
     /// The types and shards of a plan from --save-plan
     #[arg(long, value_name = "FILE", group = "goal", help_heading = WHAT)]
     pub plan: Option<PathBuf>,
+
+    /// Measure importance by running a short built-in sample through the model
+    #[arg(long, conflicts_with_all = ["imatrix", "calibrate"], help_heading = QUALITY)]
+    pub probe: bool,
+
+    /// Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives
+    /// importance [default: only for q4_polar and turbo3]
+    #[arg(long, overrides_with = "no_equalize", help_heading = QUALITY)]
+    pub equalize: bool,
+
+    /// Do not, and undo it if IN is equalized
+    #[arg(long, help_heading = QUALITY)]
+    pub no_equalize: bool,
 
     /// Run the model on this text, and round with error feedback
     #[arg(long, value_name = "TEXT", help_heading = QUALITY,

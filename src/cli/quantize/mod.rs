@@ -51,6 +51,8 @@ fn reports<'a>(
     let report = |(index, output): (usize, &'a Output)| QuantizeReport {
         model: &job.model,
         plan: &output.plan,
+        is_equalized: !output.prepared.scales.is_empty(),
+        is_probed: output.prepared.probe.is_some(),
         files: &output.files,
         losses: outcome.map(|outcome| &outcome.losses[index][..]),
         colour: console.colour,

@@ -33,6 +33,7 @@ impl Args {
             options: self.plan_options(),
             rule_files: self.tensor_type_file.clone(),
             importance: self.importance(),
+            equalize: (self.equalize || self.no_equalize).then_some(self.equalize),
             records_provenance: !self.no_provenance,
             effort: self.effort,
             only_shard: self.only_shard.map(usize::from),
@@ -64,6 +65,8 @@ impl Args {
                 false => ImatrixFilter::Only(self.include_weights.clone()),
             };
             ImportanceSource::Imatrix { path, filter }
+        } else if self.probe {
+            ImportanceSource::Probe
         } else {
             ImportanceSource::Estimate
         }

@@ -44,6 +44,13 @@ impl Drop for Activations {
 }
 
 impl Activations {
+    /// A copy of just the right size, for activations that are kept: pooled memory may be many times larger.
+    pub fn unpooled(self) -> Self {
+        let mut copy = Pool::default().take(self.width, self.tokens);
+        copy.matrix.view_mut().copy_from(self.matrix.view());
+        copy
+    }
+
     pub fn token(&self, token: usize) -> &[f32] {
         self.matrix.column(token)
     }

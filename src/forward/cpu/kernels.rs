@@ -23,6 +23,15 @@ pub fn normalise(norm: &Norm, values: &mut [f32], gains: &[f32], biases: &[f32])
     values.iter_mut().zip(biases).for_each(|(value, bias)| *value += bias);
 }
 
+/// Rounds a block of inputs to the 255 steps of ggml's q8_0 or q8_K.
+pub fn round_to_int8(block: &mut [f32]) {
+    with_simd!(simd::level(), _ => {
+        let step = lanewise(block, 0.0, |peak, value| if value.abs() > peak { value.abs() } else { peak }) / 127.0;
+        let inverse = if step.is_normal() { step.recip() } else { 0.0 };
+        block.iter_mut().for_each(|value| *value = (*value * inverse).round_ties_even() * step);
+    });
+}
+
 /// Turns pairs of values in each head by `turns`, a sine and cosine for each pair.
 pub fn rotate(heads: &mut [f32], pairing: Pairing, turns: &[(f32, f32)]) {
     for head in heads.chunks_mut(2 * turns.len()) {
@@ -69,7 +78,7 @@ pub fn softmax(scores: &mut [f32]) {
 
 /// A fold in several independent parts, which the compiler can vectorise.
 #[inline(always)]
-fn lanewise(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
+pub fn lanewise(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
     let ((whole, rest), mut parts) = (values.as_chunks::<16>(), [start; 16]);
     for values in whole {
         for i in 0..16 {

@@ -3,6 +3,7 @@
 mod activations;
 mod kernels;
 mod matrix;
+mod ordered;
 
 use std::sync::Mutex;
 
@@ -14,6 +15,7 @@ pub use matrix::Matrix;
 use rayon::prelude::*;
 
 use super::backend::Backend;
+use super::cache::CacheCodec;
 use crate::arch::{Activation, Attention, Embedding, Linear, Norm, Rope};
 use crate::error::Result;
 use crate::model::Tensor;
@@ -27,6 +29,55 @@ const PIECE_WEIGHTS: usize = 1 << 18;
 pub struct Cpu {
     pool: Pool,
     slab: Mutex<Vec<f32>>,
+    is_reproducible: bool,
+    rounds_inputs: bool,
+}
+
+impl Cpu {
+    /// Its results have the same bits on every CPU and thread count. It suits a few hundred tokens.
+    pub fn reproducible() -> Self {
+        Self { is_reproducible: true, ..Self::default() }
+    }
+
+    /// It rounds the inputs of quantized matrices to 8 bits, as llama.cpp does on a CPU.
+    pub fn rounding_inputs() -> Self {
+        Self { rounds_inputs: true, ..Self::default() }
+    }
+
+    /// A copy, with `change` applied to each run of `length` values.
+    fn map_runs(&self, inputs: &Activations, length: usize, change: impl Fn(&mut [f32]) + Sync) -> Activations {
+        let mut out = self.pool.take(inputs.width, inputs.tokens);
+        out.par_tokens_mut().enumerate().for_each(|(token, values)| {
+            values.copy_from_slice(inputs.token(token));
+            values.chunks_mut(length).for_each(&change);
+        });
+        out
+    }
+
+    fn add_product(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
+        let (columns, rows) = (linear.inputs(), linear.outputs());
+        let (slab_rows, mut slab) =
+            ((SLAB_WEIGHTS / columns).max(1), self.slab.lock().expect("nothing panics with it"));
+        for first in (0..rows).step_by(slab_rows) {
+            let count = slab_rows.min(rows - first);
+            if slab.len() < count * columns {
+                slab.resize(count * columns, 0.0);
+            }
+            let slab = &mut slab[..count * columns];
+            slab.par_chunks_mut(PIECE_WEIGHTS).enumerate().try_for_each_init(
+                Reader::default,
+                |reader, (index, piece)| {
+                    let start = ((linear.rows.start + first) * columns + index * PIECE_WEIGHTS) as u64;
+                    let weights = reader.decode_finite(&linear.weight, &(start..start + piece.len() as u64));
+                    weights.map(|weights| piece.copy_from_slice(weights))
+                },
+            )?;
+            let (part, weights) =
+                (sums.matrix.view_mut().subrows_mut(first, count), MatRef::from_row_major_slice(slab, count, columns));
+            matmul(part, Accum::Add, weights, inputs.matrix.view(), scale, Par::rayon(0));
+        }
+        Ok(())
+    }
 }
 
 impl Backend for Cpu {
@@ -49,12 +100,7 @@ impl Backend for Cpu {
 
     fn norm(&self, norm: &Norm, inputs: &Activations) -> Result<Activations> {
         let (gains, biases) = (norm.gain.to_vec()?, values_or_none(&norm.bias)?);
-        let mut out = self.pool.take(inputs.width, inputs.tokens);
-        out.par_tokens_mut().enumerate().for_each(|(token, values)| {
-            values.copy_from_slice(inputs.token(token));
-            values.chunks_mut(gains.len()).for_each(|values| kernels::normalise(norm, values, &gains, &biases));
-        });
-        Ok(out)
+        Ok(self.map_runs(inputs, gains.len(), |values| kernels::normalise(norm, values, &gains, &biases)))
     }
 
     fn linear(&self, linear: &Linear, inputs: &Activations, scale: f32) -> Result<Activations> {
@@ -64,26 +110,15 @@ impl Backend for Cpu {
     }
 
     fn add_linear(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
-        let (columns, rows) = (linear.inputs(), linear.outputs());
-        let (slab_rows, mut slab) =
-            ((SLAB_WEIGHTS / columns).max(1), self.slab.lock().expect("nothing panics with it"));
-        for first in (0..rows).step_by(slab_rows) {
-            let count = slab_rows.min(rows - first);
-            if slab.len() < count * columns {
-                slab.resize(count * columns, 0.0);
-            }
-            let slab = &mut slab[..count * columns];
-            slab.par_chunks_mut(PIECE_WEIGHTS).enumerate().try_for_each_init(
-                Reader::default,
-                |reader, (index, piece)| {
-                    let start = ((linear.rows.start + first) * columns + index * PIECE_WEIGHTS) as u64;
-                    let weights = reader.decode_finite(&linear.weight, &(start..start + piece.len() as u64));
-                    weights.map(|weights| piece.copy_from_slice(weights))
-                },
-            )?;
-            let (part, weights) =
-                (sums.matrix.view_mut().subrows_mut(first, count), MatRef::from_row_major_slice(slab, count, columns));
-            matmul(part, Accum::Add, weights, inputs.matrix.view(), scale, Par::rayon(0));
+        // No runtime that qtool was compared with multiplies by a rotated format, so its inputs are left as they are.
+        let format = linear.weight.format();
+        let block = format.input_block().filter(|_| self.rounds_inputs && format.rotate_input.is_none());
+        let rounded = block.map(|block| self.map_runs(inputs, block, kernels::round_to_int8));
+        let inputs = rounded.as_ref().unwrap_or(inputs);
+        if self.is_reproducible {
+            ordered::add_product(linear, inputs, scale, sums)?;
+        } else {
+            self.add_product(linear, inputs, scale, sums)?;
         }
         if let Some(biases) = values_or_none(&linear.bias)?.get(linear.rows.clone()) {
             sums.par_tokens_mut().for_each(|token| add_scaled(token, biases, scale));
@@ -93,12 +128,14 @@ impl Backend for Cpu {
 
     fn rope(&self, rope: &Rope, head_width: usize, heads: [&mut Activations; 2], chunk_length: usize) -> Result<()> {
         let factors = values_or_none(&rope.factors)?;
+        // The system's own functions differ between platforms in their last bit.
         let frequency = |pair: usize| {
-            let unscaled = rope.base.powf(-2.0 * pair as f32 / head_width as f32);
+            let unscaled = libm::powf(rope.base, -2.0 * pair as f32 / head_width as f32);
             unscaled / factors.get(pair).unwrap_or(&1.0) / rope.linear_scale
         };
         let frequencies: Vec<_> = (0..head_width / 2).map(frequency).collect();
-        let turns_at = |position: usize| frequencies.iter().map(move |radians| (position as f32 * radians).sin_cos());
+        let turns_at =
+            |position: usize| frequencies.iter().map(move |radians| libm::sincosf(position as f32 * radians));
         let turns: Vec<_> = (0..chunk_length).flat_map(turns_at).collect();
         for heads in heads {
             heads.par_tokens_mut().enumerate().for_each(|(token, values)| {
@@ -109,8 +146,18 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn round_trip(&self, codec: CacheCodec, heads: &mut Activations) -> Result<()> {
+        heads.par_tokens_mut().try_for_each(|token| codec.round_trip(token))
+    }
+
     fn attend(&self, attention: &Attention, inputs: [Activations; 3], chunk_length: usize) -> Activations {
         let mut mixed = self.pool.take(inputs[0].width, inputs[0].tokens);
+        if self.is_reproducible {
+            mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| {
+                ordered::attend(attention, &inputs, token - token % chunk_length, token, mixed);
+            });
+            return mixed;
+        }
         mixed.matrix.view_mut().par_col_chunks_mut(chunk_length).enumerate().for_each(|(chunk, mixed)| {
             let inputs = inputs.each_ref().map(|part| part.matrix.view().subcols(chunk * chunk_length, chunk_length));
             kernels::attend(attention, inputs, mixed);

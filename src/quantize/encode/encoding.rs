@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::feedback::ErrorFeedback;
-use crate::calibrate::importance::Columns;
+use crate::calibrate::importance::{Columns, Origin};
 use crate::error::Result;
 use crate::format::scalar_grid::ScalarGrid;
 use crate::format::{CodecError, Effort, Encoded, Format};
@@ -28,11 +28,12 @@ pub struct Encoding<'a> {
 impl EncoderSettings<'_> {
     /// For a tensor that calibration does not reach.
     pub fn encoding(&self, tensor: &Tensor, format: &'static Format) -> Result<Encoding<'static>> {
-        let measured = self.importance.known(tensor).filter(|columns| columns.is_measured);
+        let measured = self.importance.known(tensor).filter(|columns| columns.origin != Origin::Estimated);
         let (importance, effort) = match (measured, self.effort) {
             _ if !format.is_quantized() => (None, self.effort),
-            // Below 5 bits, the default search misses the scales that uneven importance calls for.
-            (Some(columns), Effort::Normal) if format.bits_per_weight() < 5.0 => (Some(columns.clone()), Effort::Max),
+            (Some(columns), Effort::Normal) if needs_more_starts(format, columns) => {
+                (Some(columns.clone()), Effort::Max)
+            }
             (Some(columns), effort) => (Some(columns.clone()), effort),
             // With no search, the bytes are the reference encoder's unless importance was measured.
             (None, Effort::Fast) => (None, Effort::Fast),
@@ -52,7 +53,19 @@ impl EncoderSettings<'_> {
     }
 }
 
+/// Below 5 bits, the default search misses the scales that uneven importance calls for. A rotation evens importance out,
+/// and after a probe the longer search measures no better.
+fn needs_more_starts(format: &Format, importance: &Columns) -> bool {
+    importance.origin == Origin::Measured && format.bits_per_weight() < 5.0 && format.rotate_input.is_none()
+}
+
 impl Encoding<'_> {
+    /// Adds all that decides its bytes, apart from the weights and any feedback.
+    pub fn fingerprint(&self, hash: &mut impl std::hash::Hasher) {
+        hash.write(format!("{} {:?}", self.format, self.effort).as_bytes());
+        hash.write(self.importance.as_ref().map_or(&[], |columns| bytemuck::cast_slice(&columns.values)));
+    }
+
     /// Encodes the tensor's weights from `first` on. `scratch` is as long as `weights`.
     pub fn encode(
         &self,

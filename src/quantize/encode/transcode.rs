@@ -33,10 +33,14 @@ pub struct Transcoder {
     original: Vec<f32>,
     /// The weights' importance, and then what their blocks decode to.
     scratch: Vec<f32>,
+    /// For a tensor that has a scaling.
+    factors: Vec<f32>,
+    scaled: Vec<f32>,
 }
 
 impl Transcoder {
-    /// `input` is the tensor's own blocks from weight `first` on.
+    /// `input` is the blocks of [`Tensor::unscaled`] from weight `first` on. The loss is measured against those, so for an
+    /// equalized model it speaks of the original's weights.
     pub fn convert(
         &mut self,
         tensor: &Tensor,
@@ -45,17 +49,27 @@ impl Transcoder {
         encoding: &Encoding<'_>,
         output: &mut [u8],
     ) -> Result<Loss> {
-        let (from, to) = (tensor.format(), encoding.format);
+        let (from, to) = (tensor.unscaled().format(), encoding.format);
         let step = if encoding.feedback.is_some() { weights_in(from, input) } else { BATCH_WEIGHTS };
         let batches = input.chunks(from.bytes_for(step)).zip(output.chunks_mut(to.bytes_for(step)));
         let mut loss = Loss::default();
         for (first, (input, output)) in (first..).step_by(step).zip(batches) {
             let original = decode(from, input, &mut self.original)?;
             self.scratch.resize(original.len(), 0.0);
-            let encoded = encoding.encode(first, original, output, &mut self.scratch);
+            if let Some(scaling) = tensor.scaling() {
+                self.factors.resize(original.len(), 0.0);
+                scaling.factors((tensor.row_length(), tensor.rows()), first, &mut self.factors);
+                self.scaled.clear();
+                self.scaled.extend(original.iter().zip(&self.factors).map(|(weight, factor)| weight * factor));
+            }
+            let weights = if tensor.scaling().is_some() { &self.scaled } else { original };
+            let encoded = encoding.encode(first, weights, output, &mut self.scratch);
             let clamped_blocks = encoded.map_err(|error| locate(error, tensor, first))?.clamped_blocks;
-            loss +=
-                Loss { error: SquaredError::between(original, decode(to, output, &mut self.scratch)?), clamped_blocks };
+            to.decode(output, &mut self.scratch)?;
+            if tensor.scaling().is_some() {
+                self.scratch.iter_mut().zip(&self.factors).for_each(|(weight, factor)| *weight /= factor);
+            }
+            loss += Loss { error: SquaredError::between(original, &self.scratch), clamped_blocks };
         }
         Ok(loss)
     }

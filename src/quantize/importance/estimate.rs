@@ -40,7 +40,7 @@ pub fn for_output(model: &Model, tensor: &Tensor) -> Option<Columns> {
 }
 
 /// The gains of the norm that feeds a matrix. A damaged norm is reported when it is copied.
-pub fn gains_before(model: &Model, tensor: &Tensor) -> Option<Vec<f32>> {
+fn gains_before(model: &Model, tensor: &Tensor) -> Option<Vec<f32>> {
     norm_before(model, tensor)?.to_vec().ok()
 }
 

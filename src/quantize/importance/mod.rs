@@ -5,8 +5,6 @@ mod estimate;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
-pub use estimate::gains_before;
-
 use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::Format;

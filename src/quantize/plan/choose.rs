@@ -39,7 +39,7 @@ impl<'a> TypeChooser<'a> {
         match (self.by_option(tensor, name), self.recipe) {
             (Some(choice), _) => Ok(choice),
             (None, Recipe::Preset(preset)) => Ok(self.by_preset(preset, tensor, position)),
-            (None, Recipe::Copy) => Ok((tensor.format(), Reason::Copied)),
+            (None, Recipe::Copy) => Ok((tensor.unscaled().format(), Reason::Copied)),
             (None, Recipe::List(list)) => (list.types.get(name).cloned())
                 .ok_or_else(|| error!(Invalid + SetTensorType, "tensor {name} is not in {}", list.source)),
         }

@@ -9,6 +9,7 @@ use crate::format::{Format, registry};
 use crate::model::gguf::{ALIGNMENT_KEY, POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
 use crate::model::imatrix::Imatrix;
 use crate::model::{Metadata, Value, shards};
+use crate::transform::SCALE_KEYS;
 
 const QUANTIZATION_VERSION: u32 = 2;
 pub const FILE_TYPE_KEY: &str = "general.file_type";
@@ -69,8 +70,9 @@ pub fn output_metadata(
 ) -> Metadata {
     let mut metadata = input.clone();
     metadata.retain(|key| {
-        !STALE_PREFIXES.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
-            && !STALE_KEYS.iter().any(|stale| key == stale.as_bytes())
+        let is_stale = STALE_PREFIXES.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
+            || STALE_KEYS.iter().any(|stale| key == stale.as_bytes());
+        !is_stale || key.starts_with(SCALE_KEYS.as_bytes())
     });
     // llama.cpp takes only a u32 power of two, and the specification only a multiple of 8.
     if !matches!(metadata.get(ALIGNMENT_KEY), Some(Value::U32(bytes @ 8..)) if bytes.is_power_of_two()) {
@@ -102,19 +104,20 @@ fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {
     }
 }
 
-/// Lowers the count of layers, and shortens the settings that have an entry for each.
+/// Lowers the count of layers, and shortens the settings that have an entry for each, and the scales of an equalized model.
 fn drop_layers(metadata: &mut Metadata, pruned: &BTreeSet<u64>) {
     let prefix = format!("{}.", metadata.architecture());
     let key = format!("{prefix}block_count");
     let Some(layers) = metadata.get(&key).and_then(Value::as_u64) else { return };
-    for (_, value) in metadata.values_mut().filter(|(key, _)| key.starts_with(prefix.as_bytes())) {
-        if let Value::Array(by_layer) = &*value
-            && by_layer.len() as u64 == layers
-        {
-            *value = Value::array(
-                (0..).zip(by_layer.iter()).filter(|(layer, _)| !pruned.contains(layer)).map(|(_, entry)| entry),
-            );
-        }
+    for (key, value) in metadata.values_mut() {
+        let Value::Array(entries) = &*value else { continue };
+        let per_layer = match entries.len() as u64 {
+            count if key.starts_with(SCALE_KEYS.as_bytes()) => (count / layers.max(1)).max(1),
+            count if key.starts_with(prefix.as_bytes()) && count == layers => 1,
+            _ => continue,
+        };
+        let kept = (0..).zip(entries.iter()).filter(|(index, _)| !pruned.contains(&(index / per_layer)));
+        *value = Value::array(kept.map(|(_, entry)| entry));
     }
     metadata.set(&key, Value::U32(layers.saturating_sub(pruned.len() as u64) as u32));
 }

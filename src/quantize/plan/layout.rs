@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::tensor::PlannedTensor;
 use crate::error::{Result, ensure};
 use crate::model::gguf::{self, ALIGNMENT_KEY, NewTensor};
 use crate::model::{Metadata, Value, shards};
-
-/// In each shard, for resuming: a hash of all that decided its bytes.
-const DIGEST_KEY: &str = "qtool.source_digest";
+use crate::transform::{SCALE_KEYS, is_equalized};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -64,9 +63,10 @@ pub fn lay_out(
     let (count, total) = (starts.len(), tensors.len());
     ensure!(count <= u16::MAX.into(), Invalid, "that makes {count} shards, and a model can have {}", u16::MAX);
 
+    let scales_digest = scales_digest(metadata);
     let file = |(index, &start): (usize, &usize)| {
         let range = start..starts.get(index + 1).copied().unwrap_or(total);
-        let keys = (split != Split::None).then(|| shard_keys(metadata, index, count, total));
+        let keys = (split != Split::None).then(|| shard_keys(metadata, scales_digest, index, count, total));
         let table: Vec<_> = tensors[range.clone()].iter().map(table_entry).collect();
         let layout = gguf::lay_out(keys.as_ref().unwrap_or(metadata), &table);
         for (tensor, place) in tensors[range.clone()].iter_mut().zip(layout.places) {
@@ -81,7 +81,8 @@ pub fn lay_out(
 /// The first tensor of each file. A file is over the limit only if it holds one tensor, or the keys alone.
 fn starts_within(limit: u64, metadata: &Metadata, tensors: &[PlannedTensor]) -> Vec<usize> {
     let alignment = gguf::alignment(metadata);
-    let [first_header, later_header] = [0, 1].map(|index| header_bytes(&shard_keys(metadata, index, 0, 0), &[]) as u64);
+    let [first_header, later_header] =
+        [0, 1].map(|index| header_bytes(&shard_keys(metadata, scales_digest(metadata), index, 0, 0), &[]) as u64);
     let no_keys = Metadata::default();
     let (mut starts, mut header, mut data) = (vec![0], first_header, 0);
     for (index, tensor) in tensors.iter().enumerate() {
@@ -97,7 +98,7 @@ fn starts_within(limit: u64, metadata: &Metadata, tensors: &[PlannedTensor]) -> 
 }
 
 /// Only the first shard has the model's keys. The digest comes last, so that its place is known.
-fn shard_keys(metadata: &Metadata, index: usize, count: usize, tensors: usize) -> Metadata {
+fn shard_keys(metadata: &Metadata, scales_digest: Option<u64>, index: usize, count: usize, tensors: usize) -> Metadata {
     let mut keys = if index == 0 { metadata.clone() } else { Metadata::default() };
     if let Some(alignment) = metadata.get(ALIGNMENT_KEY) {
         keys.set(ALIGNMENT_KEY, alignment.clone());
@@ -105,8 +106,19 @@ fn shard_keys(metadata: &Metadata, index: usize, count: usize, tensors: usize) -
     keys.set(shards::NUMBER_KEY, Value::U16(index as u16));
     keys.set(shards::COUNT_KEY, Value::U16(count as u16));
     keys.set(shards::TENSORS_KEY, Value::I32(tensors as i32));
-    keys.set(DIGEST_KEY, Value::U64(0));
+    if let Some(digest) = scales_digest {
+        keys.set(shards::SCALES_DIGEST_KEY, Value::U64(digest));
+    }
+    keys.set(shards::DIGEST_KEY, Value::U64(0));
     keys
+}
+
+fn scales_digest(metadata: &Metadata) -> Option<u64> {
+    is_equalized(metadata).then(|| {
+        let mut scales = metadata.clone();
+        scales.retain(|key| key.starts_with(SCALE_KEYS.as_bytes()));
+        xxh3_64(&gguf::lay_out(&scales, &[]).header)
+    })
 }
 
 fn header_bytes(keys: &Metadata, table: &[NewTensor<'_>]) -> usize {

@@ -80,7 +80,7 @@ impl Plan {
         options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
         let files = layout::lay_out(&metadata, &mut tensors, options.split, model.files().count())?;
         let has_architecture = metadata.get("general.architecture").is_some();
-        let warnings = warnings::find(&tensors, &files, options);
+        let warnings = warnings::find(&metadata, &tensors, &files, options);
         Ok(Self { preset: recipe.name(), file_type, tensors, files, warnings, has_architecture })
     }
 

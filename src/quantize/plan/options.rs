@@ -44,8 +44,10 @@ pub struct PlanOptions {
     pub pruned_layers: BTreeSet<u64>,
     pub overrides: Vec<KeyOverride>,
     pub split: Split,
-    /// Whether there is an importance matrix or calibration, which changes some mixes.
+    /// Whether there is an importance matrix, calibration or a probe, which changes some mixes.
     pub measured: bool,
+    /// Whether to warn of a rotated format in a model that is not equalized.
+    pub expects_equalizing: bool,
     pub provenance: Option<Provenance>,
 }
 

@@ -6,12 +6,17 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, PlanOptions, Reason, Split, TypeList};
+use crate::calibrate::Probe;
 use crate::error::{Context, Error, Result, bail, ensure, error};
 use crate::format::Format;
 use crate::text::printable;
+use crate::transform::Scales;
 use crate::user_file;
 
-const VERSION: u32 = 1;
+/// Version 2 added `scales` and `probe`. A plan that has neither is still written as version 1, which older releases read.
+const VERSION: u32 = 2;
+/// Scales and a probe take four bytes for each column of each expert.
+const MAX_BYTES: u64 = 400_000_000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,9 +27,13 @@ pub struct SavedPlan {
     file_type: Option<u32>,
     pub split: Split,
     pub pruned_layers: BTreeSet<u64>,
-    /// Whether it was made with an importance matrix or calibration.
+    /// Whether it was made with an importance matrix, calibration or a probe.
     pub measured: bool,
     tensors: Vec<SavedTensor>,
+    #[serde(default, skip_serializing_if = "Scales::is_empty")]
+    pub scales: Scales,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Probe>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,7 +47,7 @@ struct SavedTensor {
 }
 
 impl SavedPlan {
-    pub fn new(plan: &Plan, label: &str, options: &PlanOptions) -> Self {
+    pub fn new(plan: &Plan, label: &str, options: &PlanOptions, scales: &Scales, probe: Option<&Probe>) -> Self {
         let tensors = plan.tensors.iter().map(|tensor| SavedTensor {
             name: tensor.name(),
             shape: tensor.source.trimmed_shape().to_vec(),
@@ -46,13 +55,15 @@ impl SavedPlan {
             reason: tensor.explain(),
         });
         Self {
-            qtool_plan: VERSION,
+            qtool_plan: if scales.is_empty() && probe.is_none() { 1 } else { VERSION },
             label: label.into(),
             file_type: plan.file_type,
             split: options.split,
             pruned_layers: options.pruned_layers.clone(),
-            measured: options.measured,
+            measured: options.measured || probe.is_some(),
             tensors: tensors.collect(),
+            scales: scales.clone(),
+            probe: probe.cloned(),
         }
     }
 
@@ -62,10 +73,11 @@ impl SavedPlan {
 
     pub fn read(path: &Path) -> Result<Self> {
         let not_a_plan = || format!("{} is not a plan that qtool saved", path.display());
-        let json: serde_json::Value = serde_json::from_str(&user_file::read_text(path)?).with_context(not_a_plan)?;
+        let text = user_file::decode(&user_file::read_within(path, MAX_BYTES).context(path.display())?);
+        let json: serde_json::Value = serde_json::from_str(&text).with_context(not_a_plan)?;
         let version = json["qtool_plan"].as_u64().ok_or_else(|| error!(Invalid, "{}", not_a_plan()))?;
         ensure!(
-            version == u64::from(VERSION),
+            (1..=VERSION.into()).contains(&version),
             Invalid,
             "{} is a plan of version {version}, from a newer qtool",
             path.display()

@@ -3,7 +3,7 @@
 //! The factors were measured by quantizing one role at a time in GPT-2 and SmolLM2-135M.
 
 use crate::arch::roles::{Role, is_fused_qkv};
-use crate::calibrate::importance::Columns;
+use crate::calibrate::importance::{Columns, Origin};
 use crate::error::Result;
 use crate::format::Format;
 use crate::format::measure::{SquaredError, median};
@@ -47,7 +47,7 @@ impl Sample {
         let spread = |columns: Option<&Columns>| {
             columns.map_or_else(|| vec![1.0; weights.len()], |columns| columns.for_runs(&starts, weights.len()))
         };
-        let is_estimated = importance.is_some_and(|columns| !columns.is_measured);
+        let is_estimated = importance.is_some_and(|columns| columns.origin == Origin::Estimated);
         Ok(Self { importance: spread(importance), costs: spread(costs), starts, weights, is_estimated })
     }
 }
@@ -119,14 +119,10 @@ fn energy(weights: &[f32], importance: &[f32]) -> f64 {
     SquaredError::weighted(weights, weights, importance).original.max(least).max(f64::MIN_POSITIVE)
 }
 
-/// On a CPU, llama.cpp rounds a quantized matrix's inputs to 8 bits, in blocks of 256 for the types
-/// that have such blocks and of 32 for the rest. One huge input then costs its whole block precision,
-/// however many bits the weights have. Returns the `importance * error^2` that this amounts to.
+/// Where inputs are rounded in blocks, one huge input costs its whole block precision, however many bits the weights
+/// have. Returns the `importance * error^2` that this amounts to.
 fn input_rounding(format: &Format, weights: &[f32], squares: &[f32]) -> f64 {
-    if !format.is_quantized() {
-        return 0.0;
-    }
-    let block = if format.block_weights() == 256 { 256 } else { 32 };
+    let Some(block) = format.input_block() else { return 0.0 };
     let in_block = |(weights, squares): (&[f32], &[f32])| {
         let sum = |values: &mut dyn Iterator<Item = f32>| values.map(f64::from).sum::<f64>();
         // The largest of many ordinary inputs is about three times their RMS.

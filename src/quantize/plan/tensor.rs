@@ -33,8 +33,8 @@ impl PlannedTensor {
         let mut fallbacks = std::iter::successors(Some(first), |format| format.fallback);
         let to = fallbacks.find(|format| format.fits_row(source.row_length())).unwrap_or(&registry::F16);
 
-        let (name, from) = (source.name(), source.format());
-        if from != to {
+        let (name, from) = (source.name(), source.unscaled().format());
+        if from != to || source.scaling().is_some() {
             ensure!(
                 from.can_decode(),
                 Unsupported,
@@ -69,7 +69,7 @@ impl PlannedTensor {
     }
 
     pub fn is_copied(&self) -> bool {
-        self.source.format() == self.to
+        self.source.format() == self.to && self.source.scaling().is_none()
     }
 
     /// The type that the rows did not fit.

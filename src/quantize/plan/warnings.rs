@@ -6,6 +6,8 @@ use super::reason::{Reason, TypeOverride};
 use super::rules::TypeRule;
 use super::tensor::PlannedTensor;
 use crate::format::registry;
+use crate::model::Metadata;
+use crate::transform::is_equalized;
 
 #[derive(Debug, PartialEq)]
 pub enum PlanWarning {
@@ -19,6 +21,12 @@ pub enum PlanWarning {
         count: usize,
         largest: u64,
     },
+    /// It has a rotated format and is not equalized; with the cause, if that was tried.
+    NotEqualized(Option<String>),
+    /// Equalizing was asked for, and the input is equalized already or nothing would gain by it.
+    IdleEqualizing {
+        already: bool,
+    },
     IdleOverride(TypeOverride),
     /// With the first tensor that it matches, for which something else decided.
     IdleRule {
@@ -27,15 +35,29 @@ pub enum PlanWarning {
     },
 }
 
-pub fn find(tensors: &[PlannedTensor], files: &[PlannedFile], options: &PlanOptions) -> Vec<PlanWarning> {
+pub fn find(
+    metadata: &Metadata,
+    tensors: &[PlannedTensor],
+    files: &[PlannedFile],
+    options: &PlanOptions,
+) -> Vec<PlanWarning> {
     let mut warnings = Vec::new();
-    if tensors.iter().any(|tensor| *tensor.source.format() == registry::Q4_POLAR_QJL) {
+    if tensors.iter().any(|tensor| *tensor.source.unscaled().format() == registry::Q4_POLAR_QJL) {
         warnings.push(PlanWarning::QjlInput);
     }
     warnings
         .extend(tensors.iter().filter_map(|tensor| tensor.source.beyond_llama_cpp()).map(PlanWarning::BeyondLlamaCpp));
-    if options.measured && tensors.iter().all(|tensor| tensor.is_copied() || !tensor.to.is_quantized()) {
+    let is_scaled = tensors.iter().any(|tensor| tensor.source.scaling().is_some());
+    if options.measured && !is_scaled && tensors.iter().all(|tensor| tensor.is_copied() || !tensor.to.is_quantized()) {
         warnings.push(PlanWarning::IdleImportance);
+    }
+    if options.expects_equalizing
+        && tensors
+            .iter()
+            .any(|tensor| !tensor.is_copied() && [&registry::Q4_POLAR, &registry::TURBO3].contains(&tensor.to))
+        && !is_equalized(metadata)
+    {
+        warnings.push(PlanWarning::NotEqualized(None));
     }
     if let Split::MaxBytes(limit) = options.split {
         let oversized = || files.iter().map(|file| file.bytes).filter(|&bytes| bytes > limit);

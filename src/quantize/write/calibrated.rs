@@ -120,9 +120,9 @@ impl Writer<'_> {
             self.monitor.check_interrupted()?;
             let range = first..weights.end.min(first + panel_weights);
             let ((input_start, input_bytes), (start, bytes)) =
-                (source.format().extent(&range), encoding.format.extent(&range));
+                (source.unscaled().format().extent(&range), encoding.format.extent(&range));
             let (mut input, mut blocks) = (vec![0; input_bytes], vec![0; bytes]);
-            source.read(input_start, &mut input)?;
+            source.unscaled().read(input_start, &mut input)?;
             let loss = Transcoder::default().convert(source, first, &input, encoding, &mut blocks)?;
             write(start, &blocks).map(|()| loss)
         });

@@ -1,4 +1,4 @@
-//! A hash of all that decides a shard's bytes: the release, the plan, the effort, the importance and
+//! A hash of all that decides a shard's bytes: the release, the plan, each tensor's scaling and encoding, and
 //! the input's own bytes. It is the same on any machine, and tells a resumed run what it may keep.
 
 use std::fs::File;
@@ -10,9 +10,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::pieces::{Piece, Pieces};
 use super::writer::Writer;
-use crate::arch::roles::layer_of;
 use crate::error::{Error, Result};
-use crate::quantize::importance::gains_before;
 use crate::quantize::plan::Plan;
 
 pub(super) fn of_piece(piece: &Piece, input: &[u8]) -> u64 {
@@ -20,25 +18,21 @@ pub(super) fn of_piece(piece: &Piece, input: &[u8]) -> u64 {
 }
 
 impl Writer<'_> {
-    /// The part that reads no matrix. The parts add up, so pieces may come in any order.
-    pub(super) fn settings_digest(&self, plan: &Plan, file: usize) -> u64 {
-        let Self { model, settings, .. } = self;
+    /// All but the input's bytes. The parts add up, so pieces may come in any order.
+    pub(super) fn settings_digest(&self, plan: &Plan, file: usize) -> Result<u64> {
         let mut hash = Xxh3::new();
-        hash.update(format!("{} {:?}", env!("CARGO_PKG_VERSION"), settings.effort).as_bytes());
+        hash.update(env!("CARGO_PKG_VERSION").as_bytes());
         hash.update(&plan.files[0].header(0));
         if let Some(calibration) = self.calibration {
             hash.update(bytemuck::cast_slice(&calibration.chunks.tokens));
         }
-        for tensor in &plan.tensors[plan.files[file].tensors.clone()] {
-            hash.update(tensor.source.format().name().as_bytes());
-            hash.update(
-                settings.importance.known(&tensor.source).map_or(&[], |columns| bytemuck::cast_slice(&columns.values)),
-            );
-            // The norm may be in another shard.
-            let gains = layer_of(&tensor.source.name()).and_then(|_| gains_before(model, &tensor.source));
-            hash.update(bytemuck::cast_slice(&gains.unwrap_or_default()));
+        for planned in &plan.tensors[plan.files[file].tensors.clone()] {
+            planned.source.fingerprint(&mut hash);
+            if !planned.is_copied() {
+                self.settings.encoding(&planned.source, planned.to)?.fingerprint(&mut hash);
+            }
         }
-        hash.digest()
+        Ok(hash.digest())
     }
 
     /// Whether `path` is the very shard that this run would write. It reads that shard's part of the input.
@@ -57,6 +51,6 @@ impl Writer<'_> {
             Ok::<_, Error>(of_piece(&piece, input))
         });
         let digest = digests.try_reduce(|| 0, |a, b| Ok(a.wrapping_add(b)))?;
-        Ok(header == planned.header(digest.wrapping_add(self.settings_digest(plan, file))))
+        Ok(header == planned.header(digest.wrapping_add(self.settings_digest(plan, file)?)))
     }
 }

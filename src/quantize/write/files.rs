@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::RwLock;
+use std::sync::{Arc, RwLock};
 
 use crate::output::{OutputError, PendingFile, Target};
 use crate::quantize::plan::{Plan, PlannedTensor};
+use crate::quantize::prepare::Prepared;
 
 /// One model to write.
 pub struct Output {
     pub plan: Plan,
+    pub prepared: Arc<Prepared>,
     /// For each of the plan's files.
     pub files: Vec<(PathBuf, FileState)>,
 }

@@ -133,7 +133,8 @@ impl Stream<'_> {
                 while let Some(file) = unfinished.next_if(|&file| plan.files[file].tensors.end <= tensor) {
                     self.writer.monitor.check_interrupted()?;
                     self.writer.model.check_unchanged()?;
-                    let start = self.writer.settings_digest(plan, file);
+                    let is_shard = plan.files[file].is_shard();
+                    let start = if is_shard { self.writer.settings_digest(plan, file)? } else { 0 };
                     files.complete(
                         file,
                         digests[plan.files[file].tensors.clone()].iter().fold(start, |a, b| a.wrapping_add(*b)),

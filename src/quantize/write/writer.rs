@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use crate::calibrate::Calibration;
+use crate::format::Effort;
 use crate::model::Model;
 use crate::monitor::Monitor;
 use crate::quantize::encode::{EncoderSettings, Loss};
+use crate::quantize::importance::ColumnImportance;
+use crate::quantize::prepare::Prepared;
 
 pub struct Writer<'a> {
     pub model: &'a Model,
@@ -13,6 +16,19 @@ pub struct Writer<'a> {
     pub calibration: Option<&'a Calibration>,
     /// An interruption deletes what the run has not finished.
     pub monitor: &'a dyn Monitor,
+}
+
+impl Writer<'_> {
+    pub fn with<T>(
+        prepared: &Prepared,
+        effort: Effort,
+        monitor: &dyn Monitor,
+        work: impl FnOnce(&Writer<'_>) -> T,
+    ) -> T {
+        let Prepared { model, measured, calibration, .. } = prepared;
+        let settings = EncoderSettings { effort, importance: &ColumnImportance::new(model, measured) };
+        work(&Writer { model, settings, calibration: calibration.as_ref(), monitor })
+    }
 }
 
 #[derive(Default)]

@@ -7,10 +7,11 @@ mod sheet;
 
 use std::fmt::Write;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use sheet::Sheet;
 
 use super::table::Table;
+use super::{markdown, spreadsheet};
 use crate::bench::gate::GateResult;
 use crate::bench::{Key, Labelled, Rejected, Run};
 use crate::error::Result;
@@ -37,48 +38,32 @@ impl BenchReport<'_> {
 
     /// `checks` is what the gate and the verification found, as they print it.
     pub fn markdown(&self, checks: &str) -> String {
-        let mut text = format!("# {}\n\n", escape_markdown(&self.title()));
+        let mut text = format!("# {}\n\n", markdown::escape(&self.title()));
         for (name, value) in self.facts() {
-            let _ = writeln!(text, "- **{}:** {}", escape_markdown(&name), escape_markdown(&value));
+            let _ = writeln!(text, "- **{}:** {}", markdown::escape(&name), markdown::escape(&value));
         }
         // Indented, it is a block of plain text, which nothing in it can end.
         text.extend(checks.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("      {line}\n") }));
-        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         for sheet in Sheet::for_each_op(self.runs) {
-            let _ = writeln!(text, "\n## {}\n", escape_markdown(&sheet.title));
-            text +=
-                &line(sheet.headings.iter().map(|heading| escape_markdown(heading.trim_start_matches('>'))).collect());
-            text += &line(
-                sheet
-                    .headings
-                    .iter()
-                    .map(|heading| if heading.starts_with('>') { "--:" } else { "---" }.into())
-                    .collect(),
-            );
-            text.extend(sheet.rows.iter().map(|row| line(row.iter().map(|cell| escape_markdown(cell)).collect())));
+            let _ = writeln!(text, "\n## {}\n", markdown::escape(&sheet.title));
+            text += &markdown::table(&sheet.headings, &sheet.rows);
         }
         text
     }
 
     /// A line for each result of each run, with the columns of the JSON.
     pub fn csv(&self) -> Result<Vec<u8>> {
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        let results =
-            self.runs.iter().flat_map(|labelled| labelled.run.results.iter().map(move |result| (labelled, result)));
-        for (index, (Labelled { label, run }, result)) in results.enumerate() {
-            let Value::Object(mut fields) = serde_json::to_value(result)? else {
-                unreachable!("a struct is an object")
-            };
-            fields.insert("adapter".into(), run.adapter.name.clone().into());
-            if self.runs.len() > 1 {
-                fields.insert("run".into(), label.clone().into());
+        let mut objects = Vec::new();
+        for Labelled { label, run } in self.runs {
+            for mut object in run.results.iter().map(|result| json!(result)) {
+                object["adapter"] = run.adapter.name.clone().into();
+                if self.runs.len() > 1 {
+                    object["run"] = label.clone().into();
+                }
+                objects.push(object);
             }
-            if index == 0 {
-                writer.write_record(fields.keys())?;
-            }
-            writer.write_record(fields.values().map(csv_field))?;
         }
-        Ok(writer.into_inner().map_err(|error| error.into_error())?)
+        spreadsheet::csv(objects)
     }
 
     pub fn comparison_json(&self) -> String {
@@ -178,36 +163,4 @@ pub fn gate_text(gate: &GateResult) -> String {
         );
     }
     text
-}
-
-fn escape_markdown(text: &str) -> String {
-    let mut escaped = String::new();
-    let characters: Vec<_> = text.chars().collect();
-    for (index, &character) in characters.iter().enumerate() {
-        // An underscore within a word, as in q4_k, is no emphasis.
-        let is_within_word = index > 0
-            && characters[index - 1].is_alphanumeric()
-            && characters.get(index + 1).is_some_and(|next| next.is_alphanumeric());
-        match character {
-            '<' => escaped += "&lt;",
-            '>' => escaped += "&gt;",
-            '&' => escaped += "&amp;",
-            '_' if is_within_word => escaped.push(character),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '$' => escaped.extend(['\\', character]),
-            _ => escaped.push(character),
-        }
-    }
-    escaped
-}
-
-fn csv_field(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        // A spreadsheet would run these as formulas.
-        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
-            format!("'{}", printable(text.as_bytes()))
-        }
-        Value::String(text) => printable(text.as_bytes()),
-        other => other.to_string(),
-    }
 }

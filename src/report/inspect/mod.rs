@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::table::{Table, relative_error};
 use crate::format::fields::Field;
-use crate::forward::divergence::Estimate;
+use crate::forward::Estimate;
 use crate::inspect::Findings;
 use crate::inspect::against::TensorError;
 use crate::inspect::summary::Share;
@@ -28,13 +28,15 @@ impl InspectReport<'_> {
         let summary = &self.found.summary;
         let unknown = |text: &Option<String>| text.clone().unwrap_or_else(|| "not given".into());
         let (bytes, files) = (size(summary.file_bytes), plural(summary.files, "file"));
-        vec![
+        let mut facts = vec![
             ("Name", unknown(&summary.name)),
             ("Architecture", unknown(&summary.architecture)),
             ("Parameters", count(summary.parameters as f64)),
             ("Size", format!("{bytes} in {files}, {:.2} bits per weight", summary.bits_per_weight)),
             ("Loads in", summary.runtimes.into()),
-        ]
+        ];
+        facts.extend(summary.equalized.then(|| ("Equalized", "LoRA adapters made for the original do not fit".into())));
+        facts
     }
 
     fn divergence_facts(&self) -> Vec<(&'static str, String)> {

@@ -20,6 +20,8 @@ use crate::text::{count, plural, size};
 pub struct QuantizeReport<'a> {
     pub model: &'a Model,
     pub plan: &'a Plan,
+    pub is_equalized: bool,
+    pub is_probed: bool,
     /// For each of the plan's files.
     pub files: &'a [(PathBuf, FileState)],
     /// After a run; none for a tensor that it did not write.
@@ -44,8 +46,14 @@ impl QuantizeReport<'_> {
             }
             _ => "",
         };
+        let equalized = match self.is_equalized {
+            true => {
+                "Equalized: LoRA adapters made for the original do not fit it, nor outside qtool do its importance matrices\n"
+            }
+            false => "",
+        };
         format!(
-            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n",
+            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n{equalized}",
             self.files[0].0.display(),
             size(plan.output_bytes()),
             if plan.files[0].is_shard() { format!(" in {}", plural(plan.files.len(), "shard")) } else { String::new() },
@@ -62,7 +70,7 @@ impl QuantizeReport<'_> {
             table.row([
                 tensor.name(),
                 shape.join(" x "),
-                tensor.source.format().to_string(),
+                tensor.source.unscaled().format().to_string(),
                 tensor.to.to_string(),
                 size(tensor.bytes()),
                 tensor.explain(),
@@ -147,7 +155,7 @@ impl QuantizeReport<'_> {
             let mut entry = json!({
                 "name": tensor.name(),
                 "shape": tensor.source.trimmed_shape(),
-                "from": tensor.source.format().name(),
+                "from": tensor.source.unscaled().format().name(),
                 "to": tensor.to.name(),
                 "reason": tensor.explain(),
                 "fallback_from": tensor.fell_back_from().map(|format| format.name()),
@@ -168,6 +176,8 @@ impl QuantizeReport<'_> {
             "input": self.model.path().to_string_lossy(),
             "output": self.files[0].0.to_string_lossy(),
             "preset": self.plan.preset,
+            "equalized": self.is_equalized,
+            "probed": self.is_probed,
             "dry_run": elapsed.is_none(),
             "input_bytes": self.model.file_bytes(),
             "output_bytes": self.plan.output_bytes(),

@@ -36,6 +36,16 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
             let (count, largest) = (plural(*count, "shard"), size(*largest));
             format!("{count} will be over --split-max-size, up to {largest}: a tensor cannot be divided")
         }
+        PlanWarning::NotEqualized(cause) => format!(
+            "q4_polar and turbo3 may ruin a model that is not equalized{}",
+            cause.as_ref().map_or("; consider --equalize".into(), |cause| format!(", and this one cannot be: {cause}"))
+        ),
+        PlanWarning::IdleEqualizing { already: true } => {
+            "the input is equalized already, and keeps its scales; start from the original for new ones".into()
+        }
+        PlanWarning::IdleEqualizing { already: false } => {
+            "--equalize moves nothing: these types gain nothing by it, or the weights lie on their grid".into()
+        }
         PlanWarning::IdleOverride(option) => {
             let name = if *option == TypeOverride::Embedding { EMBEDDING } else { OUTPUT };
             format!("{} has no effect: the model has no {name} for it", Reason::Override(*option))

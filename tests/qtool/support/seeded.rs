@@ -1,6 +1,6 @@
 //! Checkpoints made from a seed, with no code of qtool's. The library's own tests include this file too.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -50,6 +50,10 @@ pub fn tokenizer() -> Value {
     })
 }
 
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/families")
+}
+
 /// A case of `testdata/families/`.
 pub struct Family {
     pub name: String,
@@ -62,14 +66,14 @@ pub struct Family {
 
 impl Family {
     pub fn all() -> Vec<Self> {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/families");
-        let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut paths: Vec<_> = folder().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
         paths.sort();
-        paths.iter().map(|path| Self::read(path)).collect()
+        paths.iter().map(|path| Self::named(path.file_stem().unwrap().to_str().unwrap())).collect()
     }
 
-    fn read(path: &Path) -> Self {
+    pub fn named(name: &str) -> Self {
+        let path = &folder().join(format!("{name}.json"));
         let recipe: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         let tensor = |(seed, tensor): (u64, &Value)| {
             let shape: Vec<u64> = serde_json::from_value(tensor["shape"].clone()).unwrap();
@@ -80,7 +84,7 @@ impl Family {
         let logits = std::fs::read(path.with_extension("logits.f32")).unwrap();
         let logits: Vec<_> = logits.as_chunks().0.iter().map(|logit| f32::from_le_bytes(*logit)).collect();
         Self {
-            name: path.file_stem().unwrap().to_str().unwrap().into(),
+            name: name.into(),
             tensors: (1..).zip(recipe["tensors"].as_array().unwrap()).map(tensor).collect(),
             tokens: serde_json::from_value(recipe["tokens"].clone()).unwrap(),
             logits: logits.chunks(recipe["config"]["vocab_size"].as_u64().unwrap() as usize).map(Vec::from).collect(),

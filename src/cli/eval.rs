@@ -1,0 +1,98 @@
+//! `qtool eval`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::progress::Progress;
+use super::{Console, exit, values};
+use crate::error::Result;
+use crate::eval::{Job, Request};
+use crate::format::Format;
+use crate::forward::CacheTypes;
+use crate::gpu::Activations;
+use crate::output::Target;
+use crate::report::eval::EvalReport;
+
+const EXAMPLES: &str = "\
+Examples:
+  qtool eval model-F16.gguf model-Q*.gguf --text prose.txt --text code.txt --markdown card.md
+  qtool eval ./model model-Q4_K_M.gguf --text prose.txt --max-kld 0.05    exits 1 above that
+  qtool eval model.gguf --text prose.txt --cache-type-k turbo3            does it survive that cache?
+  qtool eval model.gguf --text prose.txt                                  its perplexity";
+
+/// Run models on text, and say how far each is from the original
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A GGUF file or any shard of one, or a Hugging Face folder
+    original: PathBuf,
+
+    /// The models to compare with it
+    #[arg(value_name = "OTHER")]
+    others: Vec<PathBuf>,
+
+    /// Text to run them on; may be repeated
+    #[arg(long, value_name = "FILE", required = true)]
+    text: Vec<PathBuf>,
+
+    /// How many chunks of 512 tokens to run [default: what each text has, up to 32]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    chunks: Option<u16>,
+
+    /// Exit 1 if a model's mean KL divergence on a text is above this
+    #[arg(long, value_name = "X", value_parser = values::limit, allow_negative_numbers = true)]
+    max_kld: Option<f64>,
+
+    /// Store the compared models' keys in this type; with no OTHER, compare the original with itself
+    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::can_encode), hide_possible_values = true)]
+    cache_type_k: Option<&'static Format>,
+
+    /// The same for their values
+    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::can_encode), hide_possible_values = true)]
+    cache_type_v: Option<&'static Format>,
+
+    /// What quantized matrices multiply: int8 rounds their inputs as llama.cpp does on a CPU
+    #[arg(long, value_name = "A", default_value = "int8",
+        value_parser = values::named(Activations::ALL.map(Activations::name), Activations::by_name))]
+    activations: Activations,
+
+    /// Write tables for a model card
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    markdown: Option<PathBuf>,
+
+    /// Write a line for each model and text
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    csv: Option<PathBuf>,
+
+    /// Write one self-contained page that plots divergence against size
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    html: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self, console: &Console) -> Result<ExitCode> {
+        let request = Request {
+            original: self.original,
+            others: self.others,
+            texts: self.text,
+            chunks: self.chunks.map(usize::from),
+            cache: CacheTypes { keys: self.cache_type_k, values: self.cache_type_v },
+            rounds_inputs: self.activations == Activations::Int8,
+            max_kld: self.max_kld,
+        };
+        let progress = Progress::new(console);
+        let job = Job::open(request, &progress)?;
+        let [markdown, csv, html] = Target::for_reports([&self.markdown, &self.csv, &self.html], &job.inputs())?;
+        let evaluation = &job.run(&progress)?;
+        progress.clear();
+
+        let report = EvalReport { evaluation, rounds_inputs: job.request.rounds_inputs };
+        console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
+        markdown.map(|target| target.write(report.markdown().as_bytes())).transpose()?;
+        html.map(|target| target.write(report.html().as_bytes())).transpose()?;
+        if let Some(target) = csv {
+            target.write(&report.csv()?)?;
+        }
+        Ok(exit::of_checks(evaluation.problems.is_empty()))
+    }
+}

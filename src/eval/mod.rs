@@ -1,0 +1,162 @@
+//! Judging models against their original by running them on text.
+
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+
+use crate::arch::Heads;
+use crate::error::{Result, ensure};
+use crate::forward::cpu::Cpu;
+use crate::forward::divergence::{Contest, Divergence};
+use crate::forward::{CacheCodec, CacheTypes, Estimate, ready_to_compare};
+use crate::import;
+use crate::model::{Model, Tensor};
+use crate::monitor::{Monitor, Stage};
+
+pub struct Request {
+    pub original: PathBuf,
+    /// With none, and a cache type, the original is compared with itself.
+    pub others: Vec<PathBuf>,
+    pub texts: Vec<PathBuf>,
+    /// By default, what each text has, up to 32.
+    pub chunks: Option<usize>,
+    pub cache: CacheTypes,
+    /// Whether the inputs of quantized matrices are rounded to 8 bits, as llama.cpp rounds them on a CPU.
+    pub rounds_inputs: bool,
+    pub max_kld: Option<f64>,
+}
+
+pub struct Job {
+    pub request: Request,
+    /// The original comes first.
+    models: Vec<Model>,
+}
+
+pub struct Evaluation {
+    /// The original comes first.
+    pub files: Vec<ModelFile>,
+    pub texts: Vec<TextResult>,
+    /// The original's, over all the texts.
+    pub perplexity: Estimate,
+    /// For each file that was compared, on each text in turn.
+    pub results: Vec<Comparison>,
+    pub caches: Vec<CacheUse>,
+    /// What fails the limit.
+    pub problems: Vec<String>,
+}
+
+pub struct ModelFile {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub bits_per_weight: f64,
+    /// Of its files one after another.
+    pub sha256: String,
+}
+
+pub struct TextResult {
+    pub path: PathBuf,
+    pub chunks: usize,
+    pub scored_tokens: usize,
+    /// The original's.
+    pub perplexity: Estimate,
+}
+
+pub struct Comparison {
+    /// Indices among the files and the texts.
+    pub file: usize,
+    pub text: usize,
+    pub divergence: Divergence,
+}
+
+/// How keys, or values, were stored.
+pub struct CacheUse {
+    pub part: &'static str,
+    pub codec: CacheCodec,
+    pub heads: Heads,
+}
+
+impl Job {
+    pub fn open(request: Request, monitor: &dyn Monitor) -> Result<Self> {
+        for format in [request.cache.keys, request.cache.values].into_iter().flatten() {
+            ensure!(format.can_encode(), Unsupported, "qtool cannot encode {format}, so no cache can be in it");
+        }
+        let compares = !request.others.is_empty() || request.cache != CacheTypes::default();
+        ensure!(
+            compares || request.max_kld.is_none(),
+            Invalid,
+            "a limit on the divergence needs a second model or a cache type, or it would check nothing"
+        );
+        let open = |path: &PathBuf| {
+            let imported = import::open(path)?;
+            imported.warnings.iter().for_each(|warning| monitor.warn(warning));
+            Ok(imported.model)
+        };
+        let models = [&request.original].into_iter().chain(&request.others).map(open).collect::<Result<_>>()?;
+        Ok(Self { request, models })
+    }
+
+    /// The files that no report may replace.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        self.models.iter().flat_map(import::files).chain(self.request.texts.clone()).collect()
+    }
+
+    pub fn run(&self, monitor: &dyn Monitor) -> Result<Evaluation> {
+        let Self { request, models } = self;
+        let texts: Vec<&Path> = request.texts.iter().map(AsRef::as_ref).collect();
+        let (networks, chunks) = ready_to_compare(&models[0], &Vec::from_iter(&models[1..]), &texts, request.chunks)?;
+        let is_against_itself = models.len() == 1 && request.cache != CacheTypes::default();
+        let compared = if is_against_itself { 0..1 } else { 1..models.len() };
+
+        let backend = &if request.rounds_inputs { Cpu::rounding_inputs() } else { Cpu::default() };
+        let (original, others) = (&networks[0], &Vec::from_iter(&networks[compared.clone()]));
+        let contests: Vec<_> =
+            chunks.iter().map(|chunks| Contest { backend, original, others, cache: request.cache, chunks }).collect();
+        monitor.start(Stage::Running, contests.iter().map(Contest::steps).sum());
+        let (mut texts, mut results, mut surprises) = (Vec::new(), Vec::new(), Vec::new());
+        for (text, contest) in contests.iter().enumerate() {
+            let standings = contest.run(monitor)?;
+            texts.push(TextResult {
+                path: request.texts[text].clone(),
+                chunks: contest.chunks.count(),
+                scored_tokens: standings.original_surprises.len(),
+                perplexity: Estimate::of_mean(&standings.original_surprises).exp(),
+            });
+            surprises.extend(standings.original_surprises);
+            let by_file = compared.clone().zip(standings.divergences);
+            results.extend(by_file.map(|(file, divergence)| Comparison { file, text, divergence }));
+        }
+        results.sort_by_key(|result| result.file);
+
+        let files = models.par_iter().map(ModelFile::of).collect::<Result<Vec<_>>>()?;
+        let fails = |result: &Comparison| {
+            let (file, text) = (files[result.file].path.display(), texts[result.text].path.display());
+            Some(format!("{file}, on {text}: {}", result.divergence.beyond(request.max_kld?)?))
+        };
+        let (problems, heads) = (results.iter().filter_map(fails).collect(), original.layers[0].attention.heads);
+        let caches = ["keys", "values"].into_iter().zip(request.cache.codecs(heads.width));
+        let caches = caches.filter_map(|(part, codec)| Some(CacheUse { part, codec: codec?, heads })).collect();
+        Ok(Evaluation { files, texts, perplexity: Estimate::of_mean(&surprises).exp(), results, caches, problems })
+    }
+}
+
+impl ModelFile {
+    /// It fails if the model changed since it was opened, so the hash is of what was run.
+    fn of(model: &Model) -> Result<Self> {
+        let mut hash = Sha256::new();
+        model.read_files(&mut |bytes| hash.update(bytes))?;
+        model.check_unchanged()?;
+        let total = |of: fn(&Tensor) -> u64| model.tensors().iter().map(of).sum::<u64>() as f64;
+        let (bits_per_weight, sha256) =
+            (8.0 * total(Tensor::bytes) / total(Tensor::weights), hex::encode(hash.finalize()));
+        Ok(Self { path: model.path().into(), bytes: model.file_bytes(), bits_per_weight, sha256 })
+    }
+}
+
+impl CacheUse {
+    /// With the padding of a token's last block.
+    pub fn bits_per_value(&self) -> f64 {
+        let width = self.heads.key_value * self.heads.width;
+        self.codec.format.bits_per_weight() * self.codec.padded_width(width) as f64 / width as f64
+    }
+}

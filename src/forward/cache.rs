@@ -1,0 +1,67 @@
+//! What storing keys and values in a quantized cache does to them.
+
+use crate::error::Result;
+use crate::format::{Effort, Format};
+
+/// llama.cpp rotates heads that are a multiple of this, and values in runs of just this.
+const ROTATED_RUN: usize = 64;
+
+/// With no type, they stay in f32.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct CacheTypes {
+    pub keys: Option<&'static Format>,
+    pub values: Option<&'static Format>,
+}
+
+/// How one token's keys, or its values, are stored.
+#[derive(Clone, Copy)]
+pub struct CacheCodec {
+    pub format: &'static Format,
+    /// The length of the Hadamard rotation that comes before encoding.
+    pub rotation: Option<usize>,
+}
+
+impl CacheTypes {
+    /// For keys and for values. As in llama.cpp, a quantized type with no rotation of its own gets one.
+    pub fn codecs(self, head_width: usize) -> [Option<CacheCodec>; 2] {
+        let codec = |format: &'static Format, run: usize| {
+            let rotates =
+                format.is_quantized() && format.rotate_input.is_none() && head_width.is_multiple_of(ROTATED_RUN);
+            CacheCodec { format, rotation: rotates.then_some(run) }
+        };
+        let largest_power_of_two = 1 << head_width.trailing_zeros();
+        [self.keys.map(|keys| codec(keys, largest_power_of_two)), self.values.map(|values| codec(values, ROTATED_RUN))]
+    }
+}
+
+impl CacheCodec {
+    /// A token's heads lie end to end, so narrow ones share a block. Zeros fill the last.
+    pub fn padded_width(self, width: usize) -> usize {
+        width.next_multiple_of(self.format.block_weights())
+    }
+
+    /// Replaces one token's heads with what the cache would give back. Runtimes encode a cache with no search.
+    pub fn round_trip(self, heads: &mut [f32]) -> Result<()> {
+        let mut stored = heads.to_vec();
+        self.rotate(&mut stored);
+        stored.resize(self.padded_width(heads.len()), 0.0);
+        let mut blocks = vec![0; self.format.bytes_for(stored.len())];
+        self.format.encode(&stored, None, Effort::Fast, &mut blocks)?;
+        self.format.decode(&blocks, &mut stored)?;
+        heads.copy_from_slice(&stored[..heads.len()]);
+        self.rotate(heads);
+        Ok(())
+    }
+
+    /// It is its own inverse.
+    fn rotate(self, values: &mut [f32]) {
+        let Some(length) = self.rotation else { return };
+        for half in (0..length.ilog2()).map(|stage| 1 << stage) {
+            for (low, high) in values.chunks_mut(2 * half).map(|pairs| pairs.split_at_mut(half)) {
+                low.iter_mut().zip(high).for_each(|(low, high)| (*low, *high) = (*low + *high, *low - *high));
+            }
+        }
+        let scale = (length as f32).sqrt().recip();
+        values.iter_mut().for_each(|value| *value *= scale);
+    }
+}

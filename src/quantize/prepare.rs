@@ -1,0 +1,187 @@
+//! What comes between opening a model and planning an output for it: probing it, and equalizing it or undoing that.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use super::plan::{Plan, SavedPlan};
+use super::request::{ImportanceSource, Request};
+use crate::arch::Network;
+use crate::calibrate::importance::Importance;
+use crate::calibrate::{Calibration, Probe};
+use crate::error::{Context, Remedy, Result, ensure};
+use crate::forward::{Tokenizer, runnable};
+use crate::model::{Model, Tensor};
+use crate::monitor::Monitor;
+use crate::transform::equalize::Equalizer;
+use crate::transform::{Scales, unequalized};
+
+/// The model that one output is encoded from, with all that was measured in that model's own terms.
+pub struct Prepared {
+    pub model: Model,
+    /// Those of `model`; empty unless it is equalized.
+    pub scales: Scales,
+    pub probe: Option<Probe>,
+    pub(super) measured: Importance,
+    pub(super) calibration: Option<Calibration>,
+}
+
+/// What an output's recipe asks for, where the request leaves it open.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inclination {
+    Equalize,
+    /// Give an equalized model's tensors back as the original had them.
+    Undo,
+    Neither,
+}
+
+pub struct Preparer<'a> {
+    request: &'a Request,
+    input: &'a Model,
+    /// The scales that the input has, and the input without them. All importance is measured on the latter.
+    recorded: Scales,
+    original: Model,
+    imatrix: &'a Importance,
+    calibration: Option<&'a Calibration>,
+    monitor: &'a dyn Monitor,
+    /// These two are measured once, for all the outputs that need them.
+    probe: OnceCell<Probe>,
+    from_text: OnceCell<Importance>,
+    /// Outputs that are prepared alike share a reading of the model.
+    made: Vec<Arc<Prepared>>,
+}
+
+impl<'a> Preparer<'a> {
+    pub fn new(
+        request: &'a Request,
+        input: &'a Model,
+        imatrix: &'a Importance,
+        calibration: Option<&'a Calibration>,
+        monitor: &'a dyn Monitor,
+    ) -> Result<Self> {
+        let (original, recorded) = (unequalized(input)?, Scales::of(input.metadata())?);
+        let (probe, from_text, made) = Default::default();
+        Ok(Self { request, input, recorded, original, imatrix, calibration, monitor, probe, from_text, made })
+    }
+
+    /// Whether [`Preparer::prepare`] will choose new scales. It fails if it should, and the model cannot be run.
+    pub fn will_equalize(&self, inclination: Inclination) -> Result<bool> {
+        let equalizes =
+            self.recorded.is_empty() && self.request.equalize.unwrap_or(inclination == Inclination::Equalize);
+        if equalizes {
+            self.network()?;
+        }
+        if self.probes(equalizes) {
+            self.tokenizer()?;
+        }
+        Ok(equalizes)
+    }
+
+    pub fn is_input_equalized(&self) -> bool {
+        !self.recorded.is_empty()
+    }
+
+    pub fn probes(&self, equalizes: bool) -> bool {
+        match self.request.importance {
+            ImportanceSource::Probe => true,
+            ImportanceSource::Estimate => equalizes,
+            ImportanceSource::Imatrix { .. } | ImportanceSource::Calibration { .. } => false,
+        }
+    }
+
+    /// `types` is a plan for the input as it is, unless a size target is still to choose the types.
+    pub fn prepare(&mut self, inclination: Inclination, types: Option<&Plan>) -> Result<Arc<Prepared>> {
+        // A dry run of a preset shows only types and sizes, which no measurement changes.
+        let Request { dry_run, resume, save_plan, equalize, .. } = self.request;
+        let measures = !dry_run || *resume || save_plan.is_some() || types.is_none();
+        let equalizes = self.will_equalize(inclination)?;
+        let probe = (measures && self.probes(equalizes)).then(|| self.probe()).transpose()?;
+        if !equalizes {
+            let undoes = equalize.map_or(inclination == Inclination::Undo, |equalize| !equalize);
+            return self.share(if undoes { Scales::default() } else { self.recorded.clone() }, probe);
+        }
+        let network = self.network()?;
+        let planned = |tensor: &Tensor| Some(types?.tensors.iter().find(|one| one.source.name == tensor.name)?.to);
+        let equalizer = Equalizer::new(&network, &planned)?;
+        if !measures || equalizer.is_idle() {
+            return self.share(equalizer.stand_in(), probe);
+        }
+        let probed = probe.as_ref().map(|probe| probe.importance(&network)).transpose()?;
+        let inputs = probed.as_ref().or(self.importance_from_text(&network)?).unwrap_or(self.imatrix);
+        // An importance matrix may cover only some tensors, and a rotated format needs every site equalized.
+        let has_gaps = !equalizer.is_covered_by(&|tensor| Some(&inputs.of(tensor)?.values[..]));
+        let filler = (has_gaps && self.tokenizer().is_ok()).then(|| self.probe()?.importance(&network)).transpose()?;
+        let mean_squares =
+            |tensor: &Tensor| Some(&inputs.of(tensor).or_else(|| filler.as_ref()?.of(tensor))?.values[..]);
+        let scales = equalizer.scales(&mean_squares, self.monitor)?;
+        self.share(scales, probe)
+    }
+
+    /// The output gets just the scales that the plan has, so one with none is never equalized.
+    pub fn prepare_saved(&mut self, saved: &SavedPlan) -> Result<Arc<Prepared>> {
+        let is_equalized = !saved.scales.is_empty();
+        ensure!(
+            self.request.equalize.is_none_or(|equalize| equalize == is_equalized),
+            Invalid,
+            "the plan is for a model that is {}equalized; make a new plan to change that",
+            if is_equalized { "" } else { "not " }
+        );
+        let probe = match (&self.request.importance, &saved.probe) {
+            (ImportanceSource::Estimate | ImportanceSource::Probe, Some(probe)) => Some(probe.clone()),
+            (ImportanceSource::Probe, None) => Some(self.probe()?),
+            _ => None,
+        };
+        self.share(saved.scales.clone(), probe).context("the plan does not fit this model")
+    }
+
+    fn share(&mut self, scales: Scales, probe: Option<Probe>) -> Result<Arc<Prepared>> {
+        if let Some(same) = self.made.iter().find(|made| (&made.scales, &made.probe) == (&scales, &probe)) {
+            return Ok(Arc::clone(same));
+        }
+        let model = if scales == self.recorded {
+            self.input.derive(self.input.metadata().clone(), self.input.tensors().to_vec())
+        } else {
+            ensure!(
+                scales.is_empty() || self.recorded.is_empty(),
+                Invalid,
+                "it is equalized already, with other scales"
+            );
+            scales.apply(&self.original)?
+        };
+        let mut measured = match &probe {
+            Some(probe) => probe.importance(&Network::of(&model)?)?,
+            None => self.imatrix.clone(),
+        };
+        for (name, factors) in scales.by_consumer(&model)? {
+            measured.divide_inputs(&name, &factors);
+        }
+        let calibration = self.calibration.map(|text| text.of_another(&model)).transpose()?;
+        self.made.push(Arc::new(Prepared { model, scales, probe, measured, calibration }));
+        Ok(Arc::clone(&self.made[self.made.len() - 1]))
+    }
+
+    fn probe(&self) -> Result<Probe> {
+        if self.probe.get().is_none() {
+            let _ = self.probe.set(Probe::run(&self.network()?, &self.tokenizer()?, self.monitor)?);
+        }
+        Ok(self.probe.get().expect("it was just set").clone())
+    }
+
+    fn importance_from_text(&self, network: &Network) -> Result<Option<&Importance>> {
+        if let Some(calibration) = self.calibration.filter(|_| self.from_text.get().is_none()) {
+            let _ = self.from_text.set(calibration.glance(self.monitor)?.importance(network)?);
+        }
+        Ok(self.from_text.get())
+    }
+
+    fn network(&self) -> Result<Network> {
+        runnable(&self.original).with_context(|| self.cannot_run())
+    }
+
+    fn tokenizer(&self) -> Result<Tokenizer> {
+        Tokenizer::of(&self.original).map_err(|error| error.about(self.cannot_run()).with_remedy(Remedy::UseImatrix))
+    }
+
+    fn cannot_run(&self) -> String {
+        format!("{}: qtool cannot run this model", self.input.path().display())
+    }
+}

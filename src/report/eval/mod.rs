@@ -1,0 +1,241 @@
+//! What `qtool eval` found, in each of the forms that it can take.
+
+mod plot;
+
+use std::fmt::Write;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::table::Table;
+use super::{markdown, page, spreadsheet};
+use crate::error::Result;
+use crate::eval::{CacheUse, Comparison, Evaluation};
+use crate::forward::Estimate;
+use crate::text::{plural, printable, size};
+
+pub struct EvalReport<'a> {
+    pub evaluation: &'a Evaluation,
+    pub rounds_inputs: bool,
+}
+
+/// A table with its title.
+struct Sheet {
+    title: String,
+    headings: &'static [&'static str],
+    rows: Vec<Vec<String>>,
+}
+
+impl EvalReport<'_> {
+    pub fn text(&self, colour: bool) -> String {
+        let mut text = String::new();
+        for (name, value) in self.facts() {
+            let _ = writeln!(text, "{:<10}{value}", format!("{name}:"));
+        }
+        for Sheet { title, headings, rows } in [self.files()].into_iter().chain(self.sheets()) {
+            let _ = writeln!(text, "\n{title}");
+            let mut table = Table::new(headings, colour);
+            rows.iter().for_each(|row| table.row(row));
+            text.extend((!rows.is_empty()).then(|| table.render()));
+        }
+        text.extend(
+            self.evaluation.problems.iter().map(|problem| format!("\nFailed: {}\n", printable(problem.as_bytes()))),
+        );
+        text
+    }
+
+    pub fn markdown(&self) -> String {
+        let mut text = "## Quality\n\n".to_owned();
+        for (name, value) in self.facts() {
+            let _ = writeln!(text, "- **{name}:** {}", markdown::escape(&value));
+        }
+        for Sheet { title, headings, rows } in self.sheets().chain([self.files()]) {
+            let _ = writeln!(text, "\n{}", markdown::escape(&title));
+            if !rows.is_empty() {
+                let _ = write!(text, "\n{}", markdown::table(headings, &rows));
+            }
+        }
+        text
+    }
+
+    pub fn html(&self) -> String {
+        let tables: String =
+            self.sheets().chain([self.files()]).map(|one| page::table(&one.title, one.headings, &one.rows)).collect();
+        let texts = (0..self.evaluation.texts.len()).filter(|_| !self.evaluation.results.is_empty());
+        let figures: String = texts.map(|text| self.figure(text)).collect();
+        let body = format!("<main>\n{figures}</main>\n<h2>Every result</h2>\n{tables}");
+        page::page(
+            &format!("Quality against {}", self.file_name(0)),
+            &self.facts(),
+            plot::STYLE,
+            &body,
+            "Made by <code>qtool eval</code>.",
+        )
+    }
+
+    /// A line for each result, with the columns of the JSON. With no results, a line for each text.
+    pub fn csv(&self) -> Result<Vec<u8>> {
+        let results = &self.evaluation.results;
+        spreadsheet::csv(if results.is_empty() {
+            self.texts_json()
+        } else {
+            results.iter().map(|one| self.result_json(one)).collect()
+        })
+    }
+
+    pub fn json(&self) -> String {
+        let Evaluation { files, perplexity, results, caches, problems, .. } = self.evaluation;
+        let cache = |cache: &CacheUse| {
+            let (format, rotation) = (cache.codec.format.name(), cache.codec.rotation);
+            (
+                cache.part.to_owned(),
+                json!({ "type": format, "bits_per_value": cache.bits_per_value(), "rotation": rotation }),
+            )
+        };
+        super::json(json!({
+            "original": {
+                "path": files[0].path.to_string_lossy(),
+                "bytes": files[0].bytes,
+                "bits_per_weight": files[0].bits_per_weight,
+                "sha256": files[0].sha256,
+                "perplexity": perplexity.mean,
+                "perplexity_error": perplexity.standard_error,
+                "texts": self.texts_json(),
+            },
+            "activations": if self.rounds_inputs { "int8" } else { "f32" },
+            "cache": caches.iter().map(cache).collect::<serde_json::Map<_, _>>(),
+            "results": results.iter().map(|result| self.result_json(result)).collect::<Vec<_>>(),
+            "problems": problems,
+        }))
+    }
+
+    fn texts_json(&self) -> Vec<Value> {
+        let texts = self.evaluation.texts.iter();
+        texts
+            .map(|text| {
+                json!({
+                    "text": text.path.to_string_lossy(),
+                    "chunks": text.chunks,
+                    "tokens": text.scored_tokens,
+                    "perplexity": text.perplexity.mean,
+                    "perplexity_error": text.perplexity.standard_error,
+                })
+            })
+            .collect()
+    }
+
+    fn result_json(&self, Comparison { file, text, divergence }: &Comparison) -> Value {
+        let file = &self.evaluation.files[*file];
+        let mut object = json!({
+            "path": file.path.to_string_lossy(),
+            "text": self.evaluation.texts[*text].path.to_string_lossy(),
+            "bytes": file.bytes,
+            "bits_per_weight": file.bits_per_weight,
+            "sha256": file.sha256,
+        });
+        for (key, estimate) in [
+            ("kld", divergence.kld),
+            ("kld_median", divergence.kld_median),
+            ("kld_p999", divergence.kld_p999),
+            ("same_top_token", divergence.top_token_agreement),
+            ("perplexity", divergence.perplexity),
+        ] {
+            object[key] = estimate.mean.into();
+            object[format!("{key}_error")] = estimate.standard_error.into();
+        }
+        object
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let describe = |cache: &CacheUse| {
+            let (format, width) = (cache.codec.format, cache.heads.width);
+            let mut words = format!("{format}, {:.2} bits a value", cache.bits_per_value());
+            words.extend(cache.codec.rotation.map(|length| format!(", after a Hadamard rotation of {length}")));
+            if !width.is_multiple_of(format.block_weights()) {
+                let block = format.block_weights();
+                let _ = write!(words, "; heads of {width} lie end to end in blocks of {block}");
+                if cache.bits_per_value() > format.bits_per_weight() {
+                    words += ", and zeros fill a token's last";
+                }
+            }
+            (if cache.part == "keys" { "Keys" } else { "Values" }, words)
+        };
+        let inputs =
+            if self.rounds_inputs { "rounded to int8 for quantized matrices, as by llama.cpp on a CPU" } else { "f32" };
+        [("Original", self.file_name(0)), ("Inputs", inputs.to_owned())]
+            .into_iter()
+            .chain(self.evaluation.caches.iter().map(describe))
+            .collect()
+    }
+
+    fn files(&self) -> Sheet {
+        let row = |(index, file): (usize, &crate::eval::ModelFile)| {
+            vec![self.file_name(index), size(file.bytes), format!("{:.2}", file.bits_per_weight), file.sha256.clone()]
+        };
+        let rows = self.evaluation.files.iter().enumerate().map(row).collect();
+        Sheet { title: "Files".into(), headings: &["file", ">size", ">bits/weight", "SHA-256"], rows }
+    }
+
+    /// One for each text.
+    fn sheets(&self) -> impl Iterator<Item = Sheet> {
+        let row = |Comparison { file, divergence, .. }: &Comparison| {
+            let percent = Estimate {
+                mean: 100.0 * divergence.top_token_agreement.mean,
+                standard_error: 100.0 * divergence.top_token_agreement.standard_error,
+            };
+            let figures = [divergence.kld, divergence.kld_median, divergence.kld_p999, percent, divergence.perplexity];
+            [self.file_name(*file), size(self.evaluation.files[*file].bytes)]
+                .into_iter()
+                .chain(figures.map(with_error))
+                .collect()
+        };
+        self.evaluation.texts.iter().enumerate().map(move |(index, text)| Sheet {
+            title: format!(
+                "On {} ({} scored, in {}), the original's perplexity is {}",
+                self.text_name(index),
+                plural(text.scored_tokens, "token"),
+                plural(text.chunks, "chunk"),
+                with_error(text.perplexity),
+            ),
+            headings: &["file", ">size", ">KL divergence", ">median", ">99.9%", ">same top token, %", ">perplexity"],
+            rows: self.evaluation.results.iter().filter(|result| result.text == index).map(row).collect(),
+        })
+    }
+
+    fn figure(&self, text: usize) -> String {
+        let results = self.evaluation.results.iter().filter(|result| result.text == text);
+        let point = |result: &Comparison| plot::Point {
+            name: self.file_name(result.file),
+            bytes: self.evaluation.files[result.file].bytes,
+            kld: result.divergence.kld,
+        };
+        format!(
+            "<figure class=\"s{}\"><figcaption><b>{}</b>Mean KL divergence against size. Lower is better.</figcaption>{}</figure>\n",
+            text % 8,
+            page::escape(&self.text_name(text)),
+            plot::scatter(results.map(point).collect()),
+        )
+    }
+
+    fn file_name(&self, index: usize) -> String {
+        short_name(&self.evaluation.files[index].path, self.evaluation.files.iter().map(|file| file.path.as_path()))
+    }
+
+    fn text_name(&self, index: usize) -> String {
+        short_name(&self.evaluation.texts[index].path, self.evaluation.texts.iter().map(|text| text.path.as_path()))
+    }
+}
+
+/// A model card should not show its author's folders, unless they are all that tells two files apart.
+fn short_name<'a>(path: &Path, mut all: impl Iterator<Item = &'a Path>) -> String {
+    let is_unique = all.all(|other| other == path || other.file_name() != path.file_name());
+    printable(path.file_name().filter(|_| is_unique).unwrap_or(path.as_os_str()).as_encoded_bytes())
+}
+
+/// To three significant digits, or to the first digit of the error if that takes more.
+fn with_error(Estimate { mean, standard_error }: Estimate) -> String {
+    let decimals =
+        |value: f64, digits: f64| if value.is_normal() { digits - 1.0 - value.abs().log10().floor() } else { 0.0 };
+    let decimals = decimals(mean, 3.0).max(decimals(standard_error, 1.0)).clamp(0.0, 7.0) as usize;
+    format!("{mean:.decimals$} \u{b1} {standard_error:.decimals$}")
+}

@@ -1,0 +1,119 @@
+//! The scales of an equalized model: applying them, recording them in its metadata, and undoing them.
+//!
+//! At each site, column `j` of every consumer is multiplied by `s[j]`, and output `j` of the producer is divided by it.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::arch::{Network, Producer, SiteKind, SiteTable, from_eighths};
+use crate::error::{Context, Result, error};
+use crate::model::{Metadata, Model, Scaling, Tensor, Value};
+
+/// What the keys start with. There is one for each kind of site, an array of i8, and a scale is `2^(entry / 8)`.
+pub const SCALE_KEYS: &str = "qtool.equalize.";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scales(pub(super) SiteTable);
+
+impl Scales {
+    /// Those that a model records; empty unless it is equalized.
+    pub fn of(metadata: &Metadata) -> Result<Self> {
+        let read = |(key, value): (&[u8], &Value)| {
+            let kind = SiteKind::ALL.into_iter().find(|kind| key[SCALE_KEYS.len()..] == *kind.name().as_bytes())?;
+            let Value::Array(entries) = value else { return None };
+            let entries = entries.iter().map(|entry| if let Value::I8(entry) = entry { Some(entry) } else { None });
+            Some((kind, entries.collect::<Option<_>>()?))
+        };
+        let kinds: Option<Vec<_>> =
+            metadata.iter().filter(|(key, _)| key.starts_with(SCALE_KEYS.as_bytes())).map(read).collect();
+        let kinds =
+            kinds.ok_or_else(|| error!(Unsupported, "its {SCALE_KEYS}* keys are damaged, or from a newer qtool"))?;
+        Ok(Self(SiteTable::from_kinds(kinds)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `model` must not be equalized already.
+    pub fn apply(&self, model: &Model) -> Result<Model> {
+        let mut metadata = model.metadata().clone();
+        for (kind, entries) in self.0.kinds() {
+            metadata.set(
+                &format!("{SCALE_KEYS}{}", kind.name()),
+                Value::array(entries.iter().map(|&entry| Value::I8(entry))),
+            );
+        }
+        Ok(model.derive(metadata, self.scaled_tensors(model, 1)?))
+    }
+
+    /// For each matrix that has them, the scales of its columns: one row's worth, or one for each expert in turn.
+    pub fn by_consumer(&self, model: &Model) -> Result<HashMap<Vec<u8>, Vec<f32>>> {
+        let scalings = self.scalings(model, 1)?.into_iter().filter(|(_, scaling)| !scaling.columns.is_empty());
+        Ok(scalings.map(|(name, scaling)| (name, scaling.columns)).collect())
+    }
+
+    fn scaled_tensors(&self, model: &Model, power: i32) -> Result<Vec<Tensor>> {
+        let mut scalings = self.scalings(model, power)?;
+        let scaled = |tensor: &Tensor| match scalings.remove(&tensor.name) {
+            Some(scaling) => tensor.clone().scaled(scaling).expect("a network's tensors can be decoded"),
+            None => tensor.clone(),
+        };
+        Ok(model.tensors().iter().map(scaled).collect())
+    }
+
+    /// By tensor name, with every scale raised to `power`.
+    fn scalings(&self, model: &Model, power: i32) -> Result<HashMap<Vec<u8>, Scaling>> {
+        let mut scalings = HashMap::<_, Scaling>::new();
+        if self.is_empty() {
+            return Ok(scalings);
+        }
+        let network = Network::of(model)?;
+        for (id, entries) in self.0.sites(&network)? {
+            let site = network.site(id);
+            let Some(producer) = site.producer.as_ref().filter(|_| entries.iter().any(|&entry| entry != 0)) else {
+                continue;
+            };
+            let factors = |entries: &[i8], power: i32| -> Vec<_> {
+                entries.iter().map(|&entry| from_eighths(power * i32::from(entry))).collect()
+            };
+            for consumer in site.all_consumers() {
+                scalings.entry(consumer.name.clone()).or_default().columns = factors(entries, power);
+            }
+            let mut outputs = vec![0; producer.outputs()];
+            entries.iter().enumerate().for_each(|(column, &entry)| outputs[producer.output_for(column)] = entry);
+            let inverses = factors(&outputs, -power);
+            match producer {
+                Producer::Norm(norm) => {
+                    for vector in [&norm.gain].into_iter().chain(&norm.bias) {
+                        scalings.entry(vector.name.clone()).or_default().columns = inverses.clone();
+                    }
+                }
+                Producer::Rows { linear, .. } => {
+                    let mut rows = vec![1.0; linear.weight.rows() as usize];
+                    rows[linear.rows.clone()].copy_from_slice(&inverses);
+                    linear
+                        .bias
+                        .iter()
+                        .for_each(|bias| scalings.entry(bias.name.clone()).or_default().columns = rows.clone());
+                    scalings.entry(linear.weight.name.clone()).or_default().rows = rows;
+                }
+            }
+        }
+        Ok(scalings)
+    }
+}
+
+pub fn is_equalized(metadata: &Metadata) -> bool {
+    metadata.iter().any(|(key, _)| key.starts_with(SCALE_KEYS.as_bytes()))
+}
+
+/// The model with the tensors that it had before it was equalized, if it was.
+pub fn unequalized(model: &Model) -> Result<Model> {
+    let undo = || Scales::of(model.metadata())?.scaled_tensors(model, -1);
+    let tensors = undo().with_context(|| format!("{}: cannot undo its equalizing", model.path().display()))?;
+    let mut metadata = model.metadata().clone();
+    metadata.retain(|key| !key.starts_with(SCALE_KEYS.as_bytes()));
+    Ok(model.derive(metadata, tensors))
+}
