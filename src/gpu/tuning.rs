@@ -27,6 +27,45 @@ const MOST_SHARES: usize = 3072;
 const SMALL_ROWS: usize = 3072;
 /// From here up a matrix is like an output layer: long to read, and with workgroups to spare.
 const LARGE_ROWS: usize = 1 << 15;
+const LONG_COLS: usize = 8192;
+const TALL_ROWS: usize = 8192;
+
+/// Like an output matrix, a down matrix or an up matrix.
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Large,
+    Long,
+    Tall,
+}
+
+impl Shape {
+    fn of(problem: &Problem) -> Option<Self> {
+        match (problem.rows, problem.cols > LONG_COLS) {
+            (LARGE_ROWS.., _) => Some(Self::Large),
+            (SMALL_ROWS.., true) => Some(Self::Long),
+            (TALL_ROWS.., _) => Some(Self::Tall),
+            _ => None,
+        }
+    }
+}
+
+/// Where a sweep beat the rules for a matvec of one token by 5% or more: the threads, and the rows for each.
+const EXCEPTIONS: &[(&str, Activations, Shape, usize, usize)] = &[
+    ("q2_k", Activations::Int8, Shape::Long, 256, 8),
+    ("q2_k", Activations::Int8, Shape::Tall, 128, 16),
+    ("q5_k", Activations::Int8, Shape::Tall, 64, 16),
+    ("q1_0", Activations::F32, Shape::Large, 64, 11),
+    ("q1_0", Activations::F32, Shape::Long, 256, 11),
+    ("q2_k", Activations::F32, Shape::Large, 64, 11),
+    ("q2_k", Activations::F32, Shape::Long, 256, 11),
+    ("q2_k", Activations::F32, Shape::Tall, 128, 11),
+    ("q3_k", Activations::F32, Shape::Long, 128, 4),
+    ("q4_k", Activations::F32, Shape::Tall, 64, 6),
+    ("q8_0", Activations::F32, Shape::Large, 128, 3),
+    ("mxfp4", Activations::F32, Shape::Long, 256, 4),
+    ("tbq3_0", Activations::F32, Shape::Large, 32, 6),
+    ("turbo3", Activations::F32, Shape::Long, 256, 4),
+];
 
 /// For the formats whose decoding, and not memory, limits the speed: the rows that a thread best works on at once.
 fn slow_rows(format: &Format) -> Option<usize> {
@@ -56,8 +95,8 @@ impl Tuning {
             _ if software => Self::of(32, 2),
             (Op::Scores, _) if !is_rotated(problem) => Self::of(64, 4),
             (Op::Scores, _) => Self::of(32, if problem.rows >= 1 << 20 { 8 } else { 4 }),
-            (_, Activations::F32) => Self::for_f32(problem).within(problem),
-            (_, Activations::Int8) => Self::for_int8(problem).within(problem),
+            (_, Activations::F32) => Self::for_f32(problem).with_exception(problem).within(problem),
+            (_, Activations::Int8) => Self::for_int8(problem).with_exception(problem).within(problem),
         }
     }
 
@@ -85,7 +124,7 @@ impl Tuning {
     /// A pass that rounds the inputs takes 3 µs. Up to a large matrix, rounding them again in every
     /// workgroup is cheaper, if each has many rows to share that.
     fn for_int8(problem: &Problem) -> Self {
-        let (is_large, is_long) = (problem.rows >= LARGE_ROWS, problem.cols > 8192);
+        let (is_large, is_long) = (problem.rows >= LARGE_ROWS, problem.cols > LONG_COLS);
         let slow_rows = slow_rows(problem.format);
         let in_place = |threads, rows| Self { round_in_place: true, ..Self::of(threads, rows) };
         match problem.tokens {
@@ -98,6 +137,18 @@ impl Tuning {
             _ if is_long && (slow_rows.is_some() || problem.format.name() == "q5_k") => Self::of(256, 4),
             _ if is_long => in_place(256, 11),
             _ => in_place(128, slow_rows.map_or(12, |rows| rows.max(6))),
+        }
+    }
+
+    fn with_exception(self, problem: &Problem) -> Self {
+        let shape = Shape::of(problem).filter(|_| problem.op == Op::Matvec && problem.tokens == 1);
+        let key = (problem.format.name(), problem.activations, shape);
+        match EXCEPTIONS.iter().find(|row| (row.0, row.1, Some(row.2)) == key) {
+            // An int8 exception was swept with the inputs rounded in place.
+            Some(&(_, activations, _, threads, rows)) => {
+                Self { threads, rows, round_in_place: activations == Activations::Int8, ..self }
+            }
+            None => self,
         }
     }
 
