@@ -21,7 +21,7 @@ def cases(models: list[Path], folders: list[Path], text: Path, imatrix: Path, ou
     runs: dict[str, Command] = {
         f"{first.stem}: calibration": [first, "--to", "q4_k_m,turbo3", *calibrate, "--save-imatrix", out / "imatrix"],
         f"{first.stem}: imatrix": [first, "--to", "q3_k_m,q4_0,q6_k", "--imatrix", imatrix],
-        f"{first.stem}: size target": [first, "--target-bpw", 4.5, "--save-plan", out / "plan"],
+        f"{first.stem}: size target": [first, "--target-bpw", "4.5", "--save-plan", out / "plan"],
         f"{first.stem}: size target, imatrix": [first, "--target-bpw", 4, "--imatrix", imatrix],
         f"{first.stem}: size target, calibration": [first, "--target-bpw", 4, "--calibrate", text, "--chunks", 1],
         f"{first.stem}: shards": [first, "--to", "q4_k_s", "--split-max-size", "30M", "--prune-layers", 1],

@@ -61,7 +61,7 @@ def noise(seed: int, count: int) -> npt.NDArray[np.float32]:
         state ^= state >> 7
         state ^= (state << 17) & mask
         sums.append(sum(state.to_bytes(8, "little")))
-    return ((np.array(sums) - 1020) / 4096).astype(np.float32)
+    return np.array([(total - 1020) / 4096 for total in sums], dtype=np.float32)
 
 
 def recipe(name: str, shape: tuple[int, ...]) -> dict[str, Any]:
