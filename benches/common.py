@@ -1,6 +1,7 @@
 """What the comparison scripts share."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -28,6 +29,12 @@ def timed(command: Command) -> dict[str, float]:
     os.sync()
     seconds, kibibytes = run(["time", "-f", "%e %M", *command]).stderr.split()[-2:]
     return {"seconds": float(seconds), "megabytes": int(kibibytes) * 1.024e-3}
+
+
+def llama_divergence(perplexity: Command) -> tuple[float, float]:
+    """The mean and its standard error, from a llama-perplexity command that names a model and the original's logits."""
+    mean, error = re.findall(r"Mean +KLD: +(\S+) ± +(\S+)", run([*perplexity, "--kl-divergence"]).stdout)[0]
+    return float(mean), float(error)
 
 
 def print_heading(*cells: str) -> None:

@@ -7,12 +7,11 @@ many       the time for ten files in one run, and in ten runs
 
 import argparse
 import json
-import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import Command, build_qtool, print_heading, print_row, run, timed
+from common import Command, build_qtool, llama_divergence, print_heading, print_row, run, timed
 
 CACHE_TYPES = ["q8_0", "q4_0", "q4_polar", "turbo3"]
 TEN_PRESETS = ["q8_0", "q6_k", "q5_k_m", "q5_0", "q4_k_m", "q4_k_s", "q4_0", "iq4_xs", "q3_k_m", "q2_k"]
@@ -43,8 +42,7 @@ class Bench:
         run([*perplexity, "-m", model, "-f", self.text, "-c", 512, "--chunks", self.chunks])
 
         def compare(name: str, ours: tuple[float, float], *arguments: str | Path) -> None:
-            log = run([*perplexity, "--kl-divergence", *arguments]).stdout
-            mean, error = map(float, re.findall(r"Mean +KLD: +(\S+) ± +(\S+)", log)[0])
+            mean, error = llama_divergence([*perplexity, *arguments])
             print_row([model.stem, name, shown((mean, error)), shown(ours), f"{ours[0] / mean:.3f}"])
 
         for preset in ["q4_k_m", "q4_0"]:

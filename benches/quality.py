@@ -12,13 +12,12 @@ importance matrices and results are kept in --work and used again; start with an
 
 import argparse
 import json
-import re
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import Command, build_qtool, print_heading, print_row, run, timed
+from common import Command, build_qtool, llama_divergence, print_heading, print_row, run, timed
 
 Figures = dict[str, float]
 
@@ -65,10 +64,8 @@ class Bench:
         perplexity: Command = [self.llama / "bin/llama-perplexity", "-dev", "none", "--kl-divergence-base", logits]
         if not logits.exists():
             run([*perplexity, "-m", model, "-f", text, "-c", 512, "--chunks", 12])
-        mean, error = re.findall(
-            r"Mean +KLD: +(\S+) ± +(\S+)", run([*perplexity, "-m", file, "--kl-divergence"]).stdout
-        )[0]
-        return {"kld": float(mean), "error": float(error)}
+        mean, error = llama_divergence([*perplexity, "-m", file])
+        return {"kld": mean, "error": error}
 
     def imatrix(self, model: Path) -> tuple[Path, Figures]:
         path = self.work / f"{model.stem}.imatrix.gguf"

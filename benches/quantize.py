@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFReader, GGUFWriter, quants
 
-from common import Command, build_qtool, print_heading, print_row, run, timed
+from common import Command, build_qtool, llama_divergence, print_heading, print_row, run, timed
 from ggml import Floats, Ggml
 
 TIMED = ["q4_k", "q2_k", "q3_k", "q5_k", "q6_k", "iq4_xs", "q8_0"]
@@ -109,9 +109,8 @@ class Bench:
         run([*perplexity, "-m", model, "-f", text, "-c", 512, "--chunks", 12])
 
         def measure(file: Path) -> str:
-            log = run([*perplexity, "-m", file, "--kl-divergence"]).stdout
-            mean, error = re.findall(r"Mean +KLD: +(\S+) ± +(\S+)", log)[0]
-            return f"{float(mean):.4f} ± {float(error):.4f}"
+            mean, error = llama_divergence([*perplexity, "-m", file])
+            return f"{mean:.4f} ± {error:.4f}"
 
         print_heading(model.stem, "bits per weight", "qtool", "llama-quantize")
         for preset in presets:

@@ -43,7 +43,8 @@ pub struct Preparer<'a> {
     imatrix: &'a Importance,
     calibration: Option<&'a Calibration>,
     monitor: &'a dyn Monitor,
-    /// These two are measured once, for all the outputs that need them.
+    /// These three are made once, for all the outputs that need them.
+    tokenizer: OnceCell<Tokenizer>,
     probe: OnceCell<Probe>,
     from_text: OnceCell<Importance>,
     /// Outputs that are prepared alike share a reading of the model.
@@ -59,8 +60,20 @@ impl<'a> Preparer<'a> {
         monitor: &'a dyn Monitor,
     ) -> Result<Self> {
         let (original, recorded) = (unequalized(input)?, Scales::of(input.metadata())?);
-        let (probe, from_text, made) = Default::default();
-        Ok(Self { request, input, recorded, original, imatrix, calibration, monitor, probe, from_text, made })
+        let (tokenizer, probe, from_text, made) = Default::default();
+        Ok(Self {
+            request,
+            input,
+            recorded,
+            original,
+            imatrix,
+            calibration,
+            monitor,
+            tokenizer,
+            probe,
+            from_text,
+            made,
+        })
     }
 
     /// Whether [`Preparer::prepare`] will choose new scales. It fails if it should, and the model cannot be run.
@@ -161,7 +174,7 @@ impl<'a> Preparer<'a> {
 
     fn probe(&self) -> Result<Probe> {
         if self.probe.get().is_none() {
-            let _ = self.probe.set(Probe::run(&self.network()?, &self.tokenizer()?, self.monitor)?);
+            let _ = self.probe.set(Probe::run(&self.network()?, self.tokenizer()?, self.monitor)?);
         }
         Ok(self.probe.get().expect("it was just set").clone())
     }
@@ -177,8 +190,13 @@ impl<'a> Preparer<'a> {
         runnable(&self.original).with_context(|| self.cannot_run())
     }
 
-    fn tokenizer(&self) -> Result<Tokenizer> {
-        Tokenizer::of(&self.original).map_err(|error| error.about(self.cannot_run()).with_remedy(Remedy::UseImatrix))
+    fn tokenizer(&self) -> Result<&Tokenizer> {
+        if let Some(tokenizer) = self.tokenizer.get() {
+            return Ok(tokenizer);
+        }
+        let tokenizer = Tokenizer::of(&self.original)
+            .map_err(|error| error.about(self.cannot_run()).with_remedy(Remedy::UseImatrix))?;
+        Ok(self.tokenizer.get_or_init(|| tokenizer))
     }
 
     fn cannot_run(&self) -> String {

@@ -53,17 +53,17 @@ pub fn lay_out(
     split: Split,
     input_files: usize,
 ) -> Result<Vec<PlannedFile>> {
+    let scales_digest = scales_digest(metadata);
     let starts: Vec<_> = match split {
         Split::None => vec![0],
         Split::Keep => {
             (0..input_files).map(|file| tensors.partition_point(|tensor| tensor.source.place().file < file)).collect()
         }
-        Split::MaxBytes(limit) => starts_within(limit, metadata, tensors),
+        Split::MaxBytes(limit) => starts_within(limit, metadata, scales_digest, tensors),
     };
     let (count, total) = (starts.len(), tensors.len());
     ensure!(count <= u16::MAX.into(), Invalid, "that makes {count} shards, and a model can have {}", u16::MAX);
 
-    let scales_digest = scales_digest(metadata);
     let file = |(index, &start): (usize, &usize)| {
         let range = start..starts.get(index + 1).copied().unwrap_or(total);
         let keys = (split != Split::None).then(|| shard_keys(metadata, scales_digest, index, count, total));
@@ -79,10 +79,10 @@ pub fn lay_out(
 }
 
 /// The first tensor of each file. A file is over the limit only if it holds one tensor, or the keys alone.
-fn starts_within(limit: u64, metadata: &Metadata, tensors: &[PlannedTensor]) -> Vec<usize> {
+fn starts_within(limit: u64, metadata: &Metadata, scales_digest: Option<u64>, tensors: &[PlannedTensor]) -> Vec<usize> {
     let alignment = gguf::alignment(metadata);
     let [first_header, later_header] =
-        [0, 1].map(|index| header_bytes(&shard_keys(metadata, scales_digest(metadata), index, 0, 0), &[]) as u64);
+        [0, 1].map(|index| header_bytes(&shard_keys(metadata, scales_digest, index, 0, 0), &[]) as u64);
     let no_keys = Metadata::default();
     let (mut starts, mut header, mut data) = (vec![0], first_header, 0);
     for (index, tensor) in tensors.iter().enumerate() {
