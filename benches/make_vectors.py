@@ -1,8 +1,9 @@
-"""Regenerate the vectors in testdata/vectors that come from libggml: make_vectors.py LLAMA_CPP_PREFIX."""
+"""Regenerate the vectors in testdata/vectors that come from libggml and ml_dtypes: make_vectors.py LLAMA_CPP_PREFIX."""
 
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 from ggml import Ggml
@@ -36,6 +37,12 @@ def main() -> None:
 
     for name in [*FORMULAS[:5], *SEARCHES, *LOW_BIT, "mxfp4", "q1_0"]:
         ggml.encode(name, realistic).tofile(VECTORS / name / "realistic.bin")
+
+    folder, every_byte = VECTORS / "f8_e4m3", np.arange(256, dtype=np.uint8)
+    folder.mkdir(exist_ok=True)
+    every_byte.tofile(folder / "raw_blocks.bin")
+    every_byte.view(ml_dtypes.float8_e4m3fn).astype(np.float32).tofile(folder / "raw_decoded.f32")
+    edge_cases.clip(-448, 448).astype(ml_dtypes.float8_e4m3fn).tofile(folder / "blocks.bin")
 
 
 if __name__ == "__main__":

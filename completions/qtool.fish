@@ -65,6 +65,7 @@ q2_0\t''
 tq1_0\t''
 tq2_0\t''
 mxfp4_moe\t''
+f8_e4m3\t''
 f32\t''
 f16\t''
 bf16\t''
@@ -94,7 +95,8 @@ tq1_0\t''
 tq2_0\t''
 f32\t''
 f16\t''
-bf16\t''"
+bf16\t''
+f8_e4m3\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l like -d 'The types that another file has' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l plan -d 'The types and shards of a plan from --save-plan' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l calibrate -d 'Run the model on this text, and round with error feedback' -r -F
@@ -131,7 +133,8 @@ tq1_0\t''
 tq2_0\t''
 f32\t''
 f16\t''
-bf16\t''"
+bf16\t''
+f8_e4m3\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l output-tensor-type -d 'The type of the output matrix, or of an embedding that is tied to it' -r -f -a "q4_polar\t''
 turbo3\t''
 tbq3_0\t''
@@ -155,7 +158,8 @@ tq1_0\t''
 tq2_0\t''
 f32\t''
 f16\t''
-bf16\t''"
+bf16\t''
+f8_e4m3\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l prune-layers -d 'Drop these layers, and renumber the rest' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l override-kv -d 'Set a key; TYPE is int, float, bool or str' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l split-max-size -d 'Write shards of at most this size' -r
@@ -223,7 +227,8 @@ tq1_0\t''
 tq2_0\t''
 f32\t''
 f16\t''
-bf16\t''"
+bf16\t''
+f8_e4m3\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l cache-type-v -d 'The same for their values' -r -f -a "q4_polar\t''
 turbo3\t''
 tbq3_0\t''
@@ -248,7 +253,8 @@ tq1_0\t''
 tq2_0\t''
 f32\t''
 f16\t''
-bf16\t''"
+bf16\t''
+f8_e4m3\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l activations -d 'What quantized matrices multiply: int8 rounds their inputs as llama.cpp does on a CPU' -r -f -a "f32\t''
 int8\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l markdown -d 'Write tables for a model card' -r -F

@@ -1,6 +1,6 @@
-//! How the tensors of a Hugging Face checkpoint are named and laid out, against GGUF's.
+//! How the tensors of a Hugging Face checkpoint are named, against GGUF's.
 
-use Layout::*;
+use super::layout::*;
 
 pub struct CheckpointNames {
     /// What names may start with.
@@ -12,23 +12,9 @@ pub struct CheckpointNames {
     pub in_layers: &'static [&'static [Rename]],
 }
 
-/// A checkpoint's name, GGUF's, and what happens between them. Names lack `.weight` and `.bias`. A `*` stands for an
-/// expert's number, and the experts are stacked. One tensor of the checkpoint may give several.
+/// A checkpoint's name, GGUF's, and what happens between them. Names lack `.weight` and `.bias`, unless they go together
+/// with no other tensor. A `*` stands for an expert's number, and the experts are stacked. One tensor may give several.
 pub type Rename = (&'static str, &'static str, Layout);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Layout {
-    Same,
-    /// The checkpoint has a row for each input.
-    Transposed,
-    /// The rows of each head are reordered, so that the two which rope rotates together are neighbours.
-    RopeNeighbours,
-    /// Of each matrix's rows.
-    FirstHalf,
-    SecondHalf,
-    /// llama.cpp's converter keeps routers in f32, as it does every vector.
-    Float32,
-}
 
 /// One tensor of a GGUF that a tensor of a checkpoint goes into.
 pub struct Renamed {
@@ -38,30 +24,71 @@ pub struct Renamed {
     pub expert: Option<usize>,
 }
 
-pub const NORMS: &[Rename] = &[("input_layernorm", "attn_norm", Same), ("post_attention_layernorm", "ffn_norm", Same)];
+pub const NORMS: &[Rename] = &[("input_layernorm", "attn_norm", same), ("post_attention_layernorm", "ffn_norm", same)];
+
+/// For the families whose GGUF keeps the checkpoint's name for the norm before the feed-forward sublayer.
+pub const POST_ATTENTION_NORMS: &[Rename] = &post_attention_norms(same);
+pub const HEAD_NORMS: &[Rename] = &head_norms(same);
 
 /// For rope that pairs halves.
-pub const ATTENTION: &[Rename] = &attention(Same);
-pub const ATTENTION_WITH_ROPE_NEIGHBOURS: &[Rename] = &attention(RopeNeighbours);
+pub const ATTENTION: &[Rename] = &attention(same);
+pub const ATTENTION_WITH_ROPE_NEIGHBOURS: &[Rename] = &attention(rope_neighbours);
 
-pub const SWIGLU: &[Rename] =
-    &[("mlp.gate_proj", "ffn_gate", Same), ("mlp.up_proj", "ffn_up", Same), ("mlp.down_proj", "ffn_down", Same)];
+pub const GATED_MLP: &[Rename] =
+    &[("mlp.gate_proj", "ffn_gate", same), ("mlp.up_proj", "ffn_up", same), ("mlp.down_proj", "ffn_down", same)];
+
+/// Each expert by itself, as most are published, and then fused, as transformers 5 holds them.
+pub const EXPERTS: &[Rename] = &[
+    ("mlp.gate", "ffn_gate_inp", float32),
+    ("mlp.experts.*.gate_proj", "ffn_gate_exps", same),
+    ("mlp.experts.*.up_proj", "ffn_up_exps", same),
+    ("mlp.experts.*.down_proj", "ffn_down_exps", same),
+    ("mlp.experts.gate_up_proj", "ffn_gate_exps", first_half),
+    ("mlp.experts.gate_up_proj", "ffn_up_exps", second_half),
+    ("mlp.experts.down_proj", "ffn_down_exps", same),
+];
+
+pub const fn post_attention_norms(gain: Layout) -> [Rename; 2] {
+    [("input_layernorm", "attn_norm", gain), ("post_attention_layernorm", "post_attention_norm", gain)]
+}
+
+pub const fn head_norms(gain: Layout) -> [Rename; 2] {
+    [("self_attn.q_norm", "attn_q_norm", gain), ("self_attn.k_norm", "attn_k_norm", gain)]
+}
+
+/// What a draft (multi-token prediction) layer has besides the tensors of any other.
+pub const fn draft(gain: Layout) -> [Rename; 6] {
+    [
+        ("eh_proj", "nextn.eh_proj", same),
+        ("embed_tokens", "nextn.embed_tokens", same),
+        ("enorm", "nextn.enorm", gain),
+        ("hnorm", "nextn.hnorm", gain),
+        ("shared_head.norm", "nextn.shared_head_norm", gain),
+        ("shared_head.head", "nextn.shared_head_head", same),
+    ]
+}
+
+pub const fn globals(gain: Layout) -> [Rename; 3] {
+    [("embed_tokens", "token_embd", same), ("norm", "output_norm", gain), ("lm_head", "output", same)]
+}
 
 const fn attention(rotated: Layout) -> [Rename; 4] {
     [
         ("self_attn.q_proj", "attn_q", rotated),
         ("self_attn.k_proj", "attn_k", rotated),
-        ("self_attn.v_proj", "attn_v", Same),
-        ("self_attn.o_proj", "attn_output", Same),
+        ("self_attn.v_proj", "attn_v", same),
+        ("self_attn.o_proj", "attn_output", same),
     ]
 }
 
 impl CheckpointNames {
     /// As transformers names Llama and the many models that follow it.
     pub const fn like_llama(in_layers: &'static [&'static [Rename]]) -> Self {
-        let globals =
-            &[("embed_tokens", "token_embd", Same), ("norm", "output_norm", Same), ("lm_head", "output", Same)];
-        Self { prefix: "model.", layer_prefix: "layers.", globals, in_layers }
+        Self { prefix: "model.", layer_prefix: "layers.", globals: const { &globals(same) }, in_layers }
+    }
+
+    pub const fn with_globals(self, globals: &'static [Rename]) -> Self {
+        Self { globals, ..self }
     }
 
     /// Empty for a name that is not the family's.
@@ -84,7 +111,9 @@ impl CheckpointNames {
                 None if theirs == stem => None,
                 None => return None,
             };
-            Some(Renamed { name: format!("{prefix}{ours}.{suffix}"), layout, expert })
+            let is_whole = ours.ends_with(".bias") || ours.ends_with(".scale") || ours == "ssm_a";
+            let name = if is_whole { format!("{prefix}{ours}") } else { format!("{prefix}{ours}.{suffix}") };
+            Some(Renamed { name, layout, expert })
         };
         renames.iter().copied().flatten().filter_map(renamed).collect()
     }

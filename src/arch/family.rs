@@ -14,7 +14,7 @@ pub struct Family {
     /// What `tie_word_embeddings` is unless a config says.
     pub tied_by_default: bool,
     /// How `config.json` becomes metadata.
-    pub convert_config: fn(&mut Conversion<'_>) -> Result<()>,
+    pub convert_config: fn(&mut Conversion) -> Result<()>,
     /// How a checkpoint's tensors become GGUF's.
     pub checkpoint: CheckpointNames,
     /// What the layers are.

@@ -8,18 +8,20 @@ mod checkpoint;
 mod config;
 mod families;
 mod family;
+mod layout;
 mod network;
 pub mod roles;
 mod site;
 mod site_table;
 pub mod vocabulary;
 
-pub use checkpoint::{Layout, Renamed};
+pub use checkpoint::Renamed;
 pub use config::Conversion;
 #[cfg(test)]
 pub use families::model_types;
 pub use families::{family_of_model_type, gguf_name};
 pub use family::Family;
+pub use layout::Sizes;
 pub use network::*;
 pub use site::{Producer, Site, SiteId, SiteKind};
 pub use site_table::{SiteTable, from_eighths, to_eighths};

@@ -1,6 +1,6 @@
 //! A byte for each column of each site of a network: a compact record of scales or importance, as logarithms.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,14 @@ impl SiteTable {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn without_layers(&self, network: &Network, layers: &BTreeSet<u64>) -> Result<Self> {
+        let mut table = Self::default();
+        for (id, values) in self.sites(network)?.into_iter().filter(|(id, _)| !layers.contains(&(id.layer as u64))) {
+            table.0.entry(id.kind).or_insert(Bytes(Vec::new())).0.extend(bytemuck::cast_slice(values));
+        }
+        Ok(table)
     }
 
     /// Fails unless it was made for a network of these sizes.

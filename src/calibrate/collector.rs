@@ -63,7 +63,7 @@ impl<'a> Collector<'a> {
             hessian.effective_tokens = (sums.weights * sums.weights / sums.squared_weights) as f32;
             sums.squares.iter_mut().for_each(|square| *square *= all_tokens / sums.tokens as f32);
         }
-        match self.layer_input.as_ref().filter(|_| kind == SiteKind::FeedForwardInput) {
+        match self.layer_input.as_ref().filter(|_| kind.is_shared_by_experts()) {
             // A Hessian needs about as many tokens as it has columns before it says more than the layer's does.
             Some(layer) => hessian.blend(layer, sums.squares.len() as f32),
             None => hessian.blend(&hessian.isotropic(all_tokens), HIDDEN_PRIOR_TOKENS),
@@ -78,7 +78,9 @@ impl Observer<Cpu> for Collector<'_> {
         if let Some(shares) = shares {
             // An error in an expert's output reaches the residual stream times the expert's share.
             weights = shares.iter().map(|share| share * share).collect();
-        } else if tap.site.kind == SiteKind::AttentionInput {
+        } else if tap.site.kind == SiteKind::AttentionInput
+            && self.network.layers[tap.site.layer].mixer.heads().is_some()
+        {
             weights.iter_mut().step_by(self.chunks.length).for_each(|weight| *weight = FIRST_TOKEN_WEIGHT);
         }
         sums.tokens += values.tokens;
@@ -92,13 +94,15 @@ impl Observer<Cpu> for Collector<'_> {
     fn finish(&mut self, tap: Tap) -> Result<()> {
         let site = self.network.site(tap.site);
         let consumers = site.consumers_for(tap.expert);
-        let mut sums = self.open.remove(&tap).unwrap_or_else(|| Sums::zeros(consumers[0].row_length() as usize));
+        let mut sums = self.open.remove(&tap).unwrap_or_else(|| Sums::zeros(site.width()));
         match tap.expert {
             Some(_) => self.settle_expert(tap.site.kind, &mut sums),
             None => sums.hessian.effective_tokens = sums.tokens as f32,
         }
         let Sums { hessian, squares, tokens, .. } = sums;
-        (self.consume)(&Statistics { tap, consumers, hessian: &hessian, mean_squares: &squares, tokens })?;
+        if !consumers.is_empty() {
+            (self.consume)(&Statistics { tap, consumers, hessian: &hessian, mean_squares: &squares, tokens })?;
+        }
         if tap.expert.is_none() {
             self.layer_input = (!site.expert_consumers.is_empty()).then_some(hessian);
         }

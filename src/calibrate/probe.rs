@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::importance::{Columns, Importance};
-use crate::arch::{Network, SiteId, SiteKind, SiteTable, from_eighths, to_eighths};
+use crate::arch::{Network, SiteId, SiteTable, from_eighths, to_eighths};
 use crate::error::{Result, ensure};
 use crate::forward::cpu::{Activations, Cpu};
 use crate::forward::{Chunks, ForwardPass, Observer, Tap, Tokenizer};
@@ -83,7 +83,7 @@ struct Squares<'a> {
 
 /// Too few tokens reach an expert to tell its inputs from the layer's, so those share the router's.
 fn is_shared(tap: Tap) -> bool {
-    tap.expert.is_some() && tap.site.kind == SiteKind::FeedForwardInput
+    tap.expert.is_some() && tap.site.kind.is_shared_by_experts()
 }
 
 impl Observer<Cpu> for Squares<'_> {
@@ -102,7 +102,7 @@ impl Observer<Cpu> for Squares<'_> {
         if is_shared(tap) {
             return Ok(());
         }
-        let width = self.network.site(tap.site).consumers_for(tap.expert)[0].row_length() as usize;
+        let width = self.network.site(tap.site).width();
         let (sums, tokens) = self.open.remove(&tap).unwrap_or_else(|| (vec![1.0; width], 1));
         let (mean, tokens) = (sums.iter().sum::<f32>() / width as f32, tokens as f32);
         let prior_share = if tap.expert.is_some() { PRIOR_TOKENS / (tokens + PRIOR_TOKENS) } else { 0.0 };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::arch::Heads;
+use crate::arch::{Heads, Network};
 use crate::error::{Result, ensure};
 use crate::forward::cpu::Cpu;
 use crate::forward::divergence::{Contest, Divergence};
@@ -106,6 +106,13 @@ impl Job {
         let texts: Vec<&Path> = request.texts.iter().map(AsRef::as_ref).collect();
         let (networks, chunks) = ready_to_compare(&models[0], &Vec::from_iter(&models[1..]), &texts, request.chunks)?;
         let is_against_itself = models.len() == 1 && request.cache != CacheTypes::default();
+        let is_cached = !CacheUse::all(request.cache, &networks[0]).is_empty();
+        ensure!(
+            is_cached || request.cache == CacheTypes::default(),
+            Invalid,
+            "{}: this model stores nothing in that cache; latent attention has only a cache of keys",
+            request.original.display()
+        );
         let compared = if is_against_itself { 0..1 } else { 1..models.len() };
 
         let backend = &if request.rounds_inputs { Cpu::rounding_inputs() } else { Cpu::default() };
@@ -133,9 +140,7 @@ impl Job {
             let (file, text) = (files[result.file].path.display(), texts[result.text].path.display());
             Some(format!("{file}, on {text}: {}", result.divergence.beyond(request.max_kld?)?))
         };
-        let (problems, heads) = (results.iter().filter_map(fails).collect(), original.layers[0].attention.heads);
-        let caches = ["keys", "values"].into_iter().zip(request.cache.codecs(heads.width));
-        let caches = caches.filter_map(|(part, codec)| Some(CacheUse { part, codec: codec?, heads })).collect();
+        let (problems, caches) = (results.iter().filter_map(fails).collect(), CacheUse::all(request.cache, original));
         Ok(Evaluation { files, texts, perplexity: Estimate::of_mean(&surprises).exp(), results, caches, problems })
     }
 }
@@ -154,6 +159,18 @@ impl ModelFile {
 }
 
 impl CacheUse {
+    /// For each size of head that the network has.
+    fn all(cache: CacheTypes, network: &Network) -> Vec<Self> {
+        let mut uses = Vec::<Self>::new();
+        for (mixer, heads) in network.layers.iter().filter_map(|layer| Some((&layer.mixer, layer.mixer.heads()?))) {
+            if uses.iter().all(|earlier| earlier.heads != heads) {
+                let codecs = ["keys", "values"].into_iter().zip(cache.codecs(mixer));
+                uses.extend(codecs.filter_map(|(part, codec)| Some(Self { part, codec: codec?, heads })));
+            }
+        }
+        uses
+    }
+
     /// With the padding of a token's last block.
     pub fn bits_per_value(&self) -> f64 {
         let width = self.heads.key_value * self.heads.width;

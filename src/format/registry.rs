@@ -84,6 +84,9 @@ formats! {
         .gpu(wgsl!("f16"), Half(&[0])).for_keys();
     BF16 = sized("bf16", 1, 2).id(30).floats(float::decode_bf16, float::encode_bf16, float::LARGEST_BF16)
         .gpu(wgsl!("bf16"), Exponent(7));
+    // Upstream gave it an id that turbo3_b128 had already. A file's sizes tell the two apart.
+    F8_E4M3 = sized("f8_e4m3", 1, 1).id(43).alias(&["fp8"]).loads_in(Runtimes::NEWEST_UPSTREAM)
+        .floats(float::decode_e4m3, float::encode_e4m3, float::LARGEST_E4M3);
     F64 = decoder::<float::F64, _, _>("f64").id(28);
 
     IQ1_S = decoder::<iq::Iq1S, _, _>("iq1_s").id(19).with_fields("d:f16 qs:32 qh:16");
@@ -122,9 +125,9 @@ impl Format {
         crate::names::find("format", name, known)
     }
 
-    /// The format that qtool writes under a GGUF tensor type id. Forks reuse ids from 42 up.
+    /// The format of a GGUF tensor type id. Forks reuse ids from 42 up; 43 gives turbo3_b128, and is f8_e4m3's too.
     pub fn by_gguf_id(id: u32) -> Option<&'static Format> {
-        Self::all().find(|format| format.gguf_id == Some(id))
+        FORMATS.iter().copied().rfind(|format| format.gguf_id == Some(id))
     }
 }
 

@@ -13,6 +13,8 @@ impl Runtimes {
     pub const PRISM: Self = Self(1 | 16);
     /// Upstream llama.cpp after b9222.
     pub const RECENT_UPSTREAM: Self = Self(1 | 4 | 16);
+    /// The same, but too recent for PrismML's fork.
+    pub const NEWEST_UPSTREAM: Self = Self(1 | 4);
     /// Upstream llama.cpp, and so its forks.
     pub const UPSTREAM: Self = Self(1 | 2 | 4 | 8 | 16);
 
@@ -25,7 +27,7 @@ impl Runtimes {
     pub fn describe(self) -> &'static str {
         match self {
             Self::UPSTREAM => "llama.cpp",
-            Self::RECENT_UPSTREAM => "llama.cpp newer than b9222",
+            Self::RECENT_UPSTREAM | Self::NEWEST_UPSTREAM => "llama.cpp newer than b9222",
             Self::ELIZA => "elizaOS's llama.cpp fork, on the CPU",
             Self::PRISM => "PrismML's llama.cpp fork",
             Self::QTOOL => "qtool only",

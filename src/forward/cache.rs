@@ -1,7 +1,8 @@
 //! What storing keys and values in a quantized cache does to them.
 
+use crate::arch::Mixer;
 use crate::error::Result;
-use crate::format::{Effort, Format};
+use crate::format::{Effort, Format, registry};
 
 /// llama.cpp rotates heads that are a multiple of this, and values in runs of just this.
 const ROTATED_RUN: usize = 64;
@@ -23,14 +24,17 @@ pub struct CacheCodec {
 
 impl CacheTypes {
     /// For keys and for values. As in llama.cpp, a quantized type with no rotation of its own gets one.
-    pub fn codecs(self, head_width: usize) -> [Option<CacheCodec>; 2] {
+    /// Latent attention stores only keys, of which its values are a part.
+    pub fn codecs(self, mixer: &Mixer) -> [Option<CacheCodec>; 2] {
+        let Some(head_width) = mixer.heads().map(|heads| heads.width) else { return [None; 2] };
+        let values = self.values.filter(|_| !matches!(mixer, Mixer::Latent(_)));
         let codec = |format: &'static Format, run: usize| {
             let rotates =
                 format.is_quantized() && format.rotate_input.is_none() && head_width.is_multiple_of(ROTATED_RUN);
             CacheCodec { format, rotation: rotates.then_some(run) }
         };
         let largest_power_of_two = 1 << head_width.trailing_zeros();
-        [self.keys.map(|keys| codec(keys, largest_power_of_two)), self.values.map(|values| codec(values, ROTATED_RUN))]
+        [self.keys.map(|keys| codec(keys, largest_power_of_two)), values.map(|values| codec(values, ROTATED_RUN))]
     }
 }
 
@@ -38,6 +42,13 @@ impl CacheCodec {
     /// A token's heads lie end to end, so narrow ones share a block. Zeros fill the last.
     pub fn padded_width(self, width: usize) -> usize {
         width.next_multiple_of(self.format.block_weights())
+    }
+
+    /// On a CPU, llama.cpp multiplies quantized keys by queries in q8_0, rotated alike. It has no such keys in a format
+    /// with a rotation of its own.
+    pub fn for_queries(self) -> Option<Self> {
+        let is_upstreams = self.format.is_quantized() && self.format.rotate_input.is_none();
+        is_upstreams.then_some(Self { format: &registry::Q8_0, ..self })
     }
 
     /// Replaces one token's heads with what the cache would give back. Runtimes encode a cache with no search.

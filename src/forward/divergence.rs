@@ -83,13 +83,13 @@ impl Contest<'_> {
         let (mut original_surprises, mut scores) = (Vec::new(), Vec::from_iter(others.iter().map(|_| Vec::new())));
         for (batch, indices) in scored.chunks(BATCH_TOKENS).enumerate() {
             let next = |token: usize| chunks.tokens[indices[token] + 1] as usize;
-            let logits = backend.linear(&original.output, &theirs[batch], original.logit_scale)?;
+            let logits = backend.logits(original, &theirs[batch])?;
             let truths: Vec<_> =
                 (0..indices.len()).into_par_iter().map(|token| Prediction::of(logits.token(token))).collect();
             original_surprises.extend(truths.iter().enumerate().map(|(token, truth)| truth.surprise(next(token))));
             for ((other, inputs), scores) in others.iter().zip(&ours).zip(&mut scores) {
                 monitor.check_interrupted()?;
-                let logits = backend.linear(&other.output, &inputs[batch], other.logit_scale)?;
+                let logits = backend.logits(other, &inputs[batch])?;
                 let by_token = truths.par_iter().enumerate();
                 scores.par_extend(
                     by_token.map(|(token, truth)| Prediction::of(logits.token(token)).score(truth, next(token))),

@@ -9,7 +9,6 @@ pub mod divergence;
 mod estimate;
 mod pass;
 mod ready;
-mod routing;
 #[cfg(test)]
 mod tests;
 mod tokenizer;

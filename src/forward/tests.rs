@@ -24,7 +24,7 @@ fn logits(backend: &Cpu, model: &Model, tokens: &[u32]) -> Vec<Vec<f32>> {
     let chunks = &Chunks { tokens: [vec![1; 5 * length], tokens.to_vec()].concat(), length };
     let stream = ForwardPass::new(backend, network, chunks, &()).run(&mut ()).unwrap();
     let scored: Vec<_> = (5 * length + length / 2..6 * length - 1).collect();
-    let logits = backend.linear(&network.output, &backend.gather(&stream, &scored), network.logit_scale).unwrap();
+    let logits = backend.logits(network, &backend.gather(&stream, &scored)).unwrap();
     backend.to_vec(&logits).chunks(network.vocabulary).map(Vec::from).collect()
 }
 
@@ -32,6 +32,8 @@ fn logits(backend: &Cpu, model: &Model, tokens: &[u32]) -> Vec<Vec<f32>> {
 fn every_family_gives_transformers_logits() {
     let families = Family::all();
     for model_type in arch::model_types() {
+        // transformers runs Kimi K2 as DeepSeek-V3.
+        let model_type = model_type.replace("kimi_k2", "deepseek_v3");
         assert!(
             families.iter().any(|family| family.config["model_type"] == model_type),
             "{model_type} has no test data"
@@ -45,22 +47,33 @@ fn every_family_gives_transformers_logits() {
     }
 }
 
+/// The fast attention takes queries in blocks, and those tokens fill only one.
+#[test]
+fn both_backends_agree_on_chunks_longer_than_a_block_and_a_window() {
+    let tokens: Vec<_> = (0..200).map(|index| index * index % 251).collect();
+    for name in ["gpt_oss", "deepseek_v3"] {
+        let (_folder, model) = imported(&Family::named(name));
+        let [fast, ordered] = [Cpu::default(), Cpu::reproducible()].map(|cpu| logits(&cpu, &model, &tokens).concat());
+        assert!(fast.iter().zip(ordered).all(|(fast, ordered)| (fast - ordered).abs() < 1e-3), "{name}");
+    }
+}
+
 /// Otherwise a part could be left out, or wrongly joined, and the test above would pass.
 #[test]
 fn every_tensor_shows_in_those_logits() {
     for family in Family::all() {
         let (_folder, model) = imported(&family);
-        let is_tried = |name: &str| arch::roles::layer_of(name).is_none_or(|layer| layer == 2);
+        // The last norm undoes a scale on all of the last layer's output.
+        let is_tried = |name: &str| {
+            arch::roles::layer_of(name).is_none_or(|layer| layer == 2 || layer == 3 && !name.contains("output_scale"))
+        };
         for index in (0..model.tensors().len()).filter(|&index| is_tried(&model.tensors()[index].name())) {
             let mut tensors = model.tensors().to_vec();
             let (name, shape) = (tensors[index].name(), tensors[index].shape().to_vec());
-            let changed: Vec<_> = tensors[index]
-                .to_vec()
-                .unwrap()
-                .iter()
-                .zip([1.1, 1.0, 0.9].iter().cycle())
-                .map(|(weight, by)| weight * by)
-                .collect();
+            // That bias only chooses among the experts, so a small change to it may change nothing.
+            let factors = if name.contains("exp_probs_b") { [-9.0, 9.0, -9.0] } else { [1.1, 1.0, 0.9] };
+            let weights = tensors[index].to_vec().unwrap();
+            let changed: Vec<_> = weights.iter().zip(factors.iter().cycle()).map(|(weight, by)| weight * by).collect();
             tensors[index] = crate::model::Tensor::constant(&name, &changed).reshaped(&shape).unwrap();
             let logits = logits(&Cpu::default(), &model.derive(model.metadata().clone(), tensors), &family.tokens);
             assert!(family.distance(&logits) > 5e-3, "{}: {name}", family.name);

@@ -3,21 +3,19 @@
 use std::collections::HashSet;
 
 use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::normalizers::{self, NFC, Prepend, Replace};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::pre_tokenizers::digits::Digits;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{AddedToken, PreTokenizerWrapper, SplitDelimiterBehavior, Tokenizer as Library};
+use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior, Tokenizer as Library};
 
-use crate::arch::vocabulary::{PRE_TOKENIZERS, SPACE_MARK, token_type};
+use crate::arch::vocabulary::{PreTokenizer, SPACE_MARK, token_type};
 use crate::error::{Error, Result, bail, error};
 use crate::model::{Metadata, Model, Value};
 use crate::text::printable;
 
 pub struct Tokenizer {
     library: Library,
-    /// For SentencePiece, which marks spaces: what comes before the text.
-    prefix: Option<&'static str>,
     pub start: Option<u32>,
 }
 
@@ -29,10 +27,10 @@ impl Tokenizer {
             .ok_or_else(|| error!(Unsupported, "it has no vocabulary"))?
             .texts()
             .collect();
-        let has_prefix = metadata.get("tokenizer.ggml.add_space_prefix") != Some(&Value::Bool(false));
-        let (tokenizer, prefix) = match metadata.text("tokenizer.ggml.model").unwrap_or_default() {
-            "gpt2" => (byte_level(metadata, &tokens), None),
-            "llama" => (sentencepiece(metadata, &tokens), Some(if has_prefix { " " } else { "" })),
+        let tokenizer = match metadata.text("tokenizer.ggml.model").unwrap_or_default() {
+            "gpt2" => byte_level(metadata, &tokens),
+            "llama" => sentencepiece(metadata, &tokens),
+            "gemma4" => gemma4(metadata, &tokens),
             other => bail!(
                 Unsupported,
                 "its vocabulary is of the kind {other:?}, and qtool has byte-level BPE and SentencePiece"
@@ -41,14 +39,15 @@ impl Tokenizer {
         let mut tokenizer = tokenizer.map_err(reword)?;
         let types = metadata.array("tokenizer.ggml.token_type").into_iter().flat_map(|types| types.iter());
         let whole = tokens.iter().zip(types).filter(|(_, kind)| *kind == Value::I32(token_type::USER_DEFINED));
-        tokenizer.add_tokens(whole.map(|(token, _)| AddedToken::from(token, false))).map_err(reword)?;
-        Ok(Self { library: tokenizer, prefix, start: start_token(metadata) })
+        tokenizer
+            .add_tokens(whole.map(|(token, _)| AddedToken::from(token, false).normalized(false)))
+            .map_err(reword)?;
+        Ok(Self { library: tokenizer, start: start_token(metadata) })
     }
 
     /// As in llama.cpp's programs, the names of control tokens in the text are plain text.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
-        let marked = self.prefix.map(|prefix| [prefix, text].concat().replace(' ', SPACE_MARK));
-        Ok(self.library.encode_fast(marked.as_deref().unwrap_or(text), false).map_err(reword)?.get_ids().to_vec())
+        Ok(self.library.encode_fast(text, false).map_err(reword)?.get_ids().to_vec())
     }
 }
 
@@ -59,29 +58,54 @@ fn reword(error: tokenizers::Error) -> Error {
 /// The token that every chunk begins with, if the model expects one.
 fn start_token(metadata: &Metadata) -> Option<u32> {
     let is_sentencepiece = metadata.text("tokenizer.ggml.model") == Some("llama");
-    // Where the key is missing, llama.cpp adds one for these.
-    let by_default = is_sentencepiece || matches!(metadata.text("tokenizer.ggml.pre"), Some("llama-bpe" | "tekken"));
-    let is_added = metadata.get("tokenizer.ggml.add_bos_token").map_or(by_default, |on| *on == Value::Bool(true));
+    // Where the key is missing, llama.cpp adds one for these. For Gemma 4 it always does.
+    const ADDING: [&str; 8] = ["llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0", "lfm2", "tekken", "pixtral"];
+    let by_default = is_sentencepiece || metadata.text("tokenizer.ggml.pre").is_some_and(|name| ADDING.contains(&name));
+    let is_added = metadata.get("tokenizer.ggml.add_bos_token").map_or(by_default, |on| *on == Value::Bool(true))
+        || metadata.text("tokenizer.ggml.model") == Some("gemma4");
     let id = metadata.get("tokenizer.ggml.bos_token_id").and_then(Value::as_u64).map(|id| id as u32);
     id.or(is_sentencepiece.then_some(1)).filter(|_| is_added)
 }
 
 fn byte_level(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Library> {
     let name = metadata.text("tokenizer.ggml.pre").unwrap_or_default();
-    let pre = PRE_TOKENIZERS.iter().find(|known| known.names.contains(&name));
-    let pre = pre.ok_or_else(|| format!("qtool does not know the pre-tokenizer {name:?}"))?;
-    let pair = |merge: String| merge.split_once(' ').map(|(left, right)| (left.to_owned(), right.to_owned()));
-    let merges = metadata.array("tokenizer.ggml.merges").ok_or("it has no merges")?.texts().filter_map(pair);
-    let bpe = BPE::builder().vocab_and_merges(ids(tokens), merges.collect()).ignore_merges(pre.whole_words);
-
-    let mut steps: Vec<PreTokenizerWrapper> = Vec::new();
-    steps.extend(pre.single_digits.then(|| Digits::new(true).into()));
-    if let Some(pattern) = pre.pattern {
-        steps.push(Split::new(SplitPattern::Regex(pattern.into()), SplitDelimiterBehavior::Isolated, false)?.into());
-    }
-    steps.push(ByteLevel::new(false, false, pre.pattern.is_none()).into());
+    let pre = PreTokenizer::named(name).ok_or_else(|| format!("qtool does not know the pre-tokenizer {name:?}"))?;
+    let bpe = BPE::builder().vocab_and_merges(ids(tokens), merges(metadata)?).ignore_merges(pre.whole_words);
+    let mut steps = pre.patterns.iter().copied().map(split).collect::<tokenizers::Result<Vec<_>>>()?;
+    steps.push(ByteLevel::new(false, false, false).into());
     let mut tokenizer = Library::new(bpe.build()?);
     tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
+    if metadata.get("tokenizer.ggml.normalizer.nfc") == Some(&Value::Bool(true)) {
+        tokenizer.with_normalizer(Some(NFC))?;
+    }
+    Ok(tokenizer)
+}
+
+/// Merges over whole lines, with spaces marked.
+fn gemma4(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Library> {
+    let mut tokenizer = with_marked_spaces(tokens, merges(metadata)?, false)?;
+    tokenizer.with_pre_tokenizer(Some(split(r"\n+")?));
+    Ok(tokenizer)
+}
+
+fn merges(metadata: &Metadata) -> tokenizers::Result<Vec<(String, String)>> {
+    let pair = |merge: String| merge.split_once(' ').map(|(left, right)| (left.to_owned(), right.to_owned()));
+    Ok(metadata.array("tokenizer.ggml.merges").ok_or("it has no merges")?.texts().filter_map(pair).collect())
+}
+
+fn split(pattern: &str) -> tokenizers::Result<PreTokenizerWrapper> {
+    Ok(Split::new(SplitPattern::Regex(pattern.into()), SplitDelimiterBehavior::Isolated, false)?.into())
+}
+
+fn with_marked_spaces(
+    tokens: &[String],
+    merges: Vec<(String, String)>,
+    has_prefix: bool,
+) -> tokenizers::Result<Library> {
+    let mut tokenizer = Library::new(BPE::builder().vocab_and_merges(ids(tokens), merges).byte_fallback(true).build()?);
+    let mut steps: Vec<NormalizerWrapper> = vec![Replace::new(" ", SPACE_MARK)?.into()];
+    steps.extend(has_prefix.then(|| Prepend::new(SPACE_MARK.into()).into()));
+    tokenizer.with_normalizer(Some(normalizers::Sequence::new(steps)))?;
     Ok(tokenizer)
 }
 
@@ -97,9 +121,36 @@ fn sentencepiece(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<L
         by_score.iter().flat_map(|(token, _)| token.char_indices().skip(1).take(256).map(|(at, _)| token.split_at(at)));
     let merges = cuts.filter(|(left, right)| known.contains(left) && known.contains(right));
     let merges = merges.map(|(left, right)| (left.to_owned(), right.to_owned())).collect();
-    Ok(Library::new(BPE::builder().vocab_and_merges(ids(tokens), merges).byte_fallback(true).build()?))
+    with_marked_spaces(tokens, merges, metadata.get("tokenizer.ggml.add_space_prefix") != Some(&Value::Bool(false)))
 }
 
 fn ids(tokens: &[String]) -> Vocab {
     tokens.iter().cloned().zip(0..).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs llama.cpp"]
+    fn llama_cpps_own_cases_give_its_tokens() {
+        let source = PathBuf::from(std::env::var_os("LLAMA_CPP_SOURCE").expect("LLAMA_CPP_SOURCE must be set"));
+        // All that it has cases for, among the pre-tokenizers that qtool names.
+        let names = "deepseek-coder deepseek-llm gemma-4 gpt-2 llama-bpe llama-spm phi-3 qwen2 qwen35 refact starcoder";
+        for name in names.split(' ') {
+            let path = source.join(format!("models/ggml-vocab-{name}.gguf"));
+            let tokenizer = Tokenizer::of(&Model::open(&path).unwrap()).unwrap();
+            let [texts, ids] =
+                ["inp", "out"].map(|end| std::fs::read_to_string(path.with_added_extension(end)).unwrap());
+            let cases: Vec<_> = texts.split_terminator("\n__ggml_vocab_test__\n").zip(ids.lines()).collect();
+            assert!(cases.len() > 40, "{name}");
+            for (text, ids) in cases {
+                let ids: Vec<u32> = ids.split_whitespace().map(|id| id.parse().unwrap()).collect();
+                assert_eq!(tokenizer.tokenize(text).unwrap(), ids, "{name}: {text:?}");
+            }
+        }
+    }
 }

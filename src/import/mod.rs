@@ -1,27 +1,40 @@
 //! Reading a Hugging Face checkpoint as the GGUF that it would become, with nothing converted ahead.
 
+mod description;
+mod names;
+mod pooling;
+mod prequantized;
 mod tensors;
 mod vocabulary;
 
 use std::path::{Path, PathBuf};
 
+pub use description::name_of;
+use prequantized::Weight;
 use serde_json::Value as Json;
 
-use crate::arch::roles::{EMBEDDING, OUTPUT};
-use crate::arch::{self, Conversion, Network};
-use crate::error::{Context, Error, Remedy, Result, bail, ensure, error};
-use crate::model::reader::Reader;
+use crate::arch::roles::{draft_projection, numbered_layers};
+use crate::arch::{self, Conversion, Family, Network};
+use crate::error::{Context, Error, Remedy, Result, ensure, error};
 use crate::model::safetensors::{self, CONFIG};
 use crate::model::{Container, Inventory, Metadata, Model, Tensor, Value, json};
-use crate::text::printable;
 
-/// Buffers that old checkpoints saved, and that are not weights.
-const NOT_WEIGHTS: [&str; 3] = [".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq"];
+const ADAPTER_CONFIG: &str = "adapter_config.json";
+
+/// `general.file_type` for a checkpoint that has any tensor of a format, in order of precedence.
+const QUANTIZED_FILE_TYPES: [(&str, u32); 6] =
+    [("nvfp4", 39), ("mxfp4", 38), ("f8_e4m3", 42), ("q4_0", 2), ("q5_0", 8), ("q8_0", 7)];
 
 pub struct Imported {
     pub model: Model,
     /// What the user should know about the import.
     pub warnings: Vec<String>,
+}
+
+struct Checkpoint {
+    /// With the tensors as they are stored.
+    model: Model,
+    weights: Vec<Weight>,
 }
 
 /// Opens a GGUF as it is, and a checkpoint as a GGUF.
@@ -30,10 +43,24 @@ pub fn open(path: &Path) -> Result<Imported> {
     if inventory.container == Container::Gguf {
         return Ok(Imported { model: inventory.into_model()?, warnings: Vec::new() });
     }
-    let (checkpoint, config) = open_checkpoint(path, inventory)?;
-    let Some(config) = config else { return Ok(only_tensors(&checkpoint, ", as there is no config.json beside it")) };
     let refuse = |error: Error| error.about(path.display()).with_remedy(Remedy::TensorsOnly);
-    convert(&checkpoint, &config, folder_of(path)).map_err(refuse)
+    let has_adapter = folder_of(path).join(ADAPTER_CONFIG).exists();
+    let is_adapter = inventory.entries.iter().any(|entry| entry.name.windows(6).any(|part| part == b".lora_"));
+    if has_adapter && is_adapter {
+        let advice = "merge it into its base model with PEFT, or convert it with llama.cpp's convert_lora_to_gguf.py";
+        return Err(refuse(error!(Unsupported, "it is a LoRA adapter, and not a model; {advice}")));
+    }
+    let Some(config) = read_config(path)? else {
+        return Ok(only_tensors(
+            Checkpoint::open(path, inventory, &Json::Null)?,
+            ", as there is no config.json beside it",
+        ));
+    };
+    let family = family_of(&config).context(CONFIG).map_err(refuse)?;
+    let checkpoint = Checkpoint::open(path, inventory, &config)?;
+    let mut imported = convert(checkpoint, family, &config, folder_of(path)).map_err(refuse)?;
+    imported.warnings.extend(has_adapter.then(|| format!("the adapter of {ADAPTER_CONFIG} is not merged into it")));
+    Ok(imported)
 }
 
 /// Opens safetensors as a GGUF with no keys, whose tensors keep their names.
@@ -41,112 +68,125 @@ pub fn open_tensors_only(path: &Path) -> Result<Imported> {
     let inventory = Inventory::of(path)?;
     let is_gguf = inventory.container == Container::Gguf;
     ensure!(!is_gguf, Invalid, "{} is a GGUF, and taking only the tensors is for safetensors", path.display());
-    Ok(only_tensors(&open_checkpoint(path, inventory)?.0, ""))
+    Ok(only_tensors(Checkpoint::open(path, inventory, &read_config(path)?.unwrap_or_default())?, ""))
 }
 
-fn only_tensors(checkpoint: &Model, cause: &str) -> Imported {
+fn only_tensors(Checkpoint { model, weights }: Checkpoint, cause: &str) -> Imported {
     Imported {
-        model: checkpoint.derive(Metadata::default(), checkpoint.tensors().to_vec()),
+        model: model.derive(Metadata::default(), weights.into_iter().map(Weight::into_scaled).collect()),
         warnings: vec![format!("the output has only the tensors{cause}: llama.cpp cannot run it")],
     }
 }
 
-/// The whole checkpoint, even if `path` is one of its shards, and its config.
-fn open_checkpoint(path: &Path, mut inventory: Inventory) -> Result<(Model, Option<Json>)> {
-    let folder = folder_of(path);
-    let index = folder.join(safetensors::INDEX);
-    if !path.is_dir() && index.exists() && safetensors::listed_in(&index)?.iter().any(|shard| shard == path) {
-        inventory = Inventory::of(&index)?;
-    }
-    let (path, config) = (path.display(), json::read_if_present::<Json>(&folder.join(CONFIG))?);
-    if let Some(settings) = config.iter().map(|config| &config["quantization_config"]).find(|json| !json.is_null()) {
-        let method = settings["quant_method"].as_str().unwrap_or("another tool").to_uppercase();
-        bail!(
-            Unsupported,
-            "{path}: this checkpoint is already quantized, by {}; download the unquantized model that it was made from",
-            method.escape_debug()
-        );
-    }
-    if let Some(entry) = inventory.entries.iter().find(|entry| entry.format.is_none() && is_weight(&entry.name)) {
-        let (name, kind) = (printable(&entry.name), &entry.type_name);
-        bail!(
-            Unsupported,
-            "{path}: tensor {name} is {kind}, which GGUF cannot hold; start from f32, f16 or bf16 weights"
-        );
-    }
-    Ok((inventory.into_model()?, config))
+fn read_config(path: &Path) -> Result<Option<Json>> {
+    Ok(json::read_if_present(&folder_of(path).join(CONFIG))?)
 }
 
-fn is_weight(name: &[u8]) -> bool {
-    !NOT_WEIGHTS.iter().any(|end| name.ends_with(end.as_bytes()))
+impl Checkpoint {
+    /// The whole of it, even if `path` is one of its shards.
+    fn open(path: &Path, mut inventory: Inventory, config: &Json) -> Result<Self> {
+        let index = folder_of(path).join(safetensors::INDEX);
+        if !path.is_dir() && index.exists() && safetensors::listed_in(&index)?.iter().any(|shard| shard == path) {
+            inventory = Inventory::of(&index)?;
+        }
+        let entries = std::mem::take(&mut inventory.entries);
+        let model = inventory.into_model()?;
+        let weights =
+            prequantized::weights(entries, config, folder_of(path)).with_context(|| path.display().to_string())?;
+        Ok(Self { model, weights })
+    }
 }
 
 /// A model's files, with those beside a checkpoint's weights that are input too: all that must never be written over.
 pub fn files(model: &Model) -> Vec<PathBuf> {
-    let beside = [CONFIG, safetensors::INDEX].iter().chain(&vocabulary::FILES);
-    model.files().map(Path::to_owned).chain(beside.map(|name| folder_of(model.path()).join(name))).collect()
+    let beside = [&[CONFIG, safetensors::INDEX][..], &vocabulary::FILES, &prequantized::FILES].concat();
+    let mut files: Vec<_> = model.files().map(Path::to_owned).collect();
+    files.extend(beside.into_iter().map(|name| folder_of(model.path()).join(name)));
+    // A GGUF's own model card may well be written beside it.
+    if files.iter().any(|file| file.extension().is_some_and(|extension| extension == "safetensors")) {
+        files.extend(description::FILES.iter().chain(&pooling::FILES).map(|name| folder_of(model.path()).join(name)));
+    }
+    files
 }
 
 fn folder_of(path: &Path) -> &Path {
     if path.is_dir() { path } else { path.parent().unwrap_or(Path::new("")) }
 }
 
-fn convert(checkpoint: &Model, config: &Json, folder: &Path) -> Result<Imported> {
-    let model_type = config["model_type"].as_str().ok_or_else(|| error!(Damaged, "it has no model_type"));
-    let family = model_type.and_then(arch::family_of_model_type).context(CONFIG)?;
+fn family_of(config: &Json) -> Result<&'static Family> {
+    let model_type = config["model_type"].as_str().ok_or_else(|| error!(Damaged, "it has no model_type"))?;
+    arch::family_of_model_type(model_type, config["text_config"]["model_type"].as_str())
+}
+
+/// A multimodal model's text settings, over its others.
+fn text_config(config: &Json) -> Json {
+    let mut merged = config.clone();
+    for (name, value) in config["text_config"].as_object().into_iter().flatten() {
+        let is_unset = value.is_null() && !merged[name].is_null();
+        // The outer model does the tying, whatever its text model's config says.
+        let is_tied_outside = name == "tie_word_embeddings" && merged[name] == true;
+        if !is_unset && !is_tied_outside {
+            merged[name] = value.clone();
+        }
+    }
+    merged
+}
+
+fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path) -> Result<Imported> {
     let mut metadata = Metadata::default();
     metadata.set("general.architecture", family.name.into());
-    if let Some(name) = name_of(folder) {
-        metadata.set("general.name", name.as_str().into());
-    }
-    let mut conversion = Conversion::new(config, metadata);
+    let mut conversion = Conversion::new(text_config(config), metadata);
     (family.convert_config)(&mut conversion).context(CONFIG)?;
+    let is_for_embeddings = pooling::write_keys(folder, &mut conversion)?;
 
-    let weights = checkpoint.tensors().iter().filter(|tensor| is_weight(&tensor.name));
-    let mut tensors = tensors::convert(weights, family, conversion.head_width()?.into())?;
-    let is_tied = config["tie_word_embeddings"].as_bool().unwrap_or(family.tied_by_default);
-    let warnings = [sliding_window_warning(config), drop_tied_output(&mut tensors, is_tied)?];
-    let Conversion { mut metadata, constants, .. } = conversion;
-    tensors.extend(constants);
+    let (layers, is_multimodal) = (conversion.layers()?, config["text_config"].is_object());
+    let weights = names::of_text_model(checkpoint.weights, family, layers, is_multimodal, &mut conversion.warnings);
+    let mut tensors = tensors::convert(weights, family, arch::Sizes(&conversion.metadata))?;
+    count_draft_layers(&tensors, layers, &mut conversion);
+    let is_tied = conversion.flag("tie_word_embeddings").context(CONFIG)?;
+    // transformers ties a multimodal model by default.
+    let is_tied = is_tied.unwrap_or(family.tied_by_default || is_multimodal);
+    let warnings = [tensors::drop_tied_output(&mut tensors, is_tied, is_for_embeddings)?, ignored_window(&conversion)];
+    conversion.warnings.extend(warnings.into_iter().flatten());
+    tensors.append(&mut conversion.constants);
 
-    let network = Network::of(&checkpoint.derive(metadata.clone(), tensors.clone()))?;
-    vocabulary::write_keys(folder, config, network.vocabulary, &mut metadata)?;
-    let file_type = match network.embedding.tokens.format().name() {
-        "f16" => 1,
-        "bf16" => 32,
-        _ => 0,
-    };
-    metadata.set("general.file_type", Value::U32(file_type));
-    Ok(Imported { model: checkpoint.derive(metadata, tensors), warnings: warnings.into_iter().flatten().collect() })
+    let network = Network::of(&checkpoint.model.derive(conversion.metadata.clone(), tensors.clone()))?;
+    conversion.set("vocab_size", Value::U32(network.vocabulary as u32));
+    description::write_keys(folder, &tensors, &mut conversion)?;
+    vocabulary::write_keys(folder, network.vocabulary, &mut conversion)?;
+    let Conversion { mut metadata, warnings, .. } = conversion;
+    metadata.set("general.file_type", Value::U32(file_type(&network, &tensors)));
+    Ok(Imported { model: checkpoint.model.derive(metadata, tensors), warnings })
 }
 
-fn sliding_window_warning(config: &Json) -> Option<String> {
-    let window = config["sliding_window"].as_u64().filter(|_| config["use_sliding_window"] != false)?;
-    (Some(window) < config["max_position_embeddings"].as_u64())
-        .then(|| format!("llama.cpp ignores this model's sliding window, so it is exact up to {window} tokens"))
-}
-
-/// Tied checkpoints often store the matrix twice. Returns a warning if the two differ.
-fn drop_tied_output(tensors: &mut Vec<Tensor>, is_tied: bool) -> Result<Option<String>> {
-    let position = |name: &str| tensors.iter().position(|tensor| tensor.name == name.as_bytes());
-    let (output, embedding) = (position(OUTPUT), position(EMBEDDING));
-    ensure!(is_tied || output.is_some(), Damaged, "it has no lm_head.weight, and tie_word_embeddings is not on");
-    let Some((output, embedding)) = output.zip(embedding).filter(|_| is_tied) else { return Ok(None) };
-    // Training changes every row, so the first few tell.
-    let start =
-        |tensor: &Tensor| Reader::default().decode(tensor, &(0..tensor.weights().min(1 << 16))).map(<[f32]>::to_vec);
-    if start(&tensors[output])? != start(&tensors[embedding])? {
-        return Ok(Some("the config ties lm_head.weight to the embedding, but they differ, so both are kept".into()));
+/// The tensors decide, since transformers saves a model without its draft layers and leaves them in its config.
+fn count_draft_layers(tensors: &[Tensor], main_layers: usize, conversion: &mut Conversion) {
+    let first = draft_projection(main_layers);
+    if tensors.iter().any(|tensor| tensor.name == first.as_bytes()) {
+        let all = numbered_layers(tensors.iter().map(Tensor::name)) as u32;
+        conversion.set("block_count", Value::U32(all));
+        conversion.set("nextn_predict_layers", Value::U32(all.saturating_sub(main_layers as u32)));
+        if matches!(conversion.metadata.architecture(), "deepseek2" | "qwen3next") {
+            conversion.warnings.push(format!(
+                "its draft (MTP) layers, from layer {main_layers} on, are kept; for llama.cpp b9222 or older, prune them"
+            ));
+        }
     }
-    tensors.remove(output);
-    Ok(None)
 }
 
-/// The folder's name; in the hub's cache, where that is a hash, the repository's.
-pub fn name_of(folder: &Path) -> Option<String> {
-    let folder = folder.join(".").canonicalize().ok()?;
-    let mut names = folder.iter().rev().map(|name| name.to_string_lossy());
-    let own = names.next()?;
-    let repository = names.next().filter(|parent| parent == "snapshots").and(names.next());
-    Some(repository.as_deref().and_then(|name| name.rsplit("--").next()).unwrap_or(&own).to_owned())
+fn ignored_window(Conversion { config, metadata, .. }: &Conversion) -> Option<String> {
+    let window = config["sliding_window"].as_u64().filter(|_| config["use_sliding_window"] != false)?;
+    let is_kept = metadata.iter().any(|(key, _)| key.ends_with(b".sliding_window"));
+    (!is_kept && Some(window) < config["max_position_embeddings"].as_u64())
+        .then(|| format!("llama.cpp ignores this model's sliding_window, so it is exact up to {window} tokens"))
+}
+
+fn file_type(network: &Network, tensors: &[Tensor]) -> u32 {
+    let is_used = |name: &str| tensors.iter().any(|tensor| tensor.format().name() == name);
+    match (QUANTIZED_FILE_TYPES.iter().find(|(name, _)| is_used(name)), network.embedding.tokens.format().name()) {
+        (Some((_, number)), _) => *number,
+        (_, "f16") => 1,
+        (_, "bf16") => 32,
+        _ => 0,
+    }
 }

@@ -2,57 +2,95 @@
 
 use std::collections::HashMap;
 
-use crate::arch::{Family, Layout, Renamed};
+use super::prequantized::Weight;
+use crate::arch::roles::{EMBEDDING, OUTPUT, is_scale_applied};
+use crate::arch::{Family, Renamed, Sizes};
 use crate::error::{Result, ensure, error};
 use crate::model::Tensor;
+use crate::model::reader::{Reader, sum_pieces};
 
 /// Keeps the checkpoint's order. Shapes are checked afterwards, against the network.
-pub fn convert<'a>(tensors: impl Iterator<Item = &'a Tensor>, family: &Family, head_width: u64) -> Result<Vec<Tensor>> {
+pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>) -> Result<Vec<Tensor>> {
     // For each tensor of the GGUF, its one part or its experts.
     let (mut parts, mut indices) = (Vec::<Vec<_>>::new(), HashMap::new());
-    for tensor in tensors {
-        let (theirs, shape) = (tensor.name(), tensor.shape());
+    for Weight { tensor, scale } in weights {
+        let (theirs, shape, format) = (tensor.name(), tensor.shape(), tensor.format());
         let renames = family.checkpoint.rename(&theirs);
         ensure!(!renames.is_empty(), Unsupported, "tensor {theirs} is not part of a {}", family.name);
         for Renamed { name, layout, expert } in renames {
-            let converted = lay_out(tensor.clone(), layout, head_width).ok_or_else(|| {
-                error!(Damaged, "tensor {theirs} is {} {shape:?}, which does not fit the config", tensor.format())
+            // llama.cpp takes norms and biases only as f32.
+            let converted = layout(tensor.clone(), sizes)
+                .and_then(|laid| if shape.len() == 1 { laid.decoded() } else { Some(laid) });
+            let converted = converted.ok_or_else(|| {
+                error!(Damaged, "tensor {theirs} is {format} {shape:?}, which does not fit the config")
             })?;
             let index = *indices.entry(name.clone()).or_insert(parts.len());
             parts.resize_with(parts.len().max(index + 1), Vec::new);
-            parts[index].push((expert, converted.renamed(&name)));
+            parts[index].push((expert, Weight { tensor: converted.renamed(&name), scale }));
         }
     }
-    parts.into_iter().map(join).collect()
-}
-
-fn lay_out(tensor: Tensor, layout: Layout, head_width: u64) -> Option<Tensor> {
-    let (is_vector, rows) = (tensor.shape().len() == 1, tensor.shape().get(1).copied().unwrap_or(0));
-    let tensor = match layout {
-        Layout::Same => tensor,
-        Layout::Transposed if is_vector => tensor,
-        Layout::Transposed => tensor.transposed()?,
-        Layout::RopeNeighbours => {
-            tensor.gather_rows(head_width, (0..head_width).map(|row| row / 2 + row % 2 * (head_width / 2)))?
+    let (mut tensors, scales): (Vec<_>, Vec<_>) =
+        parts.into_iter().map(|parts| join(parts, family)).collect::<Result<_>>()?;
+    for (name, mut scales) in scales.into_iter().flatten() {
+        // Gemma 4 has a scale of its own under that name.
+        if let Some(&index) = indices.get(&name) {
+            let own = tensors[index].to_vec()?;
+            ensure!(own.len() == scales.len(), Damaged, "tensor {name} does not have a value for each expert");
+            scales.iter_mut().zip(own).for_each(|(scale, own)| *scale *= own);
+            tensors[index] = Tensor::constant(&name, &scales);
+        } else {
+            tensors.push(Tensor::constant(&name, &scales));
         }
-        Layout::FirstHalf => tensor.gather_rows(rows, 0..rows / 2)?,
-        Layout::SecondHalf => tensor.gather_rows(rows, rows / 2..rows)?,
-        Layout::Float32 => return tensor.decoded(),
-    };
-    // llama.cpp takes norms and biases only as f32.
-    if is_vector { tensor.decoded() } else { Some(tensor) }
+    }
+    Ok(tensors)
 }
 
-fn join(mut parts: Vec<(Option<usize>, Tensor)>) -> Result<Tensor> {
+/// The name and the values of a `.scale` tensor.
+type Scales = (String, Vec<f32>);
+
+fn join(mut parts: Vec<(Option<usize>, Weight)>, family: &Family) -> Result<(Tensor, Option<Scales>)> {
     parts.sort_by_key(|(expert, _)| *expert);
-    let name = parts[0].1.name();
-    if parts[0].0.is_none() {
-        ensure!(parts.len() == 1, Damaged, "it has tensor {name} under two names");
-        return Ok(parts.swap_remove(0).1);
-    }
-    if let Some(missing) = (0..parts.len()).find(|&expert| parts[expert].0 != Some(expert)) {
+    let (name, is_stack) = (parts[0].1.tensor.name(), parts[0].0.is_some());
+    ensure!(is_stack || parts.len() == 1, Damaged, "it has tensor {name} under two names");
+    if let Some(missing) = (0..parts.len()).find(|&expert| is_stack && parts[expert].0 != Some(expert)) {
         return Err(error!(Damaged, "it has no expert {missing} for {name}"));
     }
-    Tensor::stack(parts.into_iter().map(|(_, expert)| expert).collect())
-        .ok_or_else(|| error!(Damaged, "the experts of {name} differ in shape or type"))
+    let weights = || parts.iter().map(|(_, weight)| weight);
+    // Quantizers may leave some experts as they were, and a stack has one type.
+    let is_mixed = weights().any(|weight| weight.tensor.format() != parts[0].1.tensor.format());
+    let has_scales =
+        is_scale_applied(&name, family.name) && !is_mixed && weights().any(|weight| weight.scale.is_some());
+    let of_part = |weight: &Weight| vec![weight.scale.unwrap_or(1.0); weight.tensor.experts() as usize];
+    let scales = has_scales.then(|| (name.replace(".weight", ".scale"), weights().flat_map(of_part).collect()));
+
+    let tensor = |(_, weight): (_, Weight)| match weight {
+        Weight { tensor, .. } if has_scales => Some(tensor),
+        weight if is_mixed => weight.into_scaled().decoded(),
+        weight => Some(weight.into_scaled()),
+    };
+    let tensors: Option<Vec<_>> = parts.into_iter().map(tensor).collect();
+    let tensor = tensors.and_then(|mut tensors| if is_stack { Tensor::stack(tensors) } else { tensors.pop() });
+    Ok((tensor.ok_or_else(|| error!(Damaged, "the experts of {name} differ in shape or type"))?, scales))
+}
+
+/// Tied checkpoints often store the matrix twice. Returns a warning if the two differ.
+pub fn drop_tied_output(tensors: &mut Vec<Tensor>, is_tied: bool, is_for_embeddings: bool) -> Result<Option<String>> {
+    let position = |name: &str| tensors.iter().position(|tensor| tensor.name == name.as_bytes());
+    let (output, embedding) = (position(OUTPUT), position(EMBEDDING));
+    let has_output = is_tied || output.is_some();
+    ensure!(has_output || is_for_embeddings, Damaged, "it has no lm_head.weight, and tie_word_embeddings is not on");
+    let Some((output, embedding)) = output.zip(embedding).filter(|_| is_tied) else { return Ok(None) };
+    if !are_equal(&tensors[output], &tensors[embedding])? {
+        return Ok(Some("the config ties lm_head.weight to the embedding, but they differ, so both are kept".into()));
+    }
+    tensors.remove(output);
+    Ok(None)
+}
+
+/// All of them is read: tuning for a few new tokens changes only the last rows.
+fn are_equal(one: &Tensor, other: &Tensor) -> Result<bool> {
+    let differing = |(first, second): &mut (Reader, Reader), range| {
+        Ok(u64::from(first.decode(one, &range)? != second.decode(other, &range)?))
+    };
+    Ok(one.shape() == other.shape() && sum_pieces(one.weights(), differing)? == 0)
 }

@@ -1,15 +1,16 @@
 //! How far a model is from its original, whichever tool made it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::AddAssign;
 
 use serde::Serialize;
 
+use crate::arch::roles::scale_of;
 use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::measure::{Agreement, SquaredError};
 use crate::model::reader::{Reader, sum_pieces};
-use crate::model::{Entry, Inventory, Metadata, Model, Tensor};
+use crate::model::{Entry, Inventory, Metadata, Model, Scaling, Tensor};
 use crate::text::printable;
 use crate::transform::unequalized;
 
@@ -47,7 +48,7 @@ impl AddAssign for Sums {
 }
 
 impl Comparison {
-    /// Of the tensors whose names `selected` accepts. Any equalizing is undone first.
+    /// Of the tensors whose names `selected` accepts. Any equalizing is undone first, and any `.scale` applied.
     pub fn new(
         copy: &Inventory,
         original: &Inventory,
@@ -55,12 +56,17 @@ impl Comparison {
         selected: &dyn Fn(&[u8]) -> bool,
     ) -> Result<Self> {
         let models = (unequalized(&copy.model)?, unequalized(&original.model)?);
+        let scales: HashSet<_> = [&models.0, &models.1]
+            .into_iter()
+            .flat_map(|model| model.tensors().iter().filter_map(|matrix| Some(&scale_of(model, matrix)?.name[..])))
+            .collect();
+        let selected = |name: &[u8]| selected(name) && !scales.contains(name);
         let mut originals: HashMap<_, _> = original.entries.iter().map(|entry| (&entry.name, entry)).collect();
         let (mut errors, mut tensor_differences, mut overall) = (HashMap::new(), Vec::new(), SquaredError::default());
         for entry in copy.entries.iter().filter(|entry| selected(&entry.name)) {
             match pair(entry, originals.remove(&entry.name)) {
                 Ok((ours, theirs)) => {
-                    let (ours, theirs) = (counterpart(&models.0, ours), counterpart(&models.1, theirs));
+                    let (ours, theirs) = (&as_multiplied(&models.0, ours)?, &as_multiplied(&models.1, theirs)?);
                     let columns = importance.of(theirs).map(AsRef::as_ref);
                     let sums = measure(ours, theirs, columns)?;
                     overall += sums.plain.squared;
@@ -96,8 +102,12 @@ impl Comparison {
     }
 }
 
-fn counterpart<'a>(model: &'a Model, tensor: &'a Tensor) -> &'a Tensor {
-    model.tensor(&tensor.name()).unwrap_or(tensor)
+/// The model's tensor of the same name, times its `.scale`.
+fn as_multiplied(model: &Model, tensor: &Tensor) -> Result<Tensor> {
+    let tensor = model.tensor(&tensor.name()).unwrap_or(tensor);
+    let Some(scale) = scale_of(model, tensor).filter(|_| tensor.weights() > 0) else { return Ok(tensor.clone()) };
+    let columns = scale.to_vec()?.into_iter().flat_map(|scale| vec![scale; tensor.row_length() as usize]).collect();
+    Ok(tensor.clone().scaled(Scaling { rows: Vec::new(), columns }).expect("it can be decoded"))
 }
 
 fn pair<'a>(copy: &'a Entry, original: Option<&'a Entry>) -> Result<(&'a Tensor, &'a Tensor), String> {

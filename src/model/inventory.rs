@@ -77,6 +77,7 @@ impl Inventory {
             offset: tensor.place().offset,
             bytes: tensor.bytes(),
             tensor: Some(tensor.clone()),
+            packed: None,
         };
         let entries = model.tensors.iter().map(entry).collect();
         Self { model, container: Container::Gguf, entries, problems: Vec::new() }

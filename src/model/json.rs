@@ -28,9 +28,13 @@ pub fn read_text(path: &Path) -> Result<String, ModelError> {
     Ok(user_file::decode(&bytes))
 }
 
-/// Python writes `NaN` and `Infinity`, which are not JSON, for settings that have no limit.
+/// Python writes `NaN` and `Infinity`, which are not JSON. As strings, they are refused by whatever needs a number.
 fn without_python_constants(text: &str) -> std::borrow::Cow<'_, str> {
-    // Indented, a value ends its line, and no string can.
-    let constant = regex_lite::Regex::new(r"(?m)(^| )(NaN|-?Infinity)(,?\r?)$").expect("the pattern is valid");
-    if text.len() < 1 << 20 { constant.replace_all(text, "${1}null$3") } else { text.into() }
+    let pattern = regex_lite::Regex::new(r#""(?:[^"\\]|\\.)*"|(NaN|-?Infinity)"#).expect("the pattern is valid");
+    let quoted = |found: &regex_lite::Captures<'_>| match found.get(1) {
+        Some(constant) => format!("{:?}", constant.as_str()),
+        None => found[0].to_owned(),
+    };
+    let may_have_one = text.len() < 1 << 20 && (text.contains("NaN") || text.contains("Infinity"));
+    if may_have_one { pattern.replace_all(text, quoted) } else { text.into() }
 }

@@ -23,11 +23,12 @@ pub(crate) mod imatrix;
 mod inventory;
 pub(crate) mod json;
 mod metadata;
+pub(crate) mod packing;
 pub(crate) mod reader;
 pub(crate) mod safetensors;
 mod scaling;
 pub(crate) mod shards;
-mod sniff;
+pub(crate) mod sniff;
 mod source;
 mod tensor;
 
@@ -40,8 +41,8 @@ use file::InputFile;
 pub(crate) use inventory::{Container, Inventory};
 pub use metadata::{Array, Metadata, Value};
 pub(crate) use scaling::Scaling;
-pub(crate) use tensor::Entry;
 pub use tensor::Tensor;
+pub(crate) use tensor::{Entry, Function};
 
 /// An open model, of one file or several. Tensor data stays on disk until it is read.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use super::error::Problem;
 use super::file::InputFile;
 use super::tensor::is_bounded;
 use super::{Entry, Metadata, ModelError, Tensor, json, sniff};
-use crate::format::Format;
+use crate::format::{Format, registry};
 use crate::text::printable;
 
 pub const CONFIG: &str = "config.json";
@@ -70,10 +70,11 @@ impl Header {
             let format = Format::by_name(&dtype).ok();
             let (start, end) = info.data_offsets;
             let (offset, bytes) = (self.data_start.saturating_add(start as u64), (end - start) as u64);
-            let readable = format.filter(|_| is_possible && offset.saturating_add(bytes) <= file_bytes);
-            let tensor =
-                readable.map(|format| Tensor::stored(name.clone().into(), shape.clone(), format, file, offset));
-            Entry { name: name.into(), shape, type_id: None, type_name: dtype, format, offset, bytes, tensor }
+            let is_readable = is_possible && offset.saturating_add(bytes) <= file_bytes;
+            let stored = |format| Tensor::stored(name.clone().into(), shape.clone(), format, file, offset);
+            let tensor = format.filter(|_| is_readable).map(stored);
+            let packed = (is_readable && matches!(&*dtype, "u8" | "f8_e8m0")).then(|| stored(&registry::I8));
+            Entry { name: name.into(), shape, type_id: None, type_name: dtype, format, offset, bytes, tensor, packed }
         };
         (rows.into_iter().map(entry).collect(), problems)
     }

@@ -5,6 +5,12 @@ pub const START_BYTES: usize = 512;
 pub const PYTORCH: &str = "a PyTorch checkpoint, which is a pickle and can run code when it is loaded; \
                            download the model's safetensors files, or save it again with transformers";
 
+const HTML: &str = "an HTML page, probably saved by a download that failed";
+
+pub fn is_html(start: &[u8]) -> bool {
+    describe(start) == HTML
+}
+
 /// Whether a file begins as safetensors do: a length, then a JSON object.
 pub fn is_safetensors(start: &[u8]) -> bool {
     matches!(start, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
@@ -18,9 +24,7 @@ pub fn describe(start: &[u8]) -> &'static str {
     match start {
         [] => "empty",
         _ if text.starts_with("version https://git-lfs") => "a Git LFS pointer; run `git lfs pull` to fetch the model",
-        _ if text.starts_with("<!doctype html") || text.starts_with("<html") => {
-            "an HTML page, probably saved by a download that failed"
-        }
+        _ if text.starts_with("<!doctype html") || text.starts_with("<html") => HTML,
         [b'P', b'K', 3, 4, ..] if text.contains(".pkl") => PYTORCH,
         [b'P', b'K', 3, 4, ..] => "a zip archive; unpack it first",
         [0x1f, 0x8b, ..] => "compressed with gzip; unpack it first",

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::ModelError;
 use super::file::InputFile;
 use super::scaling::Scaling;
-use super::tensor::{Source, Tensor, is_bounded};
+use super::tensor::{Function, Source, Tensor, is_bounded};
 use crate::format::{Format, registry};
 
 impl Tensor {
@@ -60,10 +60,26 @@ impl Tensor {
         Some(self.derived(shape, |of| Source::GatherRows { of, period, picks }))
     }
 
-    /// For a matrix of floats.
+    /// The same for runs of `width` columns, which must be whole blocks or else are decoded.
+    pub(crate) fn gather_columns(self, width: u64, period: u64, picks: impl Iterator<Item = u64>) -> Option<Self> {
+        let (mut shape, runs) = (self.shape.clone(), self.weights() / width);
+        let tensor = if self.format.fits_row(width) { self } else { self.decoded()? };
+        let row_length = shape.first_mut().filter(|length| length.is_multiple_of(width * period))?;
+        let gathered = tensor.reshaped(&[width, runs])?.gather_rows(period, picks)?;
+        *row_length = *row_length / period * (gathered.rows() / (runs / period));
+        gathered.reshaped(&shape)
+    }
+
+    /// A matrix, or each one of a stack. Blocks are decoded.
     pub(crate) fn transposed(self) -> Option<Self> {
-        let [columns, rows] = self.shape[..] else { return None };
-        (!self.format.is_quantized()).then(|| self.derived(vec![rows, columns], Source::Transpose))
+        let mut shape = Some(self.shape.clone()).filter(|shape| (2..=3).contains(&shape.len()))?;
+        shape.swap(0, 1);
+        let tensor = if self.format.is_quantized() { self.decoded()? } else { self };
+        Some(tensor.derived(shape, Source::Transpose))
+    }
+
+    pub(crate) fn mapped(self, function: Function) -> Option<Self> {
+        self.in_f32(|of| Source::Map(of, function))
     }
 
     pub(crate) fn decoded(self) -> Option<Self> {
@@ -96,20 +112,26 @@ impl Tensor {
                 let part_bytes = parts[0].bytes();
                 read_in_runs(start, buffer, |at| (&parts[(at / part_bytes) as usize], at % part_bytes..part_bytes))
             }
-            Source::GatherRows { of, period, picks } => {
-                let (row_bytes, count) = (of.row_bytes(), picks.len() as u64);
-                read_in_runs(start, buffer, |at| {
-                    let (row, within) = (at / row_bytes, at % row_bytes);
-                    let picks = &picks[(row % count) as usize..];
-                    // Rows that are neighbours in `of` too are read together.
-                    let neighbours = picks.iter().zip(picks[0]..).take_while(|(pick, next)| *pick == next).count();
-                    let first = row / count * period + picks[0];
-                    (&**of, first * row_bytes + within..(first + neighbours as u64) * row_bytes)
+            Source::GatherRows { of, period, picks } => read_gathered(of, *period, picks, start, buffer),
+            Source::Transpose(of) => {
+                read_in_units(start, buffer, of.shape[1] * of.format.block_bytes() as u64, |rows, out| {
+                    read_columns(of, rows, out)
                 })
             }
-            Source::Transpose(of) => {
-                read_in_units(start, buffer, of.rows() * of.format.block_bytes() as u64, |rows, out| {
-                    read_columns(of, rows, out)
+            Source::Unpack(packing) => {
+                read_in_units(start, buffer, self.row_bytes(), |rows, out| packing.read(self, rows, out))
+            }
+            Source::Map(of, function) => {
+                read_in_units(start, buffer, 4 * of.format.block_weights() as u64, |blocks, out| {
+                    for (out, weight) in out.as_chunks_mut().0.iter_mut().zip(decode_blocks(of, blocks)?) {
+                        *out = match function {
+                            Function::PlusOne => weight + 1.0,
+                            Function::MinusExp => -libm::exp(weight.into()) as f32,
+                            Function::Times(factor) => weight * factor,
+                        }
+                        .to_le_bytes();
+                    }
+                    Ok(())
                 })
             }
             Source::Decode(of) | Source::Scale(of, _) => {
@@ -149,7 +171,7 @@ impl Tensor {
         }
     }
 
-    fn row_bytes(&self) -> u64 {
+    pub(super) fn row_bytes(&self) -> u64 {
         self.format.bytes_for(self.row_length() as usize) as u64
     }
 }
@@ -187,20 +209,50 @@ fn read_in_units(
     Ok(())
 }
 
-/// Fills `out` with some columns of a matrix, one after another.
-fn read_columns(matrix: &Tensor, columns: Range<u64>, out: &mut [u8]) -> Result<(), ModelError> {
-    let (size, rows) = (matrix.format.block_bytes(), matrix.rows() as usize);
-    let mut strip = vec![0; out.len() / rows];
-    for row in 0..rows {
-        matrix.read(row as u64 * matrix.row_bytes() + columns.start * size as u64, &mut strip)?;
-        for (column, weight) in out.chunks_mut(rows * size).zip(strip.chunks(size)) {
-            column[row * size..][..size].copy_from_slice(weight);
+fn read_gathered(of: &Tensor, period: u64, picks: &[u64], start: u64, buffer: &mut [u8]) -> Result<(), ModelError> {
+    let (row_bytes, count) = (of.row_bytes(), picks.len() as u64);
+    let source_row = |row: u64| row / count * period + picks[(row % count) as usize];
+    let rows = start / row_bytes..(start + buffer.len() as u64).div_ceil(row_bytes);
+    let (first, last) =
+        rows.clone().map(source_row).fold((u64::MAX, 0), |(first, last), row| (first.min(row), last.max(row)));
+    let jumps = (rows.start + 1..rows.end).filter(|&row| source_row(row) != source_row(row - 1) + 1).count();
+    // Many rows from near each other are read in one go, since a read of `of` may cost far more than its bytes.
+    if jumps > 4 && last - first < 4 * (rows.end - rows.start) {
+        let mut span = vec![0; ((last + 1 - first) * row_bytes) as usize];
+        of.read(first * row_bytes, &mut span)?;
+        return read_in_units(start, buffer, row_bytes, |rows, out| {
+            for (row, out) in rows.zip(out.chunks_mut(row_bytes as usize)) {
+                out.copy_from_slice(&span[((source_row(row) - first) * row_bytes) as usize..][..out.len()]);
+            }
+            Ok(())
+        });
+    }
+    read_in_runs(start, buffer, |at| {
+        let (row, first) = (at / row_bytes, source_row(at / row_bytes));
+        let neighbours = (row..rows.end).zip(first..).take_while(|&(row, next)| source_row(row) == next).count();
+        (of, first * row_bytes + at % row_bytes..(first + neighbours as u64) * row_bytes)
+    })
+}
+
+/// Fills `out` with some columns of a matrix, one after another. They count on through the matrices of a stack.
+fn read_columns(tensor: &Tensor, mut columns: Range<u64>, mut out: &mut [u8]) -> Result<(), ModelError> {
+    let (size, width, rows) = (tensor.format.block_bytes(), tensor.shape[0], tensor.shape[1] as usize);
+    while !columns.is_empty() {
+        let (matrix, first) = (columns.start / width, columns.start % width);
+        let mut strip = vec![0; (width - first).min(columns.end - columns.start) as usize * size];
+        let part = out.split_off_mut(..strip.len() * rows).expect("it has room for all the columns");
+        for row in 0..rows {
+            tensor.read((matrix * rows as u64 + row as u64) * tensor.row_bytes() + first * size as u64, &mut strip)?;
+            for (column, weight) in part.chunks_mut(rows * size).zip(strip.chunks(size)) {
+                column[row * size..][..size].copy_from_slice(weight);
+            }
         }
+        columns.start += (strip.len() / size) as u64;
     }
     Ok(())
 }
 
-fn decode_blocks(tensor: &Tensor, blocks: Range<u64>) -> Result<Vec<f32>, ModelError> {
+pub(super) fn decode_blocks(tensor: &Tensor, blocks: Range<u64>) -> Result<Vec<f32>, ModelError> {
     let (format, count) = (tensor.format, (blocks.end - blocks.start) as usize);
     let (mut bytes, mut weights) = (vec![0; count * format.block_bytes()], vec![0.0; count * format.block_weights()]);
     tensor.read(blocks.start * format.block_bytes() as u64, &mut bytes)?;
@@ -236,6 +288,13 @@ mod tests {
     }
 
     #[test]
+    fn columns_are_gathered_from_each_matrix_of_a_transposed_stack() {
+        let tensor = counting(0, &[6, 4, 2]).transposed().unwrap().gather_columns(1, 2, 1..2).unwrap();
+        let expected = (0..24).map(|index| (index / 12 * 24 + index % 2 * 12 + 6 + index % 12 / 2) as f32);
+        assert_eq!((tensor.shape(), tensor.to_vec().unwrap()), (&[2, 6, 2][..], expected.collect()));
+    }
+
+    #[test]
     fn a_vectors_values_are_gathered_as_rows() {
         let gathered = counting(0, &[4]).gather_rows(2, [1, 0].into_iter()).unwrap();
         assert_eq!((gathered.shape(), gathered.to_vec().unwrap()), (&[4][..], vec![1.0, 0.0, 3.0, 2.0]));
@@ -246,7 +305,8 @@ mod tests {
         assert_eq!(counting(0, &[2, 3]).gather_rows(2, 0..2), None);
         assert_eq!(counting(0, &[2, 4]).gather_rows(2, 0..3), None);
         assert_eq!(counting(0, &[0, 1 << 50]).gather_rows(1 << 50, 0..1 << 50), None);
-        assert_eq!(counting(0, &[2, 2, 2]).transposed(), None);
+        assert_eq!(counting(0, &[2, 2, 2, 2]).transposed(), None);
+        assert_eq!(counting(0, &[6, 2]).gather_columns(2, 2, 0..1), None);
         assert_eq!(Tensor::stack(vec![counting(0, &[2, 3]), counting(0, &[3, 2])]), None);
     }
 }

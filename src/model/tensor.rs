@@ -1,8 +1,10 @@
 //! A tensor: its name, shape and format, and a recipe for its bytes.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::error::ModelError;
 use super::file::InputFile;
 use super::scaling::Scaling;
 use crate::format::Format;
@@ -33,11 +35,37 @@ pub(super) enum Source {
         period: u64,
         picks: Arc<[u64]>,
     },
+    /// Of each matrix.
     Transpose(Arc<Tensor>),
     /// Decoded to f32.
     Decode(Arc<Tensor>),
     /// Decoded to f32, and multiplied.
     Scale(Arc<Tensor>, Arc<Scaling>),
+    /// Decoded to f32, and put through a function.
+    Map(Arc<Tensor>, Function),
+    /// From the codes and scales of a checkpoint that is already quantized.
+    Unpack(Arc<dyn Unpack>),
+}
+
+pub(super) trait Unpack: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSafe {
+    /// The stored tensor that has the codes.
+    fn codes(&self) -> &Tensor;
+
+    /// Fills `out` with some rows of `whole`, the tensor that this gives.
+    fn read(&self, whole: &Tensor, rows: Range<u64>, out: &mut [u8]) -> Result<(), ModelError>;
+}
+
+impl PartialEq for dyn Unpack {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::addr_eq(self, other)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    PlusOne,
+    MinusExp,
+    Times(f32),
 }
 
 /// Where in a model's files a tensor starts.
@@ -109,7 +137,7 @@ impl Tensor {
     pub(crate) fn place(&self) -> Place {
         match &self.source {
             Source::Stored { file, offset } => Place { file: file.index, offset: *offset },
-            Source::Decode(_) => Place::default(),
+            Source::Decode(_) | Source::Map(..) | Source::Unpack(_) => Place::default(),
             source => source.first_operand().map(Self::place).unwrap_or_default(),
         }
     }
@@ -146,7 +174,9 @@ impl Source {
         match self {
             Self::Stored { .. } | Self::Constant(_) => None,
             Self::Stack(parts) => parts.first(),
-            Self::GatherRows { of, .. } | Self::Transpose(of) | Self::Decode(of) | Self::Scale(of, _) => Some(of),
+            Self::Unpack(packing) => Some(packing.codes()),
+            Self::GatherRows { of, .. } | Self::Transpose(of) | Self::Decode(of) => Some(of),
+            Self::Scale(of, _) | Self::Map(of, _) => Some(of),
         }
     }
 }
@@ -179,6 +209,8 @@ pub struct Entry {
     pub bytes: u64,
     /// Unless something is wrong with it.
     pub tensor: Option<Tensor>,
+    /// For a checkpoint's unsigned bytes, which GGUF has no type for: the same bytes as i8.
+    pub packed: Option<Tensor>,
 }
 
 impl Entry {

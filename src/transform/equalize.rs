@@ -160,13 +160,16 @@ fn is_on_grid(
 /// For each output of a producer, the largest of the values that a scale would divide.
 fn output_peaks(producer: &Producer<'_>, stats: &HashMap<Vec<u8>, WeightStats>) -> Result<Vec<(f32, f32)>> {
     let (weights, bias, outputs) = match producer {
-        Producer::Norm(norm) => (norm.gain.to_vec()?, &norm.bias, 0..producer.outputs()),
+        Producer::Norm(norm) => (norm.gain.to_vec()?, &norm.bias, Vec::from_iter(0..producer.outputs())),
         Producer::Rows { linear, .. } => {
-            (stats[&linear.weight.name].row_peaks.clone(), &linear.bias, linear.rows.clone())
+            (stats[&linear.weight.name].row_peaks.clone(), &linear.bias, linear.all_rows().collect())
         }
     };
     let biases = bias.as_ref().map(Tensor::to_vec).transpose()?.unwrap_or_default();
-    Ok(outputs.map(|output| (weights[output].abs(), biases.get(output).map_or(0.0, |bias| bias.abs()))).collect())
+    Ok(outputs
+        .into_iter()
+        .map(|output| (weights[output].abs(), biases.get(output).map_or(0.0, |bias| bias.abs())))
+        .collect())
 }
 
 /// What is known of the consumers' columns, gathered by the output of the producer that they take.
@@ -194,7 +197,7 @@ impl Columns {
                 *total = combine(*total, value);
             }
         };
-        let group = outputs.min(site.all_consumers().next()?.row_length() as usize);
+        let group = outputs.min(site.width());
         let zeros = || vec![0.0; outputs];
         let mut columns = Self { site_columns, group, inputs: zeros(), squares: zeros(), peaks: zeros() };
         let measured = site.all_consumers().find_map(inputs)?;

@@ -2,7 +2,7 @@
 //!
 //! At each site, column `j` of every consumer is multiplied by `s[j]`, and output `j` of the producer is divided by it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ impl Scales {
     /// Those that a model records; empty unless it is equalized.
     pub fn of(metadata: &Metadata) -> Result<Self> {
         let read = |(key, value): (&[u8], &Value)| {
-            let kind = SiteKind::ALL.into_iter().find(|kind| key[SCALE_KEYS.len()..] == *kind.name().as_bytes())?;
+            let kind = SiteKind::ALL.into_iter().find(|(_, name)| key[SCALE_KEYS.len()..] == *name.as_bytes())?.0;
             let Value::Array(entries) = value else { return None };
             let entries = entries.iter().map(|entry| if let Value::I8(entry) = entry { Some(entry) } else { None });
             Some((kind, entries.collect::<Option<_>>()?))
@@ -39,13 +39,23 @@ impl Scales {
     /// `model` must not be equalized already.
     pub fn apply(&self, model: &Model) -> Result<Model> {
         let mut metadata = model.metadata().clone();
+        self.record(&mut metadata);
+        Ok(model.derive(metadata, self.scaled_tensors(model, 1)?))
+    }
+
+    pub fn without_layers(&self, model: &Model, layers: &BTreeSet<u64>) -> Result<Self> {
+        Ok(Self(self.0.without_layers(&Network::of(model)?, layers)?))
+    }
+
+    /// In place of any that `metadata` has.
+    pub fn record(&self, metadata: &mut Metadata) {
+        metadata.retain(|key| !key.starts_with(SCALE_KEYS.as_bytes()));
         for (kind, entries) in self.0.kinds() {
             metadata.set(
                 &format!("{SCALE_KEYS}{}", kind.name()),
                 Value::array(entries.iter().map(|&entry| Value::I8(entry))),
             );
         }
-        Ok(model.derive(metadata, self.scaled_tensors(model, 1)?))
     }
 
     /// For each matrix that has them, the scales of its columns: one row's worth, or one for each expert in turn.
@@ -92,7 +102,7 @@ impl Scales {
                 }
                 Producer::Rows { linear, .. } => {
                     let mut rows = vec![1.0; linear.weight.rows() as usize];
-                    rows[linear.rows.clone()].copy_from_slice(&inverses);
+                    linear.all_rows().zip(inverses).for_each(|(row, inverse)| rows[row] = inverse);
                     linear
                         .bias
                         .iter()

@@ -3,6 +3,7 @@
 Needs `pip install torch transformers`. With names, makes only those. The tests build the same weights from NAME.json.
 """
 
+import copy
 import json
 import sys
 import tempfile
@@ -27,13 +28,65 @@ LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "hi
 GRANITE = {"attention_multiplier": 0.4, "embedding_multiplier": 3.0, "residual_multiplier": 0.6, "logits_scaling": 1.5}
 GRANITE_MOE = GRANITE | {"num_local_experts": 5, "num_experts_per_tok": 3, "intermediate_size": 32}
 QWEN3_MOE = {"head_dim": 32, "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+YARN = ROPE | {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 16}
+DEEPSEEK = {
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 32,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 16,
+}
+ROUTED = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "routed_scaling_factor": 1.4}
+GEMMA = {"head_dim": 16, "sliding_window": 7, "final_logit_softcapping": 6.0}
+GEMMA3 = GEMMA | {"query_pre_attn_scalar": 16}
+GEMMA3_ROPE = {"sliding_attention": ROPE, "full_attention": {"rope_type": "linear", "factor": 4.0, "rope_theta": 200.0}}
+GEMMA4_ROPE = {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 200.0}
+GEMMA4 = GEMMA | {"global_head_dim": 32, "layer_types": ["sliding_attention", "full_attention"] * 2}
+GEMMA4 |= {"rope_parameters": {"sliding_attention": ROPE, "full_attention": GEMMA4_ROPE}}
+LFM2 = {"layer_types": ["conv", "full_attention", "conv", "full_attention"]}
+DELTA_NET = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "head_dim": 32}
+DELTA_NET |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+QWEN35 = DELTA_NET | {"rope_parameters": ROPE | {"mrope_section": [2, 1, 1], "mrope_interleaved": True}}
+SHARED_EXPERT = QWEN3_MOE | {"shared_expert_intermediate_size": 64}
+
+# For each multimodal model: its text model's type, and settings that make the rest small.
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 2}
+MULTIMODAL: dict[str, tuple[str, dict[str, Any]]] = {
+    "gemma3": ("gemma3_text", {"vision_config": VISION | {"image_size": 4}, "mm_tokens_per_image": 1}),
+    "mistral3": ("ministral3", {"vision_config": VISION | {"image_size": 4, "head_dim": 8}}),
+    "qwen3_5": (
+        "qwen3_5_text",
+        {"vision_config": VISION | {"depth": 1, "num_heads": 1, "out_hidden_size": 64, "num_position_embeddings": 4}},
+    ),
+}
 
 # A name's first word is the model_type. "fused" saves experts as transformers holds them, not as they are published.
 CASES: dict[str, dict[str, Any]] = {
+    "deepseek_v3": DEEPSEEK
+    | ROUTED
+    | {"n_routed_experts": 6, "n_group": 3, "topk_group": 2, "first_k_dense_replace": 2, "q_lora_rank": 32}
+    | {"rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}},
+    "gemma3": GEMMA3 | {"rope_parameters": GEMMA3_ROPE, "num_hidden_layers": 6, "final_logit_softcapping": None},
+    "gemma3_text": GEMMA3 | {"rope_parameters": GEMMA3_ROPE, "sliding_window_pattern": 2},
+    "gemma4_text": GEMMA4
+    | {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": 264}
+    | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True},
+    "gemma4_text-experts": GEMMA4
+    | {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    | {"enable_moe_block": True, "num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 32},
+    "gemma4_unified_text": GEMMA4,
+    "glm4_moe": ROUTED | {"head_dim": 32, "attention_bias": True, "use_qk_norm": True, "first_k_dense_replace": 2},
+    "glm4_moe_lite": DEEPSEEK | ROUTED | {"q_lora_rank": None, "norm_topk_prob": False, "rms_norm_eps": 1e-6},
+    "gpt_oss": {"head_dim": 16, "sliding_window": 7, "num_local_experts": 3, "num_experts_per_tok": 2}
+    | {"intermediate_size": 32, "rope_parameters": YARN},
+    "gpt_oss-untruncated": {"head_dim": 16, "sliding_window": 7, "num_local_experts": 3, "num_experts_per_tok": 2}
+    | {"intermediate_size": 32, "rope_parameters": YARN | {"truncate": False, "original_max_position_embeddings": 32}},
     "gpt2": {"n_embd": 64, "n_layer": 4, "n_head": 4, "n_positions": 128},
     "granite": GRANITE | {"attention_bias": True, "mlp_bias": True},
     "granitemoe": GRANITE_MOE | {"tie_word_embeddings": True},
     "granitemoe-fused": GRANITE_MOE,
+    "lfm2": LFM2 | {"intermediate_size": 130, "block_multiple_of": 32},
+    "lfm2_moe": LFM2 | {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
     "llama": {
         "rope_parameters": ROPE | LLAMA3_ROPE | {"original_max_position_embeddings": 32},
         "attention_bias": True,
@@ -44,8 +97,18 @@ CASES: dict[str, dict[str, Any]] = {
         "head_dim": 32,
         "sliding_window": None,
     },
+    "ministral3": {"head_dim": 16, "rope_parameters": YARN | {"llama_4_scaling_beta": 0.3, "beta_slow": 0.5}},
+    "mistral3": {
+        "head_dim": 16,
+        "rope_parameters": YARN | {"llama_4_scaling_beta": 0.1, "mscale": 1.0, "mscale_all_dim": 1.0},
+    },
     "qwen2": {"tie_word_embeddings": True},
+    "qwen2-yarn": {"rope_parameters": YARN | {"attention_factor": 1.1}},
     "qwen3": {"head_dim": 32},
+    "qwen3_5": QWEN35,
+    "qwen3_5_text": QWEN35 | {"tie_word_embeddings": True, "full_attention_interval": 2},
+    "qwen3_5_moe_text": QWEN35 | SHARED_EXPERT,
+    "qwen3_next": DELTA_NET | SHARED_EXPERT,
     "qwen3_moe": QWEN3_MOE | {"norm_topk_prob": True},
     "qwen3_moe-fused": QWEN3_MOE | {"norm_topk_prob": True},
     "smollm3": {},
@@ -64,32 +127,35 @@ def noise(seed: int, count: int) -> npt.NDArray[np.float32]:
     return np.array([(total - 1020) / 4096 for total in sums], dtype=np.float32)
 
 
-def recipe(name: str, shape: tuple[int, ...]) -> dict[str, Any]:
+def recipe(model_type: str, name: str, shape: tuple[int, ...]) -> dict[str, Any]:
     """Matrices this large, and noise on every norm and bias, make the logits depend on every part."""
-    is_gain = len(shape) == 1 and name.endswith("weight")
-    deviation = 0.3 if len(shape) == 1 else 1.5 / 64**0.5
+    adds_one = model_type.startswith(("gemma3", "qwen3_5", "qwen3_next")) and "linear_attn" not in name
+    is_gain = len(shape) == 1 and name.endswith(("weight", "scale", "scalar")) and not adds_one
+    deviation = 0.3 if len(shape) == 1 or "conv" in name.split(".")[-2] else 1.5 / 64**0.5
     return {"name": name, "shape": shape, "mean": float(is_gain), "scale": round(deviation / NOISE_DEVIATION, 1)}
 
 
 def make(case: str, folder: Path) -> None:
     model_type = case.split("-")[0]
-    settings = CASES[case] if model_type == "gpt2" else LLAMA | {"rope_parameters": ROPE} | CASES[case]
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(model_type, **SIZES, **settings)
-    )
+    settings = SIZES | (CASES[case] if model_type == "gpt2" else LLAMA | {"rope_parameters": ROPE} | CASES[case])
+    # transformers fills in the dictionaries that it is given.
+    settings, kind = copy.deepcopy(settings), transformers.AutoModelForCausalLM
+    if model_type in MULTIMODAL:
+        text_type, others = MULTIMODAL[model_type]
+        settings = others | {"text_config": settings | {"model_type": text_type}}
+        kind = transformers.AutoModelForImageTextToText
+    model = kind.from_config(transformers.AutoConfig.for_model(model_type, **settings))
     model.save_pretrained(folder, save_original_format=not case.endswith("fused"))
 
     file = folder / "model.safetensors"
-    tensors = [recipe(name, weights.shape) for name, weights in sorted(load_file(file).items())]
+    tensors = [recipe(model_type, name, weights.shape) for name, weights in sorted(load_file(file).items())]
     weights = {
         tensor["name"]: tensor["mean"]
         + np.float32(tensor["scale"]) * noise(seed, np.prod(tensor["shape"])).reshape(tensor["shape"])
         for seed, tensor in enumerate(tensors, 1)
     }
     save_file(weights, file, {"format": "pt"})
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
+    model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     if any(report.values()):
         raise SystemExit(f"{case}: transformers did not load every tensor: {report}")
     with torch.no_grad():

@@ -77,7 +77,7 @@ fn what_cannot_be_calibrated_is_refused_before_any_work() {
         (Shape { architecture: "falcon", ..TINY }.random(), "falcon"),
         (TINY.random().number("llama.expert_count", 4), "expert_used_count"),
         (TINY.random().number("prism.hadamard.version", 1), "prism.hadamard"),
-        (TINY.random().text("llama.rope.scaling.type", "yarn"), "yarn"),
+        (TINY.random().text("llama.rope.scaling.type", "longrope"), "longrope"),
         (TINY.random().zeros("blk.0.attn_q_norm.weight", &[64]), "attn_q_norm"),
         (TINY.random().text("tokenizer.ggml.model", "gpt2").text("tokenizer.ggml.pre", "new"), "\"new\""),
     ] {

@@ -48,14 +48,16 @@ fn tiny() -> Scratch {
 
 #[test]
 fn unquantized_an_equalized_model_computes_the_same_in_every_family() {
+    // An activation function, or a norm with no gain, comes between the two matrices.
+    let fixed = [("gpt2", "feed_forward_hidden"), ("gpt_oss", "feed_forward_hidden"), ("gemma4", "attention_output")];
     for family in Family::all() {
         let scratch = checkpoint::of_family(&family);
         let run = scratch.ok("quantize model equal.gguf --to f32 --equalize");
         assert_says(&run.stdout, &["LoRA"]);
         for site in ["attention_input", "attention_output", "feed_forward_input", "feed_forward_hidden"] {
-            // GPT-2's activation function comes between its two matrices.
             let is_moved = scales(&scratch, "equal.gguf", site).iter().any(|&scale| scale != 0);
-            assert_eq!(is_moved, (&*family.name, site) != ("gpt2", "feed_forward_hidden"), "{}: {site}", family.name);
+            let is_fixed = fixed.iter().any(|(name, fixed)| family.name.starts_with(name) && *fixed == site);
+            assert_ne!(is_moved, is_fixed, "{}: {site}", family.name);
         }
         let kld = divergences(&scratch, "model equal.gguf")[0];
         assert!(kld < 1e-7, "{}: {kld}", family.name);
@@ -100,10 +102,10 @@ fn the_rotated_presets_equalize_unless_told_not_to_and_warn_if_they_cannot() {
     let by_rule = scratch.ok("quantize in.gguf --to q8_0 --tensor-type ffn_up=turbo3");
     assert_says(&by_rule.stderr, &["may ruin", "--equalize"]);
 
-    let scratch = Scratch::with(&TINY.random().text("llama.rope.scaling.type", "yarn"));
-    assert_says(&scratch.ok("quantize in.gguf --to turbo3").stderr, &["may ruin", "yarn"]);
+    let scratch = Scratch::with(&TINY.random().text("llama.rope.scaling.type", "longrope"));
+    assert_says(&scratch.ok("quantize in.gguf --to turbo3").stderr, &["may ruin", "longrope"]);
     for flag in ["--equalize", "--probe"] {
-        scratch.refuses(&format!("quantize in.gguf --to q4_0 {flag}"), &["cannot run", "yarn"]);
+        scratch.refuses(&format!("quantize in.gguf --to q4_0 {flag}"), &["cannot run", "longrope"]);
     }
 }
 

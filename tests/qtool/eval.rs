@@ -97,6 +97,6 @@ fn reports_keep_names_as_text_and_replace_no_input() {
 
     scratch.refuses(&format!("{eval} --csv text.txt"), &["is the input"]);
     scratch.refuses(&format!("{eval} --csv r.md --markdown ./r.md"), &["two reports"]);
-    TINY.random().text("llama.rope.scaling.type", "yarn").write(&scratch.path("yarn.gguf"));
-    scratch.refuses(&format!("eval in.gguf yarn.gguf {RUN}"), &["yarn.gguf", "cannot run"]);
+    TINY.random().text("llama.rope.scaling.type", "longrope").write(&scratch.path("longrope.gguf"));
+    scratch.refuses(&format!("eval in.gguf longrope.gguf {RUN}"), &["longrope.gguf", "cannot run"]);
 }

@@ -53,10 +53,53 @@ fn what_llama_cpp_would_compute_differently_is_refused_by_name() {
         ("qwen3_moe", "mlp_only_layers", json!([1])),
         ("smollm3", "no_rope_layers", json!([1, 0, 1, 0])),
         ("smollm3", "mlp_bias", json!(true)),
+        ("deepseek_v3", "topk_method", json!("sinkhorn")),
+        ("gemma3_text", "query_pre_attn_scalar", json!(24)),
+        ("gemma3_text", "attn_logit_softcapping", json!(30.0)),
+        ("gpt_oss", "swiglu_limit", json!(5.0)),
+        ("lfm2", "conv_bias", json!(true)),
+        (
+            "qwen3_next",
+            "layer_types",
+            json!(["full_attention", "linear_attention", "linear_attention", "full_attention"]),
+        ),
     ] {
         let mut family = Family::named(name);
         family.config[key] = value;
         checkpoint::of_family(&family).refuses("quantize model --to q8_0", &[key]);
+    }
+}
+
+#[test]
+fn draft_layers_are_kept_and_not_run() {
+    for name in checkpoint::WITH_DRAFTS {
+        let scratch = checkpoint::of_family(&checkpoint::with_draft_layer(Family::named(name)));
+        Family::named(name).write(&scratch.path("plain"));
+        scratch.ok("quantize model kept.gguf --to f32 --equalize");
+        scratch.ok("quantize kept.gguf pruned.gguf --to f32 --equalize --prune-layers 4");
+        for (file, layers, drafts) in [("kept.gguf", 5, 1), ("pruned.gguf", 4, 0)] {
+            let report = scratch.json(&format!("inspect {file} --check"));
+            let key = |key: &str| &report["metadata"][format!("{}.{key}", report["architecture"].as_str().unwrap())];
+            assert_eq!([key("block_count"), key("nextn_predict_layers")], [layers, drafts], "{name}");
+        }
+        scratch.ok("eval plain kept.gguf pruned.gguf --text text.txt --chunks 1 --max-kld 1e-6");
+        scratch.ok("quantize model --to q4_0 --calibrate text.txt --chunks 1");
+    }
+}
+
+#[test]
+fn pruning_keeps_the_scales_of_layers_that_differ_in_size() {
+    let scratch = checkpoint::of_family(&Family::named("glm4_moe"));
+    scratch.ok("quantize model plain.gguf --to f32 --prune-layers 1,2");
+    scratch.ok("quantize model equalized.gguf --to f32 --prune-layers 1,2 --equalize");
+    scratch.ok("inspect equalized.gguf --check --against plain.gguf --max-error 1e-6");
+}
+
+#[test]
+fn a_multimodal_checkpoint_gives_its_text_model_and_says_so() {
+    for name in ["gemma3", "mistral3", "qwen3_5"] {
+        let run = checkpoint::of_family(&Family::named(name)).ok("quantize model --to q8_0");
+        assert_says(&run.stderr, &["only the text model", "projector"]);
     }
 }
 

@@ -133,11 +133,6 @@ fn nothing_is_guessed() {
 #[test]
 fn what_is_not_a_checkpoint_is_named() {
     let scratch = checkpoint::scratch("llama");
-    for method in ["gptq", "awq"] {
-        with_settings(&scratch, json!({ "quantization_config": { "quant_method": method } }));
-        scratch.refuses(IMPORT, &[&method.to_uppercase(), "unquantized"]);
-    }
-    with_settings(&scratch, json!({}));
     scratch.write("model/tokenizer.json", "version https://git-lfs.github.com/spec/v1\n");
     scratch.refuses(IMPORT, &["tokenizer.json", "git lfs pull"]);
 
@@ -148,7 +143,7 @@ fn what_is_not_a_checkpoint_is_named() {
         (b"PK\x03\x04..archive/data.pkl", "PyTorch"),
         (&whole[..100], "cut short"),
         (&whole[..whole.len() - 1], &whole.len().to_string()),
-        (&safetensors(&checkpoint::tensors("llama"), "F8_E4M3"), "f8_e4m3"),
+        (&safetensors(&checkpoint::tensors("llama"), "F8_E5M2"), "f8_e5m2"),
     ] {
         scratch.write("model/model.safetensors", contents);
         scratch.refuses(IMPORT, &["model", word]);
@@ -186,6 +181,10 @@ fn a_tied_output_is_dropped_only_if_it_is_the_embedding() {
     assert!(scratch.model("out.gguf").tensor("output.weight").is_some());
 
     let mut tensors = checkpoint::tensors("llama");
+    tensors[1].2 = tensors[0].2.clone();
+    *tensors[1].2.last_mut().unwrap() += 1.0;
+    scratch.write("model/model.safetensors", safetensors(&tensors, "F32"));
+    assert_says(&scratch.ok(IMPORT).stderr, &["both are kept"]);
     tensors[1].2 = tensors[0].2.clone();
     scratch.write("model/model.safetensors", safetensors(&tensors, "F32"));
     scratch.ok(IMPORT);

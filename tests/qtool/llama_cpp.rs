@@ -25,7 +25,7 @@ fn perplexity(scratch: &Scratch, arguments: &str, chunks: usize) -> f64 {
 fn shared_presets(scratch: &Scratch) -> Vec<String> {
     let formats = scratch.json("formats");
     let names = entries(&formats["presets"]).map(|preset| preset["name"].as_str().unwrap().to_owned());
-    names.filter(|name| !["q4_polar", "turbo3", "mxfp4", "nvfp4", "q2_0"].contains(&name.as_str())).collect()
+    names.filter(|name| !["q4_polar", "turbo3", "mxfp4", "nvfp4", "q2_0", "f8_e4m3"].contains(&name.as_str())).collect()
 }
 
 #[test]
@@ -149,8 +149,53 @@ fn llama_cpp_gives_transformers_logits_for_every_family_that_we_import() {
             logits.iter_mut().for_each(|logit| *logit = logit.max(top - 16.0) - total.ln());
         }
         // Those 16 nats are saved in 65,535 steps. Its GELU goes through a table of f16.
-        let (distance, bound) = (family.distance(&theirs), if family.name == "gpt2" { 2e-2 } else { 1e-3 });
-        assert!(distance < bound, "{}: {distance}", family.name);
+        let has_gelu = family.name == "gpt2" || family.name.starts_with("gemma");
+        let is_near = family.distance(&theirs) < if has_gelu { 2e-2 } else { 1e-3 };
+        // It rounds the ends of YaRN's ramp, whatever the config says.
+        assert_eq!(is_near, family.name != "gpt_oss-untruncated", "{}: {}", family.name, family.distance(&theirs));
+
+        let perplexity = |positions: &[Vec<f32>]| {
+            let nats = positions.iter().zip(&tokens[17..]).map(|(position, &next)| -position[next as usize]);
+            (nats.sum::<f32>() / positions.len() as f32).exp()
+        };
+        let ratio = perplexity(&theirs) / perplexity(&family.logits);
+        assert!(!is_near || (ratio - 1.0).abs() < 0.002, "{}: {ratio}", family.name);
+    }
+}
+
+/// Of two chunks, with nothing rounded.
+fn exact_perplexity(scratch: &Scratch, file: &str) -> f64 {
+    let run = "-dev none -f text.txt -c 128 -b 128 --chunks 2 -fa off -ctk f32 -ctv f32";
+    perplexity(scratch, &format!("{run} -m {file}"), 2)
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_applies_the_scales_of_fp8_unless_we_warn() {
+    for family in Family::all().into_iter().filter(|family| family.name != "gpt2") {
+        let (name, scratch) = (family.name.clone(), checkpoint::in_fp8(family));
+        let is_warned = scratch.ok("quantize model scaled.gguf --to f32").stderr.contains("misapplies");
+        scratch.ok("quantize decoded plain.gguf --to f32");
+        let ratio = exact_perplexity(&scratch, "scaled.gguf") / exact_perplexity(&scratch, "plain.gguf");
+        assert_eq!((ratio - 1.0).abs() > 0.002, is_warned, "{name}: {ratio}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_loads_draft_layers_unless_we_say_to_prune_them() {
+    for name in checkpoint::WITH_DRAFTS {
+        let scratch = checkpoint::of_family(&checkpoint::with_draft_layer(Family::named(name)));
+        let is_warned = scratch.ok("quantize model kept.gguf --to f32").stderr.contains("prune them");
+        scratch.ok("quantize model pruned.gguf --to f32 --prune-layers 4");
+        let pruned = exact_perplexity(&scratch, "pruned.gguf");
+        if is_warned {
+            let mut load = Command::new("llama-perplexity");
+            load.args(["-dev", "none", "-c", "128", "--chunks", "1", "-f"]).arg(scratch.path("text.txt"));
+            assert!(!load.arg("-m").arg(scratch.path("kept.gguf")).output().unwrap().status.success(), "{name}");
+        } else {
+            assert_eq!(exact_perplexity(&scratch, "kept.gguf"), pruned, "{name}");
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod eval;
 mod families;
 #[cfg(unix)]
 mod faults;
+mod folders;
 mod huggingface;
 mod importance;
 mod inspect;
@@ -17,6 +18,7 @@ mod limits;
 mod llama_cpp;
 mod ordinary_files;
 mod plan;
+mod prequantized;
 mod promises;
 mod quantize;
 mod shards;

@@ -2,23 +2,24 @@
 //! output and the logits.
 
 use crate::arch::builder::Builder;
-use crate::arch::checkpoint::{ATTENTION_WITH_ROPE_NEIGHBOURS, CheckpointNames, Layout::*, NORMS, Rename, SWIGLU};
+use crate::arch::checkpoint::{ATTENTION_WITH_ROPE_NEIGHBOURS, CheckpointNames, GATED_MLP, NORMS, Rename};
 use crate::arch::config::Conversion;
 use crate::arch::family::Family;
+use crate::arch::layout::*;
 use crate::arch::network::*;
 use crate::error::{Result, error};
 use crate::model::Value;
 
 /// As they are published, and then as transformers 5 holds them.
 const EXPERTS: &[Rename] = &[
-    ("block_sparse_moe.router.layer", "ffn_gate_inp", Float32),
-    ("block_sparse_moe.input_linear", "ffn_gate_exps", FirstHalf),
-    ("block_sparse_moe.input_linear", "ffn_up_exps", SecondHalf),
-    ("block_sparse_moe.output_linear", "ffn_down_exps", Same),
-    ("block_sparse_moe.router", "ffn_gate_inp", Float32),
-    ("block_sparse_moe.experts.gate_up_proj", "ffn_gate_exps", FirstHalf),
-    ("block_sparse_moe.experts.gate_up_proj", "ffn_up_exps", SecondHalf),
-    ("block_sparse_moe.experts.down_proj", "ffn_down_exps", Same),
+    ("block_sparse_moe.router.layer", "ffn_gate_inp", float32),
+    ("block_sparse_moe.input_linear", "ffn_gate_exps", first_half),
+    ("block_sparse_moe.input_linear", "ffn_up_exps", second_half),
+    ("block_sparse_moe.output_linear", "ffn_down_exps", same),
+    ("block_sparse_moe.router", "ffn_gate_inp", float32),
+    ("block_sparse_moe.experts.gate_up_proj", "ffn_gate_exps", first_half),
+    ("block_sparse_moe.experts.gate_up_proj", "ffn_up_exps", second_half),
+    ("block_sparse_moe.experts.down_proj", "ffn_down_exps", same),
 ];
 
 pub static GRANITE: Family = Family {
@@ -26,7 +27,7 @@ pub static GRANITE: Family = Family {
     model_types: &["granite"],
     tied_by_default: false,
     convert_config,
-    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, SWIGLU]),
+    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, GATED_MLP]),
     network,
 };
 
@@ -39,7 +40,7 @@ pub static GRANITE_MOE: Family = Family {
     network,
 };
 
-fn convert_config(conversion: &mut Conversion<'_>) -> Result<()> {
+fn convert_config(conversion: &mut Conversion) -> Result<()> {
     conversion.takes_rope_factors = true;
     conversion.like_llama()?;
     // All four are always written: without a key llama.cpp scales scores by the head's width, and transformers by 1.
@@ -49,19 +50,19 @@ fn convert_config(conversion: &mut Conversion<'_>) -> Result<()> {
         ("residual_multiplier", "residual_scale"),
         ("logits_scaling", "logit_scale"),
     ] {
-        conversion.set(ours, Value::F32(conversion.number_or(theirs, 1.0)?));
+        conversion.set(ours, Value::F32(conversion.number(theirs)?.unwrap_or(1.0)));
     }
     Ok(())
 }
 
 fn network(model: &mut Builder<'_>) -> Result<Network> {
     // llama.cpp uses this key to turn rope off.
-    let has_rope = model.get("rope.scaling.finetuned") != Some(&Value::Bool(false));
+    let has_rope = model.flag("rope.scaling.finetuned") != Some(false);
     let (rope, score_scale) = (model.rope(Pairing::Neighbours)?, model.number("attention.scale"));
     let mut network = model.decoder(NormKind::Rms, |layer| {
-        let attention = layer.attention(has_rope.then_some(&rope))?;
-        let score_scale = score_scale.unwrap_or(attention.score_scale);
-        Ok((Attention { score_scale, ..attention }, layer.swiglu_or_experts()?))
+        let mut attention = layer.attention(has_rope.then_some(&rope))?;
+        attention.scoring.scale = score_scale.unwrap_or(attention.scoring.scale);
+        Ok((attention, layer.swiglu_or_experts()?))
     })?;
     network.embedding.scale = model.number("embedding_scale").unwrap_or(1.0);
     network.residual_scale = model.number("residual_scale").unwrap_or(1.0);

@@ -1,7 +1,7 @@
 //! Llama, with Mistral and the many models that have its layers. A GGUF of this family may have experts, as Mixtral does.
 
 use crate::arch::builder::Builder;
-use crate::arch::checkpoint::{ATTENTION_WITH_ROPE_NEIGHBOURS, CheckpointNames, NORMS, SWIGLU};
+use crate::arch::checkpoint::{ATTENTION_WITH_ROPE_NEIGHBOURS, CheckpointNames, GATED_MLP, NORMS};
 use crate::arch::config::Conversion;
 use crate::arch::family::Family;
 use crate::arch::network::*;
@@ -12,11 +12,11 @@ pub static LLAMA: Family = Family {
     model_types: &["llama", "mistral"],
     tied_by_default: false,
     convert_config,
-    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, SWIGLU]),
+    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, GATED_MLP]),
     network,
 };
 
-fn convert_config(conversion: &mut Conversion<'_>) -> Result<()> {
+fn convert_config(conversion: &mut Conversion) -> Result<()> {
     conversion.takes_rope_factors = true;
     conversion.like_llama()
 }

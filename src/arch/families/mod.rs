@@ -1,9 +1,17 @@
 //! The families that qtool imports and runs, a file each, and finding the one that a model belongs to.
 
+mod deepseek;
+mod gemma3;
+mod gemma4;
+mod glm;
 mod gpt2;
+mod gpt_oss;
 mod granite;
+mod lfm2;
 mod llama;
+mod mistral3;
 mod qwen;
+mod qwen_next;
 mod smollm3;
 
 use super::builder::Builder;
@@ -15,14 +23,37 @@ use crate::text::printable;
 
 #[rustfmt::skip]
 static FAMILIES: &[&Family] = &[
+    &deepseek::DEEPSEEK2,
+    &gemma3::GEMMA3,
+    &gemma4::GEMMA4,
+    &glm::GLM4_MOE,
     &gpt2::GPT2,
+    &gpt_oss::GPT_OSS,
     &granite::GRANITE,
     &granite::GRANITE_MOE,
+    &lfm2::LFM2,
+    &lfm2::LFM2_MOE,
     &llama::LLAMA,
+    &mistral3::MISTRAL3,
     &qwen::QWEN2,
     &qwen::QWEN3,
     &qwen::QWEN3_MOE,
+    &qwen_next::QWEN3_NEXT,
+    &qwen_next::QWEN35,
+    &qwen_next::QWEN35_MOE,
     &smollm3::SMOLLM3,
+];
+
+/// The `model_type` of a multimodal model, those that its text model may have, and that model's family.
+static MULTIMODAL: &[(&str, &[&str], &Family)] = &[
+    ("gemma3", &["gemma3_text"], &gemma3::GEMMA3),
+    ("gemma4", &["gemma4_text"], &gemma4::GEMMA4),
+    ("gemma4_unified", &["gemma4_unified_text"], &gemma4::GEMMA4),
+    ("kimi_k25", &["kimi_k2", "deepseek_v3"], &deepseek::DEEPSEEK2),
+    ("lfm2_vl", &["lfm2"], &lfm2::LFM2),
+    ("mistral3", &["mistral", "ministral3"], &mistral3::MISTRAL3),
+    ("qwen3_5", &["qwen3_5_text"], &qwen_next::QWEN35),
+    ("qwen3_5_moe", &["qwen3_5_moe_text"], &qwen_next::QWEN35_MOE),
 ];
 
 impl Network {
@@ -41,11 +72,20 @@ impl Network {
     }
 }
 
-pub fn family_of_model_type(model_type: &str) -> Result<&'static Family> {
-    let is_it = |family: &&Family| family.model_types.iter().any(|name| name.eq_ignore_ascii_case(model_type));
-    FAMILIES.iter().copied().find(is_it).ok_or_else(|| {
-        let known: Vec<_> = model_types().collect();
-        error!(Unsupported, "the architecture {model_type:?} is not one that qtool imports ({})", known.join(", "))
+/// `text_type` is that of a multimodal model's text model, if its config names one.
+pub fn family_of_model_type(model_type: &str, text_type: Option<&str>) -> Result<&'static Family> {
+    let is_it = |name: &&str| name.eq_ignore_ascii_case(model_type);
+    let multimodal = MULTIMODAL.iter().filter(|(_, texts, _)| text_type.is_none_or(|text| texts.contains(&text)));
+    let multimodal = multimodal.filter(|(name, ..)| is_it(name)).map(|(.., family)| *family);
+    let plain = FAMILIES.iter().copied().filter(|family| family.model_types.iter().any(is_it));
+    plain.chain(multimodal).next().ok_or_else(|| {
+        let inside = text_type.map(|text| format!(", with a text model {text:?},")).unwrap_or_default();
+        error!(
+            Unsupported,
+            "the architecture {model_type:?}{inside} is not one that qtool imports ({}). Convert it with llama.cpp's \
+             convert_hf_to_gguf.py, and give qtool that GGUF",
+            model_types().collect::<Vec<_>>().join(", ")
+        )
     })
 }
 

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use crate::arch::builder::Builder;
-use crate::arch::checkpoint::{ATTENTION_WITH_ROPE_NEIGHBOURS, CheckpointNames, NORMS, SWIGLU};
+use crate::arch::checkpoint::{ATTENTION_WITH_ROPE_NEIGHBOURS, CheckpointNames, GATED_MLP, NORMS};
 use crate::arch::config::Conversion;
 use crate::arch::family::Family;
 use crate::arch::network::*;
 use crate::error::{Result, ensure};
 
-/// GGUF has no key for this: llama.cpp assumes it.
+/// llama.cpp b9222 has no key for this, and assumes it.
 const NO_ROPE_INTERVAL: usize = 4;
 
 pub static SMOLLM3: Family = Family {
@@ -17,7 +17,7 @@ pub static SMOLLM3: Family = Family {
     model_types: &["smollm3"],
     tied_by_default: true,
     convert_config,
-    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, SWIGLU]),
+    checkpoint: CheckpointNames::like_llama(&[NORMS, ATTENTION_WITH_ROPE_NEIGHBOURS, GATED_MLP]),
     network,
 };
 
@@ -25,7 +25,7 @@ fn has_rope(layer: usize) -> bool {
     !(layer + 1).is_multiple_of(NO_ROPE_INTERVAL)
 }
 
-fn convert_config(conversion: &mut Conversion<'_>) -> Result<()> {
+fn convert_config(conversion: &mut Conversion) -> Result<()> {
     // Despite its name, the list has a 1 for each layer that has rope.
     match conversion.config["no_rope_layers"].as_array() {
         Some(flags) => ensure!(
@@ -41,7 +41,7 @@ fn convert_config(conversion: &mut Conversion<'_>) -> Result<()> {
     // llama.cpp loads neither kind of bias for this family.
     conversion.require("attention_bias", json!([false]))?;
     conversion.require("mlp_bias", json!([false]))?;
-    conversion.default_rope_base = 2e6;
+    conversion.defaults(json!({ "rope_theta": 2e6 }));
     conversion.like_llama()
 }
 
@@ -49,7 +49,9 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
     let rope = model.rope(Pairing::Neighbours)?;
     let score_scale = model.number("attention.scale");
     model.decoder(NormKind::Rms, |layer| {
-        let attention = layer.attention(has_rope(layer.layer).then_some(&rope))?;
-        Ok((Attention { score_scale: score_scale.unwrap_or(attention.score_scale), ..attention }, layer.swiglu()?))
+        let mut attention =
+            layer.attention(layer.flag("attention.rope_pattern").unwrap_or(has_rope(layer.layer)).then_some(&rope))?;
+        attention.scoring.scale = score_scale.unwrap_or(attention.scoring.scale);
+        Ok((attention, layer.swiglu()?))
     })
 }

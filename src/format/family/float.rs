@@ -11,6 +11,11 @@ use crate::format::simd::with_simd;
 /// The largest values that do not round to infinity.
 pub const LARGEST_F16: f32 = 65520.0f32.next_down();
 pub const LARGEST_BF16: f32 = f32::from_bits(0x7f7f_7fff);
+/// The largest that rounds to 448.
+pub const LARGEST_E4M3: f32 = 464.0;
+
+/// The difference between the biases of an f32's exponent and an E4M3's, above three bits of mantissa.
+const E4M3_REBIAS: u32 = (127 - 7) << 3;
 
 /// `half` converts whole slices in hardware, but only aligned ones: they pass through a buffer.
 const F16_BATCH: usize = 512;
@@ -62,6 +67,36 @@ pub fn encode_bf16(level: Level, request: Request<'_>, bytes: &mut [u8]) -> Enco
     with_simd!(level, _ => {
         for (weight, bytes) in request.weights.iter().zip(bytes.as_chunks_mut().0) {
             *bytes = half::bf16::from_f32(*weight).to_le_bytes();
+        }
+    });
+    Encoded::default()
+}
+
+/// Eight bits: a sign, 4 of exponent and 3 of mantissa. There is no infinity, and 0x7f and 0xff are NaN.
+pub fn decode_e4m3(level: Level, bytes: &[u8], weights: &mut [f32]) {
+    with_simd!(level, _ => {
+        for (weight, &byte) in weights.iter_mut().zip(bytes) {
+            let magnitude = match u32::from(byte & 0x7f) {
+                0x7f => f32::NAN,
+                subnormal @ ..8 => subnormal as f32 / 512.0,
+                normal => f32::from_bits((normal + E4M3_REBIAS) << 20),
+            };
+            *weight = f32::from_bits(magnitude.to_bits() | u32::from(byte & 0x80) << 24);
+        }
+    });
+}
+
+/// Ties go to the even mantissa.
+pub fn encode_e4m3(level: Level, request: Request<'_>, bytes: &mut [u8]) -> Encoded {
+    with_simd!(level, _ => {
+        for (weight, byte) in request.weights.iter().zip(bytes) {
+            let (magnitude, bits) = (weight.abs(), weight.abs().to_bits());
+            let code = if magnitude < 1.0 / 64.0 {
+                (magnitude * 512.0).round_ties_even() as u32
+            } else {
+                ((bits + 0x7_ffff + (bits >> 20 & 1)) >> 20) - E4M3_REBIAS
+            };
+            *byte = (code | weight.to_bits() >> 24 & 0x80) as u8;
         }
     });
     Encoded::default()

@@ -5,7 +5,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 use super::matrix::Matrix;
-use crate::arch::{Activation, Attention, Norm, NormKind, Pairing};
+use crate::arch::{Activation, Heads, Norm, NormKind, Pairing, Rope, Scoring};
 use crate::format::simd::{self, with_simd};
 
 /// Queries that attend together. Each such block skips the keys after its last.
@@ -32,46 +32,86 @@ pub fn round_to_int8(block: &mut [f32]) {
     });
 }
 
-/// Turns pairs of values in each head by `turns`, a sine and cosine for each pair.
-pub fn rotate(heads: &mut [f32], pairing: Pairing, turns: &[(f32, f32)]) {
-    for head in heads.chunks_mut(2 * turns.len()) {
-        for (pair, &(sin, cos)) in turns.iter().enumerate() {
-            let (a, b) =
-                if pairing == Pairing::Neighbours { (2 * pair, 2 * pair + 1) } else { (pair, pair + turns.len()) };
-            (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
-        }
+/// Radians a position, for each pair. `factors` may be empty. libm's functions give the same bits on every platform.
+pub fn rope_frequencies(rope: &Rope, factors: &[f32]) -> Vec<f32> {
+    let blend = rope.yarn.map(|yarn| {
+        let pair_that_turns = |turns: f32| {
+            let radians = yarn.original_context as f32 / (turns * std::f32::consts::TAU);
+            rope.width as f32 * libm::logf(radians) / (2.0 * libm::logf(rope.base))
+        };
+        let (first, last) = (pair_that_turns(yarn.fast_turns), pair_that_turns(yarn.slow_turns));
+        let (first, last) = if yarn.truncates { (first.floor(), last.ceil()) } else { (first, last) };
+        (first.max(0.0), last.min(rope.width as f32 - 1.0))
+    });
+    let frequency = |pair: usize| {
+        let plain = libm::powf(rope.base, -2.0 * pair as f32 / rope.width as f32) / factors.get(pair).unwrap_or(&1.0);
+        let stretched =
+            blend.map_or(1.0, |(first, last)| ((pair as f32 - first) / (last - first).max(0.001)).clamp(0.0, 1.0));
+        plain / rope.stretch * stretched + plain * (1.0 - stretched)
+    };
+    (0..rope.width / 2).map(frequency).collect()
+}
+
+/// Turns the first pairs of a head's values by `turns`, a sine and cosine for each pair.
+pub fn rotate(head: &mut [f32], pairing: Pairing, turns: &[(f32, f32)]) {
+    for (pair, &(sin, cos)) in turns.iter().enumerate() {
+        let (a, b) = if pairing == Pairing::Neighbours { (2 * pair, 2 * pair + 1) } else { (pair, pair + turns.len()) };
+        (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
+    }
+}
+
+pub struct Attention<'a> {
+    pub heads: Heads,
+    pub value_width: usize,
+    pub scoring: &'a Scoring,
+    /// The values of the scoring's tensor, if it has one.
+    pub sinks: &'a [f32],
+}
+
+impl Attention<'_> {
+    pub fn key_head(&self, head: usize) -> usize {
+        head / (self.heads.query / self.heads.key_value)
+    }
+
+    /// The earliest position that the token at `position` sees.
+    pub fn first_seen(&self, position: usize) -> usize {
+        self.scoring.window.map_or(0, |window| (position + 1).saturating_sub(window))
     }
 }
 
 /// Causal attention within one chunk, from its queries, keys and values.
-pub fn attend(attention: &Attention, inputs: [MatRef<'_, f32>; 3], mixed: MatMut<'_, f32>) {
-    let (heads, head_width) = (attention.heads, attention.heads.width);
-    let head_of = |input: usize, head: usize| inputs[input].subrows(head * head_width, head_width);
+pub fn attend(attention: &Attention<'_>, [queries, keys, values]: [MatRef<'_, f32>; 3], mixed: MatMut<'_, f32>) {
+    let (width, value_width) = (attention.heads.width, attention.value_width);
     mixed.par_col_chunks_mut(QUERY_BLOCK).enumerate().for_each(|(block, mut mixed)| {
         let (first, count) = (block * QUERY_BLOCK, mixed.ncols());
-        let seen = first + count;
+        let start = attention.first_seen(first);
+        let seen = first + count - start;
         let mut scores = Matrix::zeros(seen, count);
-        for head in 0..heads.query {
-            let shared = head / (heads.query / heads.key_value);
-            let (keys, values) = (head_of(1, shared).subcols(0, seen), head_of(2, shared).subcols(0, seen));
-            let queries = head_of(0, head).subcols(first, count);
-            matmul(scores.view_mut(), Accum::Replace, keys.transpose(), queries, attention.score_scale, Par::Seq);
+        for head in 0..attention.heads.query {
+            let keys = keys.submatrix(attention.key_head(head) * width, start, width, seen);
+            let values = values.submatrix(attention.key_head(head) * value_width, start, value_width, seen);
+            let queries = queries.submatrix(head * width, first, width, count);
+            matmul(scores.view_mut(), Accum::Replace, keys.transpose(), queries, attention.scoring.scale, Par::Seq);
             for query in 0..count {
-                let (past, future) = scores.column_mut(query).split_at_mut(first + query + 1);
-                softmax(past);
+                let (past, future) = scores.column_mut(query).split_at_mut(first + query + 1 - start);
+                let (forgotten, window) = past.split_at_mut(attention.first_seen(first + query) - start);
+                softmax(window, attention.sinks.get(head).copied());
+                forgotten.fill(0.0);
                 future.fill(0.0);
             }
-            let out = mixed.as_mut().subrows_mut(head * head_width, head_width);
+            let out = mixed.as_mut().subrows_mut(head * value_width, value_width);
             matmul(out, Accum::Replace, values, scores.view(), 1.0, Par::Seq);
         }
     });
 }
 
-pub fn softmax(scores: &mut [f32]) {
+/// `sink` is one more score, which only takes a share.
+pub fn softmax(scores: &mut [f32], sink: Option<f32>) {
     with_simd!(simd::level(), _ => {
-        let top = lanewise(scores, f32::MIN, |top, score| if score > top { score } else { top });
+        let top = lanewise(scores, sink.unwrap_or(f32::MIN), |top, score| if score > top { score } else { top });
         scores.iter_mut().for_each(|score| *score = exp(*score - top));
-        let inverse = lanewise(scores, 0.0, |total, score| total + score).recip();
+        let total = lanewise(scores, 0.0, |total, score| total + score) + sink.map_or(0.0, |sink| exp(sink - top));
+        let inverse = total.recip();
         scores.iter_mut().for_each(|score| *score *= inverse);
     });
 }
@@ -90,27 +130,30 @@ pub fn lanewise(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -
 
 /// Replaces `up` with `activation(gate) * up`, or with no gate `activation(up)`.
 pub fn activate(activation: Activation, up: &mut [f32], gate: Option<&[f32]>) {
-    with_simd!(simd::level(), _ => match gate {
-        Some(gate) => {
-            for (up, &gate) in up.iter_mut().zip(gate) {
-                *up = *up * gate / divisor(activation, gate);
-            }
-        }
-        None => {
-            for up in up {
-                *up /= divisor(activation, *up);
-            }
+    with_simd!(simd::level(), _ => match activation {
+        Activation::Identity => combine(up, gate, |up, x| up * x),
+        Activation::Sigmoid => combine(up, gate, |up, x| up * sigmoid(x)),
+        Activation::Silu => combine(up, gate, |up, x| up * x / (1.0 + exp(-x))),
+        Activation::Gelu => combine(up, gate, |up, x| up * x / (1.0 + exp(-1.595_769 * (x + 0.044_715 * x * x * x)))),
+        Activation::SoftCap(cap) => combine(up, gate, |up, x| up * cap * (2.0 * sigmoid(2.0 * x / cap) - 1.0)),
+        Activation::ClampedSwiglu => {
+            combine(up, gate, |up, x| (up.clamp(-7.0, 7.0) + 1.0) * x.min(7.0) * sigmoid(1.702 * x.min(7.0)));
         }
     });
 }
 
-/// Both activations are `x` divided by this.
+/// `gated` is `up * activation(x)`.
 #[inline(always)]
-fn divisor(activation: Activation, x: f32) -> f32 {
-    1.0 + exp(match activation {
-        Activation::Silu => -x,
-        Activation::Gelu => -1.595_769 * (x + 0.044_715 * x * x * x),
-    })
+fn combine(up: &mut [f32], gate: Option<&[f32]>, gated: impl Fn(f32, f32) -> f32) {
+    match gate {
+        Some(gate) => up.iter_mut().zip(gate).for_each(|(up, &gate)| *up = gated(*up, gate)),
+        None => up.iter_mut().for_each(|up| *up = gated(1.0, *up)),
+    }
+}
+
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    (1.0 + exp(-x)).recip()
 }
 
 /// Unlike the library's, it vectorises. The bounds keep subnormal numbers, which are slow on some

@@ -4,20 +4,23 @@ mod activations;
 mod kernels;
 mod matrix;
 mod ordered;
+mod recurrent;
 
+use std::ops::Range;
 use std::sync::Mutex;
 
 pub use activations::{Activations, Pool};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatRef, Par};
-pub use kernels::softmax;
+pub use kernels::{sigmoid, softmax};
 pub use matrix::Matrix;
 use rayon::prelude::*;
+use recurrent::DeltaRule;
 
 use super::backend::Backend;
 use super::cache::CacheCodec;
-use crate::arch::{Activation, Attention, Embedding, Linear, Norm, Rope};
-use crate::error::Result;
+use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Rope, Scoring};
+use crate::error::{Error, Result};
 use crate::model::Tensor;
 use crate::model::reader::Reader;
 
@@ -83,13 +86,22 @@ impl Cpu {
 impl Backend for Cpu {
     type Activations = Activations;
 
+    fn zeros(&self, width: usize, tokens: usize) -> Activations {
+        let mut zeros = self.pool.take(width, tokens);
+        zeros.par_tokens_mut().for_each(|token| token.fill(0.0));
+        zeros
+    }
+
     fn embed(&self, embedding: &Embedding, tokens: &[u32], chunk_length: usize) -> Result<Activations> {
-        let width = embedding.tokens.row_length() as usize;
-        let row = |index: usize| (index * width) as u64..((index + 1) * width) as u64;
-        let (mut reader, mut out) = (Reader::default(), self.pool.take(width, tokens.len()));
+        let (Range { start, end }, block) = (embedding.columns.clone(), embedding.tokens.format().block_weights());
+        let row = |index: usize| {
+            let first = index as u64 * embedding.tokens.row_length();
+            first + (start - start % block) as u64..first + end.next_multiple_of(block) as u64
+        };
+        let (mut reader, mut out) = (Reader::default(), self.pool.take(end - start, tokens.len()));
         for (index, &token) in tokens.iter().enumerate() {
             let values = out.token_mut(index);
-            let weights = reader.decode_finite(&embedding.tokens, &row(token as usize))?;
+            let weights = &reader.decode_finite(&embedding.tokens, &row(token as usize))?[start % block..];
             values.iter_mut().zip(weights).for_each(|(value, weight)| *value = weight * embedding.scale);
             if let Some(positions) = &embedding.positions {
                 add_scaled(values, reader.decode_finite(positions, &row(index % chunk_length))?, 1.0);
@@ -104,8 +116,7 @@ impl Backend for Cpu {
     }
 
     fn linear(&self, linear: &Linear, inputs: &Activations, scale: f32) -> Result<Activations> {
-        let mut out = self.pool.take(linear.outputs(), inputs.tokens);
-        out.par_tokens_mut().for_each(|token| token.fill(0.0));
+        let mut out = self.zeros(linear.outputs(), inputs.tokens);
         self.add_linear(linear, inputs, scale, &mut out).map(|()| out)
     }
 
@@ -115,10 +126,13 @@ impl Backend for Cpu {
         let block = format.input_block().filter(|_| self.rounds_inputs && format.rotate_input.is_none());
         let rounded = block.map(|block| self.map_runs(inputs, block, kernels::round_to_int8));
         let inputs = rounded.as_ref().unwrap_or(inputs);
+        let matrix = linear.rows.start as u64 * linear.weight.experts() / linear.weight.rows();
+        let own_scale =
+            linear.scale.as_ref().map_or(Ok(1.0), |scales| Ok::<_, Error>(scales.to_vec()?[matrix as usize]))?;
         if self.is_reproducible {
-            ordered::add_product(linear, inputs, scale, sums)?;
+            ordered::add_product(linear, inputs, scale * own_scale, sums)?;
         } else {
-            self.add_product(linear, inputs, scale, sums)?;
+            self.add_product(linear, inputs, scale * own_scale, sums)?;
         }
         if let Some(biases) = values_or_none(&linear.bias)?.get(linear.rows.clone()) {
             sums.par_tokens_mut().for_each(|token| add_scaled(token, biases, scale));
@@ -126,21 +140,47 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn rope(&self, rope: &Rope, head_width: usize, heads: [&mut Activations; 2], chunk_length: usize) -> Result<()> {
-        let factors = values_or_none(&rope.factors)?;
-        // The system's own functions differ between platforms in their last bit.
-        let frequency = |pair: usize| {
-            let unscaled = libm::powf(rope.base, -2.0 * pair as f32 / head_width as f32);
-            unscaled / factors.get(pair).unwrap_or(&1.0) / rope.linear_scale
+    fn add(&self, values: &Activations, scale: f32, sums: &mut Activations) {
+        sums.par_tokens_mut().enumerate().for_each(|(token, sums)| add_scaled(sums, values.token(token), scale));
+    }
+
+    fn scale(&self, values: &mut Activations, factors: &[f32]) {
+        values.par_tokens_mut().enumerate().for_each(|(token, values)| {
+            let factor = factors[token % factors.len()];
+            values.iter_mut().for_each(|value| *value *= factor);
+        });
+    }
+
+    fn select(&self, values: &Activations, period: usize, part: Range<usize>) -> Activations {
+        let mut out = self.pool.take(values.width / period * part.len(), values.tokens);
+        out.par_tokens_mut().enumerate().for_each(|(token, out)| {
+            let runs = out.chunks_mut(part.len()).zip(values.token(token).chunks(period));
+            runs.for_each(|(out, run)| out.copy_from_slice(&run[part.clone()]));
+        });
+        out
+    }
+
+    fn concatenate(&self, parts: &[Activations]) -> Activations {
+        let mut out = self.pool.take(parts.iter().map(|part| part.width).sum(), parts[0].tokens);
+        out.par_tokens_mut().enumerate().for_each(|(token, mut out)| {
+            for part in parts {
+                out.split_off_mut(..part.width).expect("the widths were added up").copy_from_slice(part.token(token));
+            }
+        });
+        out
+    }
+
+    fn rope(&self, rope: &Rope, head_width: usize, heads: &mut [&mut Activations], chunk_length: usize) -> Result<()> {
+        let frequencies = kernels::rope_frequencies(rope, &values_or_none(&rope.factors)?);
+        let turns_at = |position: usize| {
+            let turns = frequencies.iter().map(move |radians| libm::sincosf(position as f32 * radians));
+            turns.map(|(sin, cos)| (sin * rope.magnitude, cos * rope.magnitude))
         };
-        let frequencies: Vec<_> = (0..head_width / 2).map(frequency).collect();
-        let turns_at =
-            |position: usize| frequencies.iter().map(move |radians| libm::sincosf(position as f32 * radians));
         let turns: Vec<_> = (0..chunk_length).flat_map(turns_at).collect();
         for heads in heads {
             heads.par_tokens_mut().enumerate().for_each(|(token, values)| {
                 let turns = &turns[token % chunk_length * frequencies.len()..][..frequencies.len()];
-                kernels::rotate(values, rope.pairing, turns);
+                values.chunks_mut(head_width).for_each(|head| kernels::rotate(head, rope.pairing, turns));
             });
         }
         Ok(())
@@ -150,19 +190,54 @@ impl Backend for Cpu {
         heads.par_tokens_mut().try_for_each(|token| codec.round_trip(token))
     }
 
-    fn attend(&self, attention: &Attention, inputs: [Activations; 3], chunk_length: usize) -> Activations {
-        let mut mixed = self.pool.take(inputs[0].width, inputs[0].tokens);
+    fn round_queries(&self, keys: CacheCodec, queries: &mut Activations) -> Result<()> {
+        keys.for_queries().filter(|_| self.rounds_inputs).map_or(Ok(()), |codec| self.round_trip(codec, queries))
+    }
+
+    fn attend(
+        &self,
+        heads: Heads,
+        scoring: &Scoring,
+        inputs: [&Activations; 3],
+        chunk_length: usize,
+    ) -> Result<Activations> {
+        let (value_width, sinks) = (inputs[2].width / heads.key_value, &values_or_none(&scoring.sinks)?[..]);
+        let attention = &kernels::Attention { heads, value_width, scoring, sinks };
+        let mut mixed = self.pool.take(heads.query * value_width, inputs[0].tokens);
         if self.is_reproducible {
             mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| {
-                ordered::attend(attention, &inputs, token - token % chunk_length, token, mixed);
+                ordered::attend(attention, inputs, token - token % chunk_length, token, mixed);
             });
-            return mixed;
+            return Ok(mixed);
         }
         mixed.matrix.view_mut().par_col_chunks_mut(chunk_length).enumerate().for_each(|(chunk, mixed)| {
-            let inputs = inputs.each_ref().map(|part| part.matrix.view().subcols(chunk * chunk_length, chunk_length));
+            let inputs = inputs.map(|part| part.matrix.view().subcols(chunk * chunk_length, chunk_length));
             kernels::attend(attention, inputs, mixed);
         });
-        mixed
+        Ok(mixed)
+    }
+
+    fn convolve(&self, taps: &Tensor, inputs: &Activations, chunk_length: usize) -> Result<Activations> {
+        let (by_channel, count) = (taps.to_vec()?, taps.row_length() as usize);
+        let by_age: Vec<_> =
+            (0..count).rev().flat_map(|tap| by_channel[tap..].iter().step_by(count)).copied().collect();
+        let mut out = self.pool.take(inputs.width, inputs.tokens);
+        out.par_tokens_mut().enumerate().for_each(|(token, out)| {
+            recurrent::convolve(&by_age, inputs, token, token % chunk_length, out);
+        });
+        Ok(out)
+    }
+
+    fn delta_rule(&self, net: &DeltaNet, inputs: [&Activations; 3], chunk_length: usize) -> Result<Activations> {
+        let (heads, decays, decay_biases) = (net.heads, &net.decay.to_vec()?, &net.decay_bias.to_vec()?);
+        let rule = DeltaRule { heads, decays, decay_biases, inputs };
+        let mut out = self.pool.take(heads.value * heads.width, inputs[0].tokens);
+        out.matrix.view_mut().par_col_chunks_mut(chunk_length).enumerate().for_each(|(chunk, out)| {
+            out.par_row_chunks_mut(heads.width)
+                .enumerate()
+                .for_each(|(head, out)| rule.run(head, chunk * chunk_length, out));
+        });
+        Ok(out)
     }
 
     fn activate(&self, activation: Activation, mut up: Activations, gate: Option<Activations>) -> Activations {

@@ -6,8 +6,8 @@ use fearless_simd::prelude::*;
 use rayon::prelude::*;
 
 use super::activations::Activations;
-use super::kernels::{lanewise, softmax};
-use crate::arch::{Attention, Linear};
+use super::kernels::{Attention, lanewise, softmax};
+use crate::arch::Linear;
 use crate::error::Result;
 use crate::format::simd::{self, with_simd};
 use crate::model::reader::Reader;
@@ -85,27 +85,28 @@ fn multiply_band<S: Simd>(
 
 /// Causal attention for one token, whose chunk starts at token `first`.
 pub fn attend(
-    attention: &Attention,
-    [queries, keys, values]: &[Activations; 3],
+    attention: &Attention<'_>,
+    [queries, keys, values]: [&Activations; 3],
     first: usize,
     token: usize,
     mixed: &mut [f32],
 ) {
+    let first = first + attention.first_seen(token - first);
     let (heads, mut scores) = (attention.heads, vec![0.0; token - first + 1]);
     let mut products = vec![0.0; heads.width];
     mixed.fill(0.0);
     with_simd!(simd::level(), _ => {
-        for (head, (query, mixed)) in queries.token(token).chunks(heads.width).zip(mixed.chunks_mut(heads.width)).enumerate() {
-            let shared = head / (heads.query / heads.key_value) * heads.width;
+        for (head, (query, mixed)) in queries.token(token).chunks(heads.width).zip(mixed.chunks_mut(attention.value_width)).enumerate() {
+            let shared = attention.key_head(head);
             for (past, score) in (first..).zip(&mut scores) {
-                for ((product, query), key) in products.iter_mut().zip(query).zip(&keys.token(past)[shared..]) {
+                for ((product, query), key) in products.iter_mut().zip(query).zip(&keys.token(past)[shared * heads.width..]) {
                     *product = query * key;
                 }
-                *score = attention.score_scale * lanewise(&products, 0.0, |sum, product| sum + product);
+                *score = attention.scoring.scale * lanewise(&products, 0.0, |sum, product| sum + product);
             }
-            softmax(&mut scores);
+            softmax(&mut scores, attention.sinks.get(head).copied());
             for (past, score) in (first..).zip(&scores) {
-                for (mixed, value) in mixed.iter_mut().zip(&values.token(past)[shared..]) {
+                for (mixed, value) in mixed.iter_mut().zip(&values.token(past)[shared * attention.value_width..]) {
                     *mixed += score * value;
                 }
             }

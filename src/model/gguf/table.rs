@@ -39,6 +39,7 @@ pub fn resolve_tensors(header: &Header, keys: &Metadata, file: &Arc<InputFile>) 
         let sound = format.clone().ok().filter(|_| checked.as_ref().is_ok_and(|&end| end <= file_bytes));
         problems.extend(checked.err().map(|fault| Problem::Tensor { name: printable(&row.name), fault }));
         entries.push(Entry {
+            packed: None,
             name: row.name.clone(),
             shape: row.shape.clone(),
             type_id: Some(row.type_id),

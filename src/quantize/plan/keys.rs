@@ -8,8 +8,8 @@ use crate::error::{Error, Result, bail, ensure, error};
 use crate::format::{Format, registry};
 use crate::model::gguf::{ALIGNMENT_KEY, POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
 use crate::model::imatrix::Imatrix;
-use crate::model::{Metadata, Value, shards};
-use crate::transform::SCALE_KEYS;
+use crate::model::{Metadata, Model, Value, shards};
+use crate::transform::{SCALE_KEYS, Scales, is_equalized};
 
 const QUANTIZATION_VERSION: u32 = 2;
 pub const FILE_TYPE_KEY: &str = "general.file_type";
@@ -63,12 +63,12 @@ impl KeyOverride {
 }
 
 pub fn output_metadata(
-    input: &Metadata,
+    input: &Model,
     file_type: Option<u32>,
     formats: &[&Format],
     pruned: &BTreeSet<u64>,
-) -> Metadata {
-    let mut metadata = input.clone();
+) -> Result<Metadata> {
+    let mut metadata = input.metadata().clone();
     metadata.retain(|key| {
         let is_stale = STALE_PREFIXES.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
             || STALE_KEYS.iter().any(|stale| key == stale.as_bytes());
@@ -80,6 +80,9 @@ pub fn output_metadata(
     }
     if !pruned.is_empty() {
         drop_layers(&mut metadata, pruned);
+        if is_equalized(&metadata) {
+            Scales::of(&metadata)?.without_layers(input, pruned)?.record(&mut metadata);
+        }
     }
 
     metadata.set("general.quantization_version", Value::U32(QUANTIZATION_VERSION));
@@ -87,7 +90,7 @@ pub fn output_metadata(
         metadata.set(FILE_TYPE_KEY, Value::U32(file_type));
     }
     describe_formats(&mut metadata, formats);
-    metadata
+    Ok(metadata)
 }
 
 fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {
@@ -104,22 +107,26 @@ fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {
     }
 }
 
-/// Lowers the count of layers, and shortens the settings that have an entry for each, and the scales of an equalized model.
+/// Lowers the counts of layers, and shortens the settings that have an entry for each.
 fn drop_layers(metadata: &mut Metadata, pruned: &BTreeSet<u64>) {
     let prefix = format!("{}.", metadata.architecture());
-    let key = format!("{prefix}block_count");
-    let Some(layers) = metadata.get(&key).and_then(Value::as_u64) else { return };
-    for (key, value) in metadata.values_mut() {
-        let Value::Array(entries) = &*value else { continue };
-        let per_layer = match entries.len() as u64 {
-            count if key.starts_with(SCALE_KEYS.as_bytes()) => (count / layers.max(1)).max(1),
-            count if key.starts_with(prefix.as_bytes()) && count == layers => 1,
-            _ => continue,
-        };
-        let kept = (0..).zip(entries.iter()).filter(|(index, _)| !pruned.contains(&(index / per_layer)));
-        *value = Value::array(kept.map(|(_, entry)| entry));
+    let count = |metadata: &Metadata, name: &str| metadata.get(&format!("{prefix}{name}")).and_then(Value::as_u64);
+    let Some(layers) = count(metadata, "block_count") else { return };
+    for (_, value) in metadata.values_mut().filter(|(key, _)| key.starts_with(prefix.as_bytes())) {
+        if let Value::Array(entries) = &*value
+            && entries.len() as u64 == layers
+        {
+            let kept = (0..).zip(entries.iter()).filter(|(layer, _)| !pruned.contains(layer));
+            *value = Value::array(kept.map(|(_, entry)| entry));
+        }
     }
-    metadata.set(&key, Value::U32(layers.saturating_sub(pruned.len() as u64) as u32));
+    for (name, is_at_end) in
+        [("block_count", false), ("leading_dense_block_count", false), ("nextn_predict_layers", true)]
+    {
+        let Some(all) = count(metadata, name) else { continue };
+        let counted = if is_at_end { layers.saturating_sub(all)..layers } else { 0..all };
+        metadata.set(&format!("{prefix}{name}"), Value::U32((all - pruned.range(counted).count() as u64) as u32));
+    }
 }
 
 impl Provenance {

@@ -28,8 +28,6 @@ pub enum Condition {
     SharedHeads(u64),
     /// The model has exactly this many experts.
     Experts(u64),
-    /// The tensor is a stack of matrices.
-    HoldsExperts,
     Class70B,
     /// There is an importance matrix, or calibration.
     Measured,
@@ -117,7 +115,6 @@ impl ModelFacts {
             Condition::Boosted => index < of / 8 || index >= of.saturating_mul(7) / 8 || (index - of / 8) % 3 == 2,
             Condition::SharedHeads(least) => self.heads.checked_div(self.key_heads).unwrap_or(0) >= least,
             Condition::Experts(count) => self.experts == count,
-            Condition::HoldsExperts => tensor.experts() > 1,
             Condition::Class70B => match (self.architecture.as_str(), self.layers) {
                 ("qwen2" | "deci" | "olmo", 80) | ("jais2", 68) => true,
                 ("llama", 80) => self.heads != self.key_heads && self.experts != 8,

@@ -75,7 +75,7 @@ impl Plan {
 
         let formats: Vec<_> = tensors.iter().map(|tensor| tensor.to).collect();
         let file_type = recipe.file_type(model);
-        let mut metadata = keys::output_metadata(model.metadata(), file_type, &formats, &options.pruned_layers);
+        let mut metadata = keys::output_metadata(model, file_type, &formats, &options.pruned_layers)?;
         options.overrides.iter().for_each(|key| key.write(&mut metadata));
         options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
         let files = layout::lay_out(&metadata, &mut tensors, options.split, model.files().count())?;

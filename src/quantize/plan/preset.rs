@@ -25,6 +25,7 @@ pub struct Preset {
 
 static BEFORE_EVERY_MIX: &[Rule] = &[
     rule(Other, &[Architecture(GLM5_NEXT), NameHas(&["attn_q_a", "attn_q_b", "nextn.eh_proj"])], &Q8_0),
+    rule(Other, &[Architecture("muse-spark"), NameHas(&["ffn_latent", "attn_gate.weight"])], &Q8_0),
     rule(Output, &[FALCON], &Q8_0),
     rule(Value, &[Experts(8)], &Q8_0),
     rule(Key, &[Experts(8)], &Q8_0),
@@ -110,11 +111,10 @@ static PRESETS: &[Preset] = &[
     mix(&["tq2_0"], 37, &TQ2_0, &[rule(Embedding, &[], &Q4_K)]),
 
     alone(&["mxfp4_moe"], Some(38), &MXFP4, &[
-        Rule { role: None, when: &[Not(&HoldsExperts)], format: &Q8_0 },
-        rule(Output, &[], &Q8_0),
-        Rule { role: None, when: &[Architecture("bailingmoe3"), Not(&NameHas(&["ffn_up", "ffn_gate", "ffn_down"]))], format: &Q8_0 },
+        Rule { role: None, when: &[Not(&NameHas(&["_exps.", "_chexps."]))], format: &Q8_0 },
     ]),
 
+    alone(&["f8_e4m3", "fp8"], Some(42), &F8_E4M3, &[rule(Output, &[], &Q8_0), rule(Embedding, &[], &Q8_0)]),
     alone(&["f32", "fp32"], Some(0), &F32, &[]),
     alone(&["f16", "fp16"], Some(1), &F16, &[]),
     alone(&["bf16"], Some(32), &BF16, &[]),

@@ -5,6 +5,7 @@ use super::options::PlanOptions;
 use super::reason::{Reason, TypeOverride};
 use super::rules::TypeRule;
 use super::tensor::PlannedTensor;
+use crate::arch::roles::has_scales_beyond_b9222;
 use crate::format::registry;
 use crate::model::Metadata;
 use crate::transform::is_equalized;
@@ -15,6 +16,8 @@ pub enum PlanWarning {
     QjlInput,
     /// Why llama.cpp cannot load a tensor.
     BeyondLlamaCpp(String),
+    /// It has `.scale` tensors that llama.cpp b9222 gets wrong.
+    RecentScales,
     /// There is measured importance, and nothing is quantized.
     IdleImportance,
     OversizedShards {
@@ -47,6 +50,9 @@ pub fn find(
     }
     warnings
         .extend(tensors.iter().filter_map(|tensor| tensor.source.beyond_llama_cpp()).map(PlanWarning::BeyondLlamaCpp));
+    if has_scales_beyond_b9222(metadata.architecture(), &Vec::from_iter(tensors.iter().map(PlannedTensor::name))) {
+        warnings.push(PlanWarning::RecentScales);
+    }
     let is_scaled = tensors.iter().any(|tensor| tensor.source.scaling().is_some());
     if options.measured && !is_scaled && tensors.iter().all(|tensor| tensor.is_copied() || !tensor.to.is_quantized()) {
         warnings.push(PlanWarning::IdleImportance);

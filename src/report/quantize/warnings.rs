@@ -31,6 +31,9 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
                 .into()
         }
         PlanWarning::BeyondLlamaCpp(cause) => cause.clone(),
+        PlanWarning::RecentScales => {
+            "llama.cpp b9222 loads this model and misapplies its .scale tensors; run it with a newer build".into()
+        }
         PlanWarning::IdleImportance => "no tensor is quantized here, so importance changes nothing".into(),
         PlanWarning::OversizedShards { count, largest } => {
             let (count, largest) = (plural(*count, "shard"), size(*largest));

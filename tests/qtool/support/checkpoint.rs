@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Scratch;
-use super::seeded::{Family, noise, tokenizer};
+use super::seeded::{Family, mixed_safetensors, noise, stored, tokenizer};
 pub use super::seeded::{Weights, safetensors};
 
 pub const WIDTH: u64 = 64;
@@ -94,6 +94,58 @@ pub fn of_family(family: &Family) -> Scratch {
     scratch.write("text.txt", text());
     scratch
 }
+
+/// As [`of_family`], with each layer's matrices rounded to FP8 under one scale, and their values as f32 in `decoded/`.
+pub fn in_fp8(mut family: Family) -> Scratch {
+    let mut tensors = Vec::new();
+    for (index, tensor) in family.tensors.iter_mut().enumerate() {
+        let (name, shape, weights) = tensor;
+        if !name.contains("_proj") || !name.ends_with(".weight") || shape.len() != 2 {
+            tensors.push(stored(tensor, "F32"));
+            continue;
+        }
+        let scale = (3 + index % 7) as f32 / 512.0;
+        // The sign, the lower four bits of the exponent and three of the mantissa, with the smallest weights raised.
+        let bits = |weight: &f32| (weight / scale).abs().max(0.02).copysign(*weight).to_bits() & 0xfff0_0000;
+        let code = |bits: u32| (bits >> 24 & 0x80 | ((bits >> 20 & 0x7ff) - (120 << 3))) as u8;
+        tensors.push((name.clone(), "F8_E4M3", shape.clone(), weights.iter().map(bits).map(code).collect()));
+        tensors.push(stored(&(format!("{name}_scale"), vec![], vec![scale]), "F32"));
+        *weights = weights.iter().map(|weight| f32::from_bits(bits(weight)) * scale).collect();
+    }
+    let scratch = of_family(&family);
+    family.write(&scratch.path("decoded"));
+    family.config["quantization_config"] = json!({ "quant_method": "fp8" });
+    scratch.write("model/config.json", family.config.to_string());
+    scratch.write("model/model.safetensors", mixed_safetensors(tensors));
+    scratch
+}
+
+/// Adds a draft layer, as a copy of the last one, under the names that the family's publisher gives it.
+pub fn with_draft_layer(mut family: Family) -> Family {
+    let is_qwen = family.name.starts_with("qwen");
+    let (layer, parts) = match is_qwen {
+        true => (
+            "mtp.layers.0.",
+            ["mtp.fc", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm"].map(String::from),
+        ),
+        false => (
+            "model.layers.4.",
+            ["eh_proj", "enorm", "hnorm", "shared_head.norm"].map(|part| format!("model.layers.4.{part}")),
+        ),
+    };
+    let copy =
+        |(name, shape, weights): Weights| Some((format!("{layer}{}", name.split_once("layers.3.")?.1), shape, weights));
+    family.tensors.extend(family.tensors.clone().into_iter().filter_map(copy));
+    for (part, shape) in parts.iter().zip([vec![WIDTH, 2 * WIDTH], vec![WIDTH], vec![WIDTH], vec![WIDTH]]) {
+        family.tensors.push((format!("{part}.weight"), shape.clone(), noise(7, shape.iter().product())));
+    }
+    family.config[if is_qwen { "mtp_num_hidden_layers" } else { "num_nextn_predict_layers" }] = 1.into();
+    family
+}
+
+/// The families whose publishers ship draft layers.
+pub const WITH_DRAFTS: [&str; 6] =
+    ["deepseek_v3", "glm4_moe", "glm4_moe_lite", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next"];
 
 /// Some thousands of tokens, for any of the test vocabularies.
 pub fn text() -> String {

@@ -19,16 +19,28 @@ pub fn noise(seed: u64, count: u64) -> Vec<f32> {
 /// A name, a shape with the row length last, and the weights.
 pub type Weights = (String, Vec<u64>, Vec<f32>);
 
+/// A name, a type, a shape and the bytes.
+pub type Stored<'a> = (String, &'a str, Vec<u64>, Vec<u8>);
+
+pub fn stored<'a>((name, shape, weights): &Weights, dtype: &'a str) -> Stored<'a> {
+    let bytes = weights.iter().flat_map(|&weight| match dtype {
+        "F32" => weight.to_le_bytes().to_vec(),
+        "F16" => half::f16::from_f32(weight).to_le_bytes().to_vec(),
+        "BF16" => half::bf16::from_f32(weight).to_le_bytes().to_vec(),
+        _ => vec![0],
+    });
+    (name.clone(), dtype, shape.clone(), bytes.collect())
+}
+
 pub fn safetensors(tensors: &[Weights], dtype: &str) -> Vec<u8> {
+    mixed_safetensors(tensors.iter().map(|tensor| stored(tensor, dtype)))
+}
+
+pub fn mixed_safetensors<'a>(tensors: impl IntoIterator<Item = Stored<'a>>) -> Vec<u8> {
     let (mut header, mut data) = (json!({}), Vec::new());
-    for (name, shape, weights) in tensors {
+    for (name, dtype, shape, bytes) in tensors {
         let start = data.len();
-        data.extend(weights.iter().flat_map(|&weight| match dtype {
-            "F32" => weight.to_le_bytes().to_vec(),
-            "F16" => half::f16::from_f32(weight).to_le_bytes().to_vec(),
-            "BF16" => half::bf16::from_f32(weight).to_le_bytes().to_vec(),
-            _ => vec![0],
-        }));
+        data.extend(bytes);
         header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, data.len()] });
     }
     // The data starts at an odd offset, as it does in some real files.
@@ -49,6 +61,8 @@ pub fn tokenizer() -> Value {
         "model": { "type": "BPE", "vocab": vocabulary, "merges": merges },
     })
 }
+
+const VOCABULARY: usize = 264;
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/families")
@@ -87,7 +101,7 @@ impl Family {
             name: name.into(),
             tensors: (1..).zip(recipe["tensors"].as_array().unwrap()).map(tensor).collect(),
             tokens: serde_json::from_value(recipe["tokens"].clone()).unwrap(),
-            logits: logits.chunks(recipe["config"]["vocab_size"].as_u64().unwrap() as usize).map(Vec::from).collect(),
+            logits: logits.chunks(VOCABULARY).map(Vec::from).collect(),
             config: recipe["config"].clone(),
         }
     }

@@ -1,0 +1,246 @@
+//! The shared parts that families build their networks from. Each finds its tensors in a GGUF and checks their shapes.
+//!
+//! An error is `Damaged` only where llama.cpp would refuse the file too: a tensor is missing or has the wrong shape.
+
+mod attention;
+mod feed_forward;
+mod rope;
+
+use std::collections::HashSet;
+
+use super::network::*;
+use super::roles::{EMBEDDING, OUTPUT, layer_of};
+use crate::error::{Result, bail, ensure, error};
+use crate::model::{Model, Tensor, Value};
+
+pub const MAX_SIZE: u64 = 1 << 26;
+
+/// Keys that change what a model computes. One that its family does not read is the network's `omitted_setting`.
+const SETTINGS: &[&str] =
+    &["attention.scale", "attention.clamp_kqv", "attention.temperature_scale", "pooling_type", "expert_weights_scale"];
+
+/// Scales for runtimes that round activations, or a cache, to 8-bit or 4-bit floats.
+const ACTIVATION_SCALES: [&str; 3] = ["input_scale", "k_scale", "v_scale"];
+
+pub struct Builder<'a> {
+    model: &'a Model,
+    /// The layer that is being built, counted from 0. Parts take that layer's tensors and sizes.
+    pub layer: usize,
+    pub width: usize,
+    /// What the family calls these two norms.
+    pub feed_forward_norm: &'static str,
+    pub output_norm: &'static str,
+    used_tensors: HashSet<&'a [u8]>,
+    used_settings: HashSet<&'static str>,
+    omitted_setting: Option<String>,
+}
+
+impl<'a> Builder<'a> {
+    /// Runs a family's `network`, and checks that it leaves nothing of the model out.
+    pub fn build(model: &'a Model, network: fn(&mut Builder<'_>) -> Result<Network>) -> Result<Network> {
+        let (used_tensors, used_settings, omitted_setting) = Default::default();
+        let (feed_forward_norm, output_norm) = ("ffn_norm", "output_norm");
+        let mut builder = Self {
+            model,
+            layer: 0,
+            width: 0,
+            feed_forward_norm,
+            output_norm,
+            used_tensors,
+            used_settings,
+            omitted_setting,
+        };
+        builder.width = builder.size("embedding_length")?;
+        let network = network(&mut builder)?;
+        let drafts = network.layers.len() as u64..builder.size("block_count")? as u64;
+        let unused = model.tensors().iter().filter(|tensor| !builder.used_tensors.contains(&tensor.name[..]));
+        let is_part = |name: &String| {
+            layer_of(name).is_none_or(|layer| !drafts.contains(&layer))
+                && name.rsplit_once('.').is_none_or(|(_, suffix)| !ACTIVATION_SCALES.contains(&suffix))
+        };
+        if let Some(name) = unused.map(Tensor::name).filter(is_part).min() {
+            bail!(Unsupported, "it has a tensor {name}, which a plain {} does not", model.metadata().architecture());
+        }
+        let unread = SETTINGS.iter().find(|name| !builder.used_settings.contains(*name) && builder.get(name).is_some());
+        let not_causal = builder.flag("attention.causal") == Some(false);
+        let rotates_inputs = model.metadata().iter().any(|(key, _)| key.starts_with(b"prism.hadamard."));
+        let omitted_setting = (builder.omitted_setting)
+            .or(unread.map(|name| format!("it sets {name}")))
+            .or(not_causal.then(|| "its attention is not causal".into()))
+            .or(rotates_inputs.then(|| "it has prism.hadamard keys, so its matrices take rotated inputs".into()));
+        Ok(Network { omitted_setting, ..network })
+    }
+
+    /// An embedding, layers of the two sublayers that `sublayers` gives, and an output matrix.
+    pub fn decoder<M: Into<Mixer>, F: Into<FeedForward>>(
+        &mut self,
+        norm: NormKind,
+        sublayers: impl Fn(&mut Self) -> Result<(M, F)>,
+    ) -> Result<Network> {
+        let width = self.width;
+        let vocabulary = self.model.tensor(EMBEDDING).map_or(0, |embedding| embedding.weights() as usize / width);
+        let tokens = self.tensor(EMBEDDING, &[width, vocabulary])?;
+        ensure!(vocabulary > 0, Damaged, "tensor {EMBEDDING} has no rows");
+        let output_norm = self.named_norm(norm, self.output_norm, width)?;
+        let output = if self.model.tensor(OUTPUT).is_some() {
+            self.named_linear("output", &[width, vocabulary])?
+        } else {
+            Linear { weight: tokens.clone(), scale: None, bias: None, rows: 0..vocabulary, matrices: 1 }
+        };
+
+        let mut layers = Vec::new();
+        for layer in 0..self.main_layers()? {
+            self.layer = layer;
+            let mixer_norm = self.named_norm(norm, &self.in_layer("attn_norm"), width)?;
+            let (mixer, feed_forward) = sublayers(self)?;
+            layers.push(Layer {
+                mixer_norm,
+                mixer: mixer.into(),
+                mixer_post_norm: None,
+                feed_forward_norm: self.named_norm(norm, &self.in_layer(self.feed_forward_norm), width)?,
+                feed_forward: feed_forward.into(),
+                feed_forward_post_norm: None,
+                own_embedding: None,
+                output_scale: None,
+            });
+        }
+        Ok(Network {
+            width,
+            vocabulary,
+            context: self.size("context_length")?,
+            embedding: Embedding { tokens, columns: 0..width, scale: 1.0, positions: None },
+            layers,
+            residual_scale: 1.0,
+            output_norm,
+            output,
+            logit_scale: 1.0,
+            logit_cap: None,
+            omitted_setting: None,
+        })
+    }
+
+    /// Those before the draft layers.
+    pub fn main_layers(&self) -> Result<usize> {
+        let (layers, drafts) = (self.size("block_count")?, self.count("nextn_predict_layers"));
+        ensure!(drafts < layers, Unsupported, "all its layers are draft layers");
+        Ok(layers - drafts)
+    }
+
+    pub fn learned_positions(&mut self) -> Result<Tensor> {
+        self.tensor("position_embd.weight", &[self.width, self.size("context_length")?])
+    }
+
+    /// The network can then be checked, but not run.
+    pub fn omit(&mut self, reason: String) {
+        self.omitted_setting = Some(reason);
+    }
+
+    /// The value of a key under the architecture's name; of one that has an entry for each layer, this layer's.
+    pub fn get(&self, setting: &str) -> Option<Value> {
+        match self.model.metadata().get(&self.key(setting))? {
+            Value::Array(by_layer) => by_layer.iter().nth(self.layer),
+            value => Some(value.clone()),
+        }
+    }
+
+    /// A setting above 0; llama.cpp takes 0 to mean that it is not set.
+    pub fn number(&mut self, setting: &'static str) -> Option<f32> {
+        self.used_settings.insert(setting);
+        self.get(setting)?.as_f32().filter(|&number| number > 0.0)
+    }
+
+    pub fn flag(&self, setting: &str) -> Option<bool> {
+        if let Value::Bool(flag) = self.get(setting)? { Some(flag) } else { None }
+    }
+
+    /// 0 if it is not set.
+    pub fn count(&self, setting: &str) -> usize {
+        self.get(setting).and_then(|count| count.as_u64()).map_or(0, |count| count.min(MAX_SIZE) as usize)
+    }
+
+    pub fn size(&self, setting: &str) -> Result<usize> {
+        let size = Some(self.count(setting)).filter(|&size| (1..MAX_SIZE as usize).contains(&size));
+        size.ok_or_else(|| error!(Unsupported, "{} is missing, or not a size", self.key(setting)))
+    }
+
+    pub fn size_or(&self, setting: &str, default: usize) -> Result<usize> {
+        if self.get(setting).is_none() && default > 0 { Ok(default) } else { self.size(setting) }
+    }
+
+    fn key(&self, setting: &str) -> String {
+        format!("{}.{setting}", self.model.metadata().architecture())
+    }
+
+    pub fn in_layer(&self, name: &str) -> String {
+        format!("blk.{}.{name}", self.layer)
+    }
+
+    /// Whether the layer has a matrix or a gain of this name.
+    pub fn has(&self, stem: &str) -> bool {
+        self.model.tensor(&self.in_layer(&format!("{stem}.weight"))).is_some()
+    }
+
+    /// An RMS norm of the layer.
+    pub fn norm(&mut self, stem: &str, width: usize) -> Result<Norm> {
+        self.named_norm(NormKind::Rms, &self.in_layer(stem), width)
+    }
+
+    pub fn named_norm(&mut self, kind: NormKind, stem: &str, width: usize) -> Result<Norm> {
+        let gain = self.tensor(&format!("{stem}.weight"), &[width])?;
+        let epsilon = self.get(kind.epsilon_setting()).and_then(|epsilon| epsilon.as_f32()).unwrap_or_else(|| {
+            self.omit(format!("it has no {}", self.key(kind.epsilon_setting())));
+            0.0
+        });
+        Ok(Norm { kind, epsilon, gain, bias: self.optional_tensor(&format!("{stem}.bias"), &[width])? })
+    }
+
+    /// A matrix of the layer, or a stack of them. The shape has the inputs first.
+    pub fn linear(&mut self, stem: &str, shape: &[usize]) -> Result<Linear> {
+        self.named_linear(&self.in_layer(stem), shape)
+    }
+
+    pub fn named_linear(&mut self, stem: &str, shape: &[usize]) -> Result<Linear> {
+        let matrices = shape.get(2).copied().unwrap_or(1);
+        let (weight, scale) = (self.tensor(&format!("{stem}.weight"), shape)?, format!("{stem}.scale"));
+        // A family may have claimed that name for something else.
+        let is_claimed = self.used_tensors.contains(scale.as_bytes());
+        let scale = if is_claimed { None } else { self.optional_tensor(&scale, &[matrices])? };
+        let bias = self.optional_tensor(&format!("{stem}.bias"), &shape[1..])?;
+        Ok(Linear { weight, scale, bias, rows: 0..shape[1], matrices })
+    }
+
+    /// Accepts a tensor of the layer that llama.cpp loads and does not use.
+    pub fn ignore(&mut self, stem: &str) {
+        for suffix in ["weight", "scale"] {
+            let tensor = self.model.tensor(&self.in_layer(&format!("{stem}.{suffix}")));
+            self.used_tensors.extend(tensor.map(|tensor| &tensor.name[..]));
+        }
+    }
+
+    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        self.optional_tensor(name, shape)?.ok_or_else(|| error!(Damaged, "it has no tensor {name}"))
+    }
+
+    pub fn optional_tensor(&mut self, name: &str, shape: &[usize]) -> Result<Option<Tensor>> {
+        let Some(tensor) = self.model.tensor(name) else { return Ok(None) };
+        let (shape, format) = (shape.iter().map(|&size| size as u64).collect::<Vec<_>>(), tensor.format());
+        ensure!(
+            tensor.has_shape(&shape),
+            Damaged,
+            "tensor {name} is {:?}, where its sizes call for {shape:?}",
+            tensor.shape()
+        );
+        ensure!(format.can_decode(), Unsupported, "tensor {name} is {format}, which qtool does not decode");
+        self.used_tensors.insert(&tensor.name);
+        Ok(Some(tensor.clone()))
+    }
+}
+
+impl NormKind {
+    pub(super) fn epsilon_setting(self) -> &'static str {
+        match self {
+            Self::Rms => "attention.layer_norm_rms_epsilon",
+            Self::Layer => "attention.layer_norm_epsilon",
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A decoder-only language model as typed parts, each holding its tensors. The shapes have been checked.
+
+mod feed_forward;
+mod mixer;
+
+use std::ops::Range;
+
+pub use feed_forward::*;
+pub use mixer::*;
+
+use crate::model::Tensor;
+
+pub struct Network {
+    pub width: usize,
+    pub vocabulary: usize,
+    /// The most tokens that it was trained to see at once.
+    pub context: usize,
+    pub embedding: Embedding,
+    /// Without the draft layers, which only speculative decoding runs.
+    pub layers: Vec<Layer>,
+    /// What each sublayer's output is multiplied by before it is added to the residual stream.
+    pub residual_scale: f32,
+    pub output_norm: Norm,
+    /// The embedding itself, in a tied model.
+    pub output: Linear,
+    pub logit_scale: f32,
+    /// A logit `x` becomes `cap * tanh(x / cap)`.
+    pub logit_cap: Option<f32>,
+    /// A setting of the model that changes what it computes, and that these parts leave out. Such a network can be
+    /// imported and checked, but not run.
+    pub omitted_setting: Option<String>,
+}
+
+pub struct Embedding {
+    pub tokens: Tensor,
+    /// The part of a token's row that is taken.
+    pub columns: Range<usize>,
+    pub scale: f32,
+    /// A row to add for each position.
+    pub positions: Option<Tensor>,
+}
+
+/// Two sublayers, each of which normalises the residual stream and adds its output to it. A post-norm is on that output.
+pub struct Layer {
+    pub mixer_norm: Norm,
+    pub mixer: Mixer,
+    pub mixer_post_norm: Option<Norm>,
+    pub feed_forward_norm: Norm,
+    pub feed_forward: FeedForward,
+    pub feed_forward_post_norm: Option<Norm>,
+    pub own_embedding: Option<Box<LayerEmbedding>>,
+    /// One value, which multiplies the whole stream after the layer.
+    pub output_scale: Option<Tensor>,
+}
+
+/// Gemma 4's third sublayer. It adds `post_norm(output(gelu(gate(stream)) * input))`, where the input is the layer's own
+/// embedding of the token, plus a projection of the main one.
+pub struct LayerEmbedding {
+    pub embedding: Embedding,
+    pub projection: Linear,
+    pub projection_norm: Norm,
+    pub gate: Linear,
+    pub output: Linear,
+    pub post_norm: Norm,
+}
+
+#[derive(Clone)]
+pub struct Norm {
+    pub kind: NormKind,
+    pub epsilon: f32,
+    pub gain: Tensor,
+    pub bias: Option<Tensor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NormKind {
+    Rms,
+    /// Subtracts the mean too.
+    Layer,
+}
+
+/// Some rows of a matrix, or the same rows of each matrix in a stack.
+#[derive(Clone)]
+pub struct Linear {
+    pub weight: Tensor,
+    /// What the product is multiplied by: a value for each matrix of the whole tensor.
+    pub scale: Option<Tensor>,
+    /// A value for each row of the whole tensor.
+    pub bias: Option<Tensor>,
+    /// Among those of the whole tensor; for a stack, its first matrix's.
+    pub rows: Range<usize>,
+    /// Only a single one can be multiplied by.
+    pub matrices: usize,
+}
+
+impl Network {
+    pub fn is_tied(&self) -> bool {
+        self.output.weight.name == self.embedding.tokens.name
+    }
+}
+
+impl Linear {
+    pub fn inputs(&self) -> usize {
+        self.weight.row_length() as usize
+    }
+
+    /// Of each matrix.
+    pub fn outputs(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// `rows` count from its own first.
+    pub(super) fn part(&self, rows: Range<usize>) -> Self {
+        Self { rows: self.rows.start + rows.start..self.rows.start + rows.end, ..self.clone() }
+    }
+
+    /// One of a stack.
+    pub fn matrix(&self, index: usize) -> Self {
+        Self { rows: self.rows_of(index), matrices: 1, ..self.clone() }
+    }
+
+    /// The tensor's rows that it takes, a matrix after another.
+    pub fn all_rows(&self) -> impl Iterator<Item = usize> {
+        (0..self.matrices).flat_map(|index| self.rows_of(index))
+    }
+
+    fn rows_of(&self, matrix: usize) -> Range<usize> {
+        let first = matrix * self.weight.rows() as usize / self.matrices;
+        first + self.rows.start..first + self.rows.end
+    }
+}

@@ -1,0 +1,61 @@
+//! Finding the text model among a checkpoint's tensors, under the names that its family lists.
+
+use std::collections::BTreeSet;
+
+use super::prequantized::{Weight, is_weight};
+use crate::arch::Family;
+use crate::text::listing;
+
+/// What `torch.compile`, data-parallel training and TRL put before the names of a model that they wrap.
+const WRAPPERS: [&str; 3] = ["_orig_mod.", "module.", "pretrained_model."];
+const TEXT_MODEL: &str = "language_model.";
+/// TRL's estimate of the reward, which generating does not use.
+const VALUE_HEAD: &str = "v_head.";
+
+/// Qwen keeps its draft layer apart, with these names for what DeepSeek has within the layer.
+const DRAFT_NAMES: [(&str, &str); 4] = [
+    ("fc.", "eh_proj."),
+    ("pre_fc_norm_embedding.", "enorm."),
+    ("pre_fc_norm_hidden.", "hnorm."),
+    ("norm.", "shared_head.norm."),
+];
+
+pub fn of_text_model(
+    weights: Vec<Weight>,
+    family: &Family,
+    layers: usize,
+    is_multimodal: bool,
+    warnings: &mut Vec<String>,
+) -> Vec<Weight> {
+    let (mut kept, mut left_out) = (Vec::new(), BTreeSet::new());
+    for Weight { tensor, scale } in weights {
+        let full = tensor.name();
+        let unwrapped = WRAPPERS.iter().fold(&*full, |name, wrapper| name.trim_start_matches(wrapper));
+        let name = unwrapped.replacen(TEXT_MODEL, "", 1);
+        let name = name.trim_start_matches("model.");
+        let name = name.strip_prefix("mtp.").and_then(|rest| in_draft_layer(rest, layers)).unwrap_or(name.into());
+        let is_text = unwrapped.contains(TEXT_MODEL)
+            || name.starts_with("layers.")
+            || !family.checkpoint.rename(&name).is_empty();
+        if name.starts_with(VALUE_HEAD) || is_multimodal && !is_text {
+            left_out.insert(name.split('.').next().unwrap_or_default().to_owned());
+        } else if is_weight(&name) {
+            kept.push(Weight { tensor: tensor.renamed(&name), scale });
+        }
+    }
+    if !left_out.is_empty() {
+        let advice = if is_multimodal { "; llama.cpp's convert_hf_to_gguf.py can make the projector" } else { "" };
+        warnings.push(format!("only the text model is converted, without {}{advice}", listing(left_out, 6)));
+    }
+    kept
+}
+
+/// `name` is what follows `mtp.`. Draft layers are numbered on from the others.
+fn in_draft_layer(name: &str, layers: usize) -> Option<String> {
+    if let Some((number, rest)) = name.strip_prefix("layers.").and_then(|rest| rest.split_once('.')) {
+        return Some(format!("layers.{}.{rest}", layers + usize::from(number.parse::<u8>().ok()?)));
+    }
+    DRAFT_NAMES
+        .iter()
+        .find_map(|(theirs, usual)| Some(format!("layers.{layers}.{usual}{}", name.strip_prefix(theirs)?)))
+}

@@ -1,0 +1,35 @@
+//! A vocabulary, whichever file it was read from.
+
+use serde::Deserialize;
+
+use crate::arch::vocabulary::PreTokenizer;
+
+/// A tokenizer as its main file has it.
+pub struct Vocabulary {
+    pub file: &'static str,
+    pub kind: Kind,
+    /// With their ids.
+    pub tokens: Vec<(usize, Token)>,
+    /// Each is two tokens with a space between.
+    pub merges: Vec<String>,
+}
+
+pub enum Kind {
+    ByteLevel(&'static PreTokenizer),
+    SentencePiece { adds_space_prefix: bool },
+}
+
+pub struct Token {
+    pub text: String,
+    pub kind: i32,
+    pub score: f32,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct AddedToken {
+    #[serde(default)]
+    pub id: usize,
+    pub content: String,
+    #[serde(default)]
+    pub special: bool,
+}
