@@ -23,12 +23,22 @@ from common import ROOT, build_qtool, print_heading, print_row, run
 from ggml import Floats
 
 FAMILIES = ROOT / "testdata" / "families"
-SPECIAL = ["<unk>", "<s>", "</s>"]
+SPECIAL = ["<|endoftext|>", "<s>", "</s>"]
+# The converter insists on these for GLM.
+GLM_TOKENS = ["[gMASK]", "<|user|>", "<|observation|>"]
+# What published configs have and the converter needs, though transformers does not write it.
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 16, "rope_theta": 50.0}
+PUBLISHED: dict[str, dict[str, object]] = {
+    "gpt2": {"n_ctx": 128},
+    "deepseek_v3": {"scoring_func": "sigmoid"},
+    "glm4_moe_lite": {"scoring_func": "sigmoid", "first_k_dense_replace": 1, "norm_topk_prob": True},
+    "ministral3": {"rope_parameters": YARN | {"llama_4_scaling_beta": 0.3, "mscale": 1.0, "mscale_all_dim": 1.0}},
+}
 
 
 def tokenizer(model_type: str) -> tokenizers.Tokenizer:
     merges = [("t", "h"), ("th", "e")]
-    is_gemma = model_type.startswith("gemma")
+    is_gemma = model_type.startswith("gemma4")
     if is_gemma:
         alphabet = [f"<0x{byte:02X}>" for byte in range(256)] + list("the")
     else:
@@ -36,10 +46,10 @@ def tokenizer(model_type: str) -> tokenizers.Tokenizer:
     vocabulary = {token: index for index, token in enumerate([*SPECIAL, *alphabet, "th", "the"])}
     made = tokenizers.Tokenizer(models.BPE(vocabulary, merges, byte_fallback=is_gemma))
     if is_gemma:
-        made.normalizer, made.decoder = normalizers.Replace(" ", "▁"), decoders.ByteFallback()
+        made.normalizer, made.decoder = normalizers.Replace(" ", "▁"), decoders.Sequence([decoders.ByteFallback()])
     else:
         made.pre_tokenizer, made.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    made.add_special_tokens(SPECIAL)
+    made.add_special_tokens(SPECIAL + (GLM_TOKENS if model_type.startswith("glm") else []))
     made.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     return made
 
@@ -53,7 +63,9 @@ def build(case: Path, folder: Path) -> None:
     }
     folder.mkdir()
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(recipe["config"]))
+    # The converter knows this family only by the name of its multimodal class.
+    config = json.dumps(recipe["config"] | PUBLISHED.get(case.stem, {})).replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration")
+    (folder / "config.json").write_text(config)
     tokenizer(case.stem).save(str(folder / "tokenizer.json"))
     settings = dict(zip(["unk_token", "bos_token", "eos_token"], SPECIAL, strict=True))
     (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"tokenizer_class": "PreTrainedTokenizerFast"}))
@@ -64,6 +76,8 @@ def convert(folder: Path, output: Path, is_seeded: bool) -> None:
         # It knows a pre-tokenizer by the ids that a published vocabulary gives.
         importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
     sys.argv = ["convert", str(folder), "--outfile", str(output), "--outtype", "f32"]
+    if is_seeded and folder.name.startswith(("qwen3_5", "qwen3_next")):
+        sys.argv.append("--no-mtp")
     importlib.import_module("convert_hf_to_gguf").main()
 
 
@@ -112,7 +126,7 @@ def main() -> None:
             run([qtool, "quantize", folder, ours, "--to", "f32", "--force"])
             try:
                 convert(folder, theirs, folder in seeded)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 print_row([folder.name, "", f"the converter fails: {error!r:.100}", ""])
                 continue
             (our_keys, our_tensors), (their_keys, their_tensors) = read(ours), read(theirs)

@@ -43,11 +43,11 @@ class Ggml(Library):
         kind = self.types[name]
         return self.call(c_int64, "ggml_blck_size", kind), self.call(c_size_t, "ggml_type_size", kind)
 
-    def encode(self, name: str, weights: Floats) -> Bytes:
+    def encode(self, name: str, weights: Floats, importance: Floats | None = None) -> Bytes:
         block_weights, block_bytes = self.block(name)
         blocks = np.zeros(weights.size // block_weights * block_bytes, np.uint8)
         one_row = [c_int64(0), c_int64(1), c_int64(weights.size)]
-        self.call(c_size_t, "ggml_quantize_chunk", self.types[name], weights, blocks, *one_row, None)
+        self.call(c_size_t, "ggml_quantize_chunk", self.types[name], weights, blocks, *one_row, importance)
         return blocks
 
     def decode(self, name: str, blocks: Bytes) -> Floats:

@@ -11,7 +11,7 @@ from ggml import Ggml
 VECTORS = Path(__file__).parent.parent / "testdata" / "vectors"
 FORMULAS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "f16", "bf16"]
 SEARCHES = ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
-DECODED_ONLY = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
+CODEBOOKS = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
 LOW_BIT = ["tq1_0", "tq2_0", "nvfp4"]
 RAW_WEIGHTS = 2048
 
@@ -23,7 +23,7 @@ def main() -> None:
     realistic = (rng.standard_t(8, 16384) * 0.03).astype(np.float32)
     realistic.tofile(VECTORS / "realistic.f32")
 
-    for name in FORMULAS + SEARCHES + DECODED_ONLY + LOW_BIT:
+    for name in FORMULAS + SEARCHES + CODEBOOKS + LOW_BIT:
         folder = VECTORS / name
         folder.mkdir(exist_ok=True)
         block_weights, block_bytes = ggml.block(name)
@@ -37,6 +37,8 @@ def main() -> None:
 
     for name in [*FORMULAS[:5], *SEARCHES, *LOW_BIT, "mxfp4", "q1_0"]:
         ggml.encode(name, realistic).tofile(VECTORS / name / "realistic.bin")
+    for name in CODEBOOKS:
+        ggml.encode(name, realistic, np.ones_like(realistic)).tofile(VECTORS / name / "realistic.bin")
 
     folder, every_byte = VECTORS / "f8_e4m3", np.arange(256, dtype=np.uint8)
     folder.mkdir(exist_ok=True)

@@ -112,7 +112,7 @@ _qtool() {
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
                     return 0
                     ;;
                 --op)
@@ -224,11 +224,11 @@ _qtool() {
                     return 0
                     ;;
                 --cache-type-k)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
                     return 0
                     ;;
                 --cache-type-v)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
                     return 0
                     ;;
                 --activations)
@@ -486,7 +486,7 @@ _qtool() {
                     return 0
                     ;;
                 --to)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 mxfp4 nvfp4 q2_k q2_k_s q3_k_s q3_k_m q3_k_l q4_k_s q4_k_m q5_k_s q5_k_m q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs q1_0 q2_0 tq1_0 tq2_0 mxfp4_moe f8_e4m3 f32 f16 bf16 copy" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 mxfp4 nvfp4 q2_k q2_k_l q2_k_s q3_k_s q3_k_m q3_k_l q3_k_xl q4_k_s q4_k_m q4_k_l q5_k_s q5_k_m q5_k_l q6_k q6_k_l q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq2_m iq3_xxs iq3_xs iq3_s iq3_m q1_0 q2_0 tq1_0 tq2_0 mxfp4_moe f8_e4m3 f32 f16 bf16 copy" -- "${cur}"))
                     return 0
                     ;;
                 --target-size)
@@ -498,7 +498,7 @@ _qtool() {
                     return 0
                     ;;
                 --candidates)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
                     return 0
                     ;;
                 --like)
@@ -546,11 +546,11 @@ _qtool() {
                     return 0
                     ;;
                 --token-embedding-type)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
                     return 0
                     ;;
                 --output-tensor-type)
-                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
                     return 0
                     ;;
                 --prune-layers)
@@ -592,7 +592,7 @@ _qtool() {
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved q1_0 q2_0 f32 f16 bf16" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
                     return 0
                     ;;
                 --op)

@@ -8,8 +8,8 @@
 //     fn levels(unit: Unit, quad: u32) -> vec4f    unless it has INTEGER_CODES
 //
 // With INTEGER_CODES, word k holds the four codes of quad k, a byte each, and a level is `code - ZERO`.
-// Other flags: SIGNED codes; a MINIMUM to subtract; a TABLE of 16 LEVELS; blocks that are ROTATED;
-// an INT8_PRODUCT of its own, for levels that are not integers.
+// Other flags: SIGNED codes; a MINIMUM to subtract; a TABLE of 16 LEVELS; a CODEBOOK; blocks that are
+// ROTATED; an INT8_PRODUCT of its own, for levels that are not integers.
 
 #import params
 #import loads
@@ -47,7 +47,7 @@ fn load_unit(row: u32, u: u32) -> Unit {
     let bytes = min(params.cols - u * UNIT_WEIGHTS, UNIT_WEIGHTS) * BLOCK_BYTES;
     #unroll
     for (var k = 0u; k < 8u; k++) {
-        unit.words[k] &= select(0u, 0xffffu, 4u * k < bytes) | select(0u, 0xffff0000u, 4u * k + 2u < bytes);
+        unit.words[k] &= pack4xU8(select(vec4u(), vec4u(0xffu), 4u * k + vec4u(0u, 1u, 2u, 3u) < vec4u(bytes)));
     }
 #endif
     return unit;
@@ -89,5 +89,8 @@ fn prepare_format(thread: u32) {
         table = LEVELS;
     }
     workgroupBarrier();
+#endif
+#if CODEBOOK
+    stage_codebook(thread);
 #endif
 }

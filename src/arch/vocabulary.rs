@@ -21,6 +21,17 @@ pub struct Conventions {
     pub is_gemma4: bool,
 }
 
+pub const GLM_CONVENTIONS: Conventions = Conventions {
+    pre_tokenizer: Some("glm4"),
+    special_tokens: &[
+        ("bos", "[gMASK]"),
+        ("eot", "<|user|>"),
+        ("unknown", "<|endoftext|>"),
+        ("eom", "<|observation|>"),
+    ],
+    is_gemma4: false,
+};
+
 pub const GPT2_WORDS: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 pub const DIGIT: &str = r"\p{N}";
 

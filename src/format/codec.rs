@@ -109,7 +109,7 @@ fn encode_tiles<S: Simd, C: Encode<W, B>, const W: usize, const B: usize>(
         }
         let codes = C::fit(&mut tile, request.effort, &mut packed);
         C::pack(&codes, &mut packed);
-        clamped_blocks += packed.drain_into(blocks);
+        clamped_blocks += packed.drain_into(blocks.as_flattened_mut(), B);
     }
     Encoded { clamped_blocks }
 }
@@ -129,6 +129,6 @@ fn pack_tiles<S: Simd, C: Encode<W, B>, const W: usize, const B: usize>(
             }
         }
         C::pack(&tile, &mut packed);
-        packed.drain_into(blocks);
+        packed.drain_into(blocks.as_flattened_mut(), B);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::codebook::Scheme;
 use super::codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
 use super::runtime::Runtimes;
 use super::{Effort, Encoded, measure, shader, simd};
@@ -16,7 +17,9 @@ pub struct Format {
     pub(super) block_bytes: usize,
     pub(super) decoder: Option<DecodeFn>,
     pub(super) encoder: Option<EncodeFn>,
-    pub(super) codes: Option<(Levels, PackFn)>,
+    pub(super) codes: Option<Codes>,
+    /// Whether it loses so much that its encoder must know which columns matter.
+    pub(crate) needs_importance: bool,
     /// For blocks stored in a rotated domain: takes whole blocks of inputs there.
     pub(crate) rotate_input: Option<fn(&mut [f32])>,
     /// `name:bytes` or `name:f16` for each field of a block, repeated until the block is full.
@@ -27,6 +30,15 @@ pub struct Format {
     pub(crate) fallback: Option<&'static Format>,
     pub(crate) runtimes: Runtimes,
     pub(crate) shader: Option<shader::Shader>,
+}
+
+/// How a format's codes can be chosen again, under the scales that a block has.
+#[derive(Clone, Copy)]
+pub enum Codes {
+    /// One for each weight.
+    Scalars(Levels, PackFn),
+    /// One for several.
+    Points(&'static Scheme),
 }
 
 /// Why weights could not be encoded or decoded.
@@ -135,6 +147,11 @@ impl Format {
     /// Whether weights share scales, as against being stored one by one.
     pub(crate) fn is_quantized(&self) -> bool {
         self.block_weights > 1
+    }
+
+    /// For a format whose codes are points of a codebook.
+    pub(crate) fn scheme(&self) -> Option<&'static Scheme> {
+        if let Some(Codes::Points(scheme)) = self.codes { Some(scheme) } else { None }
     }
 
     /// On a CPU, llama.cpp rounds the inputs of a quantized matrix to 8 bits, in blocks of so many.

@@ -16,6 +16,7 @@
 //! ```
 
 mod bits;
+pub(crate) mod codebook;
 mod codec;
 mod descriptor;
 mod family;

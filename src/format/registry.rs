@@ -1,9 +1,11 @@
 //! The one list of formats. Help, completions, `qtool formats` and the tests all loop over it.
 
+use super::codebook::{self, HasScheme};
 use super::codec::{Decode, DecodeFn, Encode, EncodeFn};
+use super::descriptor::Codes;
 use super::family::{float, fp4, iq, iq4, kquant, legacy, lowbit, polar, tbq, ternary, turbo};
 use super::runtime::Runtimes;
-use super::shader::Scales::{self, Exponent, Half};
+use super::shader::Scales::{self, E4m3, Exponent, Half, HalfInNibbles};
 use super::shader::Shader;
 use super::{Format, UnknownName};
 
@@ -68,15 +70,18 @@ formats! {
     MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE)
         .with_fields("e:1 qs:16")
         .gpu(wgsl!("mxfp4_interleaved"), Exponent(0));
-    NVFP4 = codec::<fp4::Nvfp4, _, _>("nvfp4").id(40).or(&Q4_0).with_fields("d:4 qs:32");
+    NVFP4 = codec::<fp4::Nvfp4, _, _>("nvfp4").id(40).or(&Q4_0).with_fields("d:4 qs:32")
+        .gpu(wgsl!("nvfp4"), E4m3(&[0, 1, 2, 3]));
 
     Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0).with_fields("d:f16 qs:16")
         .gpu(wgsl!("q1_0"), Half(&[0]));
     Q2_0 = codec::<lowbit::Q2_0, _, _>("q2_0").id(42).or(&Q4_0).loads_in(Runtimes::RECENT_UPSTREAM)
         .with_fields("d:f16 qs:16")
         .gpu(wgsl!("q2_0"), Half(&[0]));
-    TQ1_0 = codec::<ternary::Tq1_0, _, _>("tq1_0").id(34).or(&Q4_0).with_fields("qs:48 qh:4 d:f16");
-    TQ2_0 = codec::<ternary::Tq2_0, _, _>("tq2_0").id(35).or(&Q4_0).with_fields("qs:64 d:f16");
+    TQ1_0 = codec::<ternary::Tq1_0, _, _>("tq1_0").id(34).or(&Q4_0).with_fields("qs:48 qh:4 d:f16")
+        .gpu(wgsl!("tq1_0"), Half(&[52]));
+    TQ2_0 = codec::<ternary::Tq2_0, _, _>("tq2_0").id(35).or(&Q4_0).with_fields("qs:64 d:f16")
+        .gpu(wgsl!("tq2_0"), Half(&[64]));
 
     F32 = sized("f32", 1, 4).id(0).alias(&["fp32"]).floats(float::decode_f32, float::encode_f32, f32::MAX)
         .gpu(wgsl!("f32"), Exponent(23));
@@ -86,16 +91,31 @@ formats! {
         .gpu(wgsl!("bf16"), Exponent(7));
     // Upstream gave it an id that turbo3_b128 had already. A file's sizes tell the two apart.
     F8_E4M3 = sized("f8_e4m3", 1, 1).id(43).alias(&["fp8"]).loads_in(Runtimes::NEWEST_UPSTREAM)
-        .floats(float::decode_e4m3, float::encode_e4m3, float::LARGEST_E4M3);
+        .floats(float::decode_e4m3, float::encode_e4m3, float::LARGEST_E4M3)
+        .gpu(wgsl!("f8_e4m3"), E4m3(&[0]));
     F64 = decoder::<float::F64, _, _>("f64").id(28);
 
-    IQ1_S = decoder::<iq::Iq1S, _, _>("iq1_s").id(19).with_fields("d:f16 qs:32 qh:16");
-    IQ1_M = decoder::<iq::Iq1M, _, _>("iq1_m").id(29).with_fields("qs:32 qh:16 scales:8");
-    IQ2_XXS = decoder::<iq::Iq2Xxs, _, _>("iq2_xxs").id(16).with_fields("d:f16 qs:64");
-    IQ2_XS = decoder::<iq::Iq2Xs, _, _>("iq2_xs").id(17).with_fields("d:f16 qs:64 scales:8");
-    IQ2_S = decoder::<iq::Iq2S, _, _>("iq2_s").id(22).with_fields("d:f16 qs:64 qh:8 scales:8");
-    IQ3_XXS = decoder::<iq::Iq3Xxs, _, _>("iq3_xxs").id(18).with_fields("d:f16 qs:96");
-    IQ3_S = decoder::<iq::Iq3S, _, _>("iq3_s").id(21).with_fields("d:f16 qs:64 qh:8 signs:32 scales:4");
+    IQ1_S = points::<iq::Iq1S, _>("iq1_s").id(19).or(&IQ4_NL).needing_importance()
+        .with_fields("d:f16 qs:32 qh:16")
+        .gpu(wgsl!("iq1_s"), Half(&[0])).reading(iq::iq1_for_shaders);
+    IQ1_M = points::<iq::Iq1M, _>("iq1_m").id(29).or(&IQ4_NL).needing_importance()
+        .with_fields("qs:32 qh:16 scales:8")
+        .gpu(wgsl!("iq1_m"), HalfInNibbles([49, 51, 53, 55])).reading(iq::iq1_for_shaders);
+    IQ2_XXS = points::<iq::Iq2Xxs, _>("iq2_xxs").id(16).or(&IQ4_NL).needing_importance()
+        .with_fields("d:f16 qs:64")
+        .gpu(wgsl!("iq2_xxs"), Half(&[0])).reading(iq::iq2_xxs_for_shaders);
+    IQ2_XS = points::<iq::Iq2Xs, _>("iq2_xs").id(17).or(&IQ4_NL).needing_importance()
+        .with_fields("d:f16 qs:64 scales:8")
+        .gpu(wgsl!("iq2_xs"), Half(&[0])).reading(iq::iq2_xs_for_shaders);
+    IQ2_S = points::<iq::Iq2S, _>("iq2_s").id(22).or(&IQ4_NL).needing_importance()
+        .with_fields("d:f16 qs:64 qh:8 scales:8")
+        .gpu(wgsl!("iq2_s"), Half(&[0])).reading(iq::iq2_s_for_shaders);
+    IQ3_XXS = points::<iq::Iq3Xxs, _>("iq3_xxs").id(18).or(&IQ4_NL).needing_importance()
+        .with_fields("d:f16 qs:96")
+        .gpu(wgsl!("iq3_xxs"), Half(&[0])).reading(iq::iq3_xxs_for_shaders);
+    IQ3_S = points::<iq::Iq3S, _>("iq3_s").id(21).or(&IQ4_NL)
+        .with_fields("d:f16 qs:64 qh:8 signs:32 scales:4")
+        .gpu(wgsl!("iq3_s"), Half(&[0])).reading(iq::iq3_s_for_shaders);
 
     Q2_0_G128 = decoder::<lowbit::Q2_0G128, _, _>("q2_0_g128").id(142).loads_in(Runtimes::PRISM)
         .with_fields("d:f16 qs:32");
@@ -142,6 +162,7 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
         decoder: None,
         encoder: None,
         codes: None,
+        needs_importance: false,
         rotate_input: None,
         fields: "",
         largest_weight: f32::MAX,
@@ -156,7 +177,14 @@ const fn decoder<C: Decode<W, B>, const W: usize, const B: usize>(name: &'static
 }
 
 const fn codec<C: Encode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
-    Format { encoder: Some(C::encode_blocks), codes: Some((C::LEVELS, C::pack_blocks)), ..decoder::<C, W, B>(name) }
+    let codes = Some(Codes::Scalars(C::LEVELS, C::pack_blocks));
+    Format { encoder: Some(C::encode_blocks), codes, ..decoder::<C, W, B>(name) }
+}
+
+const fn points<C: Decode<256, B> + HasScheme, const B: usize>(name: &'static str) -> Format {
+    assert!(C::SCHEME.block_bytes == B);
+    let encoder: EncodeFn = |level, request, blocks| codebook::encode_blocks(C::SCHEME, level, request, blocks);
+    Format { encoder: Some(encoder), codes: Some(Codes::Points(C::SCHEME)), ..decoder::<C, 256, B>(name) }
 }
 
 impl Format {
@@ -172,12 +200,20 @@ impl Format {
         Self { fallback: Some(fallback), ..self }
     }
 
+    const fn needing_importance(self) -> Self {
+        Self { needs_importance: true, ..self }
+    }
+
     const fn loads_in(self, runtimes: Runtimes) -> Self {
         Self { runtimes, ..self }
     }
 
     const fn gpu(self, source: &'static str, scales: Scales) -> Self {
-        Self { shader: Some(Shader { source, scales, key_cache: false }), ..self }
+        Self { shader: Some(Shader { source, scales, key_cache: false, codebook: Vec::new }), ..self }
+    }
+
+    const fn reading(self, codebook: fn() -> Vec<u32>) -> Self {
+        Self { shader: Some(Shader { codebook, ..self.shader.unwrap() }), ..self }
     }
 
     const fn for_keys(self) -> Self {

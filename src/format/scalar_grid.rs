@@ -4,6 +4,7 @@
 //! how they are packed: the scales are read back by decoding a block at its two extreme codes.
 
 use super::codec::{Levels, PackFn};
+use super::descriptor::Codes;
 use super::{CodecError, Format, simd};
 
 /// In every format, so many neighbouring weights share their scale and offset.
@@ -28,9 +29,9 @@ pub struct Line {
 }
 
 impl ScalarGrid {
-    /// None for a format with no encoder, or no codes.
+    /// None for a format with no encoder, or with no code for each weight.
     pub fn of(format: &'static Format) -> Option<Self> {
-        let (kind, pack) = format.codes?;
+        let Codes::Scalars(kind, pack) = format.codes? else { return None };
         let mut levels: Vec<(f32, u8)> = match kind {
             Levels::Even(count) => (0..count).map(|code| (code as f32, code as u8)).collect(),
             Levels::Table(table) => table.iter().copied().zip(0..).collect(),

@@ -1,6 +1,7 @@
 //! What the GPU jobs need to know about a format, beyond its codec.
 
 use super::bits::f16_at;
+use super::family::float::e4m3;
 
 /// A format's WGSL decoder, and the facts that test data for it is made from.
 #[derive(Clone, Copy)]
@@ -10,6 +11,8 @@ pub struct Shader {
     pub scales: Scales,
     /// Whether runtimes keep attention keys in this format, so that `scores` applies.
     pub key_cache: bool,
+    /// The table that the decoder reads, if it has one that is too large to be a constant.
+    pub codebook: fn() -> Vec<u32>,
 }
 
 /// Where a block keeps the fields that set its size. Every other bit of it is free to take any value.
@@ -17,6 +20,10 @@ pub struct Shader {
 pub enum Scales {
     /// An f16 at each of these bytes.
     Half(&'static [usize]),
+    /// An f16 in the high nibbles of these bytes, its lowest bits first.
+    HalfInNibbles([usize; 4]),
+    /// An E4M3 at each of these bytes.
+    E4m3(&'static [usize]),
     /// Eight bits of biased exponent, from this bit of the block.
     Exponent(usize),
 }
@@ -26,6 +33,11 @@ impl Scales {
     pub fn read(self, block: &[u8]) -> Vec<f64> {
         match self {
             Self::Half(places) => places.iter().map(|&at| f16_at(block, at).into()).collect(),
+            Self::HalfInNibbles(places) => {
+                let bits = places.iter().rfold(0, |bits, &at| bits << 4 | u16::from(block[at] >> 4));
+                vec![half::f16::from_bits(bits).to_f64()]
+            }
+            Self::E4m3(places) => places.iter().map(|&at| e4m3(block[at] & 0x7f).into()).collect(),
             Self::Exponent(bit) => {
                 let next = block.get(bit / 8 + 1).copied().unwrap_or(0);
                 let exponent = u16::from_le_bytes([block[bit / 8], next]) >> (bit % 8) & 0xff;
@@ -36,7 +48,8 @@ impl Scales {
 
     pub fn any_subnormal(self, block: &[u8]) -> bool {
         let least_normal = match self {
-            Self::Half(_) => half::f16::MIN_POSITIVE.to_f64(),
+            Self::Half(_) | Self::HalfInNibbles(_) => half::f16::MIN_POSITIVE.to_f64(),
+            Self::E4m3(_) => e4m3(8).into(),
             Self::Exponent(_) => f32::MIN_POSITIVE.into(),
         };
         self.read(block).iter().any(|scale| *scale != 0.0 && scale.abs() < least_normal)

@@ -71,7 +71,8 @@ fn decoders_match_the_vectors_bit_for_bit_at_every_level() {
 fn fast_effort_gives_the_reference_bytes() {
     let input = floats("input.f32").unwrap();
     let searched_upstream = [&Q2_K, &Q3_K, &Q4_K, &Q5_K, &Q6_K, &IQ4_NL, &IQ4_XS, &F32];
-    for format in Format::all().filter(|format| format.can_encode() && !searched_upstream.contains(format)) {
+    let is_formula = |format: &&Format| !searched_upstream.contains(format) && format.scheme().is_none();
+    for format in Format::all().filter(|format| format.can_encode()).filter(is_formula) {
         let mut want = vector(&format!("{format}/blocks.bin")).unwrap();
         if *format == Q4_POLAR {
             want.chunks_mut(82).for_each(|block| block[66] = 0);
@@ -178,9 +179,40 @@ fn weights_on_the_grid_of_a_one_scale_format_come_back_exactly() {
 }
 
 #[test]
+fn a_codebook_search_finds_the_nearest_point_and_stores_it() {
+    const ROWS: usize = 21;
+    let (rng, weights) = (&mut Rng::with_seed(7), floats("realistic.f32").unwrap());
+    // With a sign for each weight, or none, nothing but the point is left to choose.
+    for (format, index_bits) in [(&IQ1_S, 11), (&IQ2_S, 10), (&IQ3_S, 9)] {
+        let (scheme, mut blocks) =
+            (format.scheme().unwrap(), encode(format, &weights[..ROWS * 256], None, Effort::Fast));
+        let (run, costs) = (rng.usize(..32), [(); 8].map(|()| rng.f32() + 0.1));
+        let targets = gaussian(rng, 8 * ROWS, 0.03);
+        let mut values = targets.clone();
+        scheme.recode(&mut blocks, 8 * run, &costs, &mut values);
+        for (row, block) in blocks.chunks_mut(format.block_bytes).enumerate() {
+            let of_run = |block: &[u8]| decode(format, block)[8 * run..][..8].to_vec();
+            let error = |block: &[u8]| -> f32 {
+                of_run(block)
+                    .iter()
+                    .enumerate()
+                    .map(|(i, value)| costs[i] * (value - targets[i * ROWS + row]).powi(2))
+                    .sum()
+            };
+            assert_same_bits(&of_run(block), &Vec::from_iter(values[row..].iter().step_by(ROWS).copied()), format.name);
+            let found = error(block);
+            for index in 0..1 << index_bits {
+                scheme.indices.set(run * 8 / scheme.book.coordinates, index, block);
+                assert!(found <= 1.02 * error(block), "{format}, row {row}: point {index} is nearer");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_lattice_gives_the_values_that_its_codes_decode_to() {
     let (weights, targets) = (floats("realistic.f32").unwrap(), gaussian(&mut Rng::with_seed(5), 16384, 0.03));
-    for format in block_formats() {
+    for format in block_formats().filter(|format| format.scheme().is_none()) {
         let (grid, mut blocks) =
             (scalar_grid::ScalarGrid::of(format).unwrap(), encode(format, &weights, None, Effort::Normal));
         let lines = grid.lines(&blocks).unwrap();

@@ -99,8 +99,8 @@ impl Builtin {
         let tuning = Tuning::for_problem(problem, self.software).with(&self.settings);
         match problem.op {
             Op::Dequant => tuning,
-            Op::Scores => tuning.fitted(heads_at_once(problem)),
-            Op::Matvec | Op::Swiglu => tuning.fitted(problem.matrices() * problem.tokens),
+            Op::Scores => tuning.fitted(heads_at_once(problem), problem.format),
+            Op::Matvec | Op::Swiglu => tuning.fitted(problem.matrices() * problem.tokens, problem.format),
         }
     }
 
@@ -179,6 +179,7 @@ impl Builtin {
             ("DEQUANT", op == Op::Dequant),
             ("TRANSPOSED", !int8 && (tuning.transpose_inputs || is_rotated(problem))),
             ("INT8", int8),
+            ("STAGED_CODEBOOK", tuning.stage_codebook),
             ("ROUND_IN_PLACE", int8 && tuning.round_in_place && !is_rotated(problem)),
             ("CODES_AS_HALVES", !int8 && tuning.codes_as_halves && self.exact_f16),
         ];
@@ -243,6 +244,7 @@ impl Builtin {
             Resource::Scratch(0),
             Resource::Scratch(1),
             PREPARED_INPUT,
+            Resource::Codebook,
         ];
         Ok(Pass {
             pipeline: pipeline.clone()?,

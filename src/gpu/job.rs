@@ -72,6 +72,8 @@ impl<'a> Job<'a> {
 
         gpu.guarded(|| {
             let input = gpu.buffer_with(bytemuck::cast_slice(&input_data));
+            let table = problem.format.shader.map(|shader| (shader.codebook)()).filter(|table| !table.is_empty());
+            let codebook = gpu.buffer_with(bytemuck::cast_slice(&table.unwrap_or(vec![0])));
             let scratch = [(); 3].map(|()| gpu.buffer(4 * input_words));
             let mut job =
                 Self { gpu, problem: *problem, input_sets: inputs.len(), outputs: Vec::new(), rounds: Vec::new() };
@@ -88,6 +90,7 @@ impl<'a> Job<'a> {
                             Resource::Weights(matrix) => (&slice.copies[copy][matrix], None),
                             Resource::Input => (&input, Some((set, input_words))),
                             Resource::Output => (&output, Some((set, words_per_set))),
+                            Resource::Codebook => (&codebook, None),
                             Resource::Scratch(index) => (&scratch[index], None),
                         };
                         dispatches.push(Dispatch::new(gpu, &pass, slice.part.limits.groups_per_dimension, window)?);

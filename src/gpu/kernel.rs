@@ -73,6 +73,8 @@ pub enum Resource {
     Weights(usize),
     Input,
     Output,
+    /// The format's table of points.
+    Codebook,
     /// One of three buffers, each as large as the input, for one pass to leave results in for the next.
     Scratch(usize),
 }

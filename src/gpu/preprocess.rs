@@ -17,8 +17,8 @@ macro_rules! common_files {
 }
 
 const COMMON: &[(&str, &str)] = common_files!(
-    "fields" "fp4" "inputs_f32" "inputs_int8" "iq4_levels" "k_scales" "loads" "params" "polar" "product"
-    "rotation" "rounding" "row_results" "row_sums" "two_bit_planes" "unit"
+    "codebook" "fields" "fp4" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales" "loads" "params" "polar"
+    "product" "rotation" "rounding" "row_results" "row_sums" "signed_points" "two_bit_planes" "unit"
 );
 
 /// Everything that makes one module differ from another.

@@ -18,10 +18,15 @@ pub struct Tuning {
     pub transpose_inputs: bool,
     /// With f32 activations, whether codes become floats by way of f16.
     pub codes_as_halves: bool,
+    /// Whether each workgroup copies the format's codebook to its own memory.
+    pub stage_codebook: bool,
 }
 
 /// Workgroup memory holds this many partial sums, within the 16 KiB that every adapter has.
 const MOST_SHARES: usize = 3072;
+
+/// A larger codebook is read faster through the cache than by each workgroup copying it.
+const MOST_STAGED_WORDS: usize = 512;
 
 /// Below this, a matrix has too few rows to fill a large GPU with wide workgroups.
 const SMALL_ROWS: usize = 3072;
@@ -63,6 +68,9 @@ const EXCEPTIONS: &[(&str, Activations, Shape, usize, usize)] = &[
     ("q4_k", Activations::F32, Shape::Tall, 64, 6),
     ("q8_0", Activations::F32, Shape::Large, 128, 3),
     ("mxfp4", Activations::F32, Shape::Long, 256, 4),
+    ("nvfp4", Activations::F32, Shape::Long, 256, 4),
+    ("nvfp4", Activations::F32, Shape::Tall, 128, 8),
+    ("tq2_0", Activations::F32, Shape::Long, 128, 4),
     ("tbq3_0", Activations::F32, Shape::Large, 32, 6),
     ("turbo3", Activations::F32, Shape::Long, 256, 4),
 ];
@@ -72,9 +80,13 @@ fn slow_rows(format: &Format) -> Option<usize> {
     match format.name() {
         "q2_k" | "q3_k" => Some(4),
         "iq4_nl" | "iq4_xs" => Some(8),
-        "mxfp4" | "mxfp4_interleaved" => Some(11),
+        "mxfp4" | "mxfp4_interleaved" | "nvfp4" | "tq1_0" => Some(11),
         _ => format.rotate_input.map(|_| 11),
     }
+}
+
+fn codebook_words(format: &Format) -> usize {
+    format.shader.map_or(0, |shader| (shader.codebook)().len())
 }
 
 /// The weights that a thread decodes at a time.
@@ -89,19 +101,33 @@ pub(super) fn is_rotated(problem: &Problem) -> bool {
 impl Tuning {
     /// Chosen by sweeps on an H100; `docs/shaders.md` says how to run one.
     pub fn for_problem(problem: &Problem, software: bool) -> Self {
-        match (problem.op, problem.activations) {
-            (Op::Dequant, _) => Self::of(128, 1),
+        let stage_codebook = (1..=MOST_STAGED_WORDS).contains(&codebook_words(problem.format));
+        let has_codebook = problem.format.scheme().is_some();
+        let tuning = match (problem.op, problem.activations) {
+            (Op::Dequant, _) => return Self::of(128, 1),
             // Small kernels, since compiling them is what takes the time there.
             _ if software => Self::of(32, 2),
             (Op::Scores, _) if !is_rotated(problem) => Self::of(64, 4),
             (Op::Scores, _) => Self::of(32, if problem.rows >= 1 << 20 { 8 } else { 4 }),
+            (Op::Matvec, _) if has_codebook && problem.tokens == 1 && problem.rows >= SMALL_ROWS => {
+                Self::for_codebook(problem, stage_codebook).within(problem)
+            }
             (_, Activations::F32) => Self::for_f32(problem).with_exception(problem).within(problem),
             (_, Activations::Int8) => Self::for_int8(problem).with_exception(problem).within(problem),
-        }
+        };
+        Self { stage_codebook, ..tuning }
     }
 
     fn of(threads: usize, rows: usize) -> Self {
-        Self { threads, rows, batches: 2, round_in_place: false, transpose_inputs: false, codes_as_halves: true }
+        Self {
+            threads,
+            rows,
+            batches: 2,
+            round_in_place: false,
+            transpose_inputs: false,
+            codes_as_halves: true,
+            stage_codebook: false,
+        }
     }
 
     /// Loading f32 inputs costs about as much as a row of codes, so it pays to share them widely. A
@@ -140,6 +166,17 @@ impl Tuning {
         }
     }
 
+    /// Looking points up limits these formats. Many rows share the cost of a staged codebook, which takes the room of more.
+    fn for_codebook(problem: &Problem, is_staged: bool) -> Self {
+        let (is_int8, rows) = (problem.activations == Activations::Int8, if is_staged { 8 } else { 11 });
+        let tuning = match Shape::of(problem) {
+            Some(Shape::Large) => Self::of(64, if is_int8 { rows } else { 8 }),
+            Some(Shape::Long) => Self::of(256, if is_int8 { rows } else { 4 }),
+            _ => Self::of(128, if is_int8 || is_staged { 11 } else { 6 }),
+        };
+        Self { round_in_place: is_int8 && problem.rows < LARGE_ROWS, transpose_inputs: !is_int8, ..tuning }
+    }
+
     fn with_exception(self, problem: &Problem) -> Self {
         let shape = Shape::of(problem).filter(|_| problem.op == Op::Matvec && problem.tokens == 1);
         let key = (problem.format.name(), problem.activations, shape);
@@ -160,8 +197,9 @@ impl Tuning {
     }
 
     /// Lowered until `sums_per_row` sums for each row fit the workgroup.
-    pub(super) fn fitted(mut self, sums_per_row: usize) -> Self {
-        let too_many = |tuning: &Self| tuning.rows * sums_per_row > tuning.threads.min(MOST_SHARES / tuning.threads);
+    pub(super) fn fitted(mut self, sums_per_row: usize, format: &Format) -> Self {
+        let room = MOST_SHARES - if self.stage_codebook { codebook_words(format) } else { 0 };
+        let too_many = |tuning: &Self| tuning.rows * sums_per_row > tuning.threads.min(room / tuning.threads);
         while too_many(&self) {
             if self.rows > 1 {
                 self.rows -= 1;
@@ -188,6 +226,7 @@ impl Tuning {
             ("round_in_place", 0 | 1) => self.round_in_place = value == 1,
             ("transpose_inputs", 0 | 1) => self.transpose_inputs = value == 1,
             ("codes_as_halves", 0 | 1) => self.codes_as_halves = value == 1,
+            ("stage_codebook", 0 | 1) => self.stage_codebook = value == 1,
             _ => bail!(Invalid, "{name}={value} is not a tuning"),
         }
         Ok(())

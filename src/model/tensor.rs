@@ -160,6 +160,11 @@ impl Tensor {
         }
     }
 
+    /// Whether it comes from the codes and scales of a checkpoint that was published quantized.
+    pub(crate) fn is_unpacked(&self) -> bool {
+        matches!(self.source, Source::Unpack(_)) || self.source.first_operand().is_some_and(Self::is_unpacked)
+    }
+
     /// The file to name in a message about its weights.
     pub(crate) fn path(&self) -> &Path {
         match &self.source {

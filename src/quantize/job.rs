@@ -2,9 +2,12 @@
 //! can be refused is refused in an earlier step.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::naming;
-use super::plan::{Budget, PlanOptions, Preset, Provenance, Recipe, SavedPlan, Split, TypeList, read_rules};
+use super::plan::{
+    Budget, Plan, PlanOptions, PlanWarning, Preset, Provenance, Recipe, SavedPlan, Split, TypeList, read_rules,
+};
 use super::planner::{Planned, Planner};
 use super::prepare::Preparer;
 use super::request::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
@@ -18,7 +21,7 @@ use crate::model::Model;
 use crate::model::imatrix::Imatrix;
 use crate::monitor::Monitor;
 use crate::output::{Target, is_same_place};
-use crate::text::{plural, size};
+use crate::text::plural;
 use crate::transform::unequalized;
 
 pub struct Job {
@@ -41,7 +44,7 @@ pub struct Job {
 enum Types {
     Recipes(Vec<NamedRecipe>),
     Saved(SavedPlan),
-    Budget(Budget, Vec<&'static Format>),
+    Budgets(Vec<Budget>, Vec<&'static Format>),
 }
 
 impl Job {
@@ -88,11 +91,12 @@ impl Job {
         let Self { request, model: input, options, .. } = self;
         let preparer = Preparer::new(request, input, &self.measured, self.calibration.as_ref(), monitor)?;
         let mut planner = Planner { request, input, options, preparer, monitor };
-        let plans = match &self.types {
+        let mut plans = match &self.types {
             Types::Recipes(recipes) => planner.for_recipes(recipes)?,
             Types::Saved(saved) => vec![planner.for_saved(saved)?],
-            Types::Budget(budget, candidates) => vec![planner.for_budget(*budget, candidates)?],
+            Types::Budgets(budgets, candidates) => planner.for_budgets(budgets, candidates)?,
         };
+        warn_of_twins(&mut plans, &self.types.labels());
         let outputs = plans.into_iter().zip(&self.paths).map(|(planned, path)| self.output(planned, path, monitor));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         if let Some(file) = self.plan_target()? {
@@ -180,7 +184,7 @@ impl Types {
     fn read(goal: &Goal) -> Result<Self> {
         Ok(match goal {
             Goal::Recipes(recipes) => Self::Recipes(recipes.clone()),
-            Goal::Budget { budget, candidates } => Self::Budget(*budget, candidates.clone()),
+            Goal::Budgets { budgets, candidates } => Self::Budgets(budgets.clone(), candidates.clone()),
             Goal::SavedPlan(path) => Self::Saved(SavedPlan::read(path)?),
             Goal::Like(other) => {
                 let list = TypeList::like(&import::open(other)?.model);
@@ -194,8 +198,20 @@ impl Types {
         match self {
             Self::Recipes(recipes) => recipes.iter().map(|named| named.label.clone()).collect(),
             Self::Saved(saved) => vec![saved.label.clone()],
-            Self::Budget(Budget::Bytes(bytes), _) => vec![size(*bytes).replace(' ', "")],
-            Self::Budget(Budget::BitsPerWeight(bits), _) => vec![format!("{bits}BPW")],
+            Self::Budgets(budgets, _) => budgets.iter().map(Budget::label).collect(),
+        }
+    }
+}
+
+/// Rows that fit no block, or a size that is larger than the model needs, can make two outputs alike.
+fn warn_of_twins(plans: &mut [Planned], labels: &[String]) {
+    let types = |plan: &Plan| Vec::from_iter(plan.tensors.iter().map(|tensor| tensor.to));
+    for later in 1..plans.len() {
+        let is_twin = |(plan, prepared): &Planned| {
+            Arc::ptr_eq(prepared, &plans[later].1) && types(plan) == types(&plans[later].0)
+        };
+        if let Some(earlier) = plans[..later].iter().position(is_twin) {
+            plans[later].0.warnings.push(PlanWarning::SameTensors([earlier, later].map(|index| labels[index].clone())));
         }
     }
 }
@@ -241,7 +257,11 @@ fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>
         Invalid + WriteShards,
         "resuming, and writing one shard, need an output in shards"
     );
-    ensure!(request.save_plan.is_none() || types.labels().len() == 1, Invalid, "a saved plan is for one preset");
+    ensure!(
+        request.save_plan.is_none() || types.labels().len() == 1,
+        Invalid,
+        "a saved plan is for one preset or size"
+    );
     Ok(options)
 }
 

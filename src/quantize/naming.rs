@@ -13,7 +13,7 @@ pub fn output_paths(input: &Path, output: Option<&Path>, labels: &[String]) -> R
         Some(out) if out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator) => out,
         Some(out) if labels.len() == 1 => return Ok(vec![out.to_owned()]),
         Some(out) if out.exists() || out.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf")) => {
-            bail!(Invalid, "several presets need a folder to go in, and {} is a file's name", out.display())
+            bail!(Invalid, "several presets or sizes need a folder to go in, and {} is a file's name", out.display())
         }
         Some(out) => out,
         None => &beside_input,

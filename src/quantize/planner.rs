@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::encode::EncoderSettings;
 use super::importance::ColumnImportance;
-use super::plan::{Budget, BudgetSolver, Plan, PlanOptions, PlanWarning, Recipe, SavedPlan};
+use super::plan::{Budget, BudgetSolver, Plan, PlanOptions, PlanWarning, PlannedTensor, Recipe, SavedPlan};
 use super::prepare::{Inclination, Prepared, Preparer};
 use super::request::{NamedRecipe, Request};
 use super::write::measure_costs;
@@ -49,22 +49,58 @@ impl Planner<'_> {
         Ok((plan, prepared))
     }
 
-    pub fn for_budget(&mut self, budget: Budget, candidates: &[&'static Format]) -> Result<Planned> {
-        let (input, options) = (self.request.input.display(), self.options_for(Inclination::Neither)?);
-        // Made first only to refuse an impossible size before any measuring.
-        BudgetSolver::new(self.input, budget, candidates, &options).context(&input)?;
-        let prepared = self.preparer.prepare(Inclination::Neither, None)?;
-        let solver = BudgetSolver::new(&prepared.model, budget, candidates, &options).context(&input)?;
-        let measured = prepared.calibration.as_ref().map(|text| measure_costs(text, self.monitor)).transpose()?;
-        let (squares, costs) =
-            measured.as_ref().map_or((&prepared.measured, None), |(squares, costs)| (squares, Some(costs)));
-        let settings = EncoderSettings {
-            effort: self.request.effort,
-            importance: &ColumnImportance::new(&prepared.model, squares),
-        };
-        let mut plan = solver.solve(&settings, costs, self.monitor)?;
-        plan.warnings.extend(self.idle_equalizing(&prepared));
-        Ok((plan, Arc::clone(&prepared)))
+    pub fn for_budgets(&mut self, budgets: &[Budget], candidates: &[&'static Format]) -> Result<Vec<Planned>> {
+        let drafts = budgets.iter().map(|&budget| self.draft_budget(budget, candidates)).collect::<Result<Vec<_>>>()?;
+        // With calibration nothing is probed, so all the outputs are prepared alike.
+        let (mut measured, mut plans) = (None, Vec::new());
+        for (&budget, (options, needs_importance)) in budgets.iter().zip(drafts) {
+            let prepared = self.preparer.prepare(Inclination::Neither, needs_importance, None)?;
+            let solver = self.solver(&prepared.model, budget, candidates, &options)?;
+            if let Some(text) = prepared.calibration.as_ref().filter(|_| measured.is_none()) {
+                measured = Some(measure_costs(text, self.monitor)?);
+            }
+            let (squares, costs) =
+                measured.as_ref().map_or((&prepared.measured, None), |(squares, costs)| (squares, Some(costs)));
+            let importance = &ColumnImportance::new(&prepared.model, squares);
+            let mut plan =
+                solver.solve(&EncoderSettings { effort: self.request.effort, importance }, costs, self.monitor)?;
+            plan.warnings.extend(self.idle_equalizing(&prepared));
+            plans.push((plan, Arc::clone(&prepared)));
+        }
+        Ok(plans)
+    }
+
+    /// Refuses an impossible size before any measuring. Also says whether its types need importance.
+    fn draft_budget(&self, budget: Budget, candidates: &[&'static Format]) -> Result<(PlanOptions, bool)> {
+        let measuring = self.options(true);
+        let is_small = self.solver(self.input, budget, candidates, &measuring)?.would_use_importance();
+        let demanding = candidates.iter().find(|format| format.needs_importance);
+        match (is_small || demanding.is_some()).then(|| self.preparer.check_importance()) {
+            Some(Ok(())) => Ok((measuring, true)),
+            Some(Err(error)) if let Some(format) = demanding => {
+                Err(error.about(format!("{format} needs measured importance")))
+            }
+            cause => {
+                let options = self.options_for(Inclination::Neither)?;
+                let solver = self.solver(self.input, budget, candidates, &options);
+                // It was possible with the types that need importance.
+                solver.or_else(|error| {
+                    cause.transpose().context("so small a size needs measured importance")?;
+                    Err(error)
+                })?;
+                Ok((options, false))
+            }
+        }
+    }
+
+    fn solver<'m>(
+        &self,
+        model: &'m Model,
+        budget: Budget,
+        candidates: &[&'static Format],
+        options: &'m PlanOptions,
+    ) -> Result<BudgetSolver<'m>> {
+        BudgetSolver::new(model, budget, candidates, options).context(self.request.input.display())
     }
 
     fn draft<'r>(&self, recipe: &'r Recipe) -> Result<Draft<'r>> {
@@ -79,12 +115,19 @@ impl Planner<'_> {
             }
             _ => {}
         }
-        let options = self.options_for(inclination)?;
-        Ok(Draft { plan: self.plan(self.input, recipe, &options)?, recipe, options, inclination, obstacle })
+        let mut options = self.options_for(inclination)?;
+        let mut plan = self.plan(self.input, recipe, &options)?;
+        if let Some(tensor) = plan.tensors.iter().find(|tensor| tensor.needs_importance() && !options.measured) {
+            self.preparer.check_importance().with_context(|| format!("{} needs measured importance", tensor.to))?;
+            options.measured = true;
+            plan = self.plan(self.input, recipe, &options)?;
+        }
+        Ok(Draft { plan, recipe, options, inclination, obstacle })
     }
 
     fn finish(&mut self, draft: Draft<'_>) -> Result<Planned> {
-        let prepared = self.preparer.prepare(draft.inclination, Some(&draft.plan))?;
+        let needs_importance = draft.plan.tensors.iter().any(PlannedTensor::needs_importance);
+        let prepared = self.preparer.prepare(draft.inclination, needs_importance, Some(&draft.plan))?;
         // Where the equalizer ran and found nothing to move, there is nothing to advise.
         let expects_equalizing = draft.options.expects_equalizing && draft.inclination == Inclination::Neither;
         let mut plan =

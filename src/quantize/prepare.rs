@@ -89,25 +89,39 @@ impl<'a> Preparer<'a> {
         Ok(equalizes)
     }
 
+    /// Fails unless importance is given or can be probed for.
+    pub fn check_importance(&self) -> Result<()> {
+        if self.probes(true) {
+            self.network().map_err(|error| error.with_remedy(Remedy::UseImatrix))?;
+            self.tokenizer()?;
+        }
+        Ok(())
+    }
+
     pub fn is_input_equalized(&self) -> bool {
         !self.recorded.is_empty()
     }
 
-    pub fn probes(&self, equalizes: bool) -> bool {
+    pub fn probes(&self, needs_importance: bool) -> bool {
         match self.request.importance {
             ImportanceSource::Probe => true,
-            ImportanceSource::Estimate => equalizes,
+            ImportanceSource::Estimate => needs_importance,
             ImportanceSource::Imatrix { .. } | ImportanceSource::Calibration { .. } => false,
         }
     }
 
     /// `types` is a plan for the input as it is, unless a size target is still to choose the types.
-    pub fn prepare(&mut self, inclination: Inclination, types: Option<&Plan>) -> Result<Arc<Prepared>> {
+    pub fn prepare(
+        &mut self,
+        inclination: Inclination,
+        needs_importance: bool,
+        types: Option<&Plan>,
+    ) -> Result<Arc<Prepared>> {
         // A dry run of a preset shows only types and sizes, which no measurement changes.
         let Request { dry_run, resume, save_plan, equalize, .. } = self.request;
         let measures = !dry_run || *resume || save_plan.is_some() || types.is_none();
         let equalizes = self.will_equalize(inclination)?;
-        let probe = (measures && self.probes(equalizes)).then(|| self.probe()).transpose()?;
+        let probe = (measures && self.probes(equalizes || needs_importance)).then(|| self.probe()).transpose()?;
         if !equalizes {
             let undoes = equalize.map_or(inclination == Inclination::Undo, |equalize| !equalize);
             return self.share(if undoes { Scales::default() } else { self.recorded.clone() }, probe);

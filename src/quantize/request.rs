@@ -37,9 +37,9 @@ pub struct Request {
 pub enum Goal {
     /// An output for each.
     Recipes(Vec<NamedRecipe>),
-    /// With no candidates, the usual ones.
-    Budget {
-        budget: Budget,
+    /// An output for each. With no candidates, the usual ones.
+    Budgets {
+        budgets: Vec<Budget>,
         candidates: Vec<&'static Format>,
     },
     /// Another model's types.
@@ -55,7 +55,7 @@ pub struct NamedRecipe {
 }
 
 pub enum ImportanceSource {
-    /// From the weights and the norms; for an output that is being equalized, from a probe.
+    /// From the weights and the norms; for an output that is being equalized or whose types need more, from a probe.
     Estimate,
     Probe,
     Imatrix {
@@ -104,7 +104,7 @@ impl Request {
     pub(super) fn other_inputs(&self) -> impl Iterator<Item = &PathBuf> {
         let goal = match &self.goal {
             Goal::Like(path) | Goal::SavedPlan(path) => Some(path),
-            Goal::Recipes(_) | Goal::Budget { .. } => None,
+            Goal::Recipes(_) | Goal::Budgets { .. } => None,
         };
         let importance = match &self.importance {
             ImportanceSource::Imatrix { path, .. } | ImportanceSource::Calibration { text: path, .. } => Some(path),

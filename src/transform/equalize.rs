@@ -117,6 +117,7 @@ fn strength(format: &Format) -> f32 {
         _ if format.rotate_input.is_some() => 0.25,
         // The types with a minimum as well as a scale measure no better for it.
         "q2_k" | "q4_k" | "q5_k" | "q4_1" | "q5_1" => 0.0,
+        _ if format.scheme().is_some() => 0.08,
         _ => GENERAL_STRENGTH,
     }
 }

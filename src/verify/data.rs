@@ -84,16 +84,21 @@ fn encode_realistic(rng: &mut Rng, format: &'static Format, cols: usize, bytes: 
 fn set_scales(rng: &mut Rng, problem: &Problem, blocks: Blocks, block: &mut [u8]) {
     match problem.format.shader.expect("cases are for formats with a shader").scales {
         Scales::Half(places) => {
+            places.iter().for_each(|&at| block[at..at + 2].copy_from_slice(&half_scale(rng, blocks).to_le_bytes()));
+        }
+        Scales::HalfInNibbles(places) => {
+            let bits = half_scale(rng, blocks);
+            (0..).zip(places).for_each(|(i, at)| block[at] = block[at] & 15 | ((bits >> (4 * i)) as u8) << 4);
+        }
+        Scales::E4m3(places) => {
             for &at in places {
                 let magnitude = match blocks {
                     Blocks::ZeroScales => 0,
-                    // Of every length, down to a single bit.
-                    Blocks::SubnormalScales => (rng.u16(..0x400) >> rng.u32(..10)).max(1),
-                    Blocks::LargeScales => rng.u16(0x7000..=f16::MAX.to_bits()),
-                    _ => rng.u16(0x1800..0x2800),
+                    Blocks::SubnormalScales => rng.u8(1..8),
+                    Blocks::LargeScales => rng.u8(0x70..0x7f),
+                    _ => rng.u8(0x10..0x30),
                 };
-                let negative = blocks == Blocks::NegativeScales || rng.bool();
-                block[at..at + 2].copy_from_slice(&(magnitude | u16::from(negative) << 15).to_le_bytes());
+                block[at] = block[at] & 0x80 | magnitude;
             }
         }
         Scales::Exponent(bit) => {
@@ -113,6 +118,17 @@ fn set_scales(rng: &mut Rng, problem: &Problem, blocks: Blocks, block: &mut [u8]
             }
         }
     }
+}
+
+fn half_scale(rng: &mut Rng, blocks: Blocks) -> u16 {
+    let magnitude = match blocks {
+        Blocks::ZeroScales => 0,
+        // Of every length, down to a single bit.
+        Blocks::SubnormalScales => (rng.u16(..0x400) >> rng.u32(..10)).max(1),
+        Blocks::LargeScales => rng.u16(0x7000..=f16::MAX.to_bits()),
+        _ => rng.u16(0x1800..0x2800),
+    };
+    magnitude | u16::from(blocks == Blocks::NegativeScales || rng.bool()) << 15
 }
 
 pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Weights, inputs: Inputs) -> Data {

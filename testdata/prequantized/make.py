@@ -1,7 +1,7 @@
 """Make one quantized matrix for each kind of checkpoint, with the weights that the kind's own library decodes from it.
 
-Needs `pip install torch transformers compressed-tensors auto-round autoawq`. Each file has the checkpoint's tensors, the
-decoded weights as `expected`, and in its metadata the `quantization_config` and the GGUF type that holds them.
+Needs `pip install torch transformers compressed-tensors auto-round autoawq`. Each file has the checkpoint's tensors,
+the decoded weights as `expected`, and in its metadata the `quantization_config` and the GGUF type that holds them.
 """
 
 import json
@@ -44,7 +44,7 @@ def fp8(block: list[int] | None, scale_format: str = "float", stack: tuple[int, 
 
 
 def overhanging_fp8() -> Case:
-    """As DeepSeek-V3 has, whose 576 rows are four and a half blocks. The shapes alone would suggest blocks of 12 rows."""
+    """As DeepSeek-V3 has, whose 576 rows are four and a half blocks. The shapes alone suggest blocks of 12 rows."""
     config, stored, decoded = fp8([16, 32])
     return config, stored | {"weight": stored["weight"][:24]}, decoded[:24]
 

@@ -24,9 +24,6 @@ fn the_positional_form_takes_names_numbers_and_threads_and_replaces() {
 
     scratch.refuses("quantize in.gguf other.gguf", &["--to"]);
     scratch.refuses("quantize in.gguf in.gguf q4_0", &["is the input"]);
-    scratch.refuses("quantize in.gguf other.gguf IQ3_M", &["iq3_m", "q3_k_s"]);
-    scratch.refuses("quantize in.gguf IQ1_S 4", &["iq1_s", "q2_k_s"]);
-    scratch.refuses("quantize in.gguf 23", &["iq3_xxs"]);
     scratch.refuses("quantize in.gguf a.gguf b.gguf --to q4_0", &["several outputs"]);
 }
 
@@ -43,7 +40,7 @@ fn rules_beat_the_mix_and_are_named_in_the_plan() {
         assert!(!run.stderr.contains("attn_[qv]"));
     }
     scratch.refuses("quantize in.gguf --to q4_0 --tensor-type (?=x)=q4_0", &["look-around"]);
-    scratch.refuses("quantize in.gguf --to q4_0 --tensor-type attn=iq2_xs", &["cannot write iq2_xs"]);
+    scratch.refuses("quantize in.gguf --to q4_0 --tensor-type attn=q8_k", &["cannot write q8_k"]);
 }
 
 #[test]

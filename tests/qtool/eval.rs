@@ -80,7 +80,7 @@ fn keys_and_values_take_a_type_each() {
             "4.50 bits a value, after a Hadamard rotation of 64",
         ],
     );
-    scratch.refuses(&format!("eval in.gguf {RUN} --cache-type-v iq2_xs"), &["cannot encode iq2_xs"]);
+    scratch.refuses(&format!("eval in.gguf {RUN} --cache-type-v q8_k"), &["cannot encode q8_k"]);
 }
 
 #[test]

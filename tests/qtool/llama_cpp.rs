@@ -25,7 +25,9 @@ fn perplexity(scratch: &Scratch, arguments: &str, chunks: usize) -> f64 {
 fn shared_presets(scratch: &Scratch) -> Vec<String> {
     let formats = scratch.json("formats");
     let names = entries(&formats["presets"]).map(|preset| preset["name"].as_str().unwrap().to_owned());
-    names.filter(|name| !["q4_polar", "turbo3", "mxfp4", "nvfp4", "q2_0", "f8_e4m3"].contains(&name.as_str())).collect()
+    let ours =
+        ["q4_polar", "turbo3", "mxfp4", "nvfp4", "q2_0", "f8_e4m3", "q2_k_l", "q3_k_xl", "q4_k_l", "q5_k_l", "q6_k_l"];
+    names.filter(|name| !ours.contains(&name.as_str())).collect()
 }
 
 #[test]
@@ -48,9 +50,11 @@ fn every_preset_gives_llama_quantizes_types() {
             experts => ("blk.0.ffn_down_exps.weight", (0..experts).map(|expert| f32::from(expert != 1)).collect()),
         };
         imatrix(&[(name, spiky(shape.width as usize * counts.len(), 0), &counts)]).write(&scratch.path("i.gguf"));
-        let with_importance =
-            ["q4_0", "q5_0", "iq4_xs", "q4_k_m"].map(|preset| format!("--imatrix i.gguf in.gguf {preset}"));
-        for preset in shared_presets(&scratch).iter().map(|preset| format!("in.gguf {preset}")).chain(with_importance) {
+        let (low, others): (Vec<_>, Vec<_>) =
+            shared_presets(&scratch).into_iter().partition(|name| name.starts_with("iq") && !name.starts_with("iq4"));
+        let with_importance = low.iter().map(String::as_str).chain(["q4_0", "q5_0", "iq4_xs", "q4_k_m"]);
+        let with_importance = with_importance.map(|preset| format!("--imatrix i.gguf in.gguf {preset}"));
+        for preset in others.iter().map(|preset| format!("in.gguf {preset}")).chain(with_importance) {
             let log = llama(&scratch, &format!("llama-quantize --dry-run {preset}")).stderr;
             let theirs: Vec<_> = log.lines().filter(|line| line.starts_with('[')).collect();
             let ours = scratch.json(&format!("quantize --dry-run {preset}"));
@@ -84,7 +88,9 @@ fn llama_cpp_runs_what_we_write() {
     let perplexity = |model: &str| {
         perplexity(&scratch, &format!("-dev none --check-tensors -m {model} -f text.txt -c 128 -b 128 --chunks 1"), 1)
     };
-    for preset in ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"] {
+    let with_codebooks = ["iq1_s", "iq1_m", "iq2_s", "iq3_xxs"];
+    let others = ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"];
+    for preset in others.into_iter().chain(with_codebooks) {
         scratch.ok(&format!("quantize in.gguf q.gguf --force --to {preset}"));
         scratch.ok("quantize q.gguf back.gguf --force --to f32");
         let ratio = perplexity("q.gguf") / perplexity("back.gguf");

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bench;
 mod calibrate;
+mod codebooks;
 mod drop_in;
 mod equalize;
 mod eval;

@@ -109,7 +109,7 @@ fn a_dry_run_tells_the_true_size_and_writes_nothing() {
 fn a_near_miss_gets_a_suggestion() {
     let scratch = Scratch::with(&TINY.hollow());
     scratch.refuses("quantize in.gguf --to q4km", &["did you mean q4_k_m"]);
-    scratch.refuses("quantize in.gguf --to iq2_xs", &["cannot encode iq2_xs"]);
+    scratch.refuses("quantize in.gguf --to q8_k", &["no preset"]);
     scratch.refuses("quantize in.gguf --to mxfp4_interleaved", &["never written"]);
     scratch.refuses("quantize in.gguf --to q4_0 --output-tensor-type mxfp4_interleaved", &["cannot write"]);
 }

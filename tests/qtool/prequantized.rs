@@ -105,4 +105,5 @@ fn gpt_osss_experts_stay_in_mxfp4_exactly() {
         assert_eq!(tensor(&report, "blk.1.ffn_up_exps")["to"], "mxfp4", "{preset}");
         scratch.ok("inspect out.gguf --against decoded --filter _exps --max-error 0");
     }
+    scratch.refuses("quantize model --to q2_k", &["--allow-requantize"]);
 }

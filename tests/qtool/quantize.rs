@@ -4,7 +4,7 @@ use qtool::format::Format;
 use qtool::model::Value;
 
 use crate::support::gguf::Builder;
-use crate::support::models::{TINY, noise, one_matrix};
+use crate::support::models::{TINY, imatrix, noise, one_matrix};
 use crate::support::{Run, Scratch, assert_says, entries, project_file, weights_of};
 
 const MATRIX: &str = "blk.0.ffn_up.weight";
@@ -13,8 +13,10 @@ const MATRIX: &str = "blk.0.ffn_up.weight";
 fn every_preset_reports_the_error_that_its_file_has() {
     let scratch = Scratch::with(&one_matrix(512, 9));
     let original = weights_of(&scratch.model("in.gguf"), MATRIX);
+    imatrix(&[(MATRIX, vec![1.0; 512], &[1.0])]).write(&scratch.path("i.gguf"));
     for preset in entries(&scratch.json("formats")["presets"]).map(|preset| preset["name"].as_str().unwrap()) {
-        let report = scratch.json(&format!("quantize in.gguf q.gguf --force --to {preset}"));
+        let importance = if preset.starts_with("iq") { "--imatrix i.gguf" } else { "" };
+        let report = scratch.json(&format!("quantize in.gguf q.gguf --force --to {preset} {importance}"));
         scratch.ok("quantize q.gguf back.gguf --force --to f32");
         let decoded = weights_of(&scratch.model("back.gguf"), MATRIX);
         let squared_error: f64 = original.iter().zip(decoded).map(|(x, y)| f64::from(x - y).powi(2)).sum();
@@ -28,7 +30,7 @@ fn every_preset_reports_the_error_that_its_file_has() {
 fn the_bytes_do_not_depend_on_threads_or_instruction_set() {
     // Several pieces, the last of them not a whole tile.
     let scratch = Scratch::with(&one_matrix(768, 1001));
-    for preset in ["q4_polar", "turbo3", "q4_k", "q6_k", "iq4_nl"] {
+    for preset in ["q4_polar", "turbo3", "q4_k", "q6_k", "iq4_nl", "iq3_s"] {
         let reports = [(1, "baseline"), (2, "avx2"), (7, "avx512")].map(|(threads, level)| {
             let mut command =
                 scratch.command(&format!("quantize in.gguf out.gguf --force --json --to {preset} --threads {threads}"));

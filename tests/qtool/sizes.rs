@@ -96,3 +96,28 @@ fn an_entry_of_zeros_does_not_starve_its_matrix() {
     });
     assert_eq!(types(&zeros), types(&ones));
 }
+
+#[test]
+fn a_publishers_recipe_is_its_base_with_both_ends_in_q8_0() {
+    let scratch = Scratch::with(&Shape { layers: 8, tied: false, ..TINY }.hollow());
+    let ends = "--token-embedding-type q8_0 --output-tensor-type q8_0";
+    for (name, base) in
+        [("Q2_K_L", "q2_k"), ("Q3_K_XL", "q3_k_l"), ("Q4_K_L", "q4_k_m"), ("Q5_K_L", "q5_k_m"), ("Q6_K_L", "q6_k")]
+    {
+        let [ours, spelled_out] = [name.into(), format!("{base} {ends}")]
+            .map(|to| scratch.json(&format!("quantize in.gguf --dry-run --to {to}")));
+        assert_eq!(types(&ours), types(&spelled_out));
+        assert!(ours["output"].as_str().unwrap().ends_with(&format!("in-{name}.gguf")));
+    }
+    assert_eq!(scratch.json("quantize --dry-run in.gguf 15")["preset"], "q4_k_m");
+}
+
+#[test]
+fn two_outputs_with_the_same_tensors_are_pointed_out() {
+    // Rows of 384 fit no K-quant, so the embedding falls back to q8_0.
+    let scratch = Scratch::with(&Shape { width: 384, ..TINY }.hollow());
+    let warnings = scratch.ok("quantize in.gguf --dry-run --to q4_k_m,q5_k_m,q4_k_l").stderr;
+    assert!(
+        warnings.contains("Q4_K_L has the same tensors as Q4_K_M") && warnings.matches("same tensors").count() == 1
+    );
+}

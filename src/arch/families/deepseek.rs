@@ -9,6 +9,7 @@ use crate::arch::config::Conversion;
 use crate::arch::family::Family;
 use crate::arch::layout::*;
 use crate::arch::network::*;
+use crate::arch::vocabulary::GLM_CONVENTIONS;
 use crate::error::{Result, ensure};
 use crate::model::{Tensor, Value};
 
@@ -60,7 +61,7 @@ fn by_head(both: Tensor, sizes: Sizes<'_>, is_value: bool) -> Option<Tensor> {
 
 fn convert_config(conversion: &mut Conversion) -> Result<()> {
     if conversion.config["model_type"] == "glm4_moe_lite" {
-        conversion.vocabulary = super::glm::VOCABULARY;
+        conversion.vocabulary = GLM_CONVENTIONS;
         // This model has only the list, and transformers ignores the count.
         let are_dense = conversion.layer_kinds("mlp_layer_types", ["dense", "sparse"])?.unwrap_or(vec![true]);
         ensure!(

@@ -9,19 +9,8 @@ use crate::arch::config::Conversion;
 use crate::arch::family::Family;
 use crate::arch::layout::*;
 use crate::arch::network::*;
-use crate::arch::vocabulary::Conventions;
+use crate::arch::vocabulary::GLM_CONVENTIONS;
 use crate::error::Result;
-
-pub(super) const VOCABULARY: Conventions = Conventions {
-    pre_tokenizer: Some("glm4"),
-    special_tokens: &[
-        ("bos", "[gMASK]"),
-        ("eot", "<|user|>"),
-        ("unknown", "<|endoftext|>"),
-        ("eom", "<|observation|>"),
-    ],
-    is_gemma4: false,
-};
 
 pub static GLM4_MOE: Family = Family {
     name: "glm4moe",
@@ -44,7 +33,7 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
     conversion.defaults(json!({
         "partial_rotary_factor": 0.5, "first_k_dense_replace": 1, "n_shared_experts": 1, "n_group": 1, "topk_group": 1,
     }));
-    conversion.vocabulary = VOCABULARY;
+    conversion.vocabulary = GLM_CONVENTIONS;
     conversion.like_llama_with_partial_rope()?;
     deepseek::convert_experts(conversion)
 }

@@ -65,15 +65,16 @@ pub struct Args {
         value_parser = values::named(Preset::all().iter().map(Preset::name).chain(["copy"]), NamedRecipe::parse))]
     pub to: Vec<NamedRecipe>,
 
-    /// The best model within this size, such as 4.2GB or 4GiB
-    #[arg(long, value_name = "SIZE", groups = ["goal", "budget"], value_parser = values::size, help_heading = WHAT)]
-    pub target_size: Option<u64>,
+    /// The best model within this size, such as 4.2GB or 4GiB; several, with commas
+    #[arg(long, value_name = "SIZE", groups = ["goal", "budget"], value_delimiter = ',', value_parser = values::size,
+        help_heading = WHAT)]
+    pub target_size: Vec<u64>,
 
     /// The best model within so many bits per weight
     #[arg(long, value_name = "N", groups = ["goal", "budget"], value_parser = values::positive, help_heading = WHAT)]
     pub target_bpw: Option<f64>,
 
-    /// The types that a size target chooses from [default: those above 2.5 bits that llama.cpp loads]
+    /// The types that a size target chooses from [default: those that llama.cpp loads, but for the binary and ternary]
     #[arg(long, value_name = "TYPE,..", requires = "budget", value_delimiter = ',', help_heading = WHAT,
         value_parser = values::format(Format::is_writable), hide_possible_values = true)]
     pub candidates: Vec<&'static Format>,

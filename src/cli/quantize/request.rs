@@ -46,11 +46,18 @@ impl Args {
 
     /// None if no flag gives one.
     fn goal(&self) -> Result<Option<Goal>> {
-        for (index, NamedRecipe { label, .. }) in self.to.iter().enumerate() {
-            ensure!(self.to[..index].iter().all(|earlier| earlier.label != *label), Invalid, "--to has {label} twice");
+        let sizes = self.target_size.iter().copied().map(Budget::Bytes);
+        let budgets: Vec<_> = sizes.chain(self.target_bpw.map(Budget::BitsPerWeight)).collect();
+        let presets = self.to.iter().map(|named| named.label.clone()).collect();
+        for (flag, labels) in [("--to", presets), ("--target-size", Vec::from_iter(budgets.iter().map(Budget::label)))]
+        {
+            for (index, label) in labels.iter().enumerate() {
+                ensure!(!labels[..index].contains(label), Invalid, "{flag} has {label} twice");
+            }
         }
-        let budget = self.target_size.map(Budget::Bytes).or(self.target_bpw.map(Budget::BitsPerWeight));
-        Ok((budget.map(|budget| Goal::Budget { budget, candidates: self.candidates.clone() }))
+        let is_decimal_comma = matches!(self.target_size[..], [..1000, _, ..]);
+        ensure!(!is_decimal_comma, Invalid, "commas part the sizes of --target-size; write each as in 4.2GB or 1500MB");
+        Ok(((!budgets.is_empty()).then(|| Goal::Budgets { budgets, candidates: self.candidates.clone() }))
             .or(self.like.clone().map(Goal::Like))
             .or(self.plan.clone().map(Goal::SavedPlan))
             .or((!self.to.is_empty()).then(|| Goal::Recipes(self.to.clone()))))

@@ -73,15 +73,20 @@ pub fn encode_bf16(level: Level, request: Request<'_>, bytes: &mut [u8]) -> Enco
 }
 
 /// Eight bits: a sign, 4 of exponent and 3 of mantissa. There is no infinity, and 0x7f and 0xff are NaN.
+#[inline(always)]
+pub fn e4m3(byte: u8) -> f32 {
+    let magnitude = match u32::from(byte & 0x7f) {
+        0x7f => f32::NAN,
+        subnormal @ ..8 => subnormal as f32 / 512.0,
+        normal => f32::from_bits((normal + E4M3_REBIAS) << 20),
+    };
+    f32::from_bits(magnitude.to_bits() | u32::from(byte & 0x80) << 24)
+}
+
 pub fn decode_e4m3(level: Level, bytes: &[u8], weights: &mut [f32]) {
     with_simd!(level, _ => {
         for (weight, &byte) in weights.iter_mut().zip(bytes) {
-            let magnitude = match u32::from(byte & 0x7f) {
-                0x7f => f32::NAN,
-                subnormal @ ..8 => subnormal as f32 / 512.0,
-                normal => f32::from_bits((normal + E4M3_REBIAS) << 20),
-            };
-            *weight = f32::from_bits(magnitude.to_bits() | u32::from(byte & 0x80) << 24);
+            *weight = e4m3(byte);
         }
     });
 }

@@ -6,7 +6,7 @@ use fearless_simd::u8x16;
 use crate::format::Effort;
 use crate::format::bits::{f16_at, split_nibbles, stream};
 use crate::format::codec::{Decode, Encode, Levels};
-use crate::format::search::grid::{Codebook, Grid};
+use crate::format::search::grid::Grid;
 use crate::format::search::{Starts, exact, scale, two_level};
 use crate::format::simd::*;
 
@@ -19,7 +19,7 @@ const STARTS: Starts<f32> = Starts { normal: 7, all: &[
     -125.0, 124.0, -86.0, 117.0, -112.0, 112.0, -106.0, -132.0, 107.0, -140.0, 88.0, -98.0,
 ] };
 
-/// [`LEVELS`], with a shortcut for the searches that is a third of the work of 15 comparisons.
+/// [`LEVELS`], with a shortcut that is a third of the work of 15 comparisons.
 #[derive(Clone, Copy)]
 struct Table;
 
@@ -33,21 +33,34 @@ const ABOVE_LOWEST: [u8; 16] = {
     table
 };
 
+impl Table {
+    /// The index of the nearest level, with its fraction, by a cubic that meets the boundaries to an eighth of a step.
+    #[inline(always)]
+    fn place<S: Simd>(t: Floats<S>) -> Floats<S> {
+        let t = t.max(LEVELS[0]).min(LEVELS[15]);
+        let square = t.mul_add_precise(-1.493_127_5e-6, -1.203_066_5e-5);
+        square.mul_add_precise(t, 8.174_241e-2).mul_add_precise(t, 8.403_888)
+    }
+
+    #[inline(always)]
+    fn above_lowest<S: Simd>(index: S::i32s) -> S::i32s {
+        // The upper three bytes of each lane look up entry 0, which is 0.
+        let table = S::u8s::block_splat(u8x16::simd_from(index.token(), ABOVE_LOWEST));
+        table.swizzle_dyn_within_blocks(index.to_bytes()).bitcast()
+    }
+}
+
 impl Grid for Table {
     #[inline(always)]
     fn level<S: Simd>(self, t: Floats<S>) -> Floats<S> {
-        // A cubic fitted to the boundaries finds the index to within an eighth of a step.
-        let t = t.max(LEVELS[0]).min(LEVELS[15]);
-        let index = ((t * -1.493_127_5e-6 - 1.203_066_5e-5) * t + 8.174_241e-2) * t + 8.403_888;
-        // The upper three bytes of each lane look up entry 0, which is 0.
-        let table = S::u8s::block_splat(u8x16::simd_from(t.token(), ABOVE_LOWEST));
-        let above_lowest: S::i32s = table.swizzle_dyn_within_blocks(index.to_int::<S::i32s>().to_bytes()).bitcast();
-        above_lowest.to_float::<Floats<S>>() + LEVELS[0]
+        Self::above_lowest::<S>(Self::place::<S>(t).to_int()).to_float::<Floats<S>>() + LEVELS[0]
     }
 
     #[inline(always)]
     fn code<S: Simd>(self, t: Floats<S>) -> Words<S> {
-        Codebook(LEVELS).code::<S>(t)
+        let below: S::i32s = (Self::place::<S>(t) - 0.5).min(14.0).to_int();
+        let both: Floats<S> = (Self::above_lowest::<S>(below) + Self::above_lowest::<S>(below + 1)).to_float();
+        below.cast_unsigned() + flag::<S>(t.simd_gt(both.mul_add_precise(0.5, LEVELS[0])), 1)
     }
 }
 

@@ -18,6 +18,14 @@ fn two_bit_place(g: usize) -> (usize, usize) {
     (g / 8 * 32 + g % 2 * 16, g / 2 % 4 * 2)
 }
 
+/// A byte for each weight of two groups of 16. The compiler vectorises a loop over 32 weights far better than two over 16.
+#[inline(always)]
+fn for_halves(first: u8, second: u8) -> [u8; 32] {
+    let mut bytes = [first; 32];
+    bytes[16..].fill(second);
+    bytes
+}
+
 /// 16 bytes of scale (low nibble) and minimum, 64 of 2-bit codes, `d`, `dmin`.
 /// A weight is `d * scale * code - dmin * minimum`.
 pub struct Q2K;
@@ -26,11 +34,11 @@ impl Decode<256, 84> for Q2K {
     #[inline(always)]
     fn decode(block: &[u8; 84], weights: &mut [f32; 256]) {
         let (d, dmin) = (f16_at(block, 80), f16_at(block, 82));
-        for (g, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
-            let (scale, minimum) = (d * f32::from(block[g] & 15), dmin * f32::from(block[g] >> 4));
-            let (byte, bit) = two_bit_place(g);
-            let codes = &block[16 + byte..][..16];
-            for i in 0..16 {
+        for (run, weights) in weights.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+            let (steps, (byte, bit)) = (for_halves(block[2 * run], block[2 * run + 1]), two_bit_place(2 * run));
+            let codes = &block[16 + byte..][..32];
+            for i in 0..32 {
+                let (scale, minimum) = (d * f32::from(steps[i] & 15), dmin * f32::from(steps[i] >> 4));
                 weights[i] = scale * f32::from(codes[i] >> bit & 3) - minimum;
             }
         }
@@ -73,14 +81,13 @@ impl Decode<256, 110> for Q3K {
     #[inline(always)]
     fn decode(block: &[u8; 110], weights: &mut [f32; 256]) {
         let d = f16_at(block, 108);
-        for (g, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
-            let steps = block[96 + g % 8] >> (g / 8 * 4) & 15 | (block[104 + g % 4] >> (g / 4 * 2) & 3) << 4;
-            let scale = d * (f32::from(steps) - 32.0);
-            let (byte, bit) = two_bit_place(g);
-            let (low, high) = (&block[32 + byte..][..16], &block[g % 2 * 16..][..16]);
-            for i in 0..16 {
-                let code = low[i] >> bit & 3 | (high[i] >> (g / 2) & 1) << 2;
-                weights[i] = scale * (f32::from(code) - 4.0);
+        let steps_of = |g: usize| block[96 + g % 8] >> (g / 8 * 4) & 15 | (block[104 + g % 4] >> (g / 4 * 2) & 3) << 4;
+        for (run, weights) in weights.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+            let (steps, (byte, bit)) = (for_halves(steps_of(2 * run), steps_of(2 * run + 1)), two_bit_place(2 * run));
+            let low = &block[32 + byte..][..32];
+            for i in 0..32 {
+                let code = low[i] >> bit & 3 | (block[i] >> run & 1) << 2;
+                weights[i] = d * (f32::from(steps[i]) - 32.0) * (f32::from(code) - 4.0);
             }
         }
     }
@@ -233,13 +240,13 @@ impl Decode<256, 210> for Q6K {
     #[inline(always)]
     fn decode(block: &[u8; 210], weights: &mut [f32; 256]) {
         let d = f16_at(block, 208);
-        for (g, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
-            let scale = d * f32::from(block[192 + g].cast_signed());
-            let ((low_byte, low_bit), (high_byte, high_bit)) = (q6_nibble_place(g), two_bit_place(g));
-            let (low, high) = (&block[low_byte..][..16], &block[128 + high_byte..][..16]);
-            for i in 0..16 {
+        for (run, weights) in weights.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+            let steps = for_halves(block[192 + 2 * run], block[193 + 2 * run]);
+            let ((low_byte, low_bit), (high_byte, high_bit)) = (q6_nibble_place(2 * run), two_bit_place(2 * run));
+            let (low, high) = (&block[low_byte..][..32], &block[128 + high_byte..][..32]);
+            for i in 0..32 {
                 let code = low[i] >> low_bit & 15 | (high[i] >> high_bit & 3) << 4;
-                weights[i] = scale * (f32::from(code) - 32.0);
+                weights[i] = d * f32::from(steps[i].cast_signed()) * (f32::from(code) - 32.0);
             }
         }
     }

@@ -6,6 +6,7 @@ mod hadamard;
 pub mod iq;
 pub mod iq4;
 mod iq_grids;
+mod iq_schemes;
 pub mod kquant;
 pub mod legacy;
 pub mod lowbit;

@@ -86,13 +86,13 @@ impl AffineGrid {
             let (mut wl, mut wll, mut wly) = (zero, zero, zero);
             // Two short loops keep more work in flight than one with a long chain of dependencies.
             for i in 0..N {
-                levels[i] = (y[i] * inverse + shift).round_within(0.0, self.top);
+                levels[i] = y[i].mul_add_precise(inverse, shift).round_within(0.0, self.top);
             }
             for i in 0..N {
                 let weighted = w[i] * levels[i];
                 wl += weighted;
-                wll += weighted * levels[i];
-                wly += weighted * y[i];
+                wll = weighted.mul_add_precise(levels[i], wll);
+                wly = weighted.mul_add_precise(y[i], wly);
             }
 
             // `gain` is what the fit takes off the sum of `w * y^2`. Equal codes leave no slope to fit.
@@ -135,8 +135,8 @@ impl AffineGrid {
         let mut sum = splat(scale.token(), 0.0);
         for i in 0..N {
             let above = group.x[i] - offset;
-            let error = above - (above * inverse).round_within(0.0, self.top) * scale;
-            sum += group.w[i] * error * error;
+            let error = (above * inverse).round_within(0.0, self.top).mul_add_precise(-scale, above);
+            sum = (group.w[i] * error).mul_add_precise(error, sum);
         }
         sum
     }

@@ -52,8 +52,8 @@ impl<'a, S: Simd, const N: usize> ScaleSearch<'a, S, N> {
             let t = x[i] * inverse;
             let r = t - grid.level::<S>(t);
             let wr = w[i] * r;
-            wrr += wr * r;
-            wrx += wr * x[i];
+            wrr = wr.mul_add_precise(r, wrr);
+            wrx = wr.mul_add_precise(x[i], wrx);
         }
         let wlx = self.energy * inverse - wrx;
         let wll = (wlx - wrx) * inverse + wrr;
@@ -89,8 +89,8 @@ pub fn error_at<S: Simd, const N: usize>(group: Group<S, N>, grid: impl Grid, sc
     let inverse = scale.inverse();
     let mut sum = splat(scale.token(), 0.0);
     for i in 0..N {
-        let error = group.x[i] - grid.level::<S>(group.x[i] * inverse) * scale;
-        sum += group.w[i] * error * error;
+        let error = grid.level::<S>(group.x[i] * inverse).mul_add_precise(-scale, group.x[i]);
+        sum = (group.w[i] * error).mul_add_precise(error, sum);
     }
     sum
 }

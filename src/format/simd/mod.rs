@@ -4,7 +4,7 @@
 //! holds that number for 4, 8 or 16 blocks. Lanes never mix, so the bytes cannot depend on the
 //! vector width. To keep it so, and fast:
 //!
-//! - never fuse a multiply and an add, and use no approximate instruction;
+//! - fuse a multiply and an add only by `mul_add_precise`, which every level rounds alike, and use no approximate instruction;
 //! - let no NaN arise, and no sign of a zero from `min` or `max` reach the bytes: CPUs differ there;
 //! - mark every function `#[inline(always)]` and use no closures, or that code is compiled without
 //!   the instruction set.

@@ -30,7 +30,7 @@ impl<S: Simd> Packed<S> {
         let mask = ((1 << BITS) - 1) * 0x0101_0101;
         for (i, [a, b, c, d]) in codes.as_chunks::<4>().0.iter().enumerate() {
             let four = *a | (*b << 8u32) | (*c << 16u32) | (*d << 24u32);
-            self.put_word(byte + 4 * i, ((four >> from) & mask) << bit as u32);
+            self.put_bits(8 * (byte + 4 * i), ((four >> from) & mask) << bit as u32);
         }
     }
 
@@ -42,7 +42,7 @@ impl<S: Simd> Packed<S> {
             for (k, &code) in codes.iter().enumerate() {
                 word |= ((code >> from) & ((1 << BITS) - 1)) << (k * BITS) as u32;
             }
-            self.put_word(byte + 4 * i, word);
+            self.put_bits(8 * (byte + 4 * i), word);
         }
     }
 
@@ -53,14 +53,20 @@ impl<S: Simd> Packed<S> {
         self.put_bytes::<4>(byte, 4, &codes[16..], 0);
     }
 
-    /// Stores a scale as an f16 and returns it as stored. One that overflows is clamped and counted.
+    /// Stores a scale as an f16 and returns it as stored.
     #[inline(always)]
     pub fn put_half(&mut self, byte: usize, value: Floats<S>) -> Floats<S> {
-        // From here up an f16 would round to infinity.
-        self.report_clamped(value.abs().simd_ge(LARGEST_HALF + 16.0));
-        let stored = value.round_to_half();
+        let stored = self.checked_half(value);
         self.put(byte, 0, half_bits::<S>(stored));
         stored
+    }
+
+    /// The nearest f16. One that overflows is clamped and counted.
+    #[inline(always)]
+    pub fn checked_half(&mut self, value: Floats<S>) -> Floats<S> {
+        // From here up an f16 would round to infinity.
+        self.report_clamped(value.abs().simd_ge(LARGEST_HALF + 16.0));
+        value.round_to_half()
     }
 
     #[inline(always)]
@@ -70,27 +76,27 @@ impl<S: Simd> Packed<S> {
 
     /// Writes a block from each of the first lanes, starts afresh, and returns how many were clamped.
     #[inline(always)]
-    pub fn drain_into<const B: usize>(&mut self, blocks: &mut [[u8; B]]) -> usize {
-        const { assert!(B <= 4 * MAX_BLOCK_WORDS) };
-        for (lane, block) in blocks.iter_mut().enumerate().take(lane_count::<S>()) {
+    pub fn drain_into(&mut self, blocks: &mut [u8], block_bytes: usize) -> usize {
+        for (lane, block) in blocks.chunks_exact_mut(block_bytes).enumerate().take(lane_count::<S>()) {
             let (whole, rest) = block.as_chunks_mut::<4>();
             for (bytes, word) in whole.iter_mut().zip(&self.words) {
                 *bytes = word[lane].to_le_bytes();
             }
-            rest.copy_from_slice(&self.words[B / 4][lane].to_le_bytes()[..B % 4]);
+            rest.copy_from_slice(&self.words[block_bytes / 4][lane].to_le_bytes()[..block_bytes % 4]);
         }
-        let clamped = self.clamped.to_bitmask() & ((1 << blocks.len()) - 1);
+        let clamped = self.clamped.to_bitmask() & ((1 << (blocks.len() / block_bytes)) - 1);
         let simd = self.clamped.token();
-        self.words[..B.div_ceil(4)].fill(Words::<S>::splat(simd, 0));
+        self.words[..block_bytes.div_ceil(4)].fill(Words::<S>::splat(simd, 0));
         self.clamped = S::mask32s::splat(simd, false);
         clamped.count_ones() as usize
     }
 
+    /// Puts `value` anywhere, counting bits from the start of the block.
     #[inline(always)]
-    fn put_word(&mut self, byte: usize, word: Words<S>) {
-        self.put(byte, 0, word);
-        if !byte.is_multiple_of(4) {
-            self.words[byte / 4 + 1] |= word >> (32 - byte % 4 * 8) as u32;
+    pub fn put_bits(&mut self, bit: usize, value: Words<S>) {
+        self.words[bit / 32] |= value << (bit % 32) as u32;
+        if !bit.is_multiple_of(32) {
+            self.words[bit / 32 + 1] |= value >> (32 - bit % 32) as u32;
         }
     }
 }

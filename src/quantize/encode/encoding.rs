@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::feedback::ErrorFeedback;
 use crate::calibrate::importance::{Columns, Origin};
 use crate::error::Result;
-use crate::format::scalar_grid::ScalarGrid;
 use crate::format::{CodecError, Effort, Encoded, Format};
 use crate::model::Tensor;
 use crate::quantize::importance::ColumnImportance;
@@ -22,7 +21,7 @@ pub struct Encoding<'a> {
     pub effort: Effort,
     pub importance: Option<Arc<Columns>>,
     /// With it, the codes are chosen again after the scales are fitted, and only whole rows can be encoded.
-    pub feedback: Option<(&'a ErrorFeedback, ScalarGrid)>,
+    pub feedback: Option<&'a ErrorFeedback>,
 }
 
 impl EncoderSettings<'_> {
@@ -42,21 +41,22 @@ impl EncoderSettings<'_> {
         Ok(Encoding { format, effort, importance, feedback: None })
     }
 
-    /// For a matrix whose inputs were measured. Feedback is left out for a format that has no grid to round to.
+    /// For a matrix whose inputs were measured.
     pub fn calibrated<'a>(
         &self,
         format: &'static Format,
         importance: Option<Arc<Columns>>,
         feedback: Option<&'a ErrorFeedback>,
     ) -> Encoding<'a> {
-        Encoding { format, effort: self.effort, importance, feedback: feedback.zip(ScalarGrid::of(format)) }
+        Encoding { format, effort: self.effort, importance, feedback }
     }
 }
 
 /// Below 5 bits, the default search misses the scales that uneven importance calls for. A rotation evens importance out,
-/// and after a probe the longer search measures no better.
+/// and after a probe or in a codebook the longer search gains little.
 fn needs_more_starts(format: &Format, importance: &Columns) -> bool {
-    importance.origin == Origin::Measured && format.bits_per_weight() < 5.0 && format.rotate_input.is_none()
+    let is_plain = format.rotate_input.is_none() && format.scheme().is_none();
+    importance.origin == Origin::Measured && format.bits_per_weight() < 5.0 && is_plain
 }
 
 impl Encoding<'_> {
@@ -91,8 +91,8 @@ impl Encoding<'_> {
         blocks: &mut [u8],
     ) -> Result<Encoded, CodecError> {
         let encoded = self.format.encode(weights, importance, self.effort, blocks)?;
-        let Some((feedback, grid)) = &self.feedback else { return Ok(encoded) };
-        let mut least_losses = feedback.recode(grid, weights, blocks)?;
+        let Some(feedback) = self.feedback else { return Ok(encoded) };
+        let mut least_losses = feedback.recode(self.format, weights, blocks)?;
         let can_refit = self.effort != Effort::Fast && self.format.rotate_input.is_none();
         let Some(squares) = importance.filter(|_| can_refit) else { return Ok(encoded) };
 
@@ -103,7 +103,7 @@ impl Encoding<'_> {
         let (row_bytes, mut refitted) = (blocks.len() / least_losses.len(), vec![0; blocks.len()]);
         for (effort, importance) in [(self.effort, &between[..]), (Effort::Fast, squares)] {
             self.format.encode(weights, Some(importance), effort, &mut refitted)?;
-            for (row, loss) in feedback.recode(grid, weights, &mut refitted)?.into_iter().enumerate() {
+            for (row, loss) in feedback.recode(self.format, weights, &mut refitted)?.into_iter().enumerate() {
                 if loss < least_losses[row] {
                     least_losses[row] = loss;
                     blocks[row * row_bytes..][..row_bytes].copy_from_slice(&refitted[row * row_bytes..][..row_bytes]);

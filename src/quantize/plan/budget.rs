@@ -26,6 +26,16 @@ pub enum Budget {
     BitsPerWeight(f64),
 }
 
+impl Budget {
+    /// What its output's default name ends in.
+    pub fn label(&self) -> String {
+        match self {
+            Self::Bytes(bytes) => size(*bytes).replace(' ', ""),
+            Self::BitsPerWeight(bits) => format!("{bits}BPW"),
+        }
+    }
+}
+
 pub struct BudgetSolver<'a> {
     model: &'a Model,
     budget: Budget,
@@ -34,13 +44,21 @@ pub struct BudgetSolver<'a> {
     /// The tensors whose type no option or rule decides, and for each its candidates, the smallest first.
     open: Vec<PlannedTensor>,
     candidates: Vec<Vec<Candidate>>,
+    /// What the budget leaves for each of their weights, beyond the smallest candidates.
+    spare_bits: f64,
 }
 
-/// What upstream llama.cpp loads, less the types below 2.5 bits, which ruin a model that was not trained for them.
-fn default_formats() -> Vec<&'static Format> {
+/// Codebook formats are slow to price, so one is left out where the budget gives so many bits more than the next size up.
+const SLACK_BITS: f64 = 1.5;
+/// Below so many bits for the tensors that are left to choose for, the types that need importance are worth a probe.
+const FEW_BITS: f64 = 3.5;
+
+/// What upstream llama.cpp loads, less the binary and ternary types, which ruin a model that was not trained for them.
+fn default_formats(is_measured: bool) -> Vec<&'static Format> {
     let is_usual =
         |format: &&Format| format.is_writable() && format.is_quantized() && format.runtimes == Runtimes::UPSTREAM;
-    Format::all().filter(is_usual).filter(|format| format.bits_per_weight() > 2.5).collect()
+    let suits = |format: &&Format| if format.needs_importance { is_measured } else { format.bits_per_weight() > 2.5 };
+    Format::all().filter(is_usual).filter(suits).collect()
 }
 
 impl<'a> BudgetSolver<'a> {
@@ -52,12 +70,12 @@ impl<'a> BudgetSolver<'a> {
         options: &'a PlanOptions,
     ) -> Result<Self> {
         check_writable(formats.iter().copied())?;
-        let formats = if formats.is_empty() { default_formats() } else { formats.to_vec() };
+        let formats = if formats.is_empty() { default_formats(options.measured) } else { formats.to_vec() };
         let mut open = Plan::new(model, &Recipe::Copy, options)?.tensors;
         let layers = numbered_layers(open.iter().map(PlannedTensor::name)).max(1);
         open.retain(|tensor| tensor.reason.is_by_recipe());
         let candidates = open.iter().map(|tensor| candidates_for(tensor, &formats)).collect();
-        let solver = Self { model, budget, options, layers, open, candidates };
+        let mut solver = Self { model, budget, options, layers, open, candidates, spare_bits: 0.0 };
 
         let smallest = solver.smallest_plan()?;
         ensure!(
@@ -68,7 +86,25 @@ impl<'a> BudgetSolver<'a> {
             size(smallest.output_bytes()),
             (smallest.bits_per_weight() * 1e3).ceil() / 1e3,
         );
+        let weights: u64 = solver.open.iter().map(|tensor| tensor.source.weights()).sum();
+        solver.spare_bits = solver.spare(&smallest) as f64 * 8.0 / weights.max(1) as f64;
         Ok(solver)
+    }
+
+    /// Whether the size is small enough to gain much from the types that need measured importance.
+    pub fn would_use_importance(&self) -> bool {
+        let smallest = self.candidates.iter().map(|candidates| candidates[0].format);
+        smallest
+            .filter(|format| format.needs_importance)
+            .any(|format| format.bits_per_weight() + self.spare_bits < FEW_BITS)
+    }
+
+    fn worth_pricing(&self, candidates: &[Candidate]) -> Vec<Candidate> {
+        let usual_bits = candidates[0].format.bits_per_weight() + self.spare_bits;
+        let is_far_below = |[one, next]: &&[Candidate; 2]| {
+            one.format.scheme().is_some() && next.format.bits_per_weight() + SLACK_BITS < usual_bits
+        };
+        candidates[candidates.array_windows().take_while(is_far_below).count()..].to_vec()
     }
 
     /// With calibration, `feedback_costs` says what an error in each column costs once feedback has made up for it.
@@ -80,7 +116,7 @@ impl<'a> BudgetSolver<'a> {
     ) -> Result<Plan> {
         let priced = self.open.par_iter().zip(&self.candidates).with_max_len(1).map(|(tensor, candidates)| {
             monitor.check_interrupted()?;
-            self.price(tensor, candidates.clone(), settings, feedback_costs)
+            self.price(tensor, self.worth_pricing(candidates), settings, feedback_costs)
         });
         self.candidates = priced.collect::<Result<_>>()?;
 

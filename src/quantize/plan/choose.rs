@@ -66,9 +66,17 @@ impl<'a> TypeChooser<'a> {
             let format = mix(if role == Role::Output { role } else { Role::Embedding });
             return (format.unwrap_or(&registry::Q5_K), Reason::ReadByRow);
         }
-        match mix(role).filter(|_| !self.options.pure) {
+        let (format, reason) = match mix(role).filter(|_| !self.options.pure) {
             Some(format) => (format, Reason::Mix { preset: preset.name(), role }),
             None => (preset.base, Reason::BaseType),
+        };
+        // Such a checkpoint has no original to start from, and another type would lose more in no less room.
+        let own = tensor.format();
+        let is_best_as_it_is =
+            own.is_quantized() && format.is_quantized() && own.bits_per_weight() <= format.bits_per_weight();
+        if is_best_as_it_is && tensor.is_unpacked() && !self.options.allow_requantize {
+            return (own, Reason::Kept("published in no more bits"));
         }
+        (format, reason)
     }
 }

@@ -22,17 +22,24 @@ pub enum Condition {
     Before(u64),
     /// Within the first `1 / n` of the layers.
     InFirst(u64),
+    /// The same, but by counting the tensors of its role, of which a layer with experts has several.
+    CountedInFirst(u64),
+    /// In neither the first eighth of the layers nor the last.
+    Middle,
     /// In the first or last eighth of the layers, or in every third one between.
     Boosted,
     /// At least this many query heads share a key head.
     SharedHeads(u64),
     /// The model has exactly this many experts.
     Experts(u64),
+    ExpertsFrom(u64),
     Class70B,
     /// There is an importance matrix, or calibration.
     Measured,
     Architecture(&'static str),
     NameHas(&'static [&'static str]),
+    /// Its rows are whole blocks of so many weights.
+    RowsOfWhole(u64),
     Not(&'static Condition),
 }
 
@@ -54,6 +61,7 @@ pub struct ModelFacts {
 pub struct Position {
     index: u64,
     of: u64,
+    earlier: u64,
 }
 
 impl ModelFacts {
@@ -84,12 +92,13 @@ impl ModelFacts {
 
     /// The position of a tensor that comes after `earlier` others of its role.
     pub fn position(&self, name: &str, role: Role, earlier: u64) -> Position {
-        match role {
-            Role::Value => Position { index: earlier, of: self.value_tensors },
+        let (index, of) = match role {
+            Role::Value => (earlier, self.value_tensors),
             // With experts, a layer has several tensors of one role.
-            _ if self.experts > 1 => Position { index: layer_of(name).unwrap_or(earlier), of: self.layers },
-            _ => Position { index: earlier, of: self.layers },
-        }
+            _ if self.experts > 1 => (layer_of(name).unwrap_or(earlier), self.layers),
+            _ => (earlier, self.layers),
+        };
+        Position { index, of, earlier }
     }
 
     /// The type that the first of `rules` to hold gives a tensor.
@@ -108,13 +117,16 @@ impl ModelFacts {
     }
 
     fn holds(&self, condition: &Condition, tensor: &Tensor, position: Position) -> bool {
-        let Position { index, of } = position;
+        let Position { index, of, earlier } = position;
         match *condition {
             Condition::Before(count) => index < count,
             Condition::InFirst(parts) => index < of / parts,
+            Condition::CountedInFirst(parts) => earlier < of / parts,
+            Condition::Middle => (of / 8..of.saturating_mul(7) / 8).contains(&index),
             Condition::Boosted => index < of / 8 || index >= of.saturating_mul(7) / 8 || (index - of / 8) % 3 == 2,
             Condition::SharedHeads(least) => self.heads.checked_div(self.key_heads).unwrap_or(0) >= least,
             Condition::Experts(count) => self.experts == count,
+            Condition::ExpertsFrom(least) => self.experts >= least,
             Condition::Class70B => match (self.architecture.as_str(), self.layers) {
                 ("qwen2" | "deci" | "olmo", 80) | ("jais2", 68) => true,
                 ("llama", 80) => self.heads != self.key_heads && self.experts != 8,
@@ -123,6 +135,7 @@ impl ModelFacts {
             Condition::Measured => self.measured,
             Condition::Architecture(name) => self.architecture == name,
             Condition::NameHas(parts) => parts.iter().any(|part| tensor.name().contains(part)),
+            Condition::RowsOfWhole(block) => tensor.row_length().is_multiple_of(block),
             Condition::Not(inner) => !self.holds(inner, tensor, position),
         }
     }

@@ -1,7 +1,7 @@
 //! One tensor of a plan: from the type that it is meant to have to the one that its rows allow.
 
 use super::reason::Reason;
-use crate::arch::roles::is_read_by_row;
+use crate::arch::roles::{Role, is_read_by_row};
 use crate::error::{Result, ensure};
 use crate::format::{Format, registry};
 use crate::model::Tensor;
@@ -70,6 +70,13 @@ impl PlannedTensor {
 
     pub fn is_copied(&self) -> bool {
         self.source.format() == self.to && self.source.scaling().is_none()
+    }
+
+    /// As in llama-quantize, the embedding and the output matrix never do, since few importance matrices cover them.
+    pub fn needs_importance(&self) -> bool {
+        self.to.needs_importance
+            && !self.is_copied()
+            && !matches!(Role::of(&self.name()), Role::Embedding | Role::Output)
     }
 
     /// The type that the rows did not fit.

@@ -30,6 +30,8 @@ pub enum PlanWarning {
     IdleEqualizing {
         already: bool,
     },
+    /// The labels of an earlier output of the run, and of this one.
+    SameTensors([String; 2]),
     IdleOverride(TypeOverride),
     /// With the first tensor that it matches, for which something else decided.
     IdleRule {

@@ -13,8 +13,7 @@ use crate::arch::SiteKind;
 use crate::calibrate::importance::{Columns, Importance};
 use crate::calibrate::{Calibration, Statistics};
 use crate::error::Result;
-use crate::format::Format;
-use crate::format::scalar_grid::ScalarGrid;
+use crate::format::{Format, registry};
 use crate::model::Tensor;
 use crate::model::imatrix::{MeasuredEntry, MeasuredImatrix};
 use crate::monitor::{Monitor, Stage};
@@ -29,7 +28,6 @@ const PANEL_ROWS: u64 = 192;
 struct Shortfalls {
     /// Tensor names.
     unusable_inputs: BTreeSet<String>,
-    formats_without_grid: BTreeSet<&'static str>,
     /// Layer and expert.
     idle_experts: BTreeSet<(usize, usize)>,
 }
@@ -41,8 +39,9 @@ pub fn measure_costs(calibration: &Calibration, monitor: &dyn Monitor) -> Result
     let (mut squares, mut costs) = (Importance::default(), Importance::default());
     calibration.collect(monitor, &mut |statistics| {
         let Some(diagonal) = finite_diagonal(statistics) else { return Ok(()) };
-        let cost =
-            feedback(calibration, statistics, None).map_or_else(|| diagonal.clone(), |feedback| feedback.costs());
+        // One factor stands for every candidate's.
+        let cost = feedback(calibration, statistics, &registry::Q4_0)
+            .map_or_else(|| diagonal.clone(), |feedback| feedback.costs());
         for tensor in statistics.consumers {
             squares.insert_expert(tensor, statistics.tap.expert, diagonal.clone());
             costs.insert_expert(tensor, statistics.tap.expert, cost.clone());
@@ -69,7 +68,6 @@ impl Writer<'_> {
             shortfalls.idle_experts.extend(tap.expert.filter(|_| tokens == 0).map(|expert| (tap.site.layer, expert)));
             let importance =
                 finite_diagonal(statistics).map(|values| Arc::new(Columns::measured(consumers[0], values)));
-            // By the name of the format that it is rotated for, if it is.
             let mut factored = HashMap::new();
             for source in consumers {
                 let entry = entries.entry(source.name()).or_default();
@@ -82,15 +80,10 @@ impl Writer<'_> {
                     if planned.is_copied() || !format.is_quantized() {
                         continue;
                     }
-                    let rotation = format.rotate_input.map(|_| format);
-                    let feedback = factored.entry(rotation.map(Format::name));
-                    let feedback = feedback.or_insert_with(|| self::feedback(calibration, statistics, rotation));
+                    let feedback = factored.entry(ErrorFeedback::kind(format));
+                    let feedback = feedback.or_insert_with(|| self::feedback(calibration, statistics, format));
+                    shortfalls.unusable_inputs.extend(feedback.is_none().then(|| source.name()));
                     let encoding = self.settings.calibrated(format, importance.clone(), feedback.as_ref());
-                    match (&feedback, &encoding.feedback) {
-                        (None, _) => shortfalls.unusable_inputs.insert(source.name()),
-                        (_, None) => shortfalls.formats_without_grid.insert(format.name()),
-                        _ => false,
-                    };
                     let write = |start, blocks: &[u8]| {
                         alike.iter().try_for_each(|&(output, planned)| Ok(files[output].write(planned, start, blocks)?))
                     };
@@ -132,18 +125,9 @@ impl Writer<'_> {
     }
 }
 
-/// `rotation` is a format whose blocks are stored rotated.
-fn feedback(
-    calibration: &Calibration,
-    statistics: &Statistics<'_>,
-    rotation: Option<&'static Format>,
-) -> Option<ErrorFeedback> {
+fn feedback(calibration: &Calibration, statistics: &Statistics<'_>, format: &Format) -> Option<ErrorFeedback> {
     let is_looked_up = statistics.tap.site.kind == SiteKind::Output && calibration.network.is_tied();
-    let (hessian, damping) = (statistics.hessian.lower.view(), damping(statistics.hessian, is_looked_up));
-    match rotation.and_then(ScalarGrid::of) {
-        Some(grid) => ErrorFeedback::new(ErrorFeedback::rotated(hessian, &grid).as_ref(), damping),
-        None => ErrorFeedback::new(hessian, damping),
-    }
+    ErrorFeedback::new(statistics.hessian.lower.view(), damping(statistics.hessian, is_looked_up), format)
 }
 
 fn weights_of(tensor: &Tensor, expert: Option<usize>) -> Range<u64> {
@@ -161,9 +145,6 @@ impl Shortfalls {
         if !self.unusable_inputs.is_empty() {
             let names = listing(&self.unusable_inputs, 3);
             warnings.push(format!("the inputs of {names} are zero or overflow, so there is no error feedback there"));
-        }
-        for format in &self.formats_without_grid {
-            warnings.push(format!("{format} has no error feedback, so its tensors are fitted with importance alone"));
         }
         if !self.idle_experts.is_empty() {
             let names = self.idle_experts.iter().map(|(layer, expert)| format!("expert {expert} of layer {layer}"));

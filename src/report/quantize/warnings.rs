@@ -49,6 +49,7 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
         PlanWarning::IdleEqualizing { already: false } => {
             "--equalize moves nothing: these types gain nothing by it, or the weights lie on their grid".into()
         }
+        PlanWarning::SameTensors([earlier, this]) => format!("{this} has the same tensors as {earlier}"),
         PlanWarning::IdleOverride(option) => {
             let name = if *option == TypeOverride::Embedding { EMBEDDING } else { OUTPUT };
             format!("{} has no effect: the model has no {name} for it", Reason::Override(*option))

@@ -1,0 +1,15 @@
+// An unsigned E4M3 for each 16 weights; then for each 16, code j and code j + 8 in byte j.
+
+#import fp4
+
+fn decode(block: u32, part: u32) -> Unit {
+    let nibbles = load16(block + 4u + 16u * part);
+    let low = signed_codes(nibbles, 0u);
+    let high = signed_codes(nibbles, 4u);
+    // Moved up, an E4M3 is an f16 that is 256 times too small. ggml takes its NaN for zero.
+    let both = load2(block + 2u * part);
+    let stored = vec2u(both, both >> 8u) & vec2u(0xffu);
+    let bytes = select(stored & vec2u(0x7fu), vec2u(), stored == vec2u(0x7fu));
+    let scale = two_halves((bytes.x << 7u) | (bytes.y << 23u)) * 128.0;
+    return unit_of(vec4u(low.xy, high.xy), vec4u(low.zw, high.zw), scale);
+}
