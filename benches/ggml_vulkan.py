@@ -47,7 +47,8 @@ class Peer:
 
     def microseconds(self, name: str, rows: int, cols: int, tokens: int) -> float:
         ggml, rng = self.ggml, np.random.default_rng(1)
-        distinct = ggml.encode(name, rng.standard_normal(DISTINCT_ROWS * cols, np.float32))
+        weights = rng.standard_normal(DISTINCT_ROWS * cols, np.float32)
+        distinct = ggml.encode(name, weights, np.ones_like(weights) if name.startswith("iq") else None)
         blocks = distinct.reshape(DISTINCT_ROWS, -1)[np.arange(rows) % DISTINCT_ROWS]
         x = rng.standard_normal((tokens, cols), np.float32)
         count = min(PRODUCTS, 30 * ROTATION_BYTES // blocks.nbytes)

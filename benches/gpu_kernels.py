@@ -12,7 +12,8 @@ from common import Command, build_qtool, print_heading, print_row, run
 
 SHAPES = [(4096, 14336), (14336, 4096), (128256, 4096)]
 SHARED = ["q4_k", "q6_k", "q5_k", "q4_0", "q3_k", "mxfp4", "q1_0", "q8_0", "f16"]
-WITHOUT_PEER = ["bf16", "f32", "q4_polar", "turbo3"]
+SHARED += ["iq4_xs", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m", "iq1_s", "nvfp4"]
+WITHOUT_PEER = ["bf16", "f32", "f8_e4m3", "tq1_0", "tq2_0", "q4_polar", "turbo3"]
 SEVERAL_TOKENS = ["q4_k", "q6_k"]
 GGML_SETTINGS = ["GGML_VK_DISABLE_MMVQ", "GGML_VK_FORCE_MMVQ"]  # f32 and int8 activations
 
