@@ -64,7 +64,9 @@ def build(case: Path, folder: Path) -> None:
     folder.mkdir()
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     # The converter knows this family only by the name of its multimodal class.
-    config = json.dumps(recipe["config"] | PUBLISHED.get(case.stem, {})).replace("UnifiedForCausalLM", "UnifiedForConditionalGeneration")
+    config = json.dumps(recipe["config"] | PUBLISHED.get(case.stem, {})).replace(
+        "UnifiedForCausalLM", "UnifiedForConditionalGeneration"
+    )
     (folder / "config.json").write_text(config)
     tokenizer(case.stem).save(str(folder / "tokenizer.json"))
     settings = dict(zip(["unk_token", "bos_token", "eos_token"], SPECIAL, strict=True))

@@ -40,7 +40,7 @@ def build(folder: Path, layers: int, width: int, hidden: int, experts: int) -> N
     ]
     shards.append({"model.embed_tokens": (len(BYTE_TOKENS), width), "model.norm": (width,)})
     folder.mkdir()
-    places = {}
+    places: dict[str, str] = {}
     for number, shapes in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors"
         tensors = {

@@ -116,8 +116,8 @@ def awq() -> Case:
 
 def main() -> None:
     torch.manual_seed(1)
-    integers = {"strategy": "group", "group_size": GROUP}
-    exponents = {"strategy": "group", "group_size": 32, "scale_dtype": torch.uint8, "zp_dtype": torch.uint8}
+    integers: dict[str, Any] = {"strategy": "group", "group_size": GROUP}
+    exponents = integers | {"group_size": 32, "scale_dtype": torch.uint8, "zp_dtype": torch.uint8}
     cases = {
         "awq": ("q5_0", awq()),
         "compressed-fp8-rows": ("f32", compressed(type="float", num_bits=8, strategy="channel")),

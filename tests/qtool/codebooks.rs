@@ -1,7 +1,7 @@
 //! The IQ1, IQ2 and IQ3 presets, and the importance that most of them need.
 
 use crate::support::models::{Shape, TINY, imatrix, one_matrix, spiky};
-use crate::support::{Scratch, checkpoint, entries, tensor};
+use crate::support::{Scratch, assert_says, checkpoint, entries, tensor};
 
 #[test]
 fn a_preset_that_needs_importance_probes_for_it() {
@@ -12,7 +12,7 @@ fn a_preset_that_needs_importance_probes_for_it() {
         assert_eq!((&report["probed"], &report["output_bytes"]), (&is_probed.into(), &dry["output_bytes"]), "{flags}");
     }
     scratch.ok("quantize in.gguf asked.gguf --to iq2_m --probe");
-    scratch.ok("quantize in.gguf unasked.gguf IQ2_M 1");
+    assert_says(&scratch.ok("quantize in.gguf unasked.gguf IQ2_M 1").stdout, &["Probed", "--imatrix"]);
     assert!(scratch.read("asked.gguf") == scratch.read("unasked.gguf"));
 }
 

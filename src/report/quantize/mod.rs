@@ -52,8 +52,14 @@ impl QuantizeReport<'_> {
             }
             false => "",
         };
+        let probed = match self.is_probed && plan.tensors.iter().any(|tensor| tensor.needs_importance()) {
+            true => {
+                "Probed:   for the importance that these types need; --imatrix or --calibrate makes a better model\n"
+            }
+            false => "",
+        };
         format!(
-            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n{equalized}",
+            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n{probed}{equalized}",
             self.files[0].0.display(),
             size(plan.output_bytes()),
             if plan.files[0].is_shard() { format!(" in {}", plural(plan.files.len(), "shard")) } else { String::new() },
