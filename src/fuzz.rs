@@ -10,13 +10,13 @@ use crate::calibrate::importance::Importance;
 use crate::error::Result;
 use crate::format::registry;
 use crate::forward::{Tokenizer, runnable};
-use crate::gpu::manifest::UserKernel;
-use crate::gpu::{Kernel, Op, Problem};
 use crate::model::Model;
 use crate::model::imatrix::Imatrix;
+use crate::ops::{Op, Problem};
 use crate::quantize::plan::{Plan, PlanOptions, Preset, Recipe, SavedPlan, Split, read_rules};
 use crate::report::bench::BenchReport;
 use crate::report::inspect::{InspectReport, html};
+use crate::runner::manifest::UserKernel;
 use crate::verify::{Overrides, Tolerances};
 use crate::{import, inspect};
 
@@ -73,7 +73,9 @@ pub fn rules(bytes: &[u8]) -> Result<()> {
 pub fn manifest(bytes: &[u8]) -> Result<()> {
     let shader = include_bytes!("../examples/kernels/q4_0_matvec.wgsl");
     let folder = folder_with([("manifest.toml", bytes), ("q4_0_matvec.wgsl", shader)]);
-    let kernel = UserKernel::load(&folder.path().join("manifest.toml"))?;
+    // Not `load`, which would run the manifest's `build`.
+    let mut kernel = UserKernel::read(&folder.path().join("manifest.toml"))?;
+    kernel.load_shaders(&[])?;
     kernel.adapt(Problem { tokens: 3, ..Problem::new(Op::Matvec, &registry::Q4_0, 37, 96) });
     Ok(())
 }
@@ -97,8 +99,8 @@ fn follow_plan(path: &Path, model: &Path) -> Result<()> {
 
 fn report_run(path: &Path) -> Result<()> {
     let runs = Labelled::load_all(&[path.into(), path.into()])?;
-    for report in [BenchReport { runs: &runs[..1] }, BenchReport { runs: &runs }] {
-        drop((report.text(false), report.html(), report.markdown(""), report.csv()?));
+    for report in [&runs[..1], &runs].map(|runs| BenchReport { runs, checks: Default::default() }) {
+        drop((report.text(false), report.html(), report.markdown(), report.csv()?));
     }
     Ok(())
 }

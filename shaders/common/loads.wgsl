@@ -2,7 +2,7 @@
 //
 // Blocks of 17, 18 or 210 bytes start anywhere within a word, so fields are cut out of aligned words.
 // ALIGNMENT is what every block's address is known to be a multiple of; a field of 4 or 16 bytes must
-// be as aligned within its block. Reads go up to 32 bytes past the last block.
+// be as aligned within its block. Reads go up to 64 bytes past the last block.
 
 // One buffer, seen two ways. Codes are never bound as f16: drivers rewrite what looks like a NaN.
 @group(0) @binding(1) var<storage, read> words: array<u32>;

@@ -1,4 +1,4 @@
-// What changes from one dispatch to the next. `Params` in src/gpu/builtin.rs is its twin.
+// What changes from one dispatch to the next. `Params` in src/gpu/builtin/step.rs is its twin.
 
 struct Params {
     rows: u32,
@@ -6,7 +6,7 @@ struct Params {
     // Units in a row, rounded up.
     units: u32,
     // In bytes: where the first row starts, from one row to the next, and from one matrix (the gate,
-    // or a key head) to the next.
+    // an expert or a key head) to the next.
     offset: u32,
     row_stride: u32,
     matrix_stride: u32,
@@ -15,6 +15,10 @@ struct Params {
     // Tokens, or query heads.
     tokens: u32,
     heads_per_key: u32,
+    // The experts that each token uses, or the query heads that it has.
+    per_token: u32,
+    // In bytes, from a key to its value.
+    values_offset: u32,
     // The grid is folded into two dimensions, since one holds only 65,535 groups.
     grid_width: u32,
 }

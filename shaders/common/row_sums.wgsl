@@ -1,4 +1,4 @@
-// The core of matvec and swiglu: a workgroup multiplies ROWS rows of each of MATRICES matrices by
+// The core of matvec, swiglu and experts: a workgroup multiplies ROWS rows of each of MATRICES matrices by
 // TOKENS inputs. A thread decodes each unit once for all tokens, and loads each input once for all rows.
 
 #import product
@@ -13,7 +13,7 @@ const PARTS = min(1u << firstLeadingBit(THREADS / SUMS), 8u);
 var<workgroup> shares: array<array<f32, THREADS + PARTS>, SUMS>;
 var<workgroup> parts: array<f32, THREADS>;
 
-fn sum_rows(first_row: u32, thread: u32) {
+fn sum_rows(weights: u32, first_row: u32, first_token: u32, thread: u32) {
     prepare_format(thread);
     var sums: array<f32, SUMS>;
     for (var u = thread; u < params.units; u += THREADS) {
@@ -24,12 +24,12 @@ fn sum_rows(first_row: u32, thread: u32) {
             for (var r = 0u; r < ROWS; r++) {
                 // Rows past the end repeat the last, and are not written.
                 let row = min(first_row + r, params.rows - 1u);
-                units[m][r] = load_unit(params.offset + m * params.matrix_stride + row * params.row_stride, u);
+                units[m][r] = load_unit(weights + m * params.matrix_stride + row * params.row_stride, u);
             }
         }
         #unroll
         for (var t = 0u; t < TOKENS; t++) {
-            let input = load_input(t, u);
+            let input = load_input(first_token + t, u);
             #unroll
             for (var m = 0u; m < MATRICES; m++) {
                 #unroll

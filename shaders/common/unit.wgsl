@@ -44,7 +44,7 @@ fn load_unit(row: u32, u: u32) -> Unit {
     var unit = decode(row + u / UNITS_PER_BLOCK * BLOCK_STEP, u % UNITS_PER_BLOCK);
 #if RAGGED
     // A row of floats can end inside a unit, and what follows it may not be finite.
-    let bytes = min(params.cols - u * UNIT_WEIGHTS, UNIT_WEIGHTS) * BLOCK_BYTES;
+    let bytes = min(params.cols - u * UNIT_WEIGHTS, UNIT_WEIGHTS) * min(BLOCK_BYTES, 4u);
     #unroll
     for (var k = 0u; k < 8u; k++) {
         unit.words[k] &= pack4xU8(select(vec4u(), vec4u(0xffu), 4u * k + vec4u(0u, 1u, 2u, 3u) < vec4u(bytes)));

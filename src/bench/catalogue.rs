@@ -3,19 +3,17 @@
 use std::collections::BTreeMap;
 
 use crate::arch::roles::{self, Role, is_read_by_row, is_routed};
-use crate::format::{Format, registry};
-use crate::gpu::{Activations, Kernel, Op, Problem};
+use crate::format::Format;
 use crate::model::{Model, Value};
+use crate::ops::{Activations, InModel, Op, Problem};
+use crate::runner::{Origin, Runner};
 use crate::verify::{Selection, from_model};
 
 /// Rows and columns.
 pub type Shape = (usize, usize);
 
-/// The down, up and output matrices of an 8B Llama.
-const MATVEC_SHAPES: [Shape; 3] = [(4096, 14336), (14336, 4096), (128_256, 4096)];
-/// By default, these are the formats timed with several tokens too.
-const SCALED_FORMATS: [&Format; 6] =
-    [&registry::Q4_POLAR, &registry::Q4_K, &registry::Q6_K, &registry::Q4_0, &registry::Q8_0, &registry::F16];
+/// Of the weights, or of the results.
+const MOST_BYTES: usize = 1 << 33;
 
 /// What the user asked for. An empty list leaves the choice to us.
 pub struct Request {
@@ -25,36 +23,35 @@ pub struct Request {
 }
 
 impl Request {
-    /// The problems that `kernel` is timed on, and why any that were asked for are left out.
-    pub fn problems(&self, kernel: &dyn Kernel, software: bool) -> (Vec<Problem>, Vec<String>) {
+    /// The problems that `runner` is timed on, and why any that were asked for are left out.
+    pub fn problems(&self, runner: &dyn Runner, is_slow: bool) -> (Vec<Problem>, Vec<String>) {
         let (mut problems, mut skipped) = (Vec::new(), Vec::new());
-        for (format, op, activations) in self.combinations(kernel) {
-            let shapes = if self.shapes.is_empty() { default_shapes(op, software) } else { self.shapes.clone() };
+        let (is_op_named, has_shapes) = (!self.selection.ops.is_empty(), !self.shapes.is_empty());
+        for (format, op, activations) in self.combinations(runner) {
+            let shapes = if has_shapes { self.shapes.clone() } else { op.bench_shapes(is_slow) };
             for (index, &(rows, cols)) in shapes.iter().enumerate() {
-                let scales =
-                    op == Op::Matvec && index == 0 && self.shapes.is_empty() && SCALED_FORMATS.contains(&format);
-                for tokens in self.token_counts(op, scales) {
-                    let wanted = Problem { activations, tokens, ..Problem::new(op, format, rows, cols) };
+                let least = op.bench_problem(op.problem(op, format, rows, cols), is_slow);
+                for tokens in self.token_counts(runner, op, format, (!has_shapes).then_some(index)) {
+                    let wanted = Problem { activations, tokens, ..least };
                     // A kernel may choose the nearest shape that it has, unless one was asked for.
                     let is_as_asked = |problem: &Problem| {
-                        (self.shapes.is_empty() || (problem.rows, problem.cols) == (rows, cols))
+                        (!has_shapes || (problem.rows, problem.cols) == (rows, cols))
                             && (self.tokens.is_empty() || problem.tokens == tokens)
                     };
-                    match kernel.adapt(wanted).filter(is_as_asked) {
-                        _ if !format.fits_row(cols as u64) => {
-                            skipped.push(format!(
-                                "{format} is left out at {rows}x{cols}: its block is {} weights",
-                                format.block_weights()
-                            ));
-                        }
+                    let is_possible = tokens <= op.most_tokens()
+                        && wanted.weight_bytes().max(4 * wanted.output_floats()) <= MOST_BYTES;
+                    match runner.adapt(wanted).filter(|problem| is_possible && is_as_asked(problem)) {
+                        _ if op.reads_cache() && !is_op_named && (cols > 512 || !wanted.has_whole_blocks()) => {}
+                        _ if !wanted.has_whole_blocks() => skipped.push(format!(
+                            "{format} is left out at {rows}x{cols}: its block is {} weights",
+                            format.block_weights()
+                        )),
                         Some(problem) if !problems.contains(&problem) => problems.push(problem),
-                        None if op != Op::Scores || !self.selection.ops.is_empty() => {
-                            skipped.push(format!(
-                                "{} is left out: the kernel does not support {}",
-                                wanted.label(),
-                                wanted.describe_shape()
-                            ));
-                        }
+                        None if is_op_named || is_possible && !op.reads_cache() => skipped.push(format!(
+                            "{} is left out: the kernel does not support {}",
+                            wanted.label(),
+                            wanted.describe_shape()
+                        )),
                         _ => {}
                     }
                 }
@@ -65,52 +62,56 @@ impl Request {
     }
 
     /// The products that a model does for each token, once each.
-    pub fn problems_of(&self, model: &Model, kernel: &dyn Kernel) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let matrices = matrices_per_token(model);
-        for (format, op, activations) in self.combinations(kernel).into_iter().filter(|(_, op, _)| *op == Op::Matvec) {
+    pub fn problems_of(&self, model: &Model, runner: &dyn Runner) -> Vec<Problem> {
+        let (mut problems, op) = (Vec::new(), Op::Matvec);
+        let (matrices, counts) =
+            (matrices_per_token(model), if self.tokens.is_empty() { &[1] } else { &self.tokens[..] });
+        for (format, _, activations) in self.combinations(runner).into_iter().filter(|found| found.1 == op) {
             for &(_, (rows, cols)) in matrices.keys().filter(|(name, _)| *name == format.name()) {
-                let wanted = self.token_counts(op, false).into_iter().map(|tokens| Problem {
+                let wanted = counts.iter().map(|&tokens| Problem {
                     activations,
                     tokens,
                     ..Problem::new(op, format, rows, cols)
                 });
-                problems.extend(wanted.filter(|&problem| kernel.adapt(problem) == Some(problem)));
+                problems.extend(
+                    wanted.filter(|&problem| {
+                        problem.tokens <= op.most_tokens() && runner.adapt(problem) == Some(problem)
+                    }),
+                );
             }
         }
         problems
     }
 
+    /// The same problem for another runner, with the same activations if it has them.
+    pub fn beside(runner: &dyn Runner, problem: &Problem) -> Option<Problem> {
+        let kinds = [problem.activations, Activations::F32];
+        let activations = kinds.into_iter().find(|&kind| runner.implements(problem.op, problem.format, kind))?;
+        Some(Problem { activations, ..*problem }).filter(|&problem| runner.adapt(problem) == Some(problem))
+    }
+
     /// Where a kernel lacks the activations that were asked for, it is timed with what it has, and labelled so.
-    fn combinations(&self, kernel: &dyn Kernel) -> Vec<(&'static Format, Op, Activations)> {
-        let wanted =
-            if self.selection.activations.is_empty() { &[Activations::F32][..] } else { &self.selection.activations };
-        let mut all = Selection { activations: Vec::new(), ..self.selection.clone() }.within(kernel);
+    fn combinations(&self, runner: &dyn Runner) -> Vec<(&'static Format, Op, Activations)> {
+        let asked = &self.selection.activations;
+        let wanted = if asked.is_empty() { &[Activations::F32, Activations::F16][..] } else { asked };
+        let mut all = Selection { activations: Vec::new(), ..self.selection.clone() }.within(runner);
         all.retain(|&(format, op, kind)| {
-            wanted.contains(&kind) || !wanted.iter().any(|&kind| kernel.implements(op, format, kind))
+            wanted.contains(&kind) || !wanted.iter().any(|&kind| runner.implements(op, format, kind))
         });
         all.sort_by_key(|(_, op, _)| *op);
         all
     }
 
-    fn token_counts(&self, op: Op, scales: bool) -> Vec<usize> {
-        match op {
-            Op::Dequant => vec![1],
-            _ if !self.tokens.is_empty() => self.tokens.clone(),
-            _ if scales => vec![1, 2, 4, 8],
-            _ => vec![1],
+    /// None where a run leaves the format out by default.
+    fn token_counts(&self, runner: &dyn Runner, op: Op, format: &Format, nth_shape: Option<usize>) -> Vec<usize> {
+        let is_named = !self.selection.formats.is_empty() || matches!(runner.about().origin, Origin::Manifest(_));
+        let is_usual = op.is_timed_by_default(format) && (format.can_encode() || format.is_for_caches());
+        match op.most_tokens() {
+            _ if !is_named && !is_usual => Vec::new(),
+            1 => vec![1],
+            _ if self.tokens.is_empty() => op.bench_tokens(format, nth_shape),
+            _ => self.tokens.clone(),
         }
-    }
-}
-
-fn default_shapes(op: Op, software: bool) -> Vec<Shape> {
-    match (op, software) {
-        (Op::Dequant, false) => vec![(4096, 4096)],
-        (Op::Matvec, false) => MATVEC_SHAPES.into(),
-        (Op::Swiglu, false) => vec![MATVEC_SHAPES[1]],
-        (Op::Scores, false) => vec![(1 << 18, 128), (1 << 22, 128)],
-        (Op::Scores, true) => vec![(4096, 128)],
-        (_, true) => vec![(128, 4096)],
     }
 }
 
@@ -122,7 +123,7 @@ pub fn matrices_per_token(model: &Model) -> BTreeMap<(&'static str, Shape), u64>
     let tied = roles::is_tied(model);
 
     let mut counts = BTreeMap::new();
-    for tensor in from_model::operands(model, Op::Matvec).concat() {
+    for tensor in from_model::operands(model, InModel::EachMatrix).concat() {
         let name = tensor.name();
         if is_read_by_row(&name) && !(tied && Role::of(&name) == Role::Embedding) {
             continue;

@@ -1,16 +1,17 @@
 //! Timing the encoders and decoders, on one thread.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use super::record::cpu_name;
-use super::stats::Summary;
+use super::sampling::{Sampler, time_host};
 use super::{Key, Measurement, Run};
 use crate::format::sample::gaussian;
 use crate::format::{CodecError, Effort, Format, simd};
 use crate::gpu::adapter::AdapterInfo;
+use crate::runner::Timing;
 
 const ROWS: usize = 128;
 const COLS: usize = 4096;
@@ -26,30 +27,32 @@ pub fn keys(formats: &[&'static Format]) -> Vec<Key> {
     ["encode", "decode"].into_iter().flat_map(|op| formats.iter().map(move |format| key(op, format))).collect()
 }
 
-pub fn run(formats: &[&'static Format], tick: &dyn Fn()) -> Result<Run, CodecError> {
+pub fn run(formats: &[&'static Format], sampler: Sampler<'_>, tick: &dyn Fn()) -> Result<Run, CodecError> {
     let weights = gaussian(&mut Rng::with_seed(1), ROWS * COLS, 0.02);
     let mut decoded = vec![0.0; weights.len()];
     let (mut encoding, mut decoding) = (Vec::new(), Vec::new());
     for format in formats {
         let mut blocks = vec![0; format.bytes_for(weights.len())];
-        let bytes = blocks.len();
-        let time = measure(|| format.encode(&weights, None, Effort::Normal, black_box(&mut blocks)).map(drop))?;
-        encoding.push(Measurement::new(key("encode", format), bytes, time, None, false));
+        let [encode, decode] = ["encode", "decode"].map(|op| Measurement::new(key(op, format), blocks.len()));
+        let control = |sample_time| Ok(time_host(sample_time));
+        let round = || time(|| format.encode(&weights, None, Effort::Normal, black_box(&mut blocks)).map(drop));
+        encoding.push(sampler.measure(encode, None, round, control)?);
         tick();
-        let time = measure(|| format.decode(&blocks, black_box(&mut decoded)))?;
-        decoding.push(Measurement::new(key("decode", format), bytes, time, None, false));
+        let round = || time(|| format.decode(&blocks, black_box(&mut decoded)));
+        decoding.push(sampler.measure(decode, None, round, control)?);
         tick();
     }
     Ok(Run::new(adapter(), "wall clock", [encoding, decoding].concat()))
 }
 
-fn measure(mut work: impl FnMut() -> Result<(), CodecError>) -> Result<Summary, CodecError> {
+fn time(mut work: impl FnMut() -> Result<(), CodecError>) -> Result<Timing, CodecError> {
     work()?;
     let mut sample = |_| {
         let started = Instant::now();
         work().map(|()| started.elapsed().as_secs_f64() * 1e6)
     };
-    Ok(Summary::of(&(0..SAMPLES).map(&mut sample).collect::<Result<Vec<_>, _>>()?))
+    let samples = (0..SAMPLES).map(&mut sample).collect::<Result<Vec<_>, _>>()?;
+    Ok(Timing { sample_time: Duration::from_secs_f64(samples[0] / 1e6), samples, clock: "wall clock".into() })
 }
 
 fn key(op: &str, format: &Format) -> Key {
@@ -62,5 +65,6 @@ fn key(op: &str, format: &Format) -> Key {
         cols,
         tokens: 1,
         activations: "f32".into(),
+        detail: String::new(),
     }
 }

@@ -2,12 +2,16 @@
 
 use serde::Serialize;
 
+use super::stats::Summary;
 use super::{Key, Measurement, Run};
 use crate::error::{Result, ensure};
 use crate::gpu::adapter::AdapterInfo;
 
-/// How many combined spreads a change must exceed to be more than noise.
-const NOISE_SPREADS: f64 = 2.0;
+/// The standard errors by which a case must be within the limit to pass, and beyond it to fail.
+const ERRORS_TO_PASS: f64 = 2.0;
+const ERRORS_TO_FAIL: f64 = 3.0;
+/// A load can slow one kernel far more than another, so the control's slowdown excuses this power of itself.
+const LOAD_POWER: f64 = 3.0;
 
 pub struct Gate {
     pub baseline: Run,
@@ -20,6 +24,8 @@ pub struct GateResult {
     pub max_regression_percent: f64,
     pub compared: usize,
     pub regressions: Vec<Change>,
+    /// Neither surely within the limit nor surely beyond it.
+    pub too_noisy: Vec<Change>,
     /// In the baseline but not in this run, and the other way round.
     pub missing: Vec<Key>,
     pub new: Vec<Key>,
@@ -33,6 +39,22 @@ pub struct Change {
     pub median_us: f64,
     pub slower_percent: f64,
     pub noise_percent: f64,
+    /// How much slower the control was, if both runs have one.
+    pub machine_slower_percent: Option<f64>,
+    #[serde(skip)]
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Passed,
+    Slower,
+    TooNoisy,
+}
+
+/// The logarithm of the ratio of two times, and its standard error.
+fn log_ratio(now: Summary, before: Summary) -> (f64, f64) {
+    ((now.median / before.median).ln(), now.error().hypot(before.error()))
 }
 
 impl Gate {
@@ -64,18 +86,29 @@ impl Gate {
         Ok(())
     }
 
-    /// The change in a case, if it is slower by more than the limit and by more than its noise.
-    pub fn regression(&self, now: &Measurement) -> Option<Change> {
+    /// None for a case that the baseline lacks.
+    pub fn change(&self, now: &Measurement) -> Option<Change> {
         let before = self.baseline.find(&now.key)?;
-        let slower_percent = 100.0 * (now.median_us / before.median_us - 1.0);
-        // Each spread is a share of its own run. Scaled up by the slowdown, a wide one would excuse any slowdown at all.
-        let noise_percent = NOISE_SPREADS * before.spread_percent.hypot(now.spread_percent);
-        (slower_percent > self.max_regression_percent.max(noise_percent)).then(|| Change {
+        let (slowdown, error) = log_ratio(now.time(), before.time());
+        let machine = now.control().zip(before.control()).map(|(now, before)| log_ratio(now, before));
+        let (load, load_error) = machine.unwrap_or_default();
+
+        // A machine that is faster than it was could hide a slowdown, and a busy one could fake one.
+        let most = slowdown + ERRORS_TO_PASS * error - (load + ERRORS_TO_FAIL * load_error).min(0.0);
+        let least = slowdown - ERRORS_TO_FAIL * error - LOAD_POWER * (load + ERRORS_TO_PASS * load_error).max(0.0);
+        let outcome = match (self.max_regression_percent / 100.0).ln_1p() {
+            limit if most <= limit => Outcome::Passed,
+            limit if least > limit => Outcome::Slower,
+            _ => Outcome::TooNoisy,
+        };
+        Some(Change {
             key: now.key.clone(),
             baseline_us: before.median_us,
             median_us: now.median_us,
-            slower_percent,
-            noise_percent,
+            slower_percent: 100.0 * slowdown.exp_m1(),
+            noise_percent: 100.0 * ERRORS_TO_PASS * error,
+            machine_slower_percent: machine.map(|(load, _)| 100.0 * load.exp_m1()),
+            outcome,
         })
     }
 
@@ -83,13 +116,18 @@ impl Gate {
         let only_in = |a: &Run, b: &Run| -> Vec<_> {
             a.results.iter().map(|result| result.key.clone()).filter(|key| b.find(key).is_none()).collect()
         };
-        let regressions: Vec<_> = run.results.iter().filter_map(|result| self.regression(result)).collect();
+        let changes = run.results.iter().filter_map(|result| self.change(result));
+        let (regressions, too_noisy): (Vec<_>, Vec<_>) = changes
+            .filter(|change| change.outcome != Outcome::Passed)
+            .partition(|change| change.outcome == Outcome::Slower);
         let new = only_in(run, &self.baseline);
+        let compared = run.results.len() - new.len();
         GateResult {
-            passed: regressions.is_empty(),
+            passed: regressions.is_empty() && too_noisy.is_empty() && compared > 0,
             max_regression_percent: self.max_regression_percent,
-            compared: run.results.len() - new.len(),
+            compared,
             regressions,
+            too_noisy,
             missing: only_in(&self.baseline, run),
             new,
         }
@@ -98,49 +136,43 @@ impl Gate {
 
 #[cfg(test)]
 mod tests {
+    use super::Outcome::*;
     use super::*;
-    use crate::bench::stats::Summary;
 
-    fn run(cases: &[(&str, f64, f64)]) -> Run {
-        let measurement = |&(format, median, spread_percent): &(&str, f64, f64)| {
-            let key = Key {
-                kernel: "qtool".into(),
-                op: "matvec".into(),
-                format: format.into(),
-                rows: 1,
-                cols: 1,
-                tokens: 1,
-                activations: "f32".into(),
-            };
-            Measurement::new(key, 1, Summary { median, spread_percent }, None, false)
-        };
-        Run::new(AdapterInfo::default(), "wall clock", cases.iter().map(measurement).collect())
+    /// The median and the spread of a kernel, and the median of its control.
+    type Times = (f64, f64, f64);
+
+    fn measurement((median, spread_percent, control): Times) -> Measurement {
+        let time = Summary { median, spread_percent, samples: 15 };
+        Measurement { control: Some(Summary { median: control, ..time }), ..Measurement::default() }.timed(time, None)
+    }
+
+    fn outcome(before: Times, now: Times) -> Outcome {
+        let baseline = Run::new(AdapterInfo::default(), "wall clock", vec![measurement(before)]);
+        Gate { baseline, max_regression_percent: 5.0 }.change(&measurement(now)).unwrap().outcome
     }
 
     #[test]
-    fn a_regression_exceeds_both_the_limit_and_the_noise() {
-        let baseline = run(&[
-            ("within", 100.0, 0.1),
-            ("slower", 100.0, 0.1),
-            ("noisy", 100.0, 6.0),
-            ("erratic", 100.0, 0.1),
-            ("faster", 100.0, 0.1),
-            ("gone", 1.0, 0.0),
-        ]);
-        let now = run(&[
-            ("within", 104.9, 0.1),
-            ("slower", 105.5, 0.1),
-            ("noisy", 110.0, 1.0),
-            ("erratic", 1000.0, 60.0),
-            ("faster", 50.0, 0.1),
-            ("added", 1.0, 0.0),
-        ]);
-        let result = Gate { baseline, max_regression_percent: 5.0 }.judge(&now);
-        assert_eq!(
-            result.regressions.iter().map(|change| &change.key.format).collect::<Vec<_>>(),
-            ["slower", "erratic"]
-        );
-        assert_eq!((result.passed, result.compared), (false, 5));
-        assert_eq!((result.missing[0].format.as_str(), result.new[0].format.as_str()), ("gone", "added"));
+    fn only_an_interval_on_one_side_of_the_limit_decides() {
+        let quiet = (100.0, 0.1, 10.0);
+        for (before, now, expected) in [
+            (quiet, (104.5, 0.1, 10.0), Passed),
+            (quiet, (50.0, 0.1, 10.0), Passed),
+            (quiet, (105.0, 0.1, 10.0), TooNoisy),
+            (quiet, (106.0, 0.1, 10.0), Slower),
+            (quiet, (100.0, 20.0, 10.0), TooNoisy),
+            ((7947.0, 30.0, 10.0), (15_350.0, 40.0, 10.0), TooNoisy),
+            (quiet, (1000.0, 60.0, 10.0), Slower),
+        ] {
+            assert_eq!(outcome(before, now), expected, "{before:?} to {now:?}");
+        }
+    }
+
+    #[test]
+    fn a_change_in_the_machines_load_neither_fakes_a_slowdown_nor_hides_one() {
+        let (quiet, busy) = ((100.0, 1.0, 10.0), (200.0, 1.0, 20.0));
+        assert_eq!(outcome(quiet, busy), TooNoisy);
+        assert_eq!(outcome(busy, (200.0, 1.0, 10.0)), TooNoisy);
+        assert_eq!(outcome(busy, (90.0, 1.0, 10.0)), Passed);
     }
 }

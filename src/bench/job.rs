@@ -1,82 +1,115 @@
 //! One run of `bench`: from what was asked for to timed cases.
 
-use super::catalogue::Request;
+use super::catalogue::{Request, matrices_per_token};
 use super::cpu;
-use super::gate::Gate;
-use super::gpu::{Bench, Rejected};
-use super::record::Run;
+use super::kernels::{Bench, Rejected};
+use super::record::{Key, ModelBound, Run};
+use super::sampling::Sampler;
+use super::stats::Summary;
 use crate::error::{Result, ensure};
 use crate::format::Format;
-use crate::gpu::tuning::Sweep;
-use crate::gpu::{Builtin, Gpu, Kernel};
 use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
+use crate::ops::Problem;
+use crate::runner::{Device, Origin, Runner};
 use crate::verify::Tolerances;
 
 /// Times the codecs of `formats`, or of all formats if there are none.
-pub fn time_codecs(formats: &[&'static Format], gate: Option<&Gate>, monitor: &dyn Monitor) -> Result<Run> {
+pub fn time_codecs(formats: &[&'static Format], sampler: Sampler<'_>, monitor: &dyn Monitor) -> Result<Run> {
     let is_wanted = |format: &&'static Format| format.can_encode() && (formats.is_empty() || formats.contains(format));
     let formats: Vec<_> = Format::all().filter(is_wanted).collect();
     ensure!(!formats.is_empty(), Invalid, "nothing is selected: qtool has no encoder for those formats");
     let keys = cpu::keys(&formats);
-    gate.map(|gate| gate.check_comparable(&cpu::adapter(), &keys)).transpose()?;
+    sampler.gate.map(|gate| gate.check_comparable(&cpu::adapter(), &keys)).transpose()?;
     monitor.start(Stage::Cases, keys.len() as u64);
-    Ok(cpu::run(&formats, &|| monitor.advance(1))?)
+    Ok(cpu::run(&formats, sampler, &|| monitor.advance(1))?)
 }
 
 pub struct KernelJob<'a> {
-    pub gpu: &'a Gpu,
+    /// There is one unless the machine has no adapter, and no runner needs one.
+    pub device: Option<&'a Device>,
+    pub runners: Vec<&'a dyn Runner>,
     pub request: Request,
     /// Whose shapes and formats to time, in place of the catalogue's.
     pub model: Option<&'a Model>,
-    pub user_kernel: Option<&'a dyn Kernel>,
-    /// Tunings to time, in place of the chosen one.
-    pub sweep: Option<Sweep>,
     pub tolerances: Tolerances,
-    pub gate: Option<&'a Gate>,
+    pub sampler: Sampler<'a>,
 }
 
-impl KernelJob<'_> {
+impl<'a> KernelJob<'a> {
     pub fn run(self, monitor: &dyn Monitor) -> Result<(Run, Vec<Rejected>)> {
-        let Self { gpu, request, model, user_kernel, sweep, tolerances, gate } = self;
-        let builtin = Builtin::new(gpu)?;
-        let variants = sweep.map_or_else(|| vec![builtin.clone()], |sweep| builtin.variants(&sweep));
-
-        // A user's kernel sets the problems, and ours runs beside it where it can.
-        let leader = user_kernel.unwrap_or(&builtin);
-        let (problems, skipped) = match model {
-            Some(model) => (request.problems_of(model, leader), Vec::new()),
-            None => request.problems(leader, gpu.info.is_software()),
-        };
-        skipped.iter().for_each(|reason| monitor.warn(reason));
+        let cases = self.cases(monitor);
         ensure!(
-            !problems.is_empty(),
+            !cases.is_empty(),
             Invalid,
             "nothing is selected: there is no kernel for those formats, ops and shapes"
         );
-
-        let mut cases = Vec::new();
-        for problem in problems {
-            cases.extend(user_kernel.map(|_| (leader, problem)));
-            if builtin.implements(problem.op, problem.format, problem.activations) && builtin.adapt(problem).is_some() {
-                cases.extend(variants.iter().map(|variant| (variant as &dyn Kernel, problem)));
-            }
-        }
-        let bench = Bench { gpu, builtin: &builtin, cases, tolerances, gate };
-        gate.map(|gate| gate.check_comparable(&gpu.info, &bench.keys())).transpose()?;
+        let Self { device, model, tolerances, sampler, .. } = self;
+        let adapter = device.map_or(&cases[0].0.about().adapter, |device| &device.gpu.info).clone();
+        let bench = Bench { device, cases, tolerances, sampler, monitor };
+        sampler.gate.map(|gate| gate.check_comparable(&adapter, &bench.keys())).transpose()?;
 
         monitor.start(Stage::Cases, bench.cases.len() as u64);
-        let (run, rejected) = bench.run(model, &|| monitor.advance(1))?;
-        if run.timing == "wall clock" {
-            monitor.warn(
-                "this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting",
-            );
-        }
-        if model.is_some() && run.model.is_none() {
+        let timed = bench.run()?;
+        ensure!(!timed.results.is_empty() || !timed.rejected.is_empty(), Invalid, "every case was left out");
+        let launch_us = device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
+        let clock = device
+            .map(Device::clock)
+            .or(timed.results.first().map(|result| result.clock.as_str()))
+            .unwrap_or("")
+            .to_owned();
+        let run = Run { launch_us, ..Run::new(adapter, &clock, timed.results) };
+        let bound = model.and_then(|model| bound(model, &run));
+        if model.is_some() && bound.is_none() {
             monitor.warn(
                 "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
             );
         }
-        Ok((run, rejected))
+        Ok((Run { model: bound, ..run }, timed.rejected))
     }
+
+    /// Users' kernels set the problems if there are any, and the other runners are timed beside them where they can be.
+    fn cases(&self, monitor: &dyn Monitor) -> Vec<(&'a dyn Runner, Problem)> {
+        let is_users = |runner: &dyn Runner| matches!(runner.about().origin, Origin::Manifest(_));
+        let has_users = self.runners.iter().any(|runner| is_users(*runner));
+        let (mut cases, mut warnings) = (Vec::new(), Vec::new());
+        for &runner in self.runners.iter().filter(|runner| !has_users || is_users(**runner)) {
+            let (problems, skipped) = match self.model {
+                Some(model) => (self.request.problems_of(model, runner), Vec::new()),
+                None => self.request.problems(runner, self.is_slow()),
+            };
+            warnings.extend(skipped.into_iter().filter(|reason| !warnings.contains(reason)).collect::<Vec<_>>());
+            cases.extend(problems.into_iter().map(|problem| (runner, problem)));
+        }
+        warnings.iter().for_each(|reason| monitor.warn(reason));
+
+        let leading: Vec<_> = cases.iter().map(|(_, problem)| *problem).collect();
+        for &runner in self.runners.iter().filter(|runner| has_users && !is_users(**runner)) {
+            let mut beside: Vec<_> = Vec::new();
+            for problem in leading.iter().filter_map(|problem| Request::beside(runner, problem)) {
+                beside.extend(Some(problem).filter(|problem| !beside.contains(problem)));
+            }
+            cases.extend(beside.into_iter().map(|problem| (runner, problem)));
+        }
+        cases.sort_by_key(|(_, problem)| (problem.op, problem.tokens));
+        cases
+    }
+
+    /// All are timed at the same shapes, so the slowest decides them.
+    fn is_slow(&self) -> bool {
+        self.runners.iter().any(|runner| runner.about().adapter.is_slow())
+    }
+}
+
+/// The time for one token with each matrix's fastest kernel; none unless every matrix was timed.
+fn bound(model: &Model, run: &Run) -> Option<ModelBound> {
+    let mut us_per_token = 0.0;
+    for ((format, (rows, cols)), count) in matrices_per_token(model) {
+        let is_this =
+            |key: &Key| (key.format.as_str(), key.rows, key.cols, key.tokens) == (format, rows as u64, cols as u64, 1);
+        let times = run.results.iter().filter(|result| is_this(&result.key)).map(|result| result.median_us);
+        us_per_token += count as f64 * times.reduce(f64::min)?;
+    }
+    let name = model.path().file_name().unwrap_or_default().to_string_lossy().into();
+    Some(ModelBound { name, us_per_token, tokens_per_second: 1e6 / us_per_token })
 }

@@ -3,11 +3,14 @@
 pub mod catalogue;
 mod cpu;
 pub mod gate;
-mod gpu;
+
 mod job;
+mod kernels;
 mod record;
+mod sampling;
 mod stats;
 
-pub use gpu::Rejected;
 pub use job::{KernelJob, time_codecs};
-pub use record::{Key, Labelled, Measurement, ModelBound, Run};
+pub use kernels::Rejected;
+pub use record::{Key, Labelled, Measurement, Run};
+pub use sampling::Sampler;

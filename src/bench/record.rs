@@ -17,6 +17,9 @@ use crate::user_file;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub qtool_version: String,
+    /// As 2026-01-31, in UTC.
+    #[serde(default)]
+    pub date: Option<String>,
     /// For `--cpu`, the CPU, with its instruction set as the backend.
     pub adapter: AdapterInfo,
     pub cpu: String,
@@ -40,9 +43,9 @@ pub struct ModelBound {
 }
 
 /// What makes two measurements comparable.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key {
-    /// `qtool`, or the name of a user's kernel.
+    /// `qtool`, the name of a user's kernel, or one that starts with `ggml`.
     pub kernel: String,
     pub op: String,
     pub format: String,
@@ -50,9 +53,12 @@ pub struct Key {
     pub cols: u64,
     pub tokens: u64,
     pub activations: String,
+    /// The experts or heads, for an op that has them.
+    #[serde(default)]
+    pub detail: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Measurement {
     #[serde(flatten)]
     pub key: Key,
@@ -66,27 +72,52 @@ pub struct Measurement {
     pub ceiling_percent: Option<f64>,
     /// Whether wgpu's bounds and loop checks were on: they are for users' kernels, and not for ours.
     pub runtime_checks: bool,
+    #[serde(default)]
+    pub tflop_s: Option<f64>,
+    #[serde(default = "fewest_samples")]
+    pub samples: usize,
+    /// Empty in runs from before there could be more than the run's own.
+    #[serde(default)]
+    pub clock: String,
+    /// How its runner describes the device, if not as the run's adapter.
+    #[serde(default)]
+    pub device: Option<String>,
+    /// Fixed work that was timed in turns with it.
+    #[serde(default)]
+    pub control: Option<Summary>,
+}
+
+/// What releases that did not record it took.
+fn fewest_samples() -> usize {
+    7
 }
 
 impl Measurement {
-    pub(super) fn new(
-        key: Key,
-        bytes: usize,
-        microseconds: Summary,
-        ceiling_gb_s: Option<f64>,
-        runtime_checks: bool,
-    ) -> Self {
-        let gb_s = bytes as f64 / microseconds.median / 1e3;
+    pub(super) fn new(key: Key, bytes: usize) -> Self {
+        Self { key, bytes: bytes as u64, ..Self::default() }
+    }
+
+    pub(super) fn timed(self, time: Summary, flop: Option<f64>) -> Self {
+        let gb_s = self.bytes as f64 / time.median / 1e3;
         Self {
-            key,
-            bytes: bytes as u64,
-            median_us: microseconds.median,
-            spread_percent: microseconds.spread_percent,
+            median_us: time.median,
+            spread_percent: time.spread_percent,
+            samples: time.samples,
             gb_s,
-            ceiling_gb_s,
-            ceiling_percent: ceiling_gb_s.map(|ceiling| 100.0 * gb_s / ceiling),
-            runtime_checks,
+            ceiling_percent: self.ceiling_gb_s.map(|ceiling| 100.0 * gb_s / ceiling),
+            tflop_s: flop.map(|flop| flop / time.median / 1e6),
+            ..self
         }
+    }
+
+    pub fn time(&self) -> Summary {
+        Summary { median: self.median_us, spread_percent: self.spread_percent, samples: self.samples }
+    }
+
+    /// Where none was timed, the plain read of the ceiling is the same work.
+    pub(super) fn control(&self) -> Option<Summary> {
+        let read = |gb_s: f64| Summary { median: self.bytes as f64 / gb_s / 1e3, ..self.time() };
+        self.control.or(self.ceiling_gb_s.map(read))
     }
 }
 
@@ -111,6 +142,7 @@ impl Run {
     pub(super) fn new(adapter: AdapterInfo, timing: &str, results: Vec<Measurement>) -> Self {
         Self {
             qtool_version: env!("CARGO_PKG_VERSION").into(),
+            date: Some(chrono::Utc::now().date_naive().to_string()),
             adapter,
             cpu: cpu_name(),
             os: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
@@ -140,7 +172,10 @@ impl Run {
         let run: Self = serde_json::from_value(json).context(NOT_OURS)?;
         for result in &run.results {
             ensure!(
-                result.median_us > 0.0 && result.gb_s > 0.0 && result.spread_percent >= 0.0,
+                result.median_us > 0.0
+                    && result.gb_s > 0.0
+                    && result.spread_percent >= 0.0
+                    && result.control().is_none_or(|control| control.median > 0.0 && control.spread_percent >= 0.0),
                 Invalid,
                 "{} has an impossible time",
                 result.key
@@ -154,11 +189,20 @@ impl Run {
     }
 
     pub fn is_cpu(&self) -> bool {
-        self.adapter.kind == "cpu"
+        self.adapter.kind == "cpu" && self.results.iter().all(|result| result.device.is_none())
     }
 }
 
 impl Key {
+    pub fn is_ggml(&self) -> bool {
+        self.kernel.starts_with("ggml-")
+    }
+
+    /// Whether they compute the same thing, by whatever means.
+    pub fn is_same_problem(&self, other: &Self) -> bool {
+        *other == Self { kernel: other.kernel.clone(), activations: other.activations.clone(), ..self.clone() }
+    }
+
     pub fn shape(&self) -> String {
         format!("{}x{}", self.rows, self.cols)
     }
@@ -167,6 +211,9 @@ impl Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = format!("{} {} {}", self.format, self.op, self.shape());
+        if !self.detail.is_empty() {
+            text += &format!(", {}", self.detail);
+        }
         if self.tokens != 1 {
             text += &format!(", {} tokens", self.tokens);
         }

@@ -1,21 +1,34 @@
 //! Summaries of samples that a few outliers do not move.
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
+    #[serde(rename = "median_us")]
     pub median: f64,
     /// As a share of the median, in percent: the median absolute deviation, scaled so that for normal
     /// samples it estimates their standard deviation.
     pub spread_percent: f64,
+    pub samples: usize,
 }
 
 const DEVIATIONS_PER_MAD: f64 = 1.4826;
+/// For normal samples, against that of the mean.
+const MEDIAN_ERROR: f64 = 1.2533;
+/// Samples taken in a row share the machine's state, so more than this tell little more.
+const MOST_INDEPENDENT_SAMPLES: usize = 64;
 
 impl Summary {
     /// `samples` must not be empty.
     pub fn of(samples: &[f64]) -> Self {
         let middle = median(samples.to_vec());
         let deviation = median(samples.iter().map(|sample| (sample - middle).abs()).collect());
-        Self { median: middle, spread_percent: 100.0 * DEVIATIONS_PER_MAD * deviation / middle }
+        Self { median: middle, spread_percent: 100.0 * DEVIATIONS_PER_MAD * deviation / middle, samples: samples.len() }
+    }
+
+    /// The standard error of the median, as a share of it.
+    pub fn error(&self) -> f64 {
+        MEDIAN_ERROR * self.spread_percent / 100.0 / (self.samples.clamp(1, MOST_INDEPENDENT_SAMPLES) as f64).sqrt()
     }
 }
 

@@ -6,26 +6,29 @@ use std::process::ExitCode;
 use super::progress::Progress;
 use super::{Console, exit, selection, tolerances, values};
 use crate::bench::catalogue::{Request, Shape};
-use crate::bench::gate::Gate;
-use crate::bench::{KernelJob, Labelled, Rejected, Run, time_codecs};
-use crate::error::{Result, ensure, error};
-use crate::gpu::Kernel;
-use crate::gpu::manifest::UserKernel;
+use crate::bench::gate::{Gate, GateResult};
+use crate::bench::{KernelJob, Labelled, Rejected, Run, Sampler, time_codecs};
+use crate::error::{Context, Result, ensure, error};
 use crate::gpu::tuning::Sweep;
 use crate::model::Model;
+use crate::ops::Activations;
 use crate::output::Target;
-use crate::report::bench::{self as report, BenchReport};
+use crate::report::bench::{self as report, BenchReport, Checks};
+use crate::runner::manifest::UserKernel;
+use crate::runner::{Device, OwnKernels, Runner};
 
 const EXAMPLES: &str = "\
 Examples:
   qtool bench --html report.html                       every kernel, and a page to publish
   qtool bench model.gguf --activations int8            a bound on that model's tokens per second
+  qtool bench --ggml llama.cpp/build --op matvec       beside that build's back ends
   qtool bench --kernel my.toml --save old.json         your own shader, beside qtool's
   qtool bench --kernel my.toml --baseline old.json     exits 1 if a case is over 5% slower
   qtool bench --compare h100.json rtx4090.json";
 
 const MOST_WEIGHTS: u64 = 1 << 31;
 const MOST_COLS: u64 = 1 << 17;
+const MAX_REGRESSION_PERCENT: f64 = 5.0;
 
 /// Time GPU kernels against the adapter's plain read speed
 #[derive(clap::Args)]
@@ -38,21 +41,25 @@ pub struct Args {
     #[command(flatten)]
     kernels: selection::Args,
 
-    /// Matrix shapes; for scores, keys by head size
+    /// Matrix shapes; for scores and attention, keys by head size
     #[arg(long, value_name = "ROWSxCOLS,..", value_delimiter = ',', value_parser = parse_shape)]
     shape: Vec<Shape>,
 
-    /// Tokens at once, from 1 to 8; for scores, query heads that share the keys
-    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=8))]
-    tokens: Vec<u8>,
+    /// Tokens at once, up to 8 for matvec and swiglu; for scores, query heads that share the keys
+    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=4096))]
+    tokens: Vec<u16>,
+
+    /// Time shaders by the host's clock, as ggml is timed, and not by the GPU's timestamps
+    #[arg(long)]
+    wall_clock: bool,
 
     /// Time the CPU's encoders and decoders instead
-    #[arg(long, conflicts_with_all = ["model", "op", "activations", "kernel", "adapter", "shape", "tokens"])]
+    #[arg(long, conflicts_with_all = ["model", "op", "activations", "kernel", "ggml", "adapter", "shape", "tokens"])]
     cpu: bool,
 
     /// Set saved runs side by side, and time nothing
-    #[arg(long, value_name = "FILE.json", num_args = 1.., help_heading = "Reports",
-          conflicts_with_all = ["model", "format", "op", "activations", "kernel", "adapter", "shape", "tokens", "cpu", "save", "baseline"])]
+    #[arg(long, value_name = "FILE.json", group = "earlier", num_args = 1.., help_heading = "Reports",
+          conflicts_with_all = ["model", "format", "op", "activations", "kernel", "ggml", "adapter", "shape", "tokens", "cpu", "save", "baseline"])]
     compare: Vec<PathBuf>,
 
     /// Save the run, for --baseline and --compare
@@ -71,14 +78,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE", help_heading = "Reports")]
     html: Option<PathBuf>,
 
-    /// Exit 1 if a case is slower than in this saved run
-    #[arg(long, value_name = "FILE.json", help_heading = "Gate")]
+    /// Exit 1 if a case is slower than in this saved run, and 2 if the times are too noisy to tell
+    #[arg(long, value_name = "FILE.json", group = "earlier", help_heading = "Gate")]
     baseline: Option<PathBuf>,
 
-    /// How much slower a case may be; it must exceed its noise too
-    #[arg(long, value_name = "PERCENT", default_value = "5", requires = "baseline", value_parser = parse_percent,
+    /// How much slower a case may be [default: 5]. With --compare, holds the other runs to the first
+    #[arg(long, value_name = "PERCENT", requires = "earlier", value_parser = parse_percent,
         allow_negative_numbers = true, help_heading = "Gate")]
-    max_regression: f64,
+    max_regression: Option<f64>,
 
     #[command(flatten)]
     tolerances: tolerances::Args,
@@ -94,70 +101,117 @@ struct Outputs {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let user_kernel = self.kernels.user_kernel()?;
-        let outputs = self.outputs(user_kernel.as_ref())?;
+        let kernels = self.kernels.user_kernels()?;
+        let outputs = self.outputs(&kernels)?;
         if !self.compare.is_empty() {
-            let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
-            ensure!(
-                self.compare.len() > 1 || makes_a_report,
-                Invalid,
-                "--compare takes two files or more, or one to make a report of"
-            );
-            let runs = Labelled::load_all(&self.compare)?;
-            let report = BenchReport { runs: &runs };
-            console.print(&if console.json { report.comparison_json() } else { report.text(console.colour) })?;
-            outputs.write(&report, "")?;
-            return Ok(ExitCode::SUCCESS);
+            return self.compare(&outputs, console);
         }
 
-        let baseline = self.baseline.as_deref().map(Run::load).transpose()?;
-        let gate = baseline.map(|baseline| Gate { baseline, max_regression_percent: self.max_regression });
+        let gate = self.baseline.as_deref().map(Run::load).transpose()?.map(|baseline| self.gate(baseline));
+        let sampler = Sampler { gate: gate.as_ref(), is_kept: self.save.is_some() };
         let (run, rejected) = if self.cpu {
-            (time_codecs(&self.kernels.selection().formats, gate.as_ref(), &Progress::new(console))?, Vec::new())
+            (time_codecs(&self.kernels.selection().formats, sampler, &Progress::new(console))?, Vec::new())
         } else {
-            self.time_kernels(console, user_kernel.as_ref(), gate.as_ref())?
+            self.time_kernels(console, &kernels, sampler)?
         };
         if let Some(gate) = gate.as_ref().filter(|gate| gate.baseline.timing != run.timing) {
             console
                 .warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
         }
-        let verdict = gate.map(|gate| gate.judge(&run));
+        let gates: Vec<_> = gate.iter().map(|gate| gate.judge(&run)).collect();
 
-        let json = report::run_json(&run, &rejected, verdict.as_ref());
-        let report = BenchReport { runs: &[Labelled { label: String::new(), run }] };
-        let checks = report::rejected_text(&rejected) + &verdict.as_ref().map(report::gate_text).unwrap_or_default();
-        console.print(&if console.json { json.clone() } else { report.text(console.colour) + &checks })?;
+        let checks = Checks { rejected: &rejected, gates: &gates };
+        let json = report::run_json(&run, &checks);
+        let report = BenchReport { runs: &[Labelled { label: String::new(), run }], checks };
+        console.print(&if console.json { json.clone() } else { report.text(console.colour) })?;
         outputs.save.as_ref().map(|target| target.write(json.as_bytes())).transpose()?;
-        outputs.write(&report, &checks)?;
-        let passed = rejected.is_empty() && verdict.is_none_or(|verdict| verdict.passed);
-        Ok(exit::of_checks(passed))
+        outputs.write(&report)?;
+        status(&rejected, &gates)
+    }
+
+    fn gate(&self, baseline: Run) -> Gate {
+        Gate { baseline, max_regression_percent: self.max_regression.unwrap_or(MAX_REGRESSION_PERCENT) }
+    }
+
+    fn compare(&self, outputs: &Outputs, console: &Console) -> Result<ExitCode> {
+        let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
+        ensure!(
+            self.compare.len() > 1 || makes_a_report && self.max_regression.is_none(),
+            Invalid,
+            "--compare takes two files or more, or one to make a report of"
+        );
+        let runs = Labelled::load_all(&self.compare)?;
+        let gate = self.gate(runs[0].run.clone());
+        let judge = |Labelled { label, run }: &Labelled| {
+            let keys: Vec<_> = run.results.iter().map(|result| result.key.clone()).collect();
+            gate.check_comparable(&run.adapter, &keys).context(label).map(|()| gate.judge(run))
+        };
+        let gates =
+            runs[1..].iter().filter(|_| self.max_regression.is_some()).map(judge).collect::<Result<Vec<_>>>()?;
+        let report = BenchReport { runs: &runs, checks: Checks { rejected: &[], gates: &gates } };
+        console.print(&if console.json { report.comparison_json() } else { report.text(console.colour) })?;
+        outputs.write(&report)?;
+        status(&[], &gates)
     }
 
     fn time_kernels(
         &self,
         console: &Console,
-        user_kernel: Option<&UserKernel>,
-        gate: Option<&Gate>,
+        kernels: &[UserKernel],
+        sampler: Sampler<'_>,
     ) -> Result<(Run, Vec<Rejected>)> {
-        let model = self.model.as_ref().map(Model::open).transpose()?;
+        let (model, progress) = (self.model.as_ref().map(Model::open).transpose()?, Progress::new(console));
         let (tolerances, sweep) = (self.tolerances.load()?, Sweep::from_environment()?);
-        let tokens = self.tokens.iter().map(|&tokens| tokens.into()).collect();
-        let job = KernelJob {
-            gpu: &self.kernels.open_gpu()?,
-            request: Request { selection: self.kernels.selection(), shapes: self.shape.clone(), tokens },
-            model: model.as_ref(),
-            user_kernel: user_kernel.map(|kernel| kernel as &dyn Kernel),
-            sweep,
-            tolerances,
-            gate,
+        let mut ggml = self.kernels.open_ggml(&progress)?;
+        // Beside a GPU, the CPU would hold every kernel to shapes that say nothing of it.
+        if self.kernels.backend.is_empty() && ggml.iter().any(|runner| !runner.about().adapter.is_slow()) {
+            ggml.retain(|runner| !runner.about().adapter.is_slow());
+        }
+        let needs_device = kernels.is_empty() && ggml.is_empty() || kernels.iter().any(UserKernel::needs_device);
+        let device = match Device::open(self.kernels.adapter.as_deref()) {
+            Err(error) if !needs_device => {
+                console.warn(&format!("qtool's own kernels and the ceiling are left out: {error}"));
+                None
+            }
+            device => Some(device?),
         };
-        job.run(&Progress::new(console))
+
+        let users = kernels
+            .iter()
+            .map(|kernel| kernel.open(device.as_ref(), self.kernels.timeout()))
+            .collect::<Result<Vec<_>>>()?;
+        let mut ours = Vec::new();
+        if let Some(device) = &device {
+            self.wall_clock.then(|| device.use_wall_clock());
+            let variants = sweep.map_or_else(|| vec![device.builtin.clone()], |sweep| device.builtin.variants(&sweep));
+            ours.extend(variants.into_iter().map(|kernels| OwnKernels::new(device, kernels)));
+        }
+        let mut runners: Vec<_> = users.iter().map(|runner| runner as &dyn Runner).collect();
+        runners.extend(ours.iter().map(|runner| runner as &dyn Runner));
+        runners.extend(ggml.iter().map(|runner| runner as &dyn Runner));
+
+        let mut selection = self.kernels.selection();
+        // ggml takes its fastest path unasked, so ours are all timed.
+        if selection.activations.is_empty() && !ggml.is_empty() {
+            selection.activations = Activations::ALL.into();
+        }
+        let request = Request {
+            selection,
+            shapes: self.shape.clone(),
+            tokens: self.tokens.iter().map(|&tokens| tokens.into()).collect(),
+        };
+        let job = KernelJob { device: device.as_ref(), runners, request, model: model.as_ref(), tolerances, sampler };
+        let (run, rejected) = job.run(&progress)?;
+        if device.is_some() && run.timing == "wall clock" && !self.wall_clock {
+            console.warn("this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting");
+        }
+        Ok((run, rejected))
     }
 
-    fn outputs(&self, user_kernel: Option<&UserKernel>) -> Result<Outputs> {
+    fn outputs(&self, kernels: &[UserKernel]) -> Result<Outputs> {
         let named =
             [&self.model, &self.baseline, &self.tolerances.file].into_iter().flatten().chain(&self.compare).cloned();
-        let inputs: Vec<_> = named.chain(user_kernel.into_iter().flat_map(UserKernel::files)).collect();
+        let inputs: Vec<_> = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
         let [save, markdown, csv, html] =
             Target::for_reports([&self.save, &self.markdown, &self.csv, &self.html], &inputs)?;
         Ok(Outputs { save, markdown, csv, html })
@@ -165,9 +219,9 @@ impl Args {
 }
 
 impl Outputs {
-    fn write(&self, report: &BenchReport<'_>, checks: &str) -> Result<()> {
+    fn write(&self, report: &BenchReport<'_>) -> Result<()> {
         if let Some(target) = &self.markdown {
-            target.write(report.markdown(checks).as_bytes())?;
+            target.write(report.markdown().as_bytes())?;
         }
         if let Some(target) = &self.csv {
             target.write(&report.csv()?)?;
@@ -177,6 +231,14 @@ impl Outputs {
         }
         Ok(())
     }
+}
+
+/// A sure failure outweighs a doubt.
+fn status(rejected: &[Rejected], gates: &[GateResult]) -> Result<ExitCode> {
+    let has_failed = !rejected.is_empty() || gates.iter().any(|gate| !gate.regressions.is_empty());
+    let advice = "run it, and save its baseline, with the machine otherwise idle, or raise --max-regression";
+    ensure!(has_failed || gates.iter().all(|gate| gate.passed), Invalid, "the gate could not decide; {advice}");
+    Ok(exit::of_checks(!has_failed))
 }
 
 fn parse_shape(text: &str) -> Result<Shape> {

@@ -9,9 +9,12 @@ use crate::error::Result;
 use crate::eval::{Job, Request};
 use crate::format::Format;
 use crate::forward::CacheTypes;
-use crate::gpu::Activations;
+use crate::names::{self, UnknownName};
+use crate::ops::Activations;
 use crate::output::Target;
 use crate::report::eval::EvalReport;
+
+const ACTIVATIONS: [Activations; 2] = [Activations::F32, Activations::Int8];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,7 +56,7 @@ pub struct Args {
 
     /// What quantized matrices multiply: int8 rounds their inputs as llama.cpp does on a CPU
     #[arg(long, value_name = "A", default_value = "int8",
-        value_parser = values::named(Activations::ALL.map(Activations::name), Activations::by_name))]
+        value_parser = values::named(ACTIVATIONS.map(Activations::name), activations))]
     activations: Activations,
 
     /// Write tables for a model card
@@ -95,4 +98,8 @@ impl Args {
         }
         Ok(exit::of_checks(evaluation.problems.is_empty()))
     }
+}
+
+fn activations(name: &str) -> Result<Activations, UnknownName> {
+    names::find("kind of activations", name, ACTIVATIONS.map(|kind| (kind.name(), kind)))
 }

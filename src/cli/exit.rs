@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use super::console::Console;
+use super::remedy;
 use crate::error::{Error, ErrorKind};
 
 pub const HELP: &str = "Exit status: 0 done or passed, 1 a check failed, 2 could not run, 130 interrupted.";
@@ -11,6 +13,8 @@ pub fn of_checks(passed: bool) -> ExitCode {
     ExitCode::from(u8::from(!passed))
 }
 
-pub fn of_error(error: &Error) -> ExitCode {
+/// Prints it too.
+pub fn of_error(error: &Error, console: &Console) -> ExitCode {
+    console.error(&remedy::explain(error));
     ExitCode::from(if error.kind == ErrorKind::Interrupted { 130 } else { 2 })
 }

@@ -21,7 +21,7 @@ use console::Console;
 
 use crate::error::Result;
 use crate::gpu::{GpuError, adapter};
-use crate::report;
+use crate::{report, runner};
 
 /// Quantize, inspect and evaluate language-model weights, and verify and benchmark the GPU kernels that run them
 #[derive(Parser)]
@@ -57,12 +57,14 @@ enum Command {
 
 /// Runs qtool with the process's arguments.
 pub fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if let Some((_, rest)) = arguments.split_first().filter(|(first, _)| *first == runner::SERVE) {
+        return runner::serve(rest)
+            .map_or_else(|error| exit::of_error(&error, &Console::new(false, true)), |()| ExitCode::SUCCESS);
+    }
     let cli = Cli::parse();
     let console = Console::new(cli.json, cli.quiet);
-    run(cli.command, &console).unwrap_or_else(|error| {
-        console.error(&remedy::explain(&error));
-        exit::of_error(&error)
-    })
+    run(cli.command, &console).unwrap_or_else(|error| exit::of_error(&error, &console))
 }
 
 fn run(command: Command, console: &Console) -> Result<ExitCode> {

@@ -4,12 +4,17 @@ use std::path::PathBuf;
 
 use super::values;
 use crate::error::Result;
+use crate::ops::Precision;
 use crate::verify::{Overrides, Tolerances};
 
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Tolerances")]
 pub struct Args {
+    /// Judge every kernel as one that rounds like this [default: as its manifest says; mixed for ggml]
+    #[arg(long, value_name = "CLASS", value_parser = values::named(Precision::ALL.map(Precision::name), Precision::by_name))]
+    precision: Option<Precision>,
+
     /// A result passes if |got - want| <= atol + rtol * size
     #[arg(long, value_name = "X", value_parser = values::limit, allow_negative_numbers = true)]
     atol: Option<f64>,
@@ -29,14 +34,18 @@ pub struct Args {
 
 impl Args {
     pub fn load(&self) -> Result<Tolerances> {
-        Tolerances::new(self.file.as_deref(), Overrides { atol: self.atol, rtol: self.rtol, nmse: self.nmse })
+        let flags = Overrides { atol: self.atol, rtol: self.rtol, nmse: self.nmse };
+        let mut tolerances = Tolerances::new(self.file.as_deref(), flags)?;
+        tolerances.precision = self.precision;
+        Ok(tolerances)
     }
 
     /// Each flag with its value, if it was given.
-    pub fn flags(&self) -> [(&'static str, Option<String>); 4] {
+    pub fn flags(&self) -> [(&'static str, Option<String>); 5] {
         let limit = |limit: Option<f64>| limit.map(|limit| format!("{limit:e}"));
         let file = self.file.as_ref().map(|path| path.display().to_string());
         [
+            ("--precision", self.precision.map(|precision| precision.name().into())),
             ("--tolerances", file),
             ("--atol", limit(self.atol)),
             ("--rtol", limit(self.rtol)),

@@ -149,6 +149,11 @@ impl Format {
         self.block_weights > 1
     }
 
+    /// Whether runtimes keep attention's keys and values in it.
+    pub(crate) fn is_for_caches(&self) -> bool {
+        self.shader.is_some_and(|shader| shader.key_cache)
+    }
+
     /// For a format whose codes are points of a codebook.
     pub(crate) fn scheme(&self) -> Option<&'static Scheme> {
         if let Some(Codes::Points(scheme)) = self.codes { Some(scheme) } else { None }

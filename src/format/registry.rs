@@ -5,7 +5,7 @@ use super::codec::{Decode, DecodeFn, Encode, EncodeFn};
 use super::descriptor::Codes;
 use super::family::{float, fp4, iq, iq4, kquant, legacy, lowbit, polar, tbq, ternary, turbo};
 use super::runtime::Runtimes;
-use super::shader::Scales::{self, E4m3, Exponent, Half, HalfInNibbles};
+use super::shader::Scales::{self, Double, E4m3, Exponent, Half, HalfInNibbles};
 use super::shader::Shader;
 use super::{Format, UnknownName};
 
@@ -93,7 +93,7 @@ formats! {
     F8_E4M3 = sized("f8_e4m3", 1, 1).id(43).alias(&["fp8"]).loads_in(Runtimes::NEWEST_UPSTREAM)
         .floats(float::decode_e4m3, float::encode_e4m3, float::LARGEST_E4M3)
         .gpu(wgsl!("f8_e4m3"), E4m3(&[0]));
-    F64 = decoder::<float::F64, _, _>("f64").id(28);
+    F64 = decoder::<float::F64, _, _>("f64").id(28).gpu(wgsl!("f64"), Double);
 
     IQ1_S = points::<iq::Iq1S, _>("iq1_s").id(19).or(&IQ4_NL).needing_importance()
         .with_fields("d:f16 qs:32 qh:16")
@@ -118,9 +118,11 @@ formats! {
         .gpu(wgsl!("iq3_s"), Half(&[0])).reading(iq::iq3_s_for_shaders);
 
     Q2_0_G128 = decoder::<lowbit::Q2_0G128, _, _>("q2_0_g128").id(142).loads_in(Runtimes::PRISM)
-        .with_fields("d:f16 qs:32");
+        .with_fields("d:f16 qs:32")
+        .gpu(wgsl!("q2_0"), Half(&[0]));
     TURBO3_B128 = decoder::<turbo::Turbo3B128, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL)
-        .with_fields("d:f16 qs:32 signs:16");
+        .with_fields("d:f16 qs:32 signs:16")
+        .gpu(wgsl!("turbo3_b128"), Half(&[0])).for_keys().rotated(turbo::rotate_input);
 
     Q8_1 = sized("q8_1", 32, 36).id(9);
     Q8_K = sized("q8_k", 256, 292).id(15);

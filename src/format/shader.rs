@@ -9,7 +9,7 @@ pub struct Shader {
     /// A file of `shaders/formats/`.
     pub source: &'static str,
     pub scales: Scales,
-    /// Whether runtimes keep attention keys in this format, so that `scores` applies.
+    /// Whether runtimes keep attention's keys and values in this format.
     pub key_cache: bool,
     /// The table that the decoder reads, if it has one that is too large to be a constant.
     pub codebook: fn() -> Vec<u32>,
@@ -26,6 +26,8 @@ pub enum Scales {
     E4m3(&'static [usize]),
     /// Eight bits of biased exponent, from this bit of the block.
     Exponent(usize),
+    /// The block is one f64.
+    Double,
 }
 
 impl Scales {
@@ -38,6 +40,7 @@ impl Scales {
                 vec![half::f16::from_bits(bits).to_f64()]
             }
             Self::E4m3(places) => places.iter().map(|&at| e4m3(block[at] & 0x7f).into()).collect(),
+            Self::Double => block.first_chunk().map(|bytes| f64::from_le_bytes(*bytes)).into_iter().collect(),
             Self::Exponent(bit) => {
                 let next = block.get(bit / 8 + 1).copied().unwrap_or(0);
                 let exponent = u16::from_le_bytes([block[bit / 8], next]) >> (bit % 8) & 0xff;
@@ -50,7 +53,7 @@ impl Scales {
         let least_normal = match self {
             Self::Half(_) | Self::HalfInNibbles(_) => half::f16::MIN_POSITIVE.to_f64(),
             Self::E4m3(_) => e4m3(8).into(),
-            Self::Exponent(_) => f32::MIN_POSITIVE.into(),
+            Self::Exponent(_) | Self::Double => f32::MIN_POSITIVE.into(),
         };
         self.read(block).iter().any(|scale| *scale != 0.0 && scale.abs() < least_normal)
     }

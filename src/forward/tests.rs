@@ -70,8 +70,9 @@ fn every_tensor_shows_in_those_logits() {
         for index in (0..model.tensors().len()).filter(|&index| is_tried(&model.tensors()[index].name())) {
             let mut tensors = model.tensors().to_vec();
             let (name, shape) = (tensors[index].name(), tensors[index].shape().to_vec());
-            // That bias only chooses among the experts, so a small change to it may change nothing.
-            let factors = if name.contains("exp_probs_b") { [-9.0, 9.0, -9.0] } else { [1.1, 1.0, 0.9] };
+            // A router's bias mostly chooses among the experts, so a small change to it may change nothing.
+            let is_router_bias = name.contains("exp_probs_b") || name.ends_with("ffn_gate_inp.bias");
+            let factors = if is_router_bias { [-9.0, 9.0, -9.0] } else { [1.1, 1.0, 0.9] };
             let weights = tensors[index].to_vec().unwrap();
             let changed: Vec<_> = weights.iter().zip(factors.iter().cycle()).map(|(weight, by)| weight * by).collect();
             tensors[index] = crate::model::Tensor::constant(&name, &changed).reshaped(&shape).unwrap();

@@ -24,6 +24,8 @@ pub struct AdapterInfo {
     pub subgroup_sizes: Option<[u32; 2]>,
     pub timestamps: bool,
     pub max_binding_bytes: u64,
+    /// The card's own memory, where its driver says.
+    pub memory_bytes: Option<u64>,
 }
 
 /// From the most preferred to the least.
@@ -38,6 +40,17 @@ const KINDS: [(DeviceType, &str); 5] = [
 impl AdapterInfo {
     pub fn is_software(&self) -> bool {
         self.kind == "software"
+    }
+
+    /// Whether full-size cases would take too long on it.
+    pub fn is_slow(&self) -> bool {
+        self.is_software() || self.kind == "cpu"
+    }
+
+    /// Runtimes name one card alike, but for what they add in brackets.
+    pub fn is_same_card(&self, other: &Self) -> bool {
+        let card = |info: &Self| info.name.split('(').next().unwrap_or("").trim().to_lowercase();
+        card(self) == card(other) && (self.kind == "cpu") == (other.kind == "cpu")
     }
 
     /// One line, which says so if this is no real GPU.
@@ -69,11 +82,31 @@ pub fn list() -> Vec<Adapter> {
                     .then_some([info.subgroup_min_size, info.subgroup_max_size]),
                 timestamps: features.contains(Features::TIMESTAMP_QUERY),
                 max_binding_bytes: handle.limits().max_storage_buffer_binding_size,
+                memory_bytes: memory_bytes(handle).filter(|_| device_type != DeviceType::Cpu),
             };
             adapters.push(Adapter { handle: handle.clone(), info });
         }
     }
     adapters
+}
+
+/// wgpu does not say, so Vulkan is asked.
+#[cfg(not(target_vendor = "apple"))]
+fn memory_bytes(adapter: &wgpu::Adapter) -> Option<u64> {
+    const DEVICE_LOCAL: u32 = 1;
+    // SAFETY: the handles are only read, while `adapter` keeps them alive.
+    #[expect(unsafe_code)]
+    let memory = unsafe {
+        let vulkan = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
+        vulkan.shared_instance().raw_instance().get_physical_device_memory_properties(vulkan.raw_physical_device())
+    };
+    let heaps = memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0);
+    heaps.map(|heap| heap.size).max()
+}
+
+#[cfg(target_vendor = "apple")]
+fn memory_bytes(_: &wgpu::Adapter) -> Option<u64> {
+    None
 }
 
 /// The adapter with this index in [`list`], or the first with this in its name; by default the first.

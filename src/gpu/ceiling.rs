@@ -1,6 +1,6 @@
 //! A job that only reads a problem's weights: no kernel on them can be faster.
 
-use super::builtin::{Params, Step};
+use super::builtin::step::{Params, Step};
 use super::job::Dispatch;
 use super::kernel::Resource;
 use super::preprocess::Recipe;
@@ -30,12 +30,7 @@ impl Builtin {
             for slice in &resident.slices {
                 let units = slice.part.problem.weight_bytes().div_ceil(16);
                 let params = Params { units: units as u32, ..Params::default() };
-                let step = Step {
-                    recipe: recipe.clone(),
-                    params,
-                    groups: (units.div_ceil(threads * reads), 1),
-                    input: Resource::Input,
-                };
+                let step = Step::new(recipe.clone(), params, units.div_ceil(threads * reads));
                 let pass = self.pass(gpu, step, limit)?;
                 let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
                 for (dispatches, buffers) in rounds.iter_mut().zip(&slice.copies) {

@@ -6,7 +6,10 @@ use std::path::Path;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, StorageAccess};
+use regex_lite::{Captures, Regex};
 
+use super::instrument::{self, Instruments};
+use super::specialize::specialize;
 use super::{Gpu, GpuError};
 
 /// A shader that parses and validates, and the entry point to run.
@@ -15,10 +18,21 @@ pub struct Module {
     pub(super) naga: naga::Module,
     entry: String,
     /// The buffers that the entry point uses.
-    pub slots: Vec<(Slot, wgpu::BufferBindingType)>,
-    pub push_constant_bytes: u32,
+    buffers: Vec<Buffer>,
+    push_constant_bytes: u32,
+    /// WGSL promises zeros there; GLSL and SPIR-V promise nothing.
+    zeroes_workgroup_memory: bool,
     /// The largest uniform or push-constant block, without the padding at its end.
     pub parameter_words: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Buffer {
+    variable: naga::Handle<naga::GlobalVariable>,
+    slot: Slot,
+    /// Where the shader's text has it, which differs for an alias. None for the buffer of findings.
+    declared: Option<Slot>,
+    kind: wgpu::BufferBindingType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +44,15 @@ pub struct Slot {
 pub struct Pipeline {
     pub(super) handle: wgpu::ComputePipeline,
     pub(super) layouts: Vec<wgpu::BindGroupLayout>,
-    pub(super) slots: Vec<Slot>,
+    /// Each with the slot that the shader's text has for it.
+    pub(super) slots: Vec<(Slot, Option<Slot>)>,
+    pub(super) push_constant_words: usize,
+}
+
+impl Pipeline {
+    pub(super) fn is_instrumented(&self) -> bool {
+        self.slots.iter().any(|(_, declared)| declared.is_none())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,13 +64,22 @@ pub enum Checks {
 
 impl Module {
     pub fn from_wgsl(source: &str, path: &Path, entry: Option<&str>) -> Result<Self, GpuError> {
+        // naga has the subgroup functions, but refuses the line that asks for them.
+        let subgroups =
+            Regex::new(r"enable[ \t]+subgroups[ \t]*;|\bsubgroups[ \t]*,|,[ \t]*subgroups\b").expect("it is valid");
+        let directive = Regex::new(r"(?m)^[ \t]*enable\b[^;]*;").expect("it is valid");
+        let source =
+            &*directive.replace_all(source, |line: &Captures<'_>| subgroups.replace(&line[0], "").into_owned());
         let parsed = naga::front::wgsl::parse_str(source);
         let module = parsed
             .map_err(|error| GpuError::Compile(error.emit_to_string_with_path(source, &path.to_string_lossy())))?;
-        Self::new(module, source, path, entry)
+        Ok(Self { zeroes_workgroup_memory: true, ..Self::new(module, source, path, entry)? })
     }
 
     pub fn from_glsl(source: &str, path: &Path, entry: Option<&str>) -> Result<Self, GpuError> {
+        if Regex::new(r"\b(u?int8_t|[ui]8vec[234])\b").expect("it is valid").is_match(source) {
+            return Err(GpuError::Beyond("8-bit storage"));
+        }
         // Kernels often require extensions that they never use. What they do use and naga lacks is
         // still refused, at the line that uses it.
         let is_extension = |line: &str| line.trim_start().starts_with("#extension");
@@ -60,9 +91,16 @@ impl Module {
         Self::new(module, &source, path, entry)
     }
 
-    pub fn from_spirv(bytes: &[u8], path: &Path, entry: Option<&str>) -> Result<Self, GpuError> {
+    /// `constants` are specialization constants, by name or by id.
+    pub fn from_spirv(
+        bytes: &[u8],
+        path: &Path,
+        entry: Option<&str>,
+        constants: &[(&str, f64)],
+    ) -> Result<Self, GpuError> {
+        let words = specialize(bytes, constants)?;
         let options = naga::front::spv::Options { strict_capabilities: false, ..Default::default() };
-        let parsed = naga::front::spv::parse_u8_slice(bytes, &options);
+        let parsed = naga::front::spv::parse_u8_slice(bytemuck::cast_slice(&words), &options);
         Self::new(parsed.map_err(|error| GpuError::Compile(format!("{}: {error}", path.display())))?, "", path, entry)
     }
 
@@ -73,6 +111,7 @@ impl Module {
                 *access |= StorageAccess::LOAD;
             }
         }
+        let declared = separate_aliases(&mut naga);
         let info = validate(&naga).map_err(|error| {
             GpuError::Compile(match source {
                 "" => {
@@ -85,9 +124,9 @@ impl Module {
 
         let index =
             find_entry(&naga, entry).map_err(|fault| GpuError::Compile(format!("{}: {fault}", path.display())))?;
-        let (mut slots, mut push_constant_bytes, mut parameter_words) = (Vec::new(), 0, 0);
+        let (mut buffers, mut push_constant_bytes, mut parameter_words) = (Vec::new(), 0, 0);
         let uses = info.get_entry_point(index);
-        for (_, variable) in naga.global_variables.iter().filter(|(handle, _)| !uses[*handle].is_empty()) {
+        for (handle, variable) in naga.global_variables.iter().filter(|(handle, _)| !uses[*handle].is_empty()) {
             if matches!(variable.space, AddressSpace::Uniform | AddressSpace::Immediate) {
                 parameter_words = parameter_words.max(unpadded_size(&naga, variable.ty) as usize / 4);
             }
@@ -102,10 +141,74 @@ impl Module {
                 }
                 _ => continue,
             };
-            slots.extend(variable.binding.map(|at| (Slot { group: at.group, binding: at.binding }, kind)));
+            let declared = declared[handle.index()];
+            buffers.extend(slot_of(variable).map(|slot| Buffer { variable: handle, slot, declared, kind }));
         }
-        Ok(Self { entry: naga.entry_points[index].name.clone(), naga, slots, push_constant_bytes, parameter_words })
+        let entry = naga.entry_points[index].name.clone();
+        Ok(Self { entry, naga, buffers, push_constant_bytes, parameter_words, zeroes_workgroup_memory: false })
     }
+
+    /// Those that the entry point uses.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.buffers.iter().filter_map(|buffer| buffer.declared)
+    }
+
+    /// Whether its threads exchange values, so that the width of a subgroup may matter.
+    pub fn threads_cooperate(&self) -> bool {
+        self.naga.global_variables.iter().any(|(_, variable)| variable.space == AddressSpace::WorkGroup)
+            || self.uses_subgroups()
+    }
+
+    pub fn uses_subgroups(&self) -> bool {
+        let without = Capabilities::all() - Capabilities::SUBGROUP - Capabilities::SUBGROUP_BARRIER;
+        Validator::new(ValidationFlags::all(), without).validate(&self.naga).is_err()
+    }
+
+    /// The same shader, made to show the faults that wgpu's own checks would hide.
+    pub fn instrumented(&self, checks_reads: bool) -> Self {
+        let (mut module, slot) = (self.clone(), free_slot(&self.naga, 0));
+        let instruments = Instruments {
+            buffers: self.buffers.iter().map(|buffer| buffer.variable).collect(),
+            checks_reads,
+            poisons_workgroup_memory: !self.zeroes_workgroup_memory,
+        };
+        let variable = instrument::add(&mut module.naga, &self.entry, slot.binding, &instruments);
+        let kind = wgpu::BufferBindingType::Storage { read_only: false };
+        module.buffers.push(Buffer { variable, slot, declared: None, kind });
+        module
+    }
+}
+
+fn slot_of(variable: &naga::GlobalVariable) -> Option<Slot> {
+    variable.binding.map(|at| Slot { group: at.group, binding: at.binding })
+}
+
+fn free_slot(module: &naga::Module, group: u32) -> Slot {
+    let taken: Vec<_> = module.global_variables.iter().filter_map(|(_, variable)| slot_of(variable)).collect();
+    (0..).map(|binding| Slot { group, binding }).find(|slot| !taken.contains(slot)).expect("bindings are few")
+}
+
+/// Vulkan lets several variables view one binding, and wgpu does not. So each gets its own, to be bound to the same
+/// buffer, which must then be writable through all or none. Returns the slots as they were.
+fn separate_aliases(module: &mut naga::Module) -> Vec<Option<Slot>> {
+    let before: Vec<_> =
+        module.global_variables.iter().map(|(handle, found)| (handle, slot_of(found), found.space)).collect();
+    for &(handle, slot, _) in &before {
+        let Some(slot) = slot else { continue };
+        let aliases = || before.iter().filter(|other| other.1 == Some(slot));
+        if aliases().any(|other| other.0 < handle) {
+            let Slot { group, binding } = free_slot(module, slot.group);
+            module.global_variables[handle].binding = Some(naga::ResourceBinding { group, binding });
+        }
+        for alias in aliases() {
+            if let (AddressSpace::Storage { access }, AddressSpace::Storage { access: theirs }) =
+                (&mut module.global_variables[handle].space, alias.2)
+            {
+                *access |= theirs;
+            }
+        }
+    }
+    before.into_iter().map(|(_, slot, _)| slot).collect()
 }
 
 /// Whether the adapter has what the shader uses is for wgpu to say, later.
@@ -133,13 +236,8 @@ fn find_entry(module: &naga::Module, wanted: Option<&str>) -> Result<usize, Stri
 }
 
 impl Gpu {
-    pub(super) fn compile(
-        &self,
-        module: &Module,
-        constants: &[(&str, f64)],
-        checks: Checks,
-    ) -> Result<Pipeline, GpuError> {
-        let groups = module.slots.iter().map(|(slot, _)| slot.group.saturating_add(1)).max().unwrap_or(0);
+    pub fn compile(&self, module: &Module, constants: &[(&str, f64)], checks: Checks) -> Result<Pipeline, GpuError> {
+        let groups = module.buffers.iter().map(|buffer| buffer.slot.group.saturating_add(1)).max().unwrap_or(0);
         if groups > self.device.limits().max_bind_groups {
             return Err(GpuError::Compile(format!("it uses {groups} bind groups, more than this adapter has")));
         }
@@ -161,7 +259,8 @@ impl Gpu {
                 },
                 cache: None,
             });
-            Ok(Pipeline { handle, layouts, slots: module.slots.iter().map(|(slot, _)| *slot).collect() })
+            let slots = module.buffers.iter().map(|buffer| (buffer.slot, buffer.declared)).collect();
+            Ok(Pipeline { handle, layouts, slots, push_constant_words: module.push_constant_bytes as usize / 4 })
         });
         pipeline
             .map_err(|error| if let GpuError::Rejected(message) = error { GpuError::Compile(message) } else { error })
@@ -183,13 +282,13 @@ impl Gpu {
     }
 
     fn bind_group_layout(&self, module: &Module, group: u32) -> wgpu::BindGroupLayout {
-        let entry = |&(slot, ty): &(Slot, _)| wgpu::BindGroupLayoutEntry {
+        let entry = |&Buffer { slot, kind: ty, .. }: &Buffer| wgpu::BindGroupLayoutEntry {
             binding: slot.binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
             count: None,
         };
-        let entries: Vec<_> = module.slots.iter().filter(|(slot, _)| slot.group == group).map(entry).collect();
+        let entries: Vec<_> = module.buffers.iter().filter(|buffer| buffer.slot.group == group).map(entry).collect();
         self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
     }
 }

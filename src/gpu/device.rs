@@ -6,6 +6,7 @@ use wgpu::{BufferUsages, ErrorFilter, Features};
 
 use super::GpuError;
 use super::adapter::{Adapter, AdapterInfo};
+use crate::ops::Limits;
 use crate::text::printable;
 
 /// None if the submission failed, which `guarded` reports.
@@ -14,24 +15,20 @@ pub(super) type Submission = Option<wgpu::SubmissionIndex>;
 pub struct Gpu {
     pub info: AdapterInfo,
     pub limits: Limits,
+    /// For 16 by 16 matrices of f16 with f32 sums, shared by subgroups of 32.
+    pub(super) has_matrix_cores: bool,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     /// Why the device cannot be used any more.
     lost: Arc<OnceLock<String>>,
 }
 
-/// The limits that decide how work is split.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limits {
-    pub binding_bytes: usize,
-    pub groups_per_dimension: u32,
-}
-
-/// Our kernels need none of these. They are for timing, and for users' kernels.
+/// Our kernels need none of these. They are for timing, for the matrix cores, and for users' kernels.
 const WANTED_FEATURES: Features = Features::TIMESTAMP_QUERY
     .union(Features::IMMEDIATES)
     .union(Features::SUBGROUP)
     .union(Features::SUBGROUP_BARRIER)
+    .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
     .union(Features::SHADER_F16)
     .union(Features::SHADER_I16)
     .union(Features::SHADER_F64)
@@ -48,8 +45,21 @@ impl Gpu {
         let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
         // Some adapters allow more than 65,535, but a kernel that relies on it is not portable.
         let groups_per_dimension = limits.max_compute_workgroups_per_dimension.min(65_535);
-        let descriptor =
-            wgpu::DeviceDescriptor { required_features: features, required_limits: limits, ..Default::default() };
+        let is_usable = |shape: &wgpu::CooperativeMatrixProperties| {
+            use wgpu::CooperativeScalarType::{F16, F32};
+            (shape.m_size, shape.n_size, shape.k_size, shape.ab_type, shape.cr_type) == (16, 16, 16, F16, F32)
+        };
+        let has_matrix_cores = features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16)
+            && adapter.info.subgroup_sizes == Some([32, 32])
+            && adapter.handle.cooperative_matrix_properties().iter().any(is_usable);
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: features,
+            required_limits: limits,
+            // SAFETY: this accepts that wgpu may have bugs in cooperative matrices, the one such feature asked for.
+            #[expect(unsafe_code)]
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            ..Default::default()
+        };
         let opened = pollster::block_on(adapter.handle.request_device(&descriptor));
         let (device, queue) = opened.map_err(|error| GpuError::Open(error.to_string()))?;
 
@@ -58,7 +68,8 @@ impl Gpu {
         device.set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?} {message}"))));
         // By default, an error outside `guarded` would panic.
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| drop(on_error.set(error.to_string()))));
-        Ok(Self { info: adapter.info, limits: Limits { binding_bytes, groups_per_dimension }, device, queue, lost })
+        let limits = Limits { binding_bytes, groups_per_dimension };
+        Ok(Self { info: adapter.info, limits, has_matrix_cores, device, queue, lost })
     }
 
     /// Runs `work`, and reports what wgpu objected to meanwhile on this thread.

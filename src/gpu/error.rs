@@ -21,8 +21,13 @@ pub enum GpuError {
     Rejected(String),
     #[error("the shader does not compile:\n{0}")]
     Compile(String),
-    #[error("one row needs {0} bytes, more than a binding of this adapter holds")]
-    RowTooLarge(usize),
+    #[error(
+        "the shader uses {0}, which wgpu cannot run. Run it through ggml, or through a harness that a manifest's \
+         `command` names"
+    )]
+    Beyond(&'static str),
+    #[error("it needs {0} bytes in one binding, more than this adapter allows")]
+    TooLarge(usize),
     #[error("it asks for a grid of {groups:?} workgroups, and a dimension holds {limit}")]
     GridTooLarge { groups: [u64; 3], limit: u32 },
 }

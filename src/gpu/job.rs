@@ -5,14 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::compile::Pipeline;
-use super::kernel::{Conventions, Part, Pass, Resource};
-use super::resident::{GUARD_WORDS, Slice};
-use super::{Gpu, GpuError, Kernel, Op, Problem, Resident};
+use super::inputs::{ALIGNMENT_WORDS, Windows};
+use super::instrument::{FINDING_WORDS, Findings};
+use super::kernel::{Part, Pass, Resource};
+use super::resident::Slice;
+use super::{Gpu, GpuError, Kernel, Resident};
+use crate::ops::data::InputSet;
+use crate::ops::{Axis, Problem};
 
 /// Outputs start as this NaN, which no arithmetic produces.
 pub const UNWRITTEN: u32 = 0x7fc0_dead;
-/// Bindings start at multiples of 256 bytes.
-const ALIGNMENT_WORDS: usize = 64;
+/// Words after each output that are bound with it, and must stay as they are.
+pub const GUARD_WORDS: usize = 256;
 /// Submissions stay short, since some drivers reset a GPU that is busy for two seconds.
 const INPUTS_PER_SUBMISSION: usize = 64;
 
@@ -21,7 +25,9 @@ pub struct Job<'a> {
     problem: Problem,
     input_sets: usize,
     outputs: Vec<OutputBuffer>,
-    /// The dispatches for each set of inputs, then those for the first set on each further copy of the weights.
+    /// Only for an instrumented shader.
+    findings: Option<(wgpu::Buffer, Arc<Pipeline>)>,
+    /// For each copy of the weights, the dispatches for each set of inputs.
     pub(super) rounds: Vec<Vec<Dispatch>>,
 }
 
@@ -29,6 +35,7 @@ pub struct Job<'a> {
 struct OutputBuffer {
     buffer: wgpu::Buffer,
     rows: Range<usize>,
+    results_per_set: usize,
     words_per_set: usize,
 }
 
@@ -39,72 +46,89 @@ pub(super) struct Dispatch {
     groups: [u32; 3],
 }
 
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct Output {
-    /// For each set of inputs, the bits of `[token][row]`, or for `dequant` of `[row][column]`.
+    /// For each set of inputs, the bits of its results.
     pub sets: Vec<Vec<u32>>,
-    /// How many words past the end of an output the first damaged guard lies.
-    pub overrun: Option<usize>,
+    /// What the kernel was seen to do wrong, whatever its results, as sentences.
+    pub faults: Vec<String>,
+    /// Why wrong results would not be the kernel's fault.
+    pub excuse: Option<String>,
+}
+
+impl Output {
+    /// Notes the first of the words after an output that was written.
+    pub fn check_guards(&mut self, guards: &[u32]) {
+        if let Some(distance) = guards.iter().position(|&word| word != UNWRITTEN).filter(|_| self.faults.is_empty()) {
+            self.faults.push(format!("it wrote past the end of its output, first at word {distance} after it"));
+        }
+    }
 }
 
 /// A buffer, or the `n`th of its equal windows.
 type Window<'a> = (&'a wgpu::Buffer, Option<(usize, usize)>);
 
 impl<'a> Job<'a> {
-    /// Each of `inputs` is `tokens * cols` floats. `resident` must be for the same rows and layout.
+    /// `resident` must suit the problem.
     pub fn new(
         gpu: &'a Gpu,
         kernel: &dyn Kernel,
         problem: &Problem,
         resident: &Resident,
-        inputs: &[Vec<f32>],
+        sets: &[InputSet],
     ) -> Result<Self, GpuError> {
-        let passes_of = |slice: &Slice| {
-            kernel.passes(gpu, &Part { problem: Problem { rows: slice.rows.len(), ..*problem }, ..slice.part })
-        };
-        let passes = resident.slices.iter().map(passes_of).collect::<Result<Vec<_>, _>>()?;
-
-        let input_stride = resident.slices[0].part.input_stride;
-        let input_words = (problem.tokens * input_stride).next_multiple_of(ALIGNMENT_WORDS);
-        let input_data = lay_out_inputs(problem, resident.conventions, inputs, input_stride, input_words);
+        let part_of = |slice: &Slice| Part { problem: Problem { rows: slice.rows.len(), ..*problem }, ..slice.part };
+        let passes = resident.slices.iter().map(|slice| kernel.passes(gpu, &part_of(slice)));
+        let passes = passes.collect::<Result<Vec<_>, _>>()?;
         let rounds: Vec<_> =
-            (0..inputs.len()).map(|set| (0, set)).chain((1..resident.copies()).map(|copy| (copy, 0))).collect();
+            (0..resident.copies()).flat_map(|copy| (0..sets.len()).map(move |set| (copy, set))).collect();
+        let binds = |wanted| passes[0].iter().flat_map(|pass| &pass.bindings).any(|(_, resource)| *resource == wanted);
 
         gpu.guarded(|| {
-            let input = gpu.buffer_with(bytemuck::cast_slice(&input_data));
+            let input = Windows::of_inputs(gpu, &part_of(&resident.slices[0]), resident.conventions, sets);
+            let indices = Windows::of_indices(gpu, sets);
+            let mask = Windows::of_masks(gpu, problem.rows, if binds(Resource::Mask) { sets } else { &[] });
             let table = problem.format.shader.map(|shader| (shader.codebook)()).filter(|table| !table.is_empty());
             let codebook = gpu.buffer_with(bytemuck::cast_slice(&table.unwrap_or(vec![0])));
-            let scratch = [(); 3].map(|()| gpu.buffer(4 * input_words));
-            let mut job =
-                Self { gpu, problem: *problem, input_sets: inputs.len(), outputs: Vec::new(), rounds: Vec::new() };
-            job.rounds.resize_with(rounds.len(), Vec::new);
-            for (slice, passes) in resident.slices.iter().zip(passes) {
-                let words_per_set =
-                    (slice.rows.len() * problem.outputs_per_row() + GUARD_WORDS).next_multiple_of(ALIGNMENT_WORDS);
-                let output = gpu.buffer(4 * words_per_set * inputs.len());
+            let scratch_bytes =
+                passes.iter().flatten().map(|pass| pass.scratch_bytes).fold(4 * input.words, usize::max);
+            let scratch = [(); 3].map(|()| gpu.buffer(scratch_bytes));
+            let findings = gpu.buffer(4 * FINDING_WORDS);
+
+            let mut job = Self::only_to_time(gpu, *problem, rounds.iter().map(|_| Vec::new()).collect());
+            for (slice, passes) in resident.slices.iter().zip(&passes) {
+                let results_per_set = part_of(slice).problem.output_floats();
+                let words_per_set = (results_per_set + GUARD_WORDS).next_multiple_of(ALIGNMENT_WORDS);
+                let output = gpu.buffer(4 * words_per_set * sets.len());
                 for pass in passes {
                     let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
                     for (dispatches, &(copy, set)) in job.rounds.iter_mut().zip(&rounds) {
                         let window = |resource| match resource {
                             Resource::Params => (&params, None),
-                            Resource::Weights(matrix) => (&slice.copies[copy][matrix], None),
-                            Resource::Input => (&input, Some((set, input_words))),
+                            Resource::Weights(index) => (&slice.copies[copy][index], None),
+                            Resource::Input => (&input.buffer, Some((set, input.words))),
+                            Resource::Indices => (&indices.buffer, Some((set, indices.words))),
+                            Resource::Mask => (&mask.buffer, Some((set, mask.words))),
                             Resource::Output => (&output, Some((set, words_per_set))),
                             Resource::Codebook => (&codebook, None),
                             Resource::Scratch(index) => (&scratch[index], None),
+                            Resource::Findings => (&findings, None),
                         };
-                        dispatches.push(Dispatch::new(gpu, &pass, slice.part.limits.groups_per_dimension, window)?);
+                        dispatches.push(Dispatch::new(gpu, pass, slice.part.limits.groups_per_dimension, window)?);
                     }
                 }
-                job.outputs.push(OutputBuffer { buffer: output, rows: slice.rows.clone(), words_per_set });
+                let rows = slice.rows.clone();
+                job.outputs.push(OutputBuffer { buffer: output, rows, results_per_set, words_per_set });
             }
-            Ok(job)
+            let instrumented = passes[0].iter().map(|pass| &pass.pipeline).find(|pipeline| pipeline.is_instrumented());
+            let findings = instrumented.map(|pipeline| (findings, Arc::clone(pipeline)));
+            Ok(Self { input_sets: sets.len(), findings, ..job })
         })
     }
 
     /// Dispatches with no results to read.
     pub(super) fn only_to_time(gpu: &'a Gpu, problem: Problem, rounds: Vec<Vec<Dispatch>>) -> Self {
-        Self { gpu, problem, input_sets: 0, outputs: Vec::new(), rounds }
+        Self { gpu, problem, input_sets: 0, outputs: Vec::new(), findings: None, rounds }
     }
 
     /// Poisons the outputs, runs every set of inputs, and reads the results back.
@@ -123,45 +147,33 @@ impl<'a> Job<'a> {
     }
 
     fn collect(&self) -> Result<Output, GpuError> {
-        let Problem { op, rows, cols, .. } = self.problem;
-        let mut sets = vec![vec![UNWRITTEN; rows * self.problem.outputs_per_row()]; self.input_sets];
-        let mut overrun = None;
+        let (problem, width) = (&self.problem, self.problem.op.output_shape(&self.problem).1);
+        let mut all = Output::default();
+        let mut sets = vec![vec![UNWRITTEN; problem.output_floats()]; self.input_sets];
         for output in &self.outputs {
             let words = self.gpu.read(&output.buffer)?;
             for (set, words) in sets.iter_mut().zip(words.chunks(output.words_per_set)) {
-                let (results, guards) = words.split_at(output.rows.len() * self.problem.outputs_per_row());
-                overrun = overrun.or(guards.iter().position(|&word| word != UNWRITTEN));
-                if op == Op::Dequant {
-                    set[output.rows.start * cols..output.rows.end * cols].copy_from_slice(results);
-                } else {
-                    for (token, results) in set.chunks_mut(rows).zip(results.chunks(output.rows.len())) {
-                        token[output.rows.clone()].copy_from_slice(results);
+                let (results, guards) = words.split_at(output.results_per_set);
+                all.check_guards(guards);
+                if problem.op.row_axis() == Some(Axis::Width) {
+                    for (line, results) in set.chunks_mut(width).zip(results.chunks(output.rows.len())) {
+                        line[output.rows.clone()].copy_from_slice(results);
                     }
+                } else {
+                    set[output.rows.start * width..][..results.len()].copy_from_slice(results);
                 }
             }
         }
-        Ok(Output { sets, overrun })
-    }
-}
-
-fn lay_out_inputs(
-    problem: &Problem,
-    conventions: Conventions,
-    inputs: &[Vec<f32>],
-    stride: usize,
-    words_per_set: usize,
-) -> Vec<f32> {
-    let rotate = problem.format.rotate_input.filter(|_| conventions.rotated_input);
-    let mut data = vec![0.0; inputs.len() * words_per_set];
-    for (set, target) in inputs.iter().zip(data.chunks_mut(words_per_set)) {
-        for (token, target) in set.chunks(problem.cols).zip(target.chunks_mut(stride)) {
-            target[..problem.cols].copy_from_slice(token);
-            if let Some(rotate) = rotate {
-                rotate(target);
-            }
+        if let Some((buffer, pipeline)) = &self.findings {
+            let declared: Vec<_> = pipeline.slots.iter().filter_map(|(_, declared)| *declared).collect();
+            let findings =
+                Findings::read(&self.gpu.read(buffer)?, declared.iter().map(|slot| (slot.group, slot.binding)));
+            all.faults.extend(findings.faults);
+            all.excuse =
+                findings.loops_were_cut.then(|| "this adapter stops a thread's loops after 65,535 turns".into());
         }
+        Ok(Output { sets, ..all })
     }
-    data
 }
 
 impl Dispatch {
@@ -175,11 +187,10 @@ impl Dispatch {
             return Err(GpuError::GridTooLarge { groups: pass.groups, limit });
         }
         let bind_group = |(group, layout): (usize, _)| {
-            let used = pass
-                .bindings
-                .iter()
-                .filter(|(slot, _)| slot.group as usize == group && pass.pipeline.slots.contains(slot));
-            let entries = used.map(|&(slot, resource)| {
+            let used = pass.pipeline.slots.iter().filter(|(slot, _)| slot.group as usize == group);
+            let entries = used.map(|&(slot, declared)| {
+                let bound = pass.bindings.iter().find(|(slot, _)| Some(*slot) == declared);
+                let resource = bound.map_or(Resource::Findings, |(_, resource)| *resource);
                 let (buffer, window) = window(resource);
                 let (index, words) = window.unwrap_or((0, 0));
                 let binding = wgpu::BufferBinding {
@@ -196,7 +207,7 @@ impl Dispatch {
             })
         };
         let mut push_constants = pass.params.clone();
-        push_constants.resize(pass.push_constant_words, 0);
+        push_constants.resize(pass.pipeline.push_constant_words, 0);
         Ok(Self {
             pipeline: Arc::clone(&pass.pipeline),
             bind_groups: pass.pipeline.layouts.iter().enumerate().map(bind_group).collect(),

@@ -1,7 +1,7 @@
 //! All that touches wgpu.
 //!
-//! A [`Problem`] says what to compute and a [`Kernel`], ours or the user's, says how. Its weights are
-//! uploaded as [`Resident`]; joined with inputs they make a [`Job`], which can be run and timed.
+//! A [`Kernel`], ours or the user's, says how to compute a problem. Its weights are uploaded as [`Resident`]; joined
+//! with inputs they make a [`Job`], which can be run and timed.
 
 pub mod adapter;
 mod builtin;
@@ -9,12 +9,13 @@ mod ceiling;
 mod compile;
 mod device;
 mod error;
+mod inputs;
+mod instrument;
 mod job;
 mod kernel;
-pub mod manifest;
 mod preprocess;
-mod problem;
 mod resident;
+mod specialize;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -22,10 +23,10 @@ pub mod tuning;
 
 pub use builtin::Builtin;
 pub use ceiling::READ_SHAPES;
-pub use device::{Gpu, Limits};
+pub use compile::{Checks, Module, Pipeline, Slot};
+pub use device::Gpu;
 pub use error::GpuError;
-pub use job::{Job, Output, UNWRITTEN};
-pub use kernel::Kernel;
-pub use problem::{Activations, Layout, Op, Problem, Weights};
-pub use resident::Resident;
-pub use timing::Stopwatch;
+pub use job::{GUARD_WORDS, Job, Output, UNWRITTEN};
+pub use kernel::{Conventions, InputType, Kernel, Part, Pass, Resource};
+pub use resident::{Resident, split};
+pub use timing::{SAMPLE_TIME, Stopwatch, warm_up_time};

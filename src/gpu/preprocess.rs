@@ -17,8 +17,9 @@ macro_rules! common_files {
 }
 
 const COMMON: &[(&str, &str)] = common_files!(
-    "codebook" "fields" "fp4" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales" "loads" "params" "polar"
-    "product" "rotation" "rounding" "row_results" "row_sums" "signed_points" "two_bit_planes" "unit"
+    "chunks" "codebook" "f32_levels" "fields" "fp4" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales"
+    "loads" "multiplicands" "params" "polar" "product" "quad" "rotation" "rounding" "row_results" "row_sums"
+    "signed_points" "tiles" "turbo" "two_bit_planes" "unit"
 );
 
 /// Everything that makes one module differ from another.
@@ -33,9 +34,12 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn source(&self) -> String {
-        let mut source: String =
-            self.constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
-        self.expand(&self.select().lines, &mut source);
+        // WGSL wants its directives before any declaration.
+        let (directives, lines): (Vec<&str>, Vec<&str>) =
+            self.select().lines.iter().partition(|line| line.starts_with("enable "));
+        let mut source = directives.concat();
+        source.extend(self.constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
+        self.expand(&lines, &mut source);
         source
     }
 

@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use super::kernel::{Conventions, Kernel, Part};
-use super::{Gpu, GpuError, Limits, Op, Problem, Weights};
+use super::{Gpu, GpuError};
+use crate::ops::data::Weights;
+use crate::ops::layout::{Buffer, POISON, SLACK_BYTES, Strides};
+use crate::ops::{Limits, Problem};
 
-/// Words after each output that are bound with it, and must stay as they are.
-pub const GUARD_WORDS: usize = 256;
-/// Kernels cut fields out of whole words, so they read a little past the last block.
-const SLACK_BYTES: usize = 64;
-/// What lies between and after rows: as a scale of any kind it is NaN, so that using it shows.
-const POISON: u8 = 0xff;
+/// Of a binding, for the guard words after an output and for rounding its size up.
+const RESERVED_BYTES: usize = 1280;
 /// Large uploads are several times faster in pieces.
 const UPLOAD_BYTES: usize = 16 << 20;
 
@@ -36,10 +35,21 @@ impl Resident {
         copies: usize,
     ) -> Result<Self, GpuError> {
         let slices = split(gpu.limits, problem, conventions)?.into_iter().map(|(rows, part)| {
-            let buffers = lay_out(&part, &rows, conventions, weights).iter().map(|bytes| upload(gpu, bytes)).collect();
+            let is_joined = conventions.joined_values && problem.value_format.is_some();
+            let buffers = buffers(&part, &rows, conventions);
+            let buffers =
+                buffers.chunks(1 + usize::from(is_joined)).map(|joined| upload(gpu, joined, weights)).collect();
             Ok(Slice { rows, part, copies: duplicate(gpu, buffers, copies)? })
         });
         gpu.guarded(|| Ok(Self { conventions, slices: slices.collect::<Result<_, _>>()? }))
+    }
+
+    /// Whether it is laid out as this problem needs. The number of tokens may change where the rows are split.
+    pub fn suits(&self, gpu: &Gpu, problem: &Problem, conventions: Conventions) -> bool {
+        let has_same_rows = |parts: Vec<(Range<usize>, Part)>| {
+            parts.iter().map(|(rows, _)| rows).eq(self.slices.iter().map(|slice| &slice.rows))
+        };
+        self.conventions == conventions && split(gpu.limits, problem, conventions).is_ok_and(has_same_rows)
     }
 
     pub fn copies(&self) -> usize {
@@ -56,69 +66,80 @@ impl Gpu {
 }
 
 /// The parts of a problem, each with its rows.
-pub(super) fn split(
+pub fn split(
     limits: Limits,
     problem: &Problem,
     conventions: Conventions,
 ) -> Result<Vec<(Range<usize>, Part)>, GpuError> {
     let limits = problem.lowered_limits.unwrap_or(limits);
-    let block_bytes = problem.format.block_bytes() + conventions.padding.map_or(0, |(_, bytes)| bytes);
-    let row_bytes = problem.cols / problem.format.block_weights() * block_bytes;
-    let matrices = if conventions.separate_matrices { 1 } else { problem.matrices() };
-    // The gap is one more head, so that a stride is still a whole number of blocks.
-    let row_stride = if problem.layout.interleaved { (matrices + 1) * row_bytes } else { row_bytes };
-
-    // The split must not depend on the number of tokens, since one upload serves them all.
-    let outputs_per_row = if matches!(problem.op, Op::Matvec | Op::Swiglu) { 8 } else { problem.outputs_per_row() };
-    let bytes_per_row = (row_stride.max(matrices * row_bytes)).max(4 * outputs_per_row);
-    let room = limits.binding_bytes.saturating_sub(problem.layout.offset + SLACK_BYTES + 4 * GUARD_WORDS + 256);
-    let most_rows = room / bytes_per_row;
-    if most_rows == 0 {
-        return Err(GpuError::RowTooLarge(bytes_per_row));
-    }
-
+    let matrices = if conventions.separate_matrices { 1 } else { problem.matrices };
     let input_stride = if conventions.padded_input { problem.cols.next_multiple_of(8) } else { problem.cols };
-    let slice = |start: usize| {
-        let rows = start..problem.rows.min(start + most_rows);
-        let matrix_stride = if problem.layout.interleaved { row_bytes } else { rows.len() * row_bytes };
-        let problem = Problem { rows: rows.len(), ..*problem };
-        (rows, Part { problem, limits, block_bytes, row_stride, matrix_stride, input_stride })
+    let part = |rows: usize| {
+        let problem = Problem { rows, ..*problem };
+        let [strides, value_strides] = [problem.format, problem.value_format.unwrap_or(problem.format)]
+            .map(|format| Strides::new(&problem, format, matrices, conventions.padding));
+        Part { problem, limits, strides, value_strides, input_stride }
     };
-    Ok((0..problem.rows).step_by(most_rows).map(slice).collect())
+    let bytes = |rows: usize| {
+        let Part { problem, strides, value_strides, .. } = part(rows);
+        let [keys, values] = [strides, value_strides].map(|strides| strides.extent(rows, matrices));
+        let is_joined = conventions.joined_values && problem.value_format.is_some();
+        (if is_joined { keys + values } else { keys.max(values) }).max(4 * problem.output_floats())
+    };
+
+    let least_rows = if problem.op.row_axis().is_some() { 1 } else { problem.rows };
+    let room = limits.binding_bytes.saturating_sub(problem.layout.offset + SLACK_BYTES + RESERVED_BYTES);
+    let most_rows = room / bytes(least_rows).max(32) * least_rows;
+    if most_rows == 0 {
+        return Err(GpuError::TooLarge(bytes(least_rows)));
+    }
+    let slices = (0..problem.rows).step_by(most_rows).map(|start| start..problem.rows.min(start + most_rows));
+    Ok(slices.map(|rows| (rows.clone(), part(rows.len()))).collect())
 }
 
-fn lay_out(part: &Part, rows: &Range<usize>, conventions: Conventions, weights: &Weights) -> Vec<Vec<u8>> {
-    let problem = &part.problem;
-    let per_buffer = if conventions.separate_matrices { 1 } else { problem.matrices() };
-    let extent = (rows.len() * part.row_stride).max(per_buffer * part.matrix_stride);
-    let bytes = (problem.layout.offset + extent + SLACK_BYTES).next_multiple_of(16);
-    let mut buffers: Vec<_> = (0..problem.matrices() / per_buffer).map(|_| vec![POISON; bytes]).collect();
-    for matrix in 0..problem.matrices() {
-        for (index, row) in rows.clone().enumerate() {
-            let at = problem.layout.offset + matrix % per_buffer * part.matrix_stride + index * part.row_stride;
-            let (source, target) = (weights.row(matrix, row), &mut buffers[matrix / per_buffer][at..]);
-            let Some((after, zeros)) = conventions.padding else {
-                target[..source.len()].copy_from_slice(source);
-                continue;
-            };
-            for (block, padded) in source.chunks(problem.format.block_bytes()).zip(target.chunks_mut(part.block_bytes))
-            {
-                padded[..after].copy_from_slice(&block[..after]);
-                padded[after..after + zeros].fill(0);
-                padded[after + zeros..].copy_from_slice(&block[after..]);
+fn buffers(part: &Part, rows: &Range<usize>, conventions: Conventions) -> Vec<Buffer> {
+    let (problem, padding) = (&part.problem, conventions.padding);
+    let per_buffer = if conventions.separate_matrices { 1 } else { problem.matrices };
+    let buffer = |first: usize| {
+        let values = problem.value_format.filter(|_| first >= problem.matrices);
+        let (format, strides) = values.map_or((problem.format, part.strides), |format| (format, part.value_strides));
+        let (matrices, offset) = (first..first + per_buffer, problem.layout.offset);
+        Buffer { format, matrices, rows: rows.clone(), offset, strides, padding }
+    };
+    (0..problem.formats().count() * problem.matrices).step_by(per_buffer).map(buffer).collect()
+}
+
+/// One buffer on the GPU, with each of `buffers` in turn.
+fn upload(gpu: &Gpu, buffers: &[Buffer], weights: &Weights) -> wgpu::Buffer {
+    let (target, mut at) = (gpu.buffer(buffers.iter().map(Buffer::size).sum()), 0);
+    for buffer in buffers {
+        let Strides { row, matrix, .. } = buffer.strides;
+        // Copies must be of whole words.
+        let period = 4 * weights.distinct_rows;
+        if buffer.offset == 0 && matrix == buffer.rows.len() * row && matrix % 4 == 0 && buffer.rows.len() > 2 * period
+        {
+            for (place, index) in buffer.matrices.clone().enumerate() {
+                let (matrices, rows) = (index..index + 1, buffer.rows.start..buffer.rows.start + period);
+                let strides = Strides { matrix: period * row, ..buffer.strides };
+                let source = gpu.buffer_with(&Buffer { matrices, rows, strides, ..buffer.clone() }.bytes(weights));
+                gpu.submit(|encoder| {
+                    for start in (0..matrix).step_by(period * row) {
+                        let (to, bytes) = (at + place * matrix + start, (period * row).min(matrix - start));
+                        encoder.copy_buffer_to_buffer(&source, 0, &target, to as u64, bytes as u64);
+                    }
+                });
+            }
+            let slack = vec![POISON; buffer.size() - buffer.used_bytes()];
+            gpu.queue.write_buffer(&target, (at + buffer.used_bytes()) as u64, &slack);
+        } else {
+            for (index, piece) in buffer.bytes(weights).chunks(UPLOAD_BYTES).enumerate() {
+                gpu.queue.write_buffer(&target, (at + index * UPLOAD_BYTES) as u64, piece);
+                gpu.queue.submit([]);
             }
         }
+        at += buffer.size();
     }
-    buffers
-}
-
-fn upload(gpu: &Gpu, bytes: &[u8]) -> wgpu::Buffer {
-    let buffer = gpu.buffer(bytes.len());
-    for (index, piece) in bytes.chunks(UPLOAD_BYTES).enumerate() {
-        gpu.queue.write_buffer(&buffer, (index * UPLOAD_BYTES) as u64, piece);
-        gpu.queue.submit([]);
-    }
-    buffer
+    target
 }
 
 fn duplicate(gpu: &Gpu, originals: Vec<wgpu::Buffer>, count: usize) -> Result<Vec<Vec<wgpu::Buffer>>, GpuError> {

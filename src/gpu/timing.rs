@@ -11,11 +11,15 @@ use super::{Gpu, GpuError, Job};
 const FULL_WARM_UP: Duration = Duration::from_millis(600);
 const LEAST_WARM_UP: Duration = Duration::from_millis(20);
 /// A sample is one pass of many dispatches, since a lone dispatch reads a quarter too long.
-const SAMPLE_TIME: Duration = Duration::from_millis(2);
+pub const SAMPLE_TIME: Duration = Duration::from_millis(2);
 const MOST_ROUNDS: usize = 256;
 
+pub fn warm_up_time(idle: Duration) -> Duration {
+    (idle / 4).clamp(LEAST_WARM_UP, FULL_WARM_UP)
+}
+
 pub struct Stopwatch {
-    /// Until they are seen to be absurd.
+    /// Until they are seen to be absurd, or the wall clock is asked for.
     pub uses_timestamps: bool,
     samples: usize,
     last_busy: Option<Instant>,
@@ -36,36 +40,34 @@ impl Stopwatch {
         }
     }
 
-    /// Samples of the microseconds that one round of the job takes.
-    pub fn time(&mut self, job: &Job<'_>) -> Result<Vec<f64>, GpuError> {
+    /// Samples of the microseconds that one round of the job takes, and the rounds in each. A sample takes about
+    /// `sample_time`, unless a few rounds take longer.
+    pub fn time(&mut self, job: &Job<'_>, sample_time: Duration) -> Result<(Vec<f64>, usize), GpuError> {
         let mut rotation = Rotation { job, next: 0 };
         let samples = job.gpu.guarded(|| {
-            let rounds = self.warm_up(&mut rotation)?;
+            let rounds = self.warm_up(&mut rotation, sample_time)?;
             if self.uses_timestamps {
                 match rotation.by_timestamps(rounds, self.samples)? {
-                    Some(samples) => return Ok(samples),
+                    Some(samples) => return Ok((samples, rounds)),
                     None => self.uses_timestamps = false,
                 }
             }
-            (0..self.samples).map(|_| Ok(rotation.run(rounds)?.as_secs_f64() * 1e6 / rounds as f64)).collect()
+            let mut sample = |_| Ok(rotation.run(rounds)?.as_secs_f64() * 1e6 / rounds as f64);
+            Ok(((0..self.samples).map(&mut sample).collect::<Result<_, GpuError>>()?, rounds))
         });
         self.last_busy = Some(Instant::now());
         samples
     }
 
     /// Works for longer the longer the GPU has been idle, and returns how many rounds make a sample.
-    fn warm_up(&self, rotation: &mut Rotation<'_>) -> Result<usize, GpuError> {
+    fn warm_up(&self, rotation: &mut Rotation<'_>, sample_time: Duration) -> Result<usize, GpuError> {
         let idle = self.last_busy.map_or(Duration::MAX, |since| since.elapsed());
-        let duration = if rotation.job.gpu.info.is_software() {
-            LEAST_WARM_UP
-        } else {
-            (idle / 4).clamp(LEAST_WARM_UP, FULL_WARM_UP)
-        };
+        let duration = if rotation.job.gpu.info.is_software() { LEAST_WARM_UP } else { warm_up_time(idle) };
         let (started, mut rounds) = (Instant::now(), 1);
         loop {
             let round_time = rotation.run(rounds)?.as_secs_f64() / rounds as f64;
             let least = if round_time < 5e-3 { 16 } else { 1 };
-            rounds = ((SAMPLE_TIME.as_secs_f64() / round_time) as usize).clamp(least, MOST_ROUNDS);
+            rounds = ((sample_time.as_secs_f64() / round_time) as usize).clamp(least, MOST_ROUNDS);
             if started.elapsed() >= duration {
                 return Ok(rounds);
             }

@@ -1,8 +1,8 @@
 //! How our kernels divide their work. Every choice here is correct everywhere; only the speed differs.
 
-use super::{Activations, Op, Problem};
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::format::Format;
+use crate::ops::{Activations, Op, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
@@ -20,7 +20,77 @@ pub struct Tuning {
     pub codes_as_halves: bool,
     /// Whether each workgroup copies the format's codebook to its own memory.
     pub stage_codebook: bool,
+    /// For `matmul`, a place in the list of tiles, unless the shape decides.
+    tile: Option<usize>,
+    /// For `attention`, the keys that a workgroup takes, unless the shape decides.
+    chunk: Option<usize>,
 }
+
+/// What the adapter reports, and the choices depend on.
+#[derive(Clone, Copy)]
+pub struct Hardware {
+    /// Whether its own conversion from f16 is exact, subnormals included.
+    pub exact_f16: bool,
+    pub software: bool,
+    pub matrix_cores: bool,
+    pub workgroup_bytes: usize,
+}
+
+impl Hardware {
+    /// What WebGPU guarantees.
+    pub const LEAST: Self = Self { exact_f16: false, software: false, matrix_cores: false, workgroup_bytes: 16 << 10 };
+}
+
+/// The results that a workgroup of `matmul` makes, the columns of one step, and the part of a thread or subgroup.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub rows: usize,
+    pub tokens: usize,
+    pub depth: usize,
+    pub own_rows: usize,
+    pub own_tokens: usize,
+}
+
+const fn tile(rows: usize, tokens: usize, depth: usize, own_rows: usize, own_tokens: usize) -> Tile {
+    Tile { rows, tokens, depth, own_rows, own_tokens }
+}
+
+/// For many tokens, for few, and for the least adapter; then others to try.
+const F32_TILES: &[Tile] = &[
+    tile(128, 128, 32, 8, 8),
+    tile(64, 32, 64, 4, 4),
+    tile(32, 32, 32, 4, 4),
+    tile(128, 64, 32, 8, 8),
+    tile(64, 64, 32, 8, 8),
+    tile(64, 64, 64, 8, 4),
+    tile(32, 32, 64, 4, 4),
+    tile(128, 128, 32, 8, 16),
+];
+const CORE_TILES: &[Tile] = &[
+    tile(128, 128, 64, 64, 32),
+    tile(64, 32, 128, 16, 16),
+    tile(32, 32, 64, 16, 16),
+    tile(128, 128, 64, 64, 64),
+    tile(64, 128, 64, 32, 64),
+    tile(64, 256, 32, 64, 64),
+    tile(32, 32, 128, 16, 16),
+    tile(128, 256, 32, 64, 64),
+];
+
+impl Tile {
+    pub fn threads(&self, on_cores: bool) -> usize {
+        self.rows / self.own_rows * (self.tokens / self.own_tokens) * if on_cores { 32 } else { 1 }
+    }
+
+    /// With room for a format's table.
+    fn workgroup_bytes(&self, on_cores: bool) -> usize {
+        let (line, squares) = if on_cores { (2 * self.depth, 32 * self.threads(true)) } else { (4 * self.depth, 0) };
+        (self.rows + self.tokens) * (line + 16) + squares + 64
+    }
+}
+
+/// As many small workgroups as a large GPU runs at once.
+const RESIDENT_WORKGROUPS: usize = 1024;
 
 /// Workgroup memory holds this many partial sums, within the 16 KiB that every adapter has.
 const MOST_SHARES: usize = 3072;
@@ -94,25 +164,36 @@ pub(super) fn unit_weights(format: &Format) -> usize {
     if format.is_quantized() { 32 } else { 8 }
 }
 
-pub(super) fn is_rotated(problem: &Problem) -> bool {
+pub(super) fn heads_per_key(problem: &Problem) -> usize {
+    (if problem.op == Op::Scores { problem.tokens } else { problem.per_token }) / problem.matrices
+}
+
+/// How many query heads share each decoded key. Their queries have to stay in registers.
+pub(super) fn heads_at_once(problem: &Problem) -> usize {
+    (1..=4).rfind(|heads| heads_per_key(problem).is_multiple_of(*heads)).unwrap_or(1)
+}
+
+fn is_rotated(problem: &Problem) -> bool {
     problem.format.rotate_input.is_some()
 }
 
 impl Tuning {
     /// Chosen by sweeps on an H100; `docs/shaders.md` says how to run one.
-    pub fn for_problem(problem: &Problem, software: bool) -> Self {
+    pub fn for_problem(problem: &Problem, hardware: Hardware) -> Self {
         let stage_codebook = (1..=MOST_STAGED_WORDS).contains(&codebook_words(problem.format));
         let has_codebook = problem.format.scheme().is_some();
         let tuning = match (problem.op, problem.activations) {
-            (Op::Dequant, _) => return Self::of(128, 1),
+            (Op::Dequant | Op::GetRows | Op::Matmul, _) => return Self::of(128, 1),
             // Small kernels, since compiling them is what takes the time there.
-            _ if software => Self::of(32, 2),
+            _ if hardware.software => Self::of(32, 2),
+            (Op::Attention, _) => Self::of(if problem.format.is_quantized() { 32 } else { 64 }, 4),
+            (Op::Experts, _) => Self { round_in_place: true, ..Self::of(128, 8).within_row(problem) },
             (Op::Scores, _) if !is_rotated(problem) => Self::of(64, 4),
             (Op::Scores, _) => Self::of(32, if problem.rows >= 1 << 20 { 8 } else { 4 }),
             (Op::Matvec, _) if has_codebook && problem.tokens == 1 && problem.rows >= SMALL_ROWS => {
                 Self::for_codebook(problem, stage_codebook).within(problem)
             }
-            (_, Activations::F32) => Self::for_f32(problem).with_exception(problem).within(problem),
+            (_, Activations::F32 | Activations::F16) => Self::for_f32(problem).with_exception(problem).within(problem),
             (_, Activations::Int8) => Self::for_int8(problem).with_exception(problem).within(problem),
         };
         Self { stage_codebook, ..tuning }
@@ -127,6 +208,8 @@ impl Tuning {
             transpose_inputs: false,
             codes_as_halves: true,
             stage_codebook: false,
+            tile: None,
+            chunk: None,
         }
     }
 
@@ -144,7 +227,7 @@ impl Tuning {
             1 if transpose_inputs && !is_large => (128, 4),
             _ => (if is_large { 64 } else { 128 }, 8),
         };
-        Self { transpose_inputs, ..Self::of(threads, (rows / problem.matrices()).max(2)) }
+        Self { transpose_inputs, ..Self::of(threads, (rows / problem.matrices).max(2)) }
     }
 
     /// A pass that rounds the inputs takes 3 µs. Up to a large matrix, rounding them again in every
@@ -191,14 +274,41 @@ impl Tuning {
 
     /// With no more threads than a row has work for, and enough workgroups to fill a large GPU.
     fn within(self, problem: &Problem) -> Self {
-        let units = problem.cols / unit_weights(problem.format);
-        let rows = if problem.rows < SMALL_ROWS { self.rows.min(4) } else { self.rows };
-        Self { threads: self.threads.min(units.next_power_of_two().max(32)), rows, ..self }
+        Self { rows: if problem.rows < SMALL_ROWS { self.rows.min(4) } else { self.rows }, ..self.within_row(problem) }
     }
 
-    /// Lowered until `sums_per_row` sums for each row fit the workgroup.
-    pub(super) fn fitted(mut self, sums_per_row: usize, format: &Format) -> Self {
-        let room = MOST_SHARES - if self.stage_codebook { codebook_words(format) } else { 0 };
+    fn within_row(self, problem: &Problem) -> Self {
+        let units = problem.cols / unit_weights(problem.format);
+        Self { threads: self.threads.min(units.next_power_of_two().max(32)), ..self }
+    }
+
+    pub(super) fn tile(&self, problem: &Problem, hardware: Hardware) -> Tile {
+        let on_cores = problem.activations == Activations::F16;
+        let tiles = if on_cores { CORE_TILES } else { F32_TILES };
+        let chosen = tiles[self.tile.unwrap_or(if hardware.software { 2 } else { usize::from(problem.tokens <= 64) })];
+        if chosen.workgroup_bytes(on_cores) <= hardware.workgroup_bytes { chosen } else { tiles[2] }
+    }
+
+    /// Whole batches for any format, few enough for workgroup memory to hold their scores, and for the GPU to be full.
+    pub(super) fn chunk(&self, problem: &Problem, hardware: Hardware) -> usize {
+        let batch = self.threads * self.rows * 32 / problem.cols;
+        let room = hardware.workgroup_bytes / 16 - self.threads * self.rows.max(8) - 4;
+        let across = problem.tokens * problem.per_token / heads_at_once(problem);
+        let filling =
+            if hardware.software { 128 } else { (problem.rows * across / RESIDENT_WORKGROUPS).next_power_of_two() };
+        (self.chunk.unwrap_or(filling.clamp(64, 1024)).min(room) / batch).max(1) * batch
+    }
+
+    /// Lowered until the sums for each row fit the workgroup.
+    pub(super) fn fitted(mut self, problem: &Problem) -> Self {
+        let sums_per_row = match problem.op {
+            Op::Dequant | Op::GetRows | Op::Matmul => return self,
+            Op::Attention => return Self { threads: self.threads.min(64), rows: self.rows.min(8), ..self },
+            Op::Experts => 1,
+            Op::Scores => heads_at_once(problem),
+            Op::Matvec | Op::Swiglu => problem.matrices * problem.tokens,
+        };
+        let room = MOST_SHARES - if self.stage_codebook { codebook_words(problem.format) } else { 0 };
         let too_many = |tuning: &Self| tuning.rows * sums_per_row > tuning.threads.min(room / tuning.threads);
         while too_many(&self) {
             if self.rows > 1 {
@@ -223,6 +333,8 @@ impl Tuning {
             ("threads", 32 | 64 | 128 | 256) => self.threads = value,
             ("rows", 1..=32) => self.rows = value,
             ("batches", 1..=64) => self.batches = value,
+            ("tile", 0..8) => self.tile = Some(value),
+            ("chunk", 1..=4096) => self.chunk = Some(value),
             ("round_in_place", 0 | 1) => self.round_in_place = value == 1,
             ("transpose_inputs", 0 | 1) => self.transpose_inputs = value == 1,
             ("codes_as_halves", 0 | 1) => self.codes_as_halves = value == 1,

@@ -4,10 +4,7 @@ use crate::text::printable;
 
 /// `body` and `footer` are HTML already; `style` is added to the shared one.
 pub fn page(title: &str, facts: &[(impl AsRef<str>, String)], style: &str, body: &str, footer: &str) -> String {
-    let title = escape(title);
-    let fact =
-        |(name, value): &(_, String)| format!("<dt>{}</dt><dd>{}</dd>", escape(AsRef::as_ref(name)), escape(value));
-    let facts: String = facts.iter().map(fact).collect();
+    let (title, facts) = (escape(title), self::facts(facts));
     format!(
         r#"<!DOCTYPE html>
 <html lang="en">
@@ -20,13 +17,18 @@ pub fn page(title: &str, facts: &[(impl AsRef<str>, String)], style: &str, body:
 </head>
 <body>
 <h1>{title}</h1>
-<dl>{facts}</dl>
-{body}<footer>{footer}</footer>
+{facts}{body}<footer>{footer}</footer>
 </body>
 </html>
 "#,
         include_str!("page.css")
     )
+}
+
+pub fn facts(facts: &[(impl AsRef<str>, String)]) -> String {
+    let fact =
+        |(name, value): &(_, String)| format!("<dt>{}</dt><dd>{}</dd>", escape(AsRef::as_ref(name)), escape(value));
+    if facts.is_empty() { String::new() } else { format!("<dl>{}</dl>\n", facts.iter().map(fact).collect::<String>()) }
 }
 
 /// A table that folds away. A heading that starts with `>` aligns its column right.

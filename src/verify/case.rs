@@ -1,15 +1,17 @@
 //! A test case: a problem, and where its weights and inputs come from.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::data::{self, Blocks, Data, Inputs};
 use crate::format::Format;
-use crate::gpu::{Activations, Kernel, Op, Problem, Weights};
 use crate::model::{Model, ModelError, Tensor};
+use crate::ops::data::{self, Blocks, Data, Inputs, Weights};
+use crate::ops::{Activations, Op, Problem};
+use crate::runner::Runner;
 
 pub struct Case<'a> {
+    pub runner: &'a dyn Runner,
     /// Unique among the cases of one op, format and kind of activations.
     pub name: String,
     pub problem: Problem,
@@ -18,22 +20,45 @@ pub struct Case<'a> {
     pub seed: u64,
 }
 
+/// A case that was not run. A pass must not be taken to cover it.
+pub struct Skipped {
+    pub kernel: String,
+    pub name: String,
+    pub problem: Problem,
+    pub reason: String,
+}
+
 #[derive(Default)]
 pub struct Cases<'a> {
     pub cases: Vec<Case<'a>>,
-    /// Those whose shape the kernel does not support, by name. A pass must not be taken to cover them.
-    pub left_out: Vec<String>,
+    pub skipped: Vec<Skipped>,
 }
 
 pub enum Source<'a> {
     Generated(Blocks),
-    /// The same rows of a tensor for each matrix.
-    Tensors(&'a Model, Vec<&'a Tensor>, Range<usize>),
+    /// For each matrix, a tensor and the row of it to start at.
+    Tensors(&'a Model, Vec<(&'a Tensor, usize)>),
+}
+
+impl Skipped {
+    pub const UNSUPPORTED_SHAPE: &'static str = "the kernel does not support its shape";
+
+    pub fn new(runner: &dyn Runner, name: &str, problem: &Problem, reason: &str) -> Self {
+        Self { kernel: runner.about().name.clone(), name: name.into(), problem: *problem, reason: reason.into() }
+    }
+
+    pub fn id(&self) -> String {
+        id(&self.problem, &self.name)
+    }
+}
+
+fn id(problem: &Problem, name: &str) -> String {
+    format!("{}, case {name}", problem.label())
 }
 
 impl Case<'_> {
     pub fn id(&self) -> String {
-        format!("{}, case {}", self.problem.label(), self.name)
+        id(&self.problem, &self.name)
     }
 
     /// Depends on the seed and the case's name alone, so that one case can be run again by itself.
@@ -42,13 +67,13 @@ impl Case<'_> {
         let rng = &mut Rng::with_seed(self.id().bytes().fold(self.seed ^ 0xcbf2_9ce4_8422_2325, fnv1a));
         let weights = match &self.source {
             Source::Generated(blocks) => data::weights(rng, &self.problem, *blocks),
-            Source::Tensors(model, tensors, rows) => {
-                let row_bytes = self.problem.row_bytes();
-                let read = |tensor: &&Tensor| {
-                    let mut blocks = vec![0; rows.len() * row_bytes];
-                    model.read(tensor, (rows.start * row_bytes) as u64, &mut blocks).map(|()| blocks)
+            Source::Tensors(model, starts) => {
+                let (distinct_rows, row_bytes) = (self.problem.rows, self.problem.row_bytes());
+                let read = |&(tensor, first): &(&Tensor, usize)| {
+                    let mut blocks = vec![0; distinct_rows * row_bytes];
+                    model.read(tensor, (first * row_bytes) as u64, &mut blocks).map(|()| blocks)
                 };
-                Weights { matrices: tensors.iter().map(read).collect::<Result<_, _>>()?, distinct_rows: rows.len() }
+                Arc::new(Weights { matrices: starts.iter().map(read).collect::<Result<_, _>>()?, distinct_rows })
             }
         };
         Ok(data::with_inputs(rng, &self.problem, weights, self.inputs))
@@ -65,7 +90,7 @@ pub struct Selection {
 
 impl Selection {
     /// The selected combinations that a kernel implements, in the order of the registry.
-    pub fn within(&self, kernel: &dyn Kernel) -> Vec<(&'static Format, Op, Activations)> {
+    pub fn within(&self, runner: &dyn Runner) -> Vec<(&'static Format, Op, Activations)> {
         fn selected<T: PartialEq>(all: impl IntoIterator<Item = T>, wanted: &[T]) -> impl Iterator<Item = T> {
             all.into_iter().filter(move |item| wanted.is_empty() || wanted.contains(item))
         }
@@ -73,7 +98,7 @@ impl Selection {
         for format in selected(Format::all(), &self.formats) {
             for op in selected(Op::ALL, &self.ops) {
                 let implemented =
-                    selected(Activations::ALL, &self.activations).filter(|&kind| kernel.implements(op, format, kind));
+                    selected(Activations::ALL, &self.activations).filter(|&kind| runner.implements(op, format, kind));
                 combinations.extend(implemented.map(|kind| (format, op, kind)));
             }
         }

@@ -1,8 +1,8 @@
 //! When a result passes.
 
-use super::reference::{Expected, Reference};
-use super::tolerance::Tolerance;
-use crate::gpu::{Op, Output, Problem, UNWRITTEN};
+use crate::gpu::{Output, UNWRITTEN};
+use crate::ops::reference::{Expected, Reference};
+use crate::ops::{Problem, Tolerance};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Comparison {
@@ -17,8 +17,8 @@ pub struct Comparison {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Element {
-    pub row: usize,
-    /// Its place in [`Reference::row`].
+    pub set: usize,
+    pub line: usize,
     pub index: usize,
     pub got: f32,
     pub expected: Expected,
@@ -63,13 +63,20 @@ pub fn elements<'a>(
     reference: &'a Reference,
     output: &'a Output,
 ) -> impl Iterator<Item = Element> + 'a {
-    (0..problem.rows).flat_map(move |row| {
-        reference.row(row).iter().enumerate().map(move |(index, &expected)| {
-            let bits = match problem.op {
-                Op::Dequant => output.sets[0][row * problem.cols + index],
-                _ => output.sets[index / problem.tokens][index % problem.tokens * problem.rows + row],
-            };
-            Element { row, index, got: f32::from_bits(bits), expected }
+    let width = problem.op.output_shape(problem).1;
+    let lines = output
+        .sets
+        .iter()
+        .enumerate()
+        .flat_map(move |(set, bits)| bits.chunks(width).enumerate().map(move |line| (set, line)));
+    lines.flat_map(move |(set, (line, bits))| {
+        let results = bits.iter().zip(reference.line(set, line).iter().cycle()).enumerate();
+        results.map(move |(index, (&bits, &expected))| Element {
+            set,
+            line,
+            index,
+            got: f32::from_bits(bits),
+            expected,
         })
     })
 }
@@ -101,7 +108,8 @@ mod tests {
     #[test]
     fn special_values_must_be_met_by_the_same() {
         let passes = |got: f32, want: f64| {
-            let element = Element { row: 0, index: 0, got, expected: Expected { want, size: want.abs().min(1.0) } };
+            let element =
+                Element { set: 0, line: 0, index: 0, got, expected: Expected { want, size: want.abs().min(1.0) } };
             element.share_of(Tolerance { atol: 0.0, rtol: 1e-6, nmse: 0.0 }) <= 1.0
         };
         assert!(passes(f32::NAN, f64::NAN) && passes(f32::INFINITY, 1e39) && passes(0.0, 1e-39) && passes(-0.0, 0.0));

@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use super::compare::{self, Comparison, Element};
-use super::data::Data;
-use super::reference::Reference;
-use super::tolerance::Tolerance;
-use crate::gpu::{GpuError, Op, Output, Problem};
+use crate::gpu::Output;
+use crate::ops::data::Data;
+use crate::ops::reference::Reference;
+use crate::ops::{Place, Problem, Tolerance};
 use crate::text::plural;
 
 /// Patterns are looked for in this many elements at most.
@@ -31,16 +31,16 @@ pub struct WorstElement {
     pub got: f32,
     pub written: bool,
     pub allowed: f64,
-    /// The block that holds the column, or else the row's first.
+    /// The block that holds the column, or else the row's first. It has no bytes where many rows make a result.
     pub block: usize,
     pub scales: Vec<f64>,
     pub bytes: Vec<u8>,
 }
 
 impl Failure {
-    pub fn cannot_dispatch(error: &GpuError) -> Self {
-        let advice = "fold the grid into two dimensions, or state the limit in the manifest's `shapes.when`";
-        Self { reasons: vec![format!("the kernel cannot run: {error}; {advice}")], worst: None, patterns: Vec::new() }
+    /// One with no results to point to.
+    pub fn because(reason: String) -> Self {
+        Self { reasons: vec![reason], worst: None, patterns: Vec::new() }
     }
 }
 
@@ -56,8 +56,8 @@ impl Evidence<'_> {
     pub fn failure(&self, comparison: &Comparison, repeats: bool) -> Option<Failure> {
         let mut reasons = Vec::new();
         if comparison.wrong > 0 {
-            let sets = if self.data.inputs.len() > 1 {
-                format!(", over {} sets of inputs", self.data.inputs.len())
+            let sets = if self.data.sets.len() > 1 {
+                format!(", over {} sets of inputs", self.data.sets.len())
             } else {
                 String::new()
             };
@@ -71,9 +71,7 @@ impl Evidence<'_> {
             reasons
                 .push(format!("the NMSE is {:.2e}, above the limit of {:.2e}", comparison.nmse, self.tolerance.nmse));
         }
-        if let Some(distance) = self.output.overrun {
-            reasons.push(format!("it wrote past the end of its output, first at word {distance} after it"));
-        }
+        reasons.extend(self.output.faults.iter().cloned());
         if !repeats {
             reasons.push("a second run gave other results, which suggests a race or memory that was never set".into());
         }
@@ -85,34 +83,31 @@ impl Evidence<'_> {
         })
     }
 
-    fn column(&self, element: &Element) -> Option<usize> {
-        match self.problem.op {
-            Op::Dequant => Some(element.index),
-            _ => self.data.one_hot_columns.as_ref().map(|columns| columns[element.index]),
-        }
+    fn place(&self, element: &Element) -> Place {
+        self.problem.op.place(self.problem, self.data, element.set, element.line, element.index)
     }
 
-    /// The index and bytes of the block behind an element; for `swiglu`, in the gate.
-    fn block(&self, element: &Element) -> (usize, &[u8]) {
-        let problem = self.problem;
-        let matrix = if problem.op == Op::Scores { problem.key_head_of(element.index % problem.tokens) } else { 0 };
-        let (index, bytes) =
-            (self.column(element).unwrap_or(0) / problem.format.block_weights(), problem.format.block_bytes());
-        (index, &self.data.weights.row(matrix, element.row)[index * bytes..][..bytes])
+    /// The index and bytes of the block behind an element, if one row is; for `swiglu`, in the gate.
+    fn block(&self, element: &Element) -> Option<(usize, &[u8])> {
+        let (place, format) = (self.place(element), self.problem.format);
+        let (index, bytes) = (place.column.unwrap_or(0) / format.block_weights(), format.block_bytes());
+        Some((index, &self.data.weights.row(place.matrix?, place.row)[index * bytes..][..bytes]))
     }
 
     fn describe(&self, element: &Element) -> WorstElement {
-        let (block, bytes) = self.block(element);
+        let (Place { row, token, column, .. }, found) = (self.place(element), self.block(element));
+        let scales = found.zip(self.problem.format.shader).map(|((_, bytes), shader)| shader.scales.read(bytes));
+        let (block, bytes) = found.unwrap_or_default();
         WorstElement {
-            row: element.row,
-            token: (self.problem.op != Op::Dequant).then(|| element.index % self.problem.tokens),
-            column: self.column(element),
+            row,
+            token,
+            column,
             expected: element.expected.want,
             got: element.got,
             written: !element.is_unwritten(),
             allowed: element.allowed(self.tolerance),
             block,
-            scales: self.problem.format.shader.map(|shader| shader.scales.read(bytes)).unwrap_or_default(),
+            scales: scales.unwrap_or_default(),
             bytes: bytes.to_vec(),
         }
     }
@@ -142,8 +137,9 @@ impl Evidence<'_> {
         let factor = ratio(clearest);
         let has_factor = |element: &Element| {
             let scaled = factor * element.expected.want;
-            (f64::from(element.got) - scaled).abs()
-                <= 1e-4 * scaled.abs() + factor.abs() * element.allowed(self.tolerance)
+            // A factor near 1 explains nothing unless it leaves much less error than there was.
+            let slack = (1e-4 * factor.abs()).min((factor - 1.0).abs() / 8.0) * element.expected.want.abs();
+            (f64::from(element.got) - scaled).abs() <= slack + factor.abs() * element.allowed(self.tolerance)
         };
         if wrong.iter().all(Element::is_unwritten) {
             Some("they were never written".into())
@@ -152,17 +148,16 @@ impl Evidence<'_> {
         } else if wrong.iter().all(|element| !element.got.is_finite()) {
             Some("none of them is finite".into())
         } else if wrong.len() > 2 && wrong.iter().all(has_factor) {
-            Some(format!("each is {factor:.4} times what it should be"))
+            Some(describe_factor(factor))
         } else {
-            self.is_permutation(wrong[0].row)
+            self.is_permutation(self.place(&wrong[0]).row)
                 .then(|| "they are the right values in the wrong order: a permutation".into())
         }
     }
 
     /// Whether a row's results, sorted, are its expected ones, sorted.
     fn is_permutation(&self, row: usize) -> bool {
-        let row: Vec<_> =
-            self.elements().skip_while(|element| element.row < row).take_while(|element| element.row == row).collect();
+        let row: Vec<_> = self.elements().filter(|element| self.place(element).row == row).collect();
         let (mut got, mut want): (Vec<_>, Vec<_>) =
             row.iter().map(|element| (f64::from(element.got), element.expected.want)).unzip();
         got.sort_by(f64::total_cmp);
@@ -173,13 +168,16 @@ impl Evidence<'_> {
 
     fn subnormal_scales(&self, wrong: &[Element]) -> Option<String> {
         let scales = self.problem.format.shader?.scales;
-        let is_subnormal = |element: &Element| scales.any_subnormal(self.block(element).1);
+        let is_subnormal =
+            |element: &Element| self.block(element).is_some_and(|(_, bytes)| scales.any_subnormal(bytes));
         let telling = wrong.iter().all(is_subnormal) && self.elements().any(|element| !is_subnormal(&element));
         telling.then(|| "only blocks with a subnormal scale are wrong".into())
     }
 
     fn rows(&self, wrong: &[Element]) -> Option<String> {
-        let (first, last, rows) = (wrong.first()?.row, wrong.last()?.row, self.problem.rows);
+        let places = || wrong.iter().map(|element| self.place(element)).filter(|place| place.matrix.is_some());
+        let (first, last) = (places().map(|place| place.row).min()?, places().map(|place| place.row).max()?);
+        let rows = self.problem.rows;
         match (first, last) {
             _ if first == last && rows > 1 && last == rows - 1 => Some("only the last row is wrong".into()),
             _ if last == rows - 1 && first > rows / 2 => Some(format!("only the last {} rows are wrong", rows - first)),
@@ -190,11 +188,23 @@ impl Evidence<'_> {
 
     fn positions(&self, wrong: &[Element]) -> Option<String> {
         let block_weights = self.problem.format.block_weights();
-        let mut positions =
-            wrong.iter().map(|element| Some(self.column(element)? % block_weights)).collect::<Option<Vec<_>>>()?;
+        let mut positions = wrong
+            .iter()
+            .map(|element| Some(self.place(element).column? % block_weights))
+            .collect::<Option<Vec<_>>>()?;
         positions.sort_unstable();
         positions.dedup();
         let telling = positions.len() <= block_weights / 8 && wrong.len() >= 4 * positions.len();
         telling.then(|| format!("only these positions within a block are wrong: {positions:?}"))
+    }
+}
+
+/// A factor near 1 would print as 1, so it is told as an excess.
+fn describe_factor(factor: f64) -> String {
+    match factor - 1.0 {
+        excess if excess.abs() >= 0.01 => format!("each is {factor:.4} times what it should be"),
+        excess => {
+            format!("each is too {} by {:.1e} of itself", if excess > 0.0 { "large" } else { "small" }, excess.abs())
+        }
     }
 }

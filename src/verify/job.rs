@@ -1,23 +1,20 @@
 //! One run of `verify`: choosing its cases, saying what they leave out, and running them.
 
-use super::case::{Case, Cases, Selection};
-use super::run::{self, CaseResult};
+use super::case::{Cases, Selection};
+use super::run::{self, Findings};
 use super::tolerance::Tolerances;
 use super::{from_model, suite};
 use crate::error::{Context, Result, ensure};
-use crate::gpu::{Builtin, Gpu, Kernel};
 use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
 use crate::names;
-use crate::text::{listing, plural};
+use crate::runner::{Origin, Runner};
+use crate::text::listing;
 
 const MOST_SHOWN: usize = 6;
 
 pub struct Job<'a> {
-    pub gpu: &'a Gpu,
-    /// Opens another device on the same adapter.
-    pub reopen: &'a dyn Fn() -> Result<Gpu>,
-    pub kernel: &'a dyn Kernel,
+    pub runners: Vec<&'a dyn Runner>,
     /// Whose tensors to use, in place of the seeded suite.
     pub model: Option<&'a Model>,
     pub selection: Selection,
@@ -30,38 +27,38 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// Warns of whatever a pass must not be taken to cover.
     pub fn cases(&self, monitor: &dyn Monitor) -> Result<Cases<'a>> {
-        let Cases { cases, left_out } = match self.model {
-            Some(model) => from_model::cases(model, self.kernel, &self.selection, self.seed),
-            None => suite::cases(self.gpu, self.kernel, &self.selection, self.seed),
-        };
-        if !left_out.is_empty() && self.case_names.is_empty() {
-            let more = if left_out.len() > MOST_SHOWN { ", and more" } else { "" };
-            let (count, shown) =
-                (plural(left_out.len(), "case"), left_out[..left_out.len().min(MOST_SHOWN)].join("; "));
-            monitor.warn(&format!("{count} left out, in shapes that the kernel does not support: {shown}{more}"));
+        let mut all = Cases::default();
+        for &runner in &self.runners {
+            let found = match self.model {
+                Some(model) => from_model::cases(model, runner, &self.selection, self.seed),
+                None => suite::cases(runner, &self.selection, &self.tolerances, self.seed),
+            };
+            all.cases.extend(found.cases);
+            all.skipped.extend(found.skipped);
+            runner.about().caveats.iter().for_each(|caveat| monitor.warn(caveat));
         }
-        let cases = self.named(cases)?;
-        self.warn_of_uncovered_formats(&cases, monitor);
-        let idle = self.tolerances.idle_tables(cases.iter().map(|case| &case.problem));
+        self.keep_named(&mut all)?;
+        self.warn_of_uncovered_formats(&all, monitor);
+        let with_precision =
+            all.cases.iter().map(|case| (case.problem, self.tolerances.precision_of(case.runner, &case.problem)));
+        let idle = self.tolerances.idle_tables(&with_precision.collect::<Vec<_>>());
         if !idle.is_empty() && self.case_names.is_empty() {
             monitor.warn(&format!("no case comes under the tolerances for {}", listing(idle, MOST_SHOWN)));
         }
-        Ok(Cases { cases, left_out })
+        Ok(all)
     }
 
-    pub fn run(&self, cases: &[Case<'_>], monitor: &dyn Monitor) -> Result<Vec<CaseResult>> {
-        monitor.start(Stage::Cases, cases.len() as u64);
-        // A software device compiles one shader at a time, so each further thread gets a device of its own.
-        let count = if self.gpu.info.is_software() && self.kernel.is_builtin() { run::threads() - 1 } else { 0 };
-        let open = |_| (self.reopen)().and_then(|gpu| Ok((Builtin::new(&gpu)?, gpu)));
-        let spares = (0..count).map(open).collect::<Result<Vec<_>>>()?;
-        let spares = spares.iter().map(|(kernel, gpu)| (gpu, kernel as &dyn Kernel));
-        let workers: Vec<_> = [(self.gpu, self.kernel)].into_iter().chain(spares).collect();
-        run::run(&workers, cases, &self.tolerances, &|| monitor.advance(1))
+    pub fn run(&self, cases: Cases<'a>, monitor: &dyn Monitor) -> Result<Findings<'a>> {
+        monitor.start(Stage::Cases, cases.cases.len() as u64);
+        run::run(cases, &self.tolerances, &|| monitor.advance(1))
     }
 
-    fn named(&self, mut cases: Vec<Case<'a>>) -> Result<Vec<Case<'a>>> {
-        let cause = match (self.model, self.kernel.is_builtin()) {
+    fn is_ours(&self) -> bool {
+        self.runners.iter().all(|runner| runner.about().origin == Origin::Own)
+    }
+
+    fn keep_named(&self, all: &mut Cases<'a>) -> Result<()> {
+        let cause = match (self.model, self.is_ours()) {
             (Some(_), false) => "the model has no tensor of a format and shape that the kernel supports",
             (Some(_), true) => "the model has no tensor for those formats and ops",
             (None, false) => {
@@ -69,24 +66,30 @@ impl<'a> Job<'a> {
             }
             (None, true) => "there is no kernel for those formats and ops",
         };
-        ensure!(!cases.is_empty(), Invalid, "nothing is selected: {cause}");
-        let known: Vec<_> = cases.iter().map(|case| case.name.clone()).collect();
+        ensure!(!all.cases.is_empty(), Invalid, "nothing is selected: {cause}");
+        if self.case_names.is_empty() {
+            return Ok(());
+        }
+        let known = all.cases.iter().map(|case| &case.name).chain(all.skipped.iter().map(|case| &case.name));
+        let known: Vec<_> = known.cloned().collect();
         let find = |name: &String| names::find("case", name, known.iter().map(|name| (name.as_str(), name)));
         let wanted = self.case_names.iter().map(find).collect::<Result<Vec<_>, _>>();
         let wanted = wanted.context("nothing is selected among this kernel's cases")?;
-        cases.retain(|case| wanted.is_empty() || wanted.contains(&&case.name));
-        Ok(cases)
+        all.cases.retain(|case| wanted.contains(&&case.name));
+        all.skipped.retain(|case| wanted.contains(&&case.name));
+        let why = all.skipped.first().map_or("", |skipped| &skipped.reason);
+        ensure!(!all.cases.is_empty(), Invalid, "nothing is selected: that case is skipped, since {why}");
+        Ok(())
     }
 
-    fn warn_of_uncovered_formats(&self, cases: &[Case<'_>], monitor: &dyn Monitor) {
+    fn warn_of_uncovered_formats(&self, all: &Cases<'_>, monitor: &dyn Monitor) {
         let mut wanted = self.selection.formats.clone();
-        if let Some(model) = self.model.filter(|_| wanted.is_empty() && self.kernel.is_builtin()) {
-            let formats = model.tensors().iter().map(|tensor| tensor.format());
-            wanted.extend(formats.filter(|format| format.is_quantized() && format.shader.is_none()));
+        if let Some(model) = self.model.filter(|_| wanted.is_empty() && self.selection.ops.is_empty()) {
+            wanted.extend(model.tensors().iter().map(|tensor| tensor.format()).filter(|format| format.is_quantized()));
         }
         wanted.sort_by_key(|format| format.name());
         wanted.dedup();
-        for format in wanted.into_iter().filter(|format| cases.iter().all(|case| case.problem.format != *format)) {
+        for format in wanted.into_iter().filter(|format| all.cases.iter().all(|case| case.problem.format != *format)) {
             monitor.warn(&format!("no case covers {format}"));
         }
     }

@@ -2,19 +2,18 @@
 
 mod case;
 mod compare;
-pub mod data;
 mod diagnose;
+pub mod exported;
 pub mod from_model;
 mod job;
-mod reference;
 pub mod run;
 pub mod suite;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod tolerance;
 
-pub use case::Selection;
+pub use case::{Selection, Skipped};
 pub use diagnose::Failure;
 pub use job::Job;
-pub use run::{CaseResult, judge};
+pub use run::{CaseResult, Findings, judge};
 pub use tolerance::{Overrides, Tolerances};

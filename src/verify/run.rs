@@ -2,22 +2,33 @@
 
 use std::time::{Duration, Instant};
 
+use rayon::iter::Either;
 use rayon::prelude::*;
 
-use super::case::Case;
+use super::case::{Case, Cases, Skipped};
 use super::compare::{self, Comparison};
-use super::data::Data;
 use super::diagnose::{self, Failure};
-use super::reference::Reference;
-use super::tolerance::{Tolerance, Tolerances};
-use crate::error::{Context, Error, Result};
-use crate::gpu::{Gpu, GpuError, Job, Kernel, Problem, Resident};
+use super::tolerance::Tolerances;
+use crate::error::{Context, Result};
+use crate::ops::data::Data;
+use crate::ops::reference::Reference;
+use crate::ops::{Precision, Problem, Tolerance};
+use crate::runner::{About, Exception, Loaded, Purpose, Runner, Stop};
 
-pub struct CaseResult {
+pub struct Findings<'a> {
+    pub results: Vec<CaseResult<'a>>,
+    pub skipped: Vec<Skipped>,
+}
+
+pub struct CaseResult<'a> {
+    pub kernel: &'a About,
     pub name: String,
     pub problem: Problem,
+    pub precision: Precision,
     pub tolerance: Tolerance,
     pub verdict: Verdict,
+    /// Why its author expects it to fail.
+    pub expected: Option<&'a str>,
     pub elapsed: Duration,
 }
 
@@ -27,66 +38,117 @@ pub struct Verdict {
     pub failure: Option<Failure>,
 }
 
+impl CaseResult<'_> {
+    /// Unless it was expected.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.verdict.failure.as_ref().filter(|_| self.expected.is_none())
+    }
+}
+
 /// Compiling shaders takes most of the time, and a few threads hide it. More only cost memory.
 pub fn threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(8)
 }
 
-/// Runs every case. A wrong result is a failed case; only being unable to run one is an error.
-///
-/// The threads share `workers`: devices of one adapter, each with its own copy of the kernel.
-pub fn run(
-    workers: &[(&Gpu, &dyn Kernel)],
-    cases: &[Case<'_>],
-    tolerances: &Tolerances,
-    progress: &(dyn Fn() + Sync),
-) -> Result<Vec<CaseResult>> {
-    let run_case = |case: &Case<'_>| {
-        let (gpu, kernel) = workers[rayon::current_thread_index().unwrap_or(0) % workers.len()];
-        let started = Instant::now();
-        let data = case.data()?;
-        let tolerance = tolerances.for_case(&case.problem, data.one_hot_columns.is_some());
-        let job = Resident::new(gpu, &case.problem, kernel.conventions(), &data.weights, 1)
-            .and_then(|resident| Job::new(gpu, kernel, &case.problem, &resident, &data.inputs));
-        let (verdict, _) = judge(job, &case.problem, &data, tolerance)?;
+/// Runs every case. A wrong result is a failed case; only being unable to run any more is an error.
+pub fn run<'a>(cases: Cases<'a>, tolerances: &Tolerances, progress: &(dyn Fn() + Sync)) -> Result<Findings<'a>> {
+    let one = |case: &Case<'a>| {
+        let outcome = case
+            .data()
+            .map_err(Into::into)
+            .and_then(|data| run_case(case.runner, &case.name, &case.problem, &data, tolerances));
         progress();
-        Ok::<_, Error>(CaseResult {
-            name: case.name.clone(),
-            problem: case.problem,
-            tolerance,
-            verdict,
-            elapsed: started.elapsed(),
-        })
+        outcome.with_context(|| case.id())
     };
     // Cases that share shaders stay on one thread, and so on one device.
-    let groups = cases
-        .chunk_by(|a, b| a.problem.label() == b.problem.label())
-        .collect::<Vec<_>>()
-        .into_par_iter()
-        .with_max_len(1);
+    let groups: Vec<_> = cases.cases.chunk_by(|a, b| a.problem.label() == b.problem.label()).collect();
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads()).build()?;
-    pool.install(|| {
-        groups.flat_map_iter(|group| group.iter().map(|case| run_case(case).with_context(|| case.id()))).collect()
-    })
+    let outcomes: Result<Vec<_>> =
+        pool.install(|| groups.into_par_iter().with_max_len(1).flat_map_iter(|group| group.iter().map(one)).collect());
+
+    let mut findings = Findings { results: Vec::new(), skipped: cases.skipped };
+    outcomes?.into_iter().for_each(|outcome| findings.add(outcome));
+    findings.fail_stale_expectations();
+    Ok(findings)
 }
 
-/// Runs a job twice, and says whether its results are right, stay in bounds and repeat. A grid that
-/// cannot be dispatched is the kernel's fault too; only then is the job not handed back.
-pub fn judge<'a>(
-    job: Result<Job<'a>, GpuError>,
+pub(super) fn run_case<'a>(
+    runner: &'a dyn Runner,
+    name: &str,
     problem: &Problem,
     data: &Data,
-    tolerance: Tolerance,
-) -> Result<(Verdict, Option<Job<'a>>), GpuError> {
-    let job = match job {
-        Err(error @ GpuError::GridTooLarge { .. }) => {
-            return Ok((Verdict { failure: Some(Failure::cannot_dispatch(&error)), ..Verdict::default() }, None));
-        }
-        job => job?,
+    tolerances: &Tolerances,
+) -> Result<Either<CaseResult<'a>, Skipped>> {
+    let (started, precision) = (Instant::now(), tolerances.precision_of(runner, problem));
+    let tolerance = tolerances.for_case(problem, precision, data.is_one_hot());
+    let skipped = |reason: &str| Ok(Either::Right(Skipped::new(runner, name, problem, reason)));
+    let expected = match runner.exception(problem, name) {
+        Some(Exception::Skip(reason)) => return skipped(reason),
+        Some(Exception::ExpectFailure(reason)) => Some(reason),
+        None => None,
     };
-    let (reference, output) = (&Reference::new(problem, data), job.run()?);
-    let repeats = job.run()? == output;
+
+    let reference = &problem.op.reference(problem, data);
+    let verdict_of = |runner: &dyn Runner| match runner
+        .load(problem, data, Purpose::Check)
+        .and_then(|mut case| judge(&mut *case, problem, data, reference, tolerance))
+    {
+        Err(Stop::Failed(reason)) => Ok(Verdict { failure: Some(Failure::because(reason)), ..Verdict::default() }),
+        verdict => verdict,
+    };
+    let mut verdict = match verdict_of(runner) {
+        Ok(verdict) => verdict,
+        Err(Stop::Skipped(reason) | Stop::Failed(reason)) => return skipped(&reason),
+        Err(Stop::Fatal(error)) => return Err(error),
+    };
+    for (condition, variation) in runner.variations() {
+        match verdict.failure.is_none().then(|| verdict_of(variation)) {
+            Some(Ok(Verdict { failure: Some(mut failure), comparison })) => {
+                failure.patterns.push(format!("it is right with this adapter's own subgroups, and wrong {condition}"));
+                verdict = Verdict { failure: Some(failure), comparison };
+            }
+            Some(Err(Stop::Fatal(error))) => return Err(error),
+            _ => {}
+        }
+    }
+    let (kernel, name, problem, elapsed) = (runner.about(), name.into(), *problem, started.elapsed());
+    Ok(Either::Left(CaseResult { kernel, name, problem, precision, tolerance, verdict, expected, elapsed }))
+}
+
+/// Runs a case twice, and says whether its results are right, stay in bounds and repeat.
+pub fn judge(
+    case: &mut dyn Loaded,
+    problem: &Problem,
+    data: &Data,
+    reference: &Reference,
+    tolerance: Tolerance,
+) -> Result<Verdict, Stop> {
+    let output = case.run()?;
+    let repeats = case.run()?.sets == output.sets;
     let comparison = compare::compare(problem, reference, &output, tolerance);
     let evidence = diagnose::Evidence { problem, data, reference, output: &output, tolerance };
-    Ok((Verdict { failure: evidence.failure(&comparison, repeats), comparison }, Some(job)))
+    match (evidence.failure(&comparison, repeats), output.excuse) {
+        (Some(_), Some(excuse)) if output.faults.is_empty() => Err(Stop::Skipped(excuse)),
+        (failure, _) => Ok(Verdict { failure, comparison }),
+    }
+}
+
+impl<'a> Findings<'a> {
+    pub(super) fn add(&mut self, outcome: Either<CaseResult<'a>, Skipped>) {
+        outcome.either(|result| self.results.push(result), |skipped| self.skipped.push(skipped));
+    }
+
+    /// An expectation that outlived its bug would hide the next one.
+    fn fail_stale_expectations(&mut self) {
+        let rule = |result: &CaseResult<'a>| Some((&result.kernel.name, result.problem.format, result.expected?));
+        let mut settled: Vec<_> =
+            self.results.iter().filter(|result| result.verdict.failure.is_some()).filter_map(rule).collect();
+        for result in &mut self.results {
+            if let Some(stale) = rule(result).filter(|rule| !settled.contains(rule)) {
+                settled.push(stale);
+                let reason = format!("it is expected to fail ({}), and passes; take it out of `expect_fail`", stale.2);
+                (result.verdict.failure, result.expected) = (Some(Failure::because(reason)), None);
+            }
+        }
+    }
 }

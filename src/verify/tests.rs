@@ -2,29 +2,48 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::run::run;
 use super::*;
 use crate::format::{Format, registry};
-use crate::gpu::{Activations, Builtin, Gpu, Op, adapter};
+use crate::gpu::Builtin;
+use crate::ops::{Activations, Op};
+use crate::runner::{Device, OwnKernels};
 
-static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(adapter::choose(None).unwrap()).unwrap());
+static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::open(None).unwrap());
+const USUAL: &[&str] = &["realistic", "subnormal-scales", "one-hot", "one-hot-32-tokens"];
 
-/// All that the failures say, once `from` has become `to` in the shader.
+/// The failures of the cases with these names, each as all that it says.
+pub fn failures(device: &Device, kernels: Builtin, selection: &Selection, names: &[&str], seed: u64) -> Vec<String> {
+    let (runner, tolerances) = (OwnKernels::new(device, kernels), &Tolerances::default());
+    let mut cases = suite::cases(&runner, selection, tolerances, seed);
+    cases.cases.retain(|case| names.contains(&case.name.as_str()));
+    let results = run::run(cases, tolerances, &|| ()).unwrap().results;
+    assert!(results.len() >= selection.formats.len());
+    let says = |result: &CaseResult<'_>| {
+        let Failure { reasons, patterns, .. } = result.failure()?;
+        Some(format!("{}, {}: {reasons:?} {patterns:?}", result.problem.label(), result.name))
+    };
+    results.iter().filter_map(says).collect()
+}
+
+/// Once `from` has become `to` in the shaders.
+fn with_bug((from, to): (&'static str, &'static str)) -> Builtin {
+    let mut kernels = Builtin::new(&DEVICE.gpu).unwrap();
+    kernels.edit = Some(Arc::new(move |source| source.replace(from, to)));
+    kernels
+}
+
 fn findings(format: &'static Format, op: Op, activations: Activations, from: &'static str, to: &'static str) -> String {
-    let mut kernel = Builtin::new(&GPU).unwrap();
-    kernel.edit = Some(Arc::new(move |source| source.replace(from, to)));
     let selection = Selection { formats: vec![format], ops: vec![op], activations: vec![activations] };
-    let mut cases = suite::cases(&GPU, &kernel, &selection, 1).cases;
-    cases.retain(|case| ["realistic", "subnormal-scales", "one-hot"].contains(&case.name.as_str()));
-    let results = run(&[(&GPU, &kernel)], &cases, &Tolerances::default(), &|| ()).unwrap();
-    let failures = results.into_iter().filter_map(|result| result.verdict.failure);
-    failures.flat_map(|failure| [failure.reasons, failure.patterns].concat()).collect::<Vec<_>>().join("\n")
+    failures(&DEVICE, with_bug((from, to)), &selection, USUAL, 1).concat()
 }
 
 #[track_caller]
 fn assert_caught(format: &'static Format, ops: &[Op], (from, to): (&'static str, &'static str), words: &[&str]) {
     for &op in ops {
-        for activations in Activations::ALL.into_iter().filter(|&kind| Builtin::has(op, format, kind)) {
+        for activations in Activations::ALL
+            .into_iter()
+            .filter(|&kind| kind != Activations::F16 && DEVICE.builtin.implements(op, format, kind))
+        {
             let findings = findings(format, op, activations, from, to);
             assert!(words.iter().all(|word| findings.contains(word)), "{format} {op:?} {activations:?}: {findings}");
         }
@@ -57,12 +76,53 @@ fn one_centroid_off_by_a_percent() {
 }
 
 #[test]
+fn a_wrong_table_entry_fails_for_every_seed() {
+    let slightly_off = with_bug((" 0.1317577823", " 0.1317677823"));
+    let one_point_of_2048 =
+        with_bug(("return codebook[index];", "return codebook[select(index, 0u, index == 1234u)];"));
+    for (format, kernels) in [(&registry::Q4_POLAR, slightly_off), (&registry::IQ1_S, one_point_of_2048)] {
+        for (op, seed) in [Op::Dequant, Op::Matvec].into_iter().flat_map(|op| (1..5).map(move |seed| (op, seed))) {
+            let selection = Selection { formats: vec![format], ops: vec![op], activations: vec![Activations::F32] };
+            assert_eq!(
+                failures(&DEVICE, kernels.clone(), &selection, &["every-code"], seed).len(),
+                1,
+                "{format} {op:?} {seed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_small_excess_is_not_told_as_a_factor_of_one() {
+    let bug = ("vec2f(loaded.scale)", "vec2f(loaded.scale * 1.00002)");
+    assert_caught(&registry::Q4_0, &[Op::Dequant], bug, &["too large by 2.0e-5"]);
+}
+
+#[test]
+fn a_wrong_expert_row_or_mask() {
+    assert_caught(&registry::Q4_0, &[Op::Experts], ("indices[line]", "indices[line & ~1u]"), &["out of tolerance"]);
+    assert_caught(
+        &registry::Q4_0,
+        &[Op::GetRows],
+        ("indices[token]", "min(indices[token], 35u)"),
+        &["only the last row"],
+    );
+    assert_caught(
+        &registry::Q4_0,
+        &[Op::Attention],
+        ("min(seen - chunk", "min(seen + 1u - chunk"),
+        &["out of tolerance"],
+    );
+}
+
+#[test]
 fn one_weight_of_a_row_off_by_one_step() {
     let bug = (
         "    return unit;\n}\n\n// The quads",
         "    unit.words[3] ^= select(0u, 0x100u, u % 3u == 2u);\n    return unit;\n}\n\n// The quads",
     );
-    assert_caught(&registry::Q8_0, &Op::ALL, bug, &["positions within a block are wrong: [13]"]);
+    assert_caught(&registry::Q8_0, &Op::ALL[..7], bug, &["positions within a block are wrong: [13]"]);
+    assert_caught(&registry::Q8_0, &[Op::Attention], bug, &["out of tolerance"]);
 }
 
 #[test]

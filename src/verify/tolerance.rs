@@ -1,28 +1,13 @@
-//! How far a result may be from the reference. `docs/verify.md` derives the defaults.
+//! The tolerances that a user gives in place of the defaults.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Serialize;
-
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::format::Format;
-use crate::gpu::{Activations, Op, Problem};
+use crate::ops::{Op, Precision, Problem, Tolerance};
+use crate::runner::Runner;
 use crate::{names, user_file};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Tolerance {
-    pub atol: f64,
-    pub rtol: f64,
-    pub nmse: f64,
-}
-
-/// 16 roundings of an f32: room for a fused multiply-add, and for a rotation's seven stages.
-const DECODING: Tolerance = Tolerance { atol: 0.0, rtol: 1e-6, nmse: 1e-12 };
-/// 128 roundings: 16,384 terms of one sign, added in any order, stay within that.
-const SUMMING: Tolerance = Tolerance { atol: 0.0, rtol: 8e-6, nmse: 1e-9 };
-/// Rounding 16 inputs to within half of 1/127 of their largest moves them by at most 1/63 of their norm.
-const INT8: Tolerance = Tolerance { atol: 0.0, rtol: 1.6e-2, nmse: 5e-4 };
 
 /// Values in place of the defaults.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,7 +22,8 @@ pub struct Overrides {
 struct Scope {
     op: Option<Op>,
     format: Option<&'static Format>,
-    activations: Option<Activations>,
+    /// Without one, a table is for f32 arithmetic alone.
+    precision: Option<Precision>,
 }
 
 #[derive(Default)]
@@ -45,31 +31,28 @@ pub struct Tolerances {
     /// From the least specific to the most.
     rules: Vec<(Scope, Overrides)>,
     flags: Overrides,
+    /// In place of what each runner says of itself.
+    pub precision: Option<Precision>,
 }
 
 impl Tolerances {
     pub fn new(file: Option<&Path>, flags: Overrides) -> Result<Self> {
-        let mut tolerances = Self { rules: Vec::new(), flags };
+        let mut tolerances = Self { flags, ..Self::default() };
         if let Some(path) = file {
             let table = user_file::read_toml(path)?;
             tolerances.add_table(Scope::default(), table, "").with_context(|| path.display().to_string())?;
         }
-        let specificity = |scope: &Scope| (scope.activations.is_some(), scope.format.is_some(), scope.op.is_some());
+        let specificity = |scope: &Scope| (scope.precision.is_some(), scope.format.is_some(), scope.op.is_some());
         tolerances.rules.sort_by_key(|(scope, _)| specificity(scope));
         Ok(tolerances)
     }
 
-    /// One-hot inputs lose nothing by rounding to int8, so there that path is held to the f32 limits.
-    pub fn for_case(&self, problem: &Problem, one_hot: bool) -> Tolerance {
-        let rounds_inputs = problem.activations == Activations::Int8 && !one_hot;
-        let default = match problem.op {
-            Op::Dequant => DECODING,
-            _ if rounds_inputs => INT8,
-            _ => SUMMING,
-        };
-        let activations = if rounds_inputs { Activations::Int8 } else { Activations::F32 };
+    /// One-hot inputs lose nothing by rounding to int8, so there that path comes under the tables for f32.
+    pub fn for_case(&self, problem: &Problem, precision: Precision, one_hot: bool) -> Tolerance {
+        let default = precision.tolerance(problem, one_hot);
+        let precision = if one_hot && precision == Precision::Int8 { Precision::F32 } else { precision };
         let overrides =
-            self.rules.iter().filter(|(scope, _)| scope.covers(problem, activations)).map(|(_, overrides)| overrides);
+            self.rules.iter().filter(|(scope, _)| scope.covers(problem, precision)).map(|(_, overrides)| overrides);
         overrides.chain([&self.flags]).fold(default, |tolerance, new| Tolerance {
             atol: new.atol.unwrap_or(tolerance.atol),
             rtol: new.rtol.unwrap_or(tolerance.rtol),
@@ -77,13 +60,16 @@ impl Tolerances {
         })
     }
 
-    /// The file's tables that none of `problems` comes under.
-    pub fn idle_tables<'a>(&self, problems: impl Iterator<Item = &'a Problem> + Clone) -> Vec<String> {
-        // One-hot inputs bring an int8 kernel under the tables for f32 too.
-        let reaches = |scope: &Scope, problem: &Problem| {
-            scope.covers(problem, problem.activations) || scope.covers(problem, Activations::F32)
+    pub fn precision_of(&self, runner: &dyn Runner, problem: &Problem) -> Precision {
+        self.precision.unwrap_or_else(|| runner.precision(problem))
+    }
+
+    /// The file's tables that none of `cases` comes under.
+    pub fn idle_tables(&self, cases: &[(Problem, Precision)]) -> Vec<String> {
+        let reaches = |scope: &Scope, (problem, precision): &(Problem, Precision)| {
+            scope.covers(problem, *precision) || *precision == Precision::Int8 && scope.covers(problem, Precision::F32)
         };
-        let idle = self.rules.iter().filter(|(scope, _)| !problems.clone().any(|problem| reaches(scope, problem)));
+        let idle = self.rules.iter().filter(|(scope, _)| !cases.iter().any(|case| reaches(scope, case)));
         idle.map(|(scope, _)| format!("[{}]", scope.names().join("."))).collect()
     }
 
@@ -121,14 +107,14 @@ impl Tolerances {
 }
 
 impl Scope {
-    fn covers(self, problem: &Problem, activations: Activations) -> bool {
+    fn covers(self, problem: &Problem, precision: Precision) -> bool {
         self.op.is_none_or(|op| op == problem.op)
             && self.format.is_none_or(|format| format == problem.format)
-            && self.activations.unwrap_or(Activations::F32) == activations
+            && self.precision.unwrap_or(Precision::F32) == precision
     }
 
     fn names(self) -> Vec<&'static str> {
-        [self.op.map(Op::name), self.format.map(Format::name), self.activations.map(Activations::name)]
+        [self.op.map(Op::name), self.format.map(Format::name), self.precision.map(Precision::name)]
             .into_iter()
             .flatten()
             .collect()
@@ -137,10 +123,11 @@ impl Scope {
     fn narrowed(self, name: &str) -> Result<Self> {
         let ops = Op::ALL.map(|op| (op.name(), Self { op: Some(op), ..self }));
         let formats = Format::all().map(|format| (format.name(), Self { format: Some(format), ..self }));
-        let int8 = ("int8", Self { activations: Some(Activations::Int8), ..self });
-        let narrowed = names::find("op or format", name, ops.into_iter().chain(formats).chain([int8]))?;
+        let precisions =
+            Precision::ALL[1..].iter().map(|&found| (found.name(), Self { precision: Some(found), ..self }));
+        let narrowed = names::find("op or format", name, ops.into_iter().chain(formats).chain(precisions))?;
         if narrowed.names().len() == self.names().len() {
-            bail!(Invalid, "a table may name one op, one format, and int8");
+            bail!(Invalid, "a table may name one op, one format, and one precision");
         }
         Ok(narrowed)
     }

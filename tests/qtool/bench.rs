@@ -139,6 +139,36 @@ fn a_comparison_gives_the_ratio() {
 }
 
 #[test]
+fn a_comparison_gates_when_given_a_limit_and_never_passes_on_noise() {
+    let scratch = Scratch::new();
+    scratch.copy_from("testdata/released");
+    let mut saved: Value = serde_json::from_str(&scratch.text("baseline.json")).unwrap();
+    saved["results"].as_array_mut().unwrap().iter_mut().for_each(|result| result["spread_percent"] = 0.1.into());
+    save_edited(&scratch, &saved, "old.json", |_| {});
+    for (factor, spread, status, words) in
+        [(1.0, 0.1, 0, "Gate passed"), (2.0, 0.1, 1, "Gate FAILED"), (1.9, 45.0, 2, "TOO NOISY")]
+    {
+        save_edited(&scratch, &saved, "new.json", |run| {
+            run["results"][0]["median_us"] = (factor * number(&run["results"][0]["median_us"])).into();
+            run["results"][0]["spread_percent"] = spread.into();
+        });
+        scratch.ok("bench --compare old.json new.json");
+        let run = scratch.run("bench --compare old.json new.json --max-regression 5 --html r.html").exits(status);
+        [run.stdout, scratch.text("r.html")].iter().for_each(|report| assert_says(report, &[words]));
+    }
+}
+
+#[test]
+fn a_page_starts_with_a_summary_and_says_who_paid_for_checks() {
+    let scratch = with_example();
+    scratch.ok("bench --kernel right.toml --shape 64x512 --html r.html");
+    let page = scratch.text("r.html");
+    let places = ["times as fast as qtool", "<dt>Date", "right paid for wgpu's bounds checks", "class=\"error\""]
+        .map(|words| page.find(words));
+    assert!(places[0].is_some() && places.is_sorted(), "{places:?}");
+}
+
+#[test]
 fn the_cpu_is_timed_without_a_gpu() {
     let scratch = Scratch::new();
     let output = scratch.command("bench --cpu --format q8_0 --json").env("WGPU_BACKEND", "gl").output().unwrap();
@@ -154,6 +184,6 @@ fn shapes_that_cannot_run_are_refused() {
     let scratch = Scratch::new();
     scratch.refuses("bench --shape 0x32", &["ROWSxCOLS"]);
     scratch.refuses("bench --shape 4000000000x4096", &["at most"]);
-    scratch.refuses("bench --tokens 9", &["1..=8"]);
+    scratch.refuses("bench --op matvec --tokens 9", &["9 tokens", "nothing is selected"]);
     scratch.refuses("bench --format q4_k --shape 8x100", &["block is 256", "nothing is selected"]);
 }

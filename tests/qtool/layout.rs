@@ -16,7 +16,9 @@ const LAYERS: &[&[&str]] = &[
     &["calibrate"],
     &["forward"],
     &["transform", "import"],
+    &["runner"],
     &["arch", "gpu"],
+    &["ops"],
     &["model"],
     &["format"],
     &["output", "user_file", "monitor"],
@@ -156,6 +158,12 @@ fn only_the_families_and_llama_quantizes_rules_spell_a_layers_tensors() {
     let names = r"blk\.|attn_(q|k|v|qkv|output|norm)\b|ffn_(up|gate|down|norm)|_exps|self_attn";
     // The examples in --help name a tensor as a user would.
     assert_only_in(names, &["arch/", "quantize/plan/preset", "cli/inspect"]);
+}
+
+#[test]
+fn only_runners_ask_which_op_it_is() {
+    let names = r"(==|!=|\|) Op::[A-Z][a-z]|Op::[A-Z][a-z]\w+( =>|, [\w:]+\) =>)";
+    assert_only_in(names, &["gpu/builtin", "gpu/tuning", "runner/ggml/graph"]);
 }
 
 #[test]

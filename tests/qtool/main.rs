@@ -22,6 +22,8 @@ mod plan;
 mod prequantized;
 mod promises;
 mod quantize;
+mod runners;
+mod shaders;
 mod shards;
 mod shipped;
 mod sizes;

@@ -17,9 +17,8 @@ pub fn with_example() -> Scratch {
 fn the_whole_suite_passes() {
     let report = Scratch::new().json("verify");
     assert_eq!(report["passed"], true);
-    let without_kernels = ["nvfp4", "tq1_0", "tq2_0"];
-    for format in Format::all().filter(|format| format.can_encode() && !without_kernels.contains(&format.name())) {
-        for op in ["dequant", "matvec", "swiglu"] {
+    for format in Format::all().filter(|format| format.can_decode()) {
+        for op in ["dequant", "matvec", "swiglu", "matmul", "experts", "get_rows"] {
             assert!(
                 entries(&report["cases"]).any(|case| case["format"] == format.name() && case["op"] == op),
                 "{format} {op}"
@@ -36,9 +35,12 @@ fn a_models_own_tensors_pass() {
     let scratch = Scratch::with(&TINY.random());
     scratch.ok("quantize in.gguf q.gguf --to q4_polar");
     let report = scratch.json("verify q.gguf --activations f32");
-    for (op, tensor) in
-        [("dequant", "token_embd.weight"), ("matvec", "blk.1.attn_v.weight"), ("swiglu", "blk.0.ffn_gate.weight")]
-    {
+    for (op, tensor) in [
+        ("dequant", "token_embd.weight"),
+        ("get_rows", "token_embd.weight"),
+        ("matvec", "blk.1.attn_v.weight"),
+        ("swiglu", "blk.0.ffn_gate.weight"),
+    ] {
         assert!(
             entries(&report["cases"]).any(|case| case["op"] == op && case["case"] == tensor && case["passed"] == true)
         );

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::sheet::{distinct, figure};
+use super::sheet::figure;
+use crate::report::distinct;
 use crate::report::page::escape;
 
 pub const COLOURS: usize = 8;
@@ -11,6 +12,7 @@ const WIDTH: f64 = 520.0;
 pub struct Bar {
     pub series: usize,
     pub value: f64,
+    pub spread_percent: f64,
     pub ceiling: Option<f64>,
 }
 
@@ -83,6 +85,16 @@ pub fn bars(groups: &[(String, Vec<Bar>)]) -> String {
             svg.extend(bar.ceiling.map(|ceiling| rectangle("track", ceiling)));
             svg += &rectangle(&format!("s{}", bar.series % COLOURS), bar.value);
             let middle = y + PITCH / 2.0;
+            let end = |sign: f64| {
+                LEFT + axis.share(bar.value * (1.0 + sign * bar.spread_percent / 100.0)).clamp(0.0, 1.0) * PLOT
+            };
+            let _ = write!(
+                svg,
+                r#"<path class="error" d="M{:.1} {}v6m0-3H{:.1}m0-3v6"/>"#,
+                end(-1.0),
+                middle - 3.0,
+                end(1.0)
+            );
             let _ = write!(svg, r#"<text class="end" x="{}" y="{middle}">{}</text>"#, WIDTH - 40.0, figure(bar.value));
             svg.extend(bar.ceiling.map(|ceiling| {
                 format!(r#"<text class="tick end" x="{WIDTH}" y="{middle}">{:.0}%</text>"#, 100.0 * bar.value / ceiling)

@@ -1,9 +1,9 @@
 //! Which charts a page has, and what goes in them.
 
 use super::chart::{self, Bar};
-use super::sheet::{distinct, million_weights_per_second};
-use crate::bench::Labelled;
-use crate::bench::Measurement;
+use super::sheet::million_weights_per_second;
+use crate::bench::{Labelled, Measurement};
+use crate::report::distinct;
 
 pub struct Figure {
     pub title: String,
@@ -24,7 +24,7 @@ pub fn figures(runs: &[Labelled]) -> Vec<Figure> {
         let parts = [
             (runs.len() > 1, &labelled.label),
             (several_kernels, &result.key.kernel),
-            (several_activations, &result.key.activations),
+            (several_activations && !result.key.is_ggml(), &result.key.activations),
         ];
         parts.iter().filter(|(shown, _)| *shown).map(|(_, part)| part.as_str()).collect::<Vec<_>>().join(", ")
     };
@@ -47,13 +47,17 @@ pub fn figures(runs: &[Labelled]) -> Vec<Figure> {
 }
 
 fn speed_by_format(members: &[&Named<'_>], series: &[String]) -> Figure {
-    let tokens = members.iter().map(|(_, result)| result.key.tokens).min().unwrap_or(1);
-    let first = members[0].1;
-    let is_cpu = first.ceiling_gb_s.is_none();
+    let tokens = match members[0].1.tflop_s {
+        Some(_) => members.iter().map(|(_, result)| result.key.tokens).max(),
+        None => members.iter().map(|(_, result)| result.key.tokens).min(),
+    };
+    let (tokens, first) = (tokens.unwrap_or(1), members[0].1);
+    let is_cpu = ["encode", "decode"].contains(&first.key.op.as_str());
     let bar = |(name, result): &&Named<'_>| Bar {
         series: series.iter().position(|known| known == name).unwrap_or(0),
-        value: if is_cpu { million_weights_per_second(result) } else { result.gb_s },
-        ceiling: result.ceiling_gb_s,
+        value: if is_cpu { million_weights_per_second(result) } else { result.tflop_s.unwrap_or(result.gb_s) },
+        spread_percent: result.spread_percent,
+        ceiling: result.ceiling_gb_s.filter(|_| result.tflop_s.is_none()),
     };
     let shown = || members.iter().filter(|(_, result)| result.key.tokens == tokens);
     let bars_of = |format: &String| {
@@ -70,7 +74,8 @@ fn speed_by_format(members: &[&Named<'_>], series: &[String]) -> Figure {
         ),
         note: match first.key.op.as_str() {
             _ if is_cpu => "Million weights a second, on one thread.",
-            "dequant" => "GB/s read and written. The track behind a bar is a plain read of as many bytes.",
+            _ if first.tflop_s.is_some() => "TFLOP/s.",
+            "dequant" | "get_rows" => "GB/s read and written. The track behind a bar is a plain read of as many bytes.",
             _ => "GB/s of weights. The track behind a bar is a plain read of the same bytes.",
         },
         legend: if series.len() > 1 { series.to_vec() } else { Vec::new() },

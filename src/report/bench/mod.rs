@@ -1,25 +1,28 @@
 //! One run of `qtool bench`, or several side by side, in each of the forms that it can take.
 
 mod chart;
+mod checks;
 mod figures;
 mod html;
 mod sheet;
+mod summary;
 
 use std::fmt::Write;
 
+pub use checks::Checks;
 use serde_json::json;
 use sheet::Sheet;
 
 use super::table::Table;
-use super::{markdown, spreadsheet};
-use crate::bench::gate::GateResult;
-use crate::bench::{Key, Labelled, Rejected, Run};
+use super::{distinct, markdown, spreadsheet};
+use crate::bench::{Labelled, Run};
 use crate::error::Result;
-use crate::text::{plural, printable};
+use crate::text::{plural, printable, size};
 
 pub struct BenchReport<'a> {
     /// At least one. The others are compared with the first.
     pub runs: &'a [Labelled],
+    pub checks: Checks<'a>,
 }
 
 impl BenchReport<'_> {
@@ -33,17 +36,23 @@ impl BenchReport<'_> {
             sheet.rows.iter().for_each(|row| table.row(row));
             let _ = write!(text, "\n{}\n{}", sheet.title, table.render());
         }
-        text
+        let summary: String = summary::lines(self.runs).iter().map(|line| format!("{line}\n")).collect();
+        text + if summary.is_empty() { "" } else { "\n" } + &summary + &self.checks.text()
     }
 
-    /// `checks` is what the gate and the verification found, as they print it.
-    pub fn markdown(&self, checks: &str) -> String {
+    pub fn markdown(&self) -> String {
         let mut text = format!("# {}\n\n", markdown::escape(&self.title()));
+        text.extend(summary::lines(self.runs).iter().map(|line| markdown::escape(line) + "\n\n"));
         for (name, value) in self.facts() {
             let _ = writeln!(text, "- **{}:** {}", markdown::escape(&name), markdown::escape(&value));
         }
         // Indented, it is a block of plain text, which nothing in it can end.
-        text.extend(checks.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("      {line}\n") }));
+        text.extend(
+            self.checks
+                .text()
+                .lines()
+                .map(|line| if line.is_empty() { "\n".into() } else { format!("      {line}\n") }),
+        );
         for sheet in Sheet::for_each_op(self.runs) {
             let _ = writeln!(text, "\n## {}\n", markdown::escape(&sheet.title));
             text += &markdown::table(&sheet.headings, &sheet.rows);
@@ -56,6 +65,7 @@ impl BenchReport<'_> {
         let mut objects = Vec::new();
         for Labelled { label, run } in self.runs {
             for mut object in run.results.iter().map(|result| json!(result)) {
+                object["control"] = object["control"]["median_us"].take();
                 object["adapter"] = run.adapter.name.clone().into();
                 if self.runs.len() > 1 {
                     object["run"] = label.clone().into();
@@ -72,7 +82,9 @@ impl BenchReport<'_> {
             value["label"] = label.clone().into();
             value
         };
-        super::json(json!({ "runs": self.runs.iter().map(run).collect::<Vec<_>>() }))
+        let mut runs: Vec<_> = self.runs.iter().map(run).collect();
+        runs[1..].iter_mut().zip(self.checks.gates).for_each(|(run, gate)| run["gate"] = json!(gate));
+        super::json(json!({ "runs": runs }))
     }
 
     fn title(&self) -> String {
@@ -99,21 +111,32 @@ impl BenchReport<'_> {
                     )
                 });
                 let facts = [
-                    (if run.is_cpu() { "CPU" } else { "Adapter" }, Some(run.adapter.describe())),
+                    (if run.is_cpu() { "CPU" } else { "Adapter" }, Some(adapter(run))),
+                    ("Date", run.date.clone()),
                     ("Host", Some(format!("{}, {}, qtool {}", run.cpu, run.os, run.qtool_version))),
                     ("Timing", Some(format!("{}, median{}", run.timing, launch.unwrap_or_default()))),
+                    ("Checks", runtime_checks(run)),
                     ("Ceiling", ceiling(run)),
                     ("Model", bound),
                 ];
-                facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+                let elsewhere = run.results.iter().filter_map(|result| {
+                    Some((result.key.kernel.clone(), format!("{}; {}", result.device.as_ref()?, result.clock)))
+                });
+                facts
+                    .into_iter()
+                    .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+                    .chain(distinct(elsewhere))
+                    .collect()
             }
             runs => {
                 let describe = |Labelled { label, run }: &Labelled| {
                     let parts = [
-                        Some(run.adapter.describe()),
+                        Some(adapter(run)),
+                        run.date.clone(),
                         Some(format!("qtool {}", run.qtool_version)),
                         Some(run.timing.clone()),
                         ceiling(run),
+                        runtime_checks(run),
                     ];
                     (label.clone(), parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
                 };
@@ -124,43 +147,33 @@ impl BenchReport<'_> {
     }
 }
 
+fn adapter(run: &Run) -> String {
+    run.adapter.describe() + &run.adapter.memory_bytes.map(|bytes| format!(", {}", size(bytes))).unwrap_or_default()
+}
+
+/// Who paid for them.
+fn runtime_checks(run: &Run) -> Option<String> {
+    let names = |paid: bool| {
+        distinct(
+            run.results.iter().filter(|result| result.runtime_checks == paid).map(|result| result.key.kernel.as_str()),
+        )
+        .join(", ")
+    };
+    match (names(true), names(false)) {
+        _ if run.is_cpu() => None,
+        (on, _) if on.is_empty() => Some("no kernel paid for wgpu's bounds checks and loop counters".into()),
+        (on, off) if off.is_empty() => Some(format!("{on} paid for wgpu's bounds checks and loop counters")),
+        (on, off) => Some(format!("{on} paid for wgpu's bounds checks and loop counters, and {off} did not")),
+    }
+}
+
 /// The saved run, with what the checks found.
-pub fn run_json(run: &Run, rejected: &[Rejected], gate: Option<&GateResult>) -> String {
+pub fn run_json(run: &Run, checks: &Checks<'_>) -> String {
     let mut value = json!(run);
     value["rejected"] =
-        rejected.iter().map(|rejected| json!({ "case": rejected.key, "failure": rejected.failure })).collect();
-    if let Some(gate) = gate {
+        checks.rejected.iter().map(|rejected| json!({ "case": rejected.key, "failure": rejected.failure })).collect();
+    if let Some(gate) = checks.gates.first() {
         value["gate"] = json!(gate);
     }
     super::json(value)
-}
-
-pub fn rejected_text(rejected: &[Rejected]) -> String {
-    let explain = |Rejected { key, op, failure }: &Rejected| {
-        format!("\nWRONG, so not timed: {key}\n{}", super::verify::explain(*op, failure))
-    };
-    rejected.iter().map(explain).collect()
-}
-
-pub fn gate_text(gate: &GateResult) -> String {
-    let list = |heading: &str, keys: &[Key]| match keys {
-        [] => String::new(),
-        _ => format!("\n{heading}:\n{}", keys.iter().map(|key| format!("  {key}\n")).collect::<String>()),
-    };
-    let mut text =
-        list("In the baseline, but missing from this run", &gate.missing) + &list("Not in the baseline", &gate.new);
-    let (cases, limit) = (plural(gate.compared, "case"), gate.max_regression_percent);
-    if gate.passed {
-        return text + &format!("\nGate passed: none of {cases} is slower by more than {limit}% and its noise.\n");
-    }
-    let _ = writeln!(text, "\nGate FAILED: {} of {cases} slower by more than {limit}%:", gate.regressions.len());
-    for change in &gate.regressions {
-        let [before, now] = [change.baseline_us, change.median_us].map(sheet::figure);
-        let _ = writeln!(
-            text,
-            "  {}: {before} to {now} µs, +{:.1}% (noise {:.1}%)",
-            change.key, change.slower_percent, change.noise_percent
-        );
-    }
-    text
 }

@@ -1,7 +1,7 @@
 //! The tables that the terminal, Markdown and HTML forms all show.
 
-use crate::bench::Labelled;
-use crate::bench::{Key, Measurement};
+use crate::bench::{Key, Labelled, Measurement, Run};
+use crate::report::distinct;
 use crate::text::printable;
 
 /// All of its text is printable. A heading that starts with `>` aligns its column right.
@@ -22,11 +22,21 @@ impl Sheet {
     }
 
     fn new(runs: &[Labelled], keys: &[&Key]) -> Self {
-        let is_scores = keys[0].op == "scores";
-        let columns: [(Column, bool); 5] = [
+        // In one run, each of ggml's back ends has columns beside the other kernels, and rows only where it is alone.
+        let peers = distinct(keys.iter().filter(|key| runs.len() == 1 && key.is_ggml()).map(|key| &key.kernel));
+        let has_row = |(index, key): &(usize, &&Key)| {
+            let stands_for_it =
+                |(at, other): (usize, &&Key)| other.is_same_problem(key) && (!other.is_ggml() || at < *index);
+            !peers.contains(&&key.kernel) || !keys.iter().enumerate().any(stands_for_it)
+        };
+        let keys: Vec<_> = keys.iter().enumerate().filter(has_row).map(|(_, key)| *key).collect();
+        let (is_scores, in_flops) = (keys[0].op == "scores", keys[0].op == "matmul");
+        let unit = if in_flops { "TFLOP/s" } else { "GB/s" };
+        let columns: [(Column, bool); 6] = [
             (("format", |key| key.format.clone()), true),
             (("kernel", |key| key.kernel.clone()), keys.iter().any(|key| key.kernel != "qtool")),
-            ((if is_scores { ">keys x size" } else { ">rows x cols" }, Key::shape), true),
+            ((if is_scores || keys[0].op == "attention" { ">keys x size" } else { ">rows x cols" }, Key::shape), true),
+            (("of", |key| key.detail.clone()), keys.iter().any(|key| !key.detail.is_empty())),
             (
                 (if is_scores { ">heads" } else { ">tokens" }, |key| key.tokens.to_string()),
                 keys.iter().any(|key| key.tokens != 1),
@@ -38,13 +48,23 @@ impl Sheet {
         let mut headings: Vec<String> = columns.iter().map(|(heading, _)| (*heading).into()).collect();
         match runs {
             [only] if only.run.is_cpu() => headings.extend([">µs", ">±%", ">GB/s", ">M weights/s"].map(String::from)),
-            [_] => headings.extend([">µs", ">±%", ">GB/s", ">of ceiling"].map(String::from)),
+            [_] => {
+                let ceiling = || (!in_flops).then(|| ">of ceiling".to_owned());
+                headings.extend([">µs".into(), ">±%".into(), format!(">{unit}")].into_iter().chain(ceiling()));
+                for peer in &peers {
+                    headings.extend([format!(">{peer}")].into_iter().chain(ceiling()).chain([">ratio".into()]));
+                }
+            }
             _ => {
-                headings.extend(runs.iter().map(|labelled| format!(">{}, GB/s", labelled.label)));
+                headings.extend(runs.iter().map(|labelled| format!(">{}, {unit}", labelled.label)));
                 headings.extend(runs[1..].iter().map(|labelled| format!(">{} / {}", labelled.label, runs[0].label)));
             }
         }
-        let row = |key: &&Key| clean(columns.iter().map(|(_, cell)| cell(key)).chain(figures(runs, key)));
+        let row = |key: &&Key| {
+            let figures =
+                if let [only] = runs { beside_peers(&only.run, key, &peers, in_flops) } else { across_runs(runs, key) };
+            clean(columns.iter().map(|(_, cell)| cell(key)).chain(figures))
+        };
         Self {
             title: printable(keys[0].op.as_bytes()),
             headings: clean(headings),
@@ -57,15 +77,31 @@ fn clean(cells: impl IntoIterator<Item = String>) -> Vec<String> {
     cells.into_iter().map(|cell| printable(cell.as_bytes())).collect()
 }
 
-fn figures(runs: &[Labelled], key: &Key) -> Vec<String> {
-    let results: Vec<_> = runs.iter().map(|labelled| labelled.run.find(key)).collect();
-    if let [Some(result)] = results[..] {
-        let last = result
-            .ceiling_percent
-            .map_or_else(|| figure(million_weights_per_second(result)), |share| format!("{share:.0}%"));
-        return vec![figure(result.median_us), format!("{:.1}", result.spread_percent), figure(result.gb_s), last];
+fn speed(result: &Measurement) -> String {
+    figure(result.tflop_s.unwrap_or(result.gb_s))
+}
+
+fn beside_peers(run: &Run, key: &Key, peers: &[&String], in_flops: bool) -> Vec<String> {
+    let Some(own) = run.find(key) else { return Vec::new() };
+    let share = |result: &Measurement| match run.is_cpu() {
+        true => Some(figure(million_weights_per_second(result))),
+        false => result.ceiling_percent.map(|share| format!("{share:.0}%")),
+    };
+    let speeds = |result: Option<&Measurement>| {
+        [result.map(speed)].into_iter().chain((!in_flops).then(|| result.and_then(share)))
+    };
+    let mut cells = vec![Some(figure(own.median_us)), Some(format!("{:.1}", own.spread_percent))];
+    cells.extend(speeds(Some(own)));
+    for peer in peers {
+        let theirs = run.results.iter().find(|result| result.key.kernel == **peer && result.key.is_same_problem(key));
+        cells.extend(speeds(theirs).chain([theirs.map(|theirs| format!("{:.2}", theirs.median_us / own.median_us))]));
     }
-    let speeds = results.iter().map(|result| result.map(|result| figure(result.gb_s)));
+    cells.into_iter().map(|cell| cell.unwrap_or_else(|| "-".into())).collect()
+}
+
+fn across_runs(runs: &[Labelled], key: &Key) -> Vec<String> {
+    let results: Vec<_> = runs.iter().map(|labelled| labelled.run.find(key)).collect();
+    let speeds = results.iter().map(|result| result.map(speed));
     let ratios = results[1..].iter().map(|result| {
         let (first, other) = (results[0]?, (*result)?);
         let ratio = first.median_us / other.median_us;
@@ -82,10 +118,4 @@ pub fn million_weights_per_second(result: &Measurement) -> f64 {
 pub fn figure(value: f64) -> String {
     let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
-}
-
-/// Each item once, in the order in which they first come.
-pub fn distinct<T: Eq + std::hash::Hash + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = std::collections::HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
 }

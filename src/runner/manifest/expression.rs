@@ -49,7 +49,7 @@ pub struct Expression {
 enum Node {
     Number(i64),
     Variable(Variable),
-    Apply(Operation, Box<[Node; 2]>),
+    Apply(&'static str, Operation, Box<[Node; 2]>),
 }
 
 impl TryFrom<toml::Value> for Expression {
@@ -99,6 +99,17 @@ impl Expression {
     pub fn uses(&self, variable: Variable) -> bool {
         self.root.uses(variable)
     }
+
+    /// What a variable is divided by, each with whether it is the remainder that is kept.
+    pub fn divisors(&self, of: Variable, value_of: &impl Fn(Variable) -> i64) -> Vec<(i64, bool)> {
+        let mut found = Vec::new();
+        self.root.divisions(of, &mut found);
+        let divisor = |(symbol, node): (&str, &Node)| {
+            let value = node.evaluate(value_of)?;
+            Some((if symbol == ">>" { 2i64.checked_pow(value.try_into().ok()?)? } else { value }, symbol == "%"))
+        };
+        found.into_iter().filter_map(divisor).collect()
+    }
 }
 
 impl Node {
@@ -106,7 +117,7 @@ impl Node {
         match self {
             Self::Number(number) => Some(*number),
             Self::Variable(variable) => Some(value_of(*variable)),
-            Self::Apply(operation, operands) => {
+            Self::Apply(_, operation, operands) => {
                 operation(operands[0].evaluate(value_of)?, operands[1].evaluate(value_of)?)
             }
         }
@@ -116,7 +127,16 @@ impl Node {
         match self {
             Self::Number(_) => false,
             Self::Variable(variable) => *variable == wanted,
-            Self::Apply(_, operands) => operands.iter().any(|operand| operand.uses(wanted)),
+            Self::Apply(_, _, operands) => operands.iter().any(|operand| operand.uses(wanted)),
+        }
+    }
+
+    fn divisions<'a>(&'a self, of: Variable, found: &mut Vec<(&'static str, &'a Self)>) {
+        if let Self::Apply(symbol, _, operands) = self {
+            if ["/", ">>", "%"].contains(symbol) && operands[0].uses(of) {
+                found.push((symbol, &operands[1]));
+            }
+            operands.iter().for_each(|operand| operand.divisions(of, found));
         }
     }
 }
@@ -153,8 +173,8 @@ impl Parser<'_> {
     fn binary(&mut self, level: usize) -> Result<Node, String> {
         let Some(operators) = OPERATORS.get(level) else { return self.operand() };
         let mut left = self.binary(level + 1)?;
-        while let Some((_, operation)) = operators.iter().find(|(symbol, _)| self.0.next_if_eq(symbol).is_some()) {
-            left = Node::Apply(*operation, Box::new([left, self.binary(level + 1)?]));
+        while let Some((symbol, operation)) = operators.iter().find(|(symbol, _)| self.0.next_if_eq(symbol).is_some()) {
+            left = Node::Apply(symbol, *operation, Box::new([left, self.binary(level + 1)?]));
         }
         Ok(left)
     }
@@ -163,6 +183,8 @@ impl Parser<'_> {
         let token = self.0.next().ok_or("the expression ends too soon")?;
         if token == "(" {
             self.followed_by(")")
+        } else if token == "!" {
+            Ok(Node::Apply("!", |a, b| Some((a == b).into()), Box::new([self.operand()?, Node::Number(0)])))
         } else if token.starts_with(|first: char| first.is_ascii_digit()) {
             token.replace('_', "").parse().map(Node::Number).map_err(|_| format!("{token:?} is not a whole number"))
         } else if !token.starts_with(char::is_alphabetic) {
@@ -170,7 +192,7 @@ impl Parser<'_> {
         } else if self.0.next_if_eq(&"(").is_some() {
             let function =
                 crate::names::find("function", token, FUNCTIONS.iter().copied()).map_err(|error| error.to_string())?;
-            Ok(Node::Apply(function, Box::new([self.followed_by(",")?, self.followed_by(")")?])))
+            Ok(Node::Apply("", function, Box::new([self.followed_by(",")?, self.followed_by(")")?])))
         } else {
             Variable::by_name(token).map(Node::Variable).map_err(|error| error.to_string())
         }

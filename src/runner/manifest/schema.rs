@@ -2,40 +2,82 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, de};
 
 use super::expression::Expression;
 use crate::format::Format;
-use crate::gpu::{Activations, Op};
+use crate::ops::{Activations, Op, Precision};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     pub name: Option<String>,
     /// Relative to the manifest. Its extension tells the language.
-    pub shader: PathBuf,
+    pub shader: Option<String>,
+    /// In place of a shader, a harness.
+    pub command: Option<Vec<String>>,
+    /// Run before the shader is read.
+    pub build: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "one_or_several")]
+    pub include: Vec<String>,
+    #[serde(default)]
+    pub defines: BTreeMap<String, toml::Value>,
     pub entry: Option<String>,
-    #[serde(deserialize_with = "op")]
-    pub op: Op,
+    #[serde(rename = "op", deserialize_with = "ops")]
+    pub ops: Vec<Op>,
     #[serde(rename = "format", deserialize_with = "formats")]
     pub formats: Vec<&'static Format>,
+    /// Those that values may have besides the keys' own.
+    #[serde(default, rename = "value_format", deserialize_with = "formats")]
+    pub value_formats: Vec<&'static Format>,
+    #[serde(default, deserialize_with = "precision")]
+    pub precision: Option<Precision>,
     #[serde(default, deserialize_with = "activations")]
     pub activations: Option<Activations>,
+    #[serde(default)]
     pub bindings: Vec<Binding>,
     #[serde(default)]
     pub params: Vec<Expression>,
-    #[serde(deserialize_with = "one_or_several")]
+    #[serde(default, deserialize_with = "one_or_several")]
     pub workgroups: Vec<Expression>,
     #[serde(default, deserialize_with = "in_any_case")]
     pub dispatch: Dispatch,
     pub padding: Option<Padding>,
-    /// Values for WGSL `override` constants.
+    /// Values for WGSL `override` constants, and for specialization constants.
     #[serde(default)]
     pub constants: BTreeMap<String, f64>,
     #[serde(default)]
     pub shapes: Shapes,
+    /// Whether the kernel's runtime makes reading outside a buffer safe, and the kernel relies on that.
+    #[serde(default)]
+    pub robust_reads: bool,
+    /// The narrowest subgroup that the kernel is meant for.
+    #[serde(default)]
+    pub min_subgroup_size: u32,
+    #[serde(default, deserialize_with = "one_or_several")]
+    pub skip: Vec<Rule>,
+    #[serde(default, deserialize_with = "one_or_several")]
+    pub expect_fail: Vec<Rule>,
+}
+
+/// Some cases, and why. An empty list stands for all.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    #[serde(default, rename = "op", deserialize_with = "ops")]
+    pub ops: Vec<Op>,
+    #[serde(default, rename = "format", deserialize_with = "formats")]
+    pub formats: Vec<&'static Format>,
+    #[serde(default, rename = "case", deserialize_with = "one_or_several")]
+    pub cases: Vec<String>,
+    pub reason: String,
+}
+
+impl Manifest {
+    pub fn binds(&self, contents: Contents) -> bool {
+        self.bindings.iter().any(|binding| binding.holds == contents)
+    }
 }
 
 #[derive(Deserialize)]
@@ -59,6 +101,13 @@ pub enum Contents {
     Input,
     #[serde(alias = "rotated_query")]
     RotatedInput,
+    #[serde(alias = "query_f16")]
+    InputF16,
+    #[serde(rename = "input_q8_1")]
+    InputQ8_1,
+    Values,
+    Indices,
+    Mask,
     Output,
     Params,
 }
@@ -96,8 +145,13 @@ fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Resu
     T::deserialize(de::value::StringDeserializer::new(crate::names::normalise(&String::deserialize(input)?)))
 }
 
-fn op<'de, D: Deserializer<'de>>(input: D) -> Result<Op, D::Error> {
-    Op::by_name(&String::deserialize(input)?).map_err(de::Error::custom)
+fn ops<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Op>, D::Error> {
+    let names: Vec<String> = one_or_several(input)?;
+    names.iter().map(|name| Op::by_name(name).map_err(de::Error::custom)).collect()
+}
+
+fn precision<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Precision>, D::Error> {
+    Precision::by_name(&String::deserialize(input)?).map(Some).map_err(de::Error::custom)
 }
 
 fn activations<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Activations>, D::Error> {

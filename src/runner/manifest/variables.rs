@@ -1,8 +1,7 @@
 //! The names that a manifest's expressions can use. `docs/kernels.md` describes them for users.
 
 use crate::format::{UnknownName, registry};
-use crate::gpu::Op;
-use crate::gpu::kernel::Part;
+use crate::gpu::Part;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Variable {
@@ -10,6 +9,9 @@ pub enum Variable {
     Cols,
     Tokens,
     Token,
+    Heads,
+    Experts,
+    ExpertsUsed,
     KeyHeads,
     KeyHead,
     Blocks,
@@ -19,6 +21,8 @@ pub enum Variable {
     RowBytes,
     RowStride,
     MatrixStride,
+    ValueRowStride,
+    ValueHeadStride,
     WeightOffset,
     InputOffset,
     OutputOffset,
@@ -31,11 +35,13 @@ use Variable::*;
 /// Attention has words of its own for some.
 #[rustfmt::skip]
 const NAMES: &[(&str, Variable)] = &[
-    ("rows", Rows), ("keys", Rows), ("cols", Cols), ("head_size", Cols), ("tokens", Tokens), ("heads", Tokens),
+    ("rows", Rows), ("keys", Rows), ("cols", Cols), ("head_size", Cols), ("tokens", Tokens), ("heads", Heads),
     ("token", Token), ("head", Token), ("key_heads", KeyHeads), ("key_head", KeyHead),
     ("blocks", Blocks), ("blocks_per_row", BlocksPerRow), ("block_bytes", BlockBytes), ("block_weights", BlockWeights),
     ("row_bytes", RowBytes), ("row_stride", RowStride), ("matrix_stride", MatrixStride), ("head_stride", MatrixStride),
     ("weight_offset", WeightOffset), ("input_offset", InputOffset), ("output_offset", OutputOffset),
+    ("experts", Experts), ("experts_used", ExpertsUsed),
+    ("value_row_stride", ValueRowStride), ("value_head_stride", ValueHeadStride),
     ("qjl", Qjl), ("max_groups", MaxGroups),
 ];
 
@@ -48,24 +54,33 @@ impl Variable {
     pub fn value(self, part: &Part, token: usize) -> i64 {
         let problem = &part.problem;
         let blocks_per_row = problem.cols / problem.format.block_weights();
-        let key_head = if problem.op == Op::Scores { problem.key_head_of(token) } else { 0 };
+        // Attention has tokens and heads. The other ops have one or the other, under either name.
+        let (has_both, reads_cache) = (problem.value_format.is_some(), problem.op.reads_cache());
+        let key_head = if reads_cache && !has_both { problem.op.matrix_of(problem, &[], token) } else { 0 };
         let value = match self {
             Rows => problem.rows,
             Cols => problem.cols,
             Tokens => problem.tokens,
             Token => token,
-            KeyHeads => problem.key_heads,
+            Heads if has_both => problem.per_token,
+            Heads => problem.tokens,
+            Experts => problem.matrices,
+            ExpertsUsed => problem.per_token,
+            KeyHeads if reads_cache => problem.matrices,
+            KeyHeads => 1,
             KeyHead => key_head,
             Blocks => problem.rows * blocks_per_row,
             BlocksPerRow => blocks_per_row,
-            BlockBytes => part.block_bytes,
+            BlockBytes => part.strides.block,
             BlockWeights => problem.format.block_weights(),
-            RowBytes => blocks_per_row * part.block_bytes,
-            RowStride => part.row_stride,
-            MatrixStride => part.matrix_stride,
-            WeightOffset => problem.layout.offset + key_head * part.matrix_stride,
-            InputOffset => token * part.input_stride,
-            OutputOffset => token * problem.rows,
+            RowBytes => blocks_per_row * part.strides.block,
+            RowStride => part.strides.row,
+            MatrixStride => part.strides.matrix,
+            ValueRowStride => part.value_strides.row,
+            ValueHeadStride => part.value_strides.matrix,
+            WeightOffset => problem.layout.offset + key_head * part.strides.matrix,
+            InputOffset => token * problem.op.input_vectors(problem) / problem.tokens * part.input_stride,
+            OutputOffset => token * problem.output_floats() / problem.tokens,
             Qjl => (*problem.format == registry::Q4_POLAR_QJL).into(),
             MaxGroups => part.limits.groups_per_dimension as usize,
         };

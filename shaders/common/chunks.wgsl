@@ -1,0 +1,19 @@
+// What attention leaves for join_chunks. For each token, query head and chunk of CHUNK keys there are LINE_QUADS quads:
+// the values weighted by `exp(score - top)`, and then one with the chunk's top score and the sum of those weights.
+
+#import params
+
+@group(0) @binding(5) var<storage, read_write> partials: array<vec4f>;
+// How many keys each token sees.
+@group(0) @binding(9) var<storage, read> indices: array<u32>;
+
+const LINE_QUADS = HEAD_QUADS + 1u;
+
+fn chunk_count(keys: u32) -> u32 {
+    return (keys + CHUNK - 1u) / CHUNK;
+}
+
+// `line` is `token * heads + head`.
+fn partial_at(line: u32, chunk: u32) -> u32 {
+    return (line * chunk_count(params.rows) + chunk) * LINE_QUADS;
+}

@@ -1,0 +1,91 @@
+// turbo3 in either layout. A format supplies `load_part`: the scale of 32 weights, two words of their low bits and one
+// of their high bits.
+
+#define ROTATED
+#define INT8_PRODUCT
+
+const NORMALISER = 0.08838834764831845;
+const FLIPS_BEFORE = vec4u(0xe46a0359u, 0x42f85949u, 0xa4c63bbbu, 0x49f250a9u);
+const FLIPS_AFTER = vec4u(0x16acee90u, 0x3f628fdcu, 0xb7a5357au, 0xbea56562u);
+
+#if !INT8
+#define TABLE
+
+alias Level = f32;
+const LEVELS = array<Level, 16>(
+    -0.190685, -0.117832, -0.065717, -0.021460, 0.021460, 0.065717, 0.117832, 0.190685,
+    0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0,
+);
+
+// Byte j of `low` has the low bits of four weights, and the low nibble of byte j of `high` their high
+// bits. Word i of the result has the i-th of each four.
+fn join_planes(low: u32, high: u32) -> vec4u {
+    let low_bits = (vec4u(low) >> vec4u(0u, 2u, 4u, 6u)) & vec4u(0x03030303u);
+    return low_bits | (vec4u(high << 2u, high << 1u, high, high >> 1u) & vec4u(0x04040404u));
+}
+
+// Byte j of word i is the code of weight 8j + i, the order in which the high bits already lie.
+fn decode(block: u32, part: u32) -> Unit {
+    let loaded = load_part(block, part);
+    let a = unpack4xU8(loaded.codes.x);
+    let b = unpack4xU8(loaded.codes.y);
+    let first = join_planes(pack4xU8(vec4u(a.xz, b.xz)), loaded.codes.z);
+    let second = join_planes(pack4xU8(vec4u(a.yw, b.yw)), loaded.codes.z >> 4u);
+    return unit_of(first, second, vec2f(loaded.scale));
+}
+
+fn levels(unit: Unit, quad: u32) -> vec4f {
+    let first = quad % 2u * 4u;
+    let w = vec4u(unit.words[first], unit.words[first + 1u], unit.words[first + 2u], unit.words[first + 3u]);
+    return look_up((w >> vec4u(quad / 2u * 8u)) & vec4u(0xffu));
+}
+#else
+#import rounding
+
+// The levels are not integers, but they are odd about the middle code. So each is exactly a weighted sum
+// of four bits, the code's three and their parity, and a run's product is four integer products.
+const M = vec4f(0.021460, 0.065717, 0.117832, 0.190685);
+const PER_LOW = (M.y + M.w - M.x - M.z) / 2.0;
+const PER_MIDDLE = (M.z + M.w - M.x - M.y) / 2.0;
+const PER_HIGH = (M.x + M.y + M.z + M.w) / 2.0;
+const PER_PARITY = (M.x + M.w - M.y - M.z) / 2.0;
+
+// A 2-bit stream of parity and high bit, to go with 16 weights' stream of low bits.
+fn parity_and_high(low: u32, high: u32) -> u32 {
+    var spread = (high | (high << 8u)) & 0x00ff00ffu;
+    spread = (spread | (spread << 4u)) & 0x0f0f0f0fu;
+    spread = (spread | (spread << 2u)) & 0x33333333u;
+    spread = (spread | (spread << 1u)) & 0x55555555u;
+    return spread * 2u + ((low ^ (low >> 1u) ^ spread) & 0x55555555u);
+}
+
+// The first two words of each run are its two streams.
+fn decode(block: u32, part: u32) -> Unit {
+    let loaded = load_part(block, part);
+    let codes = loaded.codes;
+    let first = vec4u(codes.x, parity_and_high(codes.x, codes.z & 0xffffu), 0u, 0u);
+    let second = vec4u(codes.y, parity_and_high(codes.y, codes.z >> 16u), 0u, 0u);
+    return unit_of(first, second, vec2f(loaded.scale));
+}
+
+// For the pass that rounds the inputs: word `i` gets input `i` of every quad.
+fn arrange_inputs(codes: vec4u) -> vec4u {
+    return vec4u(pack4xU8(codes), pack4xU8(codes >> vec4u(8u)), pack4xU8(codes >> vec4u(16u)), pack4xU8(codes >> vec4u(24u)));
+}
+
+// Field `i` of every byte times input `i` of every quad: for each stream, the whole fields and their low
+// bits. Odd fields are masked where they lie, which makes their products four times too large.
+fn field_products(streams: vec2u, inputs: vec4u, i: u32) -> vec4i {
+    let masks = vec4u(0x03030303u, 0x01010101u, 0x03030303u, 0x01010101u) << vec4u(i % 2u * 2u);
+    let fields = (streams.xxyy >> vec4u(i / 2u * 4u)) & masks;
+    let x = inputs[i];
+    return vec4i(dot4I8Packed(fields.x, x), dot4I8Packed(fields.y, x), dot4I8Packed(fields.z, x), dot4I8Packed(fields.w, x));
+}
+
+fn run_product(streams: vec4u, run: RoundedRun) -> f32 {
+    let even = field_products(streams.xy, run.codes, 0u) + field_products(streams.xy, run.codes, 2u);
+    let sums = vec4f(even * 4 + field_products(streams.xy, run.codes, 1u) + field_products(streams.xy, run.codes, 3u));
+    let weights = vec4f(PER_MIDDLE / 2.0, PER_LOW - PER_MIDDLE / 2.0, PER_HIGH / 2.0, PER_PARITY - PER_HIGH / 2.0);
+    return (dot(sums, weights / 4.0) - M.w * f32(run.totals.sum)) * run.totals.step;
+}
+#endif

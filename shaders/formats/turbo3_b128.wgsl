@@ -1,0 +1,8 @@
+// f16 `d`, a 2-bit stream of the codes' low bits, a 1-bit stream of their high bit.
+
+#import turbo
+
+fn load_part(block: u32, part: u32) -> ScaleAndCodes {
+    let low = block + 2u + 8u * part;
+    return ScaleAndCodes(load_half(block), vec4u(load4(low), load4(low + 4u), load4(block + 34u + 4u * part), 0u));
+}

@@ -1,0 +1,58 @@
+// output[token][row] = dot(row, input[token]), in f32. A thread sums OWN_ROWS rows for each of OWN_TOKENS tokens.
+
+#import tiles
+
+// One quad of padding puts the same quad of neighbouring rows in different banks.
+const STEP_QUADS = DEPTH / 4u;
+var<workgroup> weight_tile: array<array<vec4f, STEP_QUADS + 1u>, TILE_ROWS>;
+var<workgroup> input_tile: array<array<vec4f, STEP_QUADS + 1u>, TILE_TOKENS>;
+
+const ROW_THREADS = TILE_ROWS / OWN_ROWS;
+const TOKEN_THREADS = TILE_TOKENS / OWN_TOKENS;
+
+fn put_weights(row: u32, quad: u32, weights: vec4f) {
+    weight_tile[row][quad] = weights;
+}
+
+fn put_inputs(token: u32, piece: u32, bits: vec4u) {
+    input_tile[token][piece] = bitcast<vec4f>(bits);
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    prepare_format(thread);
+    let corner = tile_corner(group);
+    let first = vec2u(thread % ROW_THREADS, thread / ROW_THREADS);
+    var sums: array<array<f32, OWN_ROWS>, OWN_TOKENS>;
+    var share = fetch(corner, 0u, thread);
+    for (var step = 1u; step <= step_count(); step++) {
+        put(share, thread);
+        workgroupBarrier();
+        share = fetch(corner, step, thread);
+        for (var k = 0u; k < STEP_QUADS; k++) {
+            var weights: array<vec4f, OWN_ROWS>;
+            #unroll
+            for (var r = 0u; r < OWN_ROWS; r++) {
+                weights[r] = weight_tile[first.x + r * ROW_THREADS][k];
+            }
+            #unroll
+            for (var t = 0u; t < OWN_TOKENS; t++) {
+                let x = input_tile[first.y + t * TOKEN_THREADS][k];
+                #unroll
+                for (var r = 0u; r < OWN_ROWS; r++) {
+                    let w = weights[r];
+                    sums[t][r] = fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sums[t][r]))));
+                }
+            }
+        }
+        workgroupBarrier();
+    }
+
+    #unroll
+    for (var t = 0u; t < OWN_TOKENS; t++) {
+        #unroll
+        for (var r = 0u; r < OWN_ROWS; r++) {
+            put_result(corner.x + first.x + r * ROW_THREADS, corner.y + first.y + t * TOKEN_THREADS, sums[t][r]);
+        }
+    }
+}

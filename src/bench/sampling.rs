@@ -1,0 +1,79 @@
+//! Taking samples of one case until there are enough.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use super::gate::{Gate, Outcome};
+use super::record::Measurement;
+use super::stats::Summary;
+use crate::runner::Timing;
+
+/// A slowdown must last this many rounds, in case something else had the device for a moment.
+const ROUNDS_TO_FAIL: usize = 4;
+const MOST_ROUNDS: usize = 12;
+const MOST_TIME: Duration = Duration::from_secs(30);
+/// A baseline with this standard error leaves most of a limit of 5% to the runs that it will judge.
+const BASELINE_ERROR: f64 = 0.005;
+const HOST_SAMPLES: usize = 7;
+
+#[derive(Clone, Copy)]
+pub struct Sampler<'a> {
+    pub gate: Option<&'a Gate>,
+    /// Whether the run is saved, and so may be a baseline.
+    pub is_kept: bool,
+}
+
+impl Sampler<'_> {
+    /// Whether each round is followed by one of a control: fixed work, whose time shows how busy the machine is.
+    pub fn is_thorough(&self) -> bool {
+        self.gate.is_some() || self.is_kept
+    }
+
+    /// Fills in `blank`'s times. `control` is given the time that each of its samples should take.
+    pub fn measure<E>(
+        &self,
+        blank: Measurement,
+        flop: Option<f64>,
+        mut round: impl FnMut() -> Result<Timing, E>,
+        control: impl Fn(Duration) -> Result<Vec<f64>, E>,
+    ) -> Result<Measurement, E> {
+        let (started, mut samples, mut controls, mut rounds) = (Instant::now(), Vec::new(), Vec::new(), 0);
+        loop {
+            let timing = round()?;
+            samples.extend(timing.samples);
+            if self.is_thorough() {
+                controls.extend(control(timing.sample_time)?);
+            }
+            let control = (!controls.is_empty()).then(|| Summary::of(&controls));
+            let measurement =
+                Measurement { clock: timing.clock, control, ..blank.clone() }.timed(Summary::of(&samples), flop);
+            rounds += 1;
+            let is_enough = match self.gate.and_then(|gate| gate.change(&measurement)).map(|change| change.outcome) {
+                Some(Outcome::Slower) => rounds >= ROUNDS_TO_FAIL,
+                Some(Outcome::TooNoisy) => false,
+                Some(Outcome::Passed) | None => !self.is_kept || measurement.time().error() <= BASELINE_ERROR,
+            };
+            if is_enough || rounds == MOST_ROUNDS || rounds >= ROUNDS_TO_FAIL && started.elapsed() > MOST_TIME {
+                return Ok(measurement);
+            }
+        }
+    }
+}
+
+/// The control for what does not run on our adapter: the microseconds for every core to hash a megabyte.
+pub fn time_host(sample_time: Duration) -> Vec<f64> {
+    let (bytes, sample_time) = (vec![1; 1 << 16], sample_time.min(Duration::from_millis(100)));
+    let on_one_core = |_: rayon::BroadcastContext<'_>| {
+        let (started, mut megabytes) = (Instant::now(), 0.0);
+        while megabytes == 0.0 || started.elapsed() < sample_time {
+            black_box(xxhash_rust::xxh3::xxh3_64(black_box(&bytes)));
+            megabytes += bytes.len() as f64 / 1e6;
+        }
+        megabytes
+    };
+    let sample = |_| {
+        let (started, megabytes) = (Instant::now(), rayon::broadcast(on_one_core));
+        started.elapsed().as_secs_f64() * 1e6 / megabytes.into_iter().fold(f64::MAX, f64::min)
+    };
+    (0..HOST_SAMPLES).map(sample).collect()
+}

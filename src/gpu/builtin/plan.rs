@@ -1,0 +1,205 @@
+//! Which shaders compute each op, with what constants, on what grid.
+
+use super::step::{Params, Step};
+use crate::format::Format;
+use crate::gpu::kernel::{Part, Resource};
+use crate::gpu::preprocess::Recipe;
+use crate::gpu::tuning::{Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
+use crate::ops::layout::Strides;
+use crate::ops::{Activations, Op, Problem};
+
+macro_rules! op_file {
+    ($name:literal) => {
+        include_str!(concat!("../../../shaders/ops/", $name, ".wgsl"))
+    };
+}
+pub(super) use op_file;
+
+pub const PREPARED_INPUT: Resource = Resource::Scratch(2);
+const PREPARE_THREADS: usize = 64;
+const JOIN_THREADS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    pub part: &'a Part,
+    pub hardware: Hardware,
+    pub tuning: Tuning,
+}
+
+impl Plan<'_> {
+    pub fn steps(&self) -> Vec<Step> {
+        let problem = &self.part.problem;
+        let mut steps = match problem.op {
+            Op::Dequant | Op::GetRows => vec![self.decoding()],
+            Op::Matvec => vec![self.row_sums(op_file!("matvec"), problem.matrices, problem.tokens)],
+            Op::Swiglu => vec![self.row_sums(op_file!("swiglu"), problem.matrices, problem.tokens)],
+            Op::Experts => vec![self.row_sums(op_file!("experts"), 1, 1).across(problem.tokens * problem.per_token)],
+            Op::Scores => vec![self.scores()],
+            Op::Matmul => vec![self.matmul()],
+            Op::Attention => self.attention(),
+        };
+        if let Some(before) = self.preparing() {
+            steps[0].input = PREPARED_INPUT;
+            steps.insert(0, before);
+        }
+        steps
+    }
+
+    fn decoding(&self) -> Step {
+        let Problem { op, format, rows, cols, tokens, .. } = self.part.problem;
+        let (file, cols) =
+            if op == Op::Dequant { (op_file!("dequant"), rows * cols) } else { (op_file!("get_rows"), cols) };
+        let (units, threads) = (cols.div_ceil(unit_weights(format)), self.tuning.threads);
+        let strides =
+            if op == Op::Dequant { Strides { row: 0, matrix: 0, ..self.part.strides } } else { self.part.strides };
+        let mut step = self.step(file, format, strides, (units * unit_weights(format) / 4).div_ceil(threads));
+        (step.params.cols, step.params.units) = (cols as u32, units as u32);
+        step.recipe.flags.remove("RAGGED");
+        let flags = [("DEQUANT", true), ("RAGGED", !cols.is_multiple_of(unit_weights(format)))];
+        step.with(&[("THREADS", threads)], &flags).across(tokens)
+    }
+
+    fn row_sums(&self, file: &'static str, matrices: usize, tokens: usize) -> Step {
+        let rows = self.tuning.rows;
+        let step = self.product(file, self.part.problem.rows.div_ceil(rows));
+        step.with(&[("TOKENS", tokens), ("MATRICES", matrices), ("SUMS", matrices * rows * tokens)], &[])
+    }
+
+    fn scores(&self) -> Step {
+        let (problem, tuning) = (&self.part.problem, self.tuning);
+        let (heads, lanes) = (heads_at_once(problem), problem.cols / unit_weights(problem.format));
+        let groups = problem.rows.div_ceil(tuning.threads / lanes * tuning.rows * tuning.batches);
+        let constants = [("TOKENS", heads), ("LANES", lanes), ("BATCHES", tuning.batches)];
+        self.product(op_file!("scores"), groups).with(&constants, &[]).across(problem.tokens / heads)
+    }
+
+    fn matmul(&self) -> Step {
+        let problem = &self.part.problem;
+        let on_cores = problem.activations == Activations::F16;
+        let tile = self.tuning.tile(problem, self.hardware);
+        let (threads, piece) = (tile.threads(on_cores), if on_cores { 8 } else { 4 });
+        let square = if on_cores { 16 } else { 1 };
+        let constants = [
+            ("THREADS", threads),
+            ("TILE_ROWS", tile.rows),
+            ("TILE_TOKENS", tile.tokens),
+            ("DEPTH", tile.depth),
+            ("STEP_SQUARES", tile.depth / 16),
+            ("OWN_ROWS", tile.own_rows / square),
+            ("OWN_TOKENS", tile.own_tokens / square),
+            ("PIECE", piece),
+            ("UNITS_EACH", (tile.rows * tile.depth / unit_weights(problem.format)).div_ceil(threads)),
+            ("PIECES_EACH", (tile.tokens * tile.depth / piece).div_ceil(threads)),
+        ];
+        let file = if on_cores { op_file!("matmul_cores") } else { op_file!("matmul") };
+        let groups = problem.rows.div_ceil(tile.rows) * problem.tokens.div_ceil(tile.tokens);
+        let step = self.step(file, problem.format, self.part.strides, groups);
+        step.with(&constants, &[("CODES_AS_HALVES", self.hardware.exact_f16)])
+    }
+
+    fn attention(&self) -> Vec<Step> {
+        let (part, problem) = (self.part, &self.part.problem);
+        let (keys, values) = (problem.format, problem.value_format.unwrap_or(problem.format));
+        let (heads, lines) = (heads_at_once(problem), problem.tokens * problem.per_token);
+        let chunk = self.tuning.chunk(problem, self.hardware);
+        let chunks = problem.rows.div_ceil(chunk);
+        let shared = [("CHUNK", chunk), ("HEAD_QUADS", problem.cols / 4)];
+
+        let half = |format: &'static Format, strides, does_keys, does_values| {
+            let lanes = problem.cols / unit_weights(format);
+            let mut step = self.step(op_file!("attention"), format, strides, chunks).across(lines / heads);
+            step.params.values_offset = part.values_offset() as u32;
+            step.scratch_bytes =
+                lines * chunks * (4 * problem.cols + 16).max(if keys == values { 0 } else { 16 * chunk / heads });
+            let constants =
+                [("THREADS", self.tuning.threads), ("ROWS", self.tuning.rows), ("TOKENS", heads), ("LANES", lanes)];
+            let flags = [
+                ("KEYS", does_keys),
+                ("VALUES", does_values),
+                ("TRANSPOSED", format.rotate_input.is_some()),
+                ("CODES_AS_HALVES", self.hardware.exact_f16),
+            ];
+            step.with(&shared, &[]).with(&constants, &flags)
+        };
+        let join = self.step(op_file!("join_chunks"), values, Strides { row: 0, matrix: 0, ..part.strides }, 1);
+        let join = join.with(&shared, &[]).with(&[("THREADS", JOIN_THREADS)], &[]).across(lines);
+        match keys == values {
+            true => vec![half(keys, part.strides, true, true), join],
+            false => vec![half(keys, part.strides, true, false), half(values, part.value_strides, false, true), join],
+        }
+    }
+
+    /// The pass that rotates, rounds or reorders the inputs, if the op needs one.
+    fn preparing(&self) -> Option<Step> {
+        let (problem, tuning) = (&self.part.problem, self.tuning);
+        let vectors = problem.op.input_vectors(problem);
+        let quads = vectors * self.part.input_stride / 4;
+        let int8 = problem.activations == Activations::Int8;
+        let unaligned = Strides { row: 1, ..self.part.strides };
+        let with_format = |file| self.step(file, problem.format, unaligned, quads.div_ceil(PREPARE_THREADS));
+
+        let mut step = if vectors == 0 {
+            return None;
+        } else if problem.op == Op::Matmul {
+            with_format(op_file!("order_inputs")).with(&[], &[("HALVES", problem.activations == Activations::F16)])
+        } else if problem.format.rotate_input.is_some() {
+            with_format(op_file!("rotate_inputs")).with(&[], &[("INT8", int8)])
+        } else if int8 && !tuning.round_in_place {
+            let recipe = Recipe { files: vec![op_file!("round_inputs")], unroll: true, ..Recipe::default() };
+            Step::new(recipe, with_format("").params, (quads / 4).div_ceil(PREPARE_THREADS))
+        } else if !int8 && tuning.transpose_inputs && problem.op != Op::Attention {
+            with_format(op_file!("transpose_inputs"))
+        } else {
+            return None;
+        };
+        step.params.tokens = vectors as u32;
+        Some(step.with(&[("THREADS", PREPARE_THREADS)], &[]))
+    }
+
+    /// An op built on `product.wgsl`.
+    fn product(&self, file: &'static str, groups: usize) -> Step {
+        let (problem, tuning) = (&self.part.problem, self.tuning);
+        let (int8, is_rotated) = (problem.activations == Activations::Int8, problem.format.rotate_input.is_some());
+        let flags = [
+            ("TRANSPOSED", !int8 && (tuning.transpose_inputs || is_rotated)),
+            ("INT8", int8),
+            ("STAGED_CODEBOOK", tuning.stage_codebook),
+            ("ROUND_IN_PLACE", int8 && tuning.round_in_place && !is_rotated),
+            ("CODES_AS_HALVES", !int8 && tuning.codes_as_halves && self.hardware.exact_f16),
+        ];
+        let step = self.step(file, problem.format, self.part.strides, groups);
+        step.with(&[("THREADS", tuning.threads), ("ROWS", tuning.rows)], &flags)
+    }
+
+    /// An op's file joined to a format's.
+    fn step(&self, file: &'static str, format: &Format, strides: Strides, groups: usize) -> Step {
+        let (problem, unit) = (&self.part.problem, unit_weights(format));
+        // The lowest bit of every offset and stride together is their alignment.
+        let addresses = problem.layout.offset | strides.row | strides.matrix;
+        let block_step = format.bytes_for(unit.max(format.block_weights()));
+        let constants = [
+            ("BLOCK_WEIGHTS", format.block_weights()),
+            ("BLOCK_BYTES", format.block_bytes()),
+            ("QUADS", unit / 4),
+            ("RUN", unit / 8),
+            ("ALIGNMENT", 1 << (addresses | block_step | 16).trailing_zeros()),
+        ];
+        let decoder = format.shader.expect("only formats with a shader are implemented").source;
+        let recipe = Recipe { files: vec![decoder, file], unroll: !self.hardware.software, ..Recipe::default() };
+        let params = Params {
+            rows: problem.rows as u32,
+            cols: problem.cols as u32,
+            units: problem.cols.div_ceil(unit) as u32,
+            offset: problem.layout.offset as u32,
+            row_stride: strides.row as u32,
+            matrix_stride: strides.matrix as u32,
+            input_stride: (self.part.input_stride / 4) as u32,
+            tokens: problem.tokens as u32,
+            heads_per_key: heads_per_key(problem) as u32,
+            per_token: problem.per_token as u32,
+            ..Params::default()
+        };
+        let flags = [("EXACT_F16", self.hardware.exact_f16), ("RAGGED", !problem.cols.is_multiple_of(unit))];
+        Step::new(recipe, params, groups).with(&constants, &flags)
+    }
+}

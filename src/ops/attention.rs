@@ -1,0 +1,182 @@
+//! `output[token][head][column]`: the values, weighted by the softmax of `dot(key, query[token][head]) / sqrt(cols)`.
+//!
+//! Query heads share key heads in equal groups. A token sees the first `indices[token]` keys: that is the causal mask.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use half::f16;
+
+use super::cases::Cases;
+use super::data::{Blocks, Data, Inputs};
+use super::operation::{Axis, Operation, Place};
+use super::problem::{Layout, Op, Problem};
+use super::reference::{Expected, Reference, dot, largest, norm};
+use crate::format::{Format, registry};
+use crate::text::plural;
+
+/// The deviation of the scores: as in a model, or enough to overflow a softmax that does not subtract the largest.
+const ORDINARY_SCORES: f64 = 1.5;
+const LARGE_SCORES: f64 = 50.0;
+
+pub struct Attention;
+
+impl Operation for Attention {
+    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
+        Problem { matrices: 2, per_token: 8, value_format: Some(format), ..Problem::new(op, format, rows, cols) }
+    }
+
+    fn words(&self) -> (&'static str, &'static str) {
+        ("head", "token")
+    }
+
+    fn describe(&self, problem: &Problem) -> String {
+        let (keys, tokens) = (plural(problem.rows, "key"), plural(problem.tokens, "token"));
+        format!("{keys} of {}, {}, {tokens}", problem.cols, self.detail(problem))
+    }
+
+    fn detail(&self, problem: &Problem) -> String {
+        let values = problem.value_format.filter(|values| *values != problem.format);
+        let values = values.map(|values| format!(", {values} values")).unwrap_or_default();
+        format!("{} on {}{values}", plural(problem.per_token, "head"), problem.matrices)
+    }
+
+    fn input_vectors(&self, problem: &Problem) -> usize {
+        problem.tokens * problem.per_token
+    }
+
+    fn indices(&self, problem: &Problem) -> usize {
+        problem.tokens
+    }
+
+    fn index_range(&self, problem: &Problem) -> Range<usize> {
+        1..problem.rows + 1
+    }
+
+    fn is_sound(&self, problem: &Problem) -> bool {
+        problem.per_token.is_multiple_of(problem.matrices)
+    }
+
+    fn most_tokens(&self) -> usize {
+        512
+    }
+
+    fn reads_cache(&self) -> bool {
+        true
+    }
+
+    fn output_shape(&self, problem: &Problem) -> (usize, usize) {
+        (self.input_vectors(problem), problem.cols)
+    }
+
+    fn row_axis(&self) -> Option<Axis> {
+        None
+    }
+
+    fn matrix_of(&self, problem: &Problem, _: &[u32], line: usize) -> usize {
+        line % problem.per_token / (problem.per_token / problem.matrices)
+    }
+
+    /// Runtimes pad a cache to a multiple of 256 and mask the rest, so one of such a size is not full, unless it is timed.
+    fn complete(&self, rng: &mut Rng, problem: &Problem, inputs: Inputs, data: &mut Data) {
+        let keys = data.weights.decode(problem, 0);
+        let key_size = norm(&keys) / (keys.len() as f64).sqrt();
+        let scores = if inputs == Inputs::Large { LARGE_SCORES } else { ORDINARY_SCORES };
+        for set in &mut data.sets {
+            let query_size = norm(&set.floats) / (set.floats.len() as f64).sqrt();
+            let factor = (scores / (key_size * query_size)).min(1e6) as f32;
+            set.floats.iter_mut().for_each(|query| *query *= factor);
+            let is_padded = problem.rows.is_multiple_of(256) && inputs != Inputs::ToTime;
+            let filled = problem.rows - if is_padded { rng.usize(1..200) } else { 0 };
+            set.indices = (0..problem.tokens).rev().map(|later| filled.saturating_sub(later).max(1) as u32).collect();
+        }
+    }
+
+    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
+        let decoded: Vec<_> = (0..2 * problem.matrices).map(|matrix| data.weights.decode(problem, matrix)).collect();
+        let mut values = Vec::new();
+        for set in &data.sets {
+            for (line, query) in set.floats.chunks(problem.cols).enumerate() {
+                let (head, seen) = (self.matrix_of(problem, &[], line), set.indices[line / problem.per_token]);
+                values.extend(attend(query, &decoded[head], &decoded[problem.matrices + head], seen as usize));
+            }
+        }
+        Reference { distinct_lines: self.input_vectors(problem), distinct_width: problem.cols, values }
+    }
+
+    fn place(&self, problem: &Problem, _: &Data, _: usize, line: usize, index: usize) -> Place {
+        Place {
+            row: line % problem.per_token,
+            token: Some(line / problem.per_token),
+            column: Some(index),
+            matrix: None,
+        }
+    }
+
+    fn add_cases(&self, cases: &mut Cases<'_>) {
+        let layout = Layout { interleaved: true, offset: 0 };
+        cases.base = Problem { rows: 256, ..cases.base };
+        let base = cases.base;
+        cases.add_kinds_of_blocks();
+        cases.add("large-activations", base, Blocks::Realistic, Inputs::Large);
+        cases.add_edges();
+        // The one key has all the weight, so the results are the values themselves.
+        let heads = Problem { rows: 1, matrices: 64, per_token: 256, ..base };
+        cases.add("every-code", heads, Blocks::EveryCode, Inputs::Gaussian);
+        cases.add_shape("odd-keys", Problem { rows: 37, ..base });
+        cases.add_shape("many-keys", Problem { rows: 2304, matrices: 1, per_token: 4, ..base });
+        cases.add_shape("token-stride", Problem { layout, ..base });
+        cases.add_shape("causal", Problem { tokens: 3, layout, ..base });
+        cases.add_shape("prompt", Problem { tokens: 35, matrices: 1, per_token: 4, layout, ..base });
+        cases.add_shape("ungrouped-heads", Problem { matrices: 3, per_token: 3, ..base });
+        cases.add_shape("head-size-256", Problem { cols: 256, per_token: 6, ..base });
+        if base.format.block_weights() <= 64 {
+            cases.add_shape("head-size-64", Problem { cols: 64, ..base });
+        }
+        let other = if *base.format == registry::F16 { &registry::Q8_0 } else { &registry::F16 };
+        cases.add_shape("other-values", Problem { value_format: Some(other), ..base });
+        if base.format.is_for_caches() {
+            cases.add_full_size("long-context", Problem { rows: 32_768, matrices: 8, per_token: 32, layout, ..base });
+        }
+    }
+
+    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
+        vec![(if software { 512 } else { 131_072 }, 128)]
+    }
+
+    /// The heads of an 8B Llama.
+    fn bench_problem(&self, least: Problem, software: bool) -> Problem {
+        if software { least } else { Problem { matrices: 8, per_token: 32, ..least } }
+    }
+
+    fn is_timed_by_default(&self, format: &Format) -> bool {
+        format.is_for_caches()
+    }
+}
+
+/// `[token][key]`, to add to the scores: 0, or minus infinity.
+pub fn mask(keys: usize, seen: &[u32]) -> Vec<f16> {
+    let line = |&seen: &u32| (0..keys).map(move |key| if key < seen as usize { f16::ZERO } else { f16::NEG_INFINITY });
+    seen.iter().flat_map(line).collect()
+}
+
+/// `keys` and `values` repeat until there are `seen` of them.
+///
+/// An error `e` in the scores changes a weight by a factor of up to `1 + 2e`, so the size of a result is that of the
+/// values, times one and twice that of a score.
+fn attend(query: &[f32], keys: &[f32], values: &[f32], seen: usize) -> Vec<Expected> {
+    let (cols, scale) = (query.len(), (query.len() as f64).sqrt().recip());
+    let distinct = keys.len() / cols;
+    let scores: Vec<_> = keys.chunks(cols).take(seen).map(|key| scale * dot(key, query)).collect();
+    let top = scores.iter().copied().fold(f64::MIN, f64::max);
+
+    let (mut sums, mut total, mut size) = (vec![0.0; cols], 0.0, 0.0);
+    let query_norm = scale * norm(query);
+    for (index, (key, value)) in keys.chunks(cols).zip(values.chunks(cols)).take(seen).enumerate() {
+        let weight = (scores[index] - top).exp() * (seen - index).div_ceil(distinct) as f64;
+        sums.iter_mut().zip(value).for_each(|(sum, &value)| *sum += weight * f64::from(value));
+        total += weight;
+        size += weight * largest(value) * if seen == 1 { 1.0 } else { 1.0 + 2.0 * query_norm * norm(key) };
+    }
+    sums.into_iter().map(|sum| Expected { want: sum / total, size: size / total }).collect()
+}

@@ -1,0 +1,65 @@
+//! What kernels compute: a file for each op, with its operands, its right answer, its cases and its shapes to time.
+//!
+//! Only a runner, which has to choose its own code for an op, matches on which one it is.
+
+mod attention;
+pub mod cases;
+pub mod data;
+mod dequant;
+mod experts;
+mod get_rows;
+pub mod layout;
+mod matmul;
+mod matvec;
+mod operation;
+mod precision;
+mod problem;
+pub mod reference;
+mod scores;
+mod swiglu;
+
+pub use attention::mask;
+pub use operation::{Axis, InModel, Operation, Place};
+pub use precision::{Precision, Tolerance};
+pub use problem::{Activations, Layout, Limits, Op, Problem};
+
+impl std::ops::Deref for Op {
+    type Target = dyn Operation;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Dequant => &dequant::Dequant,
+            Self::Matvec => &matvec::Matvec,
+            Self::Swiglu => &swiglu::Swiglu,
+            Self::Scores => &scores::Scores,
+            Self::Matmul => &matmul::Matmul,
+            Self::Experts => &experts::Experts,
+            Self::GetRows => &get_rows::GetRows,
+            Self::Attention => &attention::Attention,
+        }
+    }
+}
+
+impl Problem {
+    pub fn describe_shape(&self) -> String {
+        let mut text = self.op.describe(self);
+        if self.layout.interleaved {
+            text += ", interleaved";
+        }
+        if self.layout.offset > 0 {
+            text += &format!(", from byte {}", self.layout.offset);
+        }
+        text
+    }
+
+    /// The floats in one set of inputs.
+    pub fn input_floats(&self) -> usize {
+        self.op.input_vectors(self) * self.cols
+    }
+
+    /// The floats that one set of inputs gives.
+    pub fn output_floats(&self) -> usize {
+        let (lines, width) = self.op.output_shape(self);
+        lines * width
+    }
+}

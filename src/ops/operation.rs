@@ -1,0 +1,157 @@
+//! What an op has to say about itself. The defaults are those of a matrix times some tokens.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use super::cases::Cases;
+use super::data::{Data, Inputs};
+use super::problem::{Op, Problem};
+use super::reference::Reference;
+use crate::format::Format;
+use crate::text::plural;
+
+/// An output is lines of equal width.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Axis {
+    Lines,
+    Width,
+}
+
+/// Which of a model's tensors an op applies to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum InModel {
+    EachMatrix,
+    GatesWithUps,
+    /// Those that a token reads one row of.
+    Tables,
+    StacksOfExperts,
+    /// A file holds no cache.
+    Nothing,
+}
+
+/// Where a result comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub row: usize,
+    pub token: Option<usize>,
+    /// Unknown where the result is a sum over all of them.
+    pub column: Option<usize>,
+    /// The matrix that has that row, unless the result comes from many rows.
+    pub matrix: Option<usize>,
+}
+
+pub trait Operation: Sync {
+    /// The least problem with matrices of this size.
+    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
+        Problem::new(op, format, rows, cols)
+    }
+
+    /// What reports call a row and a token.
+    fn words(&self) -> (&'static str, &'static str) {
+        ("row", "token")
+    }
+
+    fn describe(&self, problem: &Problem) -> String {
+        format!("{} of {}, {}", plural(problem.rows, "row"), problem.cols, plural(problem.tokens, "token"))
+    }
+
+    /// What tells two problems of equal rows, columns and tokens apart.
+    fn detail(&self, _: &Problem) -> String {
+        String::new()
+    }
+
+    /// Vectors of `cols` floats in one set of inputs. With none, the results are weights, and nothing is summed.
+    fn input_vectors(&self, problem: &Problem) -> usize {
+        problem.tokens
+    }
+
+    /// Integers in one set of inputs.
+    fn indices(&self, _: &Problem) -> usize {
+        0
+    }
+
+    /// What each of them may be.
+    fn index_range(&self, problem: &Problem) -> Range<usize> {
+        0..problem.rows
+    }
+
+    /// Whether `matrices` and `per_token` are possible, in a problem that was read from a file.
+    fn is_sound(&self, problem: &Problem) -> bool {
+        let least = self.problem(problem.op, problem.format, 1, 1);
+        (problem.matrices, problem.per_token) == (least.matrices, least.per_token)
+    }
+
+    fn most_tokens(&self) -> usize {
+        4096
+    }
+
+    /// Whether the matrices are heads of a cache, which query heads share in equal groups.
+    fn reads_cache(&self) -> bool {
+        false
+    }
+
+    /// The lines of one set's output, and their width.
+    fn output_shape(&self, problem: &Problem) -> (usize, usize) {
+        (problem.tokens, problem.rows)
+    }
+
+    /// Where the output has the rows, if each row's results need no other row, so that a large tensor can be split.
+    fn row_axis(&self) -> Option<Axis> {
+        Some(Axis::Width)
+    }
+
+    /// The matrix that a line of the output is a product with.
+    fn matrix_of(&self, _: &Problem, _indices: &[u32], _line: usize) -> usize {
+        0
+    }
+
+    /// Draws the indices, and fits the inputs to the weights if they must.
+    fn complete(&self, _: &mut Rng, _: &Problem, _: Inputs, _: &mut Data) {}
+
+    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
+        Reference::products(problem, data, self.output_shape(problem).0, |set, line| {
+            self.matrix_of(problem, &data.sets[set].indices, line)
+        })
+    }
+
+    fn place(&self, problem: &Problem, data: &Data, set: usize, line: usize, index: usize) -> Place {
+        let (set, token) = (&data.sets[set], line / problem.per_token);
+        let matrix = Some(self.matrix_of(problem, &set.indices, line));
+        Place { row: index, token: Some(token), column: set.hot_columns.get(token).copied(), matrix }
+    }
+
+    fn in_model(&self) -> InModel {
+        InModel::Nothing
+    }
+
+    fn add_cases(&self, cases: &mut Cases<'_>);
+
+    /// The rows and columns to time.
+    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)>;
+
+    /// The problem to time at a shape, with one token.
+    fn bench_problem(&self, least: Problem, _software: bool) -> Problem {
+        least
+    }
+
+    /// Whether a run that names no format times this one.
+    fn is_timed_by_default(&self, _: &Format) -> bool {
+        true
+    }
+
+    /// The numbers of tokens to time at the `n`th of [`Self::bench_shapes`], or at a user's shape.
+    fn bench_tokens(&self, _: &Format, _nth_shape: Option<usize>) -> Vec<usize> {
+        vec![1]
+    }
+
+    /// What has to cross the memory bus, leaving out what is small beside the rest.
+    fn bytes_moved(&self, problem: &Problem) -> usize {
+        problem.weight_bytes()
+    }
+
+    /// For an op that arithmetic limits, and not memory.
+    fn flop(&self, _: &Problem) -> Option<f64> {
+        None
+    }
+}

@@ -1,0 +1,49 @@
+//! `output[token][row] = silu(dot(gate row, input[token])) * dot(up row, input[token])`.
+
+use super::cases::Cases;
+use super::data::Data;
+use super::matvec;
+use super::operation::{InModel, Operation};
+use super::problem::{Op, Problem};
+use super::reference::{Expected, Reference};
+use crate::format::Format;
+
+/// The steepest that silu gets.
+const SILU_SLOPE: f64 = 1.1;
+
+pub struct Swiglu;
+
+impl Operation for Swiglu {
+    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
+        Problem { matrices: 2, ..Problem::new(op, format, rows, cols) }
+    }
+
+    fn most_tokens(&self) -> usize {
+        matvec::MOST_TOKENS
+    }
+
+    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
+        let [gate, up] = [0, 1].map(|matrix| Reference::products(problem, data, problem.tokens, |_, _| matrix));
+        Reference { values: gate.values.into_iter().zip(up.values).map(expected).collect(), ..gate }
+    }
+
+    fn in_model(&self) -> InModel {
+        InModel::GatesWithUps
+    }
+
+    fn add_cases(&self, cases: &mut Cases<'_>) {
+        matvec::add_cases(cases, 2..if cases.reach.turn.is_some() { 2 } else { matvec::MOST_TOKENS });
+    }
+
+    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
+        vec![if software { matvec::SOFTWARE_SHAPE } else { matvec::SHAPES[1] }]
+    }
+}
+
+/// An error in either sum moves the result by that error times the other factor. The last term, for
+/// both at once, matters only where both sums are near zero.
+fn expected((gate, up): (Expected, Expected)) -> Expected {
+    let silu = gate.want / (1.0 + (-gate.want).exp());
+    let size = SILU_SLOPE * gate.size * up.want.abs() + silu.abs() * up.size + gate.size * up.size / 1024.0;
+    Expected { want: silu * up.want, size }
+}

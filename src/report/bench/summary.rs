@@ -1,0 +1,58 @@
+//! A run in a line for each op.
+
+use super::sheet::figure;
+use crate::bench::{Labelled, Measurement};
+use crate::report::distinct;
+use crate::text::{plural, printable};
+
+pub fn lines(runs: &[Labelled]) -> Vec<String> {
+    let lines: Vec<_> = match runs {
+        [only] if only.run.is_cpu() => Vec::new(),
+        [only] => {
+            let results = &only.run.results;
+            let of_op =
+                |op: &String| op_line(&results.iter().filter(|result| result.key.op == *op).collect::<Vec<_>>());
+            distinct(results.iter().map(|result| &result.key.op)).into_iter().map(of_op).collect()
+        }
+        _ => runs[1..].iter().filter_map(|other| run_line(&runs[0], other)).collect(),
+    };
+    lines.iter().map(|line| printable(line.as_bytes())).collect()
+}
+
+fn op_line(results: &[&Measurement]) -> String {
+    let speed = |result: &Measurement| result.tflop_s.unwrap_or(result.gb_s);
+    let kernels = distinct(results.iter().map(|result| &result.key.kernel));
+    let of_kernel = |kernel: &String| {
+        results.iter().copied().filter(|result| result.key.kernel == *kernel).collect::<Vec<_>>().into_iter()
+    };
+    let best = of_kernel(kernels[0]).max_by(|a, b| speed(a).total_cmp(&speed(b))).expect("it has a result");
+    let unit = if best.tflop_s.is_some() { "TFLOP/s" } else { "GB/s" };
+    let mut line =
+        format!("{}: {} reaches {} {unit} ({})", best.key.op, kernels[0], figure(speed(best)), best.key.format);
+
+    // Each kernel is judged by its fastest path.
+    let fastest = |kernel: &String, like: &Measurement| {
+        of_kernel(kernel)
+            .filter(|result| result.key.is_same_problem(&like.key))
+            .map(|result| result.median_us)
+            .reduce(f64::min)
+    };
+    for &other in kernels[1..].iter().take(3) {
+        let theirs = of_kernel(other).filter(|result| fastest(other, result) == Some(result.median_us));
+        let ratios = theirs.filter_map(|result| Some(result.median_us / fastest(kernels[0], result)?));
+        line.extend(describe(&ratios.collect::<Vec<_>>(), other).map(|ratio| format!("; {ratio}")));
+    }
+    line + "."
+}
+
+fn run_line(first: &Labelled, other: &Labelled) -> Option<String> {
+    let ratios =
+        other.run.results.iter().filter_map(|result| Some(first.run.find(&result.key)?.median_us / result.median_us));
+    Some(format!("{}: {}.", other.label, describe(&ratios.collect::<Vec<_>>(), &first.label)?))
+}
+
+fn describe(ratios: &[f64], other: &str) -> Option<String> {
+    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    let cases = plural(ratios.len(), "case");
+    (!ratios.is_empty()).then(|| format!("{mean:.2} times as fast as {other}, on the geometric mean of {cases}"))
+}

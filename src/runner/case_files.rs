@@ -1,0 +1,200 @@
+//! A case as a folder of files, which is how it reaches another process or another machine. `docs/harnesses.md` has the format.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use super::interface::Stop;
+use crate::error::{Context, Result, ensure, error};
+use crate::format::Format;
+use crate::gpu::Output;
+use crate::ops::data::{Data, InputSet, Weights};
+use crate::ops::{Activations, Layout, Limits, Op, Problem};
+use crate::text::printable;
+use crate::user_file;
+
+pub const PROTOCOL: u32 = 1;
+const DESCRIPTION: &str = "case.txt";
+const OUTPUT: &str = "output.bin";
+/// No size in a case is larger, so that no product of three overflows.
+const LARGEST_SIZE: usize = 1 << 31;
+const MOST_WEIGHTS: u128 = 1 << 36;
+
+/// A case that was read back.
+pub struct Stored {
+    pub problem: Problem,
+    pub data: Data,
+    pub copies: usize,
+    fields: Fields,
+}
+
+/// `extra` is further lines for the description.
+pub fn write(folder: &Path, problem: &Problem, data: &Data, copies: usize, extra: &[(&str, String)]) -> Result<()> {
+    let values = problem.value_format.unwrap_or(problem.format);
+    let limits = problem.lowered_limits.map_or((0, 0), |limits| (limits.binding_bytes, limits.groups_per_dimension));
+    let names = [
+        ("op", problem.op.name()),
+        ("format", problem.format.name()),
+        ("value_format", values.name()),
+        ("activations", problem.activations.name()),
+    ];
+    let numbers = [
+        ("rows", problem.rows),
+        ("cols", problem.cols),
+        ("tokens", problem.tokens),
+        ("matrices", problem.matrices),
+        ("per_token", problem.per_token),
+        ("distinct_rows", data.weights.distinct_rows),
+        ("row_bytes", problem.row_bytes()),
+        ("value_row_bytes", values.bytes_for(problem.cols)),
+        ("sets", data.sets.len()),
+        ("input_floats", problem.input_floats()),
+        ("indices", problem.op.indices(problem)),
+        ("output_floats", problem.output_floats()),
+        ("copies", copies),
+        ("one_hot", data.is_one_hot().into()),
+        ("offset", problem.layout.offset),
+        ("interleaved", problem.layout.interleaved.into()),
+        ("binding_bytes", limits.0),
+        ("max_groups", limits.1 as usize),
+    ];
+    let mut text = format!("protocol {PROTOCOL}\n");
+    text.extend(names.map(|(key, name)| format!("{key} {name}\n")));
+    text.extend(numbers.map(|(key, number)| format!("{key} {number}\n")));
+    text.extend(extra.iter().map(|(key, value)| format!("{key} {}\n", printable(value.as_bytes()))));
+
+    let of_sets = |part: fn(&InputSet) -> &[u8]| data.sets.iter().map(part).collect::<Vec<_>>().concat();
+    let files = [
+        (DESCRIPTION, text.into_bytes()),
+        ("weights.bin", data.weights.matrices.concat()),
+        ("input.bin", of_sets(|set| bytemuck::cast_slice(&set.floats))),
+        ("indices.bin", of_sets(|set| bytemuck::cast_slice(&set.indices))),
+    ];
+    let write = || {
+        fs::create_dir_all(folder)
+            .and_then(|()| files.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes)))
+    };
+    write().with_context(|| folder.display().to_string())
+}
+
+pub fn is_case(folder: &Path) -> bool {
+    folder.join(DESCRIPTION).exists()
+}
+
+impl Stored {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(DESCRIPTION);
+        let text = user_file::read_text(&path)?;
+        let pairs = text.lines().filter_map(|line| line.trim().split_once(' '));
+        let fields = Fields(pairs.map(|(key, value)| (key.into(), value.trim().into())).collect());
+        let described =
+            || Ok((fields.problem()?, fields.size("distinct_rows")?, fields.size("sets")?, fields.size("copies")?));
+        let (problem, distinct_rows, sets, copies) =
+            Result::<_>::with_context(described(), || path.display().to_string())?;
+
+        let sizes =
+            problem.formats().flat_map(|format| vec![distinct_rows * format.bytes_for(problem.cols); problem.matrices]);
+        let sizes: Vec<_> = sizes.collect();
+        let bytes = read_exactly(folder, "weights.bin", sizes.iter().map(|&size| size as u128).sum())?;
+        let mut rest = &bytes[..];
+        let matrices = sizes.iter().filter_map(|&size| rest.split_off(..size)).map(Vec::from).collect();
+
+        let (floats, indices) = (problem.input_floats(), problem.op.indices(&problem));
+        let all_floats = read_exactly(folder, "input.bin", 4 * sets as u128 * floats as u128)?;
+        let all_indices = read_exactly(folder, "indices.bin", 4 * sets as u128 * indices as u128)?;
+        ensure!(sets <= 1 << 16 && (sets == 1 || floats + indices > 0), Invalid, "{}: too many sets", path.display());
+        let set = |set: usize| {
+            let floats: Vec<f32> = bytemuck::pod_collect_to_vec(&all_floats[4 * set * floats..][..4 * floats]);
+            let hot = |vector: &[f32]| vector.iter().position(|&input| input != 0.0).unwrap_or(0);
+            let is_one_hot = fields.number("one_hot").is_ok_and(|flag| flag == 1);
+            let hot_columns = floats.chunks(problem.cols).filter(|_| is_one_hot).map(hot).collect();
+            let indices = bytemuck::pod_collect_to_vec(&all_indices[4 * set * indices..][..4 * indices]);
+            InputSet { floats, indices, hot_columns }
+        };
+        let data = Data { weights: Arc::new(Weights { matrices, distinct_rows }), sets: (0..sets).map(set).collect() };
+        let range = problem.op.index_range(&problem);
+        let are_in_range =
+            data.sets.iter().flat_map(|set| &set.indices).all(|&index| range.contains(&(index as usize)));
+        ensure!(are_in_range, Invalid, "{}: indices.bin has an index out of range", folder.display());
+        Ok(Self { problem, data, copies, fields })
+    }
+
+    /// One of the extra lines that it was written with.
+    pub fn field(&self, key: &str) -> Option<&str> {
+        self.fields.text(key).ok()
+    }
+}
+
+struct Fields(BTreeMap<String, String>);
+
+impl Fields {
+    fn text(&self, key: &str) -> Result<&str> {
+        self.0.get(key).map(String::as_str).ok_or_else(|| error!(Invalid, "it has no line for {key}"))
+    }
+
+    fn number(&self, key: &str) -> Result<usize> {
+        let number = self.text(key)?.parse().ok().filter(|&number| number <= LARGEST_SIZE);
+        number.ok_or_else(|| error!(Invalid, "{key} must be a whole number, {LARGEST_SIZE} at most"))
+    }
+
+    fn size(&self, key: &str) -> Result<usize> {
+        self.number(key).and_then(|size| if size > 0 { Ok(size) } else { Err(error!(Invalid, "{key} must not be 0")) })
+    }
+
+    fn problem(&self) -> Result<Problem> {
+        let version = self.number("protocol")?;
+        ensure!(version == PROTOCOL as usize, Invalid, "it is of protocol {version}, and this qtool reads {PROTOCOL}");
+        let (op, format) = (Op::by_name(self.text("op")?)?, Format::by_name(self.text("format")?)?);
+        let least = op.problem(op, format, self.size("rows")?, self.size("cols")?);
+        let (binding_bytes, groups_per_dimension) = (self.number("binding_bytes")?, self.number("max_groups")? as u32);
+        let problem = Problem {
+            activations: Activations::by_name(self.text("activations")?)?,
+            tokens: self.size("tokens")?,
+            matrices: self.size("matrices")?,
+            per_token: self.size("per_token")?,
+            value_format: least.value_format.and(Some(Format::by_name(self.text("value_format")?)?)),
+            layout: Layout { offset: self.number("offset")?, interleaved: self.number("interleaved")? == 1 },
+            lowered_limits: (binding_bytes > 0).then_some(Limits { binding_bytes, groups_per_dimension }),
+            ..least
+        };
+        let sizes = [problem.rows, problem.cols, problem.matrices.max(problem.per_token)];
+        let is_sound = sizes.iter().map(|&size| size as u128).product::<u128>() <= MOST_WEIGHTS
+            && problem.matrices <= 1 << 16
+            && problem.tokens <= op.most_tokens()
+            && self.size("distinct_rows")? <= problem.rows
+            && problem.has_whole_blocks()
+            && problem.formats().all(Format::can_decode)
+            && op.is_sound(&problem);
+        ensure!(is_sound, Invalid, "its sizes and formats do not make a case of {}", op.name());
+        Ok(problem)
+    }
+}
+
+fn read_exactly(folder: &Path, name: &str, bytes: u128) -> Result<Vec<u8>> {
+    let path = folder.join(name);
+    let read = || {
+        let found = fs::metadata(&path)?.len();
+        match u128::from(found) == bytes {
+            true => fs::read(&path),
+            false => Err(io::Error::other(format!("it has {found} bytes, and should have {bytes}"))),
+        }
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+pub fn write_output(folder: &Path, output: &Output) -> io::Result<()> {
+    fs::write(folder.join(OUTPUT), bytemuck::cast_slice(&output.sets.concat()))
+}
+
+pub fn remove_output(folder: &Path) {
+    drop(fs::remove_file(folder.join(OUTPUT)));
+}
+
+/// An output that is missing, or of the wrong size, fails its case.
+pub fn read_output(folder: &Path, problem: &Problem, sets: usize) -> Result<Vec<Vec<u32>>, Stop> {
+    let bytes = 4 * problem.output_floats();
+    let output =
+        read_exactly(folder, OUTPUT, (sets * bytes) as u128).map_err(|error| Stop::Failed(error.to_string()))?;
+    Ok(output.chunks(bytes).map(bytemuck::pod_collect_to_vec).collect())
+}

@@ -1,0 +1,127 @@
+//! An adapter that runners share, with its stopwatch and the weights that were last timed on it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::interface::{Loaded, Purpose, Stop, Timing};
+use crate::error::Result;
+use crate::format::registry;
+use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, Output, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
+use crate::ops::data::{Data, Weights};
+use crate::ops::{Op, Problem};
+
+const UNPOISONED: &str = "nothing panics with the lock";
+
+pub struct Device {
+    pub gpu: Gpu,
+    pub builtin: Builtin,
+    /// What was asked for, to open the same adapter again.
+    pub(super) wanted: Option<String>,
+    stopwatch: Mutex<Stopwatch>,
+    /// Kernels and token counts that are timed in turn share one upload.
+    last_upload: Mutex<Option<(Arc<Weights>, Arc<Resident>)>>,
+}
+
+/// A kernel that only reads some bytes: none that moves as many can be faster.
+pub struct PlainRead<'a>(LoadedJob<'a>);
+
+struct LoadedJob<'a> {
+    device: &'a Device,
+    job: Job<'a>,
+}
+
+impl Device {
+    pub fn open(wanted: Option<&str>) -> Result<Self> {
+        Self::of(Gpu::open(adapter::choose(wanted)?)?, wanted)
+    }
+
+    pub fn of(gpu: Gpu, wanted: Option<&str>) -> Result<Self> {
+        let (builtin, stopwatch) = (Builtin::new(&gpu)?, Mutex::new(Stopwatch::new(&gpu)));
+        Ok(Self { gpu, builtin, wanted: wanted.map(String::from), stopwatch, last_upload: Mutex::default() })
+    }
+
+    pub fn use_wall_clock(&self) {
+        self.stopwatch.lock().expect(UNPOISONED).uses_timestamps = false;
+    }
+
+    pub fn clock(&self) -> &'static str {
+        if self.stopwatch.lock().expect(UNPOISONED).uses_timestamps { "gpu timestamps" } else { "wall clock" }
+    }
+
+    pub(super) fn load(
+        &self,
+        kernel: &dyn Kernel,
+        problem: &Problem,
+        data: &Data,
+        purpose: Purpose,
+    ) -> Result<Box<dyn Loaded + '_>, Stop> {
+        let resident = self.upload(kernel, problem, &data.weights, purpose)?;
+        Ok(Box::new(LoadedJob { device: self, job: Job::new(&self.gpu, kernel, problem, &resident, &data.sets)? }))
+    }
+
+    fn upload(
+        &self,
+        kernel: &dyn Kernel,
+        problem: &Problem,
+        weights: &Arc<Weights>,
+        purpose: Purpose,
+    ) -> Result<Arc<Resident>, GpuError> {
+        let (conventions, copies) = (kernel.conventions(), purpose.copies(problem, &self.gpu.info));
+        let upload = || Resident::new(&self.gpu, problem, conventions, weights, copies).map(Arc::new);
+        if purpose == Purpose::Check {
+            return upload();
+        }
+        let mut last = self.last_upload.lock().expect(UNPOISONED);
+        let suits = |(known, resident): &(Arc<Weights>, Arc<Resident>)| {
+            Arc::ptr_eq(known, weights) && resident.suits(&self.gpu, problem, conventions)
+        };
+        let resident = last.take().filter(suits).map_or_else(upload, |(_, resident)| Ok(resident))?;
+        *last = Some((Arc::clone(weights), Arc::clone(&resident)));
+        Ok(resident)
+    }
+
+    /// In each of the shapes that may be the fastest, for as many bytes as the problem moves.
+    pub fn plain_reads(&self, problem: &Problem, weights: &Arc<Weights>) -> Result<Vec<PlainRead<'_>>, GpuError> {
+        let bytes = problem.op.bytes_moved(problem);
+        let resident = if bytes == problem.weight_bytes() && problem.op.row_axis().is_some() {
+            self.upload(&self.builtin, problem, weights, Purpose::Time)?
+        } else {
+            self.filler(bytes.div_ceil(4096), 1024, Purpose::Time)?
+        };
+        let read = |shape| {
+            Ok(PlainRead(LoadedJob { device: self, job: self.builtin.plain_read(&self.gpu, &resident, shape)? }))
+        };
+        READ_SHAPES.into_iter().map(read).collect()
+    }
+
+    /// The samples of a dispatch that does next to nothing.
+    pub fn launch_times(&self) -> Result<Vec<f64>, GpuError> {
+        let job = self.builtin.plain_read(&self.gpu, &*self.filler(1, 4, Purpose::Check)?, READ_SHAPES[0])?;
+        PlainRead(LoadedJob { device: self, job }).time(SAMPLE_TIME)
+    }
+
+    fn filler(&self, rows: usize, cols: usize, purpose: Purpose) -> Result<Arc<Resident>, GpuError> {
+        let problem = Problem::new(Op::Matvec, &registry::F32, rows, cols);
+        let weights = Weights { matrices: vec![vec![0x3c; problem.row_bytes()]], distinct_rows: 1 };
+        let (conventions, copies) = (self.builtin.conventions(), purpose.copies(&problem, &self.gpu.info));
+        Resident::new(&self.gpu, &problem, conventions, &weights, copies).map(Arc::new)
+    }
+}
+
+impl PlainRead<'_> {
+    pub fn time(&self, sample_time: Duration) -> Result<Vec<f64>, GpuError> {
+        Ok(self.0.device.stopwatch.lock().expect(UNPOISONED).time(&self.0.job, sample_time)?.0)
+    }
+}
+
+impl Loaded for LoadedJob<'_> {
+    fn run(&mut self) -> Result<Output, Stop> {
+        Ok(self.job.run()?)
+    }
+
+    fn time(&mut self) -> Result<Timing, Stop> {
+        let (samples, rounds) = self.device.stopwatch.lock().expect(UNPOISONED).time(&self.job, SAMPLE_TIME)?;
+        let sample_time = Duration::from_secs_f64(samples[0] * rounds as f64 / 1e6);
+        Ok(Timing { samples, sample_time, clock: self.device.clock().into() })
+    }
+}

@@ -1,0 +1,136 @@
+//! One of ggml's back ends, opened on a device, and the formats that its library shares with qtool.
+
+use std::cell::Cell;
+use std::ffi::{CString, c_char, c_int};
+use std::path::Path;
+use std::time::Instant;
+
+use super::api::{Api, GgufParams, Handle, Library, Text};
+use super::install::Installation;
+use crate::error::{Result, error};
+use crate::format::Format;
+
+/// Forks number their types from anywhere below this.
+const TYPE_IDS: std::ops::Range<c_int> = 0..1024;
+
+pub struct Backend {
+    pub api: Api,
+    pub device: Handle,
+    pub handle: Handle,
+    pub is_slow: bool,
+    pub last_busy: Cell<Option<Instant>>,
+    types: Vec<(&'static Format, c_int)>,
+    /// What the protocol says before it is ready.
+    pub facts: Vec<(&'static str, String)>,
+}
+
+impl Backend {
+    pub fn open(installation: &Installation, name: &str, wanted: &str) -> Result<Self> {
+        let api = Api::load(&installation.base)?;
+        let types = shared_types(&api)?;
+        let registry = registry(installation, name)?;
+        let device = choose_device(&api, registry, if name == "cpu" { "" } else { wanted })?;
+        let handle = (api.backend_dev_init)(device, std::ptr::null()).non_null();
+        let handle = handle.ok_or_else(|| error!(Gpu, "its device cannot be opened"))?;
+        // Its threads spin while they wait, so more of them than cores is ruinous.
+        if let Some(set_threads) = (api.backend_reg_get_proc_address)(registry, c"ggml_backend_set_n_threads".as_ptr())
+        {
+            set_threads(handle, std::thread::available_parallelism().map_or(1, usize::from) as c_int);
+        }
+
+        let description = (api.backend_dev_description)(device).read();
+        let kind = match (api.backend_dev_type)(device) {
+            0 => "cpu",
+            _ if description.contains("llvmpipe") || description.contains("SwiftShader") => "software",
+            _ if ["blas", "zendnn"].contains(&name) => "cpu",
+            _ => "other",
+        };
+        let version = |name| api.library.function::<extern "C" fn() -> Text>(name).map(|version| version().read());
+        let driver = [Some("ggml".into()), version("ggml_version"), version("ggml_commit")];
+        let mut facts = vec![
+            ("device", description),
+            ("kind", kind.into()),
+            ("backend", name.into()),
+            ("driver", driver.into_iter().flatten().filter(|part| part != "unknown").collect::<Vec<_>>().join(" ")),
+            ("clock", "wall clock, around a graph".into()),
+            ("formats", types.iter().map(|(format, _)| format.name()).collect::<Vec<_>>().join(" ")),
+        ];
+        if kind == "other" {
+            let (mut free, mut total) = (0, 0);
+            (api.backend_dev_memory)(device, &mut free, &mut total);
+            facts.push(("memory", total.to_string()));
+        }
+        Ok(Self { api, device, handle, is_slow: kind != "other", last_busy: Cell::new(None), types, facts })
+    }
+
+    pub fn type_of(&self, format: &Format) -> Option<c_int> {
+        self.types.iter().find(|(known, _)| *known == format).map(|(_, id)| *id)
+    }
+}
+
+/// By name and size, never by id: that is how a fork's types are found.
+fn shared_types(api: &Api) -> Result<Vec<(&'static Format, c_int)>> {
+    let folder = tempfile::tempdir()?;
+    let mut types = Vec::new();
+    for id in TYPE_IDS {
+        if !is_type(api, id, &folder.path().join("type.gguf"))? {
+            continue;
+        }
+        let (name, size) = ((api.type_name)(id).read(), ((api.blck_size)(id) as usize, (api.type_size)(id)));
+        let is_same = |format: &&Format| {
+            let is_named = [name.clone(), format!("{name}_b128"), format!("{name}_g128"), name.replace("_0", "")];
+            is_named.iter().any(|name| name.eq_ignore_ascii_case(format.name()))
+                && size == (format.block_weights(), format.block_bytes())
+        };
+        types.extend(Format::all().find(is_same).map(|format| (format, id)));
+    }
+    Ok(types)
+}
+
+/// ggml does not say how many types it has, and asking about one too many aborts. Its GGUF reader just refuses.
+fn is_type(api: &Api, id: c_int, path: &Path) -> Result<bool> {
+    let read = api.library.function::<extern "C" fn(*const c_char, GgufParams) -> Handle>("gguf_init_from_file");
+    let read = read.ok_or_else(|| error!(Unsupported, "it has no gguf_init_from_file"))?;
+    let (one, length) = (1u64.to_le_bytes(), (3u64 << 10).to_le_bytes());
+    // Version 3, one tensor, no keys; then the tensor's name, its one dimension, its type and its offset.
+    let header: [&[u8]; 10] =
+        [b"GGUF", &[3, 0, 0, 0], &one, &[0; 8], &one, b"t", &one[..4], &length, &id.to_le_bytes(), &[0; 40]];
+    std::fs::write(path, header.concat())?;
+    let path = CString::new(path.as_os_str().as_encoded_bytes()).map_err(|error| error!(Io, "{error}"))?;
+    Ok(read(path.as_ptr(), GgufParams { no_alloc: true, context: Handle::NULL }).non_null().is_some())
+}
+
+/// Of a back end's libraries, the one that rates itself highest on this machine.
+fn registry(installation: &Installation, name: &str) -> Result<Handle> {
+    let score = |library: &Library| {
+        library.function::<extern "C" fn() -> c_int>("ggml_backend_score").map_or(1, |score| score())
+    };
+    let opened = installation.libraries_of(name).map(|path| Library::open(path));
+    let best = opened.max_by_key(|library| library.as_ref().map_or(-1, score));
+    let library = best.transpose()?.filter(|library| score(library) > 0);
+    let library = library.ok_or_else(|| error!(Unsupported, "it does not run on this machine"))?;
+
+    let short = match name {
+        "vulkan" => "vk",
+        "hip" | "musa" => "cuda",
+        _ => name,
+    };
+    // A plug-in has the first, and a library that programs link to has the second.
+    let entries = ["ggml_backend_init".into(), format!("ggml_backend_{short}_reg")];
+    let entry = entries.iter().find_map(|entry| library.function::<extern "C" fn() -> Handle>(entry));
+    let entry = entry.ok_or_else(|| error!(Unsupported, "it has neither {} nor {}", entries[0], entries[1]))?;
+    entry().non_null().ok_or_else(|| error!(Gpu, "it found no device"))
+}
+
+fn choose_device(api: &Api, registry: Handle, wanted: &str) -> Result<Handle> {
+    let mut devices =
+        (0..(api.backend_reg_dev_count)(registry)).map(|index| (api.backend_reg_dev_get)(registry, index));
+    let is_named =
+        |device: &Handle| (api.backend_dev_description)(*device).read().to_lowercase().contains(&wanted.to_lowercase());
+    let found = match wanted.parse::<usize>() {
+        Ok(index @ ..100) => devices.nth(index),
+        _ => devices.find(is_named),
+    };
+    let which = if wanted.is_empty() { String::new() } else { format!(" that matches {wanted:?}") };
+    found.ok_or_else(|| error!(Gpu, "it found no device{which}"))
+}

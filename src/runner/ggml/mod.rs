@@ -1,0 +1,121 @@
+//! The back ends of any build of ggml, loaded at run time. A failed assertion there aborts, so each has a process.
+
+mod api;
+mod backend;
+mod graph;
+mod install;
+mod loaded;
+
+use std::path::Path;
+use std::time::Duration;
+
+use backend::Backend;
+use install::Installation;
+
+use super::interface::{About, Loaded, Origin, Purpose, Runner, Stop};
+use super::process::{Launch, Process};
+use super::server;
+use crate::error::{Context, Result, ensure};
+use crate::format::Format;
+use crate::monitor::Monitor;
+use crate::names;
+use crate::ops::data::Data;
+use crate::ops::{Activations, Layout, Op, Precision, Problem};
+
+/// They compute nothing themselves, or only help the CPU with some products.
+const ONLY_WHEN_NAMED: [&str; 2] = ["rpc", "blas"];
+
+pub struct Ggml {
+    process: Process,
+    about: About,
+    formats: Vec<&'static Format>,
+}
+
+/// What to open in a folder.
+pub struct Wanted<'a> {
+    /// With none, each that has a device.
+    pub backends: &'a [String],
+    /// Part of a GPU's name, or its index in the back end's list.
+    pub device: Option<&'a str>,
+    pub timeout: Duration,
+}
+
+impl Ggml {
+    pub fn open_all(folders: &[std::path::PathBuf], wanted: &Wanted<'_>, monitor: &dyn Monitor) -> Result<Vec<Self>> {
+        let find = |folder: &std::path::PathBuf| Ok(Installation::find(folder)?.backends());
+        let found = folders.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let known = || found.iter().flatten().map(|name| (name.as_str(), name));
+        let named = wanted.backends.iter().map(|name| names::find("back end", name, known()));
+        let named = named.collect::<Result<Vec<_>, _>>()?;
+
+        let mut opened: Vec<Self> = Vec::new();
+        for (folder, backends) in folders.iter().zip(&found) {
+            let is_wanted =
+                |name: &&String| named.contains(name) || named.is_empty() && !ONLY_WHEN_NAMED.contains(&name.as_str());
+            for backend in backends.iter().filter(is_wanted) {
+                let name = format!("ggml-{backend}");
+                let is_taken = opened.iter().any(|other| other.about.name == name);
+                let name = if is_taken { format!("{name} of {}", folder.display()) } else { name };
+                match Self::open(folder, backend, name, wanted)
+                    .with_context(|| format!("{}, {backend}", folder.display()))
+                {
+                    Err(error) if named.is_empty() => monitor.warn(&format!("left out: {error}")),
+                    result => opened.push(result?),
+                }
+            }
+        }
+        ensure!(folders.is_empty() || !opened.is_empty(), Gpu, "none of ggml's back ends there can be used");
+        Ok(opened)
+    }
+
+    fn open(folder: &Path, backend: &str, name: String, wanted: &Wanted<'_>) -> Result<Self> {
+        let device = wanted.device.unwrap_or("");
+        let mut launch =
+            Launch::of_qtool(&["ggml".as_ref(), folder.as_ref(), backend.as_ref(), device.as_ref()], wanted.timeout)?;
+        // Or it would start a debugger for each failed assertion.
+        launch.environment.push(("GGML_NO_BACKTRACE", "1".into()));
+        let process = Process::start(launch.clone()).or_else(|error| {
+            // The Vulkan back end lists a software adapter only when it is told to.
+            let is_worth_trying = backend == "vulkan" && std::env::var_os("GGML_VK_VISIBLE_DEVICES").is_none();
+            launch.environment.push(("GGML_VK_VISIBLE_DEVICES", "0".into()));
+            is_worth_trying.then(|| Process::start(launch).ok()).flatten().ok_or(error)
+        })?;
+        let formats =
+            process.fact("formats").unwrap_or("").split(' ').filter_map(|name| Format::by_name(name).ok()).collect();
+        let origin = Origin::Ggml { folder: folder.into(), backend: backend.into() };
+        let about =
+            About { name, origin, adapter: process.adapter.clone(), runtime_checks: false, caveats: Vec::new() };
+        Ok(Self { process, about, formats })
+    }
+}
+
+impl Runner for Ggml {
+    fn about(&self) -> &About {
+        &self.about
+    }
+
+    /// It chooses for itself what to round the inputs to.
+    fn implements(&self, _: Op, format: &'static Format, activations: Activations) -> bool {
+        activations == Activations::F32 && self.formats.contains(&format)
+    }
+
+    /// Its tensors start where its allocator puts them.
+    fn adapt(&self, problem: Problem) -> Option<Problem> {
+        Some(Problem { layout: Layout { offset: 0, ..problem.layout }, ..problem })
+    }
+
+    fn precision(&self, problem: &Problem) -> Precision {
+        if problem.input_floats() == 0 && self.about.adapter.kind == "cpu" { Precision::F32 } else { Precision::Mixed }
+    }
+
+    fn load(&self, problem: &Problem, data: &Data, purpose: Purpose) -> Result<Box<dyn Loaded + '_>, Stop> {
+        self.process.load(problem, data, purpose)
+    }
+}
+
+pub(super) fn serve(folder: &Path, name: &str, device: &str) -> Result<()> {
+    match Installation::find(folder).and_then(|installation| Backend::open(&installation, name, device)) {
+        Ok(backend) => server::serve(&backend.facts, |case| Ok(Box::new(loaded::LoadedGraph::new(&backend, case)?))),
+        Err(error) => server::refuse(&error),
+    }
+}

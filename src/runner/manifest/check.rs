@@ -1,0 +1,121 @@
+//! Checking that a manifest makes sense, and agrees with its shader.
+
+use super::schema::{Contents, Dispatch, Manifest};
+use crate::error::{Result, bail, ensure};
+use crate::format::Format;
+use crate::gpu::Module;
+use crate::ops::{Activations, InModel, Problem};
+
+const MAX_ROWS: u32 = 1 << 24;
+const MAX_COLS: u32 = 1 << 17;
+const MAX_WEIGHTS: u64 = 1 << 30;
+const MAX_TOKENS: u32 = 512;
+
+pub fn check(manifest: &Manifest) -> Result<()> {
+    ensure!(!manifest.formats.is_empty(), Invalid, "`format` names no format");
+    ensure!(!manifest.ops.is_empty(), Invalid, "`op` names no op");
+    let shapes = &manifest.shapes;
+    for (name, sizes, limit) in
+        [("rows", &shapes.rows, MAX_ROWS), ("cols", &shapes.cols, MAX_COLS), ("tokens", &shapes.tokens, MAX_TOKENS)]
+    {
+        ensure!(sizes.iter().all(|size| size.get() <= limit), Invalid, "`shapes.{name}` may be {limit} at most");
+    }
+    let largest = |sizes: &[std::num::NonZeroU32]| sizes.iter().max().map_or(1, |size| u64::from(size.get()));
+    ensure!(
+        largest(&shapes.rows) * largest(&shapes.cols) <= MAX_WEIGHTS,
+        Invalid,
+        "`shapes` may come to {MAX_WEIGHTS} weights at most"
+    );
+    let reasons_are_given =
+        manifest.skip.iter().chain(&manifest.expect_fail).all(|rule| !rule.reason.trim().is_empty());
+    ensure!(reasons_are_given, Invalid, "each `skip` and `expect_fail` needs a reason");
+    manifest.formats.iter().chain(&manifest.value_formats).try_for_each(|format| check_format(manifest, format))?;
+    match (&manifest.shader, &manifest.command) {
+        (Some(_), None) => check_calling(manifest),
+        (None, Some(_)) => {
+            let has_shader_keys =
+                !(manifest.bindings.is_empty() && manifest.params.is_empty() && manifest.workgroups.is_empty())
+                    || !(manifest.include.is_empty() && manifest.defines.is_empty() && manifest.constants.is_empty())
+                    || manifest.padding.is_some()
+                    || manifest.entry.is_some()
+                    || manifest.dispatch != Dispatch::Once;
+            ensure!(!has_shader_keys, Invalid, "it has a `command`, and also keys that say how to call a shader");
+            Ok(())
+        }
+        _ => bail!(Invalid, "give either `shader` or `command`"),
+    }
+}
+
+fn check_format(manifest: &Manifest, format: &Format) -> Result<()> {
+    ensure!(format.can_decode(), Invalid, "qtool has no test cases for {format}");
+    ensure!(
+        format.rotate_input.is_some() || !manifest.binds(Contents::RotatedInput),
+        Invalid,
+        "{format} has no rotation to apply to an input"
+    );
+    let inside_block = manifest.padding.is_none_or(|padding| usize::from(padding.after) <= format.block_bytes());
+    ensure!(inside_block, Invalid, "`padding.after` is beyond the {} bytes of a {format} block", format.block_bytes());
+    let whole_blocks = manifest.shapes.cols.iter().all(|cols| format.fits_row(cols.get().into()));
+    ensure!(whole_blocks, Invalid, "`shapes.cols` must be multiples of {format}'s block of {}", format.block_weights());
+    Ok(())
+}
+
+fn check_calling(manifest: &Manifest) -> Result<()> {
+    ensure!((1..=3).contains(&manifest.workgroups.len()), Invalid, "`workgroups` must have one, two or three counts");
+    manifest.ops.iter().try_for_each(|&op| check_contents(manifest, &op.problem(op, manifest.formats[0], 1, 32)))
+}
+
+fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
+    let (binds, op) = (|contents| manifest.binds(contents), least.op.name());
+    ensure!(binds(Contents::Output), Invalid, "no binding holds \"output\"");
+    if binds(Contents::Gate) || binds(Contents::Up) {
+        let has_both = least.op.in_model() == InModel::GatesWithUps;
+        ensure!(has_both, Invalid, "only swiglu has \"gate\" and \"up\"; bind \"weights\"");
+        ensure!(
+            binds(Contents::Gate) && binds(Contents::Up) && !binds(Contents::Weights),
+            Invalid,
+            "bind both \"gate\" and \"up\", or \"weights\" alone"
+        );
+    } else {
+        ensure!(binds(Contents::Weights), Invalid, "no binding holds \"weights\"");
+    }
+    let has_values = least.value_format.is_some();
+    ensure!(binds(Contents::Values) == has_values, Invalid, "attention, and no other op, binds \"values\"");
+    ensure!(has_values || !binds(Contents::Mask), Invalid, "{op} has no mask");
+    match (least.op.indices(least) > 0, binds(Contents::Indices)) {
+        (true, false) => ensure!(binds(Contents::Mask), Invalid, "{op} needs a binding that holds \"indices\""),
+        (has_indices, is_bound) => ensure!(has_indices == is_bound, Invalid, "{op} has no indices"),
+    }
+
+    let forms = [Contents::Input, Contents::RotatedInput, Contents::InputF16, Contents::InputQ8_1];
+    let inputs = forms.into_iter().filter(|&form| binds(form)).count();
+    if least.input_floats() > 0 {
+        ensure!(inputs == 1, Invalid, "bind one of \"input\", \"rotated_input\", \"input_f16\" and \"input_q8_1\"");
+    } else {
+        ensure!(inputs == 0 && manifest.activations != Some(Activations::Int8), Invalid, "{op} has no input");
+    }
+    let uses_tokens = manifest.dispatch == Dispatch::PerToken || !manifest.shapes.tokens.is_empty();
+    ensure!(least.op.most_tokens() > 1 || !uses_tokens, Invalid, "{op} has no tokens");
+    Ok(())
+}
+
+pub fn check_against_shader(manifest: &Manifest, module: &Module) -> Result<()> {
+    for slot in module.slots() {
+        let entries =
+            manifest.bindings.iter().filter(|entry| (entry.group, entry.binding) == (slot.group, slot.binding)).count();
+        ensure!(
+            entries == 1,
+            Invalid,
+            "the shader uses binding {} of group {}, and `bindings` has {entries} entries for it",
+            slot.binding,
+            slot.group
+        );
+    }
+    let (wanted, given) = (module.parameter_words, manifest.params.len());
+    ensure!(
+        given >= wanted,
+        Invalid,
+        "the shader has {wanted} words of uniforms or push constants, and `params` gives {given}"
+    );
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! What a manifest says of its kernel: which problems it handles, how precisely, and with what exceptions.
+
+use std::num::NonZeroU32;
+
+use super::schema::{Contents, Dispatch, Manifest, Rule};
+use super::variables::Variable;
+use crate::format::Format;
+use crate::gpu::{Conventions, InputType, Part, split};
+use crate::names::normalise;
+use crate::ops::{Activations, Layout, Limits, Op, Precision, Problem};
+use crate::runner::interface::Exception;
+
+const LARGEST_OFFSET: usize = 1 << 20;
+
+impl Manifest {
+    pub fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
+        self.ops.contains(&op)
+            && self.formats.contains(&format)
+            && activations == self.activations.unwrap_or(Activations::F32)
+    }
+
+    pub fn precision_for(&self, problem: &Problem) -> Precision {
+        self.precision.unwrap_or(match self.conventions().input_type {
+            InputType::F32 => Precision::of(problem.activations),
+            InputType::F16 => Precision::F16,
+            InputType::Q8_1 => Precision::Q8,
+        })
+    }
+
+    pub fn exception(&self, problem: &Problem, case: &str) -> Option<Exception<'_>> {
+        let covers = |rule: &&Rule| {
+            (rule.ops.is_empty() || rule.ops.contains(&problem.op))
+                && (rule.formats.is_empty() || rule.formats.contains(&problem.format))
+                && (rule.cases.is_empty() || rule.cases.iter().any(|name| normalise(name) == normalise(case)))
+        };
+        let skip = self.skip.iter().find(covers).map(|rule| Exception::Skip(&rule.reason));
+        skip.or_else(|| self.expect_fail.iter().find(covers).map(|rule| Exception::ExpectFailure(&rule.reason)))
+    }
+
+    /// Then its shader is not even built.
+    pub fn skips_all_of(&self, format: &'static Format) -> bool {
+        self.skip.iter().any(|rule| rule.ops.is_empty() && rule.cases.is_empty() && rule.formats.contains(&format))
+    }
+
+    pub fn conventions(&self) -> Conventions {
+        let types = [(Contents::InputF16, InputType::F16), (Contents::InputQ8_1, InputType::Q8_1)];
+        Conventions {
+            padding: self.padding.map(|padding| (padding.after.into(), padding.bytes.into())),
+            separate_matrices: self.binds(Contents::Up),
+            rotated_input: self.binds(Contents::RotatedInput),
+            input_type: types
+                .into_iter()
+                .find(|(form, _)| self.binds(*form))
+                .map_or(InputType::F32, |(_, found)| found),
+            ..Conventions::default()
+        }
+    }
+
+    pub fn adapt(&self, problem: Problem) -> Option<Problem> {
+        if problem.value_format.is_some_and(|values| values != problem.format && !self.value_formats.contains(&values))
+        {
+            return None;
+        }
+        let shapes = &self.shapes;
+        let problem = Problem {
+            rows: nearest(problem.rows, &shapes.rows),
+            cols: nearest(problem.cols, &shapes.cols),
+            ..self.simplify(problem)
+        };
+        // Most conditions ask for round sizes, so a case is tried at those before it is given up. Rows only
+        // grow: the cases with many are there to pass a limit.
+        let rounded = |size: usize, listed: &[NonZeroU32]| -> Vec<_> {
+            let steps = if listed.is_empty() { 0..=14 } else { 0..=0 };
+            steps.map(|step| size.next_multiple_of(1 << step)).collect()
+        };
+        let mut all_cols = rounded(problem.cols, &shapes.cols);
+        if shapes.cols.is_empty() {
+            all_cols.extend((5..=14).rev().map(|step| 1 << step).filter(|&cols| cols < problem.cols));
+        }
+        let input_block = if self.conventions().input_type == InputType::Q8_1 { 32 } else { 1 };
+        let all_rows = &rounded(problem.rows, &shapes.rows);
+        let sizes =
+            all_cols.into_iter().flat_map(|cols| all_rows.iter().map(move |&rows| Problem { rows, cols, ..problem }));
+        sizes
+            .filter(|problem| problem.has_whole_blocks() && problem.cols.is_multiple_of(input_block))
+            .find(|problem| self.allows(problem))
+    }
+
+    fn uses(&self, variables: &[Variable]) -> bool {
+        let mut expressions = self.params.iter().chain(&self.workgroups);
+        expressions.any(|expression| variables.iter().any(|&variable| expression.uses(variable)))
+    }
+
+    /// Drops what the kernel is not told about, and so cannot be expected to handle. A harness is told all but the layout.
+    fn simplify(&self, mut problem: Problem) -> Problem {
+        use Variable::*;
+        let knows = |variables: &[Variable]| self.command.is_some() || self.uses(variables);
+        let (per_token, has_heads_too) = (self.dispatch == Dispatch::PerToken, problem.value_format.is_some());
+        let offset =
+            if self.uses(&[WeightOffset]) && problem.layout.offset > 0 { self.offset_for(&problem) } else { 0 };
+        problem.layout = Layout { offset, interleaved: problem.layout.interleaved && self.uses(&[RowStride]) };
+        if !(per_token || knows(&[Tokens]) || !has_heads_too && knows(&[Heads])) {
+            problem.tokens = 1;
+        }
+        problem.tokens = nearest(problem.tokens, &self.shapes.tokens).min(problem.op.most_tokens());
+        if !knows(&[if has_heads_too { Heads } else { ExpertsUsed }]) {
+            problem.per_token = 1;
+        }
+        let finds_key_head = knows(&[KeyHeads, KeyHead]) || per_token && !has_heads_too && knows(&[WeightOffset]);
+        if problem.op.reads_cache() && !(finds_key_head && problem.op.is_sound(&problem)) {
+            problem.matrices = 1;
+        }
+        if !self.uses(&[MaxGroups]) || !self.shapes.rows.is_empty() {
+            problem.lowered_limits = None;
+        }
+        problem
+    }
+
+    /// The problem's, unless the kernel is told it in larger units with no remainder: then whole blocks that those divide.
+    fn offset_for(&self, problem: &Problem) -> usize {
+        let block = problem.format.block_bytes() + self.padding.map_or(0, |padding| padding.bytes.into());
+        // One whole block stays one when it is padded, and keeps its alignment.
+        let offset = if self.padding.is_some() { block } else { problem.layout.offset };
+        let Some(part) = self.whole(problem) else { return offset };
+        let divisors = self
+            .params
+            .iter()
+            .flat_map(|word| word.divisors(Variable::WeightOffset, &|variable| variable.value(&part, 0)));
+        let divisors: Vec<_> = divisors.collect();
+        let divides = |offset: &usize| {
+            let is_exact = |divisor: i64| (*offset as i64).checked_rem(divisor).is_none_or(|remainder| remainder == 0);
+            divisors.iter().all(|&(divisor, _)| divisors.contains(&(divisor, true)) || is_exact(divisor))
+        };
+        [offset].into_iter().chain((3 * block..LARGEST_OFFSET).step_by(block)).find(divides).unwrap_or(0)
+    }
+
+    fn whole(&self, problem: &Problem) -> Option<Part> {
+        let unlimited = Limits { binding_bytes: usize::MAX / 2, groups_per_dimension: 65_535 };
+        Some(split(unlimited, &Problem { lowered_limits: None, ..*problem }, self.conventions()).ok()?[0].1)
+    }
+
+    /// A condition that cannot be evaluated rules nothing out, so that a mistake cannot pass for a success.
+    fn allows(&self, problem: &Problem) -> bool {
+        let when = self.shapes.when.as_ref().zip(self.whole(problem));
+        when.is_none_or(|(when, whole)| when.evaluate(&|variable| variable.value(&whole, 0)) != Ok(0))
+    }
+}
+
+fn nearest(wanted: usize, allowed: &[NonZeroU32]) -> usize {
+    allowed.iter().map(|size| size.get() as usize).min_by_key(|size| size.abs_diff(wanted)).unwrap_or(wanted)
+}

@@ -1,0 +1,30 @@
+//! Where an op runs: on wgpu, in a ggml library, or in a user's command. `verify` and `bench` see only [`Runner`].
+//!
+//! Code that is not ours runs in another process, behind the protocol of `docs/harnesses.md`.
+
+pub mod case_files;
+mod device;
+pub mod ggml;
+mod interface;
+pub mod manifest;
+mod own;
+mod process;
+mod server;
+
+pub use device::{Device, PlainRead};
+pub use interface::{About, Exception, Loaded, Origin, Purpose, Runner, Stop, Timing};
+pub use own::OwnKernels;
+pub use process::SERVE;
+
+use crate::error::{Result, bail};
+
+/// What qtool does when it has started itself, with [`SERVE`] and then these arguments.
+pub fn serve(arguments: &[std::ffi::OsString]) -> Result<()> {
+    match arguments {
+        [kind, folder, backend, device] if kind == "ggml" => {
+            ggml::serve(folder.as_ref(), &backend.to_string_lossy(), &device.to_string_lossy())
+        }
+        [kind, manifest, adapter] if kind == "shader" => manifest::serve(manifest.as_ref(), &adapter.to_string_lossy()),
+        _ => bail!(Invalid, "{SERVE} is for qtool's own use"),
+    }
+}
