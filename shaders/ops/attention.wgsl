@@ -12,8 +12,8 @@ const BATCH_KEYS = KEYS_AT_ONCE * ROWS;
 const MASKED = -3e38;
 
 // A lane of each vector for each query head: the scores, and then their weights.
-var<workgroup> scores: array<vec4f, CHUNK>;
-var<workgroup> shares: array<vec4f, THREADS * max(ROWS, QUADS)>;
+var<workgroup> scores: array<vec4f, max(CHUNK, THREADS * QUADS)>;
+var<workgroup> shares: array<vec4f, THREADS * ROWS>;
 @group(0) @binding(6) var<storage, read_write> handed_over: array<vec4f>;
 
 fn load_batch(rows: u32, first: u32, count: u32, thread: u32) -> array<Unit, ROWS> {
@@ -32,8 +32,16 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
     for (var h = 0u; h < TOKENS; h++) {
         queries[h] = load_input(line + h, thread % LANES);
     }
+#if AHEAD
+    var next = load_batch(keys, 0u, count, thread);
+#endif
     for (var first = 0u; first < count; first += BATCH_KEYS) {
+#if AHEAD
+        let units = next;
+        next = load_batch(keys, first + BATCH_KEYS, count, thread);
+#else
         let units = load_batch(keys, first, count, thread);
+#endif
         #unroll
         for (var r = 0u; r < ROWS; r++) {
             var products = vec4f();
@@ -90,8 +98,16 @@ fn soften(count: u32, line: u32, chunk: u32, thread: u32) {
 
 fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
     var sums: array<array<vec4f, QUADS>, TOKENS>;
+#if AHEAD
+    var next = load_batch(values, 0u, count, thread);
+#endif
     for (var first = 0u; first < count; first += BATCH_KEYS) {
+#if AHEAD
+        let units = next;
+        next = load_batch(values, first + BATCH_KEYS, count, thread);
+#else
         let units = load_batch(values, first, count, thread);
+#endif
         #unroll
         for (var r = 0u; r < ROWS; r++) {
             // No format for caches has a minimum, or two scales in a unit.
@@ -107,22 +123,23 @@ fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
         }
     }
 
+    // Workgroup memory limits how many workgroups run at once, so the sums go through the scores', a head at a time.
     #unroll
     for (var h = 0u; h < TOKENS; h++) {
+        workgroupBarrier();
         #unroll
         for (var k = 0u; k < QUADS; k++) {
-            shares[k * THREADS + thread] = sums[h][k];
+            scores[k * THREADS + thread] = sums[h][k];
         }
         workgroupBarrier();
         for (var i = thread; i < HEAD_QUADS; i += THREADS) {
             let lane = i % LANES;
             var sum = vec4f();
             for (var key = 0u; key < KEYS_AT_ONCE; key++) {
-                sum += shares[i / LANES * THREADS + (key + i / LANES) % KEYS_AT_ONCE * LANES + lane];
+                sum += scores[i / LANES * THREADS + (key + i / LANES) % KEYS_AT_ONCE * LANES + lane];
             }
             partials[partial_at(line + h, chunk) + lane * QUADS + i / LANES] = sum;
         }
-        workgroupBarrier();
     }
 }
 

@@ -1,13 +1,9 @@
 //! Which problems a run times.
 
-use std::collections::BTreeMap;
-
-use crate::arch::roles::{self, Role, is_read_by_row, is_routed};
 use crate::format::Format;
-use crate::model::{Model, Value};
-use crate::ops::{Activations, InModel, Op, Problem};
+use crate::ops::{Activations, Op, Problem};
 use crate::runner::{Origin, Runner};
-use crate::verify::{Selection, from_model};
+use crate::verify::Selection;
 
 /// Rows and columns.
 pub type Shape = (usize, usize);
@@ -61,26 +57,17 @@ impl Request {
         (problems, skipped)
     }
 
-    /// The products that a model does for each token, once each.
-    pub fn problems_of(&self, model: &Model, runner: &dyn Runner) -> Vec<Problem> {
-        let (mut problems, op) = (Vec::new(), Op::Matvec);
-        let (matrices, counts) =
-            (matrices_per_token(model), if self.tokens.is_empty() { &[1] } else { &self.tokens[..] });
-        for (format, _, activations) in self.combinations(runner).into_iter().filter(|found| found.1 == op) {
-            for &(_, (rows, cols)) in matrices.keys().filter(|(name, _)| *name == format.name()) {
-                let wanted = counts.iter().map(|&tokens| Problem {
-                    activations,
-                    tokens,
-                    ..Problem::new(op, format, rows, cols)
-                });
-                problems.extend(
-                    wanted.filter(|&problem| {
-                        problem.tokens <= op.most_tokens() && runner.adapt(problem) == Some(problem)
-                    }),
-                );
-            }
-        }
-        problems
+    /// Those of a model's problems that are selected, with each of the runner's activations.
+    pub fn among(&self, problems: &[Problem], runner: &dyn Runner) -> Vec<Problem> {
+        let of_kind = |(format, op, activations): (&'static Format, Op, Activations)| {
+            let alike = problems.iter().filter(move |problem| (problem.format, problem.op) == (format, op));
+            alike.map(move |problem| Problem { activations, ..*problem })
+        };
+        self.combinations(runner)
+            .into_iter()
+            .flat_map(of_kind)
+            .filter(|&problem| runner.adapt(problem) == Some(problem))
+            .collect()
     }
 
     /// The same problem for another runner, with the same activations if it has them.
@@ -113,25 +100,4 @@ impl Request {
             _ => self.tokens.clone(),
         }
     }
-}
-
-/// How many times a token meets a matrix of each format and shape.
-pub fn matrices_per_token(model: &Model) -> BTreeMap<(&'static str, Shape), u64> {
-    let metadata = model.metadata();
-    let architecture = metadata.architecture();
-    let experts_used = metadata.get(&format!("{architecture}.expert_used_count")).and_then(Value::as_u64);
-    let tied = roles::is_tied(model);
-
-    let mut counts = BTreeMap::new();
-    for tensor in from_model::operands(model, InModel::EachMatrix).concat() {
-        let name = tensor.name();
-        if is_read_by_row(&name) && !(tied && Role::of(&name) == Role::Embedding) {
-            continue;
-        }
-        let stacked: u64 = tensor.shape()[2..].iter().product();
-        let shape = (tensor.shape()[1] as usize, tensor.row_length() as usize);
-        *counts.entry((tensor.format().name(), shape)).or_default() +=
-            experts_used.filter(|_| is_routed(&name)).unwrap_or(stacked).min(stacked);
-    }
-    counts
 }

@@ -1,11 +1,12 @@
 //! One run of `bench`: from what was asked for to timed cases.
 
-use super::catalogue::{Request, matrices_per_token};
+use super::catalogue::Request;
 use super::cpu;
 use super::kernels::{Bench, Rejected};
-use super::record::{Key, ModelBound, Run};
+use super::record::Run;
 use super::sampling::Sampler;
 use super::stats::Summary;
+use super::workload::{Usage, Workload};
 use crate::error::{Result, ensure};
 use crate::format::Format;
 use crate::model::Model;
@@ -31,20 +32,21 @@ pub struct KernelJob<'a> {
     pub runners: Vec<&'a dyn Runner>,
     pub request: Request,
     /// Whose shapes and formats to time, in place of the catalogue's.
-    pub model: Option<&'a Model>,
+    pub model: Option<(&'a Model, Usage)>,
     pub tolerances: Tolerances,
     pub sampler: Sampler<'a>,
 }
 
 impl<'a> KernelJob<'a> {
     pub fn run(self, monitor: &dyn Monitor) -> Result<(Run, Vec<Rejected>)> {
-        let cases = self.cases(monitor);
+        let workload = self.model.map(|(model, usage)| Workload::of(model, usage, self.is_slow()));
+        let cases = self.cases(workload.as_ref(), monitor);
         ensure!(
             !cases.is_empty(),
             Invalid,
             "nothing is selected: there is no kernel for those formats, ops and shapes"
         );
-        let Self { device, model, tolerances, sampler, .. } = self;
+        let Self { device, tolerances, sampler, .. } = self;
         let adapter = device.map_or(&cases[0].0.about().adapter, |device| &device.gpu.info).clone();
         let bench = Bench { device, cases, tolerances, sampler, monitor };
         sampler.gate.map(|gate| gate.check_comparable(&adapter, &bench.keys())).transpose()?;
@@ -59,23 +61,23 @@ impl<'a> KernelJob<'a> {
             .unwrap_or("")
             .to_owned();
         let run = Run { launch_us, ..Run::new(adapter, &clock, timed.results) };
-        let bound = model.and_then(|model| bound(model, &run));
-        if model.is_some() && bound.is_none() {
+        let bound = workload.as_ref().and_then(|workload| workload.bound(&run));
+        if workload.is_some() && bound.is_none() {
             monitor.warn(
                 "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
             );
         }
-        Ok((Run { model: bound, ..run }, timed.rejected))
+        Ok((Run { model: bound, estimate: workload.map(|workload| workload.estimate(&run)), ..run }, timed.rejected))
     }
 
     /// Users' kernels set the problems if there are any, and the other runners are timed beside them where they can be.
-    fn cases(&self, monitor: &dyn Monitor) -> Vec<(&'a dyn Runner, Problem)> {
+    fn cases(&self, workload: Option<&Workload>, monitor: &dyn Monitor) -> Vec<(&'a dyn Runner, Problem)> {
         let is_users = |runner: &dyn Runner| matches!(runner.about().origin, Origin::Manifest(_));
         let has_users = self.runners.iter().any(|runner| is_users(*runner));
         let (mut cases, mut warnings) = (Vec::new(), Vec::new());
         for &runner in self.runners.iter().filter(|runner| !has_users || is_users(**runner)) {
-            let (problems, skipped) = match self.model {
-                Some(model) => (self.request.problems_of(model, runner), Vec::new()),
+            let (problems, skipped) = match workload {
+                Some(workload) => (self.request.among(&workload.problems(&self.request.tokens), runner), Vec::new()),
                 None => self.request.problems(runner, self.is_slow()),
             };
             warnings.extend(skipped.into_iter().filter(|reason| !warnings.contains(reason)).collect::<Vec<_>>());
@@ -99,17 +101,4 @@ impl<'a> KernelJob<'a> {
     fn is_slow(&self) -> bool {
         self.runners.iter().any(|runner| runner.about().adapter.is_slow())
     }
-}
-
-/// The time for one token with each matrix's fastest kernel; none unless every matrix was timed.
-fn bound(model: &Model, run: &Run) -> Option<ModelBound> {
-    let mut us_per_token = 0.0;
-    for ((format, (rows, cols)), count) in matrices_per_token(model) {
-        let is_this =
-            |key: &Key| (key.format.as_str(), key.rows, key.cols, key.tokens) == (format, rows as u64, cols as u64, 1);
-        let times = run.results.iter().filter(|result| is_this(&result.key)).map(|result| result.median_us);
-        us_per_token += count as f64 * times.reduce(f64::min)?;
-    }
-    let name = model.path().file_name().unwrap_or_default().to_string_lossy().into();
-    Some(ModelBound { name, us_per_token, tokens_per_second: 1e6 / us_per_token })
 }

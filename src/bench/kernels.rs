@@ -13,6 +13,7 @@ use crate::error::{Context, Result};
 use crate::gpu::SAMPLE_TIME;
 use crate::monitor::Monitor;
 use crate::ops::data::{self, Blocks, Data, Inputs, Weights};
+use crate::ops::reference::Reference;
 use crate::ops::{Op, Problem};
 use crate::runner::{Device, PlainRead, Purpose, Runner, Stop};
 use crate::verify::{self, Failure, Tolerances};
@@ -103,7 +104,7 @@ impl Bench<'_> {
         runner: &dyn Runner,
         problem: &Problem,
         data: &Data,
-        reference: &crate::ops::reference::Reference,
+        reference: &Reference,
         (ceiling_gb_s, control): (Option<f64>, Option<&PlainRead<'_>>),
     ) -> Result<Result<Measurement, Failure>, Stop> {
         let tolerance = self.tolerances.for_case(problem, self.tolerances.precision_of(runner, problem), false);
@@ -150,14 +151,5 @@ impl Bench<'_> {
 }
 
 fn key(runner: &dyn Runner, problem: &Problem) -> Key {
-    Key {
-        kernel: runner.about().name.clone(),
-        op: problem.op.name().into(),
-        format: problem.format.name().into(),
-        rows: problem.rows as u64,
-        cols: problem.cols as u64,
-        tokens: problem.tokens as u64,
-        activations: problem.activations.name().into(),
-        detail: problem.op.detail(problem),
-    }
+    Key::of(&runner.about().name, problem)
 }

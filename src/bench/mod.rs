@@ -9,8 +9,11 @@ mod kernels;
 mod record;
 mod sampling;
 mod stats;
+pub mod tune;
+mod workload;
 
 pub use job::{KernelJob, time_codecs};
 pub use kernels::Rejected;
-pub use record::{Key, Labelled, Measurement, Run};
+pub use record::{Estimate, KernelEstimate, Key, Labelled, Measurement, Run};
 pub use sampling::Sampler;
+pub use workload::Usage;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::stats::Summary;
 use crate::error::{Context, Result, bail, ensure};
 use crate::gpu::adapter::AdapterInfo;
+use crate::ops::Problem;
 use crate::text::printable;
 use crate::user_file;
 
@@ -31,6 +32,8 @@ pub struct Run {
     /// The time of a dispatch that does next to nothing.
     pub launch_us: Option<f64>,
     pub model: Option<ModelBound>,
+    #[serde(default)]
+    pub estimate: Option<Estimate>,
     pub results: Vec<Measurement>,
 }
 
@@ -40,6 +43,24 @@ pub struct ModelBound {
     pub name: String,
     pub us_per_token: f64,
     pub tokens_per_second: f64,
+}
+
+/// What all of a model's ops that were timed allow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Estimate {
+    pub context: usize,
+    pub prompt: usize,
+    pub cache: String,
+    pub kernels: Vec<KernelEstimate>,
+    pub left_out: Vec<String>,
+}
+
+/// None where it lacks one of the ops.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KernelEstimate {
+    pub kernel: String,
+    pub tokens_per_second: Option<f64>,
+    pub prompt_tokens_per_second: Option<f64>,
 }
 
 /// What makes two measurements comparable.
@@ -150,6 +171,7 @@ impl Run {
             ceiling_gb_s: results.iter().filter_map(|result| result.ceiling_gb_s).reduce(f64::max),
             launch_us: None,
             model: None,
+            estimate: None,
             results,
         }
     }
@@ -194,6 +216,19 @@ impl Run {
 }
 
 impl Key {
+    pub(super) fn of(kernel: &str, problem: &Problem) -> Self {
+        Self {
+            kernel: kernel.into(),
+            op: problem.op.name().into(),
+            format: problem.format.name().into(),
+            rows: problem.rows as u64,
+            cols: problem.cols as u64,
+            tokens: problem.tokens as u64,
+            activations: problem.activations.name().into(),
+            detail: problem.op.detail(problem),
+        }
+    }
+
     pub fn is_ggml(&self) -> bool {
         self.kernel.starts_with("ggml-")
     }

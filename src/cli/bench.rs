@@ -7,20 +7,21 @@ use super::progress::Progress;
 use super::{Console, exit, selection, tolerances, values};
 use crate::bench::catalogue::{Request, Shape};
 use crate::bench::gate::{Gate, GateResult};
-use crate::bench::{KernelJob, Labelled, Rejected, Run, Sampler, time_codecs};
-use crate::error::{Context, Result, ensure, error};
-use crate::gpu::tuning::Sweep;
+use crate::bench::{KernelJob, Labelled, Rejected, Run, Sampler, Usage, time_codecs, tune};
+use crate::error::{Context, ErrorKind, Result, ensure, error};
+use crate::format::{Format, registry};
+use crate::gpu::tuning::{SavedTuning, Sweep};
 use crate::model::Model;
 use crate::ops::Activations;
 use crate::output::Target;
 use crate::report::bench::{self as report, BenchReport, Checks};
 use crate::runner::manifest::UserKernel;
-use crate::runner::{Device, OwnKernels, Runner};
+use crate::runner::{OwnKernels, Runner};
 
 const EXAMPLES: &str = "\
 Examples:
   qtool bench --html report.html                       every kernel, and a page to publish
-  qtool bench model.gguf --activations int8            a bound on that model's tokens per second
+  qtool bench model.gguf --activations int8            that model's tokens per second
   qtool bench --ggml llama.cpp/build --op matvec       beside that build's back ends
   qtool bench --kernel my.toml --save old.json         your own shader, beside qtool's
   qtool bench --kernel my.toml --baseline old.json     exits 1 if a case is over 5% slower
@@ -52,6 +53,30 @@ pub struct Args {
     /// Time shaders by the host's clock, as ggml is timed, and not by the GPU's timestamps
     #[arg(long)]
     wall_clock: bool,
+
+    /// Search for the best tuning of qtool's kernels on this card, for the selected cases, and save it
+    #[arg(long, value_name = "FILE.json", conflicts_with_all = ["kernel", "ggml", "tuning", "cpu", "earlier", "save"])]
+    tune: Option<PathBuf>,
+
+    /// The tokens before the one that the model generates [default: 4096]
+    #[arg(long, value_name = "N", requires = "model", help_heading = "With a model",
+          value_parser = clap::value_parser!(u32).range(1..=1 << 21))]
+    context: Option<u32>,
+
+    /// The tokens of the prompt that it reads [default: 512]
+    #[arg(long, value_name = "N", requires = "model", help_heading = "With a model",
+          value_parser = clap::value_parser!(u32).range(1..=512))]
+    prompt_tokens: Option<u32>,
+
+    /// The type of its cache's keys [default: f16]
+    #[arg(long, value_name = "TYPE", requires = "model", help_heading = "With a model",
+          value_parser = values::format(Format::is_for_caches))]
+    cache_type_k: Option<&'static Format>,
+
+    /// The type of its cache's values [default: f16]
+    #[arg(long, value_name = "TYPE", requires = "model", help_heading = "With a model",
+          value_parser = values::format(Format::is_for_caches))]
+    cache_type_v: Option<&'static Format>,
 
     /// Time the CPU's encoders and decoders instead
     #[arg(long, conflicts_with_all = ["model", "op", "activations", "kernel", "ggml", "adapter", "shape", "tokens"])]
@@ -94,6 +119,7 @@ pub struct Args {
 /// Checked before anything is timed, and written afterwards.
 struct Outputs {
     save: Option<Target>,
+    tune: Option<Target>,
     markdown: Option<Target>,
     csv: Option<Target>,
     html: Option<Target>,
@@ -109,8 +135,8 @@ impl Args {
 
         let gate = self.baseline.as_deref().map(Run::load).transpose()?.map(|baseline| self.gate(baseline));
         let sampler = Sampler { gate: gate.as_ref(), is_kept: self.save.is_some() };
-        let (run, rejected) = if self.cpu {
-            (time_codecs(&self.kernels.selection().formats, sampler, &Progress::new(console))?, Vec::new())
+        let (run, rejected, tuning) = if self.cpu {
+            (time_codecs(&self.kernels.selection().formats, sampler, &Progress::new(console))?, Vec::new(), None)
         } else {
             self.time_kernels(console, &kernels, sampler)?
         };
@@ -126,6 +152,10 @@ impl Args {
         console.print(&if console.json { json.clone() } else { report.text(console.colour) })?;
         outputs.save.as_ref().map(|target| target.write(json.as_bytes())).transpose()?;
         outputs.write(&report)?;
+        if let Some((target, tuning)) = outputs.tune.as_ref().zip(tuning) {
+            target.write(&serde_json::to_vec_pretty(&tuning)?)?;
+            console.say(&report::tuning_text(&tuning))?;
+        }
         status(&rejected, &gates)
     }
 
@@ -159,7 +189,7 @@ impl Args {
         console: &Console,
         kernels: &[UserKernel],
         sampler: Sampler<'_>,
-    ) -> Result<(Run, Vec<Rejected>)> {
+    ) -> Result<(Run, Vec<Rejected>, Option<SavedTuning>)> {
         let (model, progress) = (self.model.as_ref().map(Model::open).transpose()?, Progress::new(console));
         let (tolerances, sweep) = (self.tolerances.load()?, Sweep::from_environment()?);
         let mut ggml = self.kernels.open_ggml(&progress)?;
@@ -168,8 +198,8 @@ impl Args {
             ggml.retain(|runner| !runner.about().adapter.is_slow());
         }
         let needs_device = kernels.is_empty() && ggml.is_empty() || kernels.iter().any(UserKernel::needs_device);
-        let device = match Device::open(self.kernels.adapter.as_deref()) {
-            Err(error) if !needs_device => {
+        let device = match self.kernels.open_device(&progress) {
+            Err(error) if !needs_device && error.kind == ErrorKind::Gpu => {
                 console.warn(&format!("qtool's own kernels and the ceiling are left out: {error}"));
                 None
             }
@@ -180,19 +210,22 @@ impl Args {
             .iter()
             .map(|kernel| kernel.open(device.as_ref(), self.kernels.timeout()))
             .collect::<Result<Vec<_>>>()?;
-        let mut ours = Vec::new();
+        let (mut ours, mut variants) = (Vec::new(), Vec::new());
         if let Some(device) = &device {
             self.wall_clock.then(|| device.use_wall_clock());
-            let variants = sweep.map_or_else(|| vec![device.builtin.clone()], |sweep| device.builtin.variants(&sweep));
-            ours.extend(variants.into_iter().map(|kernels| OwnKernels::new(device, kernels)));
+            let sweeps = if self.tune.is_some() { Sweep::to_search() } else { sweep.into_iter().collect() };
+            variants.extend(sweeps.iter().flat_map(|sweep| device.builtin.variants(sweep)));
+            ours.extend(
+                [&device.builtin].into_iter().chain(&variants).cloned().map(|kernels| OwnKernels::new(device, kernels)),
+            );
         }
         let mut runners: Vec<_> = users.iter().map(|runner| runner as &dyn Runner).collect();
         runners.extend(ours.iter().map(|runner| runner as &dyn Runner));
         runners.extend(ggml.iter().map(|runner| runner as &dyn Runner));
 
         let mut selection = self.kernels.selection();
-        // ggml takes its fastest path unasked, so ours are all timed.
-        if selection.activations.is_empty() && !ggml.is_empty() {
+        // ggml takes its fastest path unasked, so ours are all timed; and all are tuned.
+        if selection.activations.is_empty() && (!ggml.is_empty() || self.tune.is_some()) {
             selection.activations = Activations::ALL.into();
         }
         let request = Request {
@@ -200,21 +233,29 @@ impl Args {
             shapes: self.shape.clone(),
             tokens: self.tokens.iter().map(|&tokens| tokens.into()).collect(),
         };
-        let job = KernelJob { device: device.as_ref(), runners, request, model: model.as_ref(), tolerances, sampler };
-        let (run, rejected) = job.run(&progress)?;
+        let [context, prompt] = [self.context, self.prompt_tokens].map(|tokens| tokens.map(|tokens| tokens as usize));
+        let [keys, values] = [self.cache_type_k, self.cache_type_v].map(|format| format.unwrap_or(&registry::F16));
+        let model = model.as_ref().map(|model| (model, Usage { context, prompt, keys, values }));
+        let job = KernelJob { device: device.as_ref(), runners, request, model, tolerances, sampler };
+        let (mut run, rejected) = job.run(&progress)?;
+        let tuned = device.as_ref().filter(|_| self.tune.is_some());
+        let tuning = tuned.map(|device| tune::choose(&mut run, &device.builtin, &variants));
         if device.is_some() && run.timing == "wall clock" && !self.wall_clock {
             console.warn("this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting");
         }
-        Ok((run, rejected))
+        Ok((run, rejected, tuning))
     }
 
     fn outputs(&self, kernels: &[UserKernel]) -> Result<Outputs> {
-        let named =
-            [&self.model, &self.baseline, &self.tolerances.file].into_iter().flatten().chain(&self.compare).cloned();
+        let named = [&self.model, &self.baseline, &self.tolerances.file, &self.kernels.tuning]
+            .into_iter()
+            .flatten()
+            .chain(&self.compare)
+            .cloned();
         let inputs: Vec<_> = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
-        let [save, markdown, csv, html] =
-            Target::for_reports([&self.save, &self.markdown, &self.csv, &self.html], &inputs)?;
-        Ok(Outputs { save, markdown, csv, html })
+        let [save, tune, markdown, csv, html] =
+            Target::for_reports([&self.save, &self.tune, &self.markdown, &self.csv, &self.html], &inputs)?;
+        Ok(Outputs { save, tune, markdown, csv, html })
     }
 }
 

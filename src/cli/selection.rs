@@ -1,13 +1,16 @@
 //! The flags with which `verify` and `bench` choose their kernels and their GPU.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::values;
 use crate::error::{Result, ensure};
 use crate::format::Format;
+use crate::gpu::tuning::SavedTuning;
 use crate::monitor::Monitor;
 use crate::ops::{Activations, Op};
+use crate::runner::Device;
 use crate::runner::ggml::{Ggml, Wanted};
 use crate::runner::manifest::UserKernel;
 use crate::verify::Selection;
@@ -42,6 +45,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME,..", value_delimiter = ',', requires = "ggml")]
     pub backend: Vec<String>,
 
+    /// Run qtool's kernels with the tuning that `bench --tune` saved
+    #[arg(long, value_name = "FILE.json")]
+    pub tuning: Option<PathBuf>,
+
     /// How long a back end or a harness may take to answer, before its case fails
     #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
@@ -73,6 +80,15 @@ impl Args {
             );
         }
         Ok(kernels)
+    }
+
+    pub fn open_device(&self, monitor: &dyn Monitor) -> Result<Device> {
+        let saved = self.tuning.as_deref().map(SavedTuning::load).transpose()?;
+        let device = Device::open(self.adapter.as_deref())?;
+        if let Some(saved) = saved.as_ref().filter(|saved| !saved.adapter.is_same_card(&device.gpu.info)) {
+            monitor.warn(&format!("the tuning is for another adapter, {}", saved.adapter.describe()));
+        }
+        Ok(device.with_tuning(saved.map(Arc::new)))
     }
 
     pub fn open_ggml(&self, monitor: &dyn Monitor) -> Result<Vec<Ggml>> {

@@ -10,7 +10,7 @@ use crate::model::Model;
 use crate::output::Target;
 use crate::report::verify::{self as report, VerifyReport};
 use crate::runner::manifest::UserKernel;
-use crate::runner::{Device, Origin, OwnKernels, Runner};
+use crate::runner::{Origin, OwnKernels, Runner};
 use crate::verify::exported::{self, Absent};
 use crate::verify::{CaseResult, Findings, Job, Tolerances, run};
 
@@ -61,7 +61,7 @@ impl Args {
         let tolerances = self.tolerances.load()?;
         let model = self.model.as_ref().map(Model::open).transpose()?;
         let kernels = self.kernels.user_kernels()?;
-        let named = [&self.model, &self.tolerances.file].into_iter().flatten().cloned();
+        let named = [&self.model, &self.tolerances.file, &self.kernels.tuning].into_iter().flatten().cloned();
         let inputs: Vec<_> = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
         let junit = self.junit.as_ref().map(|path| Target::for_report(path, &inputs)).transpose()?;
         if let Some(folder) = &self.export_cases {
@@ -76,7 +76,7 @@ impl Args {
         let (progress, timeout) = (Progress::new(console), self.kernels.timeout());
         let is_ours = kernels.is_empty() && self.kernels.ggml.is_empty();
         let needs_device = is_ours || kernels.iter().any(UserKernel::needs_device);
-        let device = needs_device.then(|| Device::open(self.kernels.adapter.as_deref())).transpose()?;
+        let device = needs_device.then(|| self.kernels.open_device(&progress)).transpose()?;
         let mut runners: Vec<Box<dyn Runner>> = Vec::new();
         if let Some(device) = device.as_ref().filter(|_| is_ours) {
             runners.push(Box::new(OwnKernels::for_threads(device, run::threads())?));
@@ -145,6 +145,7 @@ impl Args {
             ("--activations", Some(result.problem.activations.name().into())),
             ("--case", Some(result.name.clone())),
             ("--seed", self.check_outputs.is_none().then(|| self.seed.to_string())),
+            ("--tuning", self.kernels.tuning.as_ref().and_then(text)),
             ("--adapter", self.kernels.adapter.clone()),
         ]);
         flags.extend(self.tolerances.flags());

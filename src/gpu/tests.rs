@@ -4,7 +4,7 @@ use naga::back::{hlsl, msl};
 
 use super::builtin::step::Params;
 use super::compile::{Module, validate};
-use super::tuning::{Hardware, Sweep};
+use super::tuning::{Entry, Hardware, SavedTuning, Sweep};
 use super::*;
 use crate::format::{Format, registry};
 use crate::ops::{Activations, Limits, Op, Problem};
@@ -59,6 +59,30 @@ fn the_variants_for_matrix_cores_translate_for_vulkan() {
         let words = naga::back::spv::write_vec(&module, &validate(&module).unwrap(), &options, None);
         assert!(!words.unwrap_or_else(|error| panic!("{label}: {error}")).is_empty());
     }
+}
+
+#[test]
+fn a_saved_tuning_serves_the_shapes_near_its_own() {
+    let (op, format, activations) = ("matvec".into(), "q4_0".into(), "f32".into());
+    let entry = Entry {
+        op,
+        format,
+        activations,
+        rows: 100,
+        cols: 256,
+        tokens: 1,
+        settings: [("rows".into(), 7)].into(),
+        speedup: 2.0,
+    };
+    let mut kernels = Builtin::assuming(Hardware::LEAST);
+    kernels.saved = Some(SavedTuning { schema: 1, adapter: Default::default(), entries: vec![entry] }.into());
+    let is_tuned = |format, rows| {
+        let limits = Limits { binding_bytes: 1 << 30, groups_per_dimension: 65_535 };
+        let part =
+            resident::split(limits, &Problem::new(Op::Matvec, format, rows, 256), kernels.conventions()).unwrap()[0].1;
+        kernels.steps(&part)[0].recipe.constants.contains(&("ROWS", 7))
+    };
+    assert!(is_tuned(&registry::Q4_0, 150) && !is_tuned(&registry::Q4_0, 250) && !is_tuned(&registry::Q4_1, 100));
 }
 
 #[test]

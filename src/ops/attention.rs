@@ -57,6 +57,11 @@ impl Operation for Attention {
         problem.per_token.is_multiple_of(problem.matrices)
     }
 
+    /// The softmax turns an error in a score into the same share of its weight.
+    fn error_gain(&self) -> f64 {
+        ORDINARY_SCORES.powi(2)
+    }
+
     fn most_tokens(&self) -> usize {
         512
     }

@@ -153,7 +153,9 @@ fn set_scales(rng: &mut Rng, format: &Format, is_summed: bool, blocks: Blocks, b
                     Blocks::LargeScales => rng.u8(0x70..0x7f),
                     _ => rng.u8(0x10..0x30),
                 };
-                block[at] = block[at] & 0x80 | magnitude;
+                // A block's scale has no sign. Decoders on CPUs ignore that bit, and one case asks the same of a kernel.
+                let keeps_sign = !format.is_quantized() || blocks == Blocks::NegativeScales;
+                block[at] = if keeps_sign { block[at] & 0x80 | magnitude } else { magnitude };
             }
         }
         Scales::Double => {

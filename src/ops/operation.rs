@@ -82,6 +82,11 @@ pub trait Operation: Sync {
         (problem.matrices, problem.per_token) == (least.matrices, least.per_token)
     }
 
+    /// The NMSE that rounding the inputs gives a result, against what it gives a plain sum.
+    fn error_gain(&self) -> f64 {
+        1.0
+    }
+
     fn most_tokens(&self) -> usize {
         4096
     }

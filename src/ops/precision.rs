@@ -79,6 +79,7 @@ impl Precision {
             Tolerance { atol: terms * F16_STEP, rtol: 4.0 * F16_ROUNDING, nmse: (4.0 * F16_ROUNDING).powi(2) };
         // Each addition rounds a partial sum, and those errors add up as a random walk.
         let sums = Tolerance { atol: 0.0, rtol: terms.sqrt() * F16_ROUNDING, nmse: terms * F16_ROUNDING.powi(2) / 3.0 };
+        let blocks = Tolerance { nmse: Q8.nmse * problem.op.error_gain(), ..Q8 };
         match self {
             Self::F32 | Self::Int8 if !is_summed => DECODING,
             Self::F32 => SUMMING,
@@ -87,8 +88,8 @@ impl Precision {
             _ if one_hot || !is_summed => operands,
             Self::F16 => operands,
             Self::F16Sums => operands.plus(sums),
-            Self::Q8 => operands.plus(Q8),
-            Self::Mixed => operands.plus(sums).plus(Q8),
+            Self::Q8 => operands.plus(blocks),
+            Self::Mixed => operands.plus(sums).plus(blocks),
         }
     }
 }

@@ -18,6 +18,11 @@ impl Operation for Swiglu {
         Problem { matrices: 2, ..Problem::new(op, format, rows, cols) }
     }
 
+    /// Each of the two factors brings its own.
+    fn error_gain(&self) -> f64 {
+        2.0
+    }
+
     fn most_tokens(&self) -> usize {
         matvec::MOST_TOKENS
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::interface::{Loaded, Purpose, Stop, Timing};
 use crate::error::Result;
 use crate::format::registry;
+use crate::gpu::tuning::SavedTuning;
 use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, Output, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
 use crate::ops::data::{Data, Weights};
 use crate::ops::{Op, Problem};
@@ -38,6 +39,12 @@ impl Device {
     pub fn of(gpu: Gpu, wanted: Option<&str>) -> Result<Self> {
         let (builtin, stopwatch) = (Builtin::new(&gpu)?, Mutex::new(Stopwatch::new(&gpu)));
         Ok(Self { gpu, builtin, wanted: wanted.map(String::from), stopwatch, last_upload: Mutex::default() })
+    }
+
+    /// For our kernels.
+    pub fn with_tuning(mut self, saved: Option<Arc<SavedTuning>>) -> Self {
+        self.builtin.saved = saved;
+        self
     }
 
     pub fn use_wall_clock(&self) {

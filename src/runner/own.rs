@@ -25,7 +25,9 @@ impl<'a> OwnKernels<'a> {
     /// A software device compiles one shader at a time, so each further thread gets a device of its own.
     pub fn for_threads(device: &'a Device, threads: usize) -> Result<Self> {
         let count = if device.gpu.info.is_software() { threads } else { 1 };
-        let spares = (1..count).map(|_| Device::open(device.wanted.as_deref())).collect::<Result<_>>()?;
+        let spares = (1..count)
+            .map(|_| Ok(Device::open(device.wanted.as_deref())?.with_tuning(device.builtin.saved.clone())))
+            .collect::<Result<_>>()?;
         Ok(Self { spares, ..Self::new(device, device.builtin.clone()) })
     }
 }

@@ -163,6 +163,10 @@ impl Evidence<'_> {
         got.sort_by(f64::total_cmp);
         want.sort_by(f64::total_cmp);
         let allowed = row.iter().map(|element| element.allowed(self.tolerance)).fold(0.0, f64::max);
+        // Under a loose tolerance, any two lists agree once they are sorted.
+        let unsorted =
+            row.iter().map(|element| (f64::from(element.got) - element.expected.want).abs()).fold(0.0, f64::max);
+        let allowed = allowed.min(unsorted / 100.0);
         row.len() > 1 && got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= allowed)
     }
 

@@ -66,6 +66,40 @@ fn a_models_bound_is_the_sum_of_its_matrices() {
 }
 
 #[test]
+fn a_models_estimates_add_up_every_op() {
+    let report =
+        Scratch::with(&TINY.random()).json("bench in.gguf --context 300 --prompt-tokens 20 --cache-type-k q8_0");
+    let time = |op: &str, rows: u64, tokens: u64| {
+        let is_it = |result: &&Value| result["op"] == op && result["rows"] == rows && result["tokens"] == tokens;
+        number(&entries(&report["results"]).find(is_it).unwrap_or_else(|| panic!("{op} {rows}"))["median_us"])
+    };
+    let sum = |op: &str, keys: u64, tokens: u64| {
+        let layers = 10.0 * time(op, 256, tokens) + 4.0 * time(op, 128, tokens) + 2.0 * time("attention", keys, tokens);
+        time("get_rows", 259, tokens) + layers + time("matvec", 259, 1)
+    };
+    let speeds = &report["estimate"]["kernels"][0];
+    assert!((number(&speeds["tokens_per_second"]) * sum("matvec", 300, 1) / 1e6 - 1.0).abs() < 1e-9);
+    assert!((number(&speeds["prompt_tokens_per_second"]) * sum("matmul", 20, 20) / 1e6 - 20.0).abs() < 1e-9);
+    assert_says(&report["estimate"].to_string(), &["q8_0 keys and f16 values", "norms"]);
+}
+
+#[test]
+fn a_tuning_is_searched_saved_and_used() {
+    let scratch = Scratch::new();
+    let selection = "--op matmul --format q4_0 --shape 8x64 --tokens 8 --activations f32";
+    assert_eq!(entries(&scratch.json(&format!("bench {selection} --tune t.json"))["results"]).len(), 1);
+    let saved: Value = serde_json::from_str(&scratch.text("t.json")).unwrap();
+    assert!(saved["entries"][0]["op"] == "matmul" && number(&saved["entries"][0]["speedup"]) >= 1.0);
+    save_edited(&scratch, &saved, "t.json", |tuning| {
+        tuning["adapter"]["name"] = "Other GPU".into();
+        tuning["entries"][0]["settings"] = serde_json::json!({ "tile": 4 });
+    });
+    assert_says(&scratch.ok(&format!("bench {selection} --tuning t.json")).stderr, &["another adapter"]);
+    scratch.edit("t.json", "\"tile\":4", "\"tile\":99");
+    scratch.refuses("verify --tuning t.json", &["t.json", "tile=99"]);
+}
+
+#[test]
 fn the_gate_fails_only_for_the_right_reasons() {
     let scratch = Scratch::new();
     scratch.ok(&format!("{SMALL} --save saved.json"));

@@ -121,6 +121,9 @@ fn ggmls_back_ends_pass_every_op() {
     let report = scratch.json(&format!("verify --ggml {ggml} --backend vulkan --format q8_0 --case realistic,causal"));
     assert!(OPS.iter().all(|op| has(&report, "ggml-vulkan", op, "q8_0")));
 
+    let report = scratch.json(&format!("verify --ggml {ggml} --backend cpu --op matvec --case one-row"));
+    assert_eq!(entries(&report["cases"]).len(), 27, "the formats that b9222 computes with");
+
     scratch.ok("quantize in.gguf q.gguf --to q4_k_m");
     assert!(has(&scratch.json(&format!("verify q.gguf --ggml {ggml} --backend cpu")), "ggml-cpu", "swiglu", "q4_k"));
     let bench = scratch.ok(&format!("bench --ggml {ggml} --backend cpu --op matvec --format q4_0 --shape 64x512"));

@@ -14,7 +14,7 @@ use super::compile::{Checks, Module, Pipeline, Slot};
 use super::job::{Dispatch, record};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::Recipe;
-use super::tuning::{Hardware, Sweep, Tuning};
+use super::tuning::{Hardware, SavedTuning, Settings, Sweep, Tuning};
 use super::{Gpu, GpuError, Kernel};
 use crate::format::{Format, registry};
 use crate::ops::{Activations, Op, Problem};
@@ -26,7 +26,10 @@ pub struct Builtin {
     pub(super) hardware: Hardware,
     pub name: String,
     /// In place of parts of the tuning chosen for each problem.
-    settings: Vec<(String, usize)>,
+    pub settings: Settings,
+    /// What those bear on. It implements nothing else.
+    scope: (&'static [Op], &'static [Activations]),
+    pub saved: Option<Arc<SavedTuning>>,
     /// Applied to every module's source. Tests plant bugs with it.
     pub(crate) edit: Option<Arc<dyn Fn(String) -> String + Send + Sync>>,
     pipelines: Arc<Mutex<HashMap<Recipe, Compiled>>>,
@@ -43,23 +46,32 @@ impl Builtin {
     }
 
     pub(super) fn assuming(hardware: Hardware) -> Self {
-        Self { hardware, name: "qtool".into(), settings: Vec::new(), edit: None, pipelines: Arc::default() }
+        Self {
+            hardware,
+            name: "qtool".into(),
+            settings: Settings::new(),
+            scope: (&Op::ALL, &Activations::ALL),
+            saved: None,
+            edit: None,
+            pipelines: Arc::default(),
+        }
     }
 
     /// The kernels with each tuning of a sweep, named after it.
     pub fn variants(&self, sweep: &Sweep) -> Vec<Self> {
-        let variant = |settings: &Vec<(String, usize)>| {
+        let variant = |settings: &Settings| {
             let name =
                 settings.iter().fold(self.name.clone(), |name, (setting, value)| format!("{name} {setting}={value}"));
-            Self { name, settings: settings.clone(), ..self.clone() }
+            Self { name, settings: settings.clone(), scope: (sweep.ops, sweep.activations), ..self.clone() }
         };
-        sweep.0.iter().map(variant).collect()
+        sweep.combinations.iter().map(variant).collect()
     }
 
     pub fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
         let Some(shader) = format.shader else { return false };
         let defines = |flag| Recipe { files: vec![shader.source], ..Recipe::default() }.defines(flag);
         match (op, activations) {
+            _ if !self.scope.0.contains(&op) || !self.scope.1.contains(&activations) => false,
             (Op::Scores | Op::Attention, Activations::F32) => shader.key_cache,
             (_, Activations::F32) => true,
             (Op::Matvec | Op::Swiglu | Op::Experts, Activations::Int8) => {
@@ -92,7 +104,11 @@ impl Builtin {
     }
 
     fn tuning_for(&self, problem: &Problem) -> Tuning {
-        Tuning::for_problem(problem, self.hardware).with(&self.settings).fitted(problem)
+        let saved = self.saved.as_ref().and_then(|saved| saved.settings_for(problem));
+        Tuning::for_problem(problem, self.hardware)
+            .with(saved.unwrap_or(&Settings::new()))
+            .with(&self.settings)
+            .fitted(problem)
     }
 
     pub(super) fn steps(&self, part: &Part) -> Vec<Step> {

@@ -17,6 +17,7 @@ use super::table::Table;
 use super::{distinct, markdown, spreadsheet};
 use crate::bench::{Labelled, Run};
 use crate::error::Result;
+use crate::gpu::tuning::SavedTuning;
 use crate::text::{plural, printable, size};
 
 pub struct BenchReport<'a> {
@@ -176,4 +177,16 @@ pub fn run_json(run: &Run, checks: &Checks<'_>) -> String {
         value["gate"] = json!(gate);
     }
     super::json(value)
+}
+
+/// What a search gained.
+pub fn tuning_text(saved: &SavedTuning) -> String {
+    let better: Vec<_> = saved.entries.iter().filter(|entry| !entry.settings.is_empty()).collect();
+    let most = better.iter().map(|entry| entry.speedup).reduce(f64::max);
+    let most = most.map(|speedup| format!(", by up to {:.0}%", 100.0 * (speedup - 1.0))).unwrap_or_default();
+    format!(
+        "\nTuning made {} of {} faster{most}. Give the file to --tuning.\n",
+        better.len(),
+        plural(saved.entries.len(), "case")
+    )
 }

@@ -1,7 +1,7 @@
 //! A run in a line for each op.
 
 use super::sheet::figure;
-use crate::bench::{Labelled, Measurement};
+use crate::bench::{Estimate, KernelEstimate, Labelled, Measurement};
 use crate::report::distinct;
 use crate::text::{plural, printable};
 
@@ -12,11 +12,25 @@ pub fn lines(runs: &[Labelled]) -> Vec<String> {
             let results = &only.run.results;
             let of_op =
                 |op: &String| op_line(&results.iter().filter(|result| result.key.op == *op).collect::<Vec<_>>());
-            distinct(results.iter().map(|result| &result.key.op)).into_iter().map(of_op).collect()
+            let ops = distinct(results.iter().map(|result| &result.key.op)).into_iter().map(of_op);
+            only.run.estimate.iter().flat_map(estimate_lines).chain(ops).collect()
         }
         _ => runs[1..].iter().filter_map(|other| run_line(&runs[0], other)).collect(),
     };
     lines.iter().map(|line| printable(line.as_bytes())).collect()
+}
+
+fn estimate_lines(estimate: &Estimate) -> Vec<String> {
+    let speed = |speed: Option<f64>| speed.map_or("an unknown number of".into(), figure);
+    let line = |kernel: &KernelEstimate| {
+        let (generating, reading) = (speed(kernel.tokens_per_second), speed(kernel.prompt_tokens_per_second));
+        let (name, context, prompt) = (&kernel.kernel, estimate.context, estimate.prompt);
+        format!(
+            "{name} would generate {generating} tokens/s after {context} tokens, and read {reading} tokens/s of a prompt of {prompt}."
+        )
+    };
+    let note = format!("That is with {}, and leaves out {}.", estimate.cache, estimate.left_out.join("; "));
+    estimate.kernels.iter().map(line).chain([note]).collect()
 }
 
 fn op_line(results: &[&Measurement]) -> String {

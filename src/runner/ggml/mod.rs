@@ -16,7 +16,7 @@ use super::interface::{About, Loaded, Origin, Purpose, Runner, Stop};
 use super::process::{Launch, Process};
 use super::server;
 use crate::error::{Context, Result, ensure};
-use crate::format::Format;
+use crate::format::{Format, registry};
 use crate::monitor::Monitor;
 use crate::names;
 use crate::ops::data::Data;
@@ -96,7 +96,9 @@ impl Runner for Ggml {
 
     /// It chooses for itself what to round the inputs to.
     fn implements(&self, _: Op, format: &'static Format, activations: Activations) -> bool {
-        activations == Activations::F32 && self.formats.contains(&format)
+        // It can store f64, and its CPU back end claims to support ops on it, but has none.
+        let is_computed = format.can_decode() && *format != registry::F64;
+        is_computed && activations == Activations::F32 && self.formats.contains(&format)
     }
 
     /// Its tensors start where its allocator puts them.

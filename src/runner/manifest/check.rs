@@ -33,12 +33,18 @@ pub fn check(manifest: &Manifest) -> Result<()> {
     match (&manifest.shader, &manifest.command) {
         (Some(_), None) => check_calling(manifest),
         (None, Some(_)) => {
-            let has_shader_keys =
-                !(manifest.bindings.is_empty() && manifest.params.is_empty() && manifest.workgroups.is_empty())
-                    || !(manifest.include.is_empty() && manifest.defines.is_empty() && manifest.constants.is_empty())
-                    || manifest.padding.is_some()
-                    || manifest.entry.is_some()
-                    || manifest.dispatch != Dispatch::Once;
+            let lengths = [
+                manifest.bindings.len(),
+                manifest.params.len(),
+                manifest.workgroups.len(),
+                manifest.include.len(),
+                manifest.defines.len(),
+                manifest.constants.len(),
+            ];
+            let has_shader_keys = lengths != [0; 6]
+                || manifest.padding.is_some()
+                || manifest.entry.is_some()
+                || manifest.dispatch != Dispatch::Once;
             ensure!(!has_shader_keys, Invalid, "it has a `command`, and also keys that say how to call a shader");
             Ok(())
         }

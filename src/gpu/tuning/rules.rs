@@ -1,6 +1,9 @@
-//! How our kernels divide their work. Every choice here is correct everywhere; only the speed differs.
+//! The tuning that a problem gets unless a user has searched for a better one.
 
-use crate::error::{Context, Result, bail, ensure, error};
+use std::collections::BTreeMap;
+
+use super::tiles::{CORE_TILES, F32_TILES, Tile};
+use crate::error::{Result, bail};
 use crate::format::Format;
 use crate::ops::{Activations, Op, Problem};
 
@@ -24,6 +27,10 @@ pub struct Tuning {
     tile: Option<usize>,
     /// For `attention`, the keys that a workgroup takes, unless the shape decides.
     chunk: Option<usize>,
+    /// The most query heads that share each decoded key. Their queries have to stay in registers.
+    heads: usize,
+    /// For `attention`, whether each batch is loaded while the last is used.
+    pub load_ahead: bool,
 }
 
 /// What the adapter reports, and the choices depend on.
@@ -39,54 +46,6 @@ pub struct Hardware {
 impl Hardware {
     /// What WebGPU guarantees.
     pub const LEAST: Self = Self { exact_f16: false, software: false, matrix_cores: false, workgroup_bytes: 16 << 10 };
-}
-
-/// The results that a workgroup of `matmul` makes, the columns of one step, and the part of a thread or subgroup.
-#[derive(Clone, Copy)]
-pub struct Tile {
-    pub rows: usize,
-    pub tokens: usize,
-    pub depth: usize,
-    pub own_rows: usize,
-    pub own_tokens: usize,
-}
-
-const fn tile(rows: usize, tokens: usize, depth: usize, own_rows: usize, own_tokens: usize) -> Tile {
-    Tile { rows, tokens, depth, own_rows, own_tokens }
-}
-
-/// For many tokens, for few, and for the least adapter; then others to try.
-const F32_TILES: &[Tile] = &[
-    tile(128, 128, 32, 8, 8),
-    tile(64, 32, 64, 4, 4),
-    tile(32, 32, 32, 4, 4),
-    tile(128, 64, 32, 8, 8),
-    tile(64, 64, 32, 8, 8),
-    tile(64, 64, 64, 8, 4),
-    tile(32, 32, 64, 4, 4),
-    tile(128, 128, 32, 8, 16),
-];
-const CORE_TILES: &[Tile] = &[
-    tile(128, 128, 64, 64, 32),
-    tile(64, 32, 128, 16, 16),
-    tile(32, 32, 64, 16, 16),
-    tile(128, 128, 64, 64, 64),
-    tile(64, 128, 64, 32, 64),
-    tile(64, 256, 32, 64, 64),
-    tile(32, 32, 128, 16, 16),
-    tile(128, 256, 32, 64, 64),
-];
-
-impl Tile {
-    pub fn threads(&self, on_cores: bool) -> usize {
-        self.rows / self.own_rows * (self.tokens / self.own_tokens) * if on_cores { 32 } else { 1 }
-    }
-
-    /// With room for a format's table.
-    fn workgroup_bytes(&self, on_cores: bool) -> usize {
-        let (line, squares) = if on_cores { (2 * self.depth, 32 * self.threads(true)) } else { (4 * self.depth, 0) };
-        (self.rows + self.tokens) * (line + 16) + squares + 64
-    }
 }
 
 /// As many small workgroups as a large GPU runs at once.
@@ -160,17 +119,12 @@ fn codebook_words(format: &Format) -> usize {
 }
 
 /// The weights that a thread decodes at a time.
-pub(super) fn unit_weights(format: &Format) -> usize {
+pub fn unit_weights(format: &Format) -> usize {
     if format.is_quantized() { 32 } else { 8 }
 }
 
-pub(super) fn heads_per_key(problem: &Problem) -> usize {
+pub fn heads_per_key(problem: &Problem) -> usize {
     (if problem.op == Op::Scores { problem.tokens } else { problem.per_token }) / problem.matrices
-}
-
-/// How many query heads share each decoded key. Their queries have to stay in registers.
-pub(super) fn heads_at_once(problem: &Problem) -> usize {
-    (1..=4).rfind(|heads| heads_per_key(problem).is_multiple_of(*heads)).unwrap_or(1)
 }
 
 fn is_rotated(problem: &Problem) -> bool {
@@ -186,8 +140,8 @@ impl Tuning {
             (Op::Dequant | Op::GetRows | Op::Matmul, _) => return Self::of(128, 1),
             // Small kernels, since compiling them is what takes the time there.
             _ if hardware.software => Self::of(32, 2),
-            (Op::Attention, _) => Self::of(if problem.format.is_quantized() { 32 } else { 64 }, 4),
-            (Op::Experts, _) => Self { round_in_place: true, ..Self::of(128, 8).within_row(problem) },
+            (Op::Attention, _) => Self::of(64, 4),
+            (Op::Experts, _) => Self { round_in_place: true, ..Self::of(128, 4).within_row(problem) },
             (Op::Scores, _) if !is_rotated(problem) => Self::of(64, 4),
             (Op::Scores, _) => Self::of(32, if problem.rows >= 1 << 20 { 8 } else { 4 }),
             (Op::Matvec, _) if has_codebook && problem.tokens == 1 && problem.rows >= SMALL_ROWS => {
@@ -199,7 +153,7 @@ impl Tuning {
         Self { stage_codebook, ..tuning }
     }
 
-    fn of(threads: usize, rows: usize) -> Self {
+    pub(super) fn of(threads: usize, rows: usize) -> Self {
         Self {
             threads,
             rows,
@@ -210,6 +164,8 @@ impl Tuning {
             stage_codebook: false,
             tile: None,
             chunk: None,
+            heads: 4,
+            load_ahead: false,
         }
     }
 
@@ -282,7 +238,11 @@ impl Tuning {
         Self { threads: self.threads.min(units.next_power_of_two().max(32)), ..self }
     }
 
-    pub(super) fn tile(&self, problem: &Problem, hardware: Hardware) -> Tile {
+    pub fn heads_at_once(&self, problem: &Problem) -> usize {
+        (1..=self.heads).rfind(|heads| heads_per_key(problem).is_multiple_of(*heads)).unwrap_or(1)
+    }
+
+    pub fn tile(&self, problem: &Problem, hardware: Hardware) -> Tile {
         let on_cores = problem.activations == Activations::F16;
         let tiles = if on_cores { CORE_TILES } else { F32_TILES };
         let chosen = tiles[self.tile.unwrap_or(if hardware.software { 2 } else { usize::from(problem.tokens <= 64) })];
@@ -290,22 +250,28 @@ impl Tuning {
     }
 
     /// Whole batches for any format, few enough for workgroup memory to hold their scores, and for the GPU to be full.
-    pub(super) fn chunk(&self, problem: &Problem, hardware: Hardware) -> usize {
+    pub fn chunk(&self, problem: &Problem, hardware: Hardware) -> usize {
         let batch = self.threads * self.rows * 32 / problem.cols;
-        let room = hardware.workgroup_bytes / 16 - self.threads * self.rows.max(8) - 4;
-        let across = problem.tokens * problem.per_token / heads_at_once(problem);
+        let room = hardware.workgroup_bytes / 16 - self.threads * self.rows - 4;
+        let across = problem.tokens * problem.per_token / self.heads_at_once(problem);
         let filling =
             if hardware.software { 128 } else { (problem.rows * across / RESIDENT_WORKGROUPS).next_power_of_two() };
         (self.chunk.unwrap_or(filling.clamp(64, 1024)).min(room) / batch).max(1) * batch
     }
 
     /// Lowered until the sums for each row fit the workgroup.
-    pub(super) fn fitted(mut self, problem: &Problem) -> Self {
+    pub fn fitted(mut self, problem: &Problem) -> Self {
         let sums_per_row = match problem.op {
             Op::Dequant | Op::GetRows | Op::Matmul => return self,
-            Op::Attention => return Self { threads: self.threads.min(64), rows: self.rows.min(8), ..self },
+            Op::Attention => {
+                return Self {
+                    threads: self.threads.min(128),
+                    rows: self.rows.min(512 / self.threads.min(128)).min(8),
+                    ..self
+                };
+            }
             Op::Experts => 1,
-            Op::Scores => heads_at_once(problem),
+            Op::Scores => self.heads_at_once(problem),
             Op::Matvec | Op::Swiglu => problem.matrices * problem.tokens,
         };
         let room = MOST_SHARES - if self.stage_codebook { codebook_words(problem.format) } else { 0 };
@@ -321,19 +287,21 @@ impl Tuning {
     }
 
     /// With some fields replaced.
-    pub(super) fn with(mut self, settings: &[(String, usize)]) -> Self {
+    pub fn with(mut self, settings: &BTreeMap<String, usize>) -> Self {
         for (name, value) in settings {
-            self.set(name, *value).expect("a sweep checks its settings");
+            self.set(name, *value).expect("settings are checked when they are read");
         }
         self
     }
 
-    fn set(&mut self, name: &str, value: usize) -> Result<()> {
+    pub(super) fn set(&mut self, name: &str, value: usize) -> Result<()> {
         match (name, value) {
             ("threads", 32 | 64 | 128 | 256) => self.threads = value,
             ("rows", 1..=32) => self.rows = value,
             ("batches", 1..=64) => self.batches = value,
-            ("tile", 0..8) => self.tile = Some(value),
+            ("heads", 1..=4) => self.heads = value,
+            ("load_ahead", 0 | 1) => self.load_ahead = value == 1,
+            ("tile", 0..12) => self.tile = Some(value),
             ("chunk", 1..=4096) => self.chunk = Some(value),
             ("round_in_place", 0 | 1) => self.round_in_place = value == 1,
             ("transpose_inputs", 0 | 1) => self.transpose_inputs = value == 1,
@@ -342,36 +310,5 @@ impl Tuning {
             _ => bail!(Invalid, "{name}={value} is not a tuning"),
         }
         Ok(())
-    }
-}
-
-/// Every combination of the values in `QTOOL_TUNE`, such as `threads=64,128 rows=2,4,8`.
-pub struct Sweep(pub(super) Vec<Vec<(String, usize)>>);
-
-impl Sweep {
-    pub fn from_environment() -> Result<Option<Self>> {
-        std::env::var("QTOOL_TUNE").ok().map(|text| Self::parse(&text).context("QTOOL_TUNE")).transpose()
-    }
-
-    pub fn parse(text: &str) -> Result<Self> {
-        let mut combinations = vec![Vec::new()];
-        let mut probe = Tuning::of(32, 1);
-        for setting in text.split_whitespace() {
-            let (name, values) =
-                setting.split_once('=').ok_or_else(|| error!(Invalid, "write each setting as NAME=VALUE,VALUE"))?;
-            let mut extended = Vec::new();
-            for value in values.split(',') {
-                let value = value.parse()?;
-                probe.set(name, value)?;
-                extended.extend(
-                    combinations
-                        .iter()
-                        .map(|others: &Vec<_>| [others.clone(), vec![(name.to_owned(), value)]].concat()),
-                );
-            }
-            ensure!(extended.len() <= 1024, Invalid, "too many combinations");
-            combinations = extended;
-        }
-        Ok(Self(combinations))
     }
 }

@@ -1,0 +1,171 @@
+//! The ops that a model does to generate a token or to read a prompt, and the speed that their times add up to.
+
+use std::collections::BTreeSet;
+
+use super::record::{Estimate, KernelEstimate, Key, ModelBound, Run};
+use crate::arch::roles::{self, Role, is_read_by_row, is_routed};
+use crate::arch::{Mixer, Network};
+use crate::format::Format;
+use crate::model::{Model, Tensor, Value};
+use crate::ops::{InModel, Op, Problem};
+use crate::verify::from_model;
+
+/// How a model is run. What is not given depends on the device.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub context: Option<usize>,
+    pub prompt: Option<usize>,
+    pub keys: &'static Format,
+    pub values: &'static Format,
+}
+
+/// Problems, each with how many times it is done.
+type Counts = Vec<(Problem, u64)>;
+
+pub struct Workload {
+    name: String,
+    context: usize,
+    prompt: usize,
+    cache: String,
+    /// One token's, with each expert in use as a matrix of its own.
+    matrices: Counts,
+    generating: Counts,
+    prompting: Counts,
+    left_out: Vec<String>,
+}
+
+fn add(counts: &mut Counts, problem: Problem, times: u64) {
+    match counts.iter_mut().find(|(known, _)| *known == problem) {
+        Some((_, count)) => *count += times,
+        None => counts.push((problem, times)),
+    }
+}
+
+impl Workload {
+    pub fn of(model: &Model, usage: Usage, is_slow: bool) -> Self {
+        let (context, prompt) = if is_slow { (256, 16) } else { (4096, 512) };
+        let mut workload = Self {
+            name: model.path().file_name().unwrap_or_default().to_string_lossy().into(),
+            context: usage.context.unwrap_or(context),
+            prompt: usage.prompt.unwrap_or(prompt),
+            cache: format!("{} keys and {} values", usage.keys, usage.values),
+            matrices: Vec::new(),
+            generating: Vec::new(),
+            prompting: Vec::new(),
+            left_out: vec!["norms, rotations, activations, writing the cache, and sampling".into()],
+        };
+        let metadata = model.metadata();
+        let experts_used =
+            metadata.get(&format!("{}.expert_used_count", metadata.architecture())).and_then(Value::as_u64);
+        for tensor in from_model::operands(model, InModel::EachMatrix).concat() {
+            workload.add_tensor(tensor, roles::is_tied(model), experts_used);
+        }
+        match Network::of(model) {
+            Ok(network) => network.layers.iter().for_each(|layer| workload.add_mixer(&layer.mixer, usage)),
+            Err(_) => workload.left_out.push("attention, since qtool does not know this model's layers".into()),
+        }
+        workload
+    }
+
+    fn add_tensor(&mut self, tensor: &Tensor, is_tied: bool, experts_used: Option<u64>) {
+        let (name, stacked) = (tensor.name(), tensor.shape()[2..].iter().product::<u64>());
+        let problem = |op, tokens| Problem {
+            tokens,
+            ..Problem::new(op, tensor.format(), tensor.shape()[1] as usize, tensor.row_length() as usize)
+        };
+        let (one, many) = (problem(Op::Matvec, 1), problem(Op::Matmul, self.prompt));
+        if is_read_by_row(&name) {
+            // How long the table is makes no difference, and a whole one may not fit a binding.
+            let rows = one.rows.min(4096);
+            self.add_both(
+                Problem { rows, ..problem(Op::GetRows, 1) },
+                Problem { rows, ..problem(Op::GetRows, self.prompt) },
+                1,
+            );
+        }
+        let used = experts_used.filter(|_| is_routed(&name)).map(|used| used.clamp(1, stacked));
+        match (Role::in_model(&name, is_tied), used) {
+            // Only a prompt's last token needs logits.
+            (Role::Output, _) => self.add_both(one, one, 1),
+            _ if is_read_by_row(&name) => return,
+            (_, Some(used)) => {
+                let experts = |tokens| Problem {
+                    matrices: stacked as usize,
+                    per_token: used as usize,
+                    ..problem(Op::Experts, tokens)
+                };
+                self.add_both(experts(1), experts(self.prompt), 1);
+            }
+            (_, None) => self.add_both(one, many, stacked),
+        }
+        add(&mut self.matrices, one, used.unwrap_or(stacked));
+    }
+
+    fn add_mixer(&mut self, mixer: &Mixer, usage: Usage) {
+        let Mixer::Attention(attention) = mixer else {
+            let what = "the mixing in layers with a recurrent state or with latent attention".to_owned();
+            return self.left_out.extend(Some(what).filter(|what| !self.left_out.contains(what)));
+        };
+        let (heads, window) = (attention.heads, attention.scoring.window.unwrap_or(usize::MAX));
+        let problem = |keys: usize, tokens| Problem {
+            tokens,
+            matrices: heads.key_value,
+            per_token: heads.query,
+            value_format: Some(usage.values),
+            ..Problem::new(Op::Attention, usage.keys, keys, heads.width)
+        };
+        self.add_both(problem(self.context.min(window), 1), problem(self.prompt, self.prompt), 1);
+    }
+
+    fn add_both(&mut self, generating: Problem, prompting: Problem, times: u64) {
+        add(&mut self.generating, generating, times);
+        add(&mut self.prompting, prompting, times);
+    }
+
+    /// Each once. The matvecs are with each of `token_counts`, if there are any.
+    pub fn problems(&self, token_counts: &[usize]) -> Vec<Problem> {
+        let with_counts = self
+            .matrices
+            .iter()
+            .flat_map(|&(one, _)| token_counts.iter().map(move |&tokens| Problem { tokens, ..one }));
+        let usual =
+            [&self.matrices, &self.generating, &self.prompting].into_iter().flatten().map(|(problem, _)| *problem);
+        let mut all = Vec::new();
+        with_counts.chain(usual.filter(|_| token_counts.is_empty())).for_each(|problem| add(&mut all, problem, 1));
+        let is_possible = |problem: &Problem| problem.has_whole_blocks() && problem.tokens <= problem.op.most_tokens();
+        all.into_iter().map(|(problem, _)| problem).filter(is_possible).collect()
+    }
+
+    /// With the fastest kernel for each matrix; none unless every one was timed.
+    pub fn bound(&self, run: &Run) -> Option<ModelBound> {
+        let us_per_token = total(&self.matrices, run, None)?;
+        Some(ModelBound { name: self.name.clone(), us_per_token, tokens_per_second: 1e6 / us_per_token })
+    }
+
+    pub fn estimate(&self, run: &Run) -> Estimate {
+        let of_kernel = |kernel: &str| KernelEstimate {
+            kernel: kernel.into(),
+            tokens_per_second: total(&self.generating, run, Some(kernel)).map(|us| 1e6 / us),
+            prompt_tokens_per_second: total(&self.prompting, run, Some(kernel)).map(|us| self.prompt as f64 * 1e6 / us),
+        };
+        let kernels: BTreeSet<_> = run.results.iter().map(|result| &result.key.kernel).collect();
+        Estimate {
+            context: self.context,
+            prompt: self.prompt,
+            cache: self.cache.clone(),
+            kernels: kernels.iter().map(|kernel| of_kernel(kernel)).collect(),
+            left_out: self.left_out.clone(),
+        }
+    }
+}
+
+/// In microseconds, with the fastest path for each problem.
+fn total(counts: &Counts, run: &Run, kernel: Option<&str>) -> Option<f64> {
+    let time = |(problem, count): &(Problem, u64)| {
+        let key = Key::of("", problem);
+        let results = run.results.iter().filter(|result| kernel.is_none_or(|kernel| result.key.kernel == kernel));
+        let times = results.filter(|result| result.key.is_same_problem(&key)).map(|result| result.median_us);
+        Some(*count as f64 * times.reduce(f64::min)?)
+    };
+    counts.iter().map(time).sum::<Option<f64>>().filter(|&total| total > 0.0)
+}
