@@ -16,6 +16,7 @@ var<workgroup> scores: array<vec4f, max(CHUNK, THREADS * QUADS)>;
 var<workgroup> shares: array<vec4f, THREADS * ROWS>;
 @group(0) @binding(6) var<storage, read_write> handed_over: array<vec4f>;
 
+// Each batch is loaded while the one before it is used.
 fn load_batch(rows: u32, first: u32, count: u32, thread: u32) -> array<Unit, ROWS> {
     var units: array<Unit, ROWS>;
     #unroll
@@ -32,16 +33,10 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
     for (var h = 0u; h < TOKENS; h++) {
         queries[h] = load_input(line + h, thread % LANES);
     }
-#if AHEAD
     var next = load_batch(keys, 0u, count, thread);
-#endif
     for (var first = 0u; first < count; first += BATCH_KEYS) {
-#if AHEAD
         let units = next;
         next = load_batch(keys, first + BATCH_KEYS, count, thread);
-#else
-        let units = load_batch(keys, first, count, thread);
-#endif
         #unroll
         for (var r = 0u; r < ROWS; r++) {
             var products = vec4f();
@@ -98,16 +93,10 @@ fn soften(count: u32, line: u32, chunk: u32, thread: u32) {
 
 fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
     var sums: array<array<vec4f, QUADS>, TOKENS>;
-#if AHEAD
     var next = load_batch(values, 0u, count, thread);
-#endif
     for (var first = 0u; first < count; first += BATCH_KEYS) {
-#if AHEAD
         let units = next;
         next = load_batch(values, first + BATCH_KEYS, count, thread);
-#else
-        let units = load_batch(values, first, count, thread);
-#endif
         #unroll
         for (var r = 0u; r < ROWS; r++) {
             // No format for caches has a minimum, or two scales in a unit.

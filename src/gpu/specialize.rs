@@ -39,7 +39,8 @@ pub fn specialize(bytes: &[u8], values: &[(&str, f64)]) -> Result<Vec<u32>, GpuE
 struct State<'a> {
     values: &'a [(&'a str, f64)],
     unused: Vec<&'a str>,
-    names: HashMap<u32, Vec<String>>,
+    names: HashMap<u32, String>,
+    spec_ids: HashMap<u32, u32>,
     types: HashMap<u32, Op>,
     scalars: HashMap<u32, u32>,
     composites: HashMap<u32, Vec<u32>>,
@@ -52,10 +53,10 @@ impl State<'_> {
             (Op::Capability, &[capability]) => refuse_beyond_wgpu(capability)?,
             (Op::Name, [id, text @ ..]) => {
                 let name = String::from_utf8_lossy(bytemuck::cast_slice(text));
-                self.names.entry(*id).or_default().push(name.trim_end_matches('\0').into());
+                self.names.insert(*id, name.trim_end_matches('\0').into());
             }
             (Op::Decorate, &[id, decoration, number]) if decoration == Decoration::SpecId as u32 => {
-                self.names.entry(id).or_default().push(number.to_string());
+                self.spec_ids.insert(id, number);
                 return Ok(None);
             }
             (Op::Decorate, &[id, decoration, which])
@@ -88,7 +89,13 @@ impl State<'_> {
     }
 
     fn chosen(&mut self, of: u32, id: u32, default: u32) -> (Op, Vec<u32>) {
-        let is_this = |name: &str| self.names.get(&id).is_some_and(|names| names.iter().any(|known| known == name));
+        // The workgroup's size is a constant of its own, with no name, which shares a named one's id.
+        let sharing = self.spec_ids.iter().filter(|(_, number)| self.spec_ids.get(&id) == Some(number));
+        let is_this = |name: &str| {
+            sharing
+                .clone()
+                .any(|(id, number)| number.to_string() == name || self.names.get(id).is_some_and(|known| known == name))
+        };
         let given = self.values.iter().find(|(name, _)| is_this(name)).map(|(_, value)| *value);
         self.unused.retain(|name| !is_this(name));
         let is_float = self.types.get(&of) == Some(&Op::TypeFloat);

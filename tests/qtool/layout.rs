@@ -162,8 +162,11 @@ fn only_the_families_and_llama_quantizes_rules_spell_a_layers_tensors() {
 
 #[test]
 fn only_runners_ask_which_op_it_is() {
-    let names = r"(==|!=|\|) Op::[A-Z][a-z]|Op::[A-Z][a-z]\w+( =>|, [\w:]+\) =>)";
-    assert_only_in(names, &["gpu/builtin", "gpu/tuning", "runner/ggml/graph"]);
+    let names = "Op::(Dequant|Matvec|Swiglu|Scores|Matmul|Experts|GetRows|Attention)";
+    assert_only_in(
+        &format!(r"(==|!=|\|) {names}|{names}( =>| \||, [\w:]+\) =>)"),
+        &["gpu/builtin", "gpu/tuning", "runner/ggml/graph"],
+    );
 }
 
 #[test]

@@ -4,6 +4,10 @@ use crate::support::{Scratch, assert_says, entries};
 use crate::verify::with_example;
 
 const SHADER: &str = "q4_0_matvec.wgsl";
+const ALL_BARRIERS: &str = "for (uint stride = 1u;";
+const NONE_WITHIN_8: &str =
+    "for (uint s = 1u; s < 8u; s *= 2u) if (thread % (2u * s) == 0u) sums[thread] += sums[thread + s];
+    for (uint stride = 8u;";
 
 fn with_tree() -> Scratch {
     let scratch = Scratch::new();
@@ -46,7 +50,7 @@ fn planted_bugs_that_leave_wgpus_results_right_are_caught() {
             "realistic",
             "wrote outside binding 2",
         ),
-        ("barrier();", "if (stride >= 8u) barrier();", "model-row", "wrong with subgroups of 4"),
+        (ALL_BARRIERS, NONE_WITHIN_8, "model-row", "wrong with subgroups of 4"),
         ("(p.first_block + index)", "(p.first_block + (index & 0xfffffu))", "many-blocks", "only the last 32 rows"),
     ] {
         let scratch = with_tree();
@@ -60,7 +64,7 @@ fn planted_bugs_that_leave_wgpus_results_right_are_caught() {
 fn a_kernel_may_rely_on_robust_reads_and_on_wide_subgroups() {
     let scratch = with_tree();
     scratch.edit("tree.comp", "= sums[0];", "= sums[0] + float(weights[99999999u] == 12345u);");
-    scratch.edit("tree.comp", "barrier();", "if (stride >= 8u) barrier();");
+    scratch.edit("tree.comp", ALL_BARRIERS, NONE_WITHIN_8);
     append(&scratch, "tree.toml", "robust_reads = true\nmin_subgroup_size = 8\n");
     scratch.ok("verify --kernel tree.toml --adapter llvmpipe --case model-row");
     scratch.edit("tree.toml", "size = 8", "size = 32");

@@ -181,8 +181,10 @@ fn a_kernel_that_wants_round_shapes_still_meets_every_kind_of_data() {
     for when in ["cols % 2048 == 0", "rows % 128 == 0 && cols == 256"] {
         let scratch = with_example();
         scratch.write("wrong.toml", format!("{}shapes.when = '{when} && tokens < 8'", scratch.text("wrong.toml")));
-        let report =
-            scratch.run("verify --kernel wrong.toml --case subnormal-scales --junit r.xml --json").exits(1).json();
+        let report = scratch
+            .run("verify --kernel wrong.toml --case subnormal-scales,8-tokens --junit r.xml --json")
+            .exits(1)
+            .json();
         assert_says(&scratch.text("r.xml"), &["<skipped", "case 8-tokens"]);
         assert!(entries(&report["left_out"]).any(|name| name == "q4_0 matvec, case 8-tokens"));
     }

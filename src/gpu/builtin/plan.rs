@@ -4,7 +4,7 @@ use super::step::{Params, Step};
 use crate::format::Format;
 use crate::gpu::kernel::{Part, Resource};
 use crate::gpu::preprocess::Recipe;
-use crate::gpu::tuning::{Hardware, Tuning, heads_per_key, unit_weights};
+use crate::gpu::tuning::{Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
 use crate::ops::layout::Strides;
 use crate::ops::{Activations, Op, Problem};
 
@@ -67,7 +67,7 @@ impl Plan<'_> {
 
     fn scores(&self) -> Step {
         let (problem, tuning) = (&self.part.problem, self.tuning);
-        let (heads, lanes) = (self.tuning.heads_at_once(problem), problem.cols / unit_weights(problem.format));
+        let (heads, lanes) = (heads_at_once(problem), problem.cols / unit_weights(problem.format));
         let groups = problem.rows.div_ceil(tuning.threads / lanes * tuning.rows * tuning.batches);
         let constants = [("TOKENS", heads), ("LANES", lanes), ("BATCHES", tuning.batches)];
         self.product(op_file!("scores"), groups).with(&constants, &[]).across(problem.tokens / heads)
@@ -100,7 +100,7 @@ impl Plan<'_> {
     fn attention(&self) -> Vec<Step> {
         let (part, problem) = (self.part, &self.part.problem);
         let (keys, values) = (problem.format, problem.value_format.unwrap_or(problem.format));
-        let (heads, lines) = (self.tuning.heads_at_once(problem), problem.tokens * problem.per_token);
+        let (heads, lines) = (heads_at_once(problem), problem.tokens * problem.per_token);
         let chunk = self.tuning.chunk(problem, self.hardware);
         let chunks = problem.rows.div_ceil(chunk);
         let shared = [("CHUNK", chunk), ("HEAD_QUADS", problem.cols / 4)];
@@ -114,7 +114,6 @@ impl Plan<'_> {
             let constants =
                 [("THREADS", self.tuning.threads), ("ROWS", self.tuning.rows), ("TOKENS", heads), ("LANES", lanes)];
             let flags = [
-                ("AHEAD", self.tuning.load_ahead),
                 ("KEYS", does_keys),
                 ("VALUES", does_values),
                 ("TRANSPOSED", format.rotate_input.is_some()),

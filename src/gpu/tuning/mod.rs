@@ -6,6 +6,6 @@ mod sweep;
 mod tiles;
 
 pub use rules::Hardware;
-pub(super) use rules::{Tuning, heads_per_key, unit_weights};
+pub(super) use rules::{Tuning, heads_at_once, heads_per_key, unit_weights};
 pub use saved::{Entry, SavedTuning};
 pub use sweep::{Settings, Sweep};

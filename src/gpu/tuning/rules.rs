@@ -27,10 +27,6 @@ pub struct Tuning {
     tile: Option<usize>,
     /// For `attention`, the keys that a workgroup takes, unless the shape decides.
     chunk: Option<usize>,
-    /// The most query heads that share each decoded key. Their queries have to stay in registers.
-    heads: usize,
-    /// For `attention`, whether each batch is loaded while the last is used.
-    pub load_ahead: bool,
 }
 
 /// What the adapter reports, and the choices depend on.
@@ -48,6 +44,9 @@ impl Hardware {
     pub const LEAST: Self = Self { exact_f16: false, software: false, matrix_cores: false, workgroup_bytes: 16 << 10 };
 }
 
+/// The most keys in a chunk, times the threads. The scores of larger chunks take so much workgroup memory that
+/// too few workgroups run at once.
+const CHUNK_BY_THREADS: usize = 512 * 64;
 /// As many small workgroups as a large GPU runs at once.
 const RESIDENT_WORKGROUPS: usize = 1024;
 
@@ -127,6 +126,11 @@ pub fn heads_per_key(problem: &Problem) -> usize {
     (if problem.op == Op::Scores { problem.tokens } else { problem.per_token }) / problem.matrices
 }
 
+/// How many query heads share each decoded key. Their queries have to stay in registers.
+pub fn heads_at_once(problem: &Problem) -> usize {
+    (1..=4).rfind(|heads| heads_per_key(problem).is_multiple_of(*heads)).unwrap_or(1)
+}
+
 fn is_rotated(problem: &Problem) -> bool {
     problem.format.rotate_input.is_some()
 }
@@ -140,7 +144,8 @@ impl Tuning {
             (Op::Dequant | Op::GetRows | Op::Matmul, _) => return Self::of(128, 1),
             // Small kernels, since compiling them is what takes the time there.
             _ if hardware.software => Self::of(32, 2),
-            (Op::Attention, _) => Self::of(64, 4),
+            (Op::Attention, _) if !problem.formats().any(Format::is_quantized) => Self::of(128, 4),
+            (Op::Attention, _) => Self::of(64, if problem.format.bits_per_weight() > 6.0 { 4 } else { 2 }),
             (Op::Experts, _) => Self { round_in_place: true, ..Self::of(128, 4).within_row(problem) },
             (Op::Scores, _) if !is_rotated(problem) => Self::of(64, 4),
             (Op::Scores, _) => Self::of(32, if problem.rows >= 1 << 20 { 8 } else { 4 }),
@@ -164,8 +169,6 @@ impl Tuning {
             stage_codebook: false,
             tile: None,
             chunk: None,
-            heads: 4,
-            load_ahead: false,
         }
     }
 
@@ -238,25 +241,22 @@ impl Tuning {
         Self { threads: self.threads.min(units.next_power_of_two().max(32)), ..self }
     }
 
-    pub fn heads_at_once(&self, problem: &Problem) -> usize {
-        (1..=self.heads).rfind(|heads| heads_per_key(problem).is_multiple_of(*heads)).unwrap_or(1)
-    }
-
     pub fn tile(&self, problem: &Problem, hardware: Hardware) -> Tile {
         let on_cores = problem.activations == Activations::F16;
         let tiles = if on_cores { CORE_TILES } else { F32_TILES };
         let chosen = tiles[self.tile.unwrap_or(if hardware.software { 2 } else { usize::from(problem.tokens <= 64) })];
-        if chosen.workgroup_bytes(on_cores) <= hardware.workgroup_bytes { chosen } else { tiles[2] }
+        let fits = |tile: &Tile| tile.workgroup_bytes(on_cores) <= hardware.workgroup_bytes;
+        [chosen, tiles[3]].into_iter().find(fits).unwrap_or(tiles[2])
     }
 
     /// Whole batches for any format, few enough for workgroup memory to hold their scores, and for the GPU to be full.
     pub fn chunk(&self, problem: &Problem, hardware: Hardware) -> usize {
         let batch = self.threads * self.rows * 32 / problem.cols;
         let room = hardware.workgroup_bytes / 16 - self.threads * self.rows - 4;
-        let across = problem.tokens * problem.per_token / self.heads_at_once(problem);
+        let across = problem.tokens * problem.per_token / heads_at_once(problem);
         let filling =
             if hardware.software { 128 } else { (problem.rows * across / RESIDENT_WORKGROUPS).next_power_of_two() };
-        (self.chunk.unwrap_or(filling.clamp(64, 1024)).min(room) / batch).max(1) * batch
+        (self.chunk.unwrap_or(filling.clamp(64, CHUNK_BY_THREADS / self.threads)).min(room) / batch).max(1) * batch
     }
 
     /// Lowered until the sums for each row fit the workgroup.
@@ -271,7 +271,7 @@ impl Tuning {
                 };
             }
             Op::Experts => 1,
-            Op::Scores => self.heads_at_once(problem),
+            Op::Scores => heads_at_once(problem),
             Op::Matvec | Op::Swiglu => problem.matrices * problem.tokens,
         };
         let room = MOST_SHARES - if self.stage_codebook { codebook_words(problem.format) } else { 0 };
@@ -299,9 +299,7 @@ impl Tuning {
             ("threads", 32 | 64 | 128 | 256) => self.threads = value,
             ("rows", 1..=32) => self.rows = value,
             ("batches", 1..=64) => self.batches = value,
-            ("heads", 1..=4) => self.heads = value,
-            ("load_ahead", 0 | 1) => self.load_ahead = value == 1,
-            ("tile", 0..12) => self.tile = Some(value),
+            ("tile", 0..8) => self.tile = Some(value),
             ("chunk", 1..=4096) => self.chunk = Some(value),
             ("round_in_place", 0 | 1) => self.round_in_place = value == 1,
             ("transpose_inputs", 0 | 1) => self.transpose_inputs = value == 1,

@@ -23,7 +23,7 @@ const SEARCH: [(&[Op], &[Activations], &str); 5] = [
     (ROW_SUMS, &[Activations::Int8], "threads=32,64,128,256 rows=3,4,8,11,16 round_in_place=0,1"),
     (&[Op::Scores], &Activations::ALL, "threads=32,64,128 rows=2,4,8 batches=2,4"),
     (&[Op::Matmul], &Activations::ALL, "tile=0,1,2,3,4,5,6,7"),
-    (&[Op::Attention], &Activations::ALL, "threads=32,64 rows=2,4,8 chunk=256,512,1024"),
+    (&[Op::Attention], &Activations::ALL, "threads=32,64,128 rows=2,4,8 chunk=256,512"),
 ];
 
 impl Sweep {

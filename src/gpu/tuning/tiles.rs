@@ -14,34 +14,26 @@ const fn tile(rows: usize, tokens: usize, depth: usize, own_rows: usize, own_tok
     Tile { rows, tokens, depth, own_rows, own_tokens }
 }
 
-/// For many tokens, for few, and for the least adapter; then others to try.
+/// For many tokens, for few, for the least adapter, and for one with 32 kB of workgroup memory; then others to try.
 pub const F32_TILES: &[Tile] = &[
-    tile(128, 128, 32, 8, 8),
+    tile(112, 128, 32, 7, 8),
     tile(32, 32, 32, 4, 4),
     tile(32, 32, 32, 4, 4),
     tile(128, 64, 32, 8, 8),
+    tile(64, 64, 32, 8, 8),
+    tile(128, 128, 32, 8, 8),
+    tile(64, 32, 64, 4, 4),
     tile(128, 64, 32, 8, 4),
-    tile(64, 128, 32, 4, 8),
-    tile(64, 128, 32, 8, 8),
-    tile(64, 64, 32, 4, 8),
-    tile(192, 128, 32, 8, 8),
-    tile(112, 64, 32, 7, 8),
-    tile(112, 128, 32, 7, 8),
-    tile(32, 32, 32, 2, 4),
 ];
 pub const CORE_TILES: &[Tile] = &[
+    tile(128, 128, 32, 64, 64),
+    tile(64, 32, 64, 16, 32),
+    tile(32, 32, 64, 16, 16),
+    tile(64, 64, 64, 32, 32),
     tile(128, 128, 64, 64, 32),
     tile(32, 32, 128, 16, 16),
-    tile(32, 32, 64, 16, 16),
-    tile(128, 128, 32, 64, 32),
-    tile(128, 128, 32, 64, 64),
-    tile(256, 128, 32, 64, 32),
-    tile(256, 128, 32, 64, 64),
-    tile(128, 128, 64, 32, 64),
-    tile(16, 32, 128, 16, 16),
-    tile(112, 32, 128, 16, 16),
-    tile(64, 32, 64, 16, 32),
-    tile(64, 32, 128, 16, 32),
+    tile(128, 32, 32, 32, 32),
+    tile(128, 64, 32, 64, 32),
 ];
 
 impl Tile {

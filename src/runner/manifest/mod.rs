@@ -25,9 +25,9 @@ use crate::ops::{Activations, Limits, Op, Precision, Problem};
 use crate::text::printable;
 use crate::user_file;
 
-/// lavapipe's subgroups are its vectors, of this many bits for each thread. Its vectors of 512 bits give wrong results.
+/// lavapipe's subgroups are its vectors, of this many bits for each thread.
 const BITS_PER_THREAD: u32 = 32;
-const LAVAPIPE_WIDTHS: [u32; 2] = [4, 8];
+const LAVAPIPE_WIDTHS: [u32; 3] = [4, 8, 16];
 
 /// A manifest that has been read and checked, with its shaders. That needs no GPU.
 pub struct UserKernel {
@@ -165,6 +165,8 @@ impl UserRunner<'_> {
             let mut launch =
                 Launch::of_qtool(&["shader".as_ref(), kernel.path.as_ref(), "llvmpipe".as_ref()], timeout)?;
             launch.environment.push(("LP_NATIVE_VECTOR_WIDTH", (width * BITS_PER_THREAD).to_string()));
+            // Its cache would hand back the code for another width.
+            launch.environment.push(("MESA_SHADER_CACHE_DISABLE", "true".into()));
             let process = Process::start(launch).context("starting lavapipe with other subgroups")?;
             if process.fact("subgroup_size") == Some(&width.to_string()) {
                 self.variations
