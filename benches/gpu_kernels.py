@@ -70,7 +70,9 @@ def chart(table: Matvecs) -> str:
     ]
     for place, (kernel, colour) in enumerate(COLOURS.items()):
         x = LEFT + 110 * place
-        parts.append(f'<rect fill="{colour}" x="{x}" y="29" width="12" height="12"/><text x="{x + 18}" y="40">{kernel}</text>')
+        parts.append(
+            f'<rect fill="{colour}" x="{x}" y="29" width="12" height="12"/><text x="{x + 18}" y="40">{kernel}</text>'
+        )
     for index, (name, kernels) in enumerate(rows.items()):
         parts.append(f'<text y="{TOP + pitch * index + 23}">{name}</text>')
         for place, (kernel, colour) in enumerate(COLOURS.items()):

@@ -34,7 +34,7 @@ impl Request {
                         (!has_shapes || (problem.rows, problem.cols) == (rows, cols))
                             && (self.tokens.is_empty() || problem.tokens == tokens)
                     };
-                    let is_possible = tokens <= op.most_tokens()
+                    let is_possible = wanted.is_within_limits()
                         && wanted.weight_bytes().max(4 * wanted.output_floats()) <= MOST_BYTES;
                     match runner.adapt(wanted).filter(|problem| is_possible && is_as_asked(problem)) {
                         _ if op.reads_cache() && !is_op_named && (cols > 512 || !wanted.has_whole_blocks()) => {}

@@ -23,6 +23,8 @@ pub struct GateResult {
     pub passed: bool,
     pub max_regression_percent: f64,
     pub compared: usize,
+    /// In a saved run, the cases that were wrong, and so not timed.
+    pub wrong: usize,
     pub regressions: Vec<Change>,
     /// Neither surely within the limit nor surely beyond it.
     pub too_noisy: Vec<Change>,
@@ -123,7 +125,8 @@ impl Gate {
         let new = only_in(run, &self.baseline);
         let compared = run.results.len() - new.len();
         GateResult {
-            passed: regressions.is_empty() && too_noisy.is_empty() && compared > 0,
+            passed: regressions.is_empty() && too_noisy.is_empty() && compared > 0 && run.rejected.is_empty(),
+            wrong: run.rejected.len(),
             max_regression_percent: self.max_regression_percent,
             compared,
             regressions,

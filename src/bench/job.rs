@@ -12,7 +12,8 @@ use crate::format::Format;
 use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
 use crate::ops::Problem;
-use crate::runner::{Device, Origin, Runner};
+use crate::runner::{Device, Exception, Origin, Runner};
+use crate::text::printable;
 use crate::verify::Tolerances;
 
 /// Times the codecs of `formats`, or of all formats if there are none.
@@ -54,6 +55,13 @@ impl<'a> KernelJob<'a> {
         monitor.start(Stage::Cases, bench.cases.len() as u64);
         let timed = bench.run()?;
         ensure!(!timed.results.is_empty() || !timed.rejected.is_empty(), Invalid, "every case was left out");
+        if let Some(gate) = sampler.gate.filter(|_| timed.rejected.is_empty()) {
+            // A runner may have turned down every case that it was given.
+            gate.check_comparable(
+                &adapter,
+                &timed.results.iter().map(|result| result.key.clone()).collect::<Vec<_>>(),
+            )?;
+        }
         let launch_us = device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
         let clock = device
             .map(Device::clock)
@@ -76,11 +84,17 @@ impl<'a> KernelJob<'a> {
         let has_users = self.runners.iter().any(|runner| is_users(*runner));
         let (mut cases, mut warnings) = (Vec::new(), Vec::new());
         for &runner in self.runners.iter().filter(|runner| !has_users || is_users(**runner)) {
-            let (problems, skipped) = match workload {
+            let (mut problems, skipped) = match workload {
                 Some(workload) => (self.request.among(&workload.problems(&self.request.tokens), runner), Vec::new()),
                 None => self.request.problems(runner, self.is_slow()),
             };
             warnings.extend(skipped.into_iter().filter(|reason| !warnings.contains(reason)).collect::<Vec<_>>());
+            problems.retain(|problem| {
+                let Some(Exception::Skip(reason)) = runner.exception(problem, "") else { return true };
+                let warning = format!("{} is left out: {}", problem.label(), printable(reason.as_bytes()));
+                warnings.extend(Some(warning).filter(|warning| !warnings.contains(warning)));
+                false
+            });
             cases.extend(problems.into_iter().map(|problem| (runner, problem)));
         }
         warnings.iter().for_each(|reason| monitor.warn(reason));

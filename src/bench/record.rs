@@ -35,6 +35,9 @@ pub struct Run {
     #[serde(default)]
     pub estimate: Option<Estimate>,
     pub results: Vec<Measurement>,
+    /// In a run that was read back, the cases that were wrong. The report writes these.
+    #[serde(default, skip_serializing)]
+    pub rejected: Vec<serde::de::IgnoredAny>,
 }
 
 /// What a model's matrices alone allow.
@@ -173,6 +176,7 @@ impl Run {
             model: None,
             estimate: None,
             results,
+            rejected: Vec::new(),
         }
     }
 

@@ -24,6 +24,7 @@ pub fn choose(run: &mut Run, usual: &Builtin, variants: &[Builtin]) -> SavedTuni
         entries.push(Entry { op, format, activations, rows, cols, tokens, settings, speedup });
         results.push(Measurement { key: before.key.clone(), ..best.clone() });
     }
-    run.results = results;
+    // It has a line for each tuning, and none for their best.
+    (run.results, run.estimate) = (results, None);
     SavedTuning { schema: 1, adapter: run.adapter.clone(), entries }
 }

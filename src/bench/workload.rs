@@ -132,7 +132,7 @@ impl Workload {
             [&self.matrices, &self.generating, &self.prompting].into_iter().flatten().map(|(problem, _)| *problem);
         let mut all = Vec::new();
         with_counts.chain(usual.filter(|_| token_counts.is_empty())).for_each(|problem| add(&mut all, problem, 1));
-        let is_possible = |problem: &Problem| problem.has_whole_blocks() && problem.tokens <= problem.op.most_tokens();
+        let is_possible = |problem: &Problem| problem.has_whole_blocks() && problem.is_within_limits();
         all.into_iter().map(|(problem, _)| problem).filter(is_possible).collect()
     }
 

@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=4096))]
     tokens: Vec<u16>,
 
-    /// Time shaders by the host's clock, as ggml is timed, and not by the GPU's timestamps
+    /// Time shaders by the host's clock, submission included, and not by the GPU's timestamps
     #[arg(long)]
     wall_clock: bool,
 
@@ -276,7 +276,7 @@ impl Outputs {
 
 /// A sure failure outweighs a doubt.
 fn status(rejected: &[Rejected], gates: &[GateResult]) -> Result<ExitCode> {
-    let has_failed = !rejected.is_empty() || gates.iter().any(|gate| !gate.regressions.is_empty());
+    let has_failed = !rejected.is_empty() || gates.iter().any(|gate| !gate.regressions.is_empty() || gate.wrong > 0);
     let advice = "run it, and save its baseline, with the machine otherwise idle, or raise --max-regression";
     ensure!(has_failed || gates.iter().all(|gate| gate.passed), Invalid, "the gate could not decide; {advice}");
     Ok(exit::of_checks(!has_failed))

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::progress::Progress;
 use super::{Console, exit, selection, tolerances};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::model::Model;
 use crate::output::Target;
 use crate::report::verify::{self as report, VerifyReport};
@@ -95,6 +95,14 @@ impl Args {
         self.report(&job.runners, &findings, junit, console)
     }
 
+    fn is_narrowed(&self) -> bool {
+        let selection = self.kernels.selection();
+        !(selection.formats.is_empty()
+            && selection.ops.is_empty()
+            && selection.activations.is_empty()
+            && self.case.is_empty())
+    }
+
     fn job<'a>(&'a self, runners: Vec<&'a dyn Runner>, model: Option<&'a Model>, tolerances: Tolerances) -> Job<'a> {
         Job { runners, model, selection: self.kernels.selection(), case_names: &self.case, seed: self.seed, tolerances }
     }
@@ -106,9 +114,12 @@ impl Args {
         tolerances: Tolerances,
         console: &Console,
     ) -> Result<ExitCode> {
-        let (selection, device, progress) = (self.kernels.selection(), Absent::new(folder), Progress::new(console));
-        let is_narrowed = !(selection.formats.is_empty() && selection.ops.is_empty() && self.case.is_empty());
-        ensure!(is_narrowed, Invalid, "all the cases would take gigabytes; choose some with --op, --format or --case");
+        let (device, progress) = (Absent::new(folder), Progress::new(console));
+        ensure!(
+            self.is_narrowed(),
+            Invalid,
+            "all the cases would take gigabytes; choose some with --op, --format or --case"
+        );
         let names = exported::export(folder, &self.job(vec![&device], model, tolerances).cases(&progress)?, &progress)?;
         progress.clear();
         console.print(&report::exported(folder, &names, console.json))?;
@@ -124,10 +135,18 @@ impl Args {
     ) -> Result<ExitCode> {
         let repeat_command = &|result: &CaseResult<'_>| self.repeat_command(result);
         let kernels: Vec<_> = runners.iter().map(|runner| runner.about()).collect();
-        let report = VerifyReport { kernels: &kernels, seed: self.seed, findings, repeat_command };
+        let report = VerifyReport {
+            kernels: &kernels,
+            seed: self.seed,
+            is_whole: !self.is_narrowed() && self.model.is_none(),
+            findings,
+            repeat_command,
+        };
         console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
         junit.map(|target| report.junit().and_then(|xml| Ok(target.write(xml.as_bytes())?))).transpose()?;
-        ensure!(!findings.results.is_empty(), Invalid, "nothing was compared, so nothing is shown to be right");
+        if let Some(kernel) = report.untested() {
+            bail!(Invalid, "nothing was compared for {kernel}, so it is not shown to be right");
+        }
         Ok(exit::of_checks(report.passed()))
     }
 

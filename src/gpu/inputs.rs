@@ -12,19 +12,28 @@ pub const ALIGNMENT_WORDS: usize = 64;
 
 /// A buffer with a window of equal size for each set.
 pub struct Windows {
-    pub buffer: wgpu::Buffer,
+    buffer: wgpu::Buffer,
     pub words: usize,
+    stride: usize,
 }
+
+/// A buffer, or that many words of it from a word on.
+pub type Window<'a> = (&'a wgpu::Buffer, Option<(usize, usize)>);
 
 impl Windows {
     fn new(gpu: &Gpu, sets: impl Iterator<Item = Vec<u8>>) -> Self {
         let (mut all, mut bytes) = (Vec::new(), 0);
         for mut set in sets {
-            bytes = set.len().max(1).next_multiple_of(4 * ALIGNMENT_WORDS);
-            set.resize(bytes, 0);
+            bytes = set.len().max(1).next_multiple_of(16);
+            set.resize(bytes.next_multiple_of(4 * ALIGNMENT_WORDS), 0);
             all.append(&mut set);
         }
-        Self { buffer: gpu.buffer_with(&all), words: bytes / 4 }
+        Self { buffer: gpu.buffer_with(&all), words: bytes / 4, stride: (bytes / 4).next_multiple_of(ALIGNMENT_WORDS) }
+    }
+
+    /// Without the padding between sets, so that reading past one shows.
+    pub fn of_set(&self, set: usize) -> Window<'_> {
+        (&self.buffer, Some((set * self.stride, self.words)))
     }
 
     pub fn of_inputs(gpu: &Gpu, part: &Part, conventions: Conventions, sets: &[InputSet]) -> Self {

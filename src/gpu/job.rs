@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::compile::Pipeline;
-use super::inputs::{ALIGNMENT_WORDS, Windows};
+use super::inputs::{ALIGNMENT_WORDS, Window, Windows};
 use super::instrument::{FINDING_WORDS, Findings};
 use super::kernel::{Part, Pass, Resource};
 use super::resident::Slice;
@@ -65,9 +65,6 @@ impl Output {
     }
 }
 
-/// A buffer, or the `n`th of its equal windows.
-type Window<'a> = (&'a wgpu::Buffer, Option<(usize, usize)>);
-
 impl<'a> Job<'a> {
     /// `resident` must suit the problem.
     pub fn new(
@@ -106,10 +103,10 @@ impl<'a> Job<'a> {
                         let window = |resource| match resource {
                             Resource::Params => (&params, None),
                             Resource::Weights(index) => (&slice.copies[copy][index], None),
-                            Resource::Input => (&input.buffer, Some((set, input.words))),
-                            Resource::Indices => (&indices.buffer, Some((set, indices.words))),
-                            Resource::Mask => (&mask.buffer, Some((set, mask.words))),
-                            Resource::Output => (&output, Some((set, words_per_set))),
+                            Resource::Input => input.of_set(set),
+                            Resource::Indices => indices.of_set(set),
+                            Resource::Mask => mask.of_set(set),
+                            Resource::Output => (&output, Some((set * words_per_set, words_per_set))),
                             Resource::Codebook => (&codebook, None),
                             Resource::Scratch(index) => (&scratch[index], None),
                             Resource::Findings => (&findings, None),
@@ -192,12 +189,9 @@ impl Dispatch {
                 let bound = pass.bindings.iter().find(|(slot, _)| Some(*slot) == declared);
                 let resource = bound.map_or(Resource::Findings, |(_, resource)| *resource);
                 let (buffer, window) = window(resource);
-                let (index, words) = window.unwrap_or((0, 0));
-                let binding = wgpu::BufferBinding {
-                    buffer,
-                    offset: (4 * index * words) as u64,
-                    size: NonZeroU64::new(4 * words as u64),
-                };
+                let (first, words) = window.unwrap_or((0, 0));
+                let binding =
+                    wgpu::BufferBinding { buffer, offset: (4 * first) as u64, size: NonZeroU64::new(4 * words as u64) };
                 wgpu::BindGroupEntry { binding: slot.binding, resource: wgpu::BindingResource::Buffer(binding) }
             });
             gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {

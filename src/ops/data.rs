@@ -15,8 +15,9 @@ const DISTINCT_ROWS: usize = 251;
 /// A mean over a cache that repeats often would not show that part of it was dropped.
 const DISTINCT_KEYS: usize = 4099;
 /// Enough results that the NMSE of a case is not decided by one that happens to be near zero.
-const LEAST_RESULTS: usize = 256;
-const MOST_ONE_HOT_COLUMNS: usize = 512;
+pub const LEAST_RESULTS: usize = 256;
+const MOST_ONE_HOT_SETS: usize = 512;
+const MOST_ONE_HOT_FLOATS: usize = 1 << 24;
 
 pub struct Data {
     pub weights: Arc<Weights>,
@@ -225,5 +226,7 @@ fn one_hot_sets(rng: &mut Rng, problem: &Problem) -> Vec<InputSet> {
         let one_hot = |&hot: &usize| (0..cols).map(move |column| f32::from(column == hot));
         InputSet { floats: hot_columns.iter().flat_map(one_hot).collect(), indices: Vec::new(), hot_columns }
     };
-    (0..cols.div_ceil(sharing).min(MOST_ONE_HOT_COLUMNS)).map(set).collect()
+    (0..cols.div_ceil(sharing).min(MOST_ONE_HOT_SETS).min((MOST_ONE_HOT_FLOATS / (vectors * cols)).max(1)))
+        .map(set)
+        .collect()
 }

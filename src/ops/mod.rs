@@ -23,6 +23,9 @@ pub use operation::{Axis, InModel, Operation, Place};
 pub use precision::{Precision, Tolerance};
 pub use problem::{Activations, Layout, Limits, Op, Problem};
 
+pub const MOST_FLOATS: usize = 1 << 26;
+const MOST_HEAD_SIZE: usize = 1024;
+
 impl std::ops::Deref for Op {
     type Target = dyn Operation;
 
@@ -50,6 +53,14 @@ impl Problem {
             text += &format!(", from byte {}", self.layout.offset);
         }
         text
+    }
+
+    /// Whether its inputs and its right answers fit in a gigabyte or so. Where rows repeat, so do their answers.
+    pub fn is_within_limits(&self) -> bool {
+        self.tokens <= self.op.most_tokens()
+            && self.input_floats() <= MOST_FLOATS
+            && (self.op.row_axis().is_some() || self.output_floats() <= MOST_FLOATS)
+            && (self.value_format.is_none() || self.cols <= MOST_HEAD_SIZE)
     }
 
     /// The floats in one set of inputs.

@@ -11,7 +11,7 @@ use super::distinct;
 use super::table::Table;
 use crate::error::Result;
 use crate::ops::{InModel, Op};
-use crate::runner::{About, Runner};
+use crate::runner::{About, Origin, Runner};
 use crate::text::{listing, plural, printable};
 use crate::verify::{CaseResult, Failure, Findings, Skipped};
 
@@ -22,6 +22,8 @@ pub struct VerifyReport<'a> {
     /// At least one.
     pub kernels: &'a [&'a About],
     pub seed: u64,
+    /// Whether it is of every seeded case, and not a selection.
+    pub is_whole: bool,
     pub findings: &'a Findings<'a>,
     /// The command that runs one case again.
     pub repeat_command: &'a dyn Fn(&CaseResult<'_>) -> String,
@@ -49,7 +51,17 @@ pub fn exported(folder: &Path, names: &[String], as_json: bool) -> String {
 
 impl VerifyReport<'_> {
     pub fn passed(&self) -> bool {
-        self.failures().next().is_none() && !self.findings.results.is_empty()
+        self.failures().next().is_none() && self.untested().is_none()
+    }
+
+    /// A kernel none of whose cases was compared, though the user asked for them.
+    pub fn untested(&self) -> Option<&str> {
+        let is_untested =
+            |kernel: &&&About| self.findings.results.iter().all(|result| result.kernel.name != kernel.name);
+        let must_run = |kernel: &&&About| {
+            self.findings.results.is_empty() || self.is_whole && !matches!(kernel.origin, Origin::Ggml { .. })
+        };
+        self.kernels.iter().filter(must_run).find(is_untested).map(|kernel| kernel.name.as_str())
     }
 
     fn failures(&self) -> impl Iterator<Item = (&CaseResult<'_>, &Failure)> {
@@ -81,7 +93,7 @@ impl VerifyReport<'_> {
         }
         let cases = plural(results.len(), "case");
         text + &match failures.len() {
-            0 if results.is_empty() => String::new(),
+            0 if self.untested().is_some() => String::new(),
             0 => format!("\nPassed: {cases}.\n"),
             failed @ ..=MOST_FAILURES_SHOWN => format!("\nFailed: {failed} of {cases}.\n"),
             failed => format!("\nFailed: {failed} of {cases}; --json and --junit have them all.\n"),
@@ -188,7 +200,7 @@ impl VerifyReport<'_> {
             suite.add_test_cases(self.findings.skipped.iter().map(case));
             report.add_test_suite(suite);
         }
-        if self.findings.results.is_empty() {
+        if self.untested().is_some() {
             let mut suite = TestSuite::new("qtool verify");
             suite.add_test_case(TestCase::new(
                 "some case is compared",

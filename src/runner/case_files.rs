@@ -161,7 +161,7 @@ impl Fields {
         let sizes = [problem.rows, problem.cols, problem.matrices.max(problem.per_token)];
         let is_sound = sizes.iter().map(|&size| size as u128).product::<u128>() <= MOST_WEIGHTS
             && problem.matrices <= 1 << 16
-            && problem.tokens <= op.most_tokens()
+            && problem.is_within_limits()
             && self.size("distinct_rows")? <= problem.rows
             && problem.has_whole_blocks()
             && problem.formats().all(Format::can_decode)

@@ -32,6 +32,8 @@ pub struct Skipped {
 pub struct Cases<'a> {
     pub cases: Vec<Case<'a>>,
     pub skipped: Vec<Skipped>,
+    /// Whether the selection leaves out cases that are expected to fail, so that the rest of them may well pass.
+    pub omits_expected_failures: bool,
 }
 
 pub enum Source<'a> {

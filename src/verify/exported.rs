@@ -10,8 +10,9 @@ use crate::format::Format;
 use crate::gpu::Output;
 use crate::gpu::adapter::AdapterInfo;
 use crate::monitor::{Monitor, Stage};
+use crate::names::normalise;
 use crate::ops::data::Data;
-use crate::ops::{Activations, Layout, Op, Precision, Problem};
+use crate::ops::{Activations, Layout, MOST_FLOATS, Op, Precision, Problem};
 use crate::runner::case_files::{self, Stored};
 use crate::runner::{About, Loaded, Origin, Purpose, Runner, Stop, Timing};
 use crate::user_file;
@@ -59,15 +60,22 @@ impl Absent {
 
         let (combinations, mut findings) =
             (selection.within(self), Findings { results: Vec::new(), skipped: Vec::new() });
+        let (count, mut unseen) = (folders.len(), names.to_vec());
         for folder in folders {
             let case = Stored::read(&folder)?;
             let (problem, name) = (&case.problem, case.field("name").unwrap_or("unnamed"));
-            let is_named = names.is_empty() || names.iter().any(|wanted| wanted == name);
+            let exported = case.field("cases").and_then(|count| count.parse().ok()).unwrap_or(count);
+            ensure!(exported <= count, Invalid, "{exported} cases were exported, and only {count} have come back");
+            let is_small = case.data.sets.len() * problem.output_floats() <= MOST_FLOATS;
+            ensure!(is_small, Invalid, "{}: it is larger than any case that qtool exports", folder.display());
+            let is_named = names.is_empty() || names.iter().any(|wanted| normalise(wanted) == normalise(name));
+            unseen.retain(|wanted| normalise(wanted) != normalise(name));
             if is_named && combinations.contains(&(problem.format, problem.op, problem.activations)) {
                 *self.current.lock().expect("nothing panics with the lock") = folder;
                 findings.add(run_case(self, name, problem, &case.data, tolerances)?);
             }
         }
+        ensure!(unseen.is_empty(), Invalid, "no exported case is called {:?}", unseen[0]);
         Ok(findings)
     }
 }
@@ -92,7 +100,7 @@ pub fn export(folder: &Path, cases: &Cases<'_>, monitor: &dyn Monitor) -> Result
             &case.problem,
             &case.data()?,
             1,
-            &[("name", case.name.clone())],
+            &[("name", case.name.clone()), ("cases", cases.cases.len().to_string())],
         )?;
         monitor.advance(1);
     }

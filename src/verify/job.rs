@@ -8,7 +8,7 @@ use crate::error::{Context, Result, ensure};
 use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
 use crate::names;
-use crate::runner::{Origin, Runner};
+use crate::runner::{Exception, Origin, Runner};
 use crate::text::listing;
 
 const MOST_SHOWN: usize = 6;
@@ -27,7 +27,7 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// Warns of whatever a pass must not be taken to cover.
     pub fn cases(&self, monitor: &dyn Monitor) -> Result<Cases<'a>> {
-        let mut all = Cases::default();
+        let mut all = Cases { omits_expected_failures: !self.selection.ops.is_empty(), ..Cases::default() };
         for &runner in &self.runners {
             let found = match self.model {
                 Some(model) => from_model::cases(model, runner, &self.selection, self.seed),
@@ -75,6 +75,9 @@ impl<'a> Job<'a> {
         let find = |name: &String| names::find("case", name, known.iter().map(|name| (name.as_str(), name)));
         let wanted = self.case_names.iter().map(find).collect::<Result<Vec<_>, _>>();
         let wanted = wanted.context("nothing is selected among this kernel's cases")?;
+        let mut unwanted = all.cases.iter().filter(|case| !wanted.contains(&&case.name));
+        all.omits_expected_failures |= unwanted
+            .any(|case| matches!(case.runner.exception(&case.problem, &case.name), Some(Exception::ExpectFailure(_))));
         all.cases.retain(|case| wanted.contains(&&case.name));
         all.skipped.retain(|case| wanted.contains(&&case.name));
         let why = all.skipped.first().map_or("", |skipped| &skipped.reason);

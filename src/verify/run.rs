@@ -68,7 +68,9 @@ pub fn run<'a>(cases: Cases<'a>, tolerances: &Tolerances, progress: &(dyn Fn() +
 
     let mut findings = Findings { results: Vec::new(), skipped: cases.skipped };
     outcomes?.into_iter().for_each(|outcome| findings.add(outcome));
-    findings.fail_stale_expectations();
+    if !cases.omits_expected_failures {
+        findings.fail_stale_expectations();
+    }
     Ok(findings)
 }
 

@@ -193,6 +193,18 @@ fn a_comparison_gates_when_given_a_limit_and_never_passes_on_noise() {
 }
 
 #[test]
+fn a_saved_run_with_a_wrong_case_fails_the_gate() {
+    let scratch = Scratch::new();
+    scratch.copy_from("testdata/released");
+    let saved: Value = serde_json::from_str(&scratch.text("baseline.json")).unwrap();
+    save_edited(&scratch, &saved, "new.json", |run| run["rejected"] = serde_json::json!([{}]));
+    assert_says(
+        &scratch.run("bench --compare baseline.json new.json --max-regression 500").exits(1).stdout,
+        &["wrong results"],
+    );
+}
+
+#[test]
 fn a_page_starts_with_a_summary_and_says_who_paid_for_checks() {
     let scratch = with_example();
     scratch.ok("bench --kernel right.toml --shape 64x512 --html r.html");
@@ -216,6 +228,8 @@ fn the_cpu_is_timed_without_a_gpu() {
 #[test]
 fn shapes_that_cannot_run_are_refused() {
     let scratch = Scratch::new();
+    scratch.ok("bench --op matvec --shape 1x256 --activations int8 --format q4_0");
+    scratch.refuses("bench --op matmul --format f16 --shape 1x131072 --tokens 4096", &["nothing is selected"]);
     scratch.refuses("bench --shape 0x32", &["ROWSxCOLS"]);
     scratch.refuses("bench --shape 4000000000x4096", &["at most"]);
     scratch.refuses("bench --op matvec --tokens 9", &["9 tokens", "nothing is selected"]);

@@ -68,6 +68,20 @@ fn a_harness_that_misbehaves_costs_its_case() {
 }
 
 #[test]
+fn a_kernel_that_turns_every_case_down_does_not_pass_behind_another() {
+    let scratch = with_harnesses();
+    let idle = "command = ['sh', '-c', 'echo qtool kind cpu; echo qtool ready 1; while read x; do echo qtool unsupported; done']";
+    scratch.write("idle.toml", format!("op = 'matvec'\nformat = 'q4_0'\n{idle}"));
+    assert_says(
+        &scratch.run("verify --kernel c.toml --kernel idle.toml").exits(2).stderr,
+        &["nothing was compared for idle"],
+    );
+    let run = scratch.json("bench --kernel c.toml --op matvec --shape 8x64").to_string();
+    scratch.write("old.json", run.replace("\"kernel\":\"c\"", "\"kernel\":\"idle\""));
+    scratch.refuses("bench --kernel idle.toml --shape 8x64 --baseline old.json", &["\"idle\" has no case in both"]);
+}
+
+#[test]
 fn exported_cases_are_judged_by_the_outputs_that_come_back() {
     let scratch = with_harnesses();
     let export = "verify --format q4_0 --op matvec,get_rows --case realistic,one-hot,3-tokens --export-cases cases";
@@ -86,6 +100,9 @@ fn exported_cases_are_judged_by_the_outputs_that_come_back() {
     scratch.write(&output, bytes);
     assert_says(&scratch.run("verify --check-outputs cases").exits(1).stdout, &["1 of 3 cases", "only row 0"]);
     let text = scratch.text(&description);
+    scratch.refuses("verify --check-outputs cases --case one_hot,typo", &["\"typo\""]);
+    std::fs::remove_file(scratch.path(&description)).unwrap();
+    scratch.refuses("verify --check-outputs cases", &["only 3 have come back"]);
     for (from, to, words) in [
         ("cols 96", "cols 97", "do not make a case"),
         ("sets 7", "sets 8", "should have"),
@@ -118,11 +135,8 @@ fn ggmls_back_ends_pass_every_op() {
     let (scratch, ggml) = (Scratch::with(&TINY.random()), llama_cpp().display().to_string());
     let report = scratch.json(&format!("verify --ggml {ggml} --backend cpu --format q4_0,q6_k,iq2_xs"));
     assert!(OPS.iter().all(|op| has(&report, "ggml-cpu", op, "q4_0")));
-    let report = scratch.json(&format!(
-        "verify --ggml {ggml} --backend vulkan --format q8_0 --op {} --case realistic",
-        OPS[..7].join(",")
-    ));
-    assert!(OPS[..7].iter().all(|op| has(&report, "ggml-vulkan", op, "q8_0")));
+    let report = scratch.json(&format!("verify --ggml {ggml} --backend vulkan --format q8_0 --case realistic,one-row"));
+    assert!(OPS.iter().all(|op| has(&report, "ggml-vulkan", op, "q8_0")));
 
     let report = scratch.json(&format!("verify --ggml {ggml} --backend cpu --op matvec --case one-row"));
     assert_eq!(entries(&report["cases"]).len(), 27, "the formats that b9222 computes with");

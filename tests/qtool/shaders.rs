@@ -35,6 +35,17 @@ fn glsl_and_spirv_take_includes_constants_and_aliases() {
 }
 
 #[test]
+fn glsl_keeps_its_default_size_and_its_include_guards() {
+    let scratch = with_tree();
+    scratch.edit("tree.toml", "constants = { 0 = 16 }", "");
+    scratch.edit("tree.comp", "layout(constant_id = 0) const uint THREADS = 1;", "const uint THREADS = 16;");
+    scratch.edit("tree.comp", "local_size_x_id = 0", "local_size_x = 16, local_size_x_id = 0");
+    let again = "#include \"q4_0.glsl\"\n".repeat(2);
+    scratch.write("q4_0.glsl", format!("#ifndef ONCE\n#define ONCE\n{again}{}#endif\n", scratch.text("q4_0.glsl")));
+    scratch.ok("verify --kernel tree.toml --case model-row");
+}
+
+#[test]
 fn planted_bugs_that_leave_wgpus_results_right_are_caught() {
     for (from, to, case, words) in [
         ("    sums[thread] = 0.0;\n", "", "realistic", "none of them is finite"),
@@ -51,6 +62,7 @@ fn planted_bugs_that_leave_wgpus_results_right_are_caught() {
             "wrote outside binding 2",
         ),
         (ALL_BARRIERS, NONE_WITHIN_8, "model-row", "wrong with subgroups of 4"),
+        ("= sums[0];", "= sums[0] + inputs[p.blocks_per_row * 32u + 5u];", "realistic", "read outside binding 1"),
         ("(p.first_block + index)", "(p.first_block + (index & 0xfffffu))", "many-blocks", "only the last 32 rows"),
     ] {
         let scratch = with_tree();
@@ -88,7 +100,7 @@ fn wgsl_is_preprocessed_for_each_format() {
     std::fs::create_dir(scratch.path("more")).unwrap();
     scratch.write(
         "more/sizes.inc",
-        "#if defined(IS_Q4_0) && !defined IS_Q8_0\n#define SIZE 18u // bytes\n#else\n#define SIZE 34u\n#endif\n",
+        "#if defined(IS_Q4_0) && !defined IS_Q8_0 /* why */\n#define SIZE 18u // bytes\n#else\n#define SIZE 34u\n#endif\n",
     );
     scratch.write(
         "sum.wgsl",
@@ -190,7 +202,8 @@ fn a_suite_has_one_report_with_its_skips_and_expected_failures() {
     append(&scratch, "wrong.toml", expectation);
     scratch.ok(suite);
     assert_says(&scratch.text("r.xml"), &["right: q4_0 matvec", "failed as expected: a known slip", "not today"]);
-    append(&scratch, "right.toml", expectation);
+    append(&scratch, "right.toml", &expectation.replace("'subnormal-scales'", "['subnormal-scales', 'one-row']"));
+    scratch.ok("verify --kernel right.toml --case one-row");
     assert_says(&scratch.run(suite).exits(1).stdout, &["take it out of `expect_fail`"]);
     scratch.refuses("verify --kernel right.toml --kernel right.toml", &["two kernels"]);
 }

@@ -45,6 +45,11 @@ fn gate_text(gate: &GateResult) -> String {
             &gate.regressions,
             change,
         ),
+        if gate.wrong > 0 {
+            format!("\nGate FAILED: {} gave wrong results.\n", plural(gate.wrong, "case"))
+        } else {
+            String::new()
+        },
         if gate.passed {
             format!("\nGate passed: none of {cases} is slower by more than {limit}%.\n")
         } else {

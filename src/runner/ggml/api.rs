@@ -115,6 +115,7 @@ functions! {
     backend_tensor_set(Handle, *const u8, usize, usize);
     backend_tensor_get(Handle, *mut u8, usize, usize);
     backend_tensor_copy(Handle, Handle);
+    backend_free(Handle);
     backend_synchronize(Handle);
     backend_graph_compute(Handle, Handle) -> c_int;
 }

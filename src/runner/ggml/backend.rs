@@ -16,7 +16,8 @@ const TYPE_IDS: std::ops::Range<c_int> = 0..1024;
 pub struct Backend {
     pub api: Api,
     pub device: Handle,
-    pub handle: Handle,
+    handle: Cell<Handle>,
+    is_software: bool,
     pub is_slow: bool,
     pub last_busy: Cell<Option<Instant>>,
     types: Vec<(&'static Format, c_int)>,
@@ -30,8 +31,7 @@ impl Backend {
         let types = shared_types(&api)?;
         let registry = registry(installation, name)?;
         let device = choose_device(&api, registry, if name == "cpu" { "" } else { wanted })?;
-        let handle = (api.backend_dev_init)(device, std::ptr::null()).non_null();
-        let handle = handle.ok_or_else(|| error!(Gpu, "its device cannot be opened"))?;
+        let handle = init(&api, device)?;
         // Its threads spin while they wait, so more of them than cores is ruinous.
         if let Some(set_threads) = (api.backend_reg_get_proc_address)(registry, c"ggml_backend_set_n_threads".as_ptr())
         {
@@ -60,12 +60,40 @@ impl Backend {
             (api.backend_dev_memory)(device, &mut free, &mut total);
             facts.push(("memory", total.to_string()));
         }
-        Ok(Self { api, device, handle, is_slow: kind != "other", last_busy: Cell::new(None), types, facts })
+        Ok(Self {
+            api,
+            device,
+            handle: Cell::new(handle),
+            is_software: kind == "software",
+            is_slow: kind != "other",
+            last_busy: Cell::new(None),
+            types,
+            facts,
+        })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.get()
+    }
+
+    /// The Vulkan back end leaves freed buffers in the unused slots of its descriptor sets. That is allowed, but Mesa 22's
+    /// lavapipe touches them and corrupts its heap. A new back end has new sets.
+    pub fn start_case(&self) -> Result<()> {
+        if self.is_software {
+            (self.api.backend_free)(self.handle.replace(init(&self.api, self.device)?));
+        }
+        Ok(())
     }
 
     pub fn type_of(&self, format: &Format) -> Option<c_int> {
         self.types.iter().find(|(known, _)| *known == format).map(|(_, id)| *id)
     }
+}
+
+fn init(api: &Api, device: Handle) -> Result<Handle> {
+    (api.backend_dev_init)(device, std::ptr::null())
+        .non_null()
+        .ok_or_else(|| error!(Gpu, "its device cannot be opened"))
 }
 
 /// By name and size, never by id: that is how a fork's types are found.
@@ -78,6 +106,7 @@ fn shared_types(api: &Api) -> Result<Vec<(&'static Format, c_int)>> {
         }
         let (name, size) = ((api.type_name)(id).read(), ((api.blck_size)(id) as usize, (api.type_size)(id)));
         let is_same = |format: &&Format| {
+            // Forks call turbo3 `turbo3_0`, and give one name to blocks of different sizes.
             let is_named = [name.clone(), format!("{name}_b128"), format!("{name}_g128"), name.replace("_0", "")];
             is_named.iter().any(|name| name.eq_ignore_ascii_case(format.name()))
                 && size == (format.block_weights(), format.block_bytes())

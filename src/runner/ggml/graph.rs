@@ -45,7 +45,7 @@ impl<'a> Context<'a> {
 
     /// Gives memory to every tensor that has none.
     pub fn allocate(&mut self) -> Result<Handle, Stop> {
-        let buffer = (self.api().backend_alloc_ctx_tensors)(self.handle, self.backend.handle);
+        let buffer = (self.api().backend_alloc_ctx_tensors)(self.handle, self.backend.handle());
         self.keep(buffer)
     }
 

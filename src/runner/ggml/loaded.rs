@@ -41,6 +41,7 @@ struct Graph<'a> {
 
 impl<'a> LoadedGraph<'a> {
     pub fn new(backend: &'a Backend, case: &Stored) -> Result<Self, Stop> {
+        backend.start_case()?;
         let (api, problem) = (&backend.api, case.problem);
         // A gate and an up matrix are two tensors; experts and heads are a dimension of one.
         let is_stacked = problem.op.reads_cache() || problem.op.indices(&problem) > 0;
@@ -74,7 +75,7 @@ impl<'a> LoadedGraph<'a> {
     fn graph(&self, rounds: &[(usize, usize)], outputs: usize) -> Result<Graph<'a>, Stop> {
         let (api, words) = (&self.backend.api, self.words_per_output());
         let (mut context, mut fillings) = (Context::new(self.backend, 16 * rounds.len()), Vec::new());
-        let memory = context.keep((api.backend_alloc_buffer)(self.backend.handle, 4 * words * outputs + 4096))?;
+        let memory = context.keep((api.backend_alloc_buffer)(self.backend.handle(), 4 * words * outputs + 4096))?;
         let place = |tensor, index: usize| {
             let address = (api.backend_buffer_get_base)(memory).0.wrapping_byte_add(4 * words * (index % outputs));
             (api.backend_tensor_alloc)(memory, tensor, Handle(address))
@@ -118,7 +119,7 @@ fn check_support(backend: &Backend, problem: &Problem, weights: &[Handle], set: 
 
 impl Graph<'_> {
     fn compute(&self) -> Result<Duration, Stop> {
-        let (api, backend) = (&self.backend.api, self.backend.handle);
+        let (api, backend) = (&self.backend.api, self.backend.handle());
         (api.backend_synchronize)(backend);
         let started = Instant::now();
         match (api.backend_graph_compute)(backend, self.handle) {

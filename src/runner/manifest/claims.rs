@@ -82,7 +82,9 @@ impl Manifest {
         let sizes =
             all_cols.into_iter().flat_map(|cols| all_rows.iter().map(move |&rows| Problem { rows, cols, ..problem }));
         sizes
-            .filter(|problem| problem.has_whole_blocks() && problem.cols.is_multiple_of(input_block))
+            .filter(|problem| {
+                problem.has_whole_blocks() && problem.is_within_limits() && problem.cols.is_multiple_of(input_block)
+            })
             .find(|problem| self.allows(problem))
     }
 

@@ -20,6 +20,8 @@ fn pattern(text: &str) -> Regex {
 
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b[A-Za-z_]\w*"));
 
+static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"/\*.*?\*/"));
+
 #[derive(Default)]
 pub struct Source {
     pub text: String,
@@ -29,6 +31,8 @@ pub struct Source {
     includes: Vec<PathBuf>,
     defines: BTreeMap<String, String>,
     is_glsl: bool,
+    /// The files that are being read, the outermost first.
+    open: Vec<PathBuf>,
 }
 
 /// One `#if`.
@@ -41,7 +45,7 @@ struct Condition {
 impl Source {
     pub fn of_wgsl(path: &Path, includes: &[PathBuf], defines: BTreeMap<String, String>) -> Result<Self> {
         let mut source = Self { includes: includes.into(), defines, ..Self::default() };
-        source.add_file(path, 0).map(|()| source)
+        source.add_file(path).map(|()| source)
     }
 
     /// `constants` are specialization constants, by name or by id.
@@ -52,7 +56,7 @@ impl Source {
         constants: &[(&str, f64)],
     ) -> Result<Self> {
         let mut source = Self { includes: includes.into(), defines, is_glsl: true, ..Self::default() };
-        source.add_file(path, 0)?;
+        source.add_file(path)?;
         // naga knows neither specialization constants nor hints to unroll.
         let declaration = pattern(r"layout *\( *constant_id *= *(\d+) *\) *const +(\w+) +(\w+) *= *([^;\n]+);");
         let (mut by_id, mut used) = (BTreeMap::new(), Vec::new());
@@ -65,10 +69,20 @@ impl Source {
             by_id.insert(found[1].to_owned(), value.clone());
             format!("const {0} {1} = {0}({value});", &found[2], &found[3])
         });
-        let text = pattern(r"local_size_([xyz])_id *= *(\d+)").replace_all(&text, |found: &Captures<'_>| {
-            let size = given([&found[2]; 2]).or_else(|| by_id.get(&found[2]).cloned());
-            format!("local_size_{} = {}", &found[1], size.as_deref().unwrap_or("1"))
-        });
+        let mut text = text.into_owned();
+        for axis in ["x", "y", "z"] {
+            let (with_id, plain) = (
+                pattern(&format!(r"local_size_{axis}_id *= *(\d+)")),
+                pattern(&format!(r"local_size_{axis} *= *(\w+)")),
+            );
+            let Some(id) = with_id.captures(&text).map(|found| found[1].to_owned()) else { continue };
+            let default = || plain.captures(&text).map(|found| found[1].to_owned());
+            let size = format!(
+                "local_size_{axis} = {}",
+                given([&id; 2]).or_else(|| by_id.get(&id).cloned()).or_else(default).unwrap_or("1".into())
+            );
+            text = with_id.replace_all(&plain.replace_all(&text, &size), &size).into_owned();
+        }
         source.text = pattern(r"\[\[ *(dont_)?unroll *\]\]").replace_all(&text, "").into_owned();
         if let Some((name, _)) = constants.iter().find(|(name, _)| !used.contains(name)) {
             bail!(Invalid, "{} has no specialization constant {name:?}", path.display());
@@ -87,32 +101,34 @@ impl Source {
         GpuError::Compile(located.into_owned())
     }
 
-    fn add_file(&mut self, path: &Path, depth: usize) -> Result<()> {
+    fn add_file(&mut self, path: &Path) -> Result<()> {
         let (text, file) = (user_file::read_text(path)?, self.files.len());
         self.files.push(path.into());
+        self.open.push(path.into());
         let mut conditions = Vec::new();
         for (number, line) in (1..).zip(text.lines()) {
-            let kept = self
-                .line(line, path, depth, &mut conditions)
-                .with_context(|| format!("{}:{number}", path.display()))?;
+            let kept =
+                self.line(line, path, &mut conditions).with_context(|| format!("{}:{number}", path.display()))?;
             self.origins.extend(kept.split('\n').map(|_| (file, number)));
             self.text.extend([&kept, "\n"]);
             let is_within_limits = self.text.len() <= MOST_BYTES && self.files.len() <= 4096;
             ensure!(is_within_limits, Invalid, "{} grows too large with what it includes", path.display());
         }
         ensure!(conditions.is_empty(), Invalid, "{}: an #if has no #endif", path.display());
+        self.open.pop();
         Ok(())
     }
 
     /// What stands for a line in the text, after whatever it includes.
-    fn line(&mut self, line: &str, path: &Path, depth: usize, conditions: &mut Vec<Condition>) -> Result<String> {
-        let directive =
-            line.trim_start().strip_prefix('#').map_or("", |rest| rest.split("//").next().unwrap_or("").trim());
+    fn line(&mut self, line: &str, path: &Path, conditions: &mut Vec<Condition>) -> Result<String> {
+        let directive = line.trim_start().strip_prefix('#').map_or("", |rest| rest.split("//").next().unwrap_or(""));
+        let directive = COMMENT.replace_all(directive, " ");
+        let directive = directive.trim();
         let (word, rest) =
             directive.split_at(directive.find(|letter: char| !letter.is_alphabetic()).unwrap_or(directive.len()));
         let (rest, is_live) = (rest.trim(), conditions.iter().all(|condition| condition.holds));
         match word {
-            "include" if is_live => return self.include(rest, path, depth),
+            "include" if is_live => return self.include(rest, path),
             "line" => {}
             "version" if self.is_glsl => {
                 let defines = self.defines.iter().map(|(name, value)| format!("\n#define {name} {value}"));
@@ -147,12 +163,14 @@ impl Source {
         Ok(String::new())
     }
 
-    fn include(&mut self, name: &str, from: &Path, depth: usize) -> Result<String> {
+    fn include(&mut self, name: &str, from: &Path) -> Result<String> {
         let name = name.trim_matches(['"', '<', '>']);
         let mut places =
             from.parent().into_iter().chain(self.includes.iter().map(PathBuf::as_path)).map(|place| place.join(name));
         let fault = match places.find(|path| path.is_file()) {
-            Some(path) if depth < MOST_NESTING => return self.add_file(&path, depth + 1).map(|()| String::new()),
+            // GLSL's include guards are not read here. A file that is open already has one, or never ends.
+            Some(path) if self.is_glsl && self.open.contains(&path) => return Ok(String::new()),
+            Some(path) if self.open.len() < MOST_NESTING => return self.add_file(&path).map(|()| String::new()),
             Some(_) => format!("{name} includes itself"),
             None => format!("{name} is not beside the shader, or in a folder that `include` names"),
         };
