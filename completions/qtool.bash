@@ -105,25 +105,41 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__bench)
-            opts="-q -h --format --op --activations --kernel --adapter --shape --tokens --cpu --compare --save --markdown --csv --html --baseline --max-regression --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --cache-type-k --cache-type-v --cpu --compare --save --markdown --csv --html --baseline --max-regression --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 f64 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s q2_0_g128 turbo3_b128" -- "${cur}"))
                     return 0
                     ;;
                 --op)
-                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores matmul experts get_rows attention" -- "${cur}"))
                     return 0
                     ;;
                 --activations)
-                    COMPREPLY=($(compgen -W "f32 int8" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "f32 int8 f16" -- "${cur}"))
                     return 0
                     ;;
                 --kernel)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ggml)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --backend)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tuning)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -137,6 +153,26 @@ _qtool() {
                     ;;
                 --tokens)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tune)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --context)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prompt-tokens)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --cache-type-k)
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q4_0 q8_0 f16 turbo3_b128" -- "${cur}"))
+                    return 0
+                    ;;
+                --cache-type-v)
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q4_0 q8_0 f16 turbo3_b128" -- "${cur}"))
                     return 0
                     ;;
                 --compare)
@@ -165,6 +201,10 @@ _qtool() {
                     ;;
                 --max-regression)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --precision)
+                    COMPREPLY=($(compgen -W "f32 int8 f16_operands f16_sums q8 mixed" -- "${cur}"))
                     return 0
                     ;;
                 --atol)
@@ -585,25 +625,41 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__verify)
-            opts="-q -h --format --op --activations --kernel --adapter --case --seed --junit --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --case --seed --junit --export-cases --check-outputs --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 f64 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s q2_0_g128 turbo3_b128" -- "${cur}"))
                     return 0
                     ;;
                 --op)
-                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores matmul experts get_rows attention" -- "${cur}"))
                     return 0
                     ;;
                 --activations)
-                    COMPREPLY=($(compgen -W "f32 int8" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "f32 int8 f16" -- "${cur}"))
                     return 0
                     ;;
                 --kernel)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ggml)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --backend)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tuning)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -621,6 +677,18 @@ _qtool() {
                     ;;
                 --junit)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --export-cases)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --check-outputs)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --precision)
+                    COMPREPLY=($(compgen -W "f32 int8 f16_operands f16_sums q8 mixed" -- "${cur}"))
                     return 0
                     ;;
                 --atol)

@@ -31,7 +31,7 @@ complete -c qtool -n "__fish_qtool_needs_command" -s V -l version -d 'Print vers
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
@@ -340,24 +340,44 @@ f32\t''
 f16\t''
 bf16\t''
 f8_e4m3\t''
+f64\t''
 iq1_s\t''
 iq1_m\t''
 iq2_xxs\t''
 iq2_xs\t''
 iq2_s\t''
 iq3_xxs\t''
-iq3_s\t''"
+iq3_s\t''
+q2_0_g128\t''
+turbo3_b128\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l op -d 'Only these ops' -r -f -a "dequant\t''
 matvec\t''
 swiglu\t''
-scores\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand verify" -l activations -d 'What matvec and swiglu multiply by; int8 rounds the activations first' -r -f -a "f32\t''
-int8\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand verify" -l kernel -d 'The manifest of a shader of your own, in WGSL, GLSL or SPIR-V' -r -F
+scores\t''
+matmul\t''
+experts\t''
+get_rows\t''
+attention\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l activations -d 'What the weights are multiplied by; int8 and f16 round the activations first' -r -f -a "f32\t''
+int8\t''
+f16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l kernel -d 'The manifest of a shader or harness of your own; may be repeated. The commands in it are run' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l backend -d 'Only these of ggml\'s back ends, such as cpu, vulkan, cuda or metal [default: each that has a device]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l tuning -d 'Run qtool\'s kernels with the tuning that `bench --tune` saved' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l timeout -d 'How long a back end or a harness may take to answer, before its case fails' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l adapter -d 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l case -d 'Only the cases of these names' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l seed -d 'The seed of the cases\' data' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l junit -d 'Also write a JUnit XML report' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l export-cases -d 'Write the cases to this new folder, for a device that qtool cannot run on, and run nothing' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l check-outputs -d 'Judge the outputs that such a device has added to that folder' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l precision -d 'Judge every kernel as one that rounds like this [default: as its manifest says; mixed for ggml]' -r -f -a "f32\t''
+int8\t''
+f16_operands\t''
+f16_sums\t''
+q8\t''
+mixed\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l atol -d 'A result passes if |got - want| <= atol + rtol * size' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
@@ -392,34 +412,72 @@ f32\t''
 f16\t''
 bf16\t''
 f8_e4m3\t''
+f64\t''
 iq1_s\t''
 iq1_m\t''
 iq2_xxs\t''
 iq2_xs\t''
 iq2_s\t''
 iq3_xxs\t''
-iq3_s\t''"
+iq3_s\t''
+q2_0_g128\t''
+turbo3_b128\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l op -d 'Only these ops' -r -f -a "dequant\t''
 matvec\t''
 swiglu\t''
-scores\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l activations -d 'What matvec and swiglu multiply by; int8 rounds the activations first' -r -f -a "f32\t''
-int8\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l kernel -d 'The manifest of a shader of your own, in WGSL, GLSL or SPIR-V' -r -F
+scores\t''
+matmul\t''
+experts\t''
+get_rows\t''
+attention\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l activations -d 'What the weights are multiplied by; int8 and f16 round the activations first' -r -f -a "f32\t''
+int8\t''
+f16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l kernel -d 'The manifest of a shader or harness of your own; may be repeated. The commands in it are run' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l backend -d 'Only these of ggml\'s back ends, such as cpu, vulkan, cuda or metal [default: each that has a device]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tuning -d 'Run qtool\'s kernels with the tuning that `bench --tune` saved' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l timeout -d 'How long a back end or a harness may take to answer, before its case fails' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l adapter -d 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]' -r
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l shape -d 'Matrix shapes; for scores, keys by head size' -r
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tokens -d 'Tokens at once, from 1 to 8; for scores, query heads that share the keys' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l shape -d 'Matrix shapes; for scores and attention, keys by head size' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tokens -d 'Tokens at once, up to 8 for matvec and swiglu; for scores, query heads that share the keys' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tune -d 'Search for the best tuning of qtool\'s kernels on this card, for the selected cases, and save it' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l context -d 'The tokens before the one that the model generates [default: 4096]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l prompt-tokens -d 'The tokens of the prompt that it reads [default: 512]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cache-type-k -d 'The type of its cache\'s keys [default: f16]' -r -f -a "q4_polar\t''
+q4_polar_qjl\t''
+turbo3\t''
+tbq3_0\t''
+q4_0\t''
+q8_0\t''
+f16\t''
+turbo3_b128\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cache-type-v -d 'The type of its cache\'s values [default: f16]' -r -f -a "q4_polar\t''
+q4_polar_qjl\t''
+turbo3\t''
+tbq3_0\t''
+q4_0\t''
+q8_0\t''
+f16\t''
+turbo3_b128\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l compare -d 'Set saved runs side by side, and time nothing' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l save -d 'Save the run, for --baseline and --compare' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l markdown -d 'Write the tables as Markdown' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l csv -d 'Write a line for each result' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l html -d 'Write one self-contained page with charts' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l baseline -d 'Exit 1 if a case is slower than in this saved run' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l max-regression -d 'How much slower a case may be; it must exceed its noise too' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l baseline -d 'Exit 1 if a case is slower than in this saved run, and 2 if the times are too noisy to tell' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l max-regression -d 'How much slower a case may be [default: 5]. With --compare, holds the other runs to the first' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l precision -d 'Judge every kernel as one that rounds like this [default: as its manifest says; mixed for ggml]' -r -f -a "f32\t''
+int8\t''
+f16_operands\t''
+f16_sums\t''
+q8\t''
+mixed\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l atol -d 'A result passes if |got - want| <= atol + rtol * size' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tolerances -d 'A TOML file that sets those three by op and format; the flags win over it' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l wall-clock -d 'Time shaders by the host\'s clock, submission included, and not by the GPU\'s timestamps'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cpu -d 'Time the CPU\'s encoders and decoders instead'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
@@ -436,7 +494,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "verify" -d 'Run GPU kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'

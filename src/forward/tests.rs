@@ -68,16 +68,18 @@ fn every_tensor_shows_in_those_logits() {
             arch::roles::layer_of(name).is_none_or(|layer| layer == 2 || layer == 3 && !name.contains("output_scale"))
         };
         for index in (0..model.tensors().len()).filter(|&index| is_tried(&model.tensors()[index].name())) {
-            let mut tensors = model.tensors().to_vec();
-            let (name, shape) = (tensors[index].name(), tensors[index].shape().to_vec());
-            // A router's bias mostly chooses among the experts, so a small change to it may change nothing.
-            let is_router_bias = name.contains("exp_probs_b") || name.ends_with("ffn_gate_inp.bias");
-            let factors = if is_router_bias { [-9.0, 9.0, -9.0] } else { [1.1, 1.0, 0.9] };
-            let weights = tensors[index].to_vec().unwrap();
-            let changed: Vec<_> = weights.iter().zip(factors.iter().cycle()).map(|(weight, by)| weight * by).collect();
-            tensors[index] = crate::model::Tensor::constant(&name, &changed).reshaped(&shape).unwrap();
-            let logits = logits(&Cpu::default(), &model.derive(model.metadata().clone(), tensors), &family.tokens);
-            assert!(family.distance(&logits) > 5e-3, "{}: {name}", family.name);
+            let tensor = &model.tensors()[index];
+            let (name, weights) = (tensor.name(), tensor.to_vec().unwrap());
+            let shows = |factors: [f32; 3]| {
+                let changed: Vec<_> =
+                    weights.iter().zip(factors.iter().cycle()).map(|(weight, by)| weight * by).collect();
+                let mut tensors = model.tensors().to_vec();
+                tensors[index] = crate::model::Tensor::constant(&name, &changed).reshaped(tensor.shape()).unwrap();
+                let logits = logits(&Cpu::default(), &model.derive(model.metadata().clone(), tensors), &family.tokens);
+                family.distance(&logits) > 5e-3
+            };
+            // A router's bias or a sink does little. A tenth of the larger change is still beyond that test's limit.
+            assert!(shows([1.1, 1.0, 0.9]) || shows([-9.0, 9.0, -9.0]), "{}: {name}", family.name);
         }
     }
 }

@@ -37,13 +37,24 @@ fn a_released_plan_gives_the_same_types_and_shards() {
     assert_eq!(report["output"], "in-4.5BPW-00001-of-00002.gguf");
 }
 
+/// `new` without the keys that have been added since `old`.
+fn only_keys_of(old: &Value, new: &Value) -> Value {
+    match (old, new) {
+        (Value::Object(old), _) => old.iter().map(|(key, old)| (key.clone(), only_keys_of(old, &new[key]))).collect(),
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
+            old.iter().zip(new).map(|(old, new)| only_keys_of(old, new)).collect()
+        }
+        _ => new.clone(),
+    }
+}
+
 #[test]
 fn a_released_baseline_opens_whole() {
     let scratch = released();
     let saved: Value = serde_json::from_slice(&scratch.read("baseline.json")).unwrap();
     let opened = &scratch.json("bench --compare baseline.json --csv all.csv")["runs"][0];
     for key in ["adapter", "cpu", "os", "timing", "qtool_version", "results"] {
-        assert_eq!(opened[key], saved[key], "{key}");
+        assert_eq!(only_keys_of(&saved[key], &opened[key]), saved[key], "{key}");
     }
 }
 
@@ -120,6 +131,7 @@ fn no_json_key_is_dropped_or_changes_its_type() {
     let mut slow: Value = scratch.json("bench --op matvec --format q4_0,q8_0 --shape 64x512");
     slow["results"][0]["median_us"] = 1e-3.into();
     scratch.write("old.json", slow.to_string());
+    scratch.edit("q4_0_matvec.wgsl", "= total;", "= 2.0 * total;");
 
     let mut keys = BTreeSet::new();
     for arguments in [
@@ -131,7 +143,8 @@ fn no_json_key_is_dropped_or_changes_its_type() {
         "verify --kernel wrong.toml --case subnormal-scales",
         "bench in.gguf",
         "bench --op matvec --format q4_0,q4_1 --shape 64x512 --baseline old.json",
-        "bench --kernel right.toml --shape 64x512 --rtol 0 --nmse 0",
+        "bench --kernel right.toml --shape 64x512",
+        "verify --op matvec --format q4_0 --case realistic,up-matrix --adapter llvmpipe",
         "bench --compare baseline.json old.json",
         "formats",
         "adapters",

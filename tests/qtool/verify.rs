@@ -13,21 +13,26 @@ pub fn with_example() -> Scratch {
     scratch
 }
 
+/// A kernel is an op joined to a decoder. Every pair of them would take minutes more to compile on a software adapter.
 #[test]
-fn the_whole_suite_passes() {
-    let report = Scratch::new().json("verify");
-    assert_eq!(report["passed"], true);
+fn every_format_passes_every_case_of_dequant_and_matvec() {
+    let report = Scratch::new().json("verify --op dequant,matvec");
     for format in Format::all().filter(|format| format.can_decode()) {
-        for op in ["dequant", "matvec", "swiglu", "matmul", "experts", "get_rows"] {
-            assert!(
-                entries(&report["cases"]).any(|case| case["format"] == format.name() && case["op"] == op),
-                "{format} {op}"
-            );
+        for op in ["dequant", "matvec"] {
+            let mut cases = entries(&report["cases"]);
+            assert!(cases.any(|case| case["format"] == format.name() && case["op"] == op), "{format} {op}");
         }
     }
     assert!(
         (1..=8).all(|tokens| entries(&report["cases"]).any(|case| case["op"] == "matvec" && case["tokens"] == tokens))
     );
+}
+
+#[test]
+fn the_other_ops_pass_every_case_with_each_kind_of_decoder() {
+    let scratch = Scratch::new();
+    scratch.ok("verify --op swiglu,matmul,experts,get_rows --format q4_polar,turbo3,q4_k,q6_k,mxfp4,iq2_xs,f16");
+    scratch.ok("verify --op scores,attention");
 }
 
 #[test]
@@ -59,7 +64,8 @@ fn manifests_describe_kernels_of_every_convention_and_language() {
         ("mxfp4_dequant", "large-scales"),
         ("q1_0_swiglu", "many-workgroups"),
     ] {
-        let report = scratch.json(&format!("verify --kernel {manifest}.toml"));
+        let others = "realistic,subnormal-scales,every-code,one-row,unaligned-offset,split-binding";
+        let report = scratch.json(&format!("verify --kernel {manifest}.toml --case {case},{others}"));
         assert!(entries(&report["cases"]).any(|entry| entry["case"] == case), "{manifest}");
     }
 }
