@@ -5,6 +5,7 @@ It answers qtool; or, given the folders of exported cases, runs those. docs/harn
 
 import sys
 import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import gguf
@@ -36,7 +37,7 @@ class Case:
 
     def compute(self, floats: Floats, indices: NDArray[np.uint32]) -> Floats:
         weights, x = self.weights, floats.reshape(-1, self.size("cols"))
-        result = {
+        ops: dict[str, Callable[[], Floats]] = {
             "dequant": lambda: weights[0],
             "get_rows": lambda: weights[0][indices],
             "matvec": lambda: x @ weights[0].T,
@@ -45,8 +46,8 @@ class Case:
             "scores": lambda: x.reshape(len(weights), -1, x.shape[1]) @ weights.mT,
             "experts": lambda: weights[indices.reshape(len(x), -1)] @ x[:, None, :, None],
             "attention": lambda: self.attend(x, indices),
-        }[self.op]()
-        return np.asarray(result, np.float32)
+        }
+        return np.asarray(ops[self.op](), np.float32)
 
     def attend(self, queries: Floats, seen: NDArray[np.uint32]) -> Floats:
         key_heads, keys, size = self.weights.shape
@@ -58,7 +59,7 @@ class Case:
 
 def silu(x: Floats) -> Floats:
     with np.errstate(over="ignore"):
-        return x / (1 + np.exp(-x))
+        return np.asarray(x / (1 + np.exp(-x)), np.float32)
 
 
 def answer(request: str, folder: Path) -> str:
