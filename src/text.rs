@@ -61,6 +61,12 @@ pub fn listing(items: impl IntoIterator<Item = impl AsRef<str>>, most: usize) ->
     }
 }
 
+/// Each item once, in the order in which they first come.
+pub fn distinct<T: Eq + std::hash::Hash + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = std::collections::HashSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,7 +13,7 @@ use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
 use crate::ops::Problem;
 use crate::runner::{Device, Exception, Origin, Runner};
-use crate::text::printable;
+use crate::text::{distinct, printable};
 use crate::verify::Tolerances;
 
 /// Times the codecs of `formats`, or of all formats if there are none.
@@ -88,16 +88,15 @@ impl<'a> KernelJob<'a> {
                 Some(workload) => (self.request.among(&workload.problems(&self.request.tokens), runner), Vec::new()),
                 None => self.request.problems(runner, self.is_slow()),
             };
-            warnings.extend(skipped.into_iter().filter(|reason| !warnings.contains(reason)).collect::<Vec<_>>());
+            warnings.extend(skipped);
             problems.retain(|problem| {
                 let Some(Exception::Skip(reason)) = runner.exception(problem, "") else { return true };
-                let warning = format!("{} is left out: {}", problem.label(), printable(reason.as_bytes()));
-                warnings.extend(Some(warning).filter(|warning| !warnings.contains(warning)));
+                warnings.push(format!("{} is left out: {}", problem.label(), printable(reason.as_bytes())));
                 false
             });
             cases.extend(problems.into_iter().map(|problem| (runner, problem)));
         }
-        warnings.iter().for_each(|reason| monitor.warn(reason));
+        distinct(warnings).iter().for_each(|reason| monitor.warn(reason));
 
         let leading: Vec<_> = cases.iter().map(|(_, problem)| *problem).collect();
         for &runner in self.runners.iter().filter(|runner| has_users && !is_users(**runner)) {

@@ -57,8 +57,9 @@ impl Workload {
         let metadata = model.metadata();
         let experts_used =
             metadata.get(&format!("{}.expert_used_count", metadata.architecture())).and_then(Value::as_u64);
+        let is_tied = roles::is_tied(model);
         for tensor in from_model::operands(model, InModel::EachMatrix).concat() {
-            workload.add_tensor(tensor, roles::is_tied(model), experts_used);
+            workload.add_tensor(tensor, is_tied, experts_used);
         }
         match Network::of(model) {
             Ok(network) => network.layers.iter().for_each(|layer| workload.add_mixer(&layer.mixer, usage)),

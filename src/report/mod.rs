@@ -28,9 +28,3 @@ pub fn json(body: impl Serialize) -> String {
     let text = serde_json::to_string_pretty(&Versioned { schema: SCHEMA, body });
     text.expect("reports have string keys") + "\n"
 }
-
-/// Each item once, in the order in which they first come.
-fn distinct<T: Eq + std::hash::Hash + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = std::collections::HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
-}

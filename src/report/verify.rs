@@ -7,12 +7,11 @@ use comfy_table::{Cell, Color};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::json;
 
-use super::distinct;
 use super::table::Table;
 use crate::error::Result;
 use crate::ops::{InModel, Op};
 use crate::runner::{About, Origin, Runner};
-use crate::text::{listing, plural, printable};
+use crate::text::{distinct, listing, plural, printable};
 use crate::verify::{CaseResult, Failure, Findings, Skipped};
 
 /// One bug fails many cases; the rest of the failures are in the JSON and JUnit reports.

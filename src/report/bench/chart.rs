@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use super::sheet::figure;
-use crate::report::distinct;
 use crate::report::page::escape;
+use crate::text::distinct;
 
 pub const COLOURS: usize = 8;
 const WIDTH: f64 = 520.0;

@@ -3,7 +3,7 @@
 use super::chart::{self, Bar};
 use super::sheet::million_weights_per_second;
 use crate::bench::{Labelled, Measurement};
-use crate::report::distinct;
+use crate::text::distinct;
 
 pub struct Figure {
     pub title: String,

@@ -14,11 +14,11 @@ use serde_json::json;
 use sheet::Sheet;
 
 use super::table::Table;
-use super::{distinct, markdown, spreadsheet};
+use super::{markdown, spreadsheet};
 use crate::bench::{Labelled, Run};
 use crate::error::Result;
 use crate::gpu::tuning::SavedTuning;
-use crate::text::{plural, printable, size};
+use crate::text::{distinct, plural, printable, size};
 
 pub struct BenchReport<'a> {
     /// At least one. The others are compared with the first.

@@ -1,8 +1,7 @@
 //! The tables that the terminal, Markdown and HTML forms all show.
 
 use crate::bench::{Key, Labelled, Measurement, Run};
-use crate::report::distinct;
-use crate::text::printable;
+use crate::text::{distinct, printable};
 
 /// All of its text is printable. A heading that starts with `>` aligns its column right.
 pub struct Sheet {

@@ -2,8 +2,7 @@
 
 use super::sheet::figure;
 use crate::bench::{Estimate, KernelEstimate, Labelled, Measurement};
-use crate::report::distinct;
-use crate::text::{plural, printable};
+use crate::text::{distinct, plural, printable};
 
 pub fn lines(runs: &[Labelled]) -> Vec<String> {
     let lines: Vec<_> = match runs {
