@@ -8,13 +8,18 @@
 @group(0) @binding(1) var<storage, read> words: array<u32>;
 @group(0) @binding(2) var<storage, read> wide_words: array<vec4u>;
 
+// No binding has 2^31 bytes. Told so, a compiler can put the step to a neighbouring word in the load itself.
+fn word_at(at: u32) -> u32 {
+    return (at & 0x7fffffffu) / 4u;
+}
+
 fn load_byte(at: u32) -> u32 {
-    return (words[at / 4u] >> (at % 4u * 8u)) & 0xffu;
+    return (words[word_at(at)] >> (at % 4u * 8u)) & 0xffu;
 }
 
 // Two bytes at an even address, in the low half. The high half holds whatever follows.
 fn load2(at: u32) -> u32 {
-    return words[at / 4u] >> ((at & 2u) * 8u);
+    return words[word_at(at)] >> ((at & 2u) * 8u);
 }
 
 // Multiplying by this moves a word's low bytes into the gap that `>> shift` left in the word before.
@@ -24,7 +29,7 @@ fn carry_factor(shift: u32) -> u32 {
 }
 
 fn load4(at: u32) -> u32 {
-    let first = at / 4u;
+    let first = word_at(at);
     if ALIGNMENT >= 4u {
         return words[first];
     }
@@ -40,12 +45,12 @@ fn load16(at: u32) -> vec4u {
     if ALIGNMENT == 16u {
         return wide_words[at / 16u];
     }
-    let low = four_words(at / 4u);
+    let low = four_words(word_at(at));
     if ALIGNMENT >= 4u {
         return low;
     }
     let shift = at % 4u * 8u;
-    return (low >> vec4u(shift)) + vec4u(low.yzw, words[at / 4u + 4u]) * carry_factor(shift);
+    return (low >> vec4u(shift)) + vec4u(low.yzw, words[word_at(at) + 4u]) * carry_factor(shift);
 }
 
 struct ScaleAndCodes {
@@ -55,10 +60,23 @@ struct ScaleAndCodes {
 
 // An f16 at any even address and the 16 bytes after it, from five words.
 fn load_scale_and_codes(at: u32) -> ScaleAndCodes {
-    let low = four_words(at / 4u);
-    let high = vec4u(low.yzw, words[at / 4u + 4u]);
+    let low = four_words(word_at(at));
+    let high = vec4u(low.yzw, words[word_at(at) + 4u]);
     let codes = select((low >> vec4u(16u)) | (high << vec4u(16u)), high, (at & 2u) != 0u);
     return ScaleAndCodes(two_halves(low.x >> ((at & 2u) * 8u)).x, codes);
+}
+
+struct ByteAndCodes {
+    byte: u32,
+    codes: vec4u,
+}
+
+// A byte at any address and the 16 after it, from five words.
+fn load_byte_and_codes(at: u32) -> ByteAndCodes {
+    let shift = at % 4u * 8u;
+    let low = four_words(word_at(at));
+    let high = vec4u(low.yzw, words[word_at(at) + 4u]);
+    return ByteAndCodes((low.x >> shift) & 0xffu, ((low >> vec4u(shift)) >> vec4u(8u)) + high * (0x1000000u >> shift));
 }
 
 fn load_half(at: u32) -> f32 {

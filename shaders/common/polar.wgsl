@@ -2,27 +2,29 @@
 
 #define TABLE
 #define ROTATED
-#import fields
 
-alias Level = f32;
-const LEVELS = array<Level, 16>(
-    -2.754354807, -2.093562707, -1.643041510, -1.279739752, -0.9626409783, -0.6723921169, -0.3978971029, -0.1317577823,
-    0.1317577823, 0.3978971029, 0.6723921169, 0.9626409783, 1.279739752, 1.643041510, 2.093562707, 2.754354807,
-);
+// The magnitudes of the levels.
+const INNER = vec4f(0.1317577823, 0.3978971029, 0.6723921169, 0.9626409783);
+const OUTER = vec4f(1.279739752, 1.643041510, 2.093562707, 2.754354807);
 
 const NORMALISER = 1.0 / 128.0;
 const FLIPS_BEFORE = vec4u();
 const FLIPS_AFTER = vec4u();
 
-// Words 0 to 3 have the codes of the even weights, a byte each, and words 4 to 7 those of the odd.
-fn decode_codes(block: u32, part: u32) -> Unit {
-    let nibbles = load16(block + 2u + 16u * part);
-    return unit_of(field(nibbles, 0u, 4u), field(nibbles, 4u, 4u), vec2f(load_half(block)));
-}
+#if !INT8
+alias Level = f32;
+const LEVELS = array<Level, 16>(
+    -OUTER.w, -OUTER.z, -OUTER.y, -OUTER.x, -INNER.w, -INNER.z, -INNER.y, -INNER.x,
+    INNER.x, INNER.y, INNER.z, INNER.w, OUTER.x, OUTER.y, OUTER.z, OUTER.w,
+);
 
 fn centroids(unit: Unit, quad: u32) -> vec4f {
-    let even = unpack4xU8(unit.words[quad / 2u]);
-    let odd = unpack4xU8(unit.words[quad / 2u + 4u]);
-    let first = quad % 2u * 2u;
-    return look_up(vec4u(even[first], odd[first], even[first + 1u], odd[first + 1u]));
+    return look_up_four(unit.words[quad / 4u * 4u + quad / 2u % 2u], quad % 2u * 16u, 4u);
+}
+#endif
+
+// The first two words of each run are its nibbles.
+fn decode_codes(block: u32, part: u32) -> Unit {
+    let nibbles = load16(block + 2u + 16u * part);
+    return unit_of(vec4u(nibbles.xy, 0u, 0u), vec4u(nibbles.zw, 0u, 0u), vec2f(load_half(block)));
 }

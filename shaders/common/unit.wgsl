@@ -77,8 +77,14 @@ fn levels(unit: Unit, quad: u32) -> vec4f {
 // banks, so any mixture of lookups takes one cycle.
 var<workgroup> table: array<Level, 16>;
 
-fn look_up(codes: vec4u) -> vec4<Level> {
-    return vec4(table[codes.x], table[codes.y], table[codes.z], table[codes.w]);
+// The entry for the nibble at bit `start`.
+fn look_up(word: u32, start: u32) -> Level {
+    return table[(word >> start) & 15u];
+}
+
+// For the nibbles at `start` and at each `step` bits after it.
+fn look_up_four(word: u32, start: u32, step: u32) -> vec4<Level> {
+    return vec4(look_up(word, start), look_up(word, start + step), look_up(word, start + 2u * step), look_up(word, start + 3u * step));
 }
 #endif
 

@@ -3,6 +3,6 @@
 #import fp4
 
 fn decode(block: u32, part: u32) -> Unit {
-    let nibbles = load16(block + 1u);
-    return unit_under_exponent(load_byte(block), signed_codes(nibbles, 0u), signed_codes(nibbles, 4u));
+    let loaded = load_byte_and_codes(block);
+    return unit_under_exponent(loaded.byte, loaded.codes);
 }

@@ -13,7 +13,7 @@ fn decode(block: u32, part: u32) -> Unit {
     let e = load_byte(block);
     let stream = load16(block + 1u);
     let nibbles = spread_nibbles(stream.xy) | (spread_nibbles(stream.zw) << vec4u(4u));
-    var unit = unit_under_exponent(e, signed_codes(nibbles, 0u), signed_codes(nibbles, 4u));
+    var unit = unit_under_exponent(e, nibbles);
     // From bits, since a constant NaN does not compile.
     unit.factor = bitcast<f32>(select(bitcast<u32>(unit.factor), 0x7fc00000u, e == 255u));
     return unit;

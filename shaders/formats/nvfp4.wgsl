@@ -3,13 +3,11 @@
 #import fp4
 
 fn decode(block: u32, part: u32) -> Unit {
-    let nibbles = load16(block + 4u + 16u * part);
-    let low = signed_codes(nibbles, 0u);
-    let high = signed_codes(nibbles, 4u);
+    let codes = signed_codes(load16(block + 4u + 16u * part));
     // Moved up, an E4M3 is an f16 that is 256 times too small. ggml takes its NaN for zero.
     let both = load2(block + 2u * part);
     let stored = vec2u(both, both >> 8u) & vec2u(0xffu);
     let bytes = select(stored & vec2u(0x7fu), vec2u(), stored == vec2u(0x7fu));
     let scale = two_halves((bytes.x << 7u) | (bytes.y << 23u)) * 128.0;
-    return unit_of(vec4u(low.xy, high.xy), vec4u(low.zw, high.zw), scale);
+    return unit_of(vec4u(codes[0].xy, codes[1].xy), vec4u(codes[0].zw, codes[1].zw), scale);
 }

@@ -4,9 +4,10 @@
 #define ROTATED
 
 alias Level = f32;
+// Twice over, since a lookup takes a fourth bit from the next code.
 const LEVELS = array<Level, 16>(
     -2.1519457, -1.3439093, -0.7560053, -0.2450942, 0.2450942, 0.7560053, 1.3439093, 2.1519457,
-    0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0,
+    -2.1519457, -1.3439093, -0.7560053, -0.2450942, 0.2450942, 0.7560053, 1.3439093, 2.1519457,
 );
 
 const NORMALISER = 0.1767766952966369;
@@ -23,5 +24,5 @@ fn decode(block: u32, part: u32) -> Unit {
 }
 
 fn levels(unit: Unit, quad: u32) -> vec4f {
-    return look_up((vec4u(unit.words[quad]) >> vec4u(0u, 3u, 6u, 9u)) & vec4u(7u));
+    return look_up_four(unit.words[quad], 0u, 3u);
 }

@@ -9,6 +9,7 @@
 
 const KEYS_AT_ONCE = THREADS / LANES;
 const BATCH_KEYS = KEYS_AT_ONCE * ROWS;
+const SCALE = inverseSqrt(f32(4u * HEAD_QUADS));
 const MASKED = -3e38;
 
 // A lane of each vector for each query head: the scores, and then their weights.
@@ -32,6 +33,12 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
     #unroll
     for (var h = 0u; h < TOKENS; h++) {
         queries[h] = load_input(line + h, thread % LANES);
+        // Scaled here, they stay in registers. Left as they were loaded, they are loaded again for every batch.
+        queries[h].sums *= SCALE;
+        #unroll
+        for (var k = 0u; k < QUADS; k++) {
+            queries[h].quads[k] *= SCALE;
+        }
     }
     var next = load_batch(keys, 0u, count, thread);
     for (var first = 0u; first < count; first += BATCH_KEYS) {
@@ -54,7 +61,7 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
                 // Each thread starts at another lane, which spreads the reads over the banks.
                 sum += shares[key * LANES + (l + key / 2u) % LANES];
             }
-            scores[first + key] = sum * inverseSqrt(f32(4u * HEAD_QUADS));
+            scores[first + key] = sum;
         }
         workgroupBarrier();
     }

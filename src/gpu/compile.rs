@@ -10,7 +10,7 @@ use regex_lite::{Captures, Regex};
 
 use super::instrument::{self, Instruments};
 use super::specialize::specialize;
-use super::{Gpu, GpuError};
+use super::{Gpu, GpuError, unchecked};
 
 /// A shader that parses and validates, and the entry point to run.
 #[derive(Clone)]
@@ -248,7 +248,7 @@ impl Gpu {
                 bind_group_layouts: &layouts.iter().map(Some).collect::<Vec<_>>(),
                 immediate_size: module.push_constant_bytes,
             });
-            let handle = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            let descriptor = wgpu::ComputePipelineDescriptor {
                 label: None,
                 layout: Some(&layout),
                 module: &self.shader_module(module, checks),
@@ -258,7 +258,9 @@ impl Gpu {
                     zero_initialize_workgroup_memory: checks == Checks::On,
                 },
                 cache: None,
-            });
+            };
+            let create = || self.device.create_compute_pipeline(&descriptor);
+            let handle = if checks == Checks::Off { unchecked::without_checks(create) } else { create() };
             let slots = module.buffers.iter().map(|buffer| (buffer.slot, buffer.declared)).collect();
             Ok(Pipeline { handle, layouts, slots, push_constant_words: module.push_constant_bytes as usize / 4 })
         });

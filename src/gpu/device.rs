@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use wgpu::{BufferUsages, ErrorFilter, Features};
 
-use super::GpuError;
 use super::adapter::{Adapter, AdapterInfo};
+use super::{GpuError, unchecked};
 use crate::ops::Limits;
 use crate::text::printable;
 
@@ -60,7 +60,8 @@ impl Gpu {
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         };
-        let opened = pollster::block_on(adapter.handle.request_device(&descriptor));
+        let opened = unchecked::open(&adapter.handle, &descriptor)
+            .map_or_else(|| pollster::block_on(adapter.handle.request_device(&descriptor)), Ok);
         let (device, queue) = opened.map_err(|error| GpuError::Open(error.to_string()))?;
 
         let lost = Arc::new(OnceLock::new());

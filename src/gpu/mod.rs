@@ -20,6 +20,18 @@ mod specialize;
 mod tests;
 mod timing;
 pub mod tuning;
+#[cfg(not(target_vendor = "apple"))]
+mod unchecked;
+#[cfg(target_vendor = "apple")]
+mod unchecked {
+    pub fn open(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor<'_>) -> Option<(wgpu::Device, wgpu::Queue)> {
+        None
+    }
+
+    pub fn without_checks<T>(create: impl FnOnce() -> T) -> T {
+        create()
+    }
+}
 
 pub use builtin::Builtin;
 pub use ceiling::READ_SHAPES;

@@ -130,6 +130,16 @@ fn the_unrolled_kernels_of_real_gpus_are_right() {
     assert_passes(&device, widest, &[&registry::Q4_0], &["unaligned-offset"]);
 }
 
+/// No driver checks them, so each of their indices is watched here.
+#[test]
+fn kernels_stay_within_their_buffers() {
+    let device = Device::open(None).unwrap();
+    let mut kernels = device.builtin.clone();
+    kernels.edit = Some(std::sync::Arc::new(|source| source));
+    let formats = [&registry::Q3_K, &registry::MXFP4, &registry::TURBO3, &registry::F16];
+    assert_passes(&device, kernels, &formats, &["one-block", "unaligned-offset", "odd-blocks", "causal"]);
+}
+
 #[test]
 fn a_tensor_larger_than_the_devices_binding_is_split() {
     let device = device_with(wgpu::Limits { max_storage_buffer_binding_size: 1 << 19, ..wgpu::Limits::default() });

@@ -77,7 +77,7 @@ fn one_centroid_off_by_a_percent() {
 
 #[test]
 fn a_wrong_table_entry_fails_for_every_seed() {
-    let slightly_off = with_bug((" 0.1317577823", " 0.1317677823"));
+    let slightly_off = with_bug(("0.1317577823", "0.1317677823"));
     let one_point_of_2048 =
         with_bug(("return codebook[index];", "return codebook[select(index, 0u, index == 1234u)];"));
     for (format, kernels) in [(&registry::Q4_POLAR, slightly_off), (&registry::IQ1_S, one_point_of_2048)] {

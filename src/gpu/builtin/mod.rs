@@ -30,7 +30,7 @@ pub struct Builtin {
     /// What those bear on. It implements nothing else.
     scope: (&'static [Op], &'static [Activations]),
     pub saved: Option<Arc<SavedTuning>>,
-    /// Applied to every module's source. Tests plant bugs with it.
+    /// Applied to every module's source, which is then instrumented. Tests plant bugs with it.
     pub(crate) edit: Option<Arc<dyn Fn(String) -> String + Send + Sync>>,
     pipelines: Arc<Mutex<HashMap<Recipe, Compiled>>>,
 }
@@ -121,11 +121,11 @@ impl Builtin {
             self.pipelines.lock().expect("nothing panics with the lock").entry(step.recipe.clone()).or_default(),
         );
         let pipeline = compiled.get_or_init(|| {
-            let (source, checks) = match &self.edit {
-                Some(edit) => (edit(step.recipe.source()), Checks::On),
-                None => (step.recipe.source(), Checks::Off),
-            };
-            Ok(Arc::new(gpu.compile(&Module::from_wgsl(&source, Path::new("built-in"), None)?, &[], checks)?))
+            let module = |source: String| Module::from_wgsl(&source, Path::new("built-in"), None);
+            Ok(Arc::new(match &self.edit {
+                Some(edit) => gpu.compile(&module(edit(step.recipe.source()))?.instrumented(true), &[], Checks::On)?,
+                None => gpu.compile(&module(step.recipe.source())?, &[], Checks::Off)?,
+            }))
         });
 
         let (along, across) = (step.groups.0 as u64, step.groups.1 as u64);
