@@ -5,6 +5,7 @@ imatrix     the same types, with the same importance matrix
 size        --target-size at the size of llama-quantize's file, with the same importance matrix
 equalized   --equalize with no text, beside llama-quantize with an importance matrix
 calibrated  --calibrate, beside llama-imatrix and llama-quantize on the same text
+best        --best with no text, beside llama-imatrix and llama-quantize
 
 A case is MODEL.gguf:PRESET, or MODEL.gguf:PRESET:TYPE for --pure with the embedding in TYPE. llama.cpp's logits,
 importance matrices and results are kept in --work and used again; start with an empty folder to time both sides afresh.
@@ -12,6 +13,7 @@ importance matrices and results are kept in --work and used again; start with an
 
 import argparse
 import json
+import shlex
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,6 +51,7 @@ class Bench:
     work: Path
     calibration: Path
     texts: list[Path]
+    flags: Command
 
     def remembered(self, key: str, measure: Callable[[], Figures]) -> Figures:
         path = self.work / "llama.json"
@@ -86,15 +89,15 @@ class Bench:
         importance: Command = ["--imatrix", imatrix] if imatrix else []
         theirs = [self.theirs(case, importance, text) for text in self.texts]
         file = self.work / f"ours-{comparison}-{case.model.stem}.gguf"
-        quantize: Command = [self.qtool, "quantize", case.model, file, "--force"]
+        quantize: Command = [self.qtool, "quantize", case.model, file, "--force", *self.flags]
         by_preset: Command = [*quantize, "--to", case.preset, *case.flags]
 
         rival_seconds = theirs[0]["seconds"]
         if comparison == "calibrated":
             cost = timed([*by_preset, "--calibrate", self.calibration])
             rival_seconds += imatrix_cost["seconds"]
-        elif comparison == "equalized":
-            cost = timed([*by_preset, "--equalize"])
+        elif comparison in {"equalized", "best"}:
+            cost = timed([*by_preset, "--best" if comparison == "best" else "--equalize"])
             rival_seconds += imatrix_cost["seconds"]
         elif comparison == "size":
             rival_seconds = timed([*by_preset, *importance])["seconds"]
@@ -122,12 +125,13 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--calibration", type=Path, required=True, help="text to calibrate on")
     parser.add_argument("--text", type=Path, required=True, action="append", help="text to judge on; may be repeated")
+    parser.add_argument("--flags", type=shlex.split, default=[], help="more flags for qtool: --flags='--chunks 32'")
     args = parser.parse_args()
-    if unknown := set(args.comparisons) - {"plain", "imatrix", "size", "equalized", "calibrated"}:
+    if unknown := set(args.comparisons) - {"plain", "imatrix", "size", "equalized", "calibrated", "best"}:
         parser.error(f"unknown comparison: {', '.join(unknown)}")
 
     args.work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.qtool or build_qtool(), args.llama, args.work, args.calibration, args.text)
+    bench = Bench(args.qtool or build_qtool(), args.llama, args.work, args.calibration, args.text, args.flags)
     for comparison in args.comparisons:
         rival = "a preset, s" if comparison == "size" else "llama.cpp, s"
         print_heading(comparison, "llama-quantize", "qtool", "ratio", "of its size", "qtool, s", rival, "qtool, MB")

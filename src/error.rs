@@ -34,6 +34,12 @@ pub enum Remedy {
     /// A saved plan was made with measured importance, and this run has none.
     GiveImportance,
     FewerChunks(usize),
+    LessText,
+    /// In place of the model's own.
+    GiveText,
+    /// A run has left its work for a later one.
+    Resume,
+    ResumeOrReplace,
     AllowRequantize,
     AllowFallbacks,
     SetTensorType,

@@ -8,6 +8,8 @@ pub enum Stage {
     /// Running a model to collect statistics.
     Measuring,
     Probing,
+    /// A model writes text.
+    Writing,
     /// Choosing scales.
     Equalizing,
     Quantizing,
@@ -26,6 +28,9 @@ pub trait Monitor: Sync {
     /// Something that the user should know before the job is over.
     fn warn(&self, _message: &str) {}
 
+    /// The same, for something that is no fault.
+    fn note(&self, _message: &str) {}
+
     fn is_interrupted(&self) -> bool {
         false
     }
@@ -36,5 +41,4 @@ pub trait Monitor: Sync {
 }
 
 /// Shows nothing, and never interrupts.
-#[cfg(any(fuzzing, test))]
 impl Monitor for () {}

@@ -1,88 +1,91 @@
 //! The mean of `x * x^T` over the inputs `x` of a matrix: the Hessian of its squared output error.
 
-use faer::linalg::matmul::triangular::{BlockStructure, matmul};
-use faer::{Accum, ColRef, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::forward::cpu::{Matrix, Pool};
+use crate::error::Result;
+use crate::forward::cpu::Matrix;
+use crate::forward::{Backend, Place, Shaped, strips};
 
-/// Rows that are transposed together: a cache line.
-const TILE: usize = 16;
+/// Columns that are added up in one matrix, which must fit a GPU's binding.
+const SUM_STRIP: usize = if cfg!(test) { 160 } else { 2048 };
+const MIRROR_TILE: usize = 64;
 
 pub struct Hessian {
-    /// Only the lower triangle is filled.
-    pub lower: Matrix,
+    pub values: Matrix,
     /// How many tokens of equal weight would give as good an estimate.
     pub effective_tokens: f32,
 }
 
+/// The lower triangle of a Hessian that is being added up, in strips of columns.
+pub struct Sum<M>(Vec<M>);
+
+impl<M: Shaped> Sum<M> {
+    pub fn zeros(backend: &impl Backend<Matrix = M>, width: usize) -> Self {
+        Self(strips(width, SUM_STRIP).map(|columns| backend.zeros(width - columns.start, columns.len())).collect())
+    }
+
+    pub fn add(&mut self, backend: &impl Backend<Matrix = M>, inputs: &M, scale: f32) {
+        for (columns, strip) in strips(inputs.rows(), SUM_STRIP).zip(&mut self.0) {
+            let factors = [inputs.some_rows(columns.start..inputs.rows()), inputs.some_rows(columns).transposed()];
+            backend.add_product(factors, scale, strip, Place::Lower);
+        }
+    }
+
+    pub fn finish(self, backend: &impl Backend<Matrix = M>, effective_tokens: f32) -> Result<Hessian> {
+        let width = self.0.first().map_or(0, Shaped::rows);
+        let mut values = Matrix::zeros(width, width);
+        for (columns, strip) in strips(width, SUM_STRIP).zip(self.0) {
+            backend.download(&strip, values.view_mut().get_mut(columns.start.., columns))?;
+        }
+        for columns in strips(width, MIRROR_TILE) {
+            let (left, mut right) = values.view_mut().split_at_col_mut(columns.start);
+            let (from, to) =
+                (left.as_ref().get(columns.clone(), ..), right.as_mut().get_mut(..columns.start, ..columns.len()));
+            let tiles = to.par_row_chunks_mut(MIRROR_TILE).zip(from.par_col_chunks(MIRROR_TILE));
+            tiles.for_each(|(mut to, from)| to.copy_from(from.transpose()));
+            for (i, j) in (0..columns.len()).flat_map(|j| (0..j).map(move |i| (i, j))) {
+                right[(columns.start + i, j)] = right[(columns.start + j, i)];
+            }
+        }
+        Ok(Hessian { values, effective_tokens })
+    }
+}
+
 impl Hessian {
-    pub(super) fn zeros(width: usize) -> Self {
-        Self { lower: Matrix::zeros(width, width), effective_tokens: 0.0 }
-    }
-
     pub fn diagonal(&self) -> Vec<f32> {
-        self.lower.view().diagonal().column_vector().iter().copied().collect()
+        self.values.view().diagonal().column_vector().iter().copied().collect()
     }
 
-    /// Adds each column of `inputs`, times `scale` and its weight. `squares` gets their squares, times `scale` alone.
-    pub(super) fn add(
-        &mut self,
-        inputs: MatRef<'_, f32>,
-        weights: &[f32],
-        scale: f32,
-        squares: &mut [f32],
-        pool: &Pool,
-    ) {
-        // The product is twice as fast when its right side has the tokens next to each other.
-        let mut transposed = pool.take(inputs.ncols(), inputs.nrows());
-        transposed.matrix.view_mut().par_col_chunks_mut(TILE).zip(inputs.par_row_chunks(TILE)).for_each(
-            |(mut out, rows)| {
-                for (token, values) in rows.col_iter().enumerate() {
-                    out.as_mut().row_mut(token).iter_mut().zip(values.iter()).for_each(|(out, value)| *out = *value);
-                }
-            },
-        );
-        transposed.par_tokens_mut().zip(squares).for_each(|(input, square)| {
-            *square += scale * ColRef::from_slice(input).squared_norm_l2();
-            input.iter_mut().zip(weights).for_each(|(value, weight)| *value *= weight);
-        });
-        let (lower, whole) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
-        matmul(
-            self.lower.view_mut(),
-            lower,
-            Accum::Add,
-            inputs,
-            whole,
-            transposed.matrix.view(),
-            whole,
-            scale,
-            Par::rayon(0),
-        );
+    /// As a share of the median diagonal. It keeps feedback from fitting the accidents of the text, which grow with the
+    /// columns that it has for each token. A tied embedding is also looked up, where feedback only adds to the error, so it
+    /// is damped more.
+    pub fn damping(&self, is_looked_up: bool) -> f32 {
+        (if is_looked_up { 0.25 } else { 0.1 }) + 3.0 * self.values.rows() as f32 / self.effective_tokens
     }
 
     pub(super) fn scale(&mut self, factor: f32) {
-        (0..self.lower.rows()).for_each(|j| self.lower.column_mut(j).iter_mut().for_each(|value| *value *= factor));
+        self.values.par_columns_mut().for_each(|column| column.iter_mut().for_each(|value| *value *= factor));
     }
 
-    /// Moves it towards `prior`, which counts as `prior_tokens` tokens.
-    pub(super) fn blend(&mut self, prior: &Self, prior_tokens: f32) {
+    /// Moves it towards `prior`, which counts as `prior_tokens` tokens. Returns the share that it keeps.
+    pub(super) fn blend(&mut self, prior: &Self, prior_tokens: f32) -> f32 {
         let own = self.effective_tokens / (self.effective_tokens + prior_tokens);
-        for j in 0..self.lower.rows() {
-            let pairs = self.lower.column_mut(j).iter_mut().zip(prior.lower.column(j));
+        self.values.par_columns_mut().enumerate().for_each(|(j, column)| {
+            let pairs = column.iter_mut().zip(prior.values.column(j));
             pairs.for_each(|(value, prior)| *value = own * *value + (1.0 - own) * prior);
-        }
+        });
         // The variances of the two estimates add, each by the square of its share.
         let own_variance = own / (self.effective_tokens + prior_tokens);
         self.effective_tokens = (own_variance + (1.0 - own).powi(2) / prior.effective_tokens).recip();
+        own
     }
 
     /// Inputs that are uncorrelated and all of this one's mean size, or of size 1 if it has seen none.
     pub(super) fn isotropic(&self, effective_tokens: f32) -> Self {
-        let width = self.lower.rows();
+        let width = self.values.rows();
         let mean = Some(self.diagonal().iter().sum::<f32>() / width as f32).filter(|mean| *mean > 0.0).unwrap_or(1.0);
-        let mut lower = Matrix::zeros(width, width);
-        lower.view_mut().diagonal_mut().column_vector_mut().fill(mean);
-        Self { lower, effective_tokens }
+        let mut values = Matrix::zeros(width, width);
+        values.view_mut().diagonal_mut().column_vector_mut().fill(mean);
+        Self { values, effective_tokens }
     }
 }

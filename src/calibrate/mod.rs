@@ -1,65 +1,102 @@
 //! From text to statistics for each site of a network: what an error in each column of its matrices would cost.
 
+mod cholesky;
 mod collector;
+mod conversations;
+mod corpus;
+mod correction;
+mod forecast;
 mod hessian;
 pub mod importance;
+mod own_text;
 mod probe;
+mod squares;
+#[cfg(test)]
+mod tests;
 
-use std::path::Path;
+use std::sync::Arc;
 
-pub use collector::Statistics;
+pub use cholesky::{Cholesky, STRIP};
+pub use collector::{Consumer, Statistics};
+pub use corpus::{Corpus, TextRequest};
+pub use correction::Correction;
+pub use forecast::Forecast;
+#[cfg(test)]
 pub use hessian::Hessian;
 pub use probe::Probe;
 
 use crate::arch::Network;
-use crate::error::{Context, Remedy, Result};
+use crate::error::Result;
 use crate::forward::cpu::Cpu;
-use crate::forward::{Chunks, ForwardPass, Text, Tokenizer, TooShort, runnable};
+use crate::forward::{Backend, Chunks, Device, ForwardPass, State, on_device, runnable};
 use crate::model::Model;
-use crate::monitor::Monitor;
+use crate::model::imatrix::MeasuredImatrix;
+use crate::monitor::{Monitor, Stage};
 
 /// Mean squares alone settle within a few hundred tokens.
 const GLANCE_CHUNKS: usize = 2;
 
-/// A network, and the text to run it on.
+/// A network, the text to run it on, and where.
 pub struct Calibration {
     pub network: Network,
-    pub chunks: Chunks,
+    pub corpus: Arc<Corpus>,
+    pub device: Arc<Device>,
+    /// Whether each matrix also makes up for the errors of those before it.
+    pub corrects: bool,
 }
 
 impl Calibration {
-    /// Refuses a model that cannot be run, and a text that does not fill `chunks` chunks.
-    pub fn new(model: &Model, text: &Path, chunks: usize) -> Result<Self> {
-        let (network, tokenizer) = runnable(model)
-            .and_then(|network| Ok((network, Tokenizer::of(model)?)))
-            .map_err(|error| error.with_remedy(Remedy::UseImatrix))
-            .with_context(|| format!("{}: qtool cannot run this model, as calibration must", model.path().display()))?;
-        Ok(Self { chunks: Chunks::of(&Text::read(text)?, &tokenizer, &network, chunks, TooShort::Refuse)?, network })
+    /// `model` is the corpus's own, or a transform of it.
+    pub fn new(model: &Model, corpus: Arc<Corpus>, device: Arc<Device>, corrects: bool) -> Result<Self> {
+        Ok(Self { network: runnable(model)?, corpus, device, corrects })
     }
 
-    /// The same text, for a transform of the same model.
     pub fn of_another(&self, model: &Model) -> Result<Self> {
-        Ok(Self { network: runnable(model)?, chunks: self.chunks.clone() })
+        Self::new(model, Arc::clone(&self.corpus), Arc::clone(&self.device), self.corrects)
     }
 
-    /// What a probe would measure, from a few chunks spread over the text.
+    /// The first call takes long if the model has text to write.
+    pub fn chunks(&self, monitor: &dyn Monitor) -> Result<&Chunks> {
+        self.corpus.chunks(&self.device, monitor)
+    }
+
+    /// What a probe would measure, from a few chunks spread over the text. A long run takes the probe itself, so that its
+    /// plan is made before any text is written, and is the same when the run is resumed elsewhere.
     pub fn glance(&self, monitor: &dyn Monitor) -> Result<Probe> {
-        let Chunks { tokens, length } = &self.chunks;
-        let spread = tokens.chunks(*length).step_by(self.chunks.count().div_ceil(GLANCE_CHUNKS));
-        let chunks = Chunks { tokens: spread.flatten().copied().collect(), length: *length };
+        if self.corrects || self.corpus.own_chunks > 0 {
+            return Probe::run(&self.network, &self.corpus.tokenizer, monitor);
+        }
+        let all = self.chunks(monitor)?;
+        let spread = all.tokens.chunks(all.length).step_by(all.count().div_ceil(GLANCE_CHUNKS));
+        let chunks = Chunks { tokens: spread.flatten().copied().collect(), length: all.length };
         Probe::of_chunks(&Cpu::default(), &self.network, &chunks, monitor)
     }
 
-    /// How far [`Calibration::collect`] advances a monitor.
-    pub fn steps(&self) -> u64 {
-        self.chunks.steps(&self.network)
+    /// A pass over the text, which the monitor shows as `stage`.
+    pub fn pass<'a, B: Backend>(
+        &'a self,
+        backend: &'a B,
+        stage: Stage,
+        monitor: &'a dyn Monitor,
+    ) -> Result<ForwardPass<'a, B>> {
+        let chunks = self.chunks(monitor)?;
+        monitor.start(stage, chunks.steps(&self.network));
+        Ok(ForwardPass::new(backend, &self.network, chunks, monitor))
     }
 
-    /// Runs the model, and hands over the statistics of each site, and of each expert there, as soon as all the text has
-    /// passed it. They are dropped afterwards, so memory does not grow with the layers or the experts.
-    pub fn collect(&self, monitor: &dyn Monitor, consume: &mut dyn FnMut(&Statistics<'_>) -> Result<()>) -> Result<()> {
-        let Self { network, chunks } = self;
-        let mut collector = collector::Collector::new(network, chunks, consume);
-        ForwardPass::new(&Cpu::default(), network, chunks, monitor).observe(&mut collector)
+    pub fn imatrix(&self, monitor: &dyn Monitor) -> Result<MeasuredImatrix> {
+        on_device!(self.device, monitor, |backend| squares::measure(&self.pass(backend, Stage::Measuring, monitor)?))
     }
+}
+
+/// Runs the model from `state`, and hands over the statistics of each site, and of each expert there, as soon as all the
+/// text has passed it. They are dropped afterwards, so memory does not grow with the layers or the experts.
+pub fn collect<B: Backend>(
+    pass: &ForwardPass<'_, B>,
+    state: State<B::Matrix>,
+    consumer: &mut dyn Consumer<B::Matrix>,
+) -> Result<MeasuredImatrix> {
+    let mut collector = collector::Collector::new(pass, consumer);
+    pass.observe(state, &mut collector)?;
+    Ok(collector.squares.into_imatrix())
 }

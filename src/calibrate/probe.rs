@@ -9,7 +9,7 @@ use super::importance::{Columns, Importance};
 use crate::arch::{Network, SiteId, SiteTable, from_eighths, to_eighths};
 use crate::error::{Result, ensure};
 use crate::forward::cpu::{Activations, Cpu};
-use crate::forward::{Chunks, ForwardPass, Observer, Tap, Tokenizer};
+use crate::forward::{Chunks, ForwardPass, Observer, Seen, Tap, Tokenizer};
 use crate::monitor::{Monitor, Stage};
 
 /// Each part is cut to so many tokens, so that no vocabulary lets one kind of text crowd out the others. A token costs two
@@ -56,7 +56,8 @@ impl Probe {
     pub(super) fn of_chunks(backend: &Cpu, network: &Network, chunks: &Chunks, monitor: &dyn Monitor) -> Result<Self> {
         monitor.start(Stage::Probing, chunks.steps(network));
         let mut squares = Squares { network, open: HashMap::new(), finished: BTreeMap::new() };
-        ForwardPass::new(backend, network, chunks, monitor).observe(&mut squares)?;
+        let pass = ForwardPass::new(backend, network, chunks, monitor);
+        pass.observe(pass.start(1)?, &mut squares)?;
         Ok(Self(SiteTable::new(network, &squares.finished)))
     }
 
@@ -86,16 +87,17 @@ fn is_shared(tap: Tap) -> bool {
     tap.expert.is_some() && tap.site.kind.is_shared_by_experts()
 }
 
-impl Observer<Cpu> for Squares<'_> {
-    fn observe(&mut self, tap: Tap, values: &Activations, _: Option<&[f32]>) {
+impl Observer<Activations> for Squares<'_> {
+    fn observe(&mut self, tap: Tap, Seen { values, .. }: Seen<'_, Activations>) -> Result<()> {
         if is_shared(tap) {
-            return;
+            return Ok(());
         }
         let (sums, tokens) = self.open.entry(tap).or_insert_with(|| (vec![0.0; values.width], 0));
         for token in 0..values.tokens {
             sums.iter_mut().zip(values.token(token)).for_each(|(sum, value)| *sum += value * value);
         }
         *tokens += values.tokens;
+        Ok(())
     }
 
     fn finish(&mut self, tap: Tap) -> Result<()> {

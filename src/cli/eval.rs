@@ -4,15 +4,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::progress::Progress;
-use super::{Console, exit, values};
+use super::{Console, device, exit, values};
 use crate::error::Result;
-use crate::eval::{Job, Request};
+use crate::eval::{Job, Request, continue_prompt};
 use crate::format::Format;
 use crate::forward::CacheTypes;
 use crate::names::{self, UnknownName};
 use crate::ops::Activations;
 use crate::output::Target;
+use crate::report;
 use crate::report::eval::EvalReport;
+use crate::text::printable;
 
 const ACTIVATIONS: [Activations; 2] = [Activations::F32, Activations::Int8];
 
@@ -21,7 +23,8 @@ Examples:
   qtool eval model-F16.gguf model-Q*.gguf --text prose.txt --text code.txt --markdown card.md
   qtool eval ./model model-Q4_K_M.gguf --text prose.txt --max-kld 0.05    exits 1 above that
   qtool eval model.gguf --text prose.txt --cache-type-k turbo3            does it survive that cache?
-  qtool eval model.gguf --text prose.txt                                  its perplexity";
+  qtool eval model.gguf --text prose.txt                                  its perplexity
+  qtool eval model-TURBO3.gguf --prompt \"The capital of France is\"       what it says";
 
 /// Run models on text, and say how far each is from the original
 #[derive(clap::Args)]
@@ -35,8 +38,20 @@ pub struct Args {
     others: Vec<PathBuf>,
 
     /// Text to run them on; may be repeated
-    #[arg(long, value_name = "FILE", required = true)]
+    #[arg(long, value_name = "FILE", required_unless_present = "prompt")]
     text: Vec<PathBuf>,
+
+    /// In place of measuring, print the likeliest continuation of this
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true,
+        conflicts_with_all = ["others", "text", "chunks", "max_kld", "cache_type_k", "cache_type_v", "markdown", "csv", "html"])]
+    prompt: Option<String>,
+
+    /// The most tokens to write after the prompt
+    #[arg(long, value_name = "N", default_value_t = 32, conflicts_with = "text", value_parser = clap::value_parser!(u16).range(1..))]
+    tokens: u16,
+
+    #[command(flatten)]
+    device: device::Args,
 
     /// How many chunks of 512 tokens to run [default: what each text has, up to 32]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
@@ -82,9 +97,19 @@ impl Args {
             cache: CacheTypes { keys: self.cache_type_k, values: self.cache_type_v },
             rounds_inputs: self.activations == Activations::Int8,
             max_kld: self.max_kld,
+            device: self.device.choice()?,
         };
         let progress = Progress::new(console);
         let job = Job::open(request, &progress)?;
+        if let Some(prompt) = self.prompt {
+            let (continuation, tokens) = continue_prompt(&job, &prompt, self.tokens.into(), &progress)?;
+            progress.clear();
+            let shown =
+                Vec::from_iter(format!("{prompt}{continuation}").lines().map(|line| printable(line.as_bytes())));
+            let json = serde_json::json!({ "prompt": prompt, "continuation": continuation, "tokens": tokens });
+            console.print(&if console.json { report::json(json) } else { shown.join("\n") })?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let [markdown, csv, html] = Target::for_reports([&self.markdown, &self.csv, &self.html], &job.inputs())?;
         let evaluation = &job.run(&progress)?;
         progress.clear();

@@ -3,6 +3,7 @@
 mod bench;
 mod completions;
 mod console;
+mod device;
 mod eval;
 mod exit;
 mod inspect;

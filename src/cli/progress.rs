@@ -65,6 +65,7 @@ impl Monitor for Progress<'_> {
         let (name, template) = match stage {
             Stage::Measuring => ("Measuring", TIMED),
             Stage::Probing => ("Probing", TIMED),
+            Stage::Writing => ("Writing text", TIMED),
             Stage::Equalizing => ("Equalizing", TIMED),
             Stage::Quantizing => ("Quantizing", TIMED),
             Stage::Running => ("Running", TIMED),
@@ -94,6 +95,11 @@ impl Monitor for Progress<'_> {
             Some(shown) => shown.bar.suspend(|| self.console.warn(message)),
             None => self.console.warn(message),
         }
+    }
+
+    fn note(&self, message: &str) {
+        let say = || drop(self.console.say(message));
+        self.stage().as_ref().map_or_else(say, |shown| shown.bar.suspend(say));
     }
 
     fn is_interrupted(&self) -> bool {

@@ -1,15 +1,17 @@
 //! Judging models against their original by running them on text.
 
+mod prompt;
+
 use std::path::{Path, PathBuf};
 
+pub use prompt::continue_prompt;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use crate::arch::{Heads, Network};
 use crate::error::{Result, ensure};
-use crate::forward::cpu::Cpu;
 use crate::forward::divergence::{Contest, Divergence};
-use crate::forward::{CacheCodec, CacheTypes, Estimate, ready_to_compare};
+use crate::forward::{Arithmetic, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, on_device, ready_to_compare};
 use crate::import;
 use crate::model::{Model, Tensor};
 use crate::monitor::{Monitor, Stage};
@@ -25,6 +27,7 @@ pub struct Request {
     /// Whether the inputs of quantized matrices are rounded to 8 bits, as llama.cpp rounds them on a CPU.
     pub rounds_inputs: bool,
     pub max_kld: Option<f64>,
+    pub device: DeviceChoice,
 }
 
 pub struct Job {
@@ -76,6 +79,12 @@ pub struct CacheUse {
     pub heads: Heads,
 }
 
+impl Request {
+    fn open_device(&self, monitor: &dyn Monitor) -> Result<Device> {
+        Device::open(&self.device, if self.rounds_inputs { Arithmetic::Int8 } else { Arithmetic::F32 }, monitor)
+    }
+}
+
 impl Job {
     pub fn open(request: Request, monitor: &dyn Monitor) -> Result<Self> {
         for format in [request.cache.keys, request.cache.values].into_iter().flatten() {
@@ -115,14 +124,14 @@ impl Job {
         );
         let compared = if is_against_itself { 0..1 } else { 1..models.len() };
 
-        let backend = &if request.rounds_inputs { Cpu::rounding_inputs() } else { Cpu::default() };
+        let device = request.open_device(monitor)?;
         let (original, others) = (&networks[0], &Vec::from_iter(&networks[compared.clone()]));
         let contests: Vec<_> =
-            chunks.iter().map(|chunks| Contest { backend, original, others, cache: request.cache, chunks }).collect();
+            chunks.iter().map(|chunks| Contest { original, others, cache: request.cache, chunks }).collect();
         monitor.start(Stage::Running, contests.iter().map(Contest::steps).sum());
         let (mut texts, mut results, mut surprises) = (Vec::new(), Vec::new(), Vec::new());
         for (text, contest) in contests.iter().enumerate() {
-            let standings = contest.run(monitor)?;
+            let standings = on_device!(device, monitor, |backend| contest.run(backend, monitor))?;
             texts.push(TextResult {
                 path: request.texts[text].clone(),
                 chunks: contest.chunks.count(),

@@ -25,7 +25,7 @@ pub fn first_beyond(weights: &[f32], limit: f32) -> Option<(usize, f32)> {
 }
 
 /// The sums behind a relative error. They add up over pieces of a tensor, and over tensors.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct SquaredError {
     pub error: f64,
     pub original: f64,

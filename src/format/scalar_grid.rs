@@ -3,6 +3,8 @@
 //! Error feedback chooses codes for itself. A format has only to say what its codes stand for and
 //! how they are packed: the scales are read back by decoding a block at its two extreme codes.
 
+use std::borrow::Cow;
+
 use super::codec::{Levels, PackFn};
 use super::descriptor::Codes;
 use super::{CodecError, Format, simd};
@@ -49,10 +51,10 @@ impl ScalarGrid {
     }
 
     /// Takes whole blocks of weights or inputs to the domain in which codes stand for weights.
-    pub fn rotate(&self, values: &mut [f32]) {
-        if let Some(rotate) = self.format.rotate_input {
-            rotate(values);
-        }
+    pub fn rotated<'a>(&self, values: &'a [f32]) -> Cow<'a, [f32]> {
+        let mut values = Cow::from(values);
+        self.format.rotate_input.inspect(|rotate| rotate(values.to_mut()));
+        values
     }
 
     /// One for each [`GROUP`] of weights.
@@ -105,7 +107,7 @@ impl ScalarGrid {
         self.merge(&mut blocks, &self.packed(&vec![code; self.format.block_weights]));
         let mut weights = vec![0.0; blocks.len() / self.format.block_bytes * self.format.block_weights];
         self.format.decode(&blocks, &mut weights)?;
-        self.rotate(&mut weights);
+        self.format.rotate_input.inspect(|rotate| rotate(&mut weights));
         Ok(weights)
     }
 }

@@ -219,8 +219,7 @@ fn a_lattice_gives_the_values_that_its_codes_decode_to() {
         let (values, codes): (Vec<_>, Vec<_>) =
             targets.iter().enumerate().map(|(i, &target)| grid.nearest(lines[i / scalar_grid::GROUP], target)).unzip();
         grid.set_codes(&mut blocks, &codes);
-        let mut decoded = decode(format, &blocks);
-        grid.rotate(&mut decoded);
+        let decoded = grid.rotated(&decode(format, &blocks)).into_owned();
         assert!(SquaredError::between(&values, &decoded).rel_rmse() < 1e-4, "{format}");
     }
 }

@@ -1,110 +1,157 @@
-//! The arithmetic that a forward pass asks for, wherever it runs.
+//! The arithmetic that running and calibrating a model ask for, wherever it is done.
 
 use std::ops::Range;
 
+use faer::{MatMut, MatRef};
+
 use super::cache::CacheCodec;
+use super::view::{Place, Shaped, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Network, Norm, Rope, Scoring};
 use crate::error::Result;
 use crate::model::Tensor;
 
-/// Tokens come in whole chunks of `chunk_length`, each of which is a sequence of its own from position 0.
-pub trait Backend {
-    /// A vector for each of some tokens.
-    type Activations;
+/// Tokens come in whole chunks of `length`, each of which is part of a sequence of its own from position `first`.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub first: usize,
+    pub length: usize,
+}
 
-    fn zeros(&self, width: usize, tokens: usize) -> Self::Activations;
+/// Which keys a query sees.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// Those before it in its chunk of this length, and its own.
+    Chunk(usize),
+    /// There is one query for each sequence. The keys are in slots with one for each, and it sees so many slots.
+    Slots(usize),
+}
 
-    fn embed(&self, embedding: &Embedding, tokens: &[u32], chunk_length: usize) -> Result<Self::Activations>;
+/// A step that gives no `Result` may fail all the same, on a GPU. Then the next download does.
+pub trait Backend: Sync {
+    type Matrix: Shaped;
+
+    /// How much it can spare for activations that would otherwise be computed twice.
+    fn spare_bytes(&self) -> usize;
+
+    /// Says that the weights used so far will not be needed again soon.
+    fn release_weights(&self) {}
+
+    fn zeros(&self, rows: usize, columns: usize) -> Self::Matrix;
+
+    /// Overwrites whole columns, from `first` on. Each of `values` must be contiguous, as in a download.
+    fn upload_to(&self, values: MatRef<'_, f32>, to: &mut Self::Matrix, first: usize);
+
+    fn download(&self, from: &Self::Matrix, to: MatMut<'_, f32>) -> Result<()>;
+
+    /// Overwrites a block of `to`, from this row and column on. `from` is not transposed.
+    fn copy_to(&self, from: View<'_, Self::Matrix>, to: &mut Self::Matrix, corner: (usize, usize));
+
+    /// Adds `scale * left * right`, all in f32.
+    fn add_product(&self, factors: [View<'_, Self::Matrix>; 2], scale: f32, sums: &mut Self::Matrix, place: Place);
+
+    /// For each column, the sum of its squares.
+    fn squares(&self, of: View<'_, Self::Matrix>) -> Result<Vec<f32>>;
+
+    fn embed(&self, embedding: &Embedding, tokens: &[u32], span: Span) -> Result<Self::Matrix>;
 
     /// Normalises each run of values that is as long as the norm's gain, so it serves for heads too.
-    fn norm(&self, norm: &Norm, inputs: &Self::Activations) -> Result<Self::Activations>;
+    fn norm(&self, norm: &Norm, inputs: &Self::Matrix) -> Result<Self::Matrix>;
 
-    fn linear(&self, linear: &Linear, inputs: &Self::Activations, scale: f32) -> Result<Self::Activations>;
+    fn linear(&self, linear: &Linear, inputs: &Self::Matrix, scale: f32) -> Result<Self::Matrix>;
 
     /// Adds what [`Backend::linear`] would give to `sums`.
-    fn add_linear(
-        &self,
-        linear: &Linear,
-        inputs: &Self::Activations,
-        scale: f32,
-        sums: &mut Self::Activations,
-    ) -> Result<()>;
+    fn add_linear(&self, linear: &Linear, inputs: &Self::Matrix, scale: f32, sums: &mut Self::Matrix) -> Result<()>;
 
-    fn add(&self, values: &Self::Activations, scale: f32, sums: &mut Self::Activations);
+    fn add(&self, values: &Self::Matrix, scale: f32, sums: &mut Self::Matrix);
 
     /// Multiplies each token by a factor. Those repeat if there are too few.
-    fn scale(&self, values: &mut Self::Activations, factors: &[f32]);
+    fn scale(&self, values: &mut Self::Matrix, factors: &[f32]);
 
     /// `part` of each run of `period` values.
-    fn select(&self, values: &Self::Activations, period: usize, part: Range<usize>) -> Self::Activations;
+    fn select(&self, values: &Self::Matrix, period: usize, part: Range<usize>) -> Self::Matrix;
 
-    /// Each token's vectors end to end.
-    fn concatenate(&self, parts: &[Self::Activations]) -> Self::Activations;
-
-    fn rope(
-        &self,
-        rope: &Rope,
-        head_width: usize,
-        heads: &mut [&mut Self::Activations],
-        chunk_length: usize,
-    ) -> Result<()>;
+    fn rope(&self, rope: &Rope, head_width: usize, heads: &mut [&mut Self::Matrix], span: Span) -> Result<()>;
 
     /// Replaces keys or values with what a cache would give back.
-    fn round_trip(&self, codec: CacheCodec, heads: &mut Self::Activations) -> Result<()>;
+    fn round_trip(&self, codec: CacheCodec, heads: &mut Self::Matrix) -> Result<()>;
 
     /// Does to queries what is done before they meet keys in such a cache.
-    fn round_queries(&self, keys: CacheCodec, queries: &mut Self::Activations) -> Result<()>;
+    fn round_queries(&self, keys: CacheCodec, queries: &mut Self::Matrix) -> Result<()>;
 
     /// From queries, keys and values, each head's weighted sum of values. Those may be of another width than keys.
-    fn attend(
-        &self,
-        heads: Heads,
-        scoring: &Scoring,
-        inputs: [&Self::Activations; 3],
-        chunk_length: usize,
-    ) -> Result<Self::Activations>;
+    fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&Self::Matrix; 3], reach: Reach)
+    -> Result<Self::Matrix>;
 
     /// Causal and depthwise. `taps` has a row for each value, the last of which is for the token itself.
-    fn convolve(&self, taps: &Tensor, inputs: &Self::Activations, chunk_length: usize) -> Result<Self::Activations>;
+    fn convolve(&self, taps: &Tensor, inputs: &Self::Matrix, chunk_length: usize) -> Result<Self::Matrix>;
 
-    /// From the convolved queries, keys and values, the betas and the alphas, each value head's output.
+    /// From the convolved queries, keys and values, the betas and the alphas, each value head's output. `states` is what
+    /// the sequences' earlier tokens left, or empty.
     fn delta_rule(
         &self,
         net: &DeltaNet,
-        inputs: [&Self::Activations; 3],
+        inputs: [&Self::Matrix; 3],
         chunk_length: usize,
-    ) -> Result<Self::Activations>;
+        states: &mut Vec<f32>,
+    ) -> Result<Self::Matrix>;
 
     /// `activation(gate) * up`, or with no gate `activation(up)`.
-    fn activate(
-        &self,
-        activation: Activation,
-        up: Self::Activations,
-        gate: Option<Self::Activations>,
-    ) -> Self::Activations;
+    fn activate(&self, activation: Activation, up: Self::Matrix, gate: Option<Self::Matrix>) -> Self::Matrix;
 
-    /// `tokens` count through `batches`, all but the last of which are of one length.
-    fn gather(&self, batches: &[Self::Activations], tokens: &[usize]) -> Self::Activations;
+    /// `tokens` count through `batches`, none of which is longer than the first, and only the last shorter.
+    fn gather(&self, batches: &[Self::Matrix], tokens: &[usize]) -> Self::Matrix;
 
-    /// Adds each of `values`, times its weight, to the token that it was gathered from.
-    fn scatter_add(
-        &self,
-        values: &Self::Activations,
-        tokens: &[usize],
-        weights: &[f32],
-        batches: &mut [Self::Activations],
-    );
+    /// Adds each of `values`, times its weight, to the token that it was gathered from. None comes twice.
+    fn scatter_add(&self, values: &Self::Matrix, tokens: &[usize], weights: &[f32], batches: &mut [Self::Matrix]);
 
-    /// One token after another.
-    fn to_vec(&self, values: &Self::Activations) -> Vec<f32>;
+    fn upload(&self, values: MatRef<'_, f32>) -> Self::Matrix {
+        let mut matrix = self.zeros(values.nrows(), values.ncols());
+        self.upload_to(values, &mut matrix, 0);
+        matrix
+    }
+
+    /// One column after another.
+    fn to_vec(&self, matrix: &Self::Matrix) -> Result<Vec<f32>> {
+        let (rows, columns) = (matrix.rows(), matrix.columns());
+        let mut values = vec![0.0; rows * columns];
+        self.download(matrix, MatMut::from_column_major_slice_mut(&mut values, rows, columns)).map(|()| values)
+    }
+
+    fn copy(&self, from: View<'_, Self::Matrix>) -> Self::Matrix {
+        let mut copy = self.zeros(from.rows.len(), from.columns.len());
+        self.copy_to(from, &mut copy, (0, 0));
+        copy
+    }
+
+    fn product(&self, [left, right]: [View<'_, Self::Matrix>; 2]) -> Self::Matrix {
+        let mut product = self.zeros(left.shape().0, right.shape().1);
+        self.add_product([left, right], 1.0, &mut product, Place::Row(0));
+        product
+    }
+
+    /// Each token's vectors end to end.
+    fn concatenate(&self, parts: &[Self::Matrix]) -> Self::Matrix {
+        let (mut all, mut row) = (self.zeros(parts.iter().map(Shaped::rows).sum(), parts[0].columns()), 0);
+        for part in parts {
+            self.copy_to(part.whole(), &mut all, (row, 0));
+            row += part.rows();
+        }
+        all
+    }
 
     /// From what a forward pass returns.
-    fn logits(&self, network: &Network, inputs: &Self::Activations) -> Result<Self::Activations> {
+    fn logits(&self, network: &Network, inputs: &Self::Matrix) -> Result<Self::Matrix> {
         let logits = self.linear(&network.output, inputs, network.logit_scale)?;
         Ok(if let Some(cap) = network.logit_cap {
             self.activate(Activation::SoftCap(cap), logits, None)
         } else {
             logits
         })
+    }
+}
+
+impl Span {
+    pub fn positions(self) -> Range<usize> {
+        self.first..self.first + self.length
     }
 }

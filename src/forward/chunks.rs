@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Tokenizer;
 use crate::arch::Network;
-use crate::error::{Context, Remedy, Result, ensure, error};
+use crate::error::{Context, Error, Remedy, Result, ensure, error};
 use crate::text::{plural, size};
 use crate::user_file;
 
@@ -30,14 +30,15 @@ pub enum TooShort {
 }
 
 /// A file's text. It is read once for all models, since it may be a pipe.
-pub struct Text<'a> {
-    path: &'a Path,
-    text: String,
-    file_bytes: usize,
+pub struct Text {
+    /// As messages call it.
+    pub name: String,
+    pub text: String,
+    pub file_bytes: usize,
 }
 
-impl<'a> Text<'a> {
-    pub fn read(path: &'a Path) -> Result<Self> {
+impl Text {
+    pub fn read(path: &Path) -> Result<Self> {
         let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
         let (text, replaced) = user_file::decode_counting(&bytes);
         ensure!(!text.contains('\0'), Invalid, "{} is not text: it has zero bytes in it", path.display());
@@ -50,42 +51,60 @@ impl<'a> Text<'a> {
         );
         let text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
         ensure!(!text.trim().is_empty(), Invalid, "{} is empty", path.display());
-        Ok(Self { path, text, file_bytes: bytes.len() })
+        Ok(Self { name: path.display().to_string(), text, file_bytes: bytes.len() })
     }
 }
 
 impl Chunks {
+    pub fn length_for(network: &Network) -> usize {
+        CHUNK_TOKENS.min(network.context)
+    }
+
+    /// From the start of the text, as llama-perplexity takes them.
     pub fn of(
-        Text { path, text, file_bytes }: &Text<'_>,
+        text: &Text,
         tokenizer: &Tokenizer,
         network: &Network,
         wanted: usize,
         too_short: TooShort,
     ) -> Result<Self> {
-        let length = CHUNK_TOKENS.min(network.context);
-        let text = &text[..text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN)];
-
-        let mut tokens = tokenizer.tokenize(text)?;
+        let length = Self::length_for(network);
+        let mut tokens =
+            tokenizer.tokenize(&text.text[..text.text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN)])?;
         tokens.splice(..0, tokenizer.start);
         let count = wanted.min(tokens.len() / length);
         if count < wanted && (count == 0 || too_short == TooShort::Refuse) {
             let chunks = if too_short == TooShort::Refuse { wanted } else { 1 };
-            let error = error!(
-                Invalid,
-                "{} has {}, and it takes {} for {} of {length}: about {} of such text",
-                path.display(),
-                plural(tokens.len(), "token"),
-                chunks * length,
-                plural(chunks, "chunk"),
-                size(((file_bytes + 4) * chunks * length / (tokens.len() + 1)) as u64),
-            );
-            return Err(if count > 0 { error.with_remedy(Remedy::FewerChunks(count)) } else { error });
+            return Err(Self::too_short(&text.name, (tokens.len(), text.file_bytes), (count, chunks), length));
         }
         tokens.truncate(count * length);
+        Self::started(tokens, tokenizer, network)
+    }
+
+    /// Each chunk's first token gives way to the one that the model expects there, if it does.
+    pub fn started(mut tokens: Vec<u32>, tokenizer: &Tokenizer, network: &Network) -> Result<Self> {
+        let length = Self::length_for(network);
         if let Some(start) = tokenizer.start {
             tokens.iter_mut().step_by(length).for_each(|first| *first = start);
         }
         Self::new(tokens, length, network)
+    }
+
+    pub fn too_short(
+        name: &str,
+        (tokens, bytes): (usize, usize),
+        (filled, wanted): (usize, usize),
+        length: usize,
+    ) -> Error {
+        let error = error!(
+            Invalid,
+            "{name} has {}, and it takes {} for {} of {length}: about {} of such text",
+            plural(tokens, "token"),
+            wanted * length,
+            plural(wanted, "chunk"),
+            size(((bytes + 4) * wanted * length / (tokens + 1)) as u64),
+        );
+        if filled > 0 { error.with_remedy(Remedy::FewerChunks(filled)) } else { error }
     }
 
     pub fn new(tokens: Vec<u32>, length: usize, network: &Network) -> Result<Self> {

@@ -4,8 +4,9 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::backend::Backend;
-use super::cpu::Cpu;
 use super::estimate::Estimate;
+use super::generate::likeliest;
+use super::view::Shaped;
 use super::{CacheTypes, Chunks, ForwardPass};
 use crate::arch::Network;
 use crate::error::{Result, ensure};
@@ -33,7 +34,6 @@ pub struct Divergence {
 
 /// An original, and models with its vocabulary to compare with it on one text.
 pub struct Contest<'a> {
-    pub backend: &'a Cpu,
     pub original: &'a Network,
     pub others: &'a [&'a Network],
     /// The others' cache. The original's is never quantized.
@@ -68,32 +68,36 @@ impl Contest<'_> {
     }
 
     /// Each model runs once. Only the scored tokens' last activations are kept, and logits are made a batch at a time.
-    pub fn run(&self, monitor: &dyn Monitor) -> Result<Standings> {
-        let Self { backend, original, others, chunks, .. } = *self;
+    pub fn run(&self, backend: &impl Backend, monitor: &dyn Monitor) -> Result<Standings> {
+        let Self { original, others, chunks, .. } = *self;
         let is_scored = |index: &usize| (chunks.length / 2..chunks.length - 1).contains(&(index % chunks.length));
         let scored: Vec<_> = (0..chunks.tokens.len()).filter(is_scored).collect();
         ensure!(!scored.is_empty(), Invalid, "the model's context is too short to score any token");
         let run = |network, cache| -> Result<Vec<_>> {
-            let stream = ForwardPass { cache, ..ForwardPass::new(backend, network, chunks, monitor) }.run(&mut ())?;
-            Ok(scored.chunks(BATCH_TOKENS).map(|batch| backend.gather(&stream, batch).unpooled()).collect())
+            let stream = ForwardPass { cache, ..ForwardPass::new(backend, network, chunks, monitor) }.run()?;
+            // What is gathered may lie in reused memory of many times its size.
+            Ok(scored.chunks(BATCH_TOKENS).map(|batch| backend.copy(backend.gather(&stream, batch).whole())).collect())
         };
         let theirs = run(original, CacheTypes::default())?;
         let ours = others.iter().map(|other| run(other, self.cache)).collect::<Result<Vec<_>>>()?;
 
         let (mut original_surprises, mut scores) = (Vec::new(), Vec::from_iter(others.iter().map(|_| Vec::new())));
+        let logits_of = |network, inputs| {
+            let logits = backend.to_vec(&backend.logits(network, inputs)?);
+            backend.release_weights();
+            logits
+        };
         for (batch, indices) in scored.chunks(BATCH_TOKENS).enumerate() {
             let next = |token: usize| chunks.tokens[indices[token] + 1] as usize;
-            let logits = backend.logits(original, &theirs[batch])?;
-            let truths: Vec<_> =
-                (0..indices.len()).into_par_iter().map(|token| Prediction::of(logits.token(token))).collect();
+            let logits = logits_of(original, &theirs[batch])?;
+            let truths: Vec<_> = logits.par_chunks(original.vocabulary).map(Prediction::of).collect();
             original_surprises.extend(truths.iter().enumerate().map(|(token, truth)| truth.surprise(next(token))));
             for ((other, inputs), scores) in others.iter().zip(&ours).zip(&mut scores) {
                 monitor.check_interrupted()?;
-                let logits = backend.logits(other, &inputs[batch])?;
-                let by_token = truths.par_iter().enumerate();
-                scores.par_extend(
-                    by_token.map(|(token, truth)| Prediction::of(logits.token(token)).score(truth, next(token))),
-                );
+                let logits = logits_of(other, &inputs[batch])?;
+                let by_token = truths.par_iter().zip(logits.par_chunks(original.vocabulary)).enumerate();
+                scores
+                    .par_extend(by_token.map(|(token, (truth, ours))| Prediction::of(ours).score(truth, next(token))));
             }
         }
         let original_perplexity = Estimate::of_mean(&original_surprises).exp();
@@ -127,7 +131,7 @@ impl Divergence {
 
 impl<'a> Prediction<'a> {
     fn of(logits: &'a [f32]) -> Self {
-        let top = (0..logits.len()).fold(0, |top, index| if logits[index] > logits[top] { index } else { top });
+        let top = likeliest(logits);
         Self {
             logits,
             top,

@@ -5,9 +5,13 @@ mod seeded;
 
 use seeded::Family;
 
-use super::backend::Backend;
+use rayon::prelude::*;
+
 use super::cpu::Cpu;
-use super::{Chunks, ForwardPass, runnable};
+use super::generate::Sequences;
+use super::gpu::Card;
+use super::*;
+use crate::gpu::{Gpu, adapter};
 use crate::model::Model;
 use crate::{arch, import};
 
@@ -19,13 +23,13 @@ fn imported(family: &Family) -> (tempfile::TempDir, Model) {
 }
 
 /// For the last of several copies of the tokens, so that chunks and batches must be kept apart.
-fn logits(backend: &Cpu, model: &Model, tokens: &[u32]) -> Vec<Vec<f32>> {
+fn logits(backend: &impl Backend, model: &Model, tokens: &[u32]) -> Vec<Vec<f32>> {
     let (network, length) = (&runnable(model).unwrap(), tokens.len());
     let chunks = &Chunks { tokens: [vec![1; 5 * length], tokens.to_vec()].concat(), length };
-    let stream = ForwardPass::new(backend, network, chunks, &()).run(&mut ()).unwrap();
+    let stream = ForwardPass::new(backend, network, chunks, &()).run().unwrap();
     let scored: Vec<_> = (5 * length + length / 2..6 * length - 1).collect();
     let logits = backend.logits(network, &backend.gather(&stream, &scored)).unwrap();
-    backend.to_vec(&logits).chunks(network.vocabulary).map(Vec::from).collect()
+    backend.to_vec(&logits).unwrap().chunks(network.vocabulary).map(Vec::from).collect()
 }
 
 #[test]
@@ -47,14 +51,94 @@ fn every_family_gives_transformers_logits() {
     }
 }
 
+fn card() -> Card {
+    Card::new(Gpu::open(adapter::choose(None).unwrap()).unwrap(), Arithmetic::F32).unwrap()
+}
+
+/// The same a token at a time, beside another sequence.
+fn generated_logits(backend: &impl Backend, model: &Model, tokens: &[u32], remembered: usize) -> Vec<Vec<f32>> {
+    let network = &runnable(model).unwrap();
+    let mut sequences = Sequences::new(backend, network, remembered);
+    let append = |&token: &u32| Vec::from_par_iter(sequences.append(vec![1, token]).unwrap())[1].to_vec();
+    Vec::from_iter(tokens[..tokens.len() - 1].iter().map(append)).split_off(tokens.len() / 2)
+}
+
+#[test]
+fn every_family_gives_them_on_a_gpu_and_a_token_at_a_time() {
+    let card = &card();
+    for family in Family::all() {
+        let ((_folder, model), tokens) = (imported(&family), &family.tokens);
+        let ways = [
+            logits(card, &model, tokens),
+            generated_logits(&Cpu::default(), &model, tokens, tokens.len()),
+            generated_logits(card, &model, tokens, tokens.len()),
+        ];
+        let distances = ways.map(|logits| family.distance(&logits));
+        assert!(distances.iter().all(|&distance| distance < 2e-4), "{}: {distances:?}", family.name);
+    }
+}
+
+#[test]
+fn a_short_memory_keeps_the_first_tokens_and_the_latest() {
+    let (_folder, model) = imported(&Family::named("llama"));
+    let mut network = runnable(&model).unwrap();
+    // In a later layer, a key would carry something of the tokens before it.
+    network.layers.truncate(1);
+    let last_logits = |changed: usize| {
+        let cpu = Cpu::default();
+        let mut sequences = Sequences::new(&cpu, &network, 10);
+        let append =
+            |place| Vec::from_par_iter(sequences.append(vec![7 + u32::from(place == changed)]).unwrap()).concat();
+        Vec::from_iter((0..30).map(append)).pop()
+    };
+    assert_eq!(
+        Vec::from_iter((0..30).filter(|&place| last_logits(place) != last_logits(99))),
+        [0, 1, 2, 3, 24, 25, 26, 27, 28, 29]
+    );
+}
+
+#[test]
+fn massive_and_tiny_activations_survive_a_gpus_fastest_arithmetic() {
+    let card = Card::new(Gpu::open(adapter::choose(None).unwrap()).unwrap(), Arithmetic::Fastest).unwrap();
+    let (_folder, model) = imported(&Family::named("llama"));
+    let matrix = runnable(&model).unwrap().output;
+    let inputs = faer::Mat::from_fn(matrix.inputs(), 3, |row, token| (row as f32).sin() * [1e-9, 1.0, 1e9][token]);
+    fn outputs(backend: &impl Backend, matrix: &arch::Linear, inputs: &faer::Mat<f32>) -> Vec<f32> {
+        backend.to_vec(&backend.linear(matrix, &backend.upload(inputs.as_ref()), 1.0).unwrap()).unwrap()
+    }
+    let (got, want) = (outputs(&card, &matrix, &inputs), outputs(&Cpu::default(), &matrix, &inputs));
+    for (got, want) in got.chunks(matrix.outputs()).zip(want.chunks(matrix.outputs())) {
+        assert!(crate::format::measure::SquaredError::between(want, got).rel_rmse() < 2e-3);
+    }
+}
+
+#[test]
+fn work_goes_on_without_a_gpu_that_is_lost() {
+    let family = Family::named("llama");
+    let ((_folder, model), device) =
+        (imported(&family), Device::open(&DeviceChoice::Gpu(None), Arithmetic::F32, &()).unwrap());
+    let (network, chunks) =
+        (&runnable(&model).unwrap(), &Chunks { tokens: family.tokens.clone(), length: family.tokens.len() });
+    let run = || {
+        on_device!(device, &(), |backend| backend.to_vec(&ForwardPass::new(backend, network, chunks, &()).run()?[0]))
+            .unwrap()
+    };
+    let before = run();
+    device.card().unwrap().workspace.lose_device();
+    assert!(run().iter().zip(before).all(|(after, before)| (after - before).abs() < 1e-3));
+    assert!(device.card().is_none());
+}
+
 /// The fast attention takes queries in blocks, and those tokens fill only one.
 #[test]
-fn both_backends_agree_on_chunks_longer_than_a_block_and_a_window() {
+fn all_backends_agree_on_chunks_longer_than_a_block_and_a_window() {
     let tokens: Vec<_> = (0..200).map(|index| index * index % 251).collect();
     for name in ["gpt_oss", "deepseek_v3"] {
         let (_folder, model) = imported(&Family::named(name));
         let [fast, ordered] = [Cpu::default(), Cpu::reproducible()].map(|cpu| logits(&cpu, &model, &tokens).concat());
-        assert!(fast.iter().zip(ordered).all(|(fast, ordered)| (fast - ordered).abs() < 1e-3), "{name}");
+        for other in [ordered, logits(&card(), &model, &tokens).concat()] {
+            assert!(fast.iter().zip(other).all(|(fast, other)| (fast - other).abs() < 1e-3), "{name}");
+        }
     }
 }
 

@@ -1,7 +1,9 @@
 //! Text into tokens, with the vocabulary in a model's metadata.
 
 use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard};
 
+use tokenizers::decoders::{self, byte_fallback::ByteFallback, fuse::Fuse};
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::normalizers::{self, NFC, Prepend, Replace};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
@@ -15,8 +17,13 @@ use crate::model::{Metadata, Model, Value};
 use crate::text::printable;
 
 pub struct Tokenizer {
-    library: Library,
+    /// Whether it reads the names of control tokens is a setting of its own, which each use makes.
+    library: Mutex<Library>,
     pub start: Option<u32>,
+    /// The kind of each token. With none, all are normal.
+    types: Vec<i32>,
+    end: Option<u32>,
+    pub count: usize,
 }
 
 impl Tokenizer {
@@ -38,16 +45,46 @@ impl Tokenizer {
         };
         let mut tokenizer = tokenizer.map_err(reword)?;
         let types = metadata.array("tokenizer.ggml.token_type").into_iter().flat_map(|types| types.iter());
-        let whole = tokens.iter().zip(types).filter(|(_, kind)| *kind == Value::I32(token_type::USER_DEFINED));
-        tokenizer
-            .add_tokens(whole.map(|(token, _)| AddedToken::from(token, false).normalized(false)))
-            .map_err(reword)?;
-        Ok(Self { library: tokenizer, start: start_token(metadata) })
+        let types =
+            Vec::from_iter(types.map(|kind| if let Value::I32(kind) = kind { kind } else { token_type::NORMAL }));
+        let whole = tokens
+            .iter()
+            .zip(&types)
+            .filter(|(_, kind)| [token_type::USER_DEFINED, token_type::CONTROL].contains(kind));
+        let added = whole.map(|(token, &kind)| AddedToken::from(token, kind == token_type::CONTROL).normalized(false));
+        tokenizer.add_tokens(added).map_err(reword)?;
+        let end = metadata.get("tokenizer.ggml.eos_token_id").and_then(Value::as_u64).map(|id| id as u32);
+        Ok(Self { library: tokenizer.into(), start: start_token(metadata), types, end, count: tokens.len() })
     }
 
     /// As in llama.cpp's programs, the names of control tokens in the text are plain text.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.library.encode_fast(text, false).map_err(reword)?.get_ids().to_vec())
+        self.tokenize_with(text, false)
+    }
+
+    pub fn tokenize_with(&self, text: &str, parses_special: bool) -> Result<Vec<u32>> {
+        let mut library = self.library();
+        library.set_encode_special_tokens(!parses_special);
+        Ok(library.encode_fast(text, false).map_err(reword)?.get_ids().to_vec())
+    }
+
+    /// Control tokens are given by name.
+    pub fn text_of(&self, tokens: &[u32]) -> Result<String> {
+        self.library().decode(tokens, false).map_err(reword)
+    }
+
+    pub fn is_normal(&self, token: u32) -> bool {
+        self.types.get(token as usize).is_none_or(|kind| [token_type::NORMAL, token_type::BYTE].contains(kind))
+            && !self.ends_turn(token)
+    }
+
+    /// Families differ in which control token ends a turn, and a model writes no other in the middle of one.
+    pub fn ends_turn(&self, token: u32) -> bool {
+        Some(token) == self.end || self.types.get(token as usize) == Some(&token_type::CONTROL)
+    }
+
+    fn library(&self) -> MutexGuard<'_, Library> {
+        self.library.lock().expect("nothing panics with the lock")
     }
 }
 
@@ -74,7 +111,7 @@ fn byte_level(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Libr
     let mut steps = pre.patterns.iter().copied().map(split).collect::<tokenizers::Result<Vec<_>>>()?;
     steps.push(ByteLevel::new(false, false, false).into());
     let mut tokenizer = Library::new(bpe.build()?);
-    tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
+    tokenizer.with_pre_tokenizer(Some(Sequence::new(steps))).with_decoder(Some(ByteLevel::default()));
     if metadata.get("tokenizer.ggml.normalizer.nfc") == Some(&Value::Bool(true)) {
         tokenizer.with_normalizer(Some(NFC))?;
     }
@@ -106,6 +143,8 @@ fn with_marked_spaces(
     let mut steps: Vec<NormalizerWrapper> = vec![Replace::new(" ", SPACE_MARK)?.into()];
     steps.extend(has_prefix.then(|| Prepend::new(SPACE_MARK.into()).into()));
     tokenizer.with_normalizer(Some(normalizers::Sequence::new(steps)))?;
+    let steps = vec![Replace::new(SPACE_MARK, " ")?.into(), ByteFallback::new().into(), Fuse::new().into()];
+    tokenizer.with_decoder(Some(decoders::sequence::Sequence::new(steps)));
     Ok(tokenizer)
 }
 
@@ -150,6 +189,8 @@ mod tests {
             for (text, ids) in cases {
                 let ids: Vec<u32> = ids.split_whitespace().map(|id| id.parse().unwrap()).collect();
                 assert_eq!(tokenizer.tokenize(text).unwrap(), ids, "{name}: {text:?}");
+                // SentencePiece puts a space before the text.
+                assert_eq!(tokenizer.text_of(&ids).unwrap().trim_start(), text.trim_start(), "{name}");
             }
         }
     }

@@ -119,21 +119,32 @@ impl Gpu {
     /// A buffer's contents, once all that was submitted has run.
     pub(super) fn read(&self, buffer: &wgpu::Buffer) -> Result<Vec<u32>, GpuError> {
         let staging = self.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, buffer.size() as usize);
-        let (sender, mapped) = mpsc::channel();
         let copied = self.submit(|encoder| encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, None));
-        staging.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
-        self.wait(copied)?;
-        let lost = |error: &dyn std::error::Error| GpuError::Lost(error.to_string());
+        self.map(&staging, wgpu::MapMode::Read, copied)?;
+        Ok(bytemuck::pod_collect_to_vec(&staging.get_mapped_range(..).map_err(lost)?))
+    }
+
+    /// `last_use` is the last submission with the buffer in it.
+    pub(super) fn map(&self, buffer: &wgpu::Buffer, mode: wgpu::MapMode, last_use: Submission) -> Result<(), GpuError> {
+        let (sender, mapped) = mpsc::channel();
+        buffer.map_async(mode, .., move |result| drop(sender.send(result)));
+        self.wait(last_use)?;
         // Another thread's poll may be the one that calls back, a moment later.
         let result = loop {
             match mapped.recv_timeout(std::time::Duration::from_millis(5)) {
-                Err(mpsc::RecvTimeoutError::Timeout) => {
-                    self.device.poll(wgpu::PollType::Poll).map_err(|error| lost(&error))?
-                }
+                Err(mpsc::RecvTimeoutError::Timeout) => self.device.poll(wgpu::PollType::Poll).map_err(lost)?,
                 result => break result,
             };
         };
-        result.map_err(|error| lost(&error))?.map_err(|error| lost(&error))?;
-        Ok(bytemuck::pod_collect_to_vec(&staging.get_mapped_range(..).map_err(|error| lost(&error))?))
+        result.map_err(lost)?.map_err(lost)
     }
+
+    /// Fails if anything has gone wrong outside [`Gpu::guarded`].
+    pub(super) fn check(&self) -> Result<(), GpuError> {
+        self.lost.get().map_or(Ok(()), |reason| Err(GpuError::Lost(printable(reason.trim().as_bytes()))))
+    }
+}
+
+pub(super) fn lost(error: impl std::error::Error) -> GpuError {
+    GpuError::Lost(error.to_string())
 }

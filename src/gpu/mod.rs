@@ -32,6 +32,7 @@ mod unchecked {
         create()
     }
 }
+pub mod workspace;
 
 pub use builtin::Builtin;
 pub use ceiling::READ_SHAPES;

@@ -17,7 +17,7 @@ macro_rules! common_files {
 }
 
 const COMMON: &[(&str, &str)] = common_files!(
-    "chunks" "codebook" "f32_levels" "fields" "fp4" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales"
+    "chunks" "codebook" "f32_levels" "fields" "forward" "fp4" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales"
     "loads" "multiplicands" "params" "polar" "product" "quad" "rotation" "rounding" "row_results" "row_sums"
     "signed_points" "tiles" "turbo" "two_bit_planes" "unit"
 );

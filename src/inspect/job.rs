@@ -152,9 +152,9 @@ impl Against {
         let Some(text) = &self.text else { return Ok(None) };
         let (networks, chunks) = ready_to_compare(original, &[copy], &[text], self.chunks)?;
         let (original, others, chunks) = (&networks[0], &[&networks[1]], &chunks[0]);
-        let contest = Contest { backend: &Cpu::default(), original, others, cache: Default::default(), chunks };
+        let contest = Contest { original, others, cache: Default::default(), chunks };
         monitor.start(Stage::Running, contest.steps());
-        Ok(contest.run(monitor)?.divergences.pop())
+        Ok(contest.run(&Cpu::default(), monitor)?.divergences.pop())
     }
 }
 

@@ -16,6 +16,8 @@ const SUMS: &str = ".in_sum2";
 const COUNTS: &str = ".counts";
 const DATASETS_KEY: &str = "imatrix.datasets";
 const CHUNKS_KEY: &str = "imatrix.chunk_count";
+/// The older layout counts calls, and llama-imatrix makes one for a chunk of this length.
+const CHUNK_TOKENS: usize = 512;
 const MAX_ENTRIES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 1 << 16;
 
@@ -23,6 +25,8 @@ const MAX_NAME_BYTES: usize = 1 << 16;
 pub struct Imatrix {
     /// By tensor name: a value for each column, of each expert in turn. An expert that never ran has ones.
     pub entries: BTreeMap<String, Vec<f32>>,
+    /// For each entry, how many tokens met each expert. The older layout has one count for them all.
+    tokens: BTreeMap<String, Vec<f32>>,
     pub dataset: Option<String>,
     pub chunks: u32,
 }
@@ -54,9 +58,49 @@ impl Imatrix {
         Ok(imatrix)
     }
 
+    /// As if one run had seen the text of both: each expert's means count by its tokens.
+    pub fn merge(&mut self, mut other: Self) -> Result<()> {
+        for (name, theirs) in other.entries {
+            let their_tokens = other.tokens.remove(&name).unwrap_or_default();
+            let ours = self.entries.entry(name.clone()).or_insert_with(|| vec![1.0; theirs.len()]);
+            let (length, our_length) = (theirs.len(), ours.len());
+            ensure!(
+                length == our_length,
+                Invalid,
+                "its entry {name} has {length} values, and the one before {our_length}; they are for different models"
+            );
+            let tokens = self.tokens.entry(name).or_insert_with(|| vec![0.0]);
+            let share = |tokens: &[f32], place: usize, places: usize| tokens[place * tokens.len() / places].max(0.0);
+            for (place, (ours, theirs)) in ours.iter_mut().zip(theirs).enumerate() {
+                let (own, added) = (share(tokens, place, length), share(&their_tokens, place, length));
+                let part = if added > 0.0 { added / (own + added) } else { 0.0 };
+                *ours = (1.0 - part) * *ours + part * theirs;
+            }
+            let experts = tokens.len().max(their_tokens.len());
+            *tokens = (0..experts)
+                .map(|expert| share(tokens, expert, experts) + share(&their_tokens, expert, experts))
+                .collect();
+        }
+        self.chunks = self.chunks.saturating_add(other.chunks);
+        self.dataset = self.dataset.take().filter(|ours| Some(ours) == other.dataset.as_ref());
+        Ok(())
+    }
+
+    pub fn to_measured(&self) -> MeasuredImatrix {
+        let entry = |(name, values): (&String, &Vec<f32>)| {
+            let tokens = self.tokens[name].iter().map(|count| count.round() as usize).collect();
+            (name.clone(), MeasuredEntry { mean_squares: values.clone(), tokens })
+        };
+        MeasuredImatrix {
+            entries: self.entries.iter().map(entry).collect(),
+            chunks: self.chunks as usize,
+            chunk_tokens: CHUNK_TOKENS,
+        }
+    }
+
     fn from_gguf(file: &Model) -> Result<Self> {
         let tensors: BTreeMap<_, _> = file.tensors().iter().map(|tensor| (tensor.name(), tensor)).collect();
-        let mut entries = BTreeMap::new();
+        let (mut entries, mut tokens) = (BTreeMap::new(), BTreeMap::new());
         for name in tensors.keys().filter_map(|name| name.strip_suffix(SUMS).or(name.strip_suffix(COUNTS))) {
             if entries.contains_key(name) {
                 continue;
@@ -74,21 +118,23 @@ impl Imatrix {
                 counts.len()
             );
             let columns = values.len() / counts.len();
-            for (sums, count) in values.chunks_mut(columns).zip(counts) {
+            for (sums, count) in values.chunks_mut(columns).zip(&counts) {
                 sums.iter_mut().for_each(|sum| *sum = if count.round() == 0.0 { 1.0 } else { *sum / count.round() });
             }
             entries.insert(name.to_owned(), values);
+            tokens.insert(name.to_owned(), counts);
         }
         ensure!(!entries.is_empty(), Damaged, "not an importance matrix: it is a GGUF with no {SUMS} tensors");
         let dataset = file.metadata().array(DATASETS_KEY).and_then(|names| names.texts().next());
         let chunks = file.metadata().get(CHUNKS_KEY).and_then(Value::as_u64).unwrap_or(0) as u32;
-        Ok(Self { entries, dataset, chunks })
+        Ok(Self { entries, tokens, dataset, chunks })
     }
 
     fn from_legacy(reader: &mut impl Read) -> Result<Self> {
         let mut imatrix = Self::default();
         for index in 0..length(reader, MAX_ENTRIES)? {
-            let (name, values) = legacy_entry(reader).with_context(|| format!("entry {index}"))?;
+            let (name, values, calls) = legacy_entry(reader).with_context(|| format!("entry {index}"))?;
+            imatrix.tokens.insert(name.clone(), vec![calls * CHUNK_TOKENS as f32]);
             imatrix.entries.insert(name, values);
         }
         // Early writers ended here.
@@ -153,12 +199,12 @@ impl MeasuredImatrix {
     }
 }
 
-fn legacy_entry(reader: &mut impl Read) -> Result<(String, Vec<f32>)> {
+fn legacy_entry(reader: &mut impl Read) -> Result<(String, Vec<f32>, f32)> {
     let name = printable(&string(reader)?);
     let calls = integer(reader)?.max(1) as f32;
     let count = length(reader, MAX_WHOLE_WEIGHTS as usize)?;
     let values = bytes(reader, 4 * count)?;
-    Ok((name, values.as_chunks().0.iter().map(|value| f32::from_le_bytes(*value) / calls).collect()))
+    Ok((name, values.as_chunks().0.iter().map(|value| f32::from_le_bytes(*value) / calls).collect(), calls))
 }
 
 fn string(reader: &mut impl Read) -> Result<Vec<u8>> {

@@ -22,6 +22,17 @@ impl Tensor {
         Self { name, shape, format, source: Source::Stored { file: Arc::clone(file), offset } }
     }
 
+    /// Tensors with the names and shapes of others, in these formats at these offsets of a file that has no table.
+    pub(crate) fn in_plain_file<'a>(
+        path: &std::path::Path,
+        places: impl Iterator<Item = (&'a Self, &'static Format, u64)>,
+    ) -> Result<Vec<Self>, ModelError> {
+        let file = &InputFile::open(path, 0)?;
+        Ok(places
+            .map(|(like, format, at)| Self::stored(like.name.clone(), like.shape.clone(), format, file, at))
+            .collect())
+    }
+
     /// A vector of f32.
     pub(crate) fn constant(name: &str, values: &[f32]) -> Self {
         let source = Source::Constant(values.iter().flat_map(|value| value.to_le_bytes()).collect());

@@ -4,40 +4,34 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::encode::PANEL_ROWS;
 use super::naming;
 use super::plan::{
     Budget, Plan, PlanOptions, PlanWarning, Preset, Provenance, Recipe, SavedPlan, Split, TypeList, read_rules,
 };
 use super::planner::{Planned, Planner};
 use super::prepare::Preparer;
-use super::request::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
-use super::write::{self, FileState, Outcome, Output, Writer};
-use crate::calibrate::Calibration;
-use crate::calibrate::importance::{Coverage, Importance};
-use crate::error::{Context, Result, ensure};
+use super::request::{Goal, ImportanceSource, NamedRecipe, Request};
+use super::sources::Sources;
+use super::write::{self, FileState, Journal, Outcome, Output, Writer};
+use crate::calibrate::Forecast;
+use crate::error::{Result, ensure};
 use crate::format::{Effort, Format};
 use crate::import::{self, Imported};
 use crate::model::Model;
-use crate::model::imatrix::Imatrix;
 use crate::monitor::Monitor;
 use crate::output::{Target, is_same_place};
 use crate::text::plural;
-use crate::transform::unequalized;
 
 pub struct Job {
     pub request: Request,
     pub model: Model,
     pub import_warnings: Vec<String>,
-    /// The parts of the importance matrix's filter that match none of its entries.
-    pub idle_filter_parts: Vec<String>,
-    pub coverage: Coverage,
+    pub sources: Sources,
     types: Types,
     options: PlanOptions,
     /// For each output, before any shard's number.
     paths: Vec<PathBuf>,
-    /// These two are for the input as it was before any equalizing.
-    measured: Importance,
-    calibration: Option<Calibration>,
 }
 
 /// A goal, with its files read.
@@ -48,48 +42,34 @@ enum Types {
 }
 
 impl Job {
-    pub fn open(request: Request) -> Result<Self> {
+    pub fn open(request: Request, monitor: &dyn Monitor) -> Result<Self> {
         let types = Types::read(&request.goal)?;
         let paths = naming::output_paths(&request.input, request.output.as_deref(), &types.labels())?;
         let open = if request.tensors_only { import::open_tensors_only } else { import::open };
         let Imported { model, warnings: import_warnings } = open(&request.input)?;
 
-        let (mut measured, mut coverage, mut idle_filter_parts) = Default::default();
-        let (mut provenance, mut calibration) = (None, None);
-        match &request.importance {
-            ImportanceSource::Estimate | ImportanceSource::Probe => {}
-            ImportanceSource::Imatrix { path, filter } => {
-                let imatrix;
-                (imatrix, idle_filter_parts) = read_imatrix(path, filter)?;
-                provenance = Some(Provenance::of_imatrix(path, &imatrix));
-                (measured, coverage) = Importance::from_imatrix(&model, imatrix).context(path.display())?;
-            }
-            ImportanceSource::Calibration { text, chunks, .. } => {
-                provenance = Some(Provenance::Calibration { text: text.to_string_lossy().into(), chunks: *chunks });
-                calibration = Some(Calibration::new(&unequalized(&model)?, text, *chunks)?);
-            }
-        }
-        let options = plan_options(&request, &types, provenance)?;
-        let job = Self {
-            request,
-            model,
-            import_warnings,
-            idle_filter_parts,
-            coverage,
-            types,
-            options,
-            paths,
-            measured,
-            calibration,
-        };
+        let journals = paths.iter().filter(|_| request.is_best).map(|path| journal(&request, path));
+        let journals = journals.collect::<Result<Vec<_>>>()?;
+        let sources = Sources::open(&request, &model, &inputs(&request, &model), journals.first(), monitor)?;
+        let options = plan_options(&request, &types, sources.provenance.clone())?;
+        let job = Self { request, model, import_warnings, sources, types, options, paths };
         job.check_outputs()?;
         Ok(job)
+    }
+
+    /// For a run that corrects, which may take hours. It fails if there is too little memory.
+    pub fn forecast(&self, monitor: &dyn Monitor) -> Result<Option<Forecast>> {
+        // A size target's pass of its own is counted as one more output.
+        let passes = self.paths.len() + usize::from(matches!(self.types, Types::Budgets(..)));
+        let calibration = self.sources.calibration.as_ref().filter(|calibration| calibration.corrects);
+        calibration.map(|calibration| Forecast::of(calibration, passes, PANEL_ROWS, monitor)).transpose()
     }
 
     /// Decides every output's tensors and files, and saves the plan if that was asked for.
     pub fn plan(&self, monitor: &dyn Monitor) -> Result<Vec<Output>> {
         let Self { request, model: input, options, .. } = self;
-        let preparer = Preparer::new(request, input, &self.measured, self.calibration.as_ref(), monitor)?;
+        let preparer =
+            Preparer::new(request, input, &self.sources.measured, self.sources.calibration.as_ref(), monitor)?;
         let mut planner = Planner { request, input, options, preparer, monitor };
         let mut plans = match &self.types {
             Types::Recipes(recipes) => planner.for_recipes(recipes)?,
@@ -109,17 +89,22 @@ impl Job {
     }
 
     pub fn run(&self, outputs: &[Output], monitor: &dyn Monitor) -> Result<Outcome> {
-        let (outcome, imatrix) = write::write(outputs, self.request.effort, monitor)?;
-        if let (Some((file, imatrix)), ImportanceSource::Calibration { text, .. }) =
-            (self.imatrix_target()?.zip(imatrix), &self.request.importance)
-        {
-            file.write(&imatrix.to_gguf(text.file_name().map(|name| name.to_string_lossy()).as_deref()))?;
+        let (outcome, mut measured) = write::write(outputs, self.request.effort, monitor)?;
+        if let Some(file) = self.imatrix_target()? {
+            let Sources { calibration, merged, dataset, .. } = &self.sources;
+            // A pass that corrects sees the quantized model's inputs.
+            if let Some(calibration) = calibration.as_ref().filter(|text| measured.is_none() || text.corrects) {
+                measured = Some(calibration.imatrix(monitor)?);
+                self.model.check_unchanged()?;
+            }
+            measured.iter().chain(merged).try_for_each(|imatrix| file.write(&imatrix.to_gguf(dataset.as_deref())))?;
         }
         Ok(outcome)
     }
 
     fn output(&self, (plan, prepared): Planned, path: &Path, monitor: &dyn Monitor) -> Result<Output> {
-        let Request { only_shard, resume, effort, .. } = self.request;
+        let Request { only_shard, effort, is_best, .. } = self.request;
+        let resume = self.request.resume && !is_best;
         let count = plan.files.len();
         if let Some(shard) = only_shard {
             ensure!(shard <= count, Invalid, "there is no shard {shard}: the plan has {}", plural(count, "shard"));
@@ -143,14 +128,14 @@ impl Job {
             };
             files.push((path, state));
         }
-        Ok(Output { plan, prepared, files })
+        Ok(Output { plan, prepared, files, journal: is_best.then(|| journal(&self.request, path)).transpose()? })
     }
 
     fn check_outputs(&self) -> Result<()> {
         self.plan_target()?;
         self.imatrix_target()?.map(|file| file.create(0)).transpose()?;
-        if let Some(plan) = &self.request.save_plan {
-            refuse_twice(plan, self.request.save_imatrix())?;
+        for (index, path) in self.request.other_outputs().enumerate() {
+            refuse_twice(path, self.request.other_outputs().take(index))?;
         }
         // The shards' names are not known before the plan is.
         let whole_files = self.paths.iter().filter(|_| self.options.split == Split::None);
@@ -159,8 +144,7 @@ impl Job {
 
     fn model_target(&self, path: &Path) -> Result<Target> {
         let request = &self.request;
-        refuse_twice(path, request.save_plan.as_ref())?;
-        refuse_twice(path, request.save_imatrix())?;
+        refuse_twice(path, request.other_outputs())?;
         // A dry run replaces nothing, so an existing output does not stop it.
         Ok(Target::new(path, &self.inputs(), request.replace || request.resume || request.dry_run)?)
     }
@@ -170,14 +154,22 @@ impl Job {
     }
 
     fn imatrix_target(&self) -> Result<Option<Target>> {
-        let target = |path: &PathBuf| Target::new(path, &self.inputs(), self.request.replace_imatrix);
-        Ok(self.request.save_imatrix().map(target).transpose()?)
+        let target = |path: &PathBuf| Target::new(path, &self.inputs(), self.request.replace_others);
+        Ok(self.request.save_imatrix.as_ref().map(target).transpose()?)
     }
 
-    /// The files that no output may replace.
     fn inputs(&self) -> Vec<PathBuf> {
-        import::files(&self.model).into_iter().chain(self.request.other_inputs().cloned()).collect()
+        inputs(&self.request, &self.model)
     }
+}
+
+/// The files that no output may replace.
+fn inputs(request: &Request, model: &Model) -> Vec<PathBuf> {
+    import::files(model).into_iter().chain(request.other_inputs().cloned()).collect()
+}
+
+fn journal(request: &Request, output: &Path) -> Result<Journal> {
+    Journal::new(output, request.resume, request.replace || request.dry_run)
 }
 
 impl Types {
@@ -216,16 +208,6 @@ fn warn_of_twins(plans: &mut [Planned], labels: &[String]) {
     }
 }
 
-/// Also returns the parts of the filter that match no entry.
-fn read_imatrix(path: &Path, filter: &ImatrixFilter) -> Result<(Imatrix, Vec<String>)> {
-    let mut imatrix = Imatrix::open(path)?;
-    let is_idle = |part: &&String| !imatrix.entries.keys().any(|name| name.contains(*part));
-    let idle = filter.parts().iter().filter(is_idle).cloned().collect();
-    imatrix.entries.retain(|name, _| filter.keeps(name));
-    ensure!(!imatrix.entries.is_empty(), Invalid, "the choice of weights leaves no entry of {}", path.display());
-    Ok((imatrix, idle))
-}
-
 /// The request's own, with what its files and a saved plan add.
 fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>) -> Result<PlanOptions> {
     let mut options = request.options.clone();
@@ -253,7 +235,7 @@ fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>
         }
     }
     ensure!(
-        options.split != Split::None || !(request.resume || request.only_shard.is_some()),
+        options.split != Split::None || request.is_best || !(request.resume || request.only_shard.is_some()),
         Invalid + WriteShards,
         "resuming, and writing one shard, need an output in shards"
     );
@@ -265,12 +247,7 @@ fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>
     Ok(options)
 }
 
-fn refuse_twice(path: &Path, other: Option<&PathBuf>) -> Result<()> {
-    ensure!(
-        other.is_none_or(|other| !is_same_place(path, other)),
-        Invalid,
-        "{} is named for two outputs",
-        path.display()
-    );
+fn refuse_twice<'a>(path: &Path, mut others: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    ensure!(others.all(|other| !is_same_place(path, other)), Invalid, "{} is named for two outputs", path.display());
     Ok(())
 }

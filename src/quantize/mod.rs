@@ -9,6 +9,7 @@ pub mod plan;
 mod planner;
 mod prepare;
 mod request;
+mod sources;
 mod write;
 
 pub use encode::Loss;

@@ -54,7 +54,7 @@ impl Planner<'_> {
         // With calibration nothing is probed, so all the outputs are prepared alike.
         let (mut measured, mut plans) = (None, Vec::new());
         for (&budget, (options, needs_importance)) in budgets.iter().zip(drafts) {
-            let prepared = self.preparer.prepare(Inclination::Neither, needs_importance, None)?;
+            let prepared = self.preparer.prepare(self.inclination(), needs_importance, None)?;
             let solver = self.solver(&prepared.model, budget, candidates, &options)?;
             if let Some(text) = prepared.calibration.as_ref().filter(|_| measured.is_none()) {
                 measured = Some(measure_costs(text, self.monitor)?);
@@ -104,7 +104,7 @@ impl Planner<'_> {
     }
 
     fn draft<'r>(&self, recipe: &'r Recipe) -> Result<Draft<'r>> {
-        let (mut inclination, mut obstacle) = (Inclination::Neither, None);
+        let (mut inclination, mut obstacle) = (self.inclination(), None);
         match recipe {
             Recipe::Preset(preset) if !preset.base.is_quantized() => inclination = Inclination::Undo,
             Recipe::Preset(preset) if preset.base.rotate_input.is_some() && self.request.effort != Effort::Fast => {
@@ -135,6 +135,11 @@ impl Planner<'_> {
         explain_not_equalized(&mut plan, draft.obstacle);
         plan.warnings.extend(self.idle_equalizing(&prepared));
         Ok((plan, prepared))
+    }
+
+    /// Where the recipe has none of its own. The equalizer leaves alone the types that gain nothing.
+    fn inclination(&self) -> Inclination {
+        if self.request.is_best { Inclination::Equalize } else { Inclination::Neither }
     }
 
     fn idle_equalizing(&self, prepared: &Prepared) -> Option<PlanWarning> {

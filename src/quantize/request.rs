@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use super::plan::{Budget, PlanOptions, Preset, PresetError, Recipe};
+use crate::calibrate::TextRequest;
 use crate::format::{Effort, Format};
+use crate::forward::DeviceChoice;
 use crate::names;
 
 pub struct Request {
@@ -13,13 +15,16 @@ pub struct Request {
     pub goal: Goal,
     /// A file or a folder; by default, beside the input.
     pub output: Option<PathBuf>,
-    /// Whether a model may replace an existing file, and whether an importance matrix may.
+    /// Whether a model may replace an existing file, and whether an importance matrix or a text may.
     pub replace: bool,
-    pub replace_imatrix: bool,
+    pub replace_others: bool,
     pub options: PlanOptions,
     /// Files of rules to try after those in `options`.
     pub rule_files: Vec<PathBuf>,
     pub importance: ImportanceSource,
+    pub save_imatrix: Option<PathBuf>,
+    /// With calibration: equalize where the types gain by it, and correct for the matrices that are already quantized.
+    pub is_best: bool,
     /// By default, only for the presets that need it. `false` also undoes an input's equalizing.
     pub equalize: Option<bool>,
     /// Whether the output names the importance matrix or the text.
@@ -35,7 +40,7 @@ pub struct Request {
 /// What decides the tensors' types.
 #[derive(Clone)]
 pub enum Goal {
-    /// An output for each.
+    /// An output for each. With none, only an importance matrix is saved.
     Recipes(Vec<NamedRecipe>),
     /// An output for each. With no candidates, the usual ones.
     Budgets {
@@ -58,14 +63,16 @@ pub enum ImportanceSource {
     /// From the weights and the norms; for an output that is being equalized or whose types need more, from a probe.
     Estimate,
     Probe,
+    /// Several are merged.
     Imatrix {
-        path: PathBuf,
+        paths: Vec<PathBuf>,
         filter: ImatrixFilter,
     },
     Calibration {
-        text: PathBuf,
-        chunks: usize,
-        save_imatrix: Option<PathBuf>,
+        text: TextRequest,
+        device: DeviceChoice,
+        /// Where to save what the model writes.
+        save_text: Option<PathBuf>,
     },
 }
 
@@ -107,17 +114,17 @@ impl Request {
             Goal::Recipes(_) | Goal::Budgets { .. } => None,
         };
         let importance = match &self.importance {
-            ImportanceSource::Imatrix { path, .. } | ImportanceSource::Calibration { text: path, .. } => Some(path),
-            ImportanceSource::Estimate | ImportanceSource::Probe => None,
+            ImportanceSource::Imatrix { paths, .. } => &paths[..],
+            ImportanceSource::Calibration { text, .. } => &text.files,
+            ImportanceSource::Estimate | ImportanceSource::Probe => &[],
         };
         goal.into_iter().chain(importance).chain(&self.rule_files)
     }
 
-    pub(super) fn save_imatrix(&self) -> Option<&PathBuf> {
-        if let ImportanceSource::Calibration { save_imatrix, .. } = &self.importance {
-            save_imatrix.as_ref()
-        } else {
-            None
-        }
+    /// The files that it writes, apart from models.
+    pub(super) fn other_outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        let text =
+            if let ImportanceSource::Calibration { save_text, .. } = &self.importance { save_text } else { &None };
+        [&self.save_plan, &self.save_imatrix, text].into_iter().flatten()
     }
 }

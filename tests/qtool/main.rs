@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bench;
+mod best;
 mod calibrate;
 mod codebooks;
 mod drop_in;
@@ -28,4 +29,5 @@ mod shards;
 mod shipped;
 mod sizes;
 mod support;
+mod texts;
 mod verify;

@@ -8,6 +8,7 @@ use std::ops::Range;
 pub use feed_forward::*;
 pub use mixer::*;
 
+use crate::error::Result;
 use crate::model::Tensor;
 
 pub struct Network {
@@ -107,6 +108,21 @@ impl Linear {
     /// Of each matrix.
     pub fn outputs(&self) -> usize {
         self.rows.len()
+    }
+
+    /// Its place in its stack.
+    pub fn index(&self) -> usize {
+        (self.rows.start as u64 * self.weight.experts() / self.weight.rows()) as usize
+    }
+
+    pub fn own_scale(&self) -> Result<f32> {
+        self.scale.as_ref().map_or(Ok(1.0), |scales| Ok(scales.to_vec()?[self.index()]))
+    }
+
+    /// The blocks in which llama.cpp rounds its inputs to 8 bits on a CPU. It has no rotated format.
+    pub fn input_block(&self) -> Option<usize> {
+        let format = self.weight.format();
+        format.input_block().filter(|_| format.rotate_input.is_none())
     }
 
     /// `rows` count from its own first.

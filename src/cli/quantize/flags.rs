@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::cli::values;
+use crate::cli::{device, values};
 use crate::format::{Effort, Format};
 use crate::names;
 use crate::quantize::NamedRecipe;
@@ -16,7 +16,7 @@ qtool quantize [OPTIONS] IN [OUT] --to PRESET
 const EXAMPLES: &str = "\
 Examples:
   qtool quantize model-F16.gguf --to q4_k_m                writes model-Q4_K_M.gguf
-  qtool quantize ./model --to q4_k_m --calibrate text.txt  the best model, from a Hugging Face folder
+  qtool quantize ./model --to q4_k_m --best                the best model, from a Hugging Face folder
   qtool quantize model-F16.gguf --to q4_0 --equalize       better than an importance matrix, with no text
   qtool quantize model-F16.gguf --to q4_k_m,q8_0 -o out/   several, from one reading
   qtool quantize model-F16.gguf --target-size 4.2GB --imatrix imatrix.gguf
@@ -34,6 +34,8 @@ const LARGE: &str = "Large models";
 /// Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = USAGE)]
+#[command(group = clap::ArgGroup::new("text").multiple(true).conflicts_with_all(["imatrix", "probe", "prune_layers", "only_shard"]))]
+#[command(group = clap::ArgGroup::new("measured").multiple(true))]
 pub struct Args {
     /// A GGUF file or any shard of one, a Hugging Face folder, or a safetensors file
     #[arg(value_name = "IN")]
@@ -48,6 +50,9 @@ pub struct Args {
     #[arg(long, short, value_name = "OUT")]
     pub output: Option<PathBuf>,
 
+    #[command(flatten)]
+    pub device: device::Args,
+
     /// Replace OUT if it exists
     #[arg(long)]
     pub force: bool,
@@ -56,7 +61,7 @@ pub struct Args {
     #[arg(long)]
     pub dry_run: bool,
 
-    /// Threads to work with; the output does not depend on it [default, or 0: one for each CPU]
+    /// Threads to work with; calibration takes at most one for each CPU [default, or 0: one for each CPU]
     #[arg(long, value_name = "N")]
     pub threads: Option<u16>,
 
@@ -87,12 +92,17 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "goal", help_heading = WHAT)]
     pub plan: Option<PathBuf>,
 
+    /// Do all that gives a better model: --self-calibrate, --equalize where it helps, and correcting each matrix for
+    /// those before it
+    #[arg(long, groups = ["text", "measured"], help_heading = QUALITY)]
+    pub best: bool,
+
     /// Measure importance by running a short built-in sample through the model
-    #[arg(long, conflicts_with_all = ["imatrix", "calibrate"], help_heading = QUALITY)]
+    #[arg(long, conflicts_with = "imatrix", help_heading = QUALITY)]
     pub probe: bool,
 
     /// Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives
-    /// importance [default: only for q4_polar and turbo3]
+    /// importance [default: for q4_polar and turbo3, and with --best]
     #[arg(long, overrides_with = "no_equalize", help_heading = QUALITY)]
     pub equalize: bool,
 
@@ -100,23 +110,38 @@ pub struct Args {
     #[arg(long, help_heading = QUALITY)]
     pub no_equalize: bool,
 
-    /// Run the model on this text, and round with error feedback
-    #[arg(long, value_name = "TEXT", help_heading = QUALITY,
-        conflicts_with_all = ["imatrix", "prune_layers", "only_shard", "resume"])]
-    pub calibrate: Option<PathBuf>,
+    /// Run the model on this text, and round with error feedback; may be repeated, and a .jsonl holds conversations
+    #[arg(long, value_name = "TEXT", groups = ["text", "measured"], help_heading = QUALITY)]
+    pub calibrate: Vec<PathBuf>,
 
-    /// How many chunks of 512 tokens to calibrate on
-    #[arg(long, value_name = "N", default_value_t = 32, requires = "calibrate", help_heading = QUALITY,
+    /// Read the names of control tokens in that text as those tokens
+    #[arg(long, requires = "calibrate", help_heading = QUALITY)]
+    pub parse_special: bool,
+
+    /// The same on text that the model writes itself, alone or beside --calibrate's
+    #[arg(long, groups = ["text", "measured"], help_heading = QUALITY)]
+    pub self_calibrate: bool,
+
+    /// With --best, take only --calibrate's text
+    #[arg(long, requires = "calibrate", conflicts_with = "self_calibrate", help_heading = QUALITY)]
+    pub no_self_calibrate: bool,
+
+    /// Save what the model writes, for --calibrate with --parse-special
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run", help_heading = QUALITY)]
+    pub save_text: Option<PathBuf>,
+
+    /// How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128]
+    #[arg(long, value_name = "N", requires = "text", help_heading = QUALITY,
         value_parser = clap::value_parser!(u16).range(1..))]
-    pub chunks: u16,
+    pub chunks: Option<u16>,
 
-    /// Also write the importance matrix that calibration measures
-    #[arg(long, value_name = "FILE", requires = "calibrate", conflicts_with = "dry_run", help_heading = QUALITY)]
+    /// Write the importance matrix that calibration measures, or that several make together; with no --to, only that
+    #[arg(long, value_name = "FILE", requires = "measured", conflicts_with = "dry_run", help_heading = QUALITY)]
     pub save_imatrix: Option<PathBuf>,
 
-    /// An importance matrix from llama-imatrix or --save-imatrix, in either layout
-    #[arg(long, value_name = "FILE", help_heading = QUALITY)]
-    pub imatrix: Option<PathBuf>,
+    /// An importance matrix from llama-imatrix or --save-imatrix, in either layout; several are merged
+    #[arg(long, value_name = "FILE", group = "measured", help_heading = QUALITY)]
+    pub imatrix: Vec<PathBuf>,
 
     /// Use only the importance matrix's entries with this in their name
     #[arg(long, value_name = "PART", requires = "imatrix", conflicts_with = "exclude_weights", help_heading = QUALITY)]
@@ -193,7 +218,8 @@ pub struct Args {
     #[arg(long, value_name = "I", help_heading = LARGE, value_parser = clap::value_parser!(u16).range(1..))]
     pub only_shard: Option<u16>,
 
-    /// Keep the finished shards that came from the same input and plan, and replace any others
+    /// Keep the finished shards that came from the same input and plan, and replace any others; with --best, go on from
+    /// the last saved layer
     #[arg(long, help_heading = LARGE)]
     pub resume: bool,
 

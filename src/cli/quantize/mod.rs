@@ -8,9 +8,9 @@ pub use flags::Args;
 use super::Console;
 use super::progress::Progress;
 use crate::error::{Result, error};
-use crate::quantize::{Job, Outcome, Output};
+use crate::quantize::{ImportanceSource, Job, Outcome, Output};
 use crate::report;
-use crate::report::quantize::{QuantizeReport, warnings};
+use crate::report::quantize::{QuantizeReport, forecast_line, warnings};
 
 const MIB_PER_THREAD: usize = 4;
 const MOST_THREADS: usize = 1024;
@@ -18,14 +18,21 @@ const MOST_THREADS: usize = 1024;
 impl Args {
     pub fn run(self, console: &Console) -> Result<()> {
         let (request, threads) = self.request()?;
-        self.start_threads(threads)?;
+        self.start_threads(threads, matches!(request.importance, ImportanceSource::Calibration { .. }))?;
         let progress = Progress::catching_signals(console)?;
-        let job = Job::open(request)?;
+        let job = Job::open(request, &progress)?;
         let mut notes = warnings::about_inputs(&job);
         notes.extend(request::output_named_like_a_preset(&job.request));
         notes.iter().for_each(|note| console.warn(note));
+        job.forecast(&progress)?.map(|forecast| console.say(&forecast_line(&forecast))).transpose()?;
 
         let outputs = job.plan(&progress)?;
+        if let (Some(imatrix), []) = (&self.save_imatrix, &outputs[..]) {
+            job.run(&outputs, &progress)?;
+            progress.clear();
+            let json = report::json(serde_json::json!({ "imatrix": imatrix.to_string_lossy(), "warnings": notes }));
+            return console.print(&if console.json { json } else { format!("Wrote {}", imatrix.display()) });
+        }
         progress.clear();
         let warnings = announce(console, &reports(&job, &outputs, None, console), &notes, self.dry_run)?;
         let outcome = (!self.dry_run).then(|| job.run(&outputs, &progress)).transpose()?;
@@ -33,9 +40,11 @@ impl Args {
         conclude(console, &reports(&job, &outputs, outcome.as_ref(), console), outcome.as_ref(), warnings)
     }
 
-    fn start_threads(&self, asked: Option<u16>) -> Result<()> {
+    fn start_threads(&self, asked: Option<u16>, calibrates: bool) -> Result<()> {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let most = self.max_buffer_size.map_or(MOST_THREADS, |mib| (mib / MIB_PER_THREAD).clamp(1, MOST_THREADS));
+        // The threads of a matrix product spin while they wait, so one that has no core holds up all the others.
+        let most = if calibrates { most.min(cpus) } else { most };
         let threads = asked.filter(|&threads| threads > 0).map_or(cpus, usize::from).min(most);
         let started = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
         started.map_err(|cause| error!(Io + FewerThreads, "cannot start threads: {cause}"))

@@ -4,15 +4,24 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Args;
+use crate::calibrate::TextRequest;
 use crate::error::{Context, Result, bail, ensure};
 use crate::quantize::plan::{Budget, PlanOptions, PresetError, Split};
 use crate::quantize::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
+
+/// As many as importance matrices are usually made from.
+const CHUNKS: usize = 32;
+/// A model's own text is more varied, and four times as much of it measures a fifth better.
+const OWN_CHUNKS: usize = 128;
 
 impl Args {
     /// Also returns the number of threads.
     pub(super) fn request(&self) -> Result<(Request, Option<u16>)> {
         let (goal, outputs, replace, threads) = match self.goal()? {
             Some(goal) => (goal, &self.rest[..], self.force, self.threads),
+            None if self.save_imatrix.is_some() && self.rest.is_empty() && self.output.is_none() => {
+                (Goal::Recipes(Vec::new()), &self.rest[..], self.force, self.threads)
+            }
             None => {
                 let (recipe, outputs, threads) = llama_quantize_form(&self.rest)?;
                 // llama-quantize replaces its output without being asked to.
@@ -29,10 +38,12 @@ impl Args {
             goal,
             output: outputs.into_iter().next(),
             replace,
-            replace_imatrix: self.force,
+            replace_others: self.force,
             options: self.plan_options(),
             rule_files: self.tensor_type_file.clone(),
-            importance: self.importance(),
+            importance: self.importance()?,
+            save_imatrix: self.save_imatrix.clone(),
+            is_best: self.best,
             equalize: (self.equalize || self.no_equalize).then_some(self.equalize),
             records_provenance: !self.no_provenance,
             effort: self.effort,
@@ -63,20 +74,30 @@ impl Args {
             .or((!self.to.is_empty()).then(|| Goal::Recipes(self.to.clone()))))
     }
 
-    fn importance(&self) -> ImportanceSource {
-        if let Some(text) = self.calibrate.clone() {
-            ImportanceSource::Calibration { text, chunks: self.chunks.into(), save_imatrix: self.save_imatrix.clone() }
-        } else if let Some(path) = self.imatrix.clone() {
+    fn importance(&self) -> Result<ImportanceSource> {
+        let writes_own = self.self_calibrate || self.best && !self.no_self_calibrate;
+        ensure!(writes_own || self.save_text.is_none(), Invalid, "--save-text needs --self-calibrate or --best");
+        Ok(if writes_own || !self.calibrate.is_empty() {
+            ensure!(
+                self.best || !self.resume,
+                Invalid,
+                "of the runs that calibrate, only one with --best can take --resume"
+            );
+            let chunks = self.chunks.map_or(if writes_own { OWN_CHUNKS } else { CHUNKS }, usize::from);
+            let text =
+                TextRequest { files: self.calibrate.clone(), writes_own, chunks, parses_special: self.parse_special };
+            ImportanceSource::Calibration { text, device: self.device.choice()?, save_text: self.save_text.clone() }
+        } else if !self.imatrix.is_empty() {
             let filter = match self.include_weights.is_empty() {
                 true => ImatrixFilter::AllBut(self.exclude_weights.clone()),
                 false => ImatrixFilter::Only(self.include_weights.clone()),
             };
-            ImportanceSource::Imatrix { path, filter }
+            ImportanceSource::Imatrix { paths: self.imatrix.clone(), filter }
         } else if self.probe {
             ImportanceSource::Probe
         } else {
             ImportanceSource::Estimate
-        }
+        })
     }
 
     fn plan_options(&self) -> PlanOptions {

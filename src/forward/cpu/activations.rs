@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
+use faer::MatRef;
 use rayon::prelude::*;
 
 use super::matrix::Matrix;
+use crate::forward::view::{Shaped, View};
 
 /// Memory that activations return to when they are dropped, which spares a page fault for every page of every batch.
 #[derive(Clone, Default)]
@@ -43,14 +45,24 @@ impl Drop for Activations {
     }
 }
 
-impl Activations {
-    /// A copy of just the right size, for activations that are kept: pooled memory may be many times larger.
-    pub fn unpooled(self) -> Self {
-        let mut copy = Pool::default().take(self.width, self.tokens);
-        copy.matrix.view_mut().copy_from(self.matrix.view());
-        copy
+impl Shaped for Activations {
+    fn rows(&self) -> usize {
+        self.width
     }
 
+    fn columns(&self) -> usize {
+        self.tokens
+    }
+}
+
+impl<'a> View<'a, Activations> {
+    pub(super) fn get(self) -> MatRef<'a, f32> {
+        let block = self.of.matrix.view().get(self.rows, self.columns);
+        if self.is_transposed { block.transpose() } else { block }
+    }
+}
+
+impl Activations {
     pub fn token(&self, token: usize) -> &[f32] {
         self.matrix.column(token)
     }

@@ -1,11 +1,15 @@
 //! Norms, rope, attention and activations on plain floats.
 
+use std::ops::Range;
+
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 use super::matrix::Matrix;
+use super::values_or_none;
 use crate::arch::{Activation, Heads, Norm, NormKind, Pairing, Rope, Scoring};
+use crate::error::Result;
 use crate::format::simd::{self, with_simd};
 
 /// Queries that attend together. Each such block skips the keys after its last.
@@ -32,8 +36,18 @@ pub fn round_to_int8(block: &mut [f32]) {
     });
 }
 
+/// For each position, a sine and a cosine for each pair.
+pub fn rope_turns(rope: &Rope, positions: Range<usize>) -> Result<Vec<(f32, f32)>> {
+    let frequencies = rope_frequencies(rope, &values_or_none(&rope.factors)?);
+    let turns_at = |position: usize| {
+        let turns = frequencies.iter().map(move |radians| libm::sincosf(position as f32 * radians));
+        turns.map(|(sin, cos)| (sin * rope.magnitude, cos * rope.magnitude))
+    };
+    Ok(positions.flat_map(turns_at).collect())
+}
+
 /// Radians a position, for each pair. `factors` may be empty. libm's functions give the same bits on every platform.
-pub fn rope_frequencies(rope: &Rope, factors: &[f32]) -> Vec<f32> {
+fn rope_frequencies(rope: &Rope, factors: &[f32]) -> Vec<f32> {
     let blend = rope.yarn.map(|yarn| {
         let pair_that_turns = |turns: f32| {
             let radians = yarn.original_context as f32 / (turns * std::f32::consts::TAU);

@@ -69,6 +69,12 @@ impl Matrix {
     }
 }
 
+/// On all threads, if there is enough for them.
+pub fn copy_columns(from: MatRef<'_, f32>, to: MatMut<'_, f32>) {
+    let each = (1usize << 16).div_ceil(from.nrows().max(1));
+    to.par_col_chunks_mut(each).zip(from.par_col_chunks(each)).for_each(|(mut to, from)| to.copy_from(from));
+}
+
 fn stride_for(rows: usize) -> usize {
     (rows.div_ceil(LINE) | 1) * LINE
 }

@@ -4,29 +4,33 @@ mod activations;
 mod kernels;
 mod matrix;
 mod ordered;
+mod products;
 mod recurrent;
 
 use std::ops::Range;
 use std::sync::Mutex;
 
-pub use activations::{Activations, Pool};
+pub use activations::Activations;
+use activations::Pool;
 use faer::linalg::matmul::matmul;
-use faer::{Accum, MatRef, Par};
-pub use kernels::{sigmoid, softmax};
-pub use matrix::Matrix;
+use faer::{Accum, MatMut, MatRef, Par};
+pub use kernels::{rope_turns, sigmoid, softmax};
+pub use matrix::{Matrix, copy_columns};
 use rayon::prelude::*;
 use recurrent::DeltaRule;
 
-use super::backend::Backend;
+use super::backend::{Backend, Reach, Span};
 use super::cache::CacheCodec;
+use super::view::{Place, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Rope, Scoring};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Tensor;
 use crate::model::reader::Reader;
 
 /// How much of a matrix is held as floats at once, and how much of that a thread decodes at a time.
 const SLAB_WEIGHTS: usize = 1 << 24;
 const PIECE_WEIGHTS: usize = 1 << 18;
+pub const SPARE_BYTES: usize = 1 << 30;
 
 #[derive(Default)]
 pub struct Cpu {
@@ -42,9 +46,9 @@ impl Cpu {
         Self { is_reproducible: true, ..Self::default() }
     }
 
-    /// It rounds the inputs of quantized matrices to 8 bits, as llama.cpp does on a CPU.
-    pub fn rounding_inputs() -> Self {
-        Self { rounds_inputs: true, ..Self::default() }
+    /// It may round the inputs of quantized matrices to 8 bits, as llama.cpp does on a CPU.
+    pub fn new(rounds_inputs: bool) -> Self {
+        Self { rounds_inputs, ..Self::default() }
     }
 
     /// A copy, with `change` applied to each run of `length` values.
@@ -57,7 +61,7 @@ impl Cpu {
         out
     }
 
-    fn add_product(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
+    fn add_decoded(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
         let (columns, rows) = (linear.inputs(), linear.outputs());
         let (slab_rows, mut slab) =
             ((SLAB_WEIGHTS / columns).max(1), self.slab.lock().expect("nothing panics with it"));
@@ -84,15 +88,40 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
-    type Activations = Activations;
+    type Matrix = Activations;
 
-    fn zeros(&self, width: usize, tokens: usize) -> Activations {
-        let mut zeros = self.pool.take(width, tokens);
-        zeros.par_tokens_mut().for_each(|token| token.fill(0.0));
-        zeros
+    fn spare_bytes(&self) -> usize {
+        SPARE_BYTES
     }
 
-    fn embed(&self, embedding: &Embedding, tokens: &[u32], chunk_length: usize) -> Result<Activations> {
+    /// These are often large and kept for long, so they stay out of the pool.
+    fn zeros(&self, rows: usize, columns: usize) -> Activations {
+        Pool::default().take(rows, columns)
+    }
+
+    fn upload_to(&self, values: MatRef<'_, f32>, to: &mut Activations, first: usize) {
+        copy_columns(values, to.matrix.view_mut().subcols_mut(first, values.ncols()));
+    }
+
+    fn download(&self, from: &Activations, to: MatMut<'_, f32>) -> Result<()> {
+        copy_columns(from.matrix.view(), to);
+        Ok(())
+    }
+
+    fn copy_to(&self, from: View<'_, Activations>, to: &mut Activations, (row, column): (usize, usize)) {
+        let (rows, columns) = from.shape();
+        copy_columns(from.get(), to.matrix.view_mut().submatrix_mut(row, column, rows, columns));
+    }
+
+    fn add_product(&self, factors: [View<'_, Activations>; 2], scale: f32, sums: &mut Activations, place: Place) {
+        products::add(factors.map(|factor| factor.get()), scale, sums.matrix.view_mut(), place, &self.pool);
+    }
+
+    fn squares(&self, of: View<'_, Activations>) -> Result<Vec<f32>> {
+        Ok(products::squares(of.get()))
+    }
+
+    fn embed(&self, embedding: &Embedding, tokens: &[u32], span: Span) -> Result<Activations> {
         let (Range { start, end }, block) = (embedding.columns.clone(), embedding.tokens.format().block_weights());
         let row = |index: usize| {
             let first = index as u64 * embedding.tokens.row_length();
@@ -104,7 +133,7 @@ impl Backend for Cpu {
             let weights = &reader.decode_finite(&embedding.tokens, &row(token as usize))?[start % block..];
             values.iter_mut().zip(weights).for_each(|(value, weight)| *value = weight * embedding.scale);
             if let Some(positions) = &embedding.positions {
-                add_scaled(values, reader.decode_finite(positions, &row(index % chunk_length))?, 1.0);
+                add_scaled(values, reader.decode_finite(positions, &row(span.first + index % span.length))?, 1.0);
             }
         }
         Ok(out)
@@ -116,23 +145,20 @@ impl Backend for Cpu {
     }
 
     fn linear(&self, linear: &Linear, inputs: &Activations, scale: f32) -> Result<Activations> {
-        let mut out = self.zeros(linear.outputs(), inputs.tokens);
+        let mut out = self.pool.take(linear.outputs(), inputs.tokens);
+        out.par_tokens_mut().for_each(|token| token.fill(0.0));
         self.add_linear(linear, inputs, scale, &mut out).map(|()| out)
     }
 
     fn add_linear(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
-        // No runtime that qtool was compared with multiplies by a rotated format, so its inputs are left as they are.
-        let format = linear.weight.format();
-        let block = format.input_block().filter(|_| self.rounds_inputs && format.rotate_input.is_none());
+        let block = linear.input_block().filter(|_| self.rounds_inputs);
         let rounded = block.map(|block| self.map_runs(inputs, block, kernels::round_to_int8));
         let inputs = rounded.as_ref().unwrap_or(inputs);
-        let matrix = linear.rows.start as u64 * linear.weight.experts() / linear.weight.rows();
-        let own_scale =
-            linear.scale.as_ref().map_or(Ok(1.0), |scales| Ok::<_, Error>(scales.to_vec()?[matrix as usize]))?;
+        let own_scale = linear.own_scale()?;
         if self.is_reproducible {
             ordered::add_product(linear, inputs, scale * own_scale, sums)?;
         } else {
-            self.add_product(linear, inputs, scale * own_scale, sums)?;
+            self.add_decoded(linear, inputs, scale * own_scale, sums)?;
         }
         if let Some(biases) = values_or_none(&linear.bias)?.get(linear.rows.clone()) {
             sums.par_tokens_mut().for_each(|token| add_scaled(token, biases, scale));
@@ -160,26 +186,11 @@ impl Backend for Cpu {
         out
     }
 
-    fn concatenate(&self, parts: &[Activations]) -> Activations {
-        let mut out = self.pool.take(parts.iter().map(|part| part.width).sum(), parts[0].tokens);
-        out.par_tokens_mut().enumerate().for_each(|(token, mut out)| {
-            for part in parts {
-                out.split_off_mut(..part.width).expect("the widths were added up").copy_from_slice(part.token(token));
-            }
-        });
-        out
-    }
-
-    fn rope(&self, rope: &Rope, head_width: usize, heads: &mut [&mut Activations], chunk_length: usize) -> Result<()> {
-        let frequencies = kernels::rope_frequencies(rope, &values_or_none(&rope.factors)?);
-        let turns_at = |position: usize| {
-            let turns = frequencies.iter().map(move |radians| libm::sincosf(position as f32 * radians));
-            turns.map(|(sin, cos)| (sin * rope.magnitude, cos * rope.magnitude))
-        };
-        let turns: Vec<_> = (0..chunk_length).flat_map(turns_at).collect();
+    fn rope(&self, rope: &Rope, head_width: usize, heads: &mut [&mut Activations], span: Span) -> Result<()> {
+        let (turns, pairs) = (rope_turns(rope, span.positions())?, rope.width / 2);
         for heads in heads {
             heads.par_tokens_mut().enumerate().for_each(|(token, values)| {
-                let turns = &turns[token % chunk_length * frequencies.len()..][..frequencies.len()];
+                let turns = &turns[token % span.length * pairs..][..pairs];
                 values.chunks_mut(head_width).for_each(|head| kernels::rotate(head, rope.pairing, turns));
             });
         }
@@ -194,22 +205,23 @@ impl Backend for Cpu {
         keys.for_queries().filter(|_| self.rounds_inputs).map_or(Ok(()), |codec| self.round_trip(codec, queries))
     }
 
-    fn attend(
-        &self,
-        heads: Heads,
-        scoring: &Scoring,
-        inputs: [&Activations; 3],
-        chunk_length: usize,
-    ) -> Result<Activations> {
+    fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&Activations; 3], reach: Reach) -> Result<Activations> {
         let (value_width, sinks) = (inputs[2].width / heads.key_value, &values_or_none(&scoring.sinks)?[..]);
         let attention = &kernels::Attention { heads, value_width, scoring, sinks };
         let mut mixed = self.pool.take(heads.query * value_width, inputs[0].tokens);
-        if self.is_reproducible {
+        let (Reach::Chunk(chunk_length), false) = (reach, self.is_reproducible) else {
+            let sequences = inputs[0].tokens;
             mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| {
-                ordered::attend(attention, inputs, token - token % chunk_length, token, mixed);
+                let seen = match reach {
+                    Reach::Chunk(length) => {
+                        (token - token % length + attention.first_seen(token % length)..token + 1).step_by(1)
+                    }
+                    Reach::Slots(slots) => (token..slots * sequences).step_by(sequences),
+                };
+                ordered::attend(attention, inputs, seen, token, mixed);
             });
             return Ok(mixed);
-        }
+        };
         mixed.matrix.view_mut().par_col_chunks_mut(chunk_length).enumerate().for_each(|(chunk, mixed)| {
             let inputs = inputs.map(|part| part.matrix.view().subcols(chunk * chunk_length, chunk_length));
             kernels::attend(attention, inputs, mixed);
@@ -228,14 +240,23 @@ impl Backend for Cpu {
         Ok(out)
     }
 
-    fn delta_rule(&self, net: &DeltaNet, inputs: [&Activations; 3], chunk_length: usize) -> Result<Activations> {
+    fn delta_rule(
+        &self,
+        net: &DeltaNet,
+        inputs: [&Activations; 3],
+        chunk_length: usize,
+        states: &mut Vec<f32>,
+    ) -> Result<Activations> {
         let (heads, decays, decay_biases) = (net.heads, &net.decay.to_vec()?, &net.decay_bias.to_vec()?);
         let rule = DeltaRule { heads, decays, decay_biases, inputs };
         let mut out = self.pool.take(heads.value * heads.width, inputs[0].tokens);
-        out.matrix.view_mut().par_col_chunks_mut(chunk_length).enumerate().for_each(|(chunk, out)| {
-            out.par_row_chunks_mut(heads.width)
-                .enumerate()
-                .for_each(|(head, out)| rule.run(head, chunk * chunk_length, out));
+        let each = heads.width * heads.width;
+        states.resize(inputs[0].tokens / chunk_length * heads.value * each, 0.0);
+        let chunks =
+            out.matrix.view_mut().par_col_chunks_mut(chunk_length).zip(states.par_chunks_mut(heads.value * each));
+        chunks.enumerate().for_each(|(chunk, (out, states))| {
+            let by_head = out.par_row_chunks_mut(heads.width).zip(states.par_chunks_mut(each)).enumerate();
+            by_head.for_each(|(head, (out, state))| rule.run(head, chunk * chunk_length, state, out));
         });
         Ok(out)
     }
@@ -261,14 +282,10 @@ impl Backend for Cpu {
             add_scaled(batches[token / batch_tokens].token_mut(token % batch_tokens), values.token(index), weight);
         }
     }
-
-    fn to_vec(&self, values: &Activations) -> Vec<f32> {
-        (0..values.tokens).flat_map(|token| values.token(token)).copied().collect()
-    }
 }
 
 /// Empty if there is no such tensor.
-fn values_or_none(tensor: &Option<Tensor>) -> Result<Vec<f32>> {
+pub fn values_or_none(tensor: &Option<Tensor>) -> Result<Vec<f32>> {
     tensor.as_ref().map_or(Ok(Vec::new()), Tensor::to_vec)
 }
 

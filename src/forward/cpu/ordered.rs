@@ -83,29 +83,28 @@ fn multiply_band<S: Simd>(
     }
 }
 
-/// Causal attention for one token, whose chunk starts at token `first`.
+/// Attention for one token, over the keys that are `seen`.
 pub fn attend(
     attention: &Attention<'_>,
     [queries, keys, values]: [&Activations; 3],
-    first: usize,
+    seen: impl ExactSizeIterator<Item = usize> + Clone,
     token: usize,
     mixed: &mut [f32],
 ) {
-    let first = first + attention.first_seen(token - first);
-    let (heads, mut scores) = (attention.heads, vec![0.0; token - first + 1]);
+    let (heads, mut scores) = (attention.heads, vec![0.0; seen.len()]);
     let mut products = vec![0.0; heads.width];
     mixed.fill(0.0);
     with_simd!(simd::level(), _ => {
         for (head, (query, mixed)) in queries.token(token).chunks(heads.width).zip(mixed.chunks_mut(attention.value_width)).enumerate() {
             let shared = attention.key_head(head);
-            for (past, score) in (first..).zip(&mut scores) {
+            for (past, score) in seen.clone().zip(&mut scores) {
                 for ((product, query), key) in products.iter_mut().zip(query).zip(&keys.token(past)[shared * heads.width..]) {
                     *product = query * key;
                 }
                 *score = attention.scoring.scale * lanewise(&products, 0.0, |sum, product| sum + product);
             }
             softmax(&mut scores, attention.sinks.get(head).copied());
-            for (past, score) in (first..).zip(&scores) {
+            for (past, score) in seen.clone().zip(&scores) {
                 for (mixed, value) in mixed.iter_mut().zip(&values.token(past)[shared * attention.value_width..]) {
                     *mixed += score * value;
                 }

@@ -29,12 +29,11 @@ pub struct DeltaRule<'a> {
 }
 
 impl DeltaRule<'_> {
-    /// One value head over the chunk that starts at token `first`. `out` has a column for each token.
-    pub fn run(&self, head: usize, first: usize, mut out: MatMut<'_, f32>) {
+    /// One value head over the chunk that starts at token `first`. `state` has a row for each of a key's values,
+    /// and `out` a column for each token.
+    pub fn run(&self, head: usize, first: usize, state: &mut [f32], mut out: MatMut<'_, f32>) {
         let (DeltaHeads { key: key_heads, width, .. }, [mixed, betas, alphas]) = (self.heads, self.inputs);
         let key_head = self.heads.key_for(head);
-        // A row for each of a key's values.
-        let mut state = vec![0.0f32; width * width];
         let [mut query, mut key, mut correction, mut output] = [(); 4].map(|()| vec![0.0f32; width]);
         with_simd!(simd::level(), _ => for position in 0..out.ncols() {
             let token = first + position;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::feedback::ErrorFeedback;
 use crate::calibrate::importance::{Columns, Origin};
 use crate::error::Result;
 use crate::format::{CodecError, Effort, Encoded, Format};
@@ -16,17 +15,15 @@ pub struct EncoderSettings<'a> {
     pub importance: &'a ColumnImportance<'a>,
 }
 
-pub struct Encoding<'a> {
+pub struct Encoding {
     pub format: &'static Format,
     pub effort: Effort,
     pub importance: Option<Arc<Columns>>,
-    /// With it, the codes are chosen again after the scales are fitted, and only whole rows can be encoded.
-    pub feedback: Option<&'a ErrorFeedback>,
 }
 
 impl EncoderSettings<'_> {
     /// For a tensor that calibration does not reach.
-    pub fn encoding(&self, tensor: &Tensor, format: &'static Format) -> Result<Encoding<'static>> {
+    pub fn encoding(&self, tensor: &Tensor, format: &'static Format) -> Result<Encoding> {
         let measured = self.importance.known(tensor).filter(|columns| columns.origin != Origin::Estimated);
         let (importance, effort) = match (measured, self.effort) {
             _ if !format.is_quantized() => (None, self.effort),
@@ -38,17 +35,12 @@ impl EncoderSettings<'_> {
             (None, Effort::Fast) => (None, Effort::Fast),
             (None, effort) => (self.importance.known_or_estimated(tensor, format)?, effort),
         };
-        Ok(Encoding { format, effort, importance, feedback: None })
+        Ok(Encoding { format, effort, importance })
     }
 
     /// For a matrix whose inputs were measured.
-    pub fn calibrated<'a>(
-        &self,
-        format: &'static Format,
-        importance: Option<Arc<Columns>>,
-        feedback: Option<&'a ErrorFeedback>,
-    ) -> Encoding<'a> {
-        Encoding { format, effort: self.effort, importance, feedback }
+    pub fn calibrated(&self, format: &'static Format, importance: Option<Arc<Columns>>) -> Encoding {
+        Encoding { format, effort: self.effort, importance }
     }
 }
 
@@ -59,7 +51,7 @@ fn needs_more_starts(format: &Format, importance: &Columns) -> bool {
     importance.origin == Origin::Measured && format.bits_per_weight() < 5.0 && is_plain
 }
 
-impl Encoding<'_> {
+impl Encoding {
     /// Adds all that decides its bytes, apart from the weights and any feedback.
     pub fn fingerprint(&self, hash: &mut impl std::hash::Hasher) {
         hash.write(format!("{} {:?}", self.format, self.effort).as_bytes());
@@ -75,41 +67,12 @@ impl Encoding<'_> {
         scratch: &mut [f32],
     ) -> Result<Encoded, CodecError> {
         let importance = self.importance.as_ref().map(|columns| columns.for_run(first, scratch));
-        self.encode_with(weights, importance, blocks)
+        self.format.encode(weights, importance, self.effort, blocks)
     }
 
     /// Encodes runs of one length, which start at `starts` in the tensor.
     pub fn encode_sample(&self, starts: &[u64], weights: &[f32], blocks: &mut [u8]) -> Result<Encoded, CodecError> {
         let importance = self.importance.as_ref().map(|columns| columns.for_runs(starts, weights.len()));
-        self.encode_with(weights, importance.as_deref(), blocks)
-    }
-
-    fn encode_with(
-        &self,
-        weights: &[f32],
-        importance: Option<&[f32]>,
-        blocks: &mut [u8],
-    ) -> Result<Encoded, CodecError> {
-        let encoded = self.format.encode(weights, importance, self.effort, blocks)?;
-        let Some(feedback) = self.feedback else { return Ok(encoded) };
-        let mut least_losses = feedback.recode(self.format, weights, blocks)?;
-        let can_refit = self.effort != Effort::Fast && self.format.rotate_input.is_none();
-        let Some(squares) = importance.filter(|_| can_refit) else { return Ok(encoded) };
-
-        // Feedback moves weights away from where a search saw them, so only rounding shows which scales are best. Two
-        // more fits are tried, and each row keeps the best of the three.
-        let between: Vec<_> =
-            squares.iter().zip(feedback.costs()).map(|(square, cost)| square.sqrt() * cost.sqrt()).collect();
-        let (row_bytes, mut refitted) = (blocks.len() / least_losses.len(), vec![0; blocks.len()]);
-        for (effort, importance) in [(self.effort, &between[..]), (Effort::Fast, squares)] {
-            self.format.encode(weights, Some(importance), effort, &mut refitted)?;
-            for (row, loss) in feedback.recode(self.format, weights, &mut refitted)?.into_iter().enumerate() {
-                if loss < least_losses[row] {
-                    least_losses[row] = loss;
-                    blocks[row * row_bytes..][..row_bytes].copy_from_slice(&refitted[row * row_bytes..][..row_bytes]);
-                }
-            }
-        }
-        Ok(encoded)
+        self.format.encode(weights, importance.as_deref(), self.effort, blocks)
     }
 }

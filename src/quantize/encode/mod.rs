@@ -3,8 +3,10 @@
 
 mod encoding;
 mod feedback;
+mod fitted;
 mod transcode;
 
 pub use encoding::{EncoderSettings, Encoding};
-pub use feedback::{ErrorFeedback, damping};
+pub use feedback::{ErrorFeedback, feedback_kind};
+pub use fitted::{Fitting, PANEL_ROWS};
 pub use transcode::{Loss, Transcoder};

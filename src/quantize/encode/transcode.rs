@@ -14,7 +14,7 @@ use crate::model::reader::{DAMAGED, bad_weight};
 const BATCH_WEIGHTS: usize = 8192;
 
 /// What happened to some weights. The error is that of the very bytes written, decoded again.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Loss {
     pub error: SquaredError,
     pub clamped_blocks: usize,
@@ -46,32 +46,59 @@ impl Transcoder {
         tensor: &Tensor,
         first: u64,
         input: &[u8],
-        encoding: &Encoding<'_>,
+        encoding: &Encoding,
         output: &mut [u8],
     ) -> Result<Loss> {
         let (from, to) = (tensor.unscaled().format(), encoding.format);
-        let step = if encoding.feedback.is_some() { weights_in(from, input) } else { BATCH_WEIGHTS };
-        let batches = input.chunks(from.bytes_for(step)).zip(output.chunks_mut(to.bytes_for(step)));
+        let batches = input.chunks(from.bytes_for(BATCH_WEIGHTS)).zip(output.chunks_mut(to.bytes_for(BATCH_WEIGHTS)));
         let mut loss = Loss::default();
-        for (first, (input, output)) in (first..).step_by(step).zip(batches) {
-            let original = decode(from, input, &mut self.original)?;
-            self.scratch.resize(original.len(), 0.0);
-            if let Some(scaling) = tensor.scaling() {
-                self.factors.resize(original.len(), 0.0);
-                scaling.factors((tensor.row_length(), tensor.rows()), first, &mut self.factors);
-                self.scaled.clear();
-                self.scaled.extend(original.iter().zip(&self.factors).map(|(weight, factor)| weight * factor));
-            }
-            let weights = if tensor.scaling().is_some() { &self.scaled } else { original };
+        for (first, (input, output)) in (first..).step_by(BATCH_WEIGHTS).zip(batches) {
+            self.load(tensor, first, input)?;
+            let weights = if tensor.scaling().is_some() { &self.scaled } else { &self.original };
             let encoded = encoding.encode(first, weights, output, &mut self.scratch);
             let clamped_blocks = encoded.map_err(|error| locate(error, tensor, first))?.clamped_blocks;
-            to.decode(output, &mut self.scratch)?;
-            if tensor.scaling().is_some() {
-                self.scratch.iter_mut().zip(&self.factors).for_each(|(weight, factor)| *weight /= factor);
-            }
-            loss += Loss { error: SquaredError::between(original, &self.scratch), clamped_blocks };
+            loss += Loss { error: self.error_of(tensor, to, output)?, clamped_blocks };
         }
         Ok(loss)
+    }
+
+    /// What [`Transcoder::convert`] would lose if it gave `output`.
+    pub fn measure(
+        &mut self,
+        tensor: &Tensor,
+        first: u64,
+        input: &[u8],
+        (to, output): (&'static Format, &[u8]),
+    ) -> Result<SquaredError> {
+        let inputs = input.chunks(tensor.unscaled().format().bytes_for(BATCH_WEIGHTS));
+        let mut error = SquaredError::default();
+        for (first, (input, output)) in
+            (first..).step_by(BATCH_WEIGHTS).zip(inputs.zip(output.chunks(to.bytes_for(BATCH_WEIGHTS))))
+        {
+            self.load(tensor, first, input)?;
+            error += self.error_of(tensor, to, output)?;
+        }
+        Ok(error)
+    }
+
+    fn load(&mut self, tensor: &Tensor, first: u64, input: &[u8]) -> Result<()> {
+        let original = decode(tensor.unscaled().format(), input, &mut self.original)?;
+        self.scratch.resize(original.len(), 0.0);
+        if let Some(scaling) = tensor.scaling() {
+            self.factors.resize(original.len(), 0.0);
+            scaling.factors((tensor.row_length(), tensor.rows()), first, &mut self.factors);
+            self.scaled.clear();
+            self.scaled.extend(original.iter().zip(&self.factors).map(|(weight, factor)| weight * factor));
+        }
+        Ok(())
+    }
+
+    fn error_of(&mut self, tensor: &Tensor, format: &'static Format, blocks: &[u8]) -> Result<SquaredError> {
+        format.decode(blocks, &mut self.scratch)?;
+        if tensor.scaling().is_some() {
+            self.scratch.iter_mut().zip(&self.factors).for_each(|(weight, factor)| *weight /= factor);
+        }
+        Ok(SquaredError::between(&self.original, &self.scratch))
     }
 
     /// Checks that blocks about to be copied are finite, where they can be decoded.
@@ -100,7 +127,7 @@ fn decode<'a>(format: &'static Format, blocks: &[u8], weights: &'a mut Vec<f32>)
 }
 
 /// Says where in the model the weight is, for an error about the tensor's weights from `first` on.
-fn locate(error: CodecError, tensor: &Tensor, first: u64) -> Error {
+pub(super) fn locate(error: CodecError, tensor: &Tensor, first: u64) -> Error {
     let (index, value, advice) = match error {
         CodecError::NotFinite { index, value } => (index, value, DAMAGED),
         CodecError::TooLarge { format, index, value } if *format == registry::F16 => {

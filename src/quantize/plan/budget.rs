@@ -153,7 +153,7 @@ impl<'a> BudgetSolver<'a> {
         for Candidate { format, damage, .. } in candidates.iter_mut().filter(|one| one.format != source.format()) {
             // Feedback itself would need every Hessian kept, so its scales are fitted and `costs` stands for the rest.
             let encoding = match costs {
-                Some(_) => settings.calibrated(format, importance.cloned(), None),
+                Some(_) => settings.calibrated(format, importance.cloned()),
                 None => settings.encoding(source, format)?,
             };
             // Held so that an estimate of importance is made once for all the candidates.

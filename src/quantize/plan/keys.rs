@@ -1,7 +1,6 @@
 //! The output's metadata: the input's, but for the keys that describe the quantization.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::str::FromStr;
 
 use crate::error::{Error, Result, bail, ensure, error};
@@ -130,9 +129,8 @@ fn drop_layers(metadata: &mut Metadata, pruned: &BTreeSet<u64>) {
 }
 
 impl Provenance {
-    pub fn of_imatrix(path: &Path, imatrix: &Imatrix) -> Self {
-        let Imatrix { entries, dataset, chunks } = imatrix;
-        let file = path.to_string_lossy().into();
+    pub fn of_imatrix(file: String, imatrix: &Imatrix) -> Self {
+        let Imatrix { entries, dataset, chunks, .. } = imatrix;
         Self::Imatrix { file, dataset: dataset.clone(), entries: entries.len(), chunks: *chunks }
     }
 

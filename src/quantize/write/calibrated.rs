@@ -1,30 +1,36 @@
 //! Quantizing with the model's own inputs: as soon as the text has passed a site, its matrices are written with error
 //! feedback.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Range;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::files::{OpenFiles, by_type};
+use super::journal::OpenJournal;
 use super::writer::{Outcome, Writer};
-use crate::arch::SiteKind;
-use crate::calibrate::importance::{Columns, Importance};
-use crate::calibrate::{Calibration, Statistics};
+use crate::arch::{Linear, SiteKind};
+use crate::calibrate::importance::Columns;
+use crate::calibrate::{self, Calibration, Consumer, Statistics};
 use crate::error::Result;
-use crate::format::{Format, registry};
-use crate::model::Tensor;
-use crate::model::imatrix::{MeasuredEntry, MeasuredImatrix};
-use crate::monitor::{Monitor, Stage};
-use crate::quantize::encode::{Encoding, ErrorFeedback, Loss, Transcoder, damping};
+use crate::format::Format;
+use crate::forward::{Backend, ForwardPass, State, on_device};
+use crate::model::imatrix::MeasuredImatrix;
+use crate::monitor::Stage;
+use crate::quantize::encode::{ErrorFeedback, Fitting, Loss, feedback_kind};
 use crate::text::{listing, plural};
 
-/// Rows that a thread rounds together.
-const PANEL_ROWS: u64 = 192;
+/// What has become of the matrices so far.
+#[derive(Serialize, Deserialize)]
+struct Tally {
+    /// As in an [`Outcome`].
+    losses: Vec<Vec<Option<Loss>>>,
+    shortfalls: Shortfalls,
+}
 
 /// Where calibration could do less than it should.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Shortfalls {
     /// Tensor names.
     unusable_inputs: BTreeSet<String>,
@@ -32,110 +38,143 @@ struct Shortfalls {
     idle_experts: BTreeSet<(usize, usize)>,
 }
 
-/// A pass of its own, for a size target. Gives each column's mean square input, and what an error there costs once
-/// feedback has made up for what it can.
-pub fn measure_costs(calibration: &Calibration, monitor: &dyn Monitor) -> Result<(Importance, Importance)> {
-    monitor.start(Stage::Measuring, calibration.steps());
-    let (mut squares, mut costs) = (Importance::default(), Importance::default());
-    calibration.collect(monitor, &mut |statistics| {
-        let Some(diagonal) = finite_diagonal(statistics) else { return Ok(()) };
-        // One factor stands for every candidate's.
-        let cost = feedback(calibration, statistics, &registry::Q4_0)
-            .map_or_else(|| diagonal.clone(), |feedback| feedback.costs());
-        for tensor in statistics.consumers {
-            squares.insert_expert(tensor, statistics.tap.expert, diagonal.clone());
-            costs.insert_expert(tensor, statistics.tap.expert, cost.clone());
-        }
-        Ok(())
-    })?;
-    Ok((squares, costs))
+struct Rounding<'a, B> {
+    writer: &'a Writer<'a>,
+    pass: &'a ForwardPass<'a, B>,
+    files: &'a [OpenFiles<'a>],
+    /// Each tensor's place in the plans.
+    indices: HashMap<&'a [u8], usize>,
+    /// With one, there is a single output, and blocks go here first: the quantized lane reads them back.
+    journal: Option<&'a OpenJournal<'a>>,
+    /// By tensor and matrix.
+    written: HashSet<(usize, usize)>,
+    tally: Tally,
 }
 
 impl Writer<'_> {
-    /// Writes every matrix that has inputs and is quantized, and enters its loss.
+    /// Writes every matrix that has inputs and is quantized, and enters its loss. There is no importance matrix from a
+    /// pass that went on from an earlier one.
     pub(super) fn write_calibrated(
         &self,
         calibration: &Calibration,
         files: &[OpenFiles<'_>],
         outcome: &mut Outcome,
-    ) -> Result<MeasuredImatrix> {
-        let tensors = &files[0].output.plan.tensors;
-        let indices: HashMap<_, _> =
-            tensors.iter().enumerate().map(|(index, tensor)| (&tensor.source.name, index)).collect();
-        let (mut entries, mut shortfalls) = (BTreeMap::<_, MeasuredEntry>::new(), Shortfalls::default());
-        calibration.collect(self.monitor, &mut |statistics| {
-            let Statistics { tap, consumers, mean_squares, tokens, .. } = *statistics;
-            shortfalls.idle_experts.extend(tap.expert.filter(|_| tokens == 0).map(|expert| (tap.site.layer, expert)));
-            let importance =
-                finite_diagonal(statistics).map(|values| Arc::new(Columns::measured(consumers[0], values)));
-            let mut factored = HashMap::new();
-            for source in consumers {
-                let entry = entries.entry(source.name()).or_default();
-                entry.mean_squares.extend(mean_squares);
-                entry.tokens.push(tokens);
-
-                let index = indices[&source.name];
-                for alike in by_type(files, index) {
-                    let (planned, format) = (alike[0].1, alike[0].1.to);
-                    if planned.is_copied() || !format.is_quantized() {
-                        continue;
-                    }
-                    let feedback = factored.entry(ErrorFeedback::kind(format));
-                    let feedback = feedback.or_insert_with(|| self::feedback(calibration, statistics, format));
-                    shortfalls.unusable_inputs.extend(feedback.is_none().then(|| source.name()));
-                    let encoding = self.settings.calibrated(format, importance.clone(), feedback.as_ref());
-                    let write = |start, blocks: &[u8]| {
-                        alike.iter().try_for_each(|&(output, planned)| Ok(files[output].write(planned, start, blocks)?))
-                    };
-                    let loss = self.encode(&planned.source, weights_of(source, tap.expert), &encoding, &write)?;
-                    alike
-                        .iter()
-                        .for_each(|&(output, _)| *outcome.losses[output][index].get_or_insert_default() += loss);
-                }
-            }
-            Ok(())
-        })?;
-        outcome.warnings.extend(shortfalls.warnings());
-        entries.retain(|_, entry| entry.mean_squares.iter().all(|square| square.is_finite()));
-        Ok(MeasuredImatrix { entries, chunks: calibration.chunks.count(), chunk_tokens: calibration.chunks.length })
-    }
-
-    fn encode(
-        &self,
-        source: &Tensor,
-        weights: Range<u64>,
-        encoding: &Encoding<'_>,
-        write: &(dyn Fn(u64, &[u8]) -> Result<()> + Sync),
-    ) -> Result<Loss> {
-        let panel_weights = PANEL_ROWS * source.row_length();
-        let starts: Vec<_> = weights.clone().step_by(panel_weights as usize).collect();
-        let panels = starts.into_par_iter().map(|first| {
-            self.monitor.check_interrupted()?;
-            let range = first..weights.end.min(first + panel_weights);
-            let ((input_start, input_bytes), (start, bytes)) =
-                (source.unscaled().format().extent(&range), encoding.format.extent(&range));
-            let (mut input, mut blocks) = (vec![0; input_bytes], vec![0; bytes]);
-            source.unscaled().read(input_start, &mut input)?;
-            let loss = Transcoder::default().convert(source, first, &input, encoding, &mut blocks)?;
-            write(start, &blocks).map(|()| loss)
+    ) -> Result<Option<MeasuredImatrix>> {
+        calibration.chunks(self.monitor)?;
+        let output = files[0].output;
+        let journal = output
+            .journal
+            .as_ref()
+            .map(|journal| journal.open(&output.plan, self.whole_digest(&output.plan)?, self.monitor));
+        let journal = journal.transpose()?;
+        let result = on_device!(calibration.device, self.monitor, |backend| {
+            self.round_all(&calibration.pass(backend, Stage::Quantizing, self.monitor)?, files, journal.as_ref())
         });
-        let mut total = Loss::default();
-        panels.collect::<Result<Vec<_>>>()?.into_iter().for_each(|loss| total += loss);
-        Ok(total)
+        let (tally, imatrix) =
+            result.map_err(|error| output.journal.iter().fold(error, |error, journal| journal.mention(error)))?;
+        if let Some(journal) = &journal {
+            for index in (0..output.plan.tensors.len()).filter(|&index| tally.losses[0][index].is_some()) {
+                journal.copy_out(index, &files[0])?;
+            }
+        }
+        outcome.losses = tally.losses;
+        outcome.warnings.extend(tally.shortfalls.warnings());
+        Ok(imatrix)
+    }
+
+    fn round_all<B: Backend>(
+        &self,
+        pass: &ForwardPass<'_, B>,
+        files: &[OpenFiles<'_>],
+        journal: Option<&OpenJournal<'_>>,
+    ) -> Result<(Tally, Option<MeasuredImatrix>)> {
+        let tensors = &files[0].output.plan.tensors;
+        let (tally, state) = match journal.map_or(Ok(None), |journal| journal.load(pass.backend))? {
+            Some((tally, None)) => return Ok((tally, None)),
+            Some((tally, Some(state))) => {
+                self.monitor.note(&format!(
+                    "Going on after {} of {}",
+                    plural(state.layer, "layer"),
+                    pass.network.layers.len()
+                ));
+                (tally, state)
+            }
+            None => {
+                let tally =
+                    Tally { losses: vec![vec![None; tensors.len()]; files.len()], shortfalls: Shortfalls::default() };
+                (tally, pass.start(1 + usize::from(journal.is_some()))?)
+            }
+        };
+        let (indices, is_whole) =
+            (tensors.iter().map(|tensor| &tensor.source.name[..]).zip(0..).collect(), state.layer == 0);
+        let mut rounding = Rounding { writer: self, pass, files, indices, journal, written: HashSet::new(), tally };
+        let imatrix = calibrate::collect(pass, state, &mut rounding)?;
+        journal.map(|journal| journal.save(pass.backend, &rounding.tally, None)).transpose()?;
+        Ok((rounding.tally, is_whole.then_some(imatrix)))
     }
 }
 
-fn feedback(calibration: &Calibration, statistics: &Statistics<'_>, format: &Format) -> Option<ErrorFeedback> {
-    let is_looked_up = statistics.tap.site.kind == SiteKind::Output && calibration.network.is_tied();
-    ErrorFeedback::new(statistics.hessian.lower.view(), damping(statistics.hessian, is_looked_up), format)
+impl<B: Backend> Consumer<B::Matrix> for Rounding<'_, B> {
+    fn consume(&mut self, statistics: &Statistics<'_, B::Matrix>) -> Result<()> {
+        let (Statistics { tap, consumers, correction, tokens, .. }, Self { writer, pass, files, journal, .. }) =
+            (statistics, &*self);
+        let (writer, pass, files, journal, correction) = (*writer, *pass, *files, *journal, *correction);
+        let (Tally { losses, shortfalls }, matrix) = (&mut self.tally, tap.expert.unwrap_or(0));
+        shortfalls.idle_experts.extend(tap.expert.filter(|_| *tokens == 0).map(|expert| (tap.site.layer, expert)));
+        let importance = finite_diagonal(statistics).map(|values| Arc::new(Columns::measured(consumers[0], values)));
+        let mut factored = HashMap::<_, Option<_>>::new();
+        for source in *consumers {
+            let index = self.indices[&source.name[..]];
+            for alike in by_type(files, index) {
+                let (planned, format) = (alike[0].1, alike[0].1.to);
+                if planned.is_copied() || !format.is_quantized() {
+                    continue;
+                }
+                let feedback = match factored.entry(feedback_kind(format)) {
+                    Entry::Occupied(entry) => entry.into_mut().as_ref(),
+                    Entry::Vacant(entry) => entry.insert(feedback(pass, statistics, format)?).as_ref(),
+                };
+                shortfalls.unusable_inputs.extend(feedback.is_none().then(|| source.name()));
+                let encoding = &writer.settings.calibrated(format, importance.clone());
+                let write = |start, blocks: &[u8]| match journal {
+                    Some(journal) => journal.write(index, start, blocks),
+                    None => {
+                        alike.iter().try_for_each(|&(output, planned)| Ok(files[output].write(planned, start, blocks)?))
+                    }
+                };
+                let fitting =
+                    Fitting { backend: pass.backend, encoding, feedback, correction, monitor: writer.monitor };
+                let loss = fitting.encode(&planned.source, matrix, &write)?;
+                alike.iter().for_each(|&(output, _)| *losses[output][index].get_or_insert_default() += loss);
+                self.written.insert((index, matrix));
+            }
+        }
+        Ok(())
+    }
+
+    fn quantized(&self, linear: &Linear) -> Option<Linear> {
+        let index = *self.indices.get(&linear.weight.name[..])?;
+        let journal = self.journal.filter(|_| self.written.contains(&(index, linear.index())))?;
+        Some(Linear { weight: journal.tensor(index), ..linear.clone() })
+    }
+
+    fn between_layers(&mut self, state: &State<B::Matrix>) -> Result<()> {
+        let Some(journal) = self.journal.filter(|journal| journal.is_due()) else { return Ok(()) };
+        self.writer.model.check_unchanged()?;
+        journal.save(self.pass.backend, &self.tally, Some(state))
+    }
 }
 
-fn weights_of(tensor: &Tensor, expert: Option<usize>) -> Range<u64> {
-    let each = tensor.weights() / tensor.experts();
-    expert.map_or(0..tensor.weights(), |expert| expert as u64 * each..(expert as u64 + 1) * each)
+pub(super) fn feedback<B: Backend>(
+    pass: &ForwardPass<'_, B>,
+    Statistics { tap, hessian, .. }: &Statistics<'_, B::Matrix>,
+    format: &Format,
+) -> Result<Option<ErrorFeedback<B::Matrix>>> {
+    let is_looked_up = tap.site.kind == SiteKind::Output && pass.network.is_tied();
+    ErrorFeedback::new(pass.backend, &hessian.values, hessian.damping(is_looked_up), format)
 }
 
-fn finite_diagonal(statistics: &Statistics<'_>) -> Option<Vec<f32>> {
+pub(super) fn finite_diagonal<M>(statistics: &Statistics<'_, M>) -> Option<Vec<f32>> {
     Some(statistics.hessian.diagonal()).filter(|diagonal| diagonal.iter().all(|value| value.is_finite()))
 }
 

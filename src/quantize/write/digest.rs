@@ -24,7 +24,7 @@ impl Writer<'_> {
         hash.update(env!("CARGO_PKG_VERSION").as_bytes());
         hash.update(&plan.files[0].header(0));
         if let Some(calibration) = self.calibration {
-            hash.update(bytemuck::cast_slice(&calibration.chunks.tokens));
+            hash.update(bytemuck::cast_slice(&calibration.chunks(self.monitor)?.tokens));
         }
         for planned in &plan.tensors[plan.files[file].tensors.clone()] {
             planned.source.fingerprint(&mut hash);
@@ -43,7 +43,16 @@ impl Writer<'_> {
         if !has_the_size || File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_err() {
             return Ok(false);
         }
-        let pieces = Pieces::new(plan, planned.tensors.clone());
+        Ok(header == planned.header(self.digest(plan, file)?))
+    }
+
+    /// Of every file. It reads all of the input.
+    pub(super) fn whole_digest(&self, plan: &Plan) -> Result<u64> {
+        (0..plan.files.len()).try_fold(0u64, |sum, file| Ok(sum.wrapping_add(self.digest(plan, file)?)))
+    }
+
+    fn digest(&self, plan: &Plan, file: usize) -> Result<u64> {
+        let pieces = Pieces::new(plan, plan.files[file].tensors.clone());
         let digests = (0..pieces.len()).into_par_iter().with_min_len(16).map_init(Vec::new, |input, index| {
             self.monitor.check_interrupted()?;
             let piece = pieces.get(index).expect("the index is in range");
@@ -51,6 +60,6 @@ impl Writer<'_> {
             Ok::<_, Error>(of_piece(&piece, input))
         });
         let digest = digests.try_reduce(|| 0, |a, b| Ok(a.wrapping_add(b)))?;
-        Ok(header == planned.header(digest.wrapping_add(self.settings_digest(plan, file)?)))
+        Ok(digest.wrapping_add(self.settings_digest(plan, file)?))
     }
 }

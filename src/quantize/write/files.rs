@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 
+use super::journal::Journal;
 use crate::output::{OutputError, PendingFile, Target};
 use crate::quantize::plan::{Plan, PlannedTensor};
 use crate::quantize::prepare::Prepared;
@@ -14,6 +15,8 @@ pub struct Output {
     pub prepared: Arc<Prepared>,
     /// For each of the plan's files.
     pub files: Vec<(PathBuf, FileState)>,
+    /// If it is corrected for its own errors, which takes a pass of its own.
+    pub journal: Option<Journal>,
 }
 
 /// What a run does about one file of its output.

@@ -1,8 +1,10 @@
 //! Carrying out plans.
 
 mod calibrated;
+mod costs;
 mod digest;
 mod files;
+mod journal;
 mod pieces;
 mod stream;
 mod writer;
@@ -10,15 +12,17 @@ mod writer;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use calibrated::measure_costs;
+pub use costs::measure_costs;
 use files::OpenFiles;
 pub use files::{FileState, Output};
+pub use journal::Journal;
 pub use writer::{Outcome, Writer};
 
 use crate::error::Result;
 use crate::format::Effort;
 use crate::model::imatrix::MeasuredImatrix;
 use crate::monitor::{Monitor, Stage};
+use crate::text::distinct;
 
 /// Works on rayon's threads. The outputs' plans have the same tensors. Also returns what calibration measured, as it would
 /// be for the model before any equalizing.
@@ -28,16 +32,22 @@ pub fn write(outputs: &[Output], effort: Effort, monitor: &dyn Monitor) -> Resul
         outputs.iter().flat_map(|output| output.targets().map(|(file, target)| (target, output.plan.files[file].bytes)))
     };
     if let Some((first, _)) = to_write().next() {
-        first.check_space(to_write().map(|(_, bytes)| bytes).sum())?;
+        let journaled =
+            outputs.iter().filter(|output| output.journal.is_some()).map(|output| output.plan.output_bytes());
+        first.check_space(to_write().map(|(_, bytes)| bytes).chain(journaled).sum())?;
     }
     let mut left: Vec<_> =
         outputs.iter().map(OpenFiles::new).collect::<Result<Vec<_>, _>>()?.into_iter().enumerate().collect();
 
     let (mut outcome, mut imatrix) = (Outcome { losses: vec![Vec::new(); outputs.len()], ..Outcome::default() }, None);
     let mut finished = Vec::new();
-    while let Some(prepared) = left.first().map(|&(index, _)| &outputs[index].prepared) {
-        let (indices, files): (Vec<_>, Vec<_>) =
-            left.extract_if(.., |(index, _)| Arc::ptr_eq(&outputs[*index].prepared, prepared)).unzip();
+    while let Some(&(first, _)) = left.first() {
+        let Output { prepared, journal, .. } = &outputs[first];
+        let shares_pass = |index: usize| {
+            let other = &outputs[index];
+            index == first || journal.is_none() && other.journal.is_none() && Arc::ptr_eq(&other.prepared, prepared)
+        };
+        let (indices, files): (Vec<_>, Vec<_>) = left.extract_if(.., |(index, _)| shares_pass(*index)).unzip();
         let (written, measured) = Writer::with(prepared, effort, monitor, |writer| writer.write(&files))?;
         indices.into_iter().zip(written.losses).for_each(|(index, losses)| outcome.losses[index] = losses);
         if imatrix.is_none()
@@ -46,11 +56,13 @@ pub fn write(outputs: &[Output], effort: Effort, monitor: &dyn Monitor) -> Resul
             for (name, factors) in prepared.scales.by_consumer(&prepared.model)? {
                 measured.multiply_inputs(&name, &factors);
             }
-            (imatrix, outcome.warnings) = (Some(measured), written.warnings);
+            imatrix = Some(measured);
         }
+        outcome.warnings = distinct(outcome.warnings.into_iter().chain(written.warnings));
         finished.extend(files);
     }
     finished.iter().try_for_each(OpenFiles::finish)?;
+    outputs.iter().flat_map(|output| &output.journal).for_each(Journal::remove);
     Ok((Outcome { elapsed: started.elapsed(), ..outcome }, imatrix))
 }
 
@@ -60,11 +72,14 @@ impl Writer<'_> {
         let tensors = &files[0].output.plan.tensors;
         let written =
             tensors.iter().enumerate().filter(|(index, _)| files.iter().any(|files| files.output.writes(*index)));
-        let weights = written.map(|(_, tensor)| tensor.source.weights()).sum();
-        self.monitor.start(Stage::Quantizing, self.calibration.map_or(weights, |calibration| calibration.steps()));
-
         let mut outcome = Outcome { losses: vec![vec![None; tensors.len()]; files.len()], ..Outcome::default() };
-        let imatrix = self.calibration.map(|text| self.write_calibrated(text, files, &mut outcome)).transpose()?;
+        let imatrix = match self.calibration {
+            Some(calibration) => self.write_calibrated(calibration, files, &mut outcome)?,
+            None => {
+                self.monitor.start(Stage::Quantizing, written.map(|(_, tensor)| tensor.source.weights()).sum());
+                None
+            }
+        };
         self.stream_the_rest(files, &mut outcome.losses)?;
         Ok((outcome, imatrix))
     }

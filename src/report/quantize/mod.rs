@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::table::{Table, relative_error};
+use crate::calibrate::Forecast;
 use crate::format::measure::SquaredError;
 use crate::format::runtime::Runtimes;
 use crate::model::Model;
@@ -204,4 +205,11 @@ fn state_name(state: &FileState) -> &'static str {
         FileState::Kept => "kept",
         FileState::Skipped => "skipped",
     }
+}
+
+pub fn forecast_line(Forecast { time, host_bytes, card_bytes, device, writes_on_cpu }: &Forecast) -> String {
+    let on_card = card_bytes.map_or(String::new(), |bytes| format!(", and {} on the card", size(bytes)));
+    let text = if *writes_on_cpu { ". The model does not fit the card, so the CPU writes its text" } else { "" };
+    let time = indicatif::HumanDuration((*time).max(Duration::from_secs(1)));
+    format!("This takes about {time} on {device}, with {} of memory{on_card}{text}", size(*host_bytes))
 }

@@ -15,12 +15,15 @@ pub fn about_inputs(job: &Job) -> Vec<String> {
         ImportanceSource::Imatrix { filter: ImatrixFilter::Only(_), .. } => "--include-weights",
         _ => "--exclude-weights",
     };
-    let idle =
-        job.idle_filter_parts.iter().map(|part| format!("{flag} {part} matches no entry of the importance matrix"));
-    let example = job.coverage.uncovered.first().map_or("", |name| within_layer(name));
+    let idle = job
+        .sources
+        .idle_filter_parts
+        .iter()
+        .map(|part| format!("{flag} {part} matches no entry of the importance matrix"));
+    let example = job.sources.coverage.uncovered.first().map_or("", |name| within_layer(name));
     let advice =
         format!("; they are fitted without it, so consider more bits for them, as with --tensor-type {example}=q6_k");
-    job.import_warnings.iter().cloned().chain(idle).chain(job.coverage.warnings(&advice)).collect()
+    job.import_warnings.iter().cloned().chain(idle).chain(job.sources.coverage.warnings(&advice)).collect()
 }
 
 pub fn about_plan(plan: &Plan) -> Vec<String> {

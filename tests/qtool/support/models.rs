@@ -76,18 +76,27 @@ impl Shape {
         self.tensors().iter().fold(self.keys(), |model, (name, shape)| model.zeros(name, shape))
     }
 
-    /// A model that llama.cpp runs.
-    pub fn random(&self) -> Builder {
+    /// The same, with enough to tokenize with.
+    pub fn with_vocabulary(&self) -> Builder {
+        self.tensors().iter().fold(self.keys_and_vocabulary(), |model, (name, shape)| model.zeros(name, shape))
+    }
+
+    fn keys_and_vocabulary(&self) -> Builder {
         let special = ["<unk>", "<s>", "</s>"].map(Vec::from);
         let tokens: Vec<_> =
             special.into_iter().chain((0..256).map(|byte| format!("<0x{byte:02X}>").into_bytes())).collect();
         let token_types: Vec<_> =
             [2, 3, 3].into_iter().chain([6; 256]).map(|kind: i32| kind.to_le_bytes().to_vec()).collect();
-        let mut model = self
-            .keys()
-            .text("tokenizer.ggml.model", "llama")
-            .array("tokenizer.ggml.tokens", 8, &tokens)
-            .array("tokenizer.ggml.token_type", 5, &token_types);
+        self.keys().text("tokenizer.ggml.model", "llama").array("tokenizer.ggml.tokens", 8, &tokens).array(
+            "tokenizer.ggml.token_type",
+            5,
+            &token_types,
+        )
+    }
+
+    /// A model that llama.cpp runs.
+    pub fn random(&self) -> Builder {
+        let mut model = self.keys_and_vocabulary();
         for (seed, (name, shape)) in (1..).zip(self.tensors()) {
             model = match shape[..] {
                 [width] => model.f32(&name, &shape, &vec![1.0; width as usize]),

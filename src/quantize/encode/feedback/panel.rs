@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
-use faer::{Accum, Par};
+use faer::{Accum, MatMut, Par};
 
-use super::factor::ErrorFeedback;
+use super::factor::Terms;
+use crate::calibrate::STRIP;
 use crate::forward::cpu::Matrix;
 
 /// Columns that are rounded without a matrix product between them.
 const LEAF_COLUMNS: usize = 16;
-const BAND_ROWS: usize = 8;
+const BAND_ROWS: usize = 16;
 
 /// Of one row, with feedback and without.
 #[derive(Clone, Copy, Default)]
@@ -19,58 +20,75 @@ pub struct Losses {
     pub without: f32,
 }
 
+/// Chooses the codes of one kind of format.
+pub trait Rounder: Send {
+    /// The columns that it rounds at once.
+    fn run(&self) -> usize;
+
+    /// Rounds the run that starts at `first`, whose pull is known.
+    fn round(&mut self, panel: &mut Panel<'_>, first: usize);
+
+    /// The panel's blocks.
+    fn finish(self: Box<Self>) -> Vec<u8>;
+}
+
 /// Some rows while they are rounded, held a column after another in the order of the factor.
 pub struct Panel<'a> {
-    feedback: &'a ErrorFeedback,
+    pub terms: &'a Terms,
     /// The weights, until they are rounded; then what that took off them.
     pub errors: Matrix,
-    /// What the errors so far add to each weight.
+    /// What the errors so far add to each weight of the strip that is being rounded.
     pub pull: Matrix,
     pub losses: Vec<Losses>,
 }
 
 impl<'a> Panel<'a> {
-    /// Rounds whole rows, by calling `round_run` with the first of each `run` columns once their pull is known.
-    pub fn round(
-        feedback: &'a ErrorFeedback,
-        weights: &[f32],
-        run: usize,
-        mut round_run: impl FnMut(&mut Self, usize),
-    ) -> Vec<Losses> {
-        let (rows, columns) = (weights.len() / feedback.order.len(), feedback.order.len());
+    /// `weights` are whole rows.
+    pub fn new(terms: &'a Terms, weights: &[f32]) -> Self {
+        let (rows, columns) = (weights.len() / terms.order.len(), terms.order.len());
         let mut errors = Matrix::zeros(rows, columns);
         // A few rows at a time, so that both sides stay in the cache.
         for (band, weights) in weights.chunks(BAND_ROWS * columns).enumerate() {
-            for (j, &column) in feedback.order.iter().enumerate() {
+            for (j, &column) in terms.order.iter().enumerate() {
                 let places = errors.column_mut(j)[band * BAND_ROWS..].iter_mut();
                 places.zip(weights[column..].iter().step_by(columns)).for_each(|(place, weight)| *place = *weight);
             }
         }
-        let mut panel =
-            Self { feedback, errors, pull: Matrix::zeros(rows, columns), losses: vec![Losses::default(); rows] };
-        panel.round_range(0..columns, run, &mut round_run);
-        panel.losses
+        Self { terms, errors, pull: Matrix::zeros(rows, STRIP), losses: vec![Losses::default(); rows] }
     }
 
-    /// Halving the range leaves nearly all the work to large matrix products.
-    fn round_range(&mut self, columns: Range<usize>, run: usize, round_run: &mut impl FnMut(&mut Self, usize)) {
-        let lower = self.feedback.lower.view();
+    /// `passing` has the earlier errors times `L`, and is given this strip's errors.
+    pub fn round_strip(&mut self, columns: Range<usize>, mut passing: MatMut<'_, f32>, rounder: &mut dyn Rounder) {
+        self.pull.view_mut().subcols_mut(0, columns.len()).copy_from(&passing);
+        for column in columns.clone() {
+            let inverse = self.terms.pivots[column].sqrt().recip();
+            self.pull.column_mut(column % STRIP).iter_mut().for_each(|pull| *pull *= inverse);
+        }
+        self.round_range(columns.clone(), rounder);
+        passing.copy_from(self.errors.view().get(.., columns));
+    }
+
+    /// Halving the range leaves most of the work to matrix products.
+    fn round_range(&mut self, columns: Range<usize>, rounder: &mut dyn Rounder) {
+        let (terms, run) = (self.terms, rounder.run());
         if columns.len() > LEAF_COLUMNS {
             let middle = columns.start + (columns.len() / 2).next_multiple_of(LEAF_COLUMNS);
             let (later, first) = (columns.start..middle, middle..columns.end);
-            self.round_range(first.clone(), run, round_run);
-            let (errors, shares) = (self.errors.view().get(.., first.clone()), lower.get(first, later.clone()));
-            matmul(self.pull.view_mut().get_mut(.., later.clone()), Accum::Add, errors, shares, 1.0, Par::Seq);
-            return self.round_range(later, run, round_run);
+            self.round_range(first.clone(), rounder);
+            let square = terms.squares[middle / STRIP].view();
+            let shares = square.submatrix(middle % STRIP, later.start % STRIP, first.len(), later.len());
+            let pull = self.pull.view_mut().subcols_mut(later.start % STRIP, later.len());
+            matmul(pull, Accum::Add, self.errors.view().get(.., first), shares, 1.0, Par::Seq);
+            return self.round_range(later, rounder);
         }
         for first in columns.clone().step_by(run).rev() {
             for column in first..first + run {
                 for done in first + run..columns.end {
-                    let (pull, share) = (self.pull.column_mut(column), lower[(done, column)]);
+                    let (pull, share) = (self.pull.column_mut(column % STRIP), terms.share(done, column));
                     pull.iter_mut().zip(self.errors.column(done)).for_each(|(pull, error)| *pull += share * error);
                 }
             }
-            round_run(self, first);
+            rounder.round(self, first);
         }
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 use crate::calibrate::Hessian;
 use crate::format::sample::gaussian;
 use crate::format::{Effort, registry};
-use crate::forward::cpu::Matrix;
+use crate::forward::cpu::{Cpu, Matrix};
 
 const COLUMNS: usize = 256;
 const ROWS: usize = 24;
@@ -21,9 +21,10 @@ fn held_out_ratio(format: &'static Format, shared: usize, tokens: usize) -> f32 
     let directions = random(rng, COLUMNS, shared);
     let mut inputs = |tokens| &directions * random(rng, shared, tokens) + random(rng, COLUMNS, tokens);
     let (seen, unseen) = (inputs(tokens), inputs(1000));
-    let mut hessian = Hessian { lower: Matrix::zeros(COLUMNS, COLUMNS), effective_tokens: tokens as f32 };
-    hessian.lower.view_mut().copy_from(&seen * seen.transpose());
-    let feedback = ErrorFeedback::new(hessian.lower.view(), damping(&hessian, false), format).unwrap();
+    let mut hessian = Hessian { values: Matrix::zeros(COLUMNS, COLUMNS), effective_tokens: tokens as f32 };
+    hessian.values.view_mut().copy_from(&seen * seen.transpose());
+    let cpu = &Cpu::default();
+    let feedback = ErrorFeedback::new(cpu, &hessian.values, hessian.damping(false), format).unwrap().unwrap();
 
     let weights = gaussian(rng, ROWS * COLUMNS, 0.02);
     let output_error = |blocks: &[u8]| {
@@ -35,7 +36,7 @@ fn held_out_ratio(format: &'static Format, shared: usize, tokens: usize) -> f32 
     let mut blocks = vec![0; format.bytes_for(weights.len())];
     format.encode(&weights, None, Effort::Normal, &mut blocks).unwrap();
     let without = output_error(&blocks);
-    feedback.recode(format, &weights, &mut blocks).unwrap();
+    feedback.recode(cpu, format, (&weights, &mut blocks), 16).unwrap();
     output_error(&blocks) / without
 }
 
@@ -59,6 +60,8 @@ fn damping_keeps_it_from_fitting_the_accidents_of_a_short_text() {
 #[test]
 fn inputs_that_are_zero_or_not_finite_give_no_feedback() {
     for value in [0.0, f32::NAN, f32::INFINITY] {
-        assert!(ErrorFeedback::new(Mat::full(32, 32, value).as_ref(), 0.1, &registry::Q4_0).is_none(), "{value}");
+        let mut hessian = Matrix::zeros(32, 32);
+        hessian.view_mut().fill(value);
+        assert!(ErrorFeedback::new(&Cpu::default(), &hessian, 0.1, &registry::Q4_0).unwrap().is_none(), "{value}");
     }
 }

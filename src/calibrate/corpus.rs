@@ -1,0 +1,185 @@
+//! The chunks to calibrate on: an equal share from each of the user's files, and from what the model writes itself.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use super::conversations;
+use super::own_text::{Author, Turns};
+use crate::arch::Network;
+use crate::error::{Context, Remedy, Result};
+use crate::forward::{ChatTemplate, Chunks, Device, Text, Tokenizer, runnable};
+use crate::model::Model;
+use crate::monitor::Monitor;
+use crate::output::Target;
+use crate::text::{plural, size};
+
+/// Enough for a token of most text, so that most chunks take one try.
+const USUAL_BYTES_PER_TOKEN: usize = 6;
+/// A chunk starts on a line if one begins within so many bytes.
+const LINE_SEARCH_BYTES: usize = 256;
+
+#[derive(Clone)]
+pub struct TextRequest {
+    pub files: Vec<PathBuf>,
+    pub writes_own: bool,
+    /// In all.
+    pub chunks: usize,
+    /// Whether the names of control tokens in plain files stand for those tokens.
+    pub parses_special: bool,
+}
+
+pub struct Corpus {
+    network: Network,
+    pub(super) tokenizer: Tokenizer,
+    from_files: Vec<u32>,
+    pub own_chunks: usize,
+    turns: Option<Turns>,
+    /// What an earlier run wrote, to take in place of writing.
+    pub own_text: Option<String>,
+    pub save_own_text: Vec<Target>,
+    chunks: OnceLock<Chunks>,
+}
+
+struct Source {
+    text: Text,
+    parses_special: bool,
+    /// Whole chunks.
+    taken: Vec<u32>,
+    /// How many tokens it has, if it was tokenized whole.
+    all_tokens: Option<usize>,
+}
+
+impl Corpus {
+    /// Refuses a model that cannot be run, and files that do not fill the chunks. It says how much of each it takes.
+    pub fn new(model: &Model, request: &TextRequest, monitor: &dyn Monitor) -> Result<Self> {
+        let (network, tokenizer) = runnable(model)
+            .and_then(|network| Ok((network, Tokenizer::of(model)?)))
+            .map_err(|error| error.with_remedy(Remedy::UseImatrix))
+            .with_context(|| format!("{}: qtool cannot run this model, as calibration must", model.path().display()))?;
+        let length = Chunks::length_for(&network);
+        let mut sources =
+            request.files.iter().map(|path| Source::read(path, model, request)).collect::<Result<Vec<_>>>()?;
+        let left = share_out(&mut sources, request, &tokenizer, length)?;
+        sources.iter().for_each(|source| monitor.note(&source.usage(length)));
+
+        let turns = request.writes_own.then(|| Turns::of(model, &tokenizer)).transpose().unwrap_or_else(|error| {
+            monitor.warn(&format!("{error}; so the model writes no conversations"));
+            None
+        });
+        Ok(Self {
+            from_files: sources.into_iter().flat_map(|source| source.taken).collect(),
+            own_chunks: left,
+            turns: turns.flatten(),
+            own_text: None,
+            save_own_text: Vec::new(),
+            chunks: OnceLock::new(),
+            network,
+            tokenizer,
+        })
+    }
+
+    /// In all, and those that the model has yet to write.
+    pub(super) fn tokens(&self) -> (usize, usize) {
+        let own = self.own_chunks * Chunks::length_for(&self.network);
+        (self.from_files.len() + own, if self.own_text.is_some() { 0 } else { own })
+    }
+
+    pub(super) fn chunks(&self, device: &Device, monitor: &dyn Monitor) -> Result<&Chunks> {
+        if let Some(chunks) = self.chunks.get() {
+            return Ok(chunks);
+        }
+        let (network, tokenizer, mut tokens) = (&self.network, &self.tokenizer, self.from_files.clone());
+        if self.own_chunks > 0 {
+            let author = Author { network, tokenizer, turns: self.turns.as_ref(), monitor };
+            let text = self.own_text.clone().map_or_else(|| author.write(device, self.tokens().1), Ok)?;
+            self.save_own_text.iter().try_for_each(|file| file.write(text.as_bytes()))?;
+            // By way of text, so that a saved copy gives the same chunks.
+            tokens.extend(spread(&text, tokenizer, true, self.own_chunks, Chunks::length_for(network))?.0);
+        }
+        let chunks = Chunks::started(tokens, tokenizer, network)?;
+        Ok(self.chunks.get_or_init(|| chunks))
+    }
+}
+
+impl Source {
+    fn read(path: &std::path::Path, model: &Model, request: &TextRequest) -> Result<Self> {
+        let is_jsonl = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"));
+        let mut text = Text::read(path)?;
+        if is_jsonl {
+            text = conversations::render(text, ChatTemplate::of(model.metadata())?.as_ref())?;
+        }
+        Ok(Self { text, parses_special: request.parses_special || is_jsonl, taken: Vec::new(), all_tokens: None })
+    }
+
+    fn usage(&self, length: usize) -> String {
+        let Self { text: Text { name, file_bytes, .. }, taken, all_tokens, .. } = self;
+        let of = all_tokens.map_or_else(|| size(*file_bytes as u64), |tokens| plural(tokens, "token"));
+        format!("{name}: {} of {length} tokens, spread over its {of}", plural(taken.len() / length, "chunk"))
+    }
+}
+
+/// What a short file cannot fill goes to the others. Returns the chunks that are left for the model to write.
+fn share_out(sources: &mut [Source], request: &TextRequest, tokenizer: &Tokenizer, length: usize) -> Result<usize> {
+    let (mut left, own) = (request.chunks, usize::from(request.writes_own));
+    loop {
+        let has_more = |source: &&mut Source| source.all_tokens.is_none_or(|all| all >= source.taken.len() + length);
+        let open = Vec::from_iter(sources.iter_mut().filter(has_more));
+        let count = open.len();
+        for (index, source) in open.into_iter().enumerate() {
+            let (had, share) = (source.taken.len() / length, left.div_ceil(count - index + own));
+            if share > 0 {
+                (source.taken, source.all_tokens) =
+                    spread(&source.text.text, tokenizer, source.parses_special, had + share, length)?;
+                left = left + had - source.taken.len() / length;
+            }
+        }
+        if left == 0 || count == 0 || request.writes_own {
+            break;
+        }
+    }
+    if let Some(Source { text, all_tokens: Some(tokens), .. }) =
+        sources.iter().find(|source| source.all_tokens.is_some_and(|all| all < length))
+    {
+        let wanted = if sources.len() + own == 1 { request.chunks } else { 1 };
+        return Err(Chunks::too_short(&text.name, (*tokens, text.file_bytes), (0, wanted), length));
+    }
+    if left == 0 || request.writes_own {
+        return Ok(left);
+    }
+    let name = Vec::from_iter(sources.iter().map(|source| source.text.name.as_str())).join(" with ");
+    let total = |of: fn(&Source) -> usize| sources.iter().map(of).sum();
+    let sizes = (total(|source| source.all_tokens.unwrap_or(0)), total(|source| source.text.file_bytes));
+    Err(Chunks::too_short(&name, sizes, (request.chunks - left, request.chunks), length))
+}
+
+/// Up to `wanted` chunks, at even steps through the text. Also returns its number of tokens, if it is short enough that
+/// all of it was tokenized.
+fn spread(
+    text: &str,
+    tokenizer: &Tokenizer,
+    parses_special: bool,
+    wanted: usize,
+    length: usize,
+) -> Result<(Vec<u32>, Option<usize>)> {
+    let (step, mut taken) = (text.len() / wanted, Vec::new());
+    for index in 0..if step >= 2 * USUAL_BYTES_PER_TOKEN * length { wanted } else { 0 } {
+        let part = &text[text.floor_char_boundary(index * step)..text.floor_char_boundary((index + 1) * step)];
+        let line = part.bytes().take(LINE_SEARCH_BYTES).position(|byte| byte == b'\n').filter(|_| index > 0);
+        let (part, mut bytes) = (&part[line.map_or(0, |end| end + 1)..], USUAL_BYTES_PER_TOKEN * length);
+        let tokens = loop {
+            let tokens = tokenizer.tokenize_with(&part[..part.floor_char_boundary(bytes)], parses_special)?;
+            if tokens.len() > length || bytes >= part.len() {
+                break tokens;
+            }
+            bytes *= 2;
+        };
+        taken.extend(tokenizer.start.into_iter().chain(tokens).take(length));
+    }
+    if taken.len() == wanted * length {
+        return Ok((taken, None));
+    }
+    let tokens = Vec::from_iter(tokenizer.start.into_iter().chain(tokenizer.tokenize_with(text, parses_special)?));
+    let (whole, count) = (tokens.len() / length, wanted.min(tokens.len() / length));
+    let chunk = |index: usize| &tokens[index * whole / count * length..][..length];
+    Ok(((0..count).flat_map(chunk).copied().collect(), Some(tokens.len())))
+}

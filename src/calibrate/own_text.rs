@@ -1,0 +1,193 @@
+//! Text that the model writes itself. It is drawn from all that the model has learnt, so a matrix that is fitted to it
+//! holds on every kind of input.
+
+use std::collections::{HashSet, VecDeque};
+
+use fastrand::Rng;
+use rayon::prelude::*;
+use serde_json::json;
+
+use crate::arch::Network;
+use crate::error::{Result, ensure, error};
+use crate::forward::cpu::Cpu;
+use crate::forward::generate::{Sequences, sample};
+use crate::forward::{Backend, ChatTemplate, Device, Tokenizer, bytes_of_past};
+use crate::model::{Model, Tensor};
+use crate::monitor::{Monitor, Stage};
+
+/// Passages that are written side by side. With fewer than the least, reading the weights takes most of the time.
+const BATCH: std::ops::RangeInclusive<usize> = 16..=128;
+const PASSAGE_TOKENS: std::ops::RangeInclusive<usize> = 64..=288;
+/// What attention sees of a passage while it is written. That bounds the cache.
+const REMEMBERED: usize = 128;
+const CPU_CACHE_BYTES: usize = 4 << 30;
+/// One passage in so many is a conversation.
+const CHAT_PERIOD: usize = 4;
+/// For the passages that are dropped, and for text that makes fewer tokens than it was written in.
+const SURPLUS: f64 = 1.06;
+/// A model that has written so many times the tokens that it needs, and still has too few, writes little but loops.
+const MOST_TRIES: usize = 4;
+/// A passage loops if most of its runs of this length have come before.
+const LOOP_RUN: usize = 4;
+
+/// What the chat template puts around the words of a conversation.
+pub struct Turns {
+    opening: Vec<u32>,
+    /// After the user's, and after the assistant's.
+    between: [Vec<u32>; 2],
+}
+
+pub struct Author<'a> {
+    pub network: &'a Network,
+    pub tokenizer: &'a Tokenizer,
+    pub turns: Option<&'a Turns>,
+    pub monitor: &'a dyn Monitor,
+}
+
+/// Where text can be written, and what that takes there.
+pub struct Desk {
+    pub is_on_card: bool,
+    batch: usize,
+    pub bytes: usize,
+}
+
+struct Passage<'a> {
+    rng: Rng,
+    tokens: Vec<u32>,
+    /// What comes next, whatever the model says.
+    forced: VecDeque<u32>,
+    /// With how many have ended.
+    turns: Option<(&'a Turns, usize)>,
+}
+
+impl Turns {
+    /// None if the model has no template.
+    pub fn of(model: &Model, tokenizer: &Tokenizer) -> Result<Option<Self>> {
+        const MARK: &str = "QTOOLWORDS";
+        let Some(template) = ChatTemplate::of(model.metadata())? else { return Ok(None) };
+        let messages = ["user", "assistant", "user"].map(|role| json!({ "role": role, "content": MARK }));
+        let text = template.render(&messages, None)?;
+        let [opening, first, second, _] = Vec::from_iter(text.split(MARK))[..] else {
+            return Err(error!(Invalid, "the model's chat template does not give each message once"));
+        };
+        let [opening, first, second] = [opening, first, second].map(|part| tokenizer.tokenize_with(part, true));
+        let opening = opening?.into_iter().skip_while(|&token| Some(token) == tokenizer.start).collect();
+        Ok(Some(Self { opening, between: [first?, second?] }))
+    }
+}
+
+impl Desk {
+    /// Every weight is needed for every token, so a card must hold them all.
+    pub fn choose(network: &Network, device: &Device) -> Self {
+        let each = bytes_of_past(network, REMEMBERED) + 12 * network.vocabulary;
+        let matrices = network.sites().flat_map(|site| Vec::from_iter(network.site(site).all_consumers()));
+        let weights = matrices.map(Tensor::bytes).sum::<u64>() as usize;
+        let on_card = device.card().and_then(|card| (card.memory_bytes() as usize / 10 * 8).checked_sub(weights));
+        let on_card = on_card.filter(|room| room / each >= *BATCH.start());
+        let batch = (on_card.unwrap_or(CPU_CACHE_BYTES) / each).clamp(1, *BATCH.end());
+        Self { is_on_card: on_card.is_some(), batch, bytes: batch * each + on_card.map_or(0, |_| weights) }
+    }
+}
+
+impl Author<'_> {
+    /// It makes at least `wanted` tokens.
+    pub fn write(&self, device: &Device, wanted: usize) -> Result<String> {
+        let batch = || Desk::choose(self.network, device).batch;
+        let on_cpu = |cpu: &Cpu| self.write_with(cpu, batch(), wanted);
+        match Desk::choose(self.network, device).is_on_card {
+            true => device.run(self.monitor, |card| self.write_with(card, batch(), wanted), on_cpu),
+            false => on_cpu(&Cpu::default()),
+        }
+    }
+
+    fn write_with(&self, backend: &impl Backend, batch: usize, wanted: usize) -> Result<String> {
+        let with_surplus = |tokens: usize| (tokens as f64 * SURPLUS) as usize + 2;
+        let words = 0..self.tokenizer.count.min(self.network.vocabulary) as u32;
+        let words = &Vec::from_iter(words.filter(|&token| self.tokenizer.is_normal(token)));
+        ensure!(!words.is_empty(), Unsupported, "the model's vocabulary has no ordinary token");
+        self.monitor.start(Stage::Writing, with_surplus(wanted) as u64);
+        let (mut text, mut kept, mut written, mut passages) = (String::new(), 0, 0, 0);
+        while kept < wanted {
+            ensure!(written < MOST_TRIES * wanted.max(1024), Invalid + GiveText, "the model writes little but loops");
+            let missing = with_surplus(wanted - kept);
+            let count = missing.div_ceil(2 * PASSAGE_TOKENS.start()).min(batch);
+            let rounds = missing.div_ceil(count * PASSAGE_TOKENS.end());
+            let length = missing.div_ceil(count * rounds).max(*PASSAGE_TOKENS.start()).min(self.network.context);
+            let starts = (passages..passages + count).map(|number| self.start(number, words, length));
+            for tokens in self.write_batch(backend, starts.collect(), words, length)? {
+                if !loops(&tokens) {
+                    // A text file cannot have these two, or does not keep them.
+                    let passage = self.tokenizer.text_of(&tokens)?.replace(['\0', '\r'], "");
+                    kept += self.tokenizer.tokenize_with(&passage, true)?.len().saturating_sub(1);
+                    text.extend([&passage, "\n\n"]);
+                }
+            }
+            (written, passages) = (written + count * length, passages + count);
+        }
+        Ok(text)
+    }
+
+    /// Its first word is any at all, which is what makes the text varied.
+    fn start(&self, number: usize, words: &[u32], length: usize) -> Passage<'_> {
+        let turns = self.turns.filter(|turns| number.is_multiple_of(CHAT_PERIOD) && 2 * turns.opening.len() <= length);
+        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes()));
+        let opening = turns.into_iter().flat_map(|turns| turns.opening.clone());
+        let forced = self.tokenizer.start.into_iter().chain(opening).chain([words[rng.usize(..words.len())]]).collect();
+        Passage { rng, tokens: Vec::new(), forced, turns: turns.map(|turns| (turns, 0)) }
+    }
+
+    fn write_batch(
+        &self,
+        backend: &impl Backend,
+        mut passages: Vec<Passage<'_>>,
+        words: &[u32],
+        length: usize,
+    ) -> Result<Vec<Vec<u32>>> {
+        let (mut sequences, tokenizer) =
+            (Sequences::new(backend, self.network, REMEMBERED.min(length)), self.tokenizer);
+        let (paragraph, drawn) = (tokenizer.tokenize("\n\n")?, tokenizer.count.min(self.network.vocabulary));
+        for _ in 0..length {
+            self.monitor.check_interrupted()?;
+            let logits = sequences.append(passages.iter_mut().map(Passage::advance).collect())?;
+            passages.par_iter_mut().zip(logits).filter(|(passage, _)| passage.forced.is_empty()).for_each(
+                |(passage, logits)| {
+                    let token = sample(&mut logits[..drawn], passage.rng.f64()) as u32;
+                    match &mut passage.turns {
+                        _ if !tokenizer.ends_turn(token) => passage.forced.push_back(token),
+                        Some((turns, ended)) if !turns.between[*ended % 2].is_empty() => {
+                            passage.forced.extend(&turns.between[*ended % 2]);
+                            *ended += 1;
+                        }
+                        _ => passage.forced.extend(paragraph.iter().chain([&words[passage.rng.usize(..words.len())]])),
+                    }
+                },
+            );
+            self.monitor.advance(passages.len() as u64);
+        }
+        let skipped = usize::from(tokenizer.start.is_some());
+        Ok(passages.into_iter().map(|passage| passage.tokens[skipped..].to_vec()).collect())
+    }
+}
+
+impl Passage<'_> {
+    fn advance(&mut self) -> u32 {
+        let token = self.forced.pop_front().expect("a token is drawn whenever none is left");
+        self.tokens.push(token);
+        token
+    }
+}
+
+fn loops(tokens: &[u32]) -> bool {
+    2 * HashSet::<_>::from_iter(tokens.windows(LOOP_RUN)).len() < tokens.windows(LOOP_RUN).len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::loops;
+
+    #[test]
+    fn a_passage_that_ends_in_a_long_loop_is_dropped_and_one_with_a_refrain_is_not() {
+        assert!(loops(&Vec::from_iter((0..40).chain((50..59).cycle().take(160)))));
+        assert!(!loops(&Vec::from_iter((0..10).flat_map(|verse| (100 * verse..100 * verse + 12).chain(50..58)))));
+    }
+}

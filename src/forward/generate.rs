@@ -1,0 +1,73 @@
+//! Sequences that grow a token at a time.
+
+use rayon::prelude::*;
+
+use super::backend::Backend;
+use super::cpu::softmax;
+use super::{Chunks, ForwardPass, Past};
+use crate::arch::Network;
+use crate::error::{Result, ensure};
+
+/// Several, side by side, so that each weight is read once for them all.
+pub struct Sequences<'a, B: Backend> {
+    backend: &'a B,
+    network: &'a Network,
+    past: Past<B::Matrix>,
+    logits: Vec<f32>,
+}
+
+impl<'a, B: Backend> Sequences<'a, B> {
+    /// Attention sees at most `remembered` tokens: the first few, and the latest.
+    pub fn new(backend: &'a B, network: &'a Network, remembered: usize) -> Self {
+        Self { backend, network, past: Past::new(network, remembered), logits: Vec::new() }
+    }
+
+    /// Appends a token to each sequence, and gives each one's logits for the next. The caller keeps within the context.
+    pub fn append(&mut self, tokens: Vec<u32>) -> Result<rayon::slice::ChunksMut<'_, f32>> {
+        let Self { backend, network, .. } = *self;
+        let (count, chunks) = (tokens.len(), Chunks::new(tokens, 1, network)?);
+        let outputs = ForwardPass::new(backend, network, &chunks, &()).step(&mut self.past)?;
+        self.logits.resize(count * network.vocabulary, 0.0);
+        let logits = faer::MatMut::from_column_major_slice_mut(&mut self.logits, network.vocabulary, count);
+        backend.download(&backend.logits(network, &outputs)?, logits)?;
+        let are_finite =
+            self.logits.par_chunks(1 << 16).all(|part| part.iter().fold(true, |all, x| all & x.is_finite()));
+        ensure!(are_finite, Damaged, "the model's logits are not finite");
+        Ok(self.logits.par_chunks_mut(network.vocabulary))
+    }
+}
+
+impl<B: Backend> Drop for Sequences<'_, B> {
+    fn drop(&mut self) {
+        self.backend.release_weights();
+    }
+}
+
+/// The first of the highest.
+pub fn likeliest(logits: &[f32]) -> usize {
+    (0..logits.len()).fold(0, |top, index| if logits[index] > logits[top] { index } else { top })
+}
+
+/// A draw at temperature 1, for which `share` is uniform from 0 to 1. It spoils the logits.
+pub fn sample(logits: &mut [f32], share: f64) -> usize {
+    softmax(logits, None);
+    let mut left = share;
+    let reaches = |&probability: &f32| {
+        left -= f64::from(probability);
+        left < 0.0
+    };
+    logits.iter().position(reaches).unwrap_or_else(|| likeliest(logits))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn tokens_are_drawn_as_often_as_their_probabilities_say() {
+        let mut counts = [0; 4];
+        for draw in 0..1000 {
+            let mut logits = [0.5f32, 1e-12, 0.2, 0.3].map(|probability| probability.ln() + 7.0);
+            counts[super::sample(&mut logits, (f64::from(draw) + 0.5) / 1000.0)] += 1;
+        }
+        assert_eq!(counts, [500, 0, 200, 300]);
+    }
+}

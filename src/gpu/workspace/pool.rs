@@ -1,0 +1,44 @@
+//! Buffers that are used again once they are dropped. Dispatches run in order, so that is safe while some are queued.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::locked;
+use crate::gpu::Gpu;
+
+/// By size.
+#[derive(Clone, Default)]
+pub struct Pool(Arc<Mutex<HashMap<u64, Vec<wgpu::Buffer>>>>);
+
+pub struct Buffer {
+    handle: wgpu::Buffer,
+    pool: Pool,
+}
+
+impl Pool {
+    pub fn take(&self, gpu: &Gpu, bytes: usize) -> Buffer {
+        // Eight sizes to an octave waste little, and let an expert reuse the buffers of the one before.
+        let size = bytes
+            .max(1)
+            .next_multiple_of((bytes.next_power_of_two() / 16).max(256))
+            .min(gpu.limits.binding_bytes / 16 * 16);
+        let free = locked(&self.0).get_mut(&(size as u64)).and_then(Vec::pop);
+        Buffer { handle: free.unwrap_or_else(|| gpu.buffer(size)), pool: self.clone() }
+    }
+
+    pub fn clear(&self) {
+        locked(&self.0).clear();
+    }
+}
+
+impl Buffer {
+    pub(super) fn handle(&self) -> &wgpu::Buffer {
+        &self.handle
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        locked(&self.pool.0).entry(self.handle.size()).or_default().push(self.handle.clone());
+    }
+}

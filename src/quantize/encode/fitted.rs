@@ -1,0 +1,130 @@
+//! Encoding a matrix whose inputs were measured: a slab of rows at a time, corrected and rounded with feedback.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::transcode::locate;
+use super::{Encoding, ErrorFeedback, Loss, Transcoder};
+use crate::calibrate::Correction;
+use crate::error::{Error, Result};
+use crate::format::Effort;
+use crate::forward::{Backend, strips};
+use crate::model::Tensor;
+use crate::model::reader::Reader;
+use crate::monitor::Monitor;
+
+/// The most rows that a thread rounds together. A slab has a panel for each thread.
+pub const PANEL_ROWS: usize = 256;
+
+pub struct Fitting<'a, B: Backend> {
+    pub backend: &'a B,
+    pub encoding: &'a Encoding,
+    pub feedback: Option<&'a ErrorFeedback<B::Matrix>>,
+    pub correction: Option<&'a Correction<B::Matrix>>,
+    pub monitor: &'a dyn Monitor,
+}
+
+/// Some rows of a tensor.
+struct Slab<'a> {
+    tensor: &'a Tensor,
+    rows: Range<usize>,
+    length: usize,
+    panel_rows: usize,
+}
+
+impl<B: Backend> Fitting<'_, B> {
+    /// Encodes one matrix of the tensor. `write` takes blocks, and the byte of the tensor at which they start.
+    pub fn encode(&self, tensor: &Tensor, matrix: usize, write: &dyn Fn(u64, &[u8]) -> Result<()>) -> Result<Loss> {
+        let (length, count) = (tensor.row_length() as usize, (tensor.rows() / tensor.experts()) as usize);
+        let (threads, format) = (rayon::current_num_threads(), self.encoding.format);
+        let panel_rows = count.div_ceil(count.div_ceil(threads * PANEL_ROWS) * threads).next_multiple_of(16);
+        let (mut total, mut weights) = (Loss::default(), Vec::new());
+        for rows in strips(count, threads * panel_rows) {
+            self.monitor.check_interrupted()?;
+            let slab =
+                Slab { tensor, rows: matrix * count + rows.start..matrix * count + rows.end, length, panel_rows };
+            weights.resize(rows.len() * length, 0.0);
+            slab.read(&mut weights)?;
+            self.correction.map(|correction| correction.apply(self.backend, rows, &mut weights)).transpose()?;
+            let (blocks, clamped_blocks) = self.round(&slab, &weights)?;
+            write(format.bytes_for(slab.rows.start * length) as u64, &blocks)?;
+            total += Loss { clamped_blocks, ..slab.loss(self.encoding, &blocks)? };
+        }
+        Ok(total)
+    }
+
+    /// Also returns how many blocks were clamped.
+    fn round(&self, slab: &Slab<'_>, weights: &[f32]) -> Result<(Vec<u8>, usize)> {
+        let Encoding { format, effort, importance } = self.encoding;
+        let (squares, row_bytes) =
+            (importance.as_ref().map(|columns| &columns.values[..]), format.bytes_for(slab.length));
+        let fit = |effort, importance, blocks: &mut [u8]| {
+            let panels = weights
+                .par_chunks(slab.panel_rows * slab.length)
+                .zip(blocks.par_chunks_mut(slab.panel_rows * row_bytes));
+            let clamped = panels.zip(slab.runs(slab.panel_rows)).map(|((weights, blocks), run)| {
+                let encoded = format.encode(weights, importance, effort, blocks);
+                encoded.map(|encoded| encoded.clamped_blocks).map_err(|error| locate(error, slab.tensor, run.start))
+            });
+            clamped.sum::<Result<usize>>()
+        };
+        let mut blocks = vec![0; slab.rows.len() * row_bytes];
+        let clamped = fit(*effort, squares, &mut blocks)?;
+        let Some(feedback) = self.feedback else { return Ok((blocks, clamped)) };
+        let recode = |blocks: &mut [u8]| feedback.recode(self.backend, format, (weights, blocks), slab.panel_rows);
+        let mut least_losses = recode(&mut blocks)?;
+        let can_refit = *effort != Effort::Fast && format.rotate_input.is_none();
+        let Some(squares) = squares.filter(|_| can_refit) else { return Ok((blocks, clamped)) };
+
+        // Feedback moves weights away from where a search saw them, so only rounding shows which scales are best. Two
+        // more fits are tried, and each row keeps the best of the three.
+        let between =
+            Vec::from_iter(squares.iter().zip(feedback.costs()).map(|(square, cost)| square.sqrt() * cost.sqrt()));
+        let mut refitted = vec![0; blocks.len()];
+        for (effort, importance) in [(*effort, &between[..]), (Effort::Fast, squares)] {
+            fit(effort, Some(importance), &mut refitted)?;
+            for (row, loss) in recode(&mut refitted)?.into_iter().enumerate() {
+                if loss < least_losses[row] {
+                    least_losses[row] = loss;
+                    blocks[row * row_bytes..][..row_bytes].copy_from_slice(&refitted[row * row_bytes..][..row_bytes]);
+                }
+            }
+        }
+        Ok((blocks, clamped))
+    }
+}
+
+impl Slab<'_> {
+    /// Rows that are read at a time.
+    const READ_ROWS: usize = 16;
+
+    /// The tensor's weights in each run of so many rows.
+    fn runs(&self, rows: usize) -> Vec<Range<u64>> {
+        let weight = |row: usize| ((self.rows.start + row) * self.length) as u64;
+        strips(self.rows.len(), rows).map(|run| weight(run.start)..weight(run.end)).collect()
+    }
+
+    fn read(&self, weights: &mut [f32]) -> Result<()> {
+        let runs = weights.par_chunks_mut(Self::READ_ROWS * self.length).zip(self.runs(Self::READ_ROWS));
+        let results = runs.map_init(Reader::default, |reader, (weights, run)| {
+            reader.decode_finite(self.tensor, &run).map(|read| weights.copy_from_slice(read))
+        });
+        // In order, so that the first bad weight is the one that is named.
+        results.collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn loss(&self, encoding: &Encoding, blocks: &[u8]) -> Result<Loss> {
+        let (source, format) = (self.tensor.unscaled(), encoding.format);
+        let runs = blocks.par_chunks(format.bytes_for(Self::READ_ROWS * self.length)).zip(self.runs(Self::READ_ROWS));
+        let errors = runs.map_init(<(Transcoder, Vec<u8>)>::default, |(transcoder, input), (blocks, run)| {
+            let (start, bytes) = source.format().extent(&run);
+            input.resize(bytes, 0);
+            source.read(start, input)?;
+            transcoder.measure(self.tensor, run.start, input, (format, blocks))
+        });
+        let mut loss = Loss::default();
+        errors.collect::<Result<Vec<_>, Error>>()?.into_iter().for_each(|error| loss.error += error);
+        Ok(loss)
+    }
+}

@@ -1,0 +1,110 @@
+//! Opening what a request takes importance from: importance matrices, or text.
+
+use std::hash::Hasher;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::plan::Provenance;
+use super::request::{ImatrixFilter, ImportanceSource, Request};
+use super::write::Journal;
+use crate::calibrate::importance::{Coverage, Importance};
+use crate::calibrate::{Calibration, Corpus};
+use crate::error::{Context, Result, ensure};
+use crate::forward::{Arithmetic, Device};
+use crate::model::Model;
+use crate::model::imatrix::{Imatrix, MeasuredImatrix};
+use crate::monitor::Monitor;
+use crate::output::Target;
+use crate::transform::unequalized;
+
+/// What provenance calls the text that a model wrote.
+const OWN_TEXT: &str = "its own text";
+/// Of each tensor, what tells one model's text from another's.
+const SAMPLED_BYTES: u64 = 4096;
+
+/// All is for the input as it was before any equalizing.
+#[derive(Default)]
+pub struct Sources {
+    pub(super) measured: Importance,
+    pub(super) calibration: Option<Calibration>,
+    /// The importance matrices as one, if that is to be saved.
+    pub(super) merged: Option<MeasuredImatrix>,
+    pub(super) provenance: Option<Provenance>,
+    /// The name of the text.
+    pub(super) dataset: Option<String>,
+    /// The parts of the importance matrix's filter that match none of its entries.
+    pub idle_filter_parts: Vec<String>,
+    pub coverage: Coverage,
+}
+
+impl Sources {
+    /// `inputs` are the files that no output may replace. A `journal` keeps the text that the model writes.
+    pub(super) fn open(
+        request: &Request,
+        model: &Model,
+        inputs: &[PathBuf],
+        journal: Option<&Journal>,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let (text, device, save_text) = match &request.importance {
+            ImportanceSource::Estimate | ImportanceSource::Probe => return Ok(Self::default()),
+            ImportanceSource::Imatrix { paths, filter } => return Self::of_imatrices(request, model, paths, filter),
+            ImportanceSource::Calibration { text, device, save_text } => (text, device, save_text),
+        };
+        let original = unequalized(model)?;
+        let mut corpus = Corpus::new(&original, text, monitor)?;
+        if let Some(path) = save_text {
+            ensure!(corpus.own_chunks > 0, Invalid, "the files fill every chunk, so the model writes no text to save");
+            let file = Target::new(path, inputs, request.replace_others || request.resume)?;
+            file.create(0)?;
+            corpus.save_own_text.push(file);
+        }
+        if let Some(journal) = journal {
+            let file;
+            (file, corpus.own_text) = journal.text(text_key(model, corpus.own_chunks)?)?;
+            corpus.save_own_text.push(file);
+        }
+        let names = text.files.iter().map(|path| file_name(path)).chain(text.writes_own.then(|| OWN_TEXT.into()));
+        let dataset = Vec::from_iter(names).join(", ");
+        let device = Arc::new(Device::open(device, Arithmetic::Fastest, monitor)?);
+        Ok(Self {
+            calibration: Some(Calibration::new(&original, corpus.into(), device, request.is_best)?),
+            provenance: Some(Provenance::Calibration { text: dataset.clone(), chunks: text.chunks }),
+            dataset: Some(dataset),
+            ..Self::default()
+        })
+    }
+
+    fn of_imatrices(request: &Request, model: &Model, paths: &[PathBuf], filter: &ImatrixFilter) -> Result<Self> {
+        let mut imatrix = Imatrix::open(&paths[0])?;
+        for path in &paths[1..] {
+            imatrix.merge(Imatrix::open(path)?).context(path.display())?;
+        }
+        let name = Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(", ");
+        let is_idle = |part: &&String| !imatrix.entries.keys().any(|name| name.contains(*part));
+        let idle_filter_parts = filter.parts().iter().filter(is_idle).cloned().collect();
+        imatrix.entries.retain(|name, _| filter.keeps(name));
+        ensure!(!imatrix.entries.is_empty(), Invalid, "the choice of weights leaves no entry of {name}");
+
+        let files = Vec::from_iter(paths.iter().map(|path| file_name(path))).join(", ");
+        let (provenance, dataset) = (Some(Provenance::of_imatrix(files, &imatrix)), imatrix.dataset.clone());
+        let merged = request.save_imatrix.as_ref().map(|_| imatrix.to_measured());
+        let (measured, coverage) = Importance::from_imatrix(model, imatrix).context(name)?;
+        Ok(Self { measured, calibration: None, merged, provenance, dataset, idle_filter_parts, coverage })
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// A sample is enough: the text of a model that differs only elsewhere would do as well.
+fn text_key(model: &Model, chunks: usize) -> Result<u64> {
+    let mut hash = xxhash_rust::xxh3::Xxh3::with_seed(chunks as u64);
+    for tensor in model.tensors() {
+        let mut start = vec![0; tensor.bytes().min(SAMPLED_BYTES) as usize];
+        tensor.read(0, &mut start)?;
+        hash.write(&start);
+    }
+    Ok(hash.finish())
+}

@@ -1,0 +1,200 @@
+//! The folder in which a run that corrects keeps its work, so that a later one can go on from the last layer that it saved.
+//!
+//! `weights` has the blocks so far. `state` has the lanes' floats, then a JSON record, and then that record's length. A
+//! file `text-*` has what the model wrote. Only the release that made them reads them: the digest covers its version.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use faer::MatRef;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::files::OpenFiles;
+use crate::error::{Context, Error, ErrorKind, Remedy, Result, ensure, error};
+use crate::forward::{Backend, Shaped, State, strips};
+use crate::model::Tensor;
+use crate::monitor::Monitor;
+use crate::output::{Target, write_all_at};
+use crate::quantize::plan::Plan;
+
+const WEIGHTS: &str = "weights";
+const STATE: &str = "state";
+const TEXT: &str = "text-";
+/// The work between two saves is at least so many times what a save takes.
+const WORK_PER_SAVE: u32 = 20;
+const COPIED_BYTES: usize = 16 << 20;
+
+pub struct Journal {
+    folder: PathBuf,
+    resumes: bool,
+}
+
+pub(super) struct OpenJournal<'a> {
+    state_path: PathBuf,
+    plan: &'a Plan,
+    digest: u64,
+    weights: File,
+    /// For each of the plan's tensors, where it lies among the weights, and itself as it is there.
+    tensors: Vec<(u64, Tensor)>,
+    next_save: Mutex<Instant>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record<T> {
+    digest: u64,
+    tally: T,
+    /// With the rows and columns of each matrix. None once the pass is complete.
+    state: Option<State<(usize, usize)>>,
+}
+
+/// A tally, and the state that goes with it.
+type Saved<T, M> = (T, Option<State<M>>);
+
+impl Journal {
+    /// Beside `output`. It refuses to start over another run's work unless it may replace that.
+    pub fn new(output: &Path, resumes: bool, replaces: bool) -> Result<Self> {
+        let folder = output.with_added_extension("resume");
+        let has_work = folder.join(STATE).exists();
+        ensure!(
+            resumes || replaces || !has_work,
+            Invalid + ResumeOrReplace,
+            "{} has an unfinished run",
+            folder.display()
+        );
+        Ok(Self { folder, resumes })
+    }
+
+    /// Where to save the text that `key` stands for, and that text if an earlier run wrote it.
+    pub fn text(&self, key: u64) -> Result<(Target, Option<String>)> {
+        let path = self.folder.join(format!("{TEXT}{key:016x}"));
+        Ok((Target::new(&path, &[], true)?, fs::read_to_string(&path).ok().filter(|_| self.resumes)))
+    }
+
+    /// `digest` stands for all that decides the blocks.
+    pub(super) fn open<'a>(&self, plan: &'a Plan, digest: u64, monitor: &dyn Monitor) -> Result<OpenJournal<'a>> {
+        let (path, state_path) = (self.folder.join(WEIGHTS), self.folder.join(STATE));
+        let sizes = Vec::from_iter(
+            plan.tensors.iter().map(|tensor| tensor.to.stored_bytes(tensor.source.weights()).unwrap_or(0)),
+        );
+        let is_ours = self.resumes
+            && path.metadata().is_ok_and(|status| status.len() == sizes.iter().sum::<u64>())
+            && read_record::<serde::de::IgnoredAny>(&state_path).is_ok_and(|(record, _)| record.digest == digest);
+        if !is_ours {
+            if fs::remove_file(&state_path).is_ok() && self.resumes {
+                monitor.warn(&format!(
+                    "{} came from another input, text or plan, so the run starts again",
+                    self.folder.display()
+                ));
+            }
+            Target::new(&path, &[], true)?.create(sizes.iter().sum())?.finish()?;
+        }
+        let weights = File::options().write(true).open(&path).context(path.display())?;
+        let offsets = Vec::from_iter(sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size))));
+        let places = plan.tensors.iter().zip(&offsets).map(|(tensor, &offset)| (&tensor.source, tensor.to, offset));
+        let tensors = offsets.iter().copied().zip(Tensor::in_plain_file(&path, places)?).collect();
+        Ok(OpenJournal { state_path, plan, digest, weights, tensors, next_save: Instant::now().into() })
+    }
+
+    /// Says where the work is kept, if this error leaves some that is worth going on from.
+    pub(super) fn mention(&self, error: Error) -> Error {
+        match error.kind == ErrorKind::Interrupted && self.folder.join(STATE).exists() {
+            true => error!(Interrupted, "interrupted; the finished layers are in {}", self.folder.display())
+                .with_remedy(Remedy::Resume),
+            false => error,
+        }
+    }
+
+    /// Once the output is whole. Files that are not ours stay, and the folder with them.
+    pub(super) fn remove(&self) {
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            if entry.file_name().to_str().is_some_and(|name| [WEIGHTS, STATE].contains(&name) || name.starts_with(TEXT))
+            {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        let _ = fs::remove_dir(&self.folder);
+    }
+}
+
+impl OpenJournal<'_> {
+    pub fn write(&self, tensor: usize, start: u64, blocks: &[u8]) -> Result<()> {
+        let (offset, stored) = &self.tensors[tensor];
+        write_all_at(&self.weights, blocks, offset + start)
+            .with_context(|| format!("cannot write {}", stored.path().display()))
+    }
+
+    /// Only the parts that have been written mean anything.
+    pub fn tensor(&self, index: usize) -> Tensor {
+        self.tensors[index].1.clone()
+    }
+
+    pub fn copy_out(&self, tensor: usize, files: &OpenFiles<'_>) -> Result<()> {
+        let (stored, mut bytes) = (&self.tensors[tensor].1, Vec::new());
+        for part in strips(stored.bytes() as usize, COPIED_BYTES) {
+            bytes.resize(part.len(), 0);
+            stored.read(part.start as u64, &mut bytes)?;
+            files.write(&self.plan.tensors[tensor], part.start as u64, &bytes)?;
+        }
+        Ok(())
+    }
+
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= *self.next_save.lock().expect("nothing panics with the lock")
+    }
+
+    pub fn save<B: Backend>(
+        &self,
+        backend: &B,
+        tally: &impl Serialize,
+        state: Option<&State<B::Matrix>>,
+    ) -> Result<()> {
+        let (started, target) = (Instant::now(), Target::new(&self.state_path, &[], true)?);
+        let pending = target.create(0)?;
+        let append =
+            |bytes: &[u8]| Ok::<_, Error>(pending.file().write_all(bytes).map_err(|cause| target.failure(cause))?);
+        let store = |matrix: &B::Matrix| {
+            append(bytemuck::cast_slice(&backend.to_vec(matrix)?)).map(|()| (matrix.rows(), matrix.columns()))
+        };
+        let state = state.map(|state| state.try_map(store)).transpose()?;
+        let record = serde_json::to_vec(&Record { digest: self.digest, tally, state })?;
+        append(&[&record[..], &(record.len() as u32).to_le_bytes()].concat())?;
+        // A state must never name blocks that a power cut could still take back.
+        self.weights.sync_data().map_err(|cause| target.failure(cause))?;
+        pending.finish()?;
+        *self.next_save.lock().expect("nothing panics with the lock") =
+            Instant::now() + WORK_PER_SAVE * started.elapsed();
+        Ok(())
+    }
+
+    /// What was saved last, by this run or an earlier one.
+    pub fn load<B: Backend, T: DeserializeOwned>(&self, backend: &B) -> Result<Option<Saved<T, B::Matrix>>> {
+        let load = || {
+            let (Record { tally, state, .. }, mut file) = read_record(&self.state_path)?;
+            let bytes = file.metadata()?.len();
+            let matrix = |&(rows, columns): &(usize, usize)| {
+                ensure!((rows.saturating_mul(columns) as u64) < bytes, Damaged, "it is cut short");
+                let mut values = vec![0f32; rows * columns];
+                file.read_exact(bytemuck::cast_slice_mut(&mut values))?;
+                Ok(backend.upload(MatRef::from_column_major_slice(&values, rows, columns)))
+            };
+            Ok::<_, Error>((tally, state.map(|state| state.try_map(matrix)).transpose()?))
+        };
+        self.state_path.exists().then(load).transpose().context(self.state_path.display())
+    }
+}
+
+/// The file is left at its start.
+fn read_record<T: DeserializeOwned>(path: &Path) -> Result<(Record<T>, File)> {
+    let (mut file, mut length) = (File::open(path)?, [0; 4]);
+    file.seek(SeekFrom::End(-4))?;
+    file.read_exact(&mut length)?;
+    let length = u32::from_le_bytes(length);
+    file.seek(SeekFrom::End(-4 - i64::from(length)))?;
+    let record = serde_json::from_reader(std::io::BufReader::new((&file).take(length.into())))?;
+    file.rewind()?;
+    Ok((record, file))
+}

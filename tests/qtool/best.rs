@@ -1,0 +1,136 @@
+//! `--best`: a model's own text, correction, the GPU, and going on after a kill.
+
+use std::process::Stdio;
+
+use crate::support::models::{Shape, TINY};
+use crate::support::seeded::Family;
+use crate::support::{Scratch, assert_says, checkpoint, entries};
+
+const ON_TEXT: &str = "--calibrate text.txt --chunks 4";
+
+fn tiny(layers: u32) -> Scratch {
+    let scratch = Scratch::with(&Shape { layers, tied: false, ..TINY }.random());
+    scratch.write("text.txt", checkpoint::text().repeat(2));
+    scratch
+}
+
+/// Each file's divergence, and its standard error.
+fn divergences(scratch: &Scratch, files: &str) -> Vec<[f64; 2]> {
+    let report = scratch.json(&format!("eval {files} --text text.txt --chunks 4 --activations f32"));
+    entries(&report["results"]).map(|result| ["kld", "kld_error"].map(|key| result[key].as_f64().unwrap())).collect()
+}
+
+#[test]
+fn correction_beats_feedback_alone_in_every_kind_of_format() {
+    let (scratch, presets) = (tiny(2), ["Q3_K", "IQ2_XS", "TURBO3"]);
+    let flags = format!(
+        "--pure --token-embedding-type f16 --output-tensor-type f16 --no-equalize {ON_TEXT} --to {}",
+        presets.join(",")
+    );
+    scratch.ok(&format!("quantize in.gguf best/ {flags} --best --no-self-calibrate"));
+    scratch.ok(&format!("quantize in.gguf plain/ {flags}"));
+    for preset in presets {
+        let found = divergences(&scratch, &format!("in.gguf best/in-{preset}.gguf plain/in-{preset}.gguf"));
+        assert!(found[0][0] < 0.9 * found[1][0], "{preset}: {found:?}");
+    }
+}
+
+#[test]
+fn correction_helps_with_experts_and_every_kind_of_layer() {
+    for name in ["qwen3_moe", "gpt_oss", "deepseek_v3", "qwen3_next", "lfm2", "gemma4_text"] {
+        let scratch = checkpoint::of_family(&Family::named(name));
+        let flags = "--to q4_0 --pure --token-embedding-type f32 --no-equalize --calibrate text.txt --chunks 8";
+        scratch.ok(&format!("quantize model best.gguf {flags} --best --no-self-calibrate"));
+        scratch.ok(&format!("quantize model plain.gguf {flags}"));
+        let found = divergences(&scratch, "model best.gguf plain.gguf");
+        assert!(found[0][0] < found[1][0], "{name}: {found:?}");
+    }
+}
+
+#[test]
+fn a_gpu_makes_as_good_a_model_as_the_cpu_and_judges_it_alike() {
+    let scratch = tiny(1);
+    for device in ["cpu", "gpu"] {
+        let run = scratch.ok(&format!(
+            "quantize in.gguf {device}.gguf --to q4_0 --best --no-self-calibrate {ON_TEXT} --device {device}"
+        ));
+        assert_eq!(
+            [run.stdout.contains("on the card"), run.stderr.contains("using the CPU")],
+            [device == "gpu", false]
+        );
+    }
+    let [[on_cpu, error], [on_gpu, _]] = divergences(&scratch, "in.gguf cpu.gguf gpu.gguf")[..] else { panic!() };
+    assert!((on_cpu - on_gpu).abs() < 2.0 * error, "{on_cpu} and {on_gpu}, within {error}");
+
+    let [by_cpu, by_gpu] = ["cpu", "gpu"].map(|device| {
+        let report = scratch
+            .json(&format!("eval in.gguf cpu.gguf --text text.txt --chunks 1 --cache-type-k q4_0 --device {device}"));
+        ["kld", "kld_error"].map(|key| report["results"][0][key].as_f64().unwrap())
+    });
+    assert!((by_cpu[0] - by_gpu[0]).abs() < 2.0 * by_cpu[1], "{by_cpu:?} and {by_gpu:?}");
+}
+
+#[test]
+fn its_own_text_is_seeded_has_conversations_and_gives_the_same_model_again() {
+    let template = "{% for m in messages %}<s>{{ m.role.upper() }}: {{ m.content }}{{ eos_token }}{% endfor %}";
+    let scratch = Scratch::with(
+        &TINY.random().text("tokenizer.chat_template", template).number("tokenizer.ggml.eos_token_id", 2),
+    );
+    let flags = "--to q4_0 --best --chunks 2 --no-provenance";
+    let run = scratch.ok(&format!("quantize in.gguf a.gguf {flags} --save-text a.txt"));
+    assert_says(&run.stdout, &["This takes about", "on the CPU", "of memory"]);
+    assert_says(&scratch.text("a.txt"), &["USER:"]);
+    scratch.ok("quantize in.gguf --self-calibrate --chunks 2 --save-text b.txt --save-imatrix i.gguf");
+    assert_eq!(scratch.text("a.txt"), scratch.text("b.txt"));
+    scratch.ok(&format!("quantize in.gguf b.gguf {flags} --no-self-calibrate --calibrate a.txt --parse-special"));
+    assert!(scratch.read("a.gguf") == scratch.read("b.gguf"));
+    assert_eq!(scratch.files(), ["a.gguf", "a.txt", "b.gguf", "b.txt", "i.gguf", "in.gguf"]);
+}
+
+#[test]
+fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
+    let (scratch, command) = (tiny(6), "quantize in.gguf out.gguf --to q4_0 --best --chunks 2");
+    scratch.ok(&command.replace("out.gguf", "want.gguf"));
+    let kill_once_saved = |command: &str| {
+        let mut child = scratch.command(command).stdout(Stdio::null()).spawn().unwrap();
+        while !scratch.path("out.gguf.resume/state").exists() {
+            assert!(child.try_wait().unwrap().is_none());
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        child.kill().unwrap();
+        child.wait().unwrap();
+    };
+    kill_once_saved(command);
+    assert_says(&scratch.run(command).exits(2).stderr, &["unfinished run", "--resume", "--force"]);
+    assert_says(&scratch.ok(&format!("{command} --resume")).stdout, &["Going on after", "of 6"]);
+    assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
+    assert_eq!(scratch.files(), ["in.gguf", "out.gguf", "text.txt", "want.gguf"]);
+
+    kill_once_saved(&format!("{} --force", command.replace("q4_0", "iq4_nl")));
+    assert_says(&scratch.ok(&format!("{command} --resume")).stderr, &["starts again"]);
+    assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
+}
+
+#[test]
+fn it_works_with_a_size_target_in_shards() {
+    let scratch = tiny(1);
+    let report = scratch.json("quantize in.gguf --target-bpw 4 --split-max-size 100k --best --chunks 2");
+    assert!(report["bits_per_weight"].as_f64().unwrap() <= 4.0);
+    scratch.ok(&format!("inspect {} --check", report["output"].as_str().unwrap()));
+}
+
+#[test]
+fn a_run_that_needs_more_memory_than_there_is_never_starts() {
+    let scratch = Scratch::with(&Shape { width: 32768, layers: 1, ..TINY }.with_vocabulary());
+    scratch.refuses("quantize in.gguf --to q4_0 --best --chunks 65535", &["needs about", "is free", "--chunks"]);
+}
+
+#[test]
+fn a_prompt_is_continued_alike_on_either_device() {
+    let scratch = tiny(2);
+    let tokens = |flags: &str| {
+        scratch.json(&format!("eval in.gguf --prompt Once {flags}"))["tokens"].as_array().unwrap().clone()
+    };
+    assert_eq!(tokens("--tokens 8")[..3], tokens("--tokens 3 --device gpu"));
+    scratch.refuses(&format!("eval in.gguf --prompt {}", "x".repeat(600)), &["no room"]);
+}
