@@ -1,4 +1,4 @@
-"""Time calibration on a generated model of Llama-3-8B's shape, and give the memory that it takes. Prints a Markdown table.
+"""Time calibration on a generated model of Llama-3-8B's shape, with the memory that it takes. Prints Markdown.
 
 best    --best on the whole model, on the GPU
 layers  --calibrate on four of its layers, on the GPU and on the CPU
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+
 from common import Command, build_qtool, print_heading, print_row
 
 WIDTH, HIDDEN, HEADS, KEY_HEADS, LAYERS, VOCABULARY = 4096, 14336, 32, 8, 32, 128256
@@ -25,7 +26,9 @@ POOL = 67_108_859
 
 def words() -> list[str]:
     """Each is a shorter one and a letter, so that any text of them is tokenized as it was written."""
-    spellings = (letters for length in range(1, 5) for letters in itertools.product(string.ascii_lowercase, repeat=length))
+    spellings = (
+        letters for length in range(1, 5) for letters in itertools.product(string.ascii_lowercase, repeat=length)
+    )
     return ["▁" + "".join(letters) for letters in itertools.islice(spellings, VOCABULARY - 3 - 256 - 27)]
 
 

@@ -51,6 +51,7 @@ class Bench:
     work: Path
     calibration: Path
     texts: list[Path]
+    chunks: int
     flags: Command
 
     def remembered(self, key: str, measure: Callable[[], Figures]) -> Figures:
@@ -66,7 +67,7 @@ class Bench:
         logits = self.work / f"{model.stem}.{text.stem}.kld"
         perplexity: Command = [self.llama / "bin/llama-perplexity", "-dev", "none", "--kl-divergence-base", logits]
         if not logits.exists():
-            run([*perplexity, "-m", model, "-f", text, "-c", 512, "--chunks", 12])
+            run([*perplexity, "-m", model, "-f", text, "-c", 512, "--chunks", self.chunks])
         mean, error = llama_divergence([*perplexity, "-m", file])
         return {"kld": mean, "error": error}
 
@@ -125,13 +126,14 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--calibration", type=Path, required=True, help="text to calibrate on")
     parser.add_argument("--text", type=Path, required=True, action="append", help="text to judge on; may be repeated")
+    parser.add_argument("--chunks", type=int, default=12, help="how many of each text to judge on")
     parser.add_argument("--flags", type=shlex.split, default=[], help="more flags for qtool: --flags='--chunks 32'")
     args = parser.parse_args()
     if unknown := set(args.comparisons) - {"plain", "imatrix", "size", "equalized", "calibrated", "best"}:
         parser.error(f"unknown comparison: {', '.join(unknown)}")
 
     args.work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.qtool or build_qtool(), args.llama, args.work, args.calibration, args.text, args.flags)
+    bench = Bench(args.qtool or build_qtool(), args.llama, args.work, args.calibration, args.text, args.chunks, args.flags)
     for comparison in args.comparisons:
         rival = "a preset, s" if comparison == "size" else "llama.cpp, s"
         print_heading(comparison, "llama-quantize", "qtool", "ratio", "of its size", "qtool, s", rival, "qtool, MB")

@@ -133,7 +133,7 @@ fn pass_bytes(network: &Network, tokens: usize, rounded_rows: usize, spare_bytes
         let rows = site.all_consumers().map(|matrix| matrix.rows() / matrix.experts()).max().unwrap_or(0) as usize;
         let rounded = rows.min(rounded_rows) * width;
         let own = width * (width + drift_width(network, id) + 8 * BATCH_TOKENS.min(tokens));
-        [streams + kept + own + 3 * (rounded + width * network.width), width * width + FLOATS_PER_ROUNDED * rounded]
+        [streams + kept + own + 5 * rounded + 3 * width * network.width, width * width + FLOATS_PER_ROUNDED * rounded]
     };
     network.sites().map(at_site).fold([0; 2], |most, floats| [0, 1].map(|place| most[place].max(4 * floats[place])))
 }

@@ -107,7 +107,7 @@ impl Args {
             let shown =
                 Vec::from_iter(format!("{prompt}{continuation}").lines().map(|line| printable(line.as_bytes())));
             let json = serde_json::json!({ "prompt": prompt, "continuation": continuation, "tokens": tokens });
-            console.print(&if console.json { report::json(json) } else { shown.join("\n") })?;
+            console.print(&if console.json { report::json(json) } else { shown.join("\n") + "\n" })?;
             return Ok(ExitCode::SUCCESS);
         }
         let [markdown, csv, html] = Target::for_reports([&self.markdown, &self.csv, &self.html], &job.inputs())?;

@@ -98,7 +98,7 @@ impl Monitor for Progress<'_> {
     }
 
     fn note(&self, message: &str) {
-        let say = || drop(self.console.say(message));
+        let say = || drop(self.console.say(&format!("{message}\n")));
         self.stage().as_ref().map_or_else(say, |shown| shown.bar.suspend(say));
     }
 

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use super::codec::{Levels, PackFn};
 use super::descriptor::Codes;
+use super::simd::{ROUNDER, with_simd};
 use super::{CodecError, Format, simd};
 
 /// In every format, so many neighbouring weights share their scale and offset.
@@ -68,17 +69,34 @@ impl ScalarGrid {
         Ok(low.iter().zip(&high).step_by(GROUP).map(line).collect())
     }
 
-    /// The value nearest to `target`, and its code.
-    #[inline(always)]
-    pub fn nearest(&self, line: Line, target: f32) -> (f32, u8) {
-        let steps = (target - line.offset) * line.inverse;
-        let index = if self.is_even {
-            usize::from((steps + 0.5) as u8).min(self.levels.len() - 1)
+    /// Replaces each target with the nearest value on its line, and gives that value's code.
+    pub fn round(&self, lines: &[Line], targets: &mut [f32], codes: &mut [u8]) {
+        const RUN: usize = 64;
+        let (span, _) = self.levels[self.levels.len() - 1];
+        with_simd!(simd::level(), _ => if self.is_even {
+            for ((line, target), code) in lines.iter().zip(targets).zip(codes) {
+                let steps = (*target - line.offset) * line.inverse;
+                let shifted = ROUNDER + if steps > span { span } else if steps > 0.0 { steps } else { 0.0 };
+                (*target, *code) = (line.scale * (shifted - ROUNDER) + line.offset, shifted.to_bits() as u8);
+            }
         } else {
-            self.levels.array_windows().filter(|[below, above]| 2.0 * steps > below.0 + above.0).count()
-        };
-        let (level, code) = self.levels[index];
-        (line.scale * level + line.offset, code)
+            for ((lines, targets), codes) in lines.chunks(RUN).zip(targets.chunks_mut(RUN)).zip(codes.chunks_mut(RUN)) {
+                let (mut steps, mut levels, mut chosen) = ([0.0; RUN], [0.0; RUN], [u32::from(self.levels[0].1); RUN]);
+                for ((steps, line), target) in steps.iter_mut().zip(lines).zip(&*targets) {
+                    *steps = 2.0 * (target - line.offset) * line.inverse;
+                }
+                for &[(below, _), (above, code)] in self.levels.array_windows() {
+                    for i in 0..RUN {
+                        let is_nearer = steps[i] > below + above;
+                        levels[i] = if is_nearer { above } else { levels[i] };
+                        chosen[i] = if is_nearer { code.into() } else { chosen[i] };
+                    }
+                }
+                for (i, ((line, target), code)) in lines.iter().zip(targets).zip(codes).enumerate() {
+                    (*target, *code) = (line.scale * levels[i] + line.offset, chosen[i] as u8);
+                }
+            }
+        });
     }
 
     /// Replaces the codes of `blocks` with `codes`, one for each weight.

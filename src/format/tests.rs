@@ -161,12 +161,8 @@ fn weights_on_the_grid_of_a_one_scale_format_come_back_exactly() {
         let mut blocks = encode(format, &gaussian(rng, 1 << 14, 0.1), None, Effort::Normal);
         let as_encoded = decode(format, &blocks);
         // Under the same scales, codes that reach only part of the way to the ends of the grid.
-        let narrowed = grid.lines(&blocks).unwrap().into_iter().zip(as_encoded.chunks(16)).enumerate().flat_map(
-            |(group, (line, weights))| {
-                weights.iter().map(move |weight| (line, weight * (1 + group / 16 % 8) as f32 / 9.0))
-            },
-        );
-        grid.set_codes(&mut blocks, &narrowed.map(|(line, target)| grid.nearest(line, target).1).collect::<Vec<_>>());
+        let narrowed = as_encoded.iter().enumerate().map(|(i, weight)| weight * (1 + i / 256 % 8) as f32 / 9.0);
+        round_onto(&grid, &mut blocks, &mut Vec::from_iter(narrowed));
         for (weights, importance) in [(as_encoded, None), (decode(format, &blocks), Some(&importance[..]))] {
             assert!(decode(format, &encode(format, &weights, importance, Effort::Normal)) == weights, "{format}");
         }
@@ -209,16 +205,22 @@ fn a_codebook_search_finds_the_nearest_point_and_stores_it() {
     }
 }
 
+/// Under the scales that the blocks have.
+fn round_onto(grid: &scalar_grid::ScalarGrid, blocks: &mut [u8], targets: &mut [f32]) {
+    let lines = Vec::from_iter(grid.lines(blocks).unwrap().into_iter().flat_map(|line| [line; scalar_grid::GROUP]));
+    let mut codes = vec![0; targets.len()];
+    grid.round(&lines, targets, &mut codes);
+    grid.set_codes(blocks, &codes);
+}
+
 #[test]
 fn a_lattice_gives_the_values_that_its_codes_decode_to() {
     let (weights, targets) = (floats("realistic.f32").unwrap(), gaussian(&mut Rng::with_seed(5), 16384, 0.03));
     for format in block_formats().filter(|format| format.scheme().is_none()) {
         let (grid, mut blocks) =
             (scalar_grid::ScalarGrid::of(format).unwrap(), encode(format, &weights, None, Effort::Normal));
-        let lines = grid.lines(&blocks).unwrap();
-        let (values, codes): (Vec<_>, Vec<_>) =
-            targets.iter().enumerate().map(|(i, &target)| grid.nearest(lines[i / scalar_grid::GROUP], target)).unzip();
-        grid.set_codes(&mut blocks, &codes);
+        let mut values = targets.clone();
+        round_onto(&grid, &mut blocks, &mut values);
         let decoded = grid.rotated(&decode(format, &blocks)).into_owned();
         assert!(SquaredError::between(&values, &decoded).rel_rmse() < 1e-4, "{format}");
     }

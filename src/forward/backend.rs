@@ -33,6 +33,11 @@ pub trait Backend: Sync {
     /// How much it can spare for activations that would otherwise be computed twice.
     fn spare_bytes(&self) -> usize;
 
+    /// Whether the CPU could do other work while it waits for this backend.
+    fn leaves_the_cpu_free(&self) -> bool {
+        false
+    }
+
     /// Says that the weights used so far will not be needed again soon.
     fn release_weights(&self) {}
 

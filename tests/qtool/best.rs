@@ -79,7 +79,7 @@ fn its_own_text_is_seeded_has_conversations_and_gives_the_same_model_again() {
     let flags = "--to q4_0 --best --chunks 2 --no-provenance";
     let run = scratch.ok(&format!("quantize in.gguf a.gguf {flags} --save-text a.txt"));
     assert_says(&run.stdout, &["This takes about", "on the CPU", "of memory"]);
-    assert_says(&scratch.text("a.txt"), &["USER:"]);
+    assert_says(&scratch.text("a.txt"), &["</s><s>"]);
     scratch.ok("quantize in.gguf --self-calibrate --chunks 2 --save-text b.txt --save-imatrix i.gguf");
     assert_eq!(scratch.text("a.txt"), scratch.text("b.txt"));
     scratch.ok(&format!("quantize in.gguf b.gguf {flags} --no-self-calibrate --calibrate a.txt --parse-special"));

@@ -14,7 +14,7 @@ fn sums(scratch: &Scratch, flags: &str) -> Vec<f32> {
 }
 
 fn are_close(one: &[f32], other: &[f32]) -> bool {
-    one.iter().zip(other).all(|(one, other)| (one - other).abs() < 0.01 * other + 10.0)
+    one.iter().zip(other).map(|(one, other)| (one - other).abs()).sum::<f32>() < 0.02 * other.iter().sum::<f32>()
 }
 
 #[test]

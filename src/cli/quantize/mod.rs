@@ -31,7 +31,7 @@ impl Args {
             job.run(&outputs, &progress)?;
             progress.clear();
             let json = report::json(serde_json::json!({ "imatrix": imatrix.to_string_lossy(), "warnings": notes }));
-            return console.print(&if console.json { json } else { format!("Wrote {}", imatrix.display()) });
+            return console.print(&if console.json { json } else { format!("Wrote {}\n", imatrix.display()) });
         }
         progress.clear();
         let warnings = announce(console, &reports(&job, &outputs, None, console), &notes, self.dry_run)?;
@@ -62,6 +62,7 @@ fn reports<'a>(
         plan: &output.plan,
         is_equalized: !output.prepared.scales.is_empty(),
         is_probed: output.prepared.probe.is_some(),
+        is_corrected: job.request.is_best,
         files: &output.files,
         losses: outcome.map(|outcome| &outcome.losses[index][..]),
         colour: console.colour,
@@ -99,8 +100,7 @@ fn conclude(
     let mut objects = Vec::new();
     for (report, earlier) in reports.iter().zip(warnings) {
         let of_run = outcome.into_iter().flat_map(|outcome| outcome.warnings.clone());
-        let later: Vec<_> =
-            of_run.chain(warnings::about_losses(report.plan, report.losses.unwrap_or_default())).collect();
+        let later: Vec<_> = of_run.chain(warnings::about_losses(report)).collect();
         later.iter().for_each(|warning| console.warn(warning));
         if console.json {
             objects.push(report.json(elapsed, &[earlier, later].concat()));

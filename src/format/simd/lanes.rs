@@ -13,7 +13,7 @@ pub const SMALLEST_HALF: f32 = 1.0 / (1 << 24) as f32;
 const SMALLEST_NORMAL_HALF: f32 = 1.0 / (1 << 14) as f32;
 
 /// Adding this to a small float leaves the nearest integer in the low bits of the mantissa.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub const ROUNDER: f32 = (3 << 22) as f32;
 
 #[inline(always)]
 pub fn lane_count<S: Simd>() -> usize {

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
 use rayon::prelude::*;
 
 use super::matrix::Matrix;
@@ -115,6 +117,40 @@ pub fn attend(attention: &Attention<'_>, [queries, keys, values]: [MatRef<'_, f3
             }
             let out = mixed.as_mut().subrows_mut(head * value_width, value_width);
             matmul(out, Accum::Replace, values, scores.view(), 1.0, Par::Seq);
+        }
+    });
+}
+
+/// Attention for one new token. Each key and value is read once for all the heads, since they are too many for any cache.
+pub fn attend_past<'a>(
+    attention: &Attention<'_>,
+    queries: &[f32],
+    past: impl ExactSizeIterator<Item = [&'a [f32]; 2]> + Clone,
+    mixed: &mut [f32],
+) {
+    let (Heads { query: heads, width, .. }, value_width, seen) = (attention.heads, attention.value_width, past.len());
+    let (shared, mut scores) =
+        (Vec::from_iter((0..heads).map(|head| attention.key_head(head))), vec![0.0; heads * seen]);
+    with_simd!(simd::level(), simd => for (slot, [keys, _]) in past.clone().enumerate() {
+        for head in 0..heads {
+            let (query, key) = (&queries[head * width..][..width], &keys[shared[head] * width..][..width]);
+            let ((query, query_rest), (key, key_rest)) = (query.as_chunks(), key.as_chunks());
+            let mut sums = f32x16::splat(simd, 0.0);
+            for (query, key) in query.iter().zip(key) {
+                sums += f32x16::load_array_ref(simd, query) * f32x16::load_array_ref(simd, key);
+            }
+            let rest: f32 = query_rest.iter().zip(key_rest).map(|(query, key)| query * key).sum();
+            scores[head * seen + slot] = attention.scoring.scale * (sums.reduce_sum() + rest);
+        }
+    });
+    scores.chunks_mut(seen).enumerate().for_each(|(head, scores)| softmax(scores, attention.sinks.get(head).copied()));
+    mixed.fill(0.0);
+    with_simd!(simd::level(), _ => for (slot, [_, values]) in past.enumerate() {
+        for (head, mixed) in mixed.chunks_mut(value_width).enumerate() {
+            let score = scores[head * seen + slot];
+            for (mixed, value) in mixed.iter_mut().zip(&values[shared[head] * value_width..]) {
+                *mixed += score * value;
+            }
         }
     });
 }

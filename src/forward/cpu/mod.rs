@@ -211,14 +211,15 @@ impl Backend for Cpu {
         let mut mixed = self.pool.take(heads.query * value_width, inputs[0].tokens);
         let (Reach::Chunk(chunk_length), false) = (reach, self.is_reproducible) else {
             let sequences = inputs[0].tokens;
-            mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| {
-                let seen = match reach {
-                    Reach::Chunk(length) => {
-                        (token - token % length + attention.first_seen(token % length)..token + 1).step_by(1)
-                    }
-                    Reach::Slots(slots) => (token..slots * sequences).step_by(sequences),
-                };
-                ordered::attend(attention, inputs, seen, token, mixed);
+            mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| match reach {
+                Reach::Chunk(length) => {
+                    let seen = token - token % length + attention.first_seen(token % length)..token + 1;
+                    ordered::attend(attention, inputs, seen, token, mixed);
+                }
+                Reach::Slots(slots) => {
+                    let at = |slot: usize| [1, 2].map(|part| inputs[part].token(slot * sequences + token));
+                    kernels::attend_past(attention, inputs[0].token(token), (0..slots).map(at), mixed);
+                }
             });
             return Ok(mixed);
         };

@@ -87,7 +87,7 @@ fn multiply_band<S: Simd>(
 pub fn attend(
     attention: &Attention<'_>,
     [queries, keys, values]: [&Activations; 3],
-    seen: impl ExactSizeIterator<Item = usize> + Clone,
+    seen: std::ops::Range<usize>,
     token: usize,
     mixed: &mut [f32],
 ) {

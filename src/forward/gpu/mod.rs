@@ -116,6 +116,10 @@ impl Backend for Card {
         (self.memory_bytes() / 6) as usize
     }
 
+    fn leaves_the_cpu_free(&self) -> bool {
+        true
+    }
+
     fn release_weights(&self) {
         self.resident.clear();
         self.workspace.trim();

@@ -86,7 +86,10 @@ impl Shape {
 const EXCEPTIONS: &[(&str, Activations, Shape, usize, usize)] = &[
     ("q2_k", Activations::Int8, Shape::Long, 256, 8),
     ("q2_k", Activations::Int8, Shape::Tall, 128, 16),
+    ("q5_k", Activations::Int8, Shape::Large, 64, 4),
     ("q5_k", Activations::Int8, Shape::Tall, 64, 16),
+    ("iq4_xs", Activations::Int8, Shape::Tall, 128, 12),
+    ("mxfp4", Activations::Int8, Shape::Long, 256, 12),
     ("q1_0", Activations::F32, Shape::Large, 64, 11),
     ("q1_0", Activations::F32, Shape::Long, 256, 11),
     ("q2_k", Activations::F32, Shape::Large, 64, 11),
@@ -223,10 +226,13 @@ impl Tuning {
         let shape = Shape::of(problem).filter(|_| problem.op == Op::Matvec && problem.tokens == 1);
         let key = (problem.format.name(), problem.activations, shape);
         match EXCEPTIONS.iter().find(|row| (row.0, row.1, Some(row.2)) == key) {
-            // An int8 exception was swept with the inputs rounded in place.
-            Some(&(_, activations, _, threads, rows)) => {
-                Self { threads, rows, round_in_place: activations == Activations::Int8, ..self }
-            }
+            // Below a large matrix, an int8 exception was swept with the inputs rounded in place.
+            Some(&(_, activations, shape, threads, rows)) => Self {
+                threads,
+                rows,
+                round_in_place: activations == Activations::Int8 && shape != Shape::Large,
+                ..self
+            },
             None => self,
         }
     }

@@ -59,7 +59,8 @@ impl<B: Backend> Fitting<'_, B> {
         let Encoding { format, effort, importance } = self.encoding;
         let (squares, row_bytes) =
             (importance.as_ref().map(|columns| &columns.values[..]), format.bytes_for(slab.length));
-        let fit = |effort, importance, blocks: &mut [u8]| {
+        let attempt = |(effort, importance): (Effort, Option<&[f32]>)| {
+            let mut blocks = vec![0; slab.rows.len() * row_bytes];
             let panels = weights
                 .par_chunks(slab.panel_rows * slab.length)
                 .zip(blocks.par_chunks_mut(slab.panel_rows * row_bytes));
@@ -67,24 +68,33 @@ impl<B: Backend> Fitting<'_, B> {
                 let encoded = format.encode(weights, importance, effort, blocks);
                 encoded.map(|encoded| encoded.clamped_blocks).map_err(|error| locate(error, slab.tensor, run.start))
             });
-            clamped.sum::<Result<usize>>()
+            let clamped = clamped.sum::<Result<usize>>()?;
+            let losses = self.feedback.map_or(Ok(Vec::new()), |feedback| {
+                feedback.recode(self.backend, format, (weights, &mut blocks), slab.panel_rows)
+            })?;
+            Ok::<_, Error>((blocks, losses, clamped))
         };
-        let mut blocks = vec![0; slab.rows.len() * row_bytes];
-        let clamped = fit(*effort, squares, &mut blocks)?;
-        let Some(feedback) = self.feedback else { return Ok((blocks, clamped)) };
-        let recode = |blocks: &mut [u8]| feedback.recode(self.backend, format, (weights, blocks), slab.panel_rows);
-        let mut least_losses = recode(&mut blocks)?;
-        let can_refit = *effort != Effort::Fast && format.rotate_input.is_none();
-        let Some(squares) = squares.filter(|_| can_refit) else { return Ok((blocks, clamped)) };
 
         // Feedback moves weights away from where a search saw them, so only rounding shows which scales are best. Two
         // more fits are tried, and each row keeps the best of the three.
-        let between =
-            Vec::from_iter(squares.iter().zip(feedback.costs()).map(|(square, cost)| square.sqrt() * cost.sqrt()));
-        let mut refitted = vec![0; blocks.len()];
-        for (effort, importance) in [(*effort, &between[..]), (Effort::Fast, squares)] {
-            fit(effort, Some(importance), &mut refitted)?;
-            for (row, loss) in recode(&mut refitted)?.into_iter().enumerate() {
+        let can_refit = *effort != Effort::Fast && format.rotate_input.is_none();
+        let between = squares.zip(self.feedback).filter(|_| can_refit).map(|(squares, feedback)| {
+            Vec::from_iter(squares.iter().zip(feedback.costs()).map(|(square, cost)| square.sqrt() * cost.sqrt()))
+        });
+        let refits = between.iter().flat_map(|between| [(*effort, Some(&between[..])), (Effort::Fast, squares)]);
+        let fits = [(*effort, squares)].into_iter().chain(refits);
+        let mut attempts = match self.backend.leaves_the_cpu_free() {
+            // One fit's products then overlap another's rounding. These are not rayon's threads, since one of those could
+            // take up another fit while it holds the GPU, and wait for itself.
+            true => std::thread::scope(|scope| {
+                let threads = Vec::from_iter(fits.map(|fit| scope.spawn(move || attempt(fit))));
+                threads.into_iter().map(|thread| thread.join().expect("a fit does not panic")).collect()
+            }),
+            false => fits.map(attempt).collect::<Result<Vec<_>>>(),
+        }?;
+        let (mut blocks, mut least_losses, clamped) = attempts.remove(0);
+        for (refitted, losses, _) in attempts {
+            for (row, loss) in losses.into_iter().enumerate() {
                 if loss < least_losses[row] {
                     least_losses[row] = loss;
                     blocks[row * row_bytes..][..row_bytes].copy_from_slice(&refitted[row * row_bytes..][..row_bytes]);

@@ -23,6 +23,8 @@ pub struct QuantizeReport<'a> {
     pub plan: &'a Plan,
     pub is_equalized: bool,
     pub is_probed: bool,
+    /// Whether weights were moved on purpose, to make up for earlier matrices.
+    pub is_corrected: bool,
     /// For each of the plan's files.
     pub files: &'a [(PathBuf, FileState)],
     /// After a run; none for a tensor that it did not write.
@@ -211,5 +213,5 @@ pub fn forecast_line(Forecast { time, host_bytes, card_bytes, device, writes_on_
     let on_card = card_bytes.map_or(String::new(), |bytes| format!(", and {} on the card", size(bytes)));
     let text = if *writes_on_cpu { ". The model does not fit the card, so the CPU writes its text" } else { "" };
     let time = indicatif::HumanDuration((*time).max(Duration::from_secs(1)));
-    format!("This takes about {time} on {device}, with {} of memory{on_card}{text}", size(*host_bytes))
+    format!("This takes about {time} on {device}, with {} of memory{on_card}{text}\n", size(*host_bytes))
 }

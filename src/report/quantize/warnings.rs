@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::QuantizeReport;
 use crate::arch::roles::{EMBEDDING, OUTPUT, within_layer};
 use crate::format::Format;
 use crate::format::sample::typical_error;
@@ -95,7 +96,7 @@ fn fallbacks(plan: &Plan) -> Vec<String> {
 }
 
 /// A sentence for each tensor whose weights its format's scales cannot reach, or that came out badly anyway.
-pub fn about_losses(plan: &Plan, losses: &[Option<Loss>]) -> Vec<String> {
+pub fn about_losses(QuantizeReport { plan, losses, is_corrected, .. }: &QuantizeReport<'_>) -> Vec<String> {
     let mut typical = BTreeMap::new();
     let describe = |(tensor, loss): (&PlannedTensor, &Option<Loss>)| {
         let loss = (*loss)?;
@@ -109,7 +110,7 @@ pub fn about_losses(plan: &Plan, losses: &[Option<Loss>]) -> Vec<String> {
                 relative_error(error),
             ))
         } else {
-            (error > (4.0 * usual).clamp(0.01, 0.9)).then(|| {
+            (error > (4.0 * usual).clamp(if *is_corrected { 0.5 } else { 0.01 }, 0.9)).then(|| {
                 format!(
                     "tensor {name} has a relative RMSE of {}, where {format} usually has {}; \
                      its weights may be too small for that format's scales, or far from centred",
@@ -119,5 +120,5 @@ pub fn about_losses(plan: &Plan, losses: &[Option<Loss>]) -> Vec<String> {
             })
         }
     };
-    plan.tensors.iter().zip(losses).filter_map(describe).collect()
+    plan.tensors.iter().zip(losses.unwrap_or_default()).filter_map(describe).collect()
 }

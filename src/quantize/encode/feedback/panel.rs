@@ -7,6 +7,7 @@ use faer::{Accum, MatMut, Par};
 
 use super::factor::Terms;
 use crate::calibrate::STRIP;
+use crate::format::simd::{self, with_simd};
 use crate::forward::cpu::Matrix;
 
 /// Columns that are rounded without a matrix product between them.
@@ -82,12 +83,14 @@ impl<'a> Panel<'a> {
             return self.round_range(later, rounder);
         }
         for first in columns.clone().step_by(run).rev() {
-            for column in first..first + run {
+            with_simd!(simd::level(), _ => for column in first..first + run {
                 for done in first + run..columns.end {
                     let (pull, share) = (self.pull.column_mut(column % STRIP), terms.share(done, column));
-                    pull.iter_mut().zip(self.errors.column(done)).for_each(|(pull, error)| *pull += share * error);
+                    for (pull, error) in pull.iter_mut().zip(self.errors.column(done)) {
+                        *pull += share * error;
+                    }
                 }
-            }
+            });
             rounder.round(self, first);
         }
     }

@@ -5,6 +5,7 @@ use super::panel::{Panel, Rounder};
 use crate::calibrate::STRIP;
 use crate::format::CodecError;
 use crate::format::scalar_grid::{GROUP, Line, ScalarGrid};
+use crate::format::simd::{self, with_simd};
 
 /// Rows whose codes are packed together, so that reading them across the columns stays in the cache.
 const BAND_ROWS: usize = 16;
@@ -16,6 +17,8 @@ struct Scalars {
     rows: usize,
     lines: Vec<Line>,
     codes: Vec<u8>,
+    /// One column without feedback, and then with it.
+    rounded: Vec<f32>,
 }
 
 pub fn start<'a>(
@@ -31,7 +34,8 @@ pub fn start<'a>(
     }
     (0..groups).for_each(|group| lines.extend(by_row.iter().map(|row| row[group])));
     let panel = Panel::new(terms, &grid.rotated(weights));
-    Ok((panel, Box::new(Scalars { grid, blocks: blocks.to_vec(), rows, lines, codes: vec![0; weights.len()] })))
+    let (codes, rounded) = (vec![0; weights.len()], vec![0.0; 2 * rows]);
+    Ok((panel, Box::new(Scalars { grid, blocks: blocks.to_vec(), rows, lines, codes, rounded })))
 }
 
 impl Rounder for Scalars {
@@ -45,13 +49,19 @@ impl Rounder for Scalars {
             (&self.lines[order[j] / GROUP * rows..][..rows], &mut self.codes[order[j] * rows..][..rows]);
         let (errors, pull) = (panel.errors.column_mut(j), panel.pull.column(j % STRIP));
         let (pivot, plain_cost, losses) = (pivots[j], diagonal[j].max(pivots[j]), &mut panel.losses[..rows]);
-        for row in 0..rows {
-            let (weight, target) = (errors[row], errors[row] + pull[row]);
-            let ((value, code), (plain, _)) = (grid.nearest(lines[row], target), grid.nearest(lines[row], weight));
-            (errors[row], codes[row]) = (weight - value, code);
-            losses[row].with += pivot * (target - value).powi(2);
-            losses[row].without += plain_cost * (weight - plain).powi(2);
-        }
+        let (plain, values) = self.rounded.split_at_mut(rows);
+        plain.copy_from_slice(errors);
+        grid.round(lines, plain, codes);
+        values.iter_mut().zip(errors.iter().zip(pull)).for_each(|(target, (weight, pull))| *target = weight + pull);
+        grid.round(lines, values, codes);
+        with_simd!(simd::level(), _ => {
+            let rounded = plain.iter().zip(&*values).zip(pull);
+            for ((error, loss), ((plain, value), pull)) in errors.iter_mut().zip(losses).zip(rounded) {
+                loss.without += plain_cost * (*error - plain) * (*error - plain);
+                *error -= value;
+                loss.with += pivot * (*error + pull) * (*error + pull);
+            }
+        });
     }
 
     fn finish(self: Box<Self>) -> Vec<u8> {
