@@ -2,7 +2,8 @@
 //
 //     -127 -104 -83 -65 -49 -35 -22 -10 1 13 25 38 53 69 89 113
 //
-// A table takes five instructions for each weight. Working out one bit of all 32 levels at a time takes half of that.
+// WGSL has no byte shuffle, so one bit of all 32 levels is worked out at a time. That is as fast as a table, and needs no
+// workgroup memory.
 
 #define INTEGER_CODES
 #define SIGNED

@@ -12,15 +12,16 @@ fn levels(unit: Unit, quad: u32) -> vec4f {
     return centroids(unit, quad);
 }
 #else
+#import fields
 #import rounding
 
-// The levels are not integers, so each is held to 16 bits as two signed bytes, `256 * high + low`, at bits 0 and 16.
-const STEPS = 11776.0;
-const WHOLE = array(vec4i(round(-OUTER.wzyx * STEPS)), vec4i(round(-INNER.wzyx * STEPS)), vec4i(round(INNER * STEPS)), vec4i(round(OUTER * STEPS)));
-const A = vec4u((((WHOLE[0] + 128) >> vec4u(8u)) & vec4i(255)) + (WHOLE[0] & vec4i(255)) * 65536);
-const B = vec4u((((WHOLE[1] + 128) >> vec4u(8u)) & vec4i(255)) + (WHOLE[1] & vec4i(255)) * 65536);
-const C = vec4u((((WHOLE[2] + 128) >> vec4u(8u)) & vec4i(255)) + (WHOLE[2] & vec4i(255)) * 65536);
-const D = vec4u((((WHOLE[3] + 128) >> vec4u(8u)) & vec4i(255)) + (WHOLE[3] & vec4i(255)) * 65536);
+// The levels are not integers, so each is held as three signed digits in base 256. Two would be off by up to 3 in 10,000.
+const STEPS = 2097152.0;
+const BIAS = vec4i(0x808080);
+const A = vec4u((vec4i(round(-OUTER.wzyx * STEPS)) + BIAS) ^ BIAS);
+const B = vec4u((vec4i(round(-INNER.wzyx * STEPS)) + BIAS) ^ BIAS);
+const C = vec4u((vec4i(round(INNER * STEPS)) + BIAS) ^ BIAS);
+const D = vec4u((vec4i(round(OUTER * STEPS)) + BIAS) ^ BIAS);
 alias Level = u32;
 const LEVELS = array<Level, 16>(A.x, A.y, A.z, A.w, B.x, B.y, B.z, B.w, C.x, C.y, C.z, C.w, D.x, D.y, D.z, D.w);
 
@@ -29,14 +30,17 @@ fn arrange_inputs(codes: vec4u) -> vec4u {
 }
 
 fn run_product(nibbles: vec4u, run: RoundedRun) -> f32 {
-    var sums = vec2i();
+    var sums = vec3i();
     #unroll
     for (var k = 0u; k < 4u; k++) {
         let found = look_up_four(nibbles[k / 2u], k % 2u * 16u, 4u);
-        let pairs = found.xz + found.yw * 256u;
-        sums.x += dot4I8Packed((pairs.x & 0xffffu) | (pairs.y << 16u), run.codes[k]);
-        sums.y += dot4I8Packed((pairs.x >> 16u) | (pairs.y & 0xffff0000u), run.codes[k]);
+        let near = trade_bits(found.xy, 8u, 0x00ff00ffu);
+        let far = trade_bits(found.zw, 8u, 0x00ff00ffu);
+        let outer = trade_bits(vec2u(near.x, far.x), 16u, 0xffffu);
+        sums.x += dot4I8Packed(outer.x, run.codes[k]);
+        sums.y += dot4I8Packed(near.y | (far.y << 16u), run.codes[k]);
+        sums.z += dot4I8Packed(outer.y, run.codes[k]);
     }
-    return f32(256 * sums.x + sums.y) * (run.totals.step * (1.0 / STEPS));
+    return fma(f32(256 * sums.z + sums.y), 256.0, f32(sums.x)) * (run.totals.step * (1.0 / STEPS));
 }
 #endif

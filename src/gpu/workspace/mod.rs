@@ -34,7 +34,7 @@ pub struct Workspace {
     pool: Pool,
     arena: wgpu::Buffer,
     queue: Mutex<Queue>,
-    staging: Mutex<Staging>,
+    staging: Staging,
     pipelines: Mutex<HashMap<Kernel, Arc<Pipeline>>>,
     codebooks: Mutex<HashMap<&'static str, wgpu::Buffer>>,
     failure: OnceLock<GpuError>,
@@ -57,7 +57,7 @@ pub struct Weights {
 
 impl Workspace {
     pub fn new(gpu: Gpu) -> Result<Self, GpuError> {
-        let (builtin, arena, staging) = (Builtin::new(&gpu)?, gpu.buffer(4 * ARENA_WORDS), Staging::new(&gpu).into());
+        let (builtin, arena, staging) = (Builtin::new(&gpu)?, gpu.buffer(4 * ARENA_WORDS), Staging::new(&gpu));
         let (pool, queue, pipelines, codebooks, failure) = Default::default();
         Ok(Self { gpu, builtin, pool, arena, queue, staging, pipelines, codebooks, failure })
     }

@@ -1,6 +1,9 @@
 //! Moving lines of bytes to and from buffers. The staging memory is kept, since pinning it takes longer than filling it,
 //! and all threads fill it.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
 use rayon::prelude::*;
 use wgpu::{BufferUsages, MapMode};
 
@@ -12,17 +15,21 @@ const STAGING_BYTES: usize = 32 << 20;
 /// What is worth a thread's while.
 const TASK_BYTES: usize = 1 << 18;
 
+/// A transfer takes a buffer out while it works, so that several threads' transfers overlap.
 pub struct Staging {
-    /// Each with its last use. One is filled while the other is copied from.
-    up: [(wgpu::Buffer, Submission); 2],
-    down: wgpu::Buffer,
+    /// Each with its last use, the earliest first. One is filled while another is copied from.
+    up: Mutex<VecDeque<(wgpu::Buffer, Submission)>>,
+    down: Mutex<Vec<wgpu::Buffer>>,
 }
 
 impl Staging {
     pub fn new(gpu: &Gpu) -> Self {
-        let up = || (gpu.buffer_for(BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, STAGING_BYTES), None);
-        Self { up: [up(), up()], down: gpu.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, STAGING_BYTES) }
+        Self { up: Mutex::new([new_upward(gpu), new_upward(gpu)].into()), down: Mutex::default() }
     }
+}
+
+fn new_upward(gpu: &Gpu) -> (wgpu::Buffer, Submission) {
+    (gpu.buffer_for(BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, STAGING_BYTES), None)
 }
 
 impl Workspace {
@@ -31,12 +38,10 @@ impl Workspace {
     pub fn upload(&self, lines: &[&[u8]], to: &Buffer, mut start: usize) {
         let Some(line_bytes) = lines.first().map(|line| line.len().max(1)) else { return };
         self.attempt(|| {
-            let mut staging = locked(&self.staging);
             self.submit(&mut locked(&self.queue));
             for lines in lines.chunks((STAGING_BYTES / line_bytes).max(1)) {
-                staging.up.reverse();
-                let (buffer, last_use) = &mut staging.up[0];
-                self.gpu.map(buffer, MapMode::Write, last_use.take())?;
+                let (buffer, last_use) = locked(&self.staging.up).pop_front().unwrap_or_else(|| new_upward(&self.gpu));
+                self.gpu.map(&buffer, MapMode::Write, last_use)?;
                 let mut mapped = buffer.get_mapped_range_mut(..).map_err(lost)?;
                 let mut rest = mapped.slice(..);
                 let places = Vec::from_iter(lines.iter().map_while(|line| rest.split_off(..line.len())));
@@ -45,9 +50,10 @@ impl Workspace {
                 drop(mapped);
                 buffer.unmap();
                 let bytes = lines.iter().map(|line| line.len()).sum::<usize>().next_multiple_of(4);
-                *last_use = self.gpu.submit(|encoder| {
-                    encoder.copy_buffer_to_buffer(buffer, 0, to.handle(), start as u64, bytes as u64);
+                let copied = self.gpu.submit(|encoder| {
+                    encoder.copy_buffer_to_buffer(&buffer, 0, to.handle(), start as u64, bytes as u64);
                 });
+                locked(&self.staging.up).push_back((buffer, copied));
                 start += bytes;
             }
             Ok(())
@@ -58,23 +64,24 @@ impl Workspace {
     pub fn download(&self, from: &Buffer, lines: &mut [&mut [f32]]) -> Result<(), GpuError> {
         let line_bytes = lines.first().map_or(0, |line| size_of_val(*line)).max(4);
         self.attempt(|| {
-            let (staging, mut start) = (locked(&self.staging), 0);
+            let new = || self.gpu.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, STAGING_BYTES);
+            let (staging, mut start) = (locked(&self.staging.down).pop().unwrap_or_else(new), 0);
             self.submit(&mut locked(&self.queue));
             for lines in lines.chunks_mut((STAGING_BYTES / line_bytes).max(1)) {
                 let bytes = (lines.len() * line_bytes) as u64;
-                let copied = self
-                    .gpu
-                    .submit(|encoder| encoder.copy_buffer_to_buffer(from.handle(), start, &staging.down, 0, bytes));
-                self.gpu.map(&staging.down, MapMode::Read, copied)?;
-                let mapped = staging.down.get_mapped_range(..bytes).map_err(lost)?;
+                let copied =
+                    self.gpu.submit(|encoder| encoder.copy_buffer_to_buffer(from.handle(), start, &staging, 0, bytes));
+                self.gpu.map(&staging, MapMode::Read, copied)?;
+                let mapped = staging.get_mapped_range(..bytes).map_err(lost)?;
                 let pairs = lines.par_iter_mut().zip(mapped.par_chunks(line_bytes));
                 pairs.with_min_len(TASK_BYTES.div_ceil(line_bytes)).for_each(|(line, bytes)| {
                     bytemuck::cast_slice_mut(line).copy_from_slice(bytes);
                 });
                 drop(mapped);
-                staging.down.unmap();
+                staging.unmap();
                 start += bytes;
             }
+            locked(&self.staging.down).push(staging);
             Ok(())
         });
         self.failure.get().cloned().map_or(Ok(()), Err)

@@ -39,15 +39,15 @@ impl<B: Backend> Fitting<'_, B> {
         let (length, count) = (tensor.row_length() as usize, (tensor.rows() / tensor.experts()) as usize);
         let (threads, format) = (rayon::current_num_threads(), self.encoding.format);
         let panel_rows = count.div_ceil(count.div_ceil(threads * PANEL_ROWS) * threads).next_multiple_of(16);
-        let (mut total, mut weights) = (Loss::default(), Vec::new());
+        let (mut total, mut storage) = (Loss::default(), vec![0.0; count.min(threads * panel_rows) * length]);
         for rows in strips(count, threads * panel_rows) {
             self.monitor.check_interrupted()?;
             let slab =
                 Slab { tensor, rows: matrix * count + rows.start..matrix * count + rows.end, length, panel_rows };
-            weights.resize(rows.len() * length, 0.0);
-            slab.read(&mut weights)?;
-            self.correction.map(|correction| correction.apply(self.backend, rows, &mut weights)).transpose()?;
-            let (blocks, clamped_blocks) = self.round(&slab, &weights)?;
+            let weights = &mut storage[..rows.len() * length];
+            slab.read(weights)?;
+            self.correction.map(|correction| correction.apply(self.backend, rows, weights)).transpose()?;
+            let (blocks, clamped_blocks) = self.round(&slab, weights)?;
             write(format.bytes_for(slab.rows.start * length) as u64, &blocks)?;
             total += Loss { clamped_blocks, ..slab.loss(self.encoding, &blocks)? };
         }
@@ -84,8 +84,7 @@ impl<B: Backend> Fitting<'_, B> {
         let refits = between.iter().flat_map(|between| [(*effort, Some(&between[..])), (Effort::Fast, squares)]);
         let fits = [(*effort, squares)].into_iter().chain(refits);
         let mut attempts = match self.backend.leaves_the_cpu_free() {
-            // One fit's products then overlap another's rounding. These are not rayon's threads, since one of those could
-            // take up another fit while it holds the GPU, and wait for itself.
+            // One fit's products then overlap another's rounding. These threads mostly wait, so they are not rayon's.
             true => std::thread::scope(|scope| {
                 let threads = Vec::from_iter(fits.map(|fit| scope.spawn(move || attempt(fit))));
                 threads.into_iter().map(|thread| thread.join().expect("a fit does not panic")).collect()
