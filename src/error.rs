@@ -40,6 +40,8 @@ pub enum Remedy {
     /// A run has left its work for a later one.
     Resume,
     ResumeOrReplace,
+    GiveBase,
+    MergeAdapter,
     AllowRequantize,
     AllowFallbacks,
     SetTensorType,

@@ -5,7 +5,9 @@
 mod arch;
 mod bench;
 mod calibrate;
+mod check;
 mod cli;
+mod edit;
 mod error;
 mod eval;
 pub mod format;

@@ -13,6 +13,7 @@ pub enum Stage {
     /// Choosing scales.
     Equalizing,
     Quantizing,
+    Copying,
     /// Running models to compare their predictions.
     Running,
     /// Verifying or timing kernels; a step is a case.

@@ -186,6 +186,10 @@ impl PendingFile {
     /// Makes the contents durable and gives them their name.
     pub fn finish(self) -> Result<(), OutputError> {
         let Self { target, destination, temporary } = self;
+        if let Ok(replaced) = destination.metadata() {
+            // Some file systems have no permissions to keep.
+            let _ = temporary.as_file().set_permissions(replaced.permissions());
+        }
         temporary.as_file().sync_all().map_err(|cause| target.failure(cause))?;
         let renamed =
             if target.replace { temporary.persist(&destination) } else { temporary.persist_noclobber(&destination) };

@@ -61,6 +61,12 @@ pub fn listing(items: impl IntoIterator<Item = impl AsRef<str>>, most: usize) ->
     }
 }
 
+/// Drops whichever of the lower-case `suffixes` ends `name`, in any letter case.
+pub fn without_suffix<'a>(name: &'a str, suffixes: &[&str]) -> &'a str {
+    let lower = name.to_ascii_lowercase();
+    &name[..suffixes.iter().find_map(|suffix| lower.strip_suffix(suffix)).map_or(name.len(), str::len)]
+}
+
 /// Each item once, in the order in which they first come.
 pub fn distinct<T: Eq + std::hash::Hash + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = std::collections::HashSet::new();

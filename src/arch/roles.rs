@@ -5,6 +5,9 @@ use crate::model::{Model, Tensor};
 pub const EMBEDDING: &str = "token_embd.weight";
 pub const PER_LAYER_EMBEDDING: &str = "per_layer_token_embd.weight";
 pub const OUTPUT: &str = "output.weight";
+/// What an adapter puts after a matrix's name, for its two factors.
+pub const LORA_A: &str = ".lora_a";
+pub const LORA_B: &str = ".lora_b";
 pub const ROPE_FACTORS: &str = "rope_freqs.weight";
 
 /// The matrices of a layer, in the order in which a token meets them.
@@ -44,6 +47,7 @@ impl Role {
         match name {
             OUTPUT => Self::Output,
             EMBEDDING | PER_LAYER_EMBEDDING => Self::Embedding,
+            _ if adapted_matrix(name).is_some() => Self::Other,
             _ => ROLES_BY_PART.iter().find(|(part, _)| name.contains(part)).map_or(Self::Other, |(_, role)| *role),
         }
     }
@@ -70,6 +74,11 @@ impl Role {
             Self::Other => "other matrices",
         }
     }
+}
+
+/// For a factor of an adapter, the matrix that it changes.
+pub fn adapted_matrix(name: &str) -> Option<&str> {
+    name.strip_suffix(LORA_A).or(name.strip_suffix(LORA_B))
 }
 
 /// Whether the embedding serves as the output matrix too.
@@ -211,7 +220,7 @@ pub fn reason_to_keep(tensor: &Tensor, architecture: &str) -> Option<&'static st
     let contains_any = |parts: &[&str]| parts.iter().any(has);
     if tensor.trimmed_shape().len() < 2 {
         Some("one-dimensional")
-    } else if !name.ends_with("weight") {
+    } else if !adapted_matrix(&name).unwrap_or(&name).ends_with("weight") {
         Some("not a weight")
     } else if !tensor.format().is_quantized() && !tensor.format().can_decode() {
         Some("integers")

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use regex_lite::Regex;
 
 use super::progress::Progress;
-use super::{Console, exit};
+use super::{Console, exit, session};
 use crate::error::Result;
 use crate::inspect::{Against, Job, Request};
 use crate::output::Target;
@@ -17,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   qtool inspect model.gguf                                  one screen: size, types, who loads it
   qtool inspect model.gguf --key tokenizer.chat_template    one value, for a pipe
+  qtool inspect hf://OWNER/REPO/model.gguf --context 16384 --memory 8GB    does it fit? with no download
   qtool inspect model.gguf --stats --filter ffn_down
   qtool inspect model.gguf --check --against original.gguf --max-error 0.1
   qtool inspect model.gguf --against original.gguf --text eval.txt --html report.html";
@@ -25,7 +26,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A GGUF file or any shard of one; or a safetensors file, index or folder
+    /// A GGUF file or any shard of one, here or at https://HOST/FILE or hf://OWNER/REPO/FILE; or a safetensors file, index or folder
     file: PathBuf,
 
     /// List the tensors
@@ -37,7 +38,7 @@ pub struct Args {
     metadata: bool,
 
     /// Print one value in full, and nothing else
-    #[arg(long, conflicts_with_all = ["tensors", "metadata", "filter", "stats", "check", "tensor", "against", "html"])]
+    #[arg(long, conflicts_with_all = ["tensors", "metadata", "filter", "stats", "check", "tensor", "against", "html", "context"])]
     key: Option<String>,
 
     /// Only the tensors and keys with a match in their name
@@ -89,6 +90,13 @@ pub struct Args {
     /// Also write a page with the sizes, and a map of types and errors by layer
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    #[command(flatten)]
+    session: session::Args,
+
+    /// Exit 1 unless it fits in this much, such as 8GB; and give the longest context that does
+    #[arg(long, value_name = "SIZE", requires = "context", value_parser = super::values::size, help_heading = "Memory")]
+    memory: Option<u64>,
 }
 
 impl Args {
@@ -130,6 +138,8 @@ impl Args {
             stats: self.stats,
             check: self.check,
             against: self.against.clone().map(against),
+            session: self.session.session(),
+            memory: self.memory,
         }
     }
 
@@ -137,7 +147,7 @@ impl Args {
         let one_tensor = self.tensor.is_some();
         let only_filter = self.filter.is_some() && !(self.metadata || self.stats || self.against.is_some());
         type Section = fn(&InspectReport<'_>) -> String;
-        let sections: [(bool, Section); 7] = [
+        let sections: [(bool, Section); 8] = [
             (self.metadata, |report| report.metadata_text()),
             (self.tensors || one_tensor || only_filter, |report| report.tensors_text()),
             (self.stats || one_tensor && self.block.is_none(), |report| report.stats_text()),
@@ -145,6 +155,7 @@ impl Args {
             (self.block.is_some(), |report| report.block_text()),
             (self.against.is_some(), |report| report.comparison_text()),
             (self.text.is_some(), |report| report.divergence_text()),
+            (report.found.fit.is_some(), |report| report.fit_text()),
         ];
         let shown: Vec<_> = sections.iter().filter(|(wanted, _)| *wanted).map(|(_, section)| section(report)).collect();
         let body = if shown.is_empty() { report.summary_text() } else { shown.join("\n") };

@@ -4,6 +4,7 @@ mod bench;
 mod completions;
 mod console;
 mod device;
+mod edit;
 mod eval;
 mod exit;
 mod inspect;
@@ -11,6 +12,7 @@ mod progress;
 mod quantize;
 mod remedy;
 mod selection;
+mod session;
 mod tolerances;
 mod values;
 mod verify;
@@ -45,6 +47,7 @@ enum Command {
     Quantize(Box<quantize::Args>),
     Inspect(inspect::Args),
     Eval(eval::Args),
+    Edit(edit::Args),
     Verify(verify::Args),
     Bench(bench::Args),
     /// List the formats and presets: bits per weight, typical error, and which runtimes load them
@@ -72,6 +75,7 @@ fn run(command: Command, console: &Console) -> Result<ExitCode> {
     crate::format::simd::chosen_level()?;
     match command {
         Command::Quantize(args) => args.run(console)?,
+        Command::Edit(args) => args.run(console)?,
         Command::Formats if console.json => console.print(&report::formats::json())?,
         Command::Formats => console.print(&report::formats::text(console.colour))?,
         Command::Inspect(args) => return args.run(console),

@@ -68,6 +68,7 @@ impl Monitor for Progress<'_> {
             Stage::Writing => ("Writing text", TIMED),
             Stage::Equalizing => ("Equalizing", TIMED),
             Stage::Quantizing => ("Quantizing", TIMED),
+            Stage::Copying => ("Copying", TIMED),
             Stage::Running => ("Running", TIMED),
             Stage::Cases => ("Cases", "[{wide_bar}] {pos} of {len} cases"),
         };

@@ -17,6 +17,10 @@ pub fn explain(error: &Error) -> String {
         Some(Remedy::GiveText) => "; give it text with --calibrate, and add --no-self-calibrate",
         Some(Remedy::Resume) => "; the same command with --resume goes on from there",
         Some(Remedy::ResumeOrReplace) => "; pass --resume to go on with it, or --force to start again",
+        Some(Remedy::GiveBase) => {
+            "; `qtool quantize` converts it with --base MODEL, and merges it into a model with --lora"
+        }
+        Some(Remedy::MergeAdapter) => "; merge it into the model with --lora",
         Some(Remedy::AllowRequantize) => "; start from the original, or pass --allow-requantize",
         Some(Remedy::AllowFallbacks) => "; --strict refuses that",
         Some(Remedy::SetTensorType) => "; give it a --tensor-type",

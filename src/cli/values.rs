@@ -55,6 +55,14 @@ pub fn size(text: &str) -> Result<u64> {
     bytes.ok_or_else(|| error!(Invalid, "write a size such as 4.2GB, 500M or 4GiB"))
 }
 
+/// `PATH` or `PATH:SCALE`.
+pub fn scaled_path(text: &str) -> Result<(std::path::PathBuf, f32)> {
+    let scaled = text.rsplit_once(':').and_then(|(path, scale)| Some((path, scale.trim().parse::<f32>().ok()?)));
+    let (path, scale) = scaled.unwrap_or((text, 1.0));
+    ensure!(scale.is_finite(), Invalid, "the scale must be a finite number");
+    Ok((path.into(), scale))
+}
+
 pub fn positive(text: &str) -> Result<f64> {
     let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
     number.ok_or_else(|| error!(Invalid, "it must be a number above 0"))

@@ -1,5 +1,6 @@
 //! Reading a Hugging Face checkpoint as the GGUF that it would become, with nothing converted ahead.
 
+pub mod adapter;
 mod description;
 mod names;
 mod pooling;
@@ -18,8 +19,6 @@ use crate::arch::{self, Conversion, Family, Network};
 use crate::error::{Context, Error, Remedy, Result, ensure, error};
 use crate::model::safetensors::{self, CONFIG};
 use crate::model::{Container, Inventory, Metadata, Model, Tensor, Value, json};
-
-const ADAPTER_CONFIG: &str = "adapter_config.json";
 
 /// `general.file_type` for a checkpoint that has any tensor of a format, in order of precedence.
 const QUANTIZED_FILE_TYPES: [(&str, u32); 6] =
@@ -44,12 +43,9 @@ pub fn open(path: &Path) -> Result<Imported> {
         return Ok(Imported { model: inventory.into_model()?, warnings: Vec::new() });
     }
     let refuse = |error: Error| error.about(path.display()).with_remedy(Remedy::TensorsOnly);
-    let has_adapter = folder_of(path).join(ADAPTER_CONFIG).exists();
+    let has_adapter = folder_of(path).join(adapter::CONFIG).exists();
     let is_adapter = inventory.entries.iter().any(|entry| entry.name.windows(6).any(|part| part == b".lora_"));
-    if has_adapter && is_adapter {
-        let advice = "merge it into its base model with PEFT, or convert it with llama.cpp's convert_lora_to_gguf.py";
-        return Err(refuse(error!(Unsupported, "it is a LoRA adapter, and not a model; {advice}")));
-    }
+    ensure!(!(has_adapter && is_adapter), Invalid + GiveBase, "{} is a LoRA adapter, and not a model", path.display());
     let Some(config) = read_config(path)? else {
         return Ok(only_tensors(
             Checkpoint::open(path, inventory, &Json::Null)?,
@@ -59,7 +55,7 @@ pub fn open(path: &Path) -> Result<Imported> {
     let family = family_of(&config).context(CONFIG).map_err(refuse)?;
     let checkpoint = Checkpoint::open(path, inventory, &config)?;
     let mut imported = convert(checkpoint, family, &config, folder_of(path)).map_err(refuse)?;
-    imported.warnings.extend(has_adapter.then(|| format!("the adapter of {ADAPTER_CONFIG} is not merged into it")));
+    imported.warnings.extend(has_adapter.then(|| format!("the adapter of {} is not merged into it", adapter::CONFIG)));
     Ok(imported)
 }
 
@@ -99,13 +95,15 @@ impl Checkpoint {
 
 /// A model's files, with those beside a checkpoint's weights that are input too: all that must never be written over.
 pub fn files(model: &Model) -> Vec<PathBuf> {
-    let beside = [&[CONFIG, safetensors::INDEX][..], &vocabulary::FILES, &prequantized::FILES].concat();
+    let beside =
+        [&[CONFIG, adapter::CONFIG, safetensors::INDEX][..], &vocabulary::FILES, &prequantized::FILES].concat();
     let mut files: Vec<_> = model.files().map(Path::to_owned).collect();
     files.extend(beside.into_iter().map(|name| folder_of(model.path()).join(name)));
     // A GGUF's own model card may well be written beside it.
     if files.iter().any(|file| file.extension().is_some_and(|extension| extension == "safetensors")) {
         files.extend(description::FILES.iter().chain(&pooling::FILES).map(|name| folder_of(model.path()).join(name)));
     }
+    files.extend(model.borrowed_files().map(Path::to_owned));
     files
 }
 

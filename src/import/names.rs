@@ -30,13 +30,10 @@ pub fn of_text_model(
     let (mut kept, mut left_out) = (Vec::new(), BTreeSet::new());
     for Weight { tensor, scale } in weights {
         let full = tensor.name();
-        let unwrapped = WRAPPERS.iter().fold(&*full, |name, wrapper| name.trim_start_matches(wrapper));
-        let name = unwrapped.replacen(TEXT_MODEL, "", 1);
-        let name = name.trim_start_matches("model.");
-        let name = name.strip_prefix("mtp.").and_then(|rest| in_draft_layer(rest, layers)).unwrap_or(name.into());
-        let is_text = unwrapped.contains(TEXT_MODEL)
-            || name.starts_with("layers.")
-            || !family.checkpoint.rename(&name).is_empty();
+        let name = in_text_model(&full);
+        let name = name.strip_prefix("mtp.").and_then(|rest| in_draft_layer(rest, layers)).unwrap_or(name);
+        let is_text =
+            full.contains(TEXT_MODEL) || name.starts_with("layers.") || !family.checkpoint.rename(&name).is_empty();
         if name.starts_with(VALUE_HEAD) || is_multimodal && !is_text {
             left_out.insert(name.split('.').next().unwrap_or_default().to_owned());
         } else if is_weight(&name) {
@@ -48,6 +45,11 @@ pub fn of_text_model(
         warnings.push(format!("only the text model is converted, without {}{advice}", listing(left_out, 6)));
     }
     kept
+}
+
+pub fn in_text_model(name: &str) -> String {
+    let unwrapped = WRAPPERS.iter().fold(name, |name, wrapper| name.trim_start_matches(wrapper));
+    unwrapped.replacen(TEXT_MODEL, "", 1).trim_start_matches("model.").into()
 }
 
 /// `name` is what follows `mtp.`. Draft layers are numbered on from the others.

@@ -88,7 +88,7 @@ pub fn drop_tied_output(tensors: &mut Vec<Tensor>, is_tied: bool, is_for_embeddi
 }
 
 /// All of them is read: tuning for a few new tokens changes only the last rows.
-fn are_equal(one: &Tensor, other: &Tensor) -> Result<bool> {
+pub fn are_equal(one: &Tensor, other: &Tensor) -> Result<bool> {
     let differing = |(first, second): &mut (Reader, Reader), range| {
         Ok(u64::from(first.decode(one, &range)? != second.decode(other, &range)?))
     };

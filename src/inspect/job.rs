@@ -7,8 +7,10 @@ use regex_lite::Regex;
 
 use super::against::Comparison;
 use super::check;
+use super::fit::Fit;
 use super::stats::{Block, Stats};
 use super::summary::Summary;
+use crate::arch::Session;
 use crate::calibrate::importance::Importance;
 use crate::error::{Context, Result, ensure, error};
 use crate::forward::cpu::Cpu;
@@ -32,6 +34,9 @@ pub struct Request {
     pub stats: bool,
     pub check: bool,
     pub against: Option<Against>,
+    /// To work out the memory for, and how much there is.
+    pub session: Option<Session>,
+    pub memory: Option<u64>,
 }
 
 /// A comparison with the original.
@@ -61,6 +66,7 @@ pub struct Findings<'a> {
     pub block: Option<Block>,
     pub comparison: Option<Comparison>,
     pub divergence: Option<Divergence>,
+    pub fit: Option<Fit>,
     pub problems: Vec<String>,
     pub passed: bool,
 }
@@ -76,6 +82,9 @@ impl Job {
             for side in [&mut subject, original].into_iter().filter(|side| side.container == Container::Safetensors) {
                 *side = Inventory::of_model(import::open(side.model.path())?.model);
             }
+        }
+        if request.session.is_some() && subject.container == Container::Safetensors {
+            subject = Inventory::of_model(import::open(path)?.model);
         }
         Ok(Self { request, subject, original })
     }
@@ -134,8 +143,10 @@ impl Job {
             true => problems.is_empty(),
             false => !subject.problems.iter().any(|problem| problem.is_incomplete()),
         };
+        let fit = request.session.map(|session| Fit::of(&subject.model, session, request.memory)).transpose()?;
+        let passed = passed && fit.as_ref().is_none_or(Fit::fits);
         let (summary, keys) = (Summary::of(subject), keys().filter(|(name, _)| is_selected(key, name)).collect());
-        Ok(Findings { summary, entries, keys, stats, block, comparison, divergence, problems, passed })
+        Ok(Findings { summary, entries, keys, stats, block, comparison, divergence, fit, problems, passed })
     }
 }
 

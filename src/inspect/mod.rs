@@ -3,8 +3,10 @@
 
 pub mod against;
 mod check;
+mod fit;
 mod job;
 pub mod stats;
 pub mod summary;
 
+pub use fit::Fit;
 pub use job::{Against, Findings, Job, Request};

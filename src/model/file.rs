@@ -1,31 +1,15 @@
 //! The files that tensors are read from. Every read names its offset, so threads share a file.
 
-use std::fmt::Debug;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::error::{ModelError, Problem};
+use super::read_at::{ReadAt, Sequential};
+use super::remote::{RemoteFile, is_remote};
 use super::sniff;
-
-/// Bytes of a fixed length that can be read at any offset, from any thread.
-pub trait ReadAt: Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
-    /// The length when it was opened.
-    fn bytes(&self) -> u64;
-
-    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
-
-    /// A hint that these bytes will be read soon.
-    fn prefetch(&self, _offset: u64, _bytes: u64) {}
-
-    /// Whether it has been written to since it was opened.
-    fn has_changed(&self) -> io::Result<bool> {
-        Ok(false)
-    }
-}
 
 #[derive(Debug)]
 pub struct InputFile {
@@ -37,8 +21,11 @@ pub struct InputFile {
 
 impl InputFile {
     pub fn open(path: &Path, index: usize) -> Result<Arc<Self>, ModelError> {
-        let file = LocalFile::open(path).map_err(|problem| ModelError::new(path, problem))?;
-        Ok(Arc::new(Self { path: path.to_owned(), index, contents: Box::new(file) }))
+        let contents: Box<dyn ReadAt> = match is_remote(path) {
+            true => Box::new(RemoteFile::open(path).map_err(|error| ModelError::new(path, error.into()))?),
+            false => Box::new(LocalFile::open(path).map_err(|problem| ModelError::new(path, problem))?),
+        };
+        Ok(Arc::new(Self { path: path.to_owned(), index, contents }))
     }
 
     #[cfg(test)]
@@ -66,8 +53,8 @@ impl InputFile {
     }
 
     /// Reads it from the start, through a buffer.
-    pub fn sequential(&self) -> impl Read {
-        BufReader::with_capacity(1 << 16, Sequential { contents: &*self.contents, offset: 0 })
+    pub fn sequential(&self) -> Sequential<'_> {
+        Sequential::new(&*self.contents)
     }
 
     pub fn check_unchanged(&self) -> Result<(), ModelError> {
@@ -86,20 +73,6 @@ impl PartialEq for InputFile {
     }
 }
 
-struct Sequential<'a> {
-    contents: &'a dyn ReadAt,
-    offset: u64,
-}
-
-impl Read for Sequential<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = (self.contents.bytes() - self.offset).min(buffer.len() as u64);
-        self.contents.read_exact_at(&mut buffer[..count as usize], self.offset)?;
-        self.offset += count;
-        Ok(count as usize)
-    }
-}
-
 #[cfg(test)]
 impl ReadAt for Vec<u8> {
     fn bytes(&self) -> u64 {
@@ -107,7 +80,7 @@ impl ReadAt for Vec<u8> {
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.get(offset as usize..).unwrap_or_default().read_exact(buffer)
+        io::Read::read_exact(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
     }
 }
 

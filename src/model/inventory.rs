@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::error::Problem;
 use super::file::InputFile;
-use super::{Entry, Metadata, Model, ModelError, Tensor, Value, gguf, json, safetensors, shards, sniff};
+use super::{Entry, Metadata, Model, ModelError, Tensor, Value, gguf, is_remote, json, safetensors, shards, sniff};
 use crate::text::{listing, printable};
 
 /// All that a model's files list, the tensors that cannot be read included.
@@ -141,7 +141,8 @@ impl Found {
     }
 
     fn add_shards(&mut self, paths: &[PathBuf], container: Container) {
-        let missing: Vec<_> = paths.iter().filter(|path| !path.exists()).collect();
+        let is_missing = |path: &PathBuf| !is_remote(path) && !path.exists();
+        let missing: Vec<_> = paths.iter().filter(|path| is_missing(path)).collect();
         if let Some(first) = missing.first() {
             let names = missing.iter().map(|path| printable(path.file_name().unwrap_or_default().as_encoded_bytes()));
             self.note(
@@ -150,12 +151,13 @@ impl Found {
             );
         }
         let mut names = HashSet::new();
-        for (index, path) in (0..).zip(paths).filter(|(_, path)| path.exists()) {
+        for (index, path) in (0..).zip(paths).filter(|(_, path)| !is_missing(path)) {
             let (file, header) = match open_file(path, self.files.len()) {
                 Ok(opened) => opened,
                 Err(error) => {
                     self.problems.push(error);
-                    continue;
+                    // A header may claim thousands of shards, and each would be a request.
+                    if is_remote(path) { break } else { continue }
                 }
             };
             match (&header, container) {

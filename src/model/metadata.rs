@@ -72,6 +72,14 @@ impl Metadata {
         self.entries.push((key.into(), value));
     }
 
+    /// A key that is there keeps its place.
+    pub(crate) fn replace(&mut self, key: &str, value: Value) {
+        match self.entries.iter_mut().find(|(name, _)| name == key.as_bytes()) {
+            Some((_, old)) => *old = value,
+            None => self.entries.push((key.into(), value)),
+        }
+    }
+
     pub(crate) fn retain(&mut self, keep: impl Fn(&[u8]) -> bool) {
         self.entries.retain(|(key, _)| keep(key));
     }

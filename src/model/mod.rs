@@ -22,17 +22,22 @@ pub(crate) mod gguf;
 pub(crate) mod imatrix;
 mod inventory;
 pub(crate) mod json;
+mod low_rank;
 mod metadata;
 pub(crate) mod packing;
+mod read_at;
 pub(crate) mod reader;
+mod remote;
 pub(crate) mod safetensors;
 mod scaling;
 pub(crate) mod shards;
 pub(crate) mod sniff;
 mod source;
 mod tensor;
+mod value_type;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -40,15 +45,19 @@ pub use error::ModelError;
 use file::InputFile;
 pub(crate) use inventory::{Container, Inventory};
 pub use metadata::{Array, Metadata, Value};
+pub(crate) use remote::is_remote;
 pub(crate) use scaling::Scaling;
 pub use tensor::Tensor;
 pub(crate) use tensor::{Entry, Function};
+pub(crate) use value_type::ValueType;
 
 /// An open model, of one file or several. Tensor data stays on disk until it is read.
 #[derive(Debug)]
 pub struct Model {
     path: PathBuf,
     files: Vec<Arc<InputFile>>,
+    /// Those of other models that its tensors draw on.
+    borrowed_files: Vec<Arc<InputFile>>,
     metadata: Metadata,
     tensors: Vec<Tensor>,
     /// Each name's index among the tensors.
@@ -58,12 +67,28 @@ pub struct Model {
 impl Model {
     fn new(path: PathBuf, files: Vec<Arc<InputFile>>, metadata: Metadata, tensors: Vec<Tensor>) -> Self {
         let by_name = tensors.iter().enumerate().map(|(index, tensor)| (tensor.name.clone(), index)).collect();
-        Self { path, files, metadata, tensors, by_name }
+        Self { path, files, borrowed_files: Vec::new(), metadata, tensors, by_name }
     }
 
     /// A model that is made from this one's files, as by an import or a transform.
     pub(crate) fn derive(&self, metadata: Metadata, tensors: Vec<Tensor>) -> Self {
-        Self::new(self.path.clone(), self.files.clone(), metadata, tensors)
+        Self {
+            borrowed_files: self.borrowed_files.clone(),
+            ..Self::new(self.path.clone(), self.files.clone(), metadata, tensors)
+        }
+    }
+
+    pub(crate) fn drawing_on(mut self, other: &Self) -> Self {
+        self.borrowed_files.extend(other.files.iter().chain(&other.borrowed_files).cloned());
+        self
+    }
+
+    pub(crate) fn borrowed_files(&self) -> impl Iterator<Item = &Path> {
+        self.borrowed_files.iter().map(|file| file.path.as_path())
+    }
+
+    pub(crate) fn is_adapter(&self) -> bool {
+        self.metadata.text("general.type") == Some("adapter")
     }
 
     /// The path that it was opened from.
@@ -102,6 +127,20 @@ impl Model {
         self.files.iter().map(|file| file.bytes()).sum()
     }
 
+    /// For one of its GGUF files: the header that it would have with these keys, padded, and where its data lies now.
+    pub(crate) fn with_keys(&self, file: usize, keys: Option<&Metadata>) -> Result<(Vec<u8>, Range<u64>), ModelError> {
+        let file = &self.files[file];
+        let header = gguf::Header::read(file.sequential(), file.bytes())
+            .map_err(|problem| ModelError::new(&file.path, problem))?;
+        let mut encoded = gguf::encode(keys.unwrap_or(&header.metadata), &header.tensors);
+        encoded.resize(encoded.len().next_multiple_of(header.alignment as usize), 0);
+        Ok((encoded, header.data_start.min(file.bytes())..file.bytes()))
+    }
+
+    pub(crate) fn read_file(&self, file: usize, offset: u64, buffer: &mut [u8]) -> Result<(), ModelError> {
+        self.files[file].read(offset, buffer)
+    }
+
     /// Hands over every byte of its files, in order.
     pub(crate) fn read_files(&self, consume: &mut dyn FnMut(&[u8])) -> Result<(), ModelError> {
         const STEP: usize = 1 << 18;
@@ -118,6 +157,6 @@ impl Model {
 
     /// Fails if a file was written to since it was opened, as what was read may then be a mixture.
     pub(crate) fn check_unchanged(&self) -> Result<(), ModelError> {
-        self.files.iter().try_for_each(|file| file.check_unchanged())
+        self.files.iter().chain(&self.borrowed_files).try_for_each(|file| file.check_unchanged())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use half::f16;
 
 use super::source::decode_blocks;
-use super::tensor::{Source, Unpack, is_bounded};
+use super::tensor::{Recipe, Source, is_bounded};
 use super::{ModelError, Tensor};
 use crate::format::{Format, registry};
 
@@ -72,8 +72,8 @@ pub enum Order {
 impl Tensor {
     /// The weights that a packing holds, under its codes' name. None unless its tensors fit each other.
     pub(crate) fn unpacked(packing: Packing) -> Option<Self> {
-        let ((shape, format), name) = (packing.shape_and_format()?, packing.codes().name.clone());
-        is_bounded(&shape).then(|| Self { name, shape, format, source: Source::Unpack(Arc::new(packing)) })
+        let ((shape, format), name) = (packing.shape_and_format()?, packing.operand().name.clone());
+        is_bounded(&shape).then(|| Self { name, shape, format, source: Source::Rows(Arc::new(packing)) })
     }
 }
 
@@ -109,8 +109,8 @@ impl Packing {
     }
 }
 
-impl Unpack for Packing {
-    fn codes(&self) -> &Tensor {
+impl Recipe for Packing {
+    fn operand(&self) -> &Tensor {
         match self {
             Self::Blocks { weights: codes, .. } | Self::Mxfp4 { codes, .. } | Self::Nvfp4 { codes, .. } => codes,
             Self::Integers(integers) => &integers.codes.words,

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::remote::is_remote;
+use crate::text::without_suffix;
+
 pub const NUMBER_KEY: &str = "split.no";
 pub const COUNT_KEY: &str = "split.count";
 pub const TENSORS_KEY: &str = "split.tensors.count";
@@ -25,7 +28,16 @@ pub fn parse_name(name: &str) -> Option<(&str, u64, u64)> {
 
 /// All `count` shards, in order, given any of them; none if its name does not say the same.
 pub fn siblings(path: &Path, count: u64) -> Option<Vec<PathBuf>> {
-    let (prefix, ..) = parse_name(path.file_name()?.to_str()?)
-        .filter(|&(_, number, named)| named == count && (1..=count).contains(&number))?;
-    Some((1..=count).map(|number| path.with_file_name(name(prefix, number, count))).collect())
+    let typed = path.file_name()?.to_str()?;
+    let (plain, query) = typed.split_at(typed.find('?').filter(|_| is_remote(path)).unwrap_or(typed.len()));
+    let (prefix, ..) =
+        parse_name(plain).filter(|&(_, number, named)| named == count && (1..=count).contains(&number))?;
+    Some((1..=count).map(|number| path.with_file_name(name(prefix, number, count) + query)).collect())
+}
+
+/// The paths of `count` new shards, in place of the one file at `path`.
+pub fn paths(path: &Path, count: usize) -> Vec<PathBuf> {
+    let whole = path.file_name().unwrap_or_default().to_string_lossy();
+    let prefix = parse_name(&whole).map_or_else(|| without_suffix(&whole, &[".gguf"]), |(prefix, ..)| prefix);
+    (1..=count as u64).map(|number| path.with_file_name(name(prefix, number, count as u64))).collect()
 }

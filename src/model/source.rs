@@ -129,8 +129,8 @@ impl Tensor {
                     read_columns(of, rows, out)
                 })
             }
-            Source::Unpack(packing) => {
-                read_in_units(start, buffer, self.row_bytes(), |rows, out| packing.read(self, rows, out))
+            Source::Rows(recipe) => {
+                read_in_units(start, buffer, self.row_bytes(), |rows, out| recipe.read(self, rows, out))
             }
             Source::Map(of, function) => {
                 read_in_units(start, buffer, 4 * of.format.block_weights() as u64, |blocks, out| {

@@ -43,19 +43,19 @@ pub(super) enum Source {
     Scale(Arc<Tensor>, Arc<Scaling>),
     /// Decoded to f32, and put through a function.
     Map(Arc<Tensor>, Function),
-    /// From the codes and scales of a checkpoint that is already quantized.
-    Unpack(Arc<dyn Unpack>),
+    /// Computed a row at a time: from a quantized checkpoint's codes and scales, or with an adapter.
+    Rows(Arc<dyn Recipe>),
 }
 
-pub(super) trait Unpack: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSafe {
-    /// The stored tensor that has the codes.
-    fn codes(&self) -> &Tensor;
+pub(super) trait Recipe: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSafe {
+    /// The tensor that has most of the bytes.
+    fn operand(&self) -> &Tensor;
 
     /// Fills `out` with some rows of `whole`, the tensor that this gives.
     fn read(&self, whole: &Tensor, rows: Range<u64>, out: &mut [u8]) -> Result<(), ModelError>;
 }
 
-impl PartialEq for dyn Unpack {
+impl PartialEq for dyn Recipe {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::addr_eq(self, other)
     }
@@ -137,7 +137,7 @@ impl Tensor {
     pub(crate) fn place(&self) -> Place {
         match &self.source {
             Source::Stored { file, offset } => Place { file: file.index, offset: *offset },
-            Source::Decode(_) | Source::Map(..) | Source::Unpack(_) => Place::default(),
+            Source::Decode(_) | Source::Map(..) | Source::Rows(_) => Place::default(),
             source => source.first_operand().map(Self::place).unwrap_or_default(),
         }
     }
@@ -162,7 +162,8 @@ impl Tensor {
 
     /// Whether it comes from the codes and scales of a checkpoint that was published quantized.
     pub(crate) fn is_unpacked(&self) -> bool {
-        matches!(self.source, Source::Unpack(_)) || self.source.first_operand().is_some_and(Self::is_unpacked)
+        matches!(self.source, Source::Rows(_)) && self.format.is_quantized()
+            || self.source.first_operand().is_some_and(Self::is_unpacked)
     }
 
     /// The file to name in a message about its weights.
@@ -179,7 +180,7 @@ impl Source {
         match self {
             Self::Stored { .. } | Self::Constant(_) => None,
             Self::Stack(parts) => parts.first(),
-            Self::Unpack(packing) => Some(packing.codes()),
+            Self::Rows(recipe) => Some(recipe.operand()),
             Self::GatherRows { of, .. } | Self::Transpose(of) | Self::Decode(of) => Some(of),
             Self::Scale(of, _) | Self::Map(of, _) => Some(of),
         }

@@ -5,20 +5,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::encode::PANEL_ROWS;
-use super::naming;
 use super::plan::{
-    Budget, Plan, PlanOptions, PlanWarning, Preset, Provenance, Recipe, SavedPlan, Split, TypeList, read_rules,
+    Budget, Plan, PlanOptions, PlanWarning, PlannedFile, Preset, Provenance, Recipe, SavedPlan, Split, TypeList,
+    read_rules,
 };
 use super::planner::{Planned, Planner};
 use super::prepare::Preparer;
 use super::request::{Goal, ImportanceSource, NamedRecipe, Request};
 use super::sources::Sources;
 use super::write::{self, FileState, Journal, Outcome, Output, Writer};
+use super::{input, naming};
+use crate::arch::{Memory, Network};
 use crate::calibrate::Forecast;
-use crate::error::{Result, ensure};
+use crate::error::{Context, Result, ensure};
 use crate::format::{Effort, Format};
 use crate::import::{self, Imported};
-use crate::model::Model;
+use crate::model::{Model, shards};
 use crate::monitor::Monitor;
 use crate::output::{Target, is_same_place};
 use crate::text::plural;
@@ -43,10 +45,9 @@ enum Types {
 
 impl Job {
     pub fn open(request: Request, monitor: &dyn Monitor) -> Result<Self> {
-        let types = Types::read(&request.goal)?;
+        let Imported { model, warnings: import_warnings } = input::open(&request)?;
+        let types = Types::read(&request.goal, &model)?;
         let paths = naming::output_paths(&request.input, request.output.as_deref(), &types.labels())?;
-        let open = if request.tensors_only { import::open_tensors_only } else { import::open };
-        let Imported { model, warnings: import_warnings } = open(&request.input)?;
 
         let journals = paths.iter().filter(|_| request.is_best).map(|path| journal(&request, path));
         let journals = journals.collect::<Result<Vec<_>>>()?;
@@ -109,13 +110,19 @@ impl Job {
         if let Some(shard) = only_shard {
             ensure!(shard <= count, Invalid, "there is no shard {shard}: the plan has {}", plural(count, "shard"));
         }
-        let paths = if plan.files[0].is_shard() { naming::shard_paths(path, count) } else { vec![path.to_owned()] };
+        let paths = if plan.files[0].is_shard() { shards::paths(path, count) } else { vec![path.to_owned()] };
+        let is_finished = self.request.skip_existing && paths.iter().all(|path| path.exists()) && is_sound(&paths[0]);
+        let has_the_size =
+            |(path, file): (&PathBuf, &PlannedFile)| path.metadata().is_ok_and(|status| status.len() == file.bytes);
+        if is_finished && !paths.iter().zip(&plan.files).all(has_the_size) {
+            monitor.warn(&format!("{} is kept, though this run would give it another size", paths[0].display()));
+        }
         let mut files = Vec::new();
         for (file, path) in paths.into_iter().enumerate() {
             let state = if only_shard.is_some_and(|only| only != file + 1) {
                 FileState::Skipped
-            } else if resume
-                && Writer::with(&prepared, effort, monitor, |writer| writer.is_finished(&path, &plan, file))?
+            } else if is_finished
+                || resume && Writer::with(&prepared, effort, monitor, |writer| writer.is_finished(&path, &plan, file))?
             {
                 FileState::Kept
             } else {
@@ -138,7 +145,10 @@ impl Job {
             refuse_twice(path, self.request.other_outputs().take(index))?;
         }
         // The shards' names are not known before the plan is.
-        let whole_files = self.paths.iter().filter(|_| self.options.split == Split::None);
+        let whole_files = self
+            .paths
+            .iter()
+            .filter(|path| self.options.split == Split::None && !(self.request.skip_existing && is_sound(path)));
         whole_files.map(|path| self.model_target(path)).try_for_each(|target| target.map(drop))
     }
 
@@ -168,15 +178,29 @@ fn inputs(request: &Request, model: &Model) -> Vec<PathBuf> {
     import::files(model).into_iter().chain(request.other_inputs().cloned()).collect()
 }
 
+fn is_sound(path: &Path) -> bool {
+    Model::open(path).is_ok()
+}
+
 fn journal(request: &Request, output: &Path) -> Result<Journal> {
     Journal::new(output, request.resume, request.replace || request.dry_run)
 }
 
 impl Types {
-    fn read(goal: &Goal) -> Result<Self> {
+    fn read(goal: &Goal, model: &Model) -> Result<Self> {
         Ok(match goal {
             Goal::Recipes(recipes) => Self::Recipes(recipes.clone()),
             Goal::Budgets { budgets, candidates } => Self::Budgets(budgets.clone(), candidates.clone()),
+            Goal::Memory { sizes, session, candidates } => {
+                let network = Network::of(model).context("the model's memory cannot be worked out")?;
+                let Memory { cache_bytes, compute_bytes, .. } = Memory::of(model, &network, *session);
+                let budget = |&bytes| Budget::Memory {
+                    bytes,
+                    context: session.context,
+                    taken: cache_bytes.saturating_add(compute_bytes),
+                };
+                Self::Budgets(sizes.iter().map(budget).collect(), candidates.clone())
+            }
             Goal::SavedPlan(path) => Self::Saved(SavedPlan::read(path)?),
             Goal::Like(other) => {
                 let list = TypeList::like(&import::open(other)?.model);
@@ -216,6 +240,7 @@ fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>
     }
     options.measured = provenance.is_some() || matches!(request.importance, ImportanceSource::Probe);
     options.expects_equalizing = request.equalize.is_none() && request.effort != Effort::Fast;
+    options.drops_provenance = !request.records_provenance;
     options.provenance = provenance.filter(|_| request.records_provenance);
     if let Types::Saved(saved) = types {
         ensure!(

@@ -3,6 +3,7 @@
 
 mod encode;
 mod importance;
+mod input;
 mod job;
 mod naming;
 pub mod plan;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::plan::{Budget, PlanOptions, Preset, PresetError, Recipe};
+use crate::arch::Session;
 use crate::calibrate::TextRequest;
 use crate::format::{Effort, Format};
 use crate::forward::DeviceChoice;
@@ -12,6 +13,10 @@ pub struct Request {
     pub input: PathBuf,
     /// Take the tensors of safetensors under their own names, and no keys.
     pub tensors_only: bool,
+    /// The model that the input is an adapter for.
+    pub base: Option<PathBuf>,
+    /// To merge into the input, each with its scale.
+    pub adapters: Vec<(PathBuf, f32)>,
     pub goal: Goal,
     /// A file or a folder; by default, beside the input.
     pub output: Option<PathBuf>,
@@ -33,6 +38,8 @@ pub struct Request {
     /// Counted from 1.
     pub only_shard: Option<usize>,
     pub resume: bool,
+    /// Leave alone an output whose files are all there, and sound.
+    pub skip_existing: bool,
     pub dry_run: bool,
     pub save_plan: Option<PathBuf>,
 }
@@ -45,6 +52,12 @@ pub enum Goal {
     /// An output for each. With no candidates, the usual ones.
     Budgets {
         budgets: Vec<Budget>,
+        candidates: Vec<&'static Format>,
+    },
+    /// An output for each size of memory, which must hold the session too.
+    Memory {
+        sizes: Vec<u64>,
+        session: Session,
         candidates: Vec<&'static Format>,
     },
     /// Another model's types.
@@ -111,7 +124,7 @@ impl Request {
     pub(super) fn other_inputs(&self) -> impl Iterator<Item = &PathBuf> {
         let goal = match &self.goal {
             Goal::Like(path) | Goal::SavedPlan(path) => Some(path),
-            Goal::Recipes(_) | Goal::Budgets { .. } => None,
+            Goal::Recipes(_) | Goal::Budgets { .. } | Goal::Memory { .. } => None,
         };
         let importance = match &self.importance {
             ImportanceSource::Imatrix { paths, .. } => &paths[..],

@@ -2,6 +2,7 @@
 
 pub mod adapters;
 pub mod bench;
+pub mod edit;
 pub mod eval;
 pub mod formats;
 pub mod inspect;

@@ -1,11 +1,13 @@
 //! Tests of the real binary, each in a scratch folder. One crate, so that it is linked once.
 
+mod adapters;
 mod bad_input;
 mod bench;
 mod best;
 mod calibrate;
 mod codebooks;
 mod drop_in;
+mod edit;
 mod equalize;
 mod eval;
 mod families;
@@ -22,7 +24,9 @@ mod ordinary_files;
 mod plan;
 mod prequantized;
 mod promises;
+mod publishing;
 mod quantize;
+mod remote;
 mod runners;
 mod shaders;
 mod shards;

@@ -59,15 +59,19 @@ static MULTIMODAL: &[(&str, &[&str], &Family)] = &[
 impl Network {
     /// Refuses a model whose tensors are not just those of its family.
     pub fn of(model: &Model) -> Result<Self> {
-        let name = model.metadata().architecture();
-        match FAMILIES.iter().find(|family| family.name == name) {
-            Some(family) => Builder::build(model, family.network),
-            None if name.is_empty() => bail!(Unsupported, "it names no architecture"),
-            None => {
-                let known: Vec<_> = FAMILIES.iter().map(|family| family.name).collect();
-                let name = printable(name.as_bytes());
-                bail!(Unsupported, "its architecture is {name}, and qtool knows {}", known.join(", "))
-            }
+        Builder::build(model, family_of(model)?.network)
+    }
+}
+
+pub fn family_of(model: &Model) -> Result<&'static Family> {
+    let name = model.metadata().architecture();
+    match FAMILIES.iter().find(|family| family.name == name) {
+        Some(family) => Ok(family),
+        None if name.is_empty() => bail!(Unsupported, "it names no architecture"),
+        None => {
+            let known: Vec<_> = FAMILIES.iter().map(|family| family.name).collect();
+            let name = printable(name.as_bytes());
+            bail!(Unsupported, "its architecture is {name}, and qtool knows {}", known.join(", "))
         }
     }
 }

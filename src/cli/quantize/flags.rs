@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::cli::{device, values};
+use crate::cli::{device, session, values};
 use crate::format::{Effort, Format};
 use crate::names;
 use crate::quantize::NamedRecipe;
@@ -20,6 +20,8 @@ Examples:
   qtool quantize model-F16.gguf --to q4_0 --equalize       better than an importance matrix, with no text
   qtool quantize model-F16.gguf --to q4_k_m,q8_0 -o out/   several, from one reading
   qtool quantize model-F16.gguf --target-size 4.2GB --imatrix imatrix.gguf
+  qtool quantize model-F16.gguf --target-memory 8GB --context 16384
+  qtool quantize ./model --lora ./adapter --to q4_k_m      with an adapter merged in
   qtool quantize model-F16.gguf --to q4_polar --dry-run    shows each tensor's type and the size
   qtool quantize model-F16.gguf out.gguf Q4_K_M 8          as llama-quantize takes it";
 
@@ -57,6 +59,10 @@ pub struct Args {
     #[arg(long)]
     pub force: bool,
 
+    /// Go on past the outputs that are there already
+    #[arg(long, conflicts_with = "force")]
+    pub skip_existing: bool,
+
     /// Print the plan and write no model
     #[arg(long)]
     pub dry_run: bool,
@@ -78,6 +84,11 @@ pub struct Args {
     /// The best model within so many bits per weight
     #[arg(long, value_name = "N", groups = ["goal", "budget"], value_parser = values::positive, help_heading = WHAT)]
     pub target_bpw: Option<f64>,
+
+    /// The best model that runs in this much memory with --context; several, with commas
+    #[arg(long, value_name = "SIZE", groups = ["goal", "budget"], requires = "context", value_delimiter = ',',
+        value_parser = values::size, help_heading = WHAT)]
+    pub target_memory: Vec<u64>,
 
     /// The types that a size target chooses from [default: those that llama.cpp loads, but for the binary and ternary]
     #[arg(long, value_name = "TYPE,..", requires = "budget", value_delimiter = ',', help_heading = WHAT,
@@ -190,6 +201,15 @@ pub struct Args {
     #[arg(long, help_heading = TYPES)]
     pub strict: bool,
 
+    /// Merge this LoRA adapter, a PEFT folder or a GGUF, into the model first; may be repeated
+    #[arg(long, value_name = "ADAPTER[:SCALE]", value_parser = values::scaled_path, conflicts_with = "tensors_only",
+        help_heading = CONTENTS)]
+    pub lora: Vec<(PathBuf, f32)>,
+
+    /// The model that IN is a LoRA adapter for
+    #[arg(long, value_name = "MODEL", conflicts_with_all = ["lora", "tensors_only", "measured", "budget"], help_heading = CONTENTS)]
+    pub base: Option<PathBuf>,
+
     /// Drop these layers, and renumber the rest
     #[arg(long, value_name = "N,..", value_delimiter = ',', help_heading = CONTENTS)]
     pub prune_layers: Vec<u64>,
@@ -209,6 +229,10 @@ pub struct Args {
     /// Write shards of at most this size
     #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = LARGE)]
     pub split_max_size: Option<u64>,
+
+    /// Write shards of at most so many tensors
+    #[arg(long, value_name = "N", conflicts_with_all = ["split_max_size", "keep_split"], help_heading = LARGE)]
+    pub split_max_tensors: Option<std::num::NonZeroUsize>,
 
     /// Write a shard for each file of the input
     #[arg(long, conflicts_with = "split_max_size", help_heading = LARGE)]
@@ -230,4 +254,7 @@ pub struct Args {
     /// Use fewer threads if their buffers, 4 MiB each, would take more than this
     #[arg(long, value_name = "MiB", help_heading = LARGE)]
     pub max_buffer_size: Option<usize>,
+
+    #[command(flatten)]
+    pub session: session::Args,
 }

@@ -10,7 +10,8 @@ use super::progress::Progress;
 use crate::error::{Result, error};
 use crate::quantize::{ImportanceSource, Job, Outcome, Output};
 use crate::report;
-use crate::report::quantize::{QuantizeReport, forecast_line, warnings};
+use crate::report::quantize::{QuantizeReport, forecast_line, ladder, warnings};
+use crate::text::distinct;
 
 const MIB_PER_THREAD: usize = 4;
 const MOST_THREADS: usize = 1024;
@@ -77,17 +78,20 @@ fn announce(
     notes: &[String],
     in_full: bool,
 ) -> Result<Vec<Vec<String>>> {
-    for report in reports.iter().filter(|_| in_full && !console.json) {
-        console.print(&format!("{}\n{}\n", report.tensors(), report.types()))?;
+    if let ([only], true) = (reports, in_full && !console.json) {
+        console.print(&format!("{}\n{}\n", only.tensors(), only.types()))?;
     }
     console.say(&reports[0].input_line())?;
-    let announce = |report: &QuantizeReport<'_>| {
-        console.say(&report.headline())?;
-        let warnings = warnings::about_plan(report.plan);
-        warnings.iter().for_each(|warning| console.warn(warning));
-        Ok([notes, &warnings].concat())
+    let fallbacks = match reports {
+        [only] => console.say(&only.headline()).map(|()| warnings::fallbacks(only.plan))?,
+        _ => ladder::fallbacks(reports),
     };
-    reports.iter().map(announce).collect()
+    let others = reports.iter().flat_map(|report| warnings::about_plan(report.plan));
+    distinct(fallbacks.into_iter().chain(others)).iter().for_each(|warning| console.warn(warning));
+    let own = |report: &QuantizeReport<'_>| {
+        [notes, &warnings::fallbacks(report.plan), &warnings::about_plan(report.plan)].concat()
+    };
+    Ok(reports.iter().map(own).collect())
 }
 
 fn conclude(
@@ -97,20 +101,17 @@ fn conclude(
     warnings: Vec<Vec<String>>,
 ) -> Result<()> {
     let elapsed = outcome.map(|outcome| outcome.elapsed);
-    let mut objects = Vec::new();
-    for (report, earlier) in reports.iter().zip(warnings) {
-        let of_run = outcome.into_iter().flat_map(|outcome| outcome.warnings.clone());
-        let later: Vec<_> = of_run.chain(warnings::about_losses(report)).collect();
-        later.iter().for_each(|warning| console.warn(warning));
-        if console.json {
-            objects.push(report.json(elapsed, &[earlier, later].concat()));
-        } else if let Some(elapsed) = elapsed {
-            console.print(&format!("\n{}\n{}", report.types(), report.closing_line(elapsed)))?;
-        }
-    }
-    match &objects[..] {
-        [] => Ok(()),
-        [only] => console.print(&report::json(only)),
-        several => console.print(&report::json(serde_json::json!({ "outputs": several }))),
-    }
+    let of_run = outcome.map_or(&[][..], |outcome| &outcome.warnings);
+    let later = Vec::from_iter(reports.iter().map(|report| [of_run, &warnings::about_losses(report)].concat()));
+    distinct(later.concat()).iter().for_each(|warning| console.warn(warning));
+    let warnings = warnings.into_iter().zip(later).map(|(earlier, later)| [earlier, later].concat());
+    let mut objects = reports.iter().zip(warnings).map(|(report, warnings)| report.json(elapsed, &warnings));
+    console.print(&match (reports, elapsed) {
+        ([_], _) if console.json => report::json(objects.next()),
+        _ if console.json => report::json(serde_json::json!({ "outputs": Vec::from_iter(objects) })),
+        ([_], None) => String::new(),
+        ([only], Some(elapsed)) => format!("\n{}\n{}", only.types(), only.closing_line(elapsed)),
+        (_, None) => format!("\n{}", ladder::table(reports)),
+        (_, Some(elapsed)) => format!("\n{}\n{}", ladder::table(reports), ladder::closing_line(reports, elapsed)),
+    })
 }

@@ -35,6 +35,8 @@ impl Args {
         let request = Request {
             input: self.input.clone(),
             tensors_only: self.tensors_only,
+            base: self.base.clone(),
+            adapters: self.lora.clone(),
             goal,
             output: outputs.into_iter().next(),
             replace,
@@ -49,6 +51,7 @@ impl Args {
             effort: self.effort,
             only_shard: self.only_shard.map(usize::from),
             resume: self.resume,
+            skip_existing: self.skip_existing,
             dry_run: self.dry_run,
             save_plan: self.save_plan.clone(),
         };
@@ -60,14 +63,23 @@ impl Args {
         let sizes = self.target_size.iter().copied().map(Budget::Bytes);
         let budgets: Vec<_> = sizes.chain(self.target_bpw.map(Budget::BitsPerWeight)).collect();
         let presets = self.to.iter().map(|named| named.label.clone()).collect();
-        for (flag, labels) in [("--to", presets), ("--target-size", Vec::from_iter(budgets.iter().map(Budget::label)))]
-        {
+        let memories = self.target_memory.iter().map(|&bytes| Budget::Bytes(bytes).label()).collect();
+        let sizes = Vec::from_iter(budgets.iter().map(Budget::label));
+        for (flag, labels) in [("--to", presets), ("--target-size", sizes), ("--target-memory", memories)] {
             for (index, label) in labels.iter().enumerate() {
                 ensure!(!labels[..index].contains(label), Invalid, "{flag} has {label} twice");
             }
         }
         let is_decimal_comma = matches!(self.target_size[..], [..1000, _, ..]);
         ensure!(!is_decimal_comma, Invalid, "commas part the sizes of --target-size; write each as in 4.2GB or 1500MB");
+        if let Some(session) = self.session.session() {
+            ensure!(!self.target_memory.is_empty(), Invalid, "--context is for --target-memory");
+            return Ok(Some(Goal::Memory {
+                sizes: self.target_memory.clone(),
+                session,
+                candidates: self.candidates.clone(),
+            }));
+        }
         Ok(((!budgets.is_empty()).then(|| Goal::Budgets { budgets, candidates: self.candidates.clone() }))
             .or(self.like.clone().map(Goal::Like))
             .or(self.plan.clone().map(Goal::SavedPlan))
@@ -114,6 +126,7 @@ impl Args {
             split: self
                 .split_max_size
                 .map(Split::MaxBytes)
+                .or(self.split_max_tensors.map(Split::MaxTensors))
                 .or(self.keep_split.then_some(Split::Keep))
                 .unwrap_or_default(),
             ..PlanOptions::default()

@@ -23,9 +23,11 @@ const LINE_BYTES: usize = 1 << 18;
 /// Some rows of a tensor, in parts.
 pub type Parts = Arc<[Weights]>;
 
-/// By name and rows. An original and its quantized copy have the same.
+/// A name and rows. An original and its quantized copy have the same.
+type Key = (Vec<u8>, Range<usize>);
+
 #[derive(Default)]
-pub struct Resident(Mutex<HashMap<(Vec<u8>, Range<usize>), Vec<(Tensor, Parts)>>>);
+pub struct Resident(Mutex<HashMap<Key, Vec<(Tensor, Parts)>>>);
 
 impl Resident {
     /// In the tensor's own format, if kernels can read that.

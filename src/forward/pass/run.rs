@@ -165,7 +165,7 @@ impl<'a, B: Backend> Run<'a, B> {
             let lanes = streams.iter().map(|stream| &stream[batch]);
             let normed = norm.map(|norm| lanes.clone().map(|lane| self.backend.norm(norm, lane)).collect());
             let normed: Option<Vec<_>> = normed.transpose()?;
-            let lanes = normed.as_ref().map_or_else(|| lanes.collect(), |normed| Vec::from_iter(normed));
+            let lanes = normed.as_ref().map_or_else(|| lanes.collect(), Vec::from_iter);
             self.observe_lanes(self.tap(kind, None), &lanes, None)?;
         }
         Ok(())

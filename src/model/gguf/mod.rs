@@ -11,6 +11,8 @@ mod write;
 pub(super) use read::is_start;
 pub(super) use table::resolve_tensors;
 pub use type_ids::{POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
+pub(super) use values::type_of;
+pub(super) use write::encode;
 pub use write::{NewTensor, lay_out};
 
 use super::{Metadata, Value};

@@ -1,11 +1,11 @@
 //! Parsing a header from the start of a file, reading little more than the header itself.
 
 use std::collections::HashSet;
-use std::io::Read;
 
 use super::values::{Decoder, Fault, within};
 use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, Header, MAGIC, TableEntry};
 use crate::model::error::Problem;
+use crate::model::read_at::ReadAhead;
 use crate::model::{Metadata, Value};
 use crate::text::printable;
 
@@ -16,13 +16,16 @@ const MAX_NAME_BYTES: u64 = 1 << 16;
 const MAX_RANK: u64 = 8;
 const MAX_ALIGNMENT: u64 = 1 << 24;
 
+const LEAST_KEY_BYTES: u64 = 14;
+const LEAST_ENTRY_BYTES: u64 = 24;
+
 pub fn is_start(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
 }
 
 impl Header {
     /// `input` is a file of `file_bytes` bytes for which [`is_start`] holds.
-    pub(in crate::model) fn read(input: impl Read, file_bytes: u64) -> Result<Self, Problem> {
+    pub(in crate::model) fn read(input: impl ReadAhead, file_bytes: u64) -> Result<Self, Problem> {
         let within_limit = file_bytes.min(MAX_HEADER_BYTES);
         let mut decoder = Decoder { input, left: within_limit };
         let at = |fault, place: String| match fault {
@@ -42,6 +45,8 @@ impl Header {
         }
         let tensor_count = decoder.count(MAX_ENTRIES).map_err(|fault| at(fault, "the tensor table".into()))?;
         let key_count = decoder.count(MAX_ENTRIES).map_err(|fault| at(fault, "the metadata".into()))?;
+
+        decoder.input.expect(LEAST_KEY_BYTES * key_count as u64 + LEAST_ENTRY_BYTES * tensor_count as u64);
 
         let mut metadata = Metadata::default();
         let mut seen = HashSet::new();
@@ -74,7 +79,7 @@ impl Header {
     }
 }
 
-fn table_entry(decoder: &mut Decoder<impl Read>) -> Result<TableEntry, Fault> {
+fn table_entry(decoder: &mut Decoder<impl ReadAhead>) -> Result<TableEntry, Fault> {
     let name = decoder.string(MAX_NAME_BYTES)?;
     let rank = within(decoder.u32()?.into(), MAX_RANK, "rank")?;
     let shape = (0..rank).map(|_| decoder.u64()).collect::<Result<_, _>>()?;

@@ -1,8 +1,9 @@
 //! Metadata values as GGUF encodes them. Nothing is allocated for a length that the file is too short to hold.
 
-use std::io::{self, Read};
+use std::io;
 
 use crate::model::metadata::{Array, Value};
+use crate::model::read_at::ReadAhead;
 
 // Limits far above any real model's. A damaged count within them costs little time or memory.
 const MAX_STRING_BYTES: u64 = 1 << 28;
@@ -39,7 +40,7 @@ pub struct Decoder<R> {
     pub left: u64,
 }
 
-impl<R: Read> Decoder<R> {
+impl<R: ReadAhead> Decoder<R> {
     fn claim(&mut self, bytes: usize) -> Result<(), Fault> {
         self.left = self.left.checked_sub(bytes as u64).ok_or(Fault::Cut)?;
         Ok(())
@@ -101,6 +102,7 @@ impl<R: Read> Decoder<R> {
             return Err(Fault::Invalid(format!("has arrays more than {MAX_NESTING} deep")));
         }
         let (element_type, len, mut encoded) = (self.u32()?, self.count(MAX_ARRAY_LENGTH)?, Vec::new());
+        self.input.expect(len as u64 * if element_type == value_type::STRING { 8 } else { 1 });
         for _ in 0..len {
             // A vocabulary has 100,000 strings or more, which are copied without an allocation for each.
             if element_type == value_type::STRING {

@@ -24,6 +24,8 @@ pub enum Budget {
     Bytes(u64),
     /// As [`Plan::bits_per_weight`] counts them.
     BitsPerWeight(f64),
+    /// The memory that there is, and how much of that a session of `context` tokens takes beside the weights.
+    Memory { bytes: u64, context: u64, taken: u64 },
 }
 
 impl Budget {
@@ -31,6 +33,7 @@ impl Budget {
     pub fn label(&self) -> String {
         match self {
             Self::Bytes(bytes) => size(*bytes).replace(' ', ""),
+            Self::Memory { bytes, context, .. } => format!("{}-{context}", Self::Bytes(*bytes).label()),
             Self::BitsPerWeight(bits) => format!("{bits}BPW"),
         }
     }
@@ -78,10 +81,14 @@ impl<'a> BudgetSolver<'a> {
         let mut solver = Self { model, budget, options, layers, open, candidates, spare_bits: 0.0 };
 
         let smallest = solver.smallest_plan()?;
+        let beside = match budget {
+            Budget::Memory { taken, .. } => format!(", and the cache and working memory take {}", size(taken)),
+            _ => String::new(),
+        };
         ensure!(
             solver.spare(&smallest) >= 0,
             Invalid,
-            "that is too small: the smallest that these types make is {} bytes ({}), {:.3} bits per weight",
+            "that is too small: the smallest that these types make is {} bytes ({}), {:.3} bits per weight{beside}",
             smallest.output_bytes(),
             size(smallest.output_bytes()),
             (smallest.bits_per_weight() * 1e3).ceil() / 1e3,
@@ -171,6 +178,9 @@ impl<'a> BudgetSolver<'a> {
     fn spare(&self, plan: &Plan) -> i128 {
         match self.budget {
             Budget::Bytes(bytes) => i128::from(bytes) - i128::from(plan.output_bytes()),
+            Budget::Memory { bytes, taken, .. } => {
+                i128::from(bytes) - i128::from(taken) - i128::from(plan.tensor_bytes())
+            }
             Budget::BitsPerWeight(bits) => {
                 i128::from((bits * plan.weights() as f64 / 8.0) as u64) - i128::from(plan.tensor_bytes())
             }

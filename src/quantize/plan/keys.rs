@@ -1,9 +1,8 @@
 //! The output's metadata: the input's, but for the keys that describe the quantization.
 
 use std::collections::BTreeSet;
-use std::str::FromStr;
 
-use crate::error::{Error, Result, bail, ensure, error};
+use crate::error::Result;
 use crate::format::{Format, registry};
 use crate::model::gguf::{ALIGNMENT_KEY, POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
 use crate::model::imatrix::Imatrix;
@@ -22,43 +21,6 @@ const STALE_KEYS: &[&str] = &[FILE_TYPE_KEY, shards::NUMBER_KEY, shards::COUNT_K
 pub enum Provenance {
     Imatrix { file: String, dataset: Option<String>, entries: usize, chunks: u32 },
     Calibration { text: String, chunks: usize },
-}
-
-/// A key to set, written as `KEY=TYPE:VALUE`.
-#[derive(Clone, Debug)]
-pub struct KeyOverride {
-    key: String,
-    value: Value,
-}
-
-impl FromStr for KeyOverride {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let parts = text.split_once('=').and_then(|(key, rest)| Some((key, rest.split_once(':')?)));
-        let (key, (kind, text)) =
-            parts.filter(|(key, _)| !key.is_empty()).ok_or_else(|| error!(Invalid, "write it as KEY=TYPE:VALUE"))?;
-        let is_layout =
-            key == ALIGNMENT_KEY || ["split.", "qtool.", "polarquant."].iter().any(|start| key.starts_with(start));
-        ensure!(!is_layout, Invalid, "{key} says how the file is laid out, so another value would make it unreadable");
-        let value = match kind.to_lowercase().as_str() {
-            "int" => {
-                let number: i64 = text.parse()?;
-                number.try_into().map(Value::U32).or(number.try_into().map(Value::I32)).unwrap_or(Value::I64(number))
-            }
-            "float" => Value::F32(text.parse()?),
-            "bool" => Value::Bool(text.to_lowercase().parse()?),
-            "str" => text.into(),
-            _ => bail!(Invalid, "the type must be int, float, bool or str"),
-        };
-        Ok(Self { key: key.into(), value })
-    }
-}
-
-impl KeyOverride {
-    pub(super) fn write(&self, metadata: &mut Metadata) {
-        metadata.set(&self.key, self.value.clone());
-    }
 }
 
 pub fn output_metadata(
@@ -90,6 +52,14 @@ pub fn output_metadata(
     }
     describe_formats(&mut metadata, formats);
     Ok(metadata)
+}
+
+pub fn copy_provenance(from: &Metadata, to: &mut Metadata) {
+    for (key, value) in from.iter().filter_map(|(key, value)| Some((str::from_utf8(key).ok()?, value))) {
+        if key.starts_with("quantize.imatrix.") || key.starts_with("qtool.calibration.") {
+            to.set(key, value.clone());
+        }
+    }
 }
 
 fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {

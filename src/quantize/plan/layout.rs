@@ -19,6 +19,7 @@ pub enum Split {
     /// One shard for each of the input's.
     Keep,
     MaxBytes(u64),
+    MaxTensors(std::num::NonZeroUsize),
 }
 
 /// One file of an output.
@@ -59,6 +60,7 @@ pub fn lay_out(
         Split::Keep => {
             (0..input_files).map(|file| tensors.partition_point(|tensor| tensor.source.place().file < file)).collect()
         }
+        Split::MaxTensors(most) => (0..tensors.len()).step_by(most.get()).collect(),
         Split::MaxBytes(limit) => starts_within(limit, metadata, scales_digest, tensors),
     };
     let (count, total) = (starts.len(), tensors.len());

@@ -7,6 +7,7 @@ mod keys;
 mod layout;
 mod mix;
 mod options;
+mod overrides;
 mod preset;
 mod reason;
 mod rules;
@@ -21,11 +22,12 @@ use std::collections::BTreeSet;
 
 pub use budget::{Budget, BudgetSolver};
 use choose::TypeChooser;
-pub use keys::{KeyOverride, Provenance};
-use layout::PlannedFile;
-pub use layout::Split;
+pub use keys::Provenance;
+pub use layout::{PlannedFile, Split};
 use mix::ModelFacts;
 pub use options::{PlanOptions, Recipe, TypeList};
+pub use overrides::KeyOverride;
+use overrides::overridden;
 pub use preset::{Preset, PresetError};
 pub use reason::{Reason, TypeOverride};
 pub use rules::{TypeRule, read_rules};
@@ -76,7 +78,13 @@ impl Plan {
         let formats: Vec<_> = tensors.iter().map(|tensor| tensor.to).collect();
         let file_type = recipe.file_type(model);
         let mut metadata = keys::output_metadata(model, file_type, &formats, &options.pruned_layers)?;
-        options.overrides.iter().for_each(|key| key.write(&mut metadata));
+        if !options.drops_provenance && tensors.iter().all(PlannedTensor::is_copied) {
+            keys::copy_provenance(model.metadata(), &mut metadata);
+        }
+        if !options.overrides.is_empty() {
+            let sources = Vec::from_iter(tensors.iter().map(|tensor| tensor.source.clone().renamed(&tensor.name())));
+            metadata = overridden(&model.derive(metadata, sources), &options.overrides)?;
+        }
         options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
         let files = layout::lay_out(&metadata, &mut tensors, options.split, model.files().count())?;
         let has_architecture = metadata.get("general.architecture").is_some();

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::keys::{FILE_TYPE_KEY, KeyOverride, Provenance};
+use super::keys::{FILE_TYPE_KEY, Provenance};
 use super::layout::Split;
+use super::overrides::KeyOverride;
 use super::preset::Preset;
 use super::reason::Reason;
 use super::rules::TypeRule;
@@ -49,6 +50,8 @@ pub struct PlanOptions {
     /// Whether to warn of a rotated format in a model that is not equalized.
     pub expects_equalizing: bool,
     pub provenance: Option<Provenance>,
+    /// Even from a copy, of which the input's is still true.
+    pub drops_provenance: bool,
 }
 
 impl Recipe {

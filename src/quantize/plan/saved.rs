@@ -13,8 +13,9 @@ use crate::text::printable;
 use crate::transform::Scales;
 use crate::user_file;
 
-/// Version 2 added `scales` and `probe`. A plan that has neither is still written as version 1, which older releases read.
-const VERSION: u32 = 2;
+/// Version 2 added `scales` and `probe`, and 3 shards by their number of tensors. A plan is written in the earliest that holds
+/// it, so that older releases read it.
+const VERSION: u32 = 3;
 /// Scales and a probe take four bytes for each column of each expert.
 const MAX_BYTES: u64 = 400_000_000;
 
@@ -55,7 +56,11 @@ impl SavedPlan {
             reason: tensor.explain(),
         });
         Self {
-            qtool_plan: if scales.is_empty() && probe.is_none() { 1 } else { VERSION },
+            qtool_plan: match options.split {
+                Split::MaxTensors(_) => 3,
+                _ if !scales.is_empty() || probe.is_some() => 2,
+                _ => 1,
+            },
             label: label.into(),
             file_type: plan.file_type,
             split: options.split,

@@ -38,8 +38,10 @@ pub fn write(outputs: &[Output], effort: Effort, monitor: &dyn Monitor) -> Resul
     }
     let mut left: Vec<_> =
         outputs.iter().map(OpenFiles::new).collect::<Result<Vec<_>, _>>()?.into_iter().enumerate().collect();
+    left.retain(|(_, files)| files.output.targets().next().is_some());
 
-    let (mut outcome, mut imatrix) = (Outcome { losses: vec![Vec::new(); outputs.len()], ..Outcome::default() }, None);
+    let losses = outputs.iter().map(|output| vec![None; output.plan.tensors.len()]).collect();
+    let (mut outcome, mut imatrix) = (Outcome { losses, ..Outcome::default() }, None);
     let mut finished = Vec::new();
     while let Some(&(first, _)) = left.first() {
         let Output { prepared, journal, .. } = &outputs[first];

@@ -1,5 +1,6 @@
 //! What `qtool inspect` found.
 
+mod fit;
 pub mod html;
 pub mod values;
 
@@ -70,6 +71,10 @@ impl InspectReport<'_> {
         let (by_type, by_role) =
             (self.shares("type", &self.found.summary.by_type), self.shares("role", &self.found.summary.by_role));
         format!("{}\n{by_type}\n{by_role}", aligned(&self.facts()))
+    }
+
+    pub fn fit_text(&self) -> String {
+        self.found.fit.as_ref().map(|found| fit::text(found, self.colour)).unwrap_or_default()
     }
 
     pub fn divergence_text(&self) -> String {
@@ -247,6 +252,9 @@ impl InspectReport<'_> {
         }
         if let Some(divergence) = &self.found.divergence {
             report["divergence"] = json!(divergence);
+        }
+        if let Some(found) = &self.found.fit {
+            report["memory"] = fit::json(found);
         }
         report["problems"] = json!(self.found.problems);
         super::json(report)

@@ -1,5 +1,6 @@
 //! A plan before the run, and what the run did.
 
+pub mod ladder;
 pub mod warnings;
 
 use std::cmp::Reverse;
@@ -146,6 +147,9 @@ impl QuantizeReport<'_> {
             self.files.iter().filter(move |(_, state)| state_name(state) == wanted).map(|(path, _)| path.display())
         };
         let written = match with("written").collect::<Vec<_>>()[..] {
+            [] if with("kept").count() == 1 && self.files.len() == 1 => {
+                return format!("Kept {}\n", self.files[0].0.display());
+            }
             [ref only] => only.to_string(),
             ref several => plural(several.len(), "shard"),
         };
@@ -179,7 +183,8 @@ impl QuantizeReport<'_> {
         };
         let file = |((path, state), bytes): (&(PathBuf, FileState), _)| {
             let path = path.to_string_lossy();
-            json!({ "path": path, "bytes": bytes, "state": state_name(state) })
+            let is_planned = elapsed.is_none() && matches!(state, FileState::Written(_));
+            json!({ "path": path, "bytes": bytes, "state": if is_planned { "planned" } else { state_name(state) } })
         };
         json!({
             "input": self.model.path().to_string_lossy(),

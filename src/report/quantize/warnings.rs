@@ -27,6 +27,7 @@ pub fn about_inputs(job: &Job) -> Vec<String> {
     job.import_warnings.iter().cloned().chain(idle).chain(job.sources.coverage.warnings(&advice)).collect()
 }
 
+/// All but the fallbacks.
 pub fn about_plan(plan: &Plan) -> Vec<String> {
     let describe = |warning: &PlanWarning| match warning {
         PlanWarning::QjlInput => {
@@ -64,11 +65,11 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
             format!("--tensor-type {rule} decides nothing; {} is decided first ({})", first.name(), first.explain())
         }
     };
-    fallbacks(plan).into_iter().chain(plan.warnings.iter().map(describe)).collect()
+    plan.warnings.iter().map(describe).collect()
 }
 
 /// A sentence for each kind of fallback, with its share of the model and its cost.
-fn fallbacks(plan: &Plan) -> Vec<String> {
+pub fn fallbacks(plan: &Plan) -> Vec<String> {
     let mut kinds = BTreeMap::new();
     for tensor in &plan.tensors {
         if let Some(wanted) = tensor.fell_back_from() {

@@ -1,0 +1,48 @@
+//! What llama.cpp would reject in a model, or a user would regret, as far as its header shows.
+
+mod vocabulary;
+
+use crate::arch::roles::EMBEDDING;
+use crate::arch::{Network, keys};
+use crate::error::ErrorKind;
+use crate::model::gguf::ALIGNMENT_KEY;
+use crate::model::{Metadata, Model, Value};
+use crate::text::printable;
+
+/// Of a GGUF whose tensor table is sound. It reads no weights.
+pub fn of_header(model: &Model) -> Vec<String> {
+    let mut problems = of_keys(model.metadata());
+    problems.extend(of_network(model));
+    problems
+}
+
+pub fn of_keys(metadata: &Metadata) -> Vec<String> {
+    let mut problems = Vec::new();
+    if metadata.get(ALIGNMENT_KEY).is_some_and(|value| !matches!(value, Value::U32(bytes) if bytes.is_power_of_two())) {
+        problems.push(format!("{ALIGNMENT_KEY} must be a u32 and a power of two for llama.cpp"));
+    }
+    for (key, value) in metadata.iter() {
+        if matches!(value, Value::Array(array) if matches!(array.iter().next(), Some(Value::Array(_)))) {
+            problems.push(format!("key {} is an array of arrays, which llama.cpp refuses", printable(key)));
+        }
+    }
+    problems.extend(keys::mistyped(metadata).map(|(key, value, expected)| {
+        let key = printable(key.as_bytes());
+        format!("key {key} is {}, and llama.cpp reads it as {}", value.describe_type(), expected.describe())
+    }));
+    problems.extend(vocabulary::problems(metadata));
+    problems
+}
+
+/// A tensor or a size that is missing or wrong, as far as qtool knows the model's family.
+fn of_network(model: &Model) -> Option<String> {
+    // An adapter, or a vocabulary alone, names an architecture too.
+    if model.tensors().is_empty() || model.is_adapter() {
+        return None;
+    }
+    if model.tensor(EMBEDDING).is_some() && model.metadata().architecture().is_empty() {
+        return Some("it has no general.architecture, which llama.cpp refuses".into());
+    }
+    let error = Network::of(model).err().filter(|error| error.kind == ErrorKind::Damaged)?;
+    Some(format!("{error}, which llama.cpp refuses"))
+}

@@ -1,0 +1,74 @@
+//! Checking the tokenizer's keys.
+
+use std::collections::HashSet;
+
+use crate::arch::keys::is_token_id;
+use crate::forward::ChatTemplate;
+use crate::model::{Array, Metadata, Value};
+use crate::text::{plural, printable};
+
+/// These two lists are those of llama.cpp `f5e6915c2`.
+const MODELS: &str = "bert gemma4 gpt2 hybriddna llama no_vocab none plamo2 plamo3 rwkv t5 test whitespace";
+const PRE_TOKENIZERS: &str = "a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell cohere2moe \
+    command-r dbrx deepseek-coder deepseek-llm deepseek-r1-qwen deepseek-v3 default domyn-edge domyn-small exaone \
+    exaone-moe exaone4 f2llmv2 falcon falcon-h1 falcon3 flint gemma4 gigachat glm4 glm5 gpt-2 gpt-4o gpt3-finnish \
+    granite-docling granite-embed-multi-311m granite-embed-multi-97m grok-2 hunyuan hunyuan-dense hy_v4 inkling2 jais \
+    jais-2 jina-de jina-es jina-v1-en jina-v2-code jina-v2-de jina-v2-es jina-v5-nano joyai-llm k2-horizon kanana2 \
+    kimi-k2 kormo laguna lfm2 llada-moe llama-bpe llama-v3 llama3 llama4 megrez mellum mellum2 midm-2.0 minerva-7b \
+    minicpm5 minimax-m2 mmbert modern-bert mpt nemotron-3.5-embed olmo phi-2 pixtral poro-chat qwen2 qwen35 refact \
+    roberta-bpe sarvam-moe seed-coder smaug-bpe smollm solar-open soprano spark2_5 stablelm2 starcoder superbpe talkie \
+    tekken tekken-num3 tiny_aya trillion ufakzeka viking whitespace youtu zonos3";
+
+pub fn problems(metadata: &Metadata) -> Vec<String> {
+    let mut problems = Vec::from_iter(ChatTemplate::of(metadata).err().map(|error| error.to_string()));
+    let (model, tokens) = (metadata.text("tokenizer.ggml.model"), metadata.array("tokenizer.ggml.tokens"));
+    let unknown = |key: &str, known: &str| {
+        let name = metadata.text(key).filter(|name| !name.is_empty() && !known.split(' ').any(|one| one == *name))?;
+        Some(format!("{key} is \"{}\", which llama.cpp does not know", printable(name.as_bytes())))
+    };
+    problems.extend(unknown("tokenizer.ggml.model", MODELS));
+    problems.extend(unknown("tokenizer.ggml.pre", PRE_TOKENIZERS).filter(|_| model == Some("gpt2")));
+    let needed: &[_] = match model {
+        None if tokens.is_some() => &["model"],
+        None | Some("no_vocab" | "none" | "test") => &[],
+        Some("gpt2") if metadata.text("tokenizer.ggml.pre") != Some("kimi-k2") => &["tokens", "merges"],
+        Some(_) => &["tokens"],
+    };
+    let missing = needed.iter().map(|name| format!("tokenizer.ggml.{name}")).filter(|key| metadata.get(key).is_none());
+    problems.extend(missing.map(|key| format!("it has no {key}, which llama.cpp refuses")));
+    problems.extend(tokens.into_iter().flat_map(|tokens| of_tokens(metadata, tokens)));
+    problems
+}
+
+fn of_tokens(metadata: &Metadata, tokens: &Array) -> Vec<String> {
+    let (count, mut problems) = (tokens.len(), Vec::new());
+    for (key, value) in metadata.iter() {
+        let key = printable(key);
+        match value {
+            Value::U32(id) if is_token_id(&key) && *id as usize >= count && *id != u32::MAX => {
+                problems.push(format!("{key} is {id}, and there are only {count} tokens"));
+            }
+            Value::Array(each)
+                if each.len() < count && ["tokenizer.ggml.scores", "tokenizer.ggml.token_type"].contains(&&*key) =>
+            {
+                problems.push(format!(
+                    "{key} has {} for {count} tokens, which llama.cpp refuses",
+                    plural(each.len(), "value")
+                ));
+            }
+            _ => {}
+        }
+    }
+    let mut seen = HashSet::new();
+    let texts = tokens.iter().filter_map(|token| if let Value::String(text) = token { Some(text) } else { None });
+    // llama.cpp gives empty tokens names of their own.
+    let repeats = Vec::from_iter(texts.filter(|text| !text.is_empty() && !seen.insert(text.clone())));
+    problems.extend(repeats.first().map(|first| {
+        format!(
+            "the vocabulary has {}; the first is \"{}\"",
+            plural(repeats.len(), "duplicate token"),
+            printable(first)
+        )
+    }));
+    problems
+}

@@ -1,0 +1,101 @@
+//! Changing a GGUF's keys. Its tensor table and its tensors' bytes are copied as they are.
+
+mod change;
+
+use std::path::{Path, PathBuf};
+
+pub use change::{Change, Difference};
+
+use crate::check;
+use crate::error::{Context, Result, ensure};
+use crate::model::{Container, Inventory, Metadata, Model, is_remote, shards};
+use crate::monitor::{Monitor, Stage};
+use crate::output::{PendingFile, Target};
+
+const STEP_BYTES: usize = 4 << 20;
+
+pub struct Request {
+    pub input: PathBuf,
+    /// By default the input is replaced.
+    pub output: Option<PathBuf>,
+    /// Whether that output may exist.
+    pub replace: bool,
+    pub changes: Vec<Change>,
+    pub dry_run: bool,
+}
+
+pub struct Job {
+    model: Model,
+    edited: Metadata,
+    /// Without the changes that leave a value as it was.
+    pub differences: Vec<Difference>,
+    /// For the model's files, from the first on. In place, only that one is written: the others have no keys to change.
+    pub targets: Vec<Target>,
+}
+
+impl Job {
+    pub fn open(request: &Request) -> Result<Self> {
+        let input = request.input.display();
+        ensure!(request.dry_run || !is_remote(&request.input), Invalid, "{input} is a URL; download it to edit it");
+        let inventory = Inventory::of(&request.input)?;
+        ensure!(
+            inventory.container == Container::Gguf,
+            Unsupported,
+            "{input} is safetensors, and only a GGUF can be edited"
+        );
+        let model = inventory.into_model()?;
+
+        let mut edited = model.metadata().clone();
+        let mut differences =
+            request.changes.iter().map(|change| change.apply(&mut edited)).collect::<Result<Vec<_>>>()?;
+        differences.retain(|difference| difference.before != difference.after);
+        let problems = check::of_header(&model.derive(edited.clone(), model.tensors().to_vec()));
+        ensure!(
+            problems.is_empty(),
+            Invalid,
+            "{input} would fail its check, so nothing is written: {}",
+            problems.join("; ")
+        );
+
+        let files = Vec::from_iter(model.files().map(Path::to_owned));
+        let targets = match &request.output {
+            None if differences.is_empty() => Vec::new(),
+            None => vec![Target::new(&files[0], &[], true)?],
+            Some(output) => {
+                let output = if output.is_dir() {
+                    output.join(files[0].file_name().unwrap_or_default())
+                } else {
+                    output.clone()
+                };
+                let paths = if files.len() > 1 { shards::paths(&output, files.len()) } else { vec![output] };
+                let target = |path: &PathBuf| Target::new(path, &files, request.replace || request.dry_run);
+                paths.iter().map(target).collect::<Result<_, _>>()?
+            }
+        };
+        Ok(Self { model, edited, differences, targets })
+    }
+
+    /// No file takes its name until all are whole.
+    pub fn run(&self, monitor: &dyn Monitor) -> Result<()> {
+        let copy = |(index, target)| self.copy(index, target, monitor);
+        let copies = self.targets.iter().enumerate().map(copy).collect::<Result<Vec<_>>>()?;
+        self.model.check_unchanged()?;
+        Ok(copies.into_iter().try_for_each(PendingFile::finish)?)
+    }
+
+    fn copy(&self, index: usize, target: &Target, monitor: &dyn Monitor) -> Result<PendingFile> {
+        let (header, data) = self.model.with_keys(index, (index == 0).then_some(&self.edited))?;
+        let (shift, bytes) = (header.len() as u64, data.end - data.start);
+        let (copy, mut buffer) = (target.create(shift + bytes)?, Vec::new());
+        copy.write_at(0, &header)?;
+        monitor.start(Stage::Copying, bytes);
+        for done in (0..bytes).step_by(STEP_BYTES) {
+            monitor.check_interrupted()?;
+            buffer.resize((bytes - done).min(STEP_BYTES as u64) as usize, 0);
+            self.model.read_file(index, data.start + done, &mut buffer).context("cannot copy the tensors")?;
+            copy.write_at(shift + done, &buffer)?;
+            monitor.advance(buffer.len() as u64);
+        }
+        Ok(copy)
+    }
+}

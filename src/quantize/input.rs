@@ -1,0 +1,51 @@
+//! The model that a run starts from: a file or a folder as it is, an adapter for a base, or a model with adapters merged in.
+
+use super::request::Request;
+use crate::arch::roles::adapted_matrix;
+use crate::error::{Context, Result, ensure};
+use crate::import::{self, Imported, adapter};
+use crate::model::{Model, is_remote};
+use crate::transform::{is_equalized, merged, unequalized};
+
+pub fn open(request: &Request) -> Result<Imported> {
+    let input = &request.input;
+    ensure!(
+        request.dry_run || !is_remote(input),
+        Invalid,
+        "{} is a URL, which only a dry run reads; download it",
+        input.display()
+    );
+    if let Some(base) = &request.base {
+        let model = for_base(request, &import::open(base)?.model)?;
+        return Ok(Imported { model, warnings: Vec::new() });
+    }
+    let Imported { mut model, warnings } =
+        if request.tensors_only { import::open_tensors_only(input) } else { import::open(input) }?;
+    for (path, scale) in &request.adapters {
+        let adapter = adapter::open(path, &model)?;
+        let changed =
+            adapter.tensors().iter().filter_map(|factor| adapter::matrix_of(&model, adapted_matrix(&factor.name())?));
+        if let Some(tensor) = changed.map(|tensor| tensor.unscaled()).find(|tensor| tensor.format().is_quantized()) {
+            let (name, format) = (tensor.name(), tensor.format());
+            ensure!(
+                request.options.allow_requantize,
+                Invalid + AllowRequantize,
+                "tensor {name} is already quantized, as {format}, so a merged model loses quality twice"
+            );
+        }
+        model = merged(&unequalized(&model)?, &adapter, *scale).context(path.display())?;
+    }
+    Ok(Imported { model, warnings })
+}
+
+fn for_base(request: &Request, base: &Model) -> Result<Model> {
+    ensure!(!is_equalized(base.metadata()), Invalid, "{} is equalized, so no adapter fits it", base.path().display());
+    let (adapter, subject) = (adapter::open(&request.input, base)?, request.input.display());
+    for name in adapter.tensors().iter().map(|tensor| tensor.name()) {
+        let is_loadable = adapted_matrix(&name).is_some_and(|matrix| base.tensor(matrix).is_some());
+        ensure!(is_loadable, Unsupported + MergeAdapter, "{subject}: llama.cpp cannot apply its {name} to that model");
+    }
+    // This checks every shape.
+    merged(base, &adapter, 1.0).context(subject)?;
+    Ok(adapter.drawing_on(base))
+}
