@@ -8,6 +8,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# What a byte-level vocabulary has for each byte.
+PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+BYTE_TOKENS = [chr(code) for code in [*PRINTABLE, *range(256, 512 - len(PRINTABLE))]]
+
 Command = Sequence[str | Path | int]
 
 

@@ -12,11 +12,9 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-from common import build_qtool, print_heading, print_row, run, timed
+from common import BYTE_TOKENS, build_qtool, print_heading, print_row, run, timed
 
 HEAD = 128
-PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-BYTE_TOKENS = [chr(code) for code in [*PRINTABLE, *range(256, 512 - len(PRINTABLE))]]
 
 
 def layer_shapes(width: int, hidden: int, experts: int) -> dict[str, tuple[int, ...]]:

@@ -14,10 +14,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from common import build_qtool, print_heading, print_row, run
-
-PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-BYTE_TOKENS = [chr(code) for code in [*PRINTABLE, *range(256, 512 - len(PRINTABLE))]]
+from common import BYTE_TOKENS, build_qtool, print_heading, print_row, run
 
 # transformers' defaults are those of a published model. These have fewer layers and experts.
 MODELS: dict[str, dict[str, Any]] = {

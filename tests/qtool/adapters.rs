@@ -15,12 +15,16 @@ pub fn adapted(mut family: Family, (rank, scale): (u64, f32), settings: Value) -
         let is_embedding = name.ends_with("embed_tokens.weight") && family.name == "llama";
         let by_input = is_embedding || name.contains(".c_");
         let is_adapted = by_input || name.contains("_proj") && !name.contains("kv_b") && !name.contains("per_layer");
-        let (Some(module), &[rows, columns], true) = (name.strip_suffix(".weight"), &shape[..], is_adapted) else { continue };
+        let (Some(module), &[rows, columns], true) = (name.strip_suffix(".weight"), &shape[..], is_adapted) else {
+            continue;
+        };
         let (outputs, inputs) = if by_input { (columns, rows) } else { (rows, columns) };
         let (a, b) = (noise(seed + 100, rank * inputs), noise(seed + 101, outputs * rank));
         for (index, weight) in (0..).zip(weights) {
-            let (output, input) = if by_input { (index % columns, index / columns) } else { (index / columns, index % columns) };
-            *weight += scale * (0..rank).map(|k| b[(output * rank + k) as usize] * a[(k * inputs + input) as usize]).sum::<f32>();
+            let (output, input) =
+                if by_input { (index % columns, index / columns) } else { (index / columns, index % columns) };
+            *weight += scale
+                * (0..rank).map(|k| b[(output * rank + k) as usize] * a[(k * inputs + input) as usize]).sum::<f32>();
         }
         let name = |side| match is_embedding {
             true => format!("base_model.model.{module}.lora_embedding_{side}"),
@@ -29,7 +33,8 @@ pub fn adapted(mut family: Family, (rank, scale): (u64, f32), settings: Value) -
         factors.extend([(name('A'), vec![rank, inputs], a), (name('B'), vec![outputs, rank], b)]);
     }
     family.write(&scratch.path("merged"));
-    let mut config = json!({ "peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank, "use_dora": false, "alpha_pattern": {} });
+    let mut config =
+        json!({ "peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank, "use_dora": false, "alpha_pattern": {} });
     settings.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
     std::fs::create_dir(scratch.path("lora")).unwrap();
     scratch.write("lora/adapter_config.json", config.to_string());

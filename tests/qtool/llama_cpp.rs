@@ -265,8 +265,9 @@ fn llama_cpp_gives_the_same_perplexity_with_a_converted_adapter_as_with_the_merg
         scratch.ok("quantize model base.gguf --to f32");
         scratch.ok("quantize lora a.gguf --base base.gguf --to f32");
         scratch.ok("quantize base.gguf merged.gguf --lora lora --to f32");
-        let [plain, applied, merged] = ["base.gguf", "base.gguf --lora a.gguf", "merged.gguf"]
-            .map(|model| perplexity(&scratch, &format!("-dev none -t 1 -f text.txt -c 64 -b 64 --chunks 2 -m {model}"), 2));
+        let [plain, applied, merged] = ["base.gguf", "base.gguf --lora a.gguf", "merged.gguf"].map(|model| {
+            perplexity(&scratch, &format!("-dev none -t 1 -f text.txt -c 64 -b 64 --chunks 2 -m {model}"), 2)
+        });
         assert!((applied - merged).abs() < 0.1 * (plain - merged).abs(), "{name}: {plain}, {applied}, {merged}");
     }
 }
@@ -276,7 +277,9 @@ fn llama_cpp_gives_the_same_perplexity_with_a_converted_adapter_as_with_the_merg
 fn llama_cpp_takes_an_edited_template_token_and_number() {
     let scratch = Scratch::with(&TINY.random());
     scratch.write("t.jinja", "{% for m in messages %}EDITED {{ m.content }}{% endfor %}");
-    scratch.ok("edit in.gguf --set-file chat_template=t.jinja --token 2=<end> --set eos_token_id=<end> --set freq_base=500000");
+    scratch.ok(
+        "edit in.gguf --set-file chat_template=t.jinja --token 2=<end> --set eos_token_id=<end> --set freq_base=500000",
+    );
     let run = llama(&scratch, "llama-completion -dev none -t 1 -v --jinja -st -p a -n 1 -m in.gguf");
     assert_says(&(run.stderr + &run.stdout), &["EDITED a", "2 '<end>'", "= 500000.0"]);
 }
@@ -288,9 +291,11 @@ fn the_cache_is_the_size_that_llama_cpp_logs_in_every_family() {
     for name in ["llama", "gemma3_text", "gemma4_text", "gpt_oss", "deepseek_v3", "qwen3_next", "lfm2"] {
         let scratch = checkpoint::of_family(&Family::named(name));
         scratch.ok("quantize model m.gguf --to f16");
-        let log = llama(&scratch, "llama-completion -dev none -t 1 -fit off -v -no-cnv -p a -n 0 -c 8000 -m m.gguf").stderr;
+        let log =
+            llama(&scratch, "llama-completion -dev none -t 1 -fit off -v -no-cnv -p a -n 0 -c 8000 -m m.gguf").stderr;
         let theirs: f64 = size.captures_iter(&log).map(|found| found[1].parse::<f64>().unwrap()).sum();
-        let ours = scratch.json("inspect m.gguf --context 8000")["memory"]["cache_bytes"].as_f64().unwrap() / 1_048_576.0;
+        let ours =
+            scratch.json("inspect m.gguf --context 8000")["memory"]["cache_bytes"].as_f64().unwrap() / 1_048_576.0;
         assert!((ours - theirs).abs() < 0.011, "{name}: {ours} and {theirs}");
     }
 }
@@ -300,12 +305,16 @@ fn the_cache_is_the_size_that_llama_cpp_logs_in_every_family() {
 fn the_check_takes_llama_cpps_own_vocabularies_and_chat_templates() {
     let (scratch, source) = (Scratch::with(&TINY.random()), std::env::var("LLAMA_CPP_SOURCE").unwrap());
     let files = |folder: &str, ending: &'static str| {
-        let paths = std::fs::read_dir(format!("{source}/{folder}")).unwrap().map(|file| file.unwrap().path().display().to_string());
+        let paths = std::fs::read_dir(format!("{source}/{folder}"))
+            .unwrap()
+            .map(|file| file.unwrap().path().display().to_string());
         Vec::from_iter(paths.filter(|path| path.ends_with(ending)))
     };
     let vocabularies = files("models", ".gguf").into_iter().map(|path| format!("inspect {path} --check --filter ^$"));
     let templates = files("models/templates", ".jinja").into_iter();
-    let commands = Vec::from_iter(vocabularies.chain(templates.map(|path| format!("edit in.gguf --dry-run --set-file chat_template={path}"))));
+    let commands = Vec::from_iter(
+        vocabularies.chain(templates.map(|path| format!("edit in.gguf --dry-run --set-file chat_template={path}"))),
+    );
     let refused = commands.iter().map(|command| (command, scratch.run(command))).filter(|(_, run)| run.code != Some(0));
     let refused = Vec::from_iter(refused.map(|(command, run)| format!("{command}: {}{}", run.stdout, run.stderr)));
     assert!(commands.len() > 30 && refused.is_empty(), "{refused:#?}");

@@ -63,7 +63,10 @@ fn reply(request: &str, folder: &Path, port: u16, earlier: usize) -> (String, Ve
             let range = request.split_once("bytes=").unwrap().1.lines().next().unwrap().split_once('-').unwrap();
             let [first, last] = [range.0, range.1].map(|byte| byte.parse::<usize>().unwrap().min(contents.len() - 1));
             let (tag, bytes) = (if mode == "changing" { earlier } else { 0 }, contents.len());
-            (format!("206 Partial\r\nContent-Range: bytes {first}-{last}/{bytes}\r\nETag: \"{tag}\""), contents[first..=last].into())
+            (
+                format!("206 Partial\r\nContent-Range: bytes {first}-{last}/{bytes}\r\nETag: \"{tag}\""),
+                contents[first..=last].into(),
+            )
         }
     }
 }
@@ -74,10 +77,12 @@ fn a_header_of_any_size_costs_at_most_twice_its_bytes_and_ten_requests() {
         let words = Vec::from_iter((0..words).map(|word| format!("word{word}").into_bytes()));
         let model = Shape { layers, ..TINY }.hollow().array("tokenizer.ggml.tokens", 8, &words);
         let scratch = Scratch::with(&model.array("tokenizer.ggml.merges", 8, &words));
-        let (run, requests) = Server::start(&scratch).run(&scratch, "inspect URL/plain/in.gguf --json --filter embd", &[]);
+        let (run, requests) =
+            Server::start(&scratch).run(&scratch, "inspect URL/plain/in.gguf --json --filter embd", &[]);
         let report = run.exits(0).json();
         assert_eq!(report, scratch.json("inspect in.gguf --filter embd"));
-        let (header, sent) = (report["tensors"][0]["offset"].as_u64().unwrap(), requests.iter().map(|(_, bytes)| *bytes as u64));
+        let (header, sent) =
+            (report["tensors"][0]["offset"].as_u64().unwrap(), requests.iter().map(|(_, bytes)| *bytes as u64));
         assert!(requests.len() <= 10 && sent.sum::<u64>() <= 2 * header, "{header}: {requests:?}");
     }
 }
@@ -87,10 +92,14 @@ fn shards_types_and_dry_runs_come_from_the_hub_and_the_token_goes_there_alone() 
     let scratch = Scratch::with(&TINY.random());
     let written = scratch.json("quantize in.gguf m.gguf --to q4_k_m --split-max-tensors 12");
     let (server, token) = (Server::start(&scratch), [("HF_TOKEN", TOKEN)]);
-    let (run, requests) = server.run(&scratch, "quantize in.gguf --json --like hf://gated/repo@v1/m-00002-of-00002.gguf", &token);
+    let (run, requests) =
+        server.run(&scratch, "quantize in.gguf --json --like hf://gated/repo@v1/m-00002-of-00002.gguf", &token);
     assert_eq!(types(&run.exits(0).json()), types(&written));
     assert_says(&requests[0].0, &["/gated/repo/resolve/v1/m-00002-of-00002.gguf"]);
-    assert!(requests.iter().all(|(request, _)| request.contains(TOKEN) != request.contains("localhost")), "{requests:?}");
+    assert!(
+        requests.iter().all(|(request, _)| request.contains(TOKEN) != request.contains("localhost")),
+        "{requests:?}"
+    );
 
     let (run, _) = server.run(&scratch, "quantize hf://plain/repo/in.gguf --to q4_k_m --dry-run --json", &[]);
     assert_eq!(run.exits(0).json(), {
@@ -98,7 +107,8 @@ fn shards_types_and_dry_runs_come_from_the_hub_and_the_token_goes_there_alone() 
         local["input"] = "hf://plain/repo/in.gguf".into();
         local
     });
-    let elsewhere = format!("inspect http://localhost:{}/plain/m-00001-of-00002.gguf?download=true --check", server.port);
+    let elsewhere =
+        format!("inspect http://localhost:{}/plain/m-00001-of-00002.gguf?download=true --check", server.port);
     let (run, requests) = server.run(&scratch, &elsewhere, &token);
     assert_says(&run.exits(0).stdout, &["2 files"]);
     assert!(!requests.iter().any(|(request, _)| request.contains(TOKEN)));
@@ -134,7 +144,10 @@ fn the_proxy_variables_are_honoured() {
     let server = Server::start(&scratch);
     let command = format!("inspect http://localhost:{}/plain/in.gguf", server.port);
     let (_, requests) = server.run(&scratch, &command, &[("HTTP_PROXY", "URL")]);
-    assert!(requests[0].0.starts_with("CONNECT localhost") || requests[0].0.starts_with("GET http://localhost"), "{requests:?}");
+    assert!(
+        requests[0].0.starts_with("CONNECT localhost") || requests[0].0.starts_with("GET http://localhost"),
+        "{requests:?}"
+    );
     let (run, requests) = server.run(&scratch, &command, &[("HTTP_PROXY", "URL"), ("NO_PROXY", "localhost")]);
     assert!(run.code == Some(0) && requests[0].0.starts_with("GET /plain"));
 }
