@@ -47,7 +47,13 @@ impl Importance {
                 importance.insert(tensor, Columns::measured(tensor, values));
             }
         }
-        ensure!(!importance.by_tensor.is_empty(), Invalid, "none of its entries is for a tensor of this model");
+        ensure!(
+            !importance.by_tensor.is_empty(),
+            Invalid,
+            "none of its entries is for a tensor of this model: it has {}, and the model has {}",
+            listing(entries.keys().chain(&coverage.zeros), 2),
+            listing(&coverage.uncovered, 2)
+        );
         Ok((importance, Coverage { unmatched: entries.into_keys().collect(), ..coverage }))
     }
 

@@ -21,8 +21,14 @@ const PASSAGE_TOKENS: std::ops::RangeInclusive<usize> = 64..=288;
 /// What attention sees of a passage while it is written. That bounds the cache.
 const REMEMBERED: usize = 128;
 const CPU_CACHE_BYTES: usize = 4 << 30;
-/// One passage in so many is a conversation.
+/// One passage in so many is a conversation or, for a model with no chat template, source code.
 const CHAT_PERIOD: usize = 4;
+/// Left to itself, such a model writes little but prose. A random word takes the place of each `@`.
+const CODE_OPENINGS: [&str; 3] = [
+    "class@:\n    def __init__(self,@):\n        if@ is None:\n            return\n        self.",
+    "static int@(const char *@) {\n    for (int i = 0; i < n; i++) {\n        if (",
+    "function@(options) {\n  const@ = {\n    name: \"@\",\n    items: [",
+];
 /// For the passages that are dropped, and for text that makes fewer tokens than it was written in.
 const SURPLUS: f64 = 1.06;
 /// A model that has written so many times the tokens that it needs, and still has too few, writes little but loops.
@@ -56,6 +62,7 @@ struct Passage<'a> {
     tokens: Vec<u32>,
     /// What comes next, whatever the model says.
     forced: VecDeque<u32>,
+    is_code: bool,
     /// With how many have ended.
     turns: Option<(&'a Turns, usize)>,
 }
@@ -114,10 +121,13 @@ impl Author<'_> {
             let rounds = missing.div_ceil(count * PASSAGE_TOKENS.end());
             let length = missing.div_ceil(count * rounds).max(*PASSAGE_TOKENS.start()).min(self.network.context);
             let starts = (passages..passages + count).map(|number| self.start(number, words, length));
-            for tokens in self.write_batch(backend, starts.collect(), words, length)? {
-                if !loops(&tokens) {
+            for Passage { tokens, is_code, .. } in
+                self.write_batch(backend, starts.collect::<Result<_>>()?, words, length)?
+            {
+                let tokens = &tokens[usize::from(self.tokenizer.start.is_some())..];
+                if !loops(tokens, is_code) {
                     // A text file cannot have these two, or does not keep them.
-                    let passage = self.tokenizer.text_of(&tokens)?.replace(['\0', '\r'], "");
+                    let passage = self.tokenizer.text_of(tokens)?.replace(['\0', '\r'], "");
                     kept += self.tokenizer.tokenize_with(&passage, true)?.len().saturating_sub(1);
                     text.extend([&passage, "\n\n"]);
                 }
@@ -128,21 +138,27 @@ impl Author<'_> {
     }
 
     /// Its first word is any at all, which is what makes the text varied.
-    fn start(&self, number: usize, words: &[u32], length: usize) -> Passage<'_> {
+    fn start(&self, number: usize, words: &[u32], length: usize) -> Result<Passage<'_>> {
         let turns = self.turns.filter(|turns| number.is_multiple_of(CHAT_PERIOD) && 2 * turns.opening.len() <= length);
         let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes()));
-        let opening = turns.into_iter().flat_map(|turns| turns.opening.clone());
-        let forced = self.tokenizer.start.into_iter().chain(opening).chain([words[rng.usize(..words.len())]]).collect();
-        Passage { rng, tokens: Vec::new(), forced, turns: turns.map(|turns| (turns, 0)) }
+        let mut forced = VecDeque::from_iter(self.tokenizer.start);
+        forced.extend(turns.into_iter().flat_map(|turns| &turns.opening));
+        let is_code = self.turns.is_none() && number.is_multiple_of(CHAT_PERIOD);
+        let opening = if is_code { CODE_OPENINGS[number / CHAT_PERIOD % CODE_OPENINGS.len()] } else { "@" };
+        for (index, part) in opening.split('@').enumerate() {
+            forced.extend((index > 0).then(|| words[rng.usize(..words.len())]));
+            forced.extend(if part.is_empty() { Vec::new() } else { self.tokenizer.tokenize(part)? });
+        }
+        Ok(Passage { rng, tokens: Vec::new(), forced, is_code, turns: turns.map(|turns| (turns, 0)) })
     }
 
-    fn write_batch(
+    fn write_batch<'a>(
         &self,
         backend: &impl Backend,
-        mut passages: Vec<Passage<'_>>,
+        mut passages: Vec<Passage<'a>>,
         words: &[u32],
         length: usize,
-    ) -> Result<Vec<Vec<u32>>> {
+    ) -> Result<Vec<Passage<'a>>> {
         let (mut sequences, tokenizer) =
             (Sequences::new(backend, self.network, REMEMBERED.min(length)), self.tokenizer);
         let (paragraph, drawn) = (tokenizer.tokenize("\n\n")?, tokenizer.count.min(self.network.vocabulary));
@@ -164,8 +180,7 @@ impl Author<'_> {
             );
             self.monitor.advance(passages.len() as u64);
         }
-        let skipped = usize::from(tokenizer.start.is_some());
-        Ok(passages.into_iter().map(|passage| passage.tokens[skipped..].to_vec()).collect())
+        Ok(passages)
     }
 }
 
@@ -177,8 +192,10 @@ impl Passage<'_> {
     }
 }
 
-fn loops(tokens: &[u32]) -> bool {
-    2 * HashSet::<_>::from_iter(tokens.windows(LOOP_RUN)).len() < tokens.windows(LOOP_RUN).len()
+/// Code may repeat itself more, since some vocabularies have a token for each space of an indent.
+fn loops(tokens: &[u32], is_code: bool) -> bool {
+    (if is_code { 4 } else { 2 }) * HashSet::<_>::from_iter(tokens.windows(LOOP_RUN)).len()
+        < tokens.windows(LOOP_RUN).len()
 }
 
 #[cfg(test)]
@@ -187,7 +204,10 @@ mod tests {
 
     #[test]
     fn a_passage_that_ends_in_a_long_loop_is_dropped_and_one_with_a_refrain_is_not() {
-        assert!(loops(&Vec::from_iter((0..40).chain((50..59).cycle().take(160)))));
-        assert!(!loops(&Vec::from_iter((0..10).flat_map(|verse| (100 * verse..100 * verse + 12).chain(50..58)))));
+        assert!(loops(&Vec::from_iter((0..40).chain((50..59).cycle().take(160))), false));
+        assert!(!loops(
+            &Vec::from_iter((0..10).flat_map(|verse| (100 * verse..100 * verse + 12).chain(50..58))),
+            false
+        ));
     }
 }

@@ -6,7 +6,7 @@ use crate::arch::roles::EMBEDDING;
 use crate::arch::{Network, keys};
 use crate::error::ErrorKind;
 use crate::model::gguf::ALIGNMENT_KEY;
-use crate::model::{Metadata, Model, Value};
+use crate::model::{Array, Metadata, Model, Value};
 use crate::text::printable;
 
 /// Of a GGUF whose tensor table is sound. It reads no weights.
@@ -34,15 +34,35 @@ pub fn of_keys(metadata: &Metadata) -> Vec<String> {
     problems
 }
 
+/// Why its tensors' names and shapes cannot be checked, if they cannot.
+pub fn gap(model: &Model) -> Option<String> {
+    let error =
+        is_a_network(model).then(|| Network::of(model).err())?.filter(|error| error.kind != ErrorKind::Damaged)?;
+    Some(format!("its tensors against its sizes, since {error}"))
+}
+
+/// An adapter, or a vocabulary alone, names an architecture too.
+fn is_a_network(model: &Model) -> bool {
+    !model.tensors().is_empty() && !model.is_adapter()
+}
+
 /// A tensor or a size that is missing or wrong, as far as qtool knows the model's family.
 fn of_network(model: &Model) -> Option<String> {
-    // An adapter, or a vocabulary alone, names an architecture too.
-    if model.tensors().is_empty() || model.is_adapter() {
-        return None;
-    }
-    if model.tensor(EMBEDDING).is_some() && model.metadata().architecture().is_empty() {
-        return Some("it has no general.architecture, which llama.cpp refuses".into());
-    }
-    let error = Network::of(model).err().filter(|error| error.kind == ErrorKind::Damaged)?;
-    Some(format!("{error}, which llama.cpp refuses"))
+    let (metadata, architecture) = (model.metadata(), model.metadata().architecture());
+    let fault = match is_a_network(model).then(|| Network::of(model))? {
+        _ if model.tensor(EMBEDDING).is_some() && architecture.is_empty() => "it has no general.architecture".into(),
+        Err(error) => (error.kind == ErrorKind::Damaged).then(|| error.to_string())?,
+        Ok(network) => {
+            let epsilon = format!("{architecture}.{}", network.output_norm.kind.epsilon_setting());
+            match metadata.array("tokenizer.ggml.tokens").map(Array::len) {
+                _ if metadata.get(&epsilon).is_none() => format!("it has no {epsilon}"),
+                None if metadata.get("tokenizer.ggml.model").is_none() => "it has no vocabulary".into(),
+                tokens => {
+                    let tokens = tokens.filter(|&tokens| tokens != network.vocabulary)?;
+                    format!("it has {tokens} tokens, and {} rows in its embedding", network.vocabulary)
+                }
+            }
+        }
+    };
+    Some(format!("{fault}, which llama.cpp refuses"))
 }

@@ -252,7 +252,9 @@ impl Args {
             .flatten()
             .chain(&self.compare)
             .cloned();
-        let inputs: Vec<_> = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
+        let model =
+            self.model.iter().filter_map(|path| Model::open(path).ok()).flat_map(|model| crate::import::files(&model));
+        let inputs: Vec<_> = named.chain(model).chain(kernels.iter().flat_map(UserKernel::files)).collect();
         let [save, tune, markdown, csv, html] =
             Target::for_reports([&self.save, &self.tune, &self.markdown, &self.csv, &self.html], &inputs)?;
         Ok(Outputs { save, tune, markdown, csv, html })

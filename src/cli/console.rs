@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use clap::builder::styling::{AnsiColor, Style};
 
 use crate::error::{Context, Result};
+use crate::text::printable;
 
 pub struct Console {
     pub json: bool,
@@ -57,6 +58,8 @@ fn takes_colour(stream: &impl IsTerminal) -> bool {
 
 fn labelled(label: &str, colour: AnsiColor, message: &str) {
     let style = if takes_colour(&io::stderr()) { colour.on_default().bold() } else { Style::new() };
+    // A parser's message may quote a user's file.
+    let message = Vec::from_iter(message.lines().map(|line| printable(line.replace('\t', " ").as_bytes()))).join("\n");
     // With stderr gone there is nobody left to tell.
     let _ = writeln!(io::stderr(), "{style}{label}:{style:#} {message}");
 }

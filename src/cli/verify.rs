@@ -61,7 +61,8 @@ impl Args {
         let tolerances = self.tolerances.load()?;
         let model = self.model.as_ref().map(Model::open).transpose()?;
         let kernels = self.kernels.user_kernels()?;
-        let named = [&self.model, &self.tolerances.file, &self.kernels.tuning].into_iter().flatten().cloned();
+        let named = [&self.tolerances.file, &self.kernels.tuning].into_iter().flatten().cloned();
+        let named = named.chain(model.iter().flat_map(crate::import::files));
         let inputs: Vec<_> = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
         let junit = self.junit.as_ref().map(|path| Target::for_report(path, &inputs)).transpose()?;
         if let Some(folder) = &self.export_cases {

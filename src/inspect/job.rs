@@ -68,6 +68,8 @@ pub struct Findings<'a> {
     pub divergence: Option<Divergence>,
     pub fit: Option<Fit>,
     pub problems: Vec<String>,
+    /// What a check had to leave out.
+    pub unchecked: Option<String>,
     pub passed: bool,
 }
 
@@ -144,9 +146,11 @@ impl Job {
             false => !subject.problems.iter().any(|problem| problem.is_incomplete()),
         };
         let fit = request.session.map(|session| Fit::of(&subject.model, session, request.memory)).transpose()?;
+        let is_checked = request.check && subject.container == Container::Gguf;
+        let unchecked = is_checked.then(|| crate::check::gap(&subject.model)).flatten();
         let passed = passed && fit.as_ref().is_none_or(Fit::fits);
         let (summary, keys) = (Summary::of(subject), keys().filter(|(name, _)| is_selected(key, name)).collect());
-        Ok(Findings { summary, entries, keys, stats, block, comparison, divergence, fit, problems, passed })
+        Ok(Findings { summary, entries, keys, stats, block, comparison, divergence, fit, problems, unchecked, passed })
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::arch::{self, roles::Role};
+use crate::check;
 use crate::format::runtime::Runtimes;
 use crate::model::{Container, Entry, Inventory};
 use crate::text::printable;
@@ -88,7 +89,11 @@ fn runtimes(inventory: &Inventory) -> &'static str {
             Some(format) => runtimes = runtimes.and(format.runtimes),
         }
     }
-    if inventory.problems.is_empty() { runtimes.describe() } else { "nothing: it is damaged or incomplete" }
+    match inventory.problems.is_empty() {
+        false => "nothing: it is damaged or incomplete",
+        true if check::of_header(&inventory.model).is_empty() => runtimes.describe(),
+        true => "perhaps nothing: `qtool inspect --check` finds problems",
+    }
 }
 
 fn shares(entries: &[Entry], name_of: impl Fn(&Entry) -> String) -> Vec<Share> {

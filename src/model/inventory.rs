@@ -59,7 +59,8 @@ impl Inventory {
             Some(Err(count)) => {
                 let pattern = format!("NAME-00001-of-{count:05}.gguf");
                 let fault = format!("it is one shard of {count}, but is not named like {pattern}");
-                found.note(path, fault + ", so the others cannot be found");
+                let advice = "shards are kept apart under their own names, and not joined with cat";
+                found.note(path, format!("{fault}, so the others cannot be found; {advice}"));
                 found.add(file, Header::Gguf(header));
             }
         }
@@ -202,6 +203,12 @@ fn number(metadata: &Metadata, key: &str) -> Option<u64> {
 }
 
 fn open_file(path: &Path, index: usize) -> Result<(Arc<InputFile>, Header), ModelError> {
+    if let Some(whole) = shards::whole_of_part(path) {
+        return Err(ModelError::other(
+            path,
+            format!("it is one part of a file; join the parts in order, with cat, into {whole}"),
+        ));
+    }
     let file = InputFile::open(path, index)?;
     let start = file.start()?;
     let header = if gguf::is_start(&start) {

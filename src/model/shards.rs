@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::remote::is_remote;
-use crate::text::without_suffix;
+use crate::text::{printable, without_suffix};
 
 pub const NUMBER_KEY: &str = "split.no";
 pub const COUNT_KEY: &str = "split.count";
@@ -33,6 +33,14 @@ pub fn siblings(path: &Path, count: u64) -> Option<Vec<PathBuf>> {
     let (prefix, ..) =
         parse_name(plain).filter(|&(_, number, named)| named == count && (1..=count).contains(&number))?;
     Some((1..=count).map(|number| path.with_file_name(name(prefix, number, count) + query)).collect())
+}
+
+/// For `NAME.gguf.part1of2` or `NAME.gguf-split-a`, which are a file cut into bytes, `NAME.gguf`.
+pub fn whole_of_part(path: &Path) -> Option<String> {
+    let name = printable(path.file_name()?.as_encoded_bytes());
+    let (stem, ending) = name.rsplit_once(".gguf")?;
+    let is_numbered = ending.strip_prefix(".part").is_some_and(|rest| rest.contains("of"));
+    (is_numbered || ending.starts_with("-split-")).then(|| format!("{stem}.gguf"))
 }
 
 /// The paths of `count` new shards, in place of the one file at `path`.

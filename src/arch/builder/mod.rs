@@ -1,6 +1,6 @@
 //! The shared parts that families build their networks from. Each finds its tensors in a GGUF and checks their shapes.
 //!
-//! An error is `Damaged` only where llama.cpp would refuse the file too: a tensor is missing or has the wrong shape.
+//! An error is `Damaged` only where llama.cpp would refuse the file too: a tensor or a size is missing or wrong.
 
 mod attention;
 mod feed_forward;
@@ -53,6 +53,10 @@ impl<'a> Builder<'a> {
         builder.width = builder.size("embedding_length")?;
         let network = network(&mut builder)?;
         let drafts = network.layers.len() as u64..builder.size("block_count")? as u64;
+        let mut names = model.tensors().iter().map(Tensor::name);
+        if let Some(name) = names.find(|name| layer_of(name).is_some_and(|layer| layer >= drafts.end)) {
+            bail!(Damaged, "it has a tensor {name}, and {} is {}", builder.key("block_count"), drafts.end);
+        }
         let unused = model.tensors().iter().filter(|tensor| !builder.used_tensors.contains(&tensor.name[..]));
         let is_part = |name: &String| {
             layer_of(name).is_none_or(|layer| !drafts.contains(&layer))
@@ -160,7 +164,7 @@ impl<'a> Builder<'a> {
 
     pub fn size(&self, setting: &str) -> Result<usize> {
         let size = Some(self.count(setting)).filter(|&size| (1..MAX_SIZE as usize).contains(&size));
-        size.ok_or_else(|| error!(Unsupported, "{} is missing, or not a size", self.key(setting)))
+        size.ok_or_else(|| error!(Damaged, "{} is missing, or not a size", self.key(setting)))
     }
 
     pub fn size_or(&self, setting: &str, default: usize) -> Result<usize> {
@@ -237,7 +241,7 @@ impl<'a> Builder<'a> {
 }
 
 impl NormKind {
-    pub(super) fn epsilon_setting(self) -> &'static str {
+    pub fn epsilon_setting(self) -> &'static str {
         match self {
             Self::Rms => "attention.layer_norm_rms_epsilon",
             Self::Layer => "attention.layer_norm_epsilon",

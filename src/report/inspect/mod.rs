@@ -213,7 +213,7 @@ impl InspectReport<'_> {
     }
 
     pub fn problems_text(&self) -> String {
-        list("Problems", &self.found.problems)
+        list("Not checked", self.found.unchecked.as_slice()) + &list("Problems", &self.found.problems)
     }
 
     pub fn json(&self) -> String {
@@ -257,6 +257,7 @@ impl InspectReport<'_> {
             report["memory"] = fit::json(found);
         }
         report["problems"] = json!(self.found.problems);
+        report["not_checked"] = json!(self.found.unchecked.as_slice());
         super::json(report)
     }
 }
