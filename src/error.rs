@@ -68,6 +68,13 @@ impl Error {
         Self::new(ErrorKind::Interrupted, "interrupted; nothing unfinished was kept")
     }
 
+    pub fn no_threads(cause: impl Display) -> Self {
+        Self::new(
+            ErrorKind::Io,
+            format_args!("there is too little memory to start a thread, or a limit on them: {cause}"),
+        )
+    }
+
     pub fn with_remedy(self, remedy: Remedy) -> Self {
         Self { remedy: Some(remedy), ..self }
     }

@@ -12,10 +12,10 @@ mod error;
 mod eval;
 pub mod format;
 mod forward;
-#[cfg(any(fuzzing, test))]
 #[doc(hidden)]
 pub mod fuzz;
 mod gpu;
+mod handle;
 mod import;
 mod inspect;
 pub mod model;

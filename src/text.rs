@@ -2,13 +2,15 @@
 
 use std::fmt::Write;
 
-/// Text from a file or a driver, safe for a terminal: control characters, direction overrides and
-/// bytes that are not UTF-8 are escaped.
+/// Text from a file or a driver, safe for a terminal: control characters, direction overrides, the two
+/// characters that XML forbids, and bytes that are not UTF-8 are escaped.
 pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {
-            if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            if character.is_control()
+                || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+            {
                 text.extend(character.escape_default());
             } else {
                 text.push(character);
@@ -19,6 +21,10 @@ pub fn printable(bytes: &[u8]) -> String {
         }
     }
     text
+}
+
+pub fn printable_path(path: &std::path::Path) -> String {
+    printable(path.as_os_str().as_encoded_bytes())
 }
 
 /// A size in powers of 1000, to three digits or more.

@@ -10,7 +10,10 @@ pub struct Sizes<'a>(pub &'a Metadata);
 
 impl Sizes<'_> {
     pub fn get(self, setting: &str) -> Option<u64> {
-        self.0.get(&format!("{}.{setting}", self.0.architecture()))?.as_u64()
+        self.0
+            .get(&format!("{}.{setting}", self.0.architecture()))?
+            .as_u64()
+            .filter(|size| (1..super::builder::MAX_SIZE).contains(size))
     }
 }
 

@@ -1,11 +1,12 @@
 //! What the tensors of a model are for. Each family of models is one file, which gives a typed [`Network`].
 //!
-//! Import, the forward pass and everything built on them work from that, and spell no tensor's name. Only [`roles`],
-//! llama-quantize's rules, goes by names, since it must work on any GGUF.
+//! Import, the forward pass and everything built on them work from that, and spell no tensor's name. [`roles`] and
+//! [`diffusion`], which have other quantizers' rules, go by names, since they must work on any GGUF.
 
 mod builder;
 mod checkpoint;
 mod config;
+pub mod diffusion;
 mod families;
 mod family;
 pub mod keys;

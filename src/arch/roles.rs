@@ -1,5 +1,6 @@
 //! What a tensor is for, judged by its name as llama-quantize does. Unlike a network, this works on any GGUF.
 
+use super::diffusion;
 use crate::model::{Model, Tensor};
 
 pub const EMBEDDING: &str = "token_embd.weight";
@@ -226,6 +227,11 @@ pub fn reason_to_keep(tensor: &Tensor, architecture: &str) -> Option<&'static st
         Some("integers")
     } else if name == "position_embd.weight" || name == "token_types.weight" {
         Some("a position or token-type table")
+    } else if let Some(parts) = diffusion::kept_parts(architecture) {
+        let convolves = tensor.trimmed_shape().len() > 2;
+        contains_any(parts)
+            .then_some("an input or output layer of a diffusion model")
+            .or(convolves.then_some("a convolution"))
     } else if KEPT_BY_ARCHITECTURE.iter().any(|(names, parts)| names.contains(&architecture) && contains_any(parts)) {
         Some("a small matrix")
     } else {

@@ -8,9 +8,6 @@ use crate::verify::Selection;
 /// Rows and columns.
 pub type Shape = (usize, usize);
 
-/// Of the weights, or of the results.
-const MOST_BYTES: usize = 1 << 33;
-
 /// What the user asked for. An empty list leaves the choice to us.
 pub struct Request {
     pub selection: Selection,
@@ -34,8 +31,7 @@ impl Request {
                         (!has_shapes || (problem.rows, problem.cols) == (rows, cols))
                             && (self.tokens.is_empty() || problem.tokens == tokens)
                     };
-                    let is_possible = wanted.is_within_limits()
-                        && wanted.weight_bytes().max(4 * wanted.output_floats()) <= MOST_BYTES;
+                    let is_possible = wanted.is_within_limits();
                     match runner.adapt(wanted).filter(|problem| is_possible && is_as_asked(problem)) {
                         _ if op.reads_cache() && !is_op_named && (cols > 512 || !wanted.has_whole_blocks()) => {}
                         _ if !wanted.has_whole_blocks() => skipped.push(format!(

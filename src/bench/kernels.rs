@@ -94,6 +94,7 @@ impl Bench<'_> {
                     Err(Stop::Fatal(error)) => return Err(error),
                 }
                 self.monitor.advance(1);
+                self.monitor.check_interrupted()?;
             }
         }
         Ok(())

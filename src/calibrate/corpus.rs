@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 use super::conversations;
 use super::own_text::{Author, Turns};
 use crate::arch::Network;
-use crate::error::{Context, Remedy, Result};
-use crate::forward::{ChatTemplate, Chunks, Device, Text, Tokenizer, runnable};
+use crate::error::{Remedy, Result};
+use crate::forward::{ChatTemplate, Chunks, Device, Text, Tokenizer, network_to_run, tokenizer_to_run};
 use crate::model::Model;
 use crate::monitor::Monitor;
 use crate::output::Target;
-use crate::text::{plural, size};
+use crate::text::{plural, printable, size};
 
 /// Enough for a token of most text, so that most chunks take one try.
 const USUAL_BYTES_PER_TOKEN: usize = 6;
@@ -52,10 +52,8 @@ struct Source {
 impl Corpus {
     /// Refuses a model that cannot be run, and files that do not fill the chunks. It says how much of each it takes.
     pub fn new(model: &Model, request: &TextRequest, monitor: &dyn Monitor) -> Result<Self> {
-        let (network, tokenizer) = runnable(model)
-            .and_then(|network| Ok((network, Tokenizer::of(model)?)))
-            .map_err(|error| error.with_remedy(Remedy::UseImatrix))
-            .with_context(|| format!("{}: qtool cannot run this model, as calibration must", model.path().display()))?;
+        let ready = network_to_run(model).and_then(|network| Ok((network, tokenizer_to_run(model)?)));
+        let (network, tokenizer) = ready.map_err(|error| error.with_remedy(Remedy::UseImatrix))?;
         let length = Chunks::length_for(&network);
         let mut sources =
             request.files.iter().map(|path| Source::read(path, model, request)).collect::<Result<Vec<_>>>()?;
@@ -114,7 +112,11 @@ impl Source {
     fn usage(&self, length: usize) -> String {
         let Self { text: Text { name, file_bytes, .. }, taken, all_tokens, .. } = self;
         let of = all_tokens.map_or_else(|| size(*file_bytes as u64), |tokens| plural(tokens, "token"));
-        format!("{name}: {} of {length} tokens, spread over its {of}", plural(taken.len() / length, "chunk"))
+        format!(
+            "{}: {} of {length} tokens, spread over its {of}",
+            printable(name.as_bytes()),
+            plural(taken.len() / length, "chunk")
+        )
     }
 }
 

@@ -1,4 +1,4 @@
-//! How long a calibration with correction will take, and how much memory.
+//! How much memory a calibration will take and, for one with correction, how long.
 
 use std::time::{Duration, Instant};
 
@@ -50,7 +50,7 @@ impl Forecast {
         let (Calibration { network, corpus, device, .. }, threads) = (calibration, rayon::current_num_threads());
         let ((tokens, to_write), rows) = (corpus.tokens(), panel_rows * threads);
         if let Some(card) = device.card() {
-            let (needed, has) = (pass_bytes(network, tokens, rows, card.spare_bytes())[0] as u64, card.memory_bytes());
+            let (needed, has) = (pass_bytes(calibration, rows, card.spare_bytes())[0] as u64, card.memory_bytes());
             if needed > has {
                 device.give_up_card(format!("it takes {} on the card, which has {}", size(needed), size(has)), monitor);
             }
@@ -70,7 +70,7 @@ impl Forecast {
             / (writing_rate * WRITING_EFFICIENCY);
 
         let spare = card.as_ref().map_or(cpu.spare_bytes(), |card| card.spare_bytes());
-        let [on_device, on_host] = pass_bytes(network, tokens, rows, spare);
+        let [on_device, on_host] = pass_bytes(calibration, rows, spare);
         let at_desk = |is_on_card| if to_write > 0 && desk.is_on_card == is_on_card { desk.bytes } else { 0 };
         let host_bytes = (BASE_BYTES + at_desk(false).max(on_host + if card.is_some() { 0 } else { on_device })) as u64;
         if let Some(free) = free_bytes() {
@@ -124,16 +124,21 @@ fn drift_width(network: &Network, id: SiteId) -> usize {
 }
 
 /// On the device, and on the host beside that.
-fn pass_bytes(network: &Network, tokens: usize, rounded_rows: usize, spare_bytes: usize) -> [usize; 2] {
+fn pass_bytes(calibration: &Calibration, rounded_rows: usize, spare_bytes: usize) -> [usize; 2] {
+    let (network, tokens, second_lane) =
+        (&calibration.network, calibration.corpus.tokens().0, usize::from(calibration.corrects));
     let has_experts = network.layers.iter().any(|layer| layer.feed_forward.experts().is_some());
-    let streams = if has_experts { 4 } else { 2 } * tokens * network.width;
+    let streams = (1 + usize::from(has_experts)) * (1 + second_lane) * tokens * network.width;
     let at_site = |id| {
         let (site, width) = (network.site(id), network.site(id).width());
         let kept = Some(tokens * width).filter(|floats| site.experts() == 0 && 4 * floats <= spare_bytes).unwrap_or(0);
         let rows = site.all_consumers().map(|matrix| matrix.rows() / matrix.experts()).max().unwrap_or(0) as usize;
         let rounded = rows.min(rounded_rows) * width;
-        let own = width * (width + drift_width(network, id) + 8 * BATCH_TOKENS.min(tokens));
-        [streams + kept + own + 5 * rounded + 3 * width * network.width, width * width + FLOATS_PER_ROUNDED * rounded]
+        let own = width * (width + second_lane * drift_width(network, id) + 8 * BATCH_TOKENS.min(tokens));
+        [
+            streams + kept + own + 5 * rounded + (1 + 2 * second_lane) * width * network.width,
+            width * width + FLOATS_PER_ROUNDED * rounded,
+        ]
     };
     network.sites().map(at_site).fold([0; 2], |most, floats| [0, 1].map(|place| most[place].max(4 * floats[place])))
 }
@@ -159,10 +164,22 @@ fn rate_of(backend: &impl Backend) -> Result<f64> {
     }
 }
 
-/// Within a container's limit, where there is one.
+/// Within a container's limit and the process's own, where there are any.
 fn free_bytes() -> Option<u64> {
     let mut system = sysinfo::System::new().ok()?;
     system.refresh_memory();
     let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    Some(in_container.unwrap_or(u64::MAX).min(system.available_memory())).filter(|&bytes| bytes > 0)
+    let available = Some(system.available_memory()).filter(|&bytes| bytes > 0);
+    [in_container, available].into_iter().chain(own_limits()).flatten().min()
+}
+
+#[cfg(target_os = "linux")]
+fn own_limits() -> [Option<u64>; 2] {
+    use rustix::process::{Resource, getrlimit};
+    [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn own_limits() -> [Option<u64>; 0] {
+    []
 }

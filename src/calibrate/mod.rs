@@ -2,7 +2,7 @@
 
 mod cholesky;
 mod collector;
-mod conversations;
+pub mod conversations;
 mod corpus;
 mod correction;
 mod forecast;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::progress::Progress;
-use super::{Console, exit, selection, tolerances, values};
+use super::{Console, exit, selection, signals, tolerances, values};
 use crate::bench::catalogue::{Request, Shape};
 use crate::bench::gate::{Gate, GateResult};
 use crate::bench::{KernelJob, Labelled, Rejected, Run, Sampler, Usage, time_codecs, tune};
@@ -13,7 +13,7 @@ use crate::format::{Format, registry};
 use crate::gpu::tuning::{SavedTuning, Sweep};
 use crate::model::Model;
 use crate::ops::Activations;
-use crate::output::Target;
+use crate::output::{Inputs, Target};
 use crate::report::bench::{self as report, BenchReport, Checks};
 use crate::runner::manifest::UserKernel;
 use crate::runner::{OwnKernels, Runner};
@@ -193,7 +193,7 @@ impl Args {
         let (model, progress) = (self.model.as_ref().map(Model::open).transpose()?, Progress::new(console));
         let (tolerances, sweep) = (self.tolerances.load()?, Sweep::from_environment()?);
         let mut ggml = self.kernels.open_ggml(&progress)?;
-        // Beside a GPU, the CPU would hold every kernel to shapes that say nothing of it.
+        // Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
         if self.kernels.backend.is_empty() && ggml.iter().any(|runner| !runner.about().adapter.is_slow()) {
             ggml.retain(|runner| !runner.about().adapter.is_slow());
         }
@@ -237,6 +237,7 @@ impl Args {
         let [keys, values] = [self.cache_type_k, self.cache_type_v].map(|format| format.unwrap_or(&registry::F16));
         let model = model.as_ref().map(|model| (model, Usage { context, prompt, keys, values }));
         let job = KernelJob { device: device.as_ref(), runners, request, model, tolerances, sampler };
+        signals::defer_the_first()?;
         let (mut run, rejected) = job.run(&progress)?;
         let tuned = device.as_ref().filter(|_| self.tune.is_some());
         let tuning = tuned.map(|device| tune::choose(&mut run, &device.builtin, &variants));
@@ -254,7 +255,7 @@ impl Args {
             .cloned();
         let model =
             self.model.iter().filter_map(|path| Model::open(path).ok()).flat_map(|model| crate::import::files(&model));
-        let inputs: Vec<_> = named.chain(model).chain(kernels.iter().flat_map(UserKernel::files)).collect();
+        let inputs: Inputs = named.chain(model).chain(kernels.iter().flat_map(UserKernel::files)).collect();
         let [save, tune, markdown, csv, html] =
             Target::for_reports([&self.save, &self.tune, &self.markdown, &self.csv, &self.html], &inputs)?;
         Ok(Outputs { save, tune, markdown, csv, html })

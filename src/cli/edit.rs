@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::Console;
 use super::progress::Progress;
+use super::{Console, signals};
 use crate::arch::vocabulary::token_type;
 use crate::edit::{Change, Job, Request};
 use crate::error::{Result, error};
@@ -76,7 +76,8 @@ impl Args {
         let job = Job::open(&Request { input, output, replace, changes, dry_run })?;
         console.say(&report::edit::differences(&job, console.colour))?;
         if !dry_run {
-            job.run(&Progress::catching_signals(console)?)?;
+            signals::defer();
+            job.run(&Progress::new(console))?;
         }
         console.print(&if console.json {
             report::edit::json(&job, dry_run)

@@ -8,6 +8,8 @@ use crate::error::{Error, ErrorKind};
 
 pub const HELP: &str = "Exit status: 0 done or passed, 1 a check failed, 2 could not run, 130 interrupted.";
 
+pub const INTERRUPTED: u8 = 130;
+
 /// For a command that ran.
 pub fn of_checks(passed: bool) -> ExitCode {
     ExitCode::from(u8::from(!passed))
@@ -16,5 +18,5 @@ pub fn of_checks(passed: bool) -> ExitCode {
 /// Prints it too.
 pub fn of_error(error: &Error, console: &Console) -> ExitCode {
     console.error(&remedy::explain(error));
-    ExitCode::from(if error.kind == ErrorKind::Interrupted { 130 } else { 2 })
+    ExitCode::from(if error.kind == ErrorKind::Interrupted { INTERRUPTED } else { 2 })
 }

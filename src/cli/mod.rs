@@ -13,6 +13,7 @@ mod quantize;
 mod remedy;
 mod selection;
 mod session;
+mod signals;
 mod tolerances;
 mod values;
 mod verify;
@@ -22,7 +23,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use console::Console;
 
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{GpuError, adapter};
 use crate::{report, runner};
 
@@ -68,11 +69,20 @@ pub fn main() -> ExitCode {
     }
     let cli = Cli::parse();
     let console = Console::new(cli.json, cli.quiet);
-    run(cli.command, &console).unwrap_or_else(|error| exit::of_error(&error, &console))
+    // Ctrl-C also kills a harness, and what fails after that says nothing.
+    let result = run(cli.command, &console).map_err(|error| {
+        if signals::has_come() && error.kind != ErrorKind::Interrupted { Error::interrupted() } else { error }
+    });
+    result.unwrap_or_else(|error| exit::of_error(&error, &console))
 }
 
 fn run(command: Command, console: &Console) -> Result<ExitCode> {
     crate::format::simd::chosen_level()?;
+    signals::handle()?;
+    if matches!(command, Command::Inspect(_) | Command::Eval(_) | Command::Verify(_) | Command::Bench(_)) {
+        // Left to start themselves, they would panic if they could not.
+        rayon::ThreadPoolBuilder::new().build_global().map_err(Error::no_threads)?;
+    }
     match command {
         Command::Quantize(args) => args.run(console)?,
         Command::Edit(args) => args.run(console)?,

@@ -1,15 +1,12 @@
-//! Showing a job's progress on stderr, and turning the signals that would kill it into a request to stop.
+//! Showing a job's progress on stderr.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use signal_hook::{consts, flag};
 
-use super::Console;
-use crate::error::{Context, Result};
+use super::{Console, signals};
 use crate::monitor::{Monitor, Stage};
 
 /// How often a log gets a line, where a terminal would have a bar.
@@ -17,7 +14,6 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Progress<'a> {
     console: &'a Console,
-    interrupted: Arc<AtomicBool>,
     stage: Mutex<Option<Shown>>,
 }
 
@@ -28,19 +24,7 @@ struct Shown {
 
 impl<'a> Progress<'a> {
     pub fn new(console: &'a Console) -> Self {
-        Self { console, interrupted: Arc::default(), stage: Mutex::default() }
-    }
-
-    /// For a job that has temporary files to delete.
-    pub fn catching_signals(console: &'a Console) -> Result<Self> {
-        let progress = Self::new(console);
-        for signal in [consts::SIGINT, consts::SIGTERM] {
-            flag::register(signal, Arc::clone(&progress.interrupted)).context("cannot handle Ctrl-C")?;
-        }
-        // Handled, a limit on file size fails the write like a full disk; by default it would kill us.
-        #[cfg(unix)]
-        flag::register(consts::SIGXFSZ, Arc::default())?;
-        Ok(progress)
+        Self { console, stage: Mutex::default() }
     }
 
     /// Takes the bar off the terminal, so that results can be printed.
@@ -104,6 +88,6 @@ impl Monitor for Progress<'_> {
     }
 
     fn is_interrupted(&self) -> bool {
-        self.interrupted.load(Relaxed)
+        signals::has_come()
     }
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::progress::Progress;
-use super::{Console, exit, selection, tolerances};
+use super::{Console, exit, selection, signals, tolerances};
 use crate::error::{Result, bail, ensure};
 use crate::model::Model;
-use crate::output::Target;
+use crate::output::{Inputs, Target};
 use crate::report::verify::{self as report, VerifyReport};
 use crate::runner::manifest::UserKernel;
 use crate::runner::{Origin, OwnKernels, Runner};
@@ -63,7 +63,7 @@ impl Args {
         let kernels = self.kernels.user_kernels()?;
         let named = [&self.tolerances.file, &self.kernels.tuning].into_iter().flatten().cloned();
         let named = named.chain(model.iter().flat_map(crate::import::files));
-        let inputs: Vec<_> = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
+        let inputs: Inputs = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
         let junit = self.junit.as_ref().map(|path| Target::for_report(path, &inputs)).transpose()?;
         if let Some(folder) = &self.export_cases {
             return self.export(folder, model.as_ref(), tolerances, console);
@@ -91,6 +91,7 @@ impl Args {
         let job = self.job(runners.iter().map(|runner| &**runner).collect(), model.as_ref(), tolerances);
         let cases = job.cases(&progress)?;
         console.say(&report::adapters(&job.runners))?;
+        signals::defer_the_first()?;
         let findings = job.run(cases, &progress)?;
         progress.clear();
         self.report(&job.runners, &findings, junit, console)
@@ -122,6 +123,7 @@ impl Args {
             "all the cases would take gigabytes; choose some with --op, --format or --case"
         );
         let names = exported::export(folder, &self.job(vec![&device], model, tolerances).cases(&progress)?, &progress)?;
+        model.map(Model::check_unchanged).transpose()?;
         progress.clear();
         console.print(&report::exported(folder, &names, console.json))?;
         Ok(ExitCode::SUCCESS)

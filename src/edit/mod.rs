@@ -10,7 +10,7 @@ use crate::check;
 use crate::error::{Context, Result, ensure};
 use crate::model::{Container, Inventory, Metadata, Model, is_remote, shards};
 use crate::monitor::{Monitor, Stage};
-use crate::output::{PendingFile, Target};
+use crate::output::{Batch, Inputs, PendingFile, Target, finish_all};
 
 const STEP_BYTES: usize = 4 << 20;
 
@@ -60,7 +60,7 @@ impl Job {
         let files = Vec::from_iter(model.files().map(Path::to_owned));
         let targets = match &request.output {
             None if differences.is_empty() => Vec::new(),
-            None => vec![Target::new(&files[0], &[], true)?],
+            None => vec![Target::new(&files[0], &Inputs::default(), true)?],
             Some(output) => {
                 let output = if output.is_dir() {
                     output.join(files[0].file_name().unwrap_or_default())
@@ -68,7 +68,8 @@ impl Job {
                     output.clone()
                 };
                 let paths = if files.len() > 1 { shards::paths(&output, files.len()) } else { vec![output] };
-                let target = |path: &PathBuf| Target::new(path, &files, request.replace || request.dry_run);
+                let inputs = Inputs::from_iter(files);
+                let target = |path: &PathBuf| Target::new(path, &inputs, request.replace || request.dry_run);
                 paths.iter().map(target).collect::<Result<_, _>>()?
             }
         };
@@ -77,16 +78,19 @@ impl Job {
 
     /// No file takes its name until all are whole.
     pub fn run(&self, monitor: &dyn Monitor) -> Result<()> {
-        let copy = |(index, target)| self.copy(index, target, monitor);
+        let (batch, written) = (Batch::default(), self.model.files().take(self.targets.len()));
+        let bytes = written.map(|path| path.metadata().map_or(0, |status| status.len())).sum();
+        self.targets.iter().take(1).try_for_each(|first| first.check_room(bytes))?;
+        let copy = |(index, target)| self.copy(&batch, index, target, monitor);
         let copies = self.targets.iter().enumerate().map(copy).collect::<Result<Vec<_>>>()?;
         self.model.check_unchanged()?;
-        Ok(copies.into_iter().try_for_each(PendingFile::finish)?)
+        Ok(finish_all(copies)?)
     }
 
-    fn copy(&self, index: usize, target: &Target, monitor: &dyn Monitor) -> Result<PendingFile> {
+    fn copy(&self, batch: &Batch, index: usize, target: &Target, monitor: &dyn Monitor) -> Result<PendingFile> {
         let (header, data) = self.model.with_keys(index, (index == 0).then_some(&self.edited))?;
         let (shift, bytes) = (header.len() as u64, data.end - data.start);
-        let (copy, mut buffer) = (target.create(shift + bytes)?, Vec::new());
+        let (copy, mut buffer) = (batch.create(target, shift + bytes)?, Vec::new());
         copy.write_at(0, &header)?;
         monitor.start(Stage::Copying, bytes);
         for done in (0..bytes).step_by(STEP_BYTES) {

@@ -15,6 +15,7 @@ use crate::forward::{Arithmetic, CacheCodec, CacheTypes, Device, DeviceChoice, E
 use crate::import;
 use crate::model::{Model, Tensor};
 use crate::monitor::{Monitor, Stage};
+use crate::output::Inputs;
 
 pub struct Request {
     pub original: PathBuf,
@@ -106,7 +107,7 @@ impl Job {
     }
 
     /// The files that no report may replace.
-    pub fn inputs(&self) -> Vec<PathBuf> {
+    pub fn inputs(&self) -> Inputs {
         self.models.iter().flat_map(import::files).chain(self.request.texts.clone()).collect()
     }
 

@@ -4,18 +4,16 @@ use rayon::prelude::*;
 
 use super::Job;
 use crate::arch::Network;
-use crate::error::{Context, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::forward::generate::{Sequences, likeliest};
-use crate::forward::{Backend, Tokenizer, on_device, runnable};
+use crate::forward::{Backend, Tokenizer, network_to_run, on_device, tokenizer_to_run};
 use crate::monitor::{Monitor, Stage};
 use crate::text::plural;
 
 /// The original's greedy continuation, as text and as tokens. It stops after `most` tokens, or at the end of a turn.
 pub fn continue_prompt(job: &Job, prompt: &str, most: usize, monitor: &dyn Monitor) -> Result<(String, Vec<u32>)> {
     let model = &job.models[0];
-    let (network, tokenizer) = runnable(model)
-        .and_then(|network| Ok((network, Tokenizer::of(model)?)))
-        .with_context(|| format!("{}: qtool cannot run this model", model.path().display()))?;
+    let (network, tokenizer) = (network_to_run(model)?, tokenizer_to_run(model)?);
     let mut tokens = tokenizer.tokenize_with(prompt, true)?;
     tokens.splice(..0, tokenizer.start.filter(|start| tokens.first() != Some(start)));
     ensure!(!tokens.is_empty(), Invalid, "the prompt makes no tokens");
@@ -25,6 +23,7 @@ pub fn continue_prompt(job: &Job, prompt: &str, most: usize, monitor: &dyn Monit
     let (device, end) = (job.request.open_device(monitor)?, context.min(tokens.len() + most));
     let all =
         on_device!(device, monitor, |backend| extend(backend, (&network, &tokenizer), tokens.clone(), end, monitor))?;
+    model.check_unchanged()?;
     let continuation = all[tokens.len()..].to_vec();
     Ok((tokenizer.text_of(&continuation)?, continuation))
 }

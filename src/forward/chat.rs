@@ -5,12 +5,15 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, context};
 use serde_json::Value as Json;
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::model::{Metadata, Value};
-use crate::text::printable;
+use crate::text::{printable, size};
 
 /// Instructions for one conversation. It stops a template that never ends.
 const FUEL: u64 = 10_000_000;
+const MOST_BYTES: usize = 256_000;
+/// The compiler recurses once for each term of `a+a+a`, with no limit of its own.
+const STACK_PER_BYTE: usize = 2048;
 /// Some templates state the date. A fixed one keeps a run repeatable.
 const TODAY: &str = "26 July 2024";
 
@@ -39,7 +42,11 @@ impl ChatTemplate {
         // transformers has a tag of its own, which marks the assistant's words and writes nothing.
         let generation = regex_lite::Regex::new(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})").expect("it is valid");
         let source = generation.replace_all(source, "${1}with${2}").into_owned();
-        environment.add_template_owned("chat", source).map_err(reword)?;
+        ensure!(source.len() <= MOST_BYTES, Invalid, "the model's chat template is over {}", size(MOST_BYTES as u64));
+        let compiler = std::thread::Builder::new().stack_size((1 << 20) + STACK_PER_BYTE * source.len());
+        let compile = move || environment.add_template_owned("chat", source).map(|()| environment).map_err(reword);
+        let environment =
+            compiler.spawn(compile).map_err(Error::no_threads)?.join().expect("compiling does not panic")?;
         Ok(Some(Self { environment }))
     }
 

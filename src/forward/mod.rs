@@ -25,6 +25,6 @@ pub(crate) use device::on_device;
 pub use device::{Arithmetic, Device, DeviceChoice};
 pub use estimate::Estimate;
 pub use pass::{BATCH_TOKENS, Drift, ForwardPass, Observer, Past, Seen, State, Tap, bytes_of_past, runnable};
-pub use ready::ready_to_compare;
+pub use ready::{network_to_run, ready_to_compare, tokenizer_to_run};
 pub use tokenizer::Tokenizer;
 pub use view::{Place, Shaped, strips};

@@ -107,7 +107,7 @@ fn start_token(metadata: &Metadata) -> Option<u32> {
 fn byte_level(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Library> {
     let name = metadata.text("tokenizer.ggml.pre").unwrap_or_default();
     let pre = PreTokenizer::named(name).ok_or_else(|| format!("qtool does not know the pre-tokenizer {name:?}"))?;
-    let bpe = BPE::builder().vocab_and_merges(ids(tokens), merges(metadata)?).ignore_merges(pre.whole_words);
+    let bpe = BPE::builder().vocab_and_merges(ids(tokens), merges(metadata, tokens)?).ignore_merges(pre.whole_words);
     let mut steps = pre.patterns.iter().copied().map(split).collect::<tokenizers::Result<Vec<_>>>()?;
     steps.push(ByteLevel::new(false, false, false).into());
     let mut tokenizer = Library::new(bpe.build()?);
@@ -120,14 +120,21 @@ fn byte_level(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Libr
 
 /// Merges over whole lines, with spaces marked.
 fn gemma4(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Library> {
-    let mut tokenizer = with_marked_spaces(tokens, merges(metadata)?, false)?;
+    let mut tokenizer = with_marked_spaces(tokens, merges(metadata, tokens)?, false)?;
     tokenizer.with_pre_tokenizer(Some(split(r"\n+")?));
     Ok(tokenizer)
 }
 
-fn merges(metadata: &Metadata) -> tokenizers::Result<Vec<(String, String)>> {
+fn merges(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Vec<(String, String)>> {
     let pair = |merge: String| merge.split_once(' ').map(|(left, right)| (left.to_owned(), right.to_owned()));
-    Ok(metadata.array("tokenizer.ggml.merges").ok_or("it has no merges")?.texts().filter_map(pair).collect())
+    let merges =
+        Vec::from_iter(metadata.array("tokenizer.ggml.merges").ok_or("it has no merges")?.texts().filter_map(pair));
+    // The library refuses other merges that make no token, and panics on these.
+    let longest = tokens.iter().map(String::len).max().unwrap_or(0);
+    match merges.iter().find(|(left, right)| left.len() + right.len() > longest) {
+        Some((left, right)) => Err(format!("merging {left:?} and {right:?} makes no token").into()),
+        None => Ok(merges),
+    }
 }
 
 fn split(pattern: &str) -> tokenizers::Result<PreTokenizerWrapper> {

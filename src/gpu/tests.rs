@@ -157,6 +157,6 @@ fn a_lost_device_is_an_error_that_names_the_case() {
     cases.cases.truncate(1);
     device.gpu.device.destroy();
     let _ = device.gpu.device.poll(wgpu::PollType::wait_indefinitely());
-    let message = verify::run::run(cases, tolerances, &|| ()).err().unwrap().to_string();
+    let message = verify::run::run(cases, tolerances, &()).err().unwrap().to_string();
     assert!(message.contains("q4_polar dequant, case realistic") && message.contains("lost"), "{message}");
 }

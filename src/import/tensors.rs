@@ -15,6 +15,7 @@ pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>) -> Resul
     let (mut parts, mut indices) = (Vec::<Vec<_>>::new(), HashMap::new());
     for Weight { tensor, scale } in weights {
         let (theirs, shape, format) = (tensor.name(), tensor.shape(), tensor.format());
+        ensure!(tensor.weights() > 0, Damaged, "tensor {theirs} is {shape:?}, and so has no weights");
         let renames = family.checkpoint.rename(&theirs);
         ensure!(!renames.is_empty(), Unsupported, "tensor {theirs} is not part of a {}", family.name);
         for Renamed { name, layout, expert } in renames {

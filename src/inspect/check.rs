@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use crate::arch::diffusion::is_diffusion;
 use crate::check;
 use crate::error::Result;
 use crate::format::measure::first_beyond;
@@ -17,7 +18,8 @@ pub fn problems(inventory: &Inventory) -> Result<Vec<String>> {
         false => check::of_keys(model.metadata()),
     };
     for tensor in model.tensors() {
-        problems.extend(tensor.beyond_llama_cpp().filter(|_| is_gguf));
+        problems
+            .extend(tensor.beyond_llama_cpp().filter(|_| is_gguf && !is_diffusion(model.metadata().architecture())));
         if tensor.format().can_decode() {
             problems.extend(first_not_finite(tensor)?);
         }

@@ -19,6 +19,7 @@ use crate::forward::ready_to_compare;
 use crate::model::imatrix::Imatrix;
 use crate::model::{Container, Entry, Inventory, Model, Value};
 use crate::monitor::{Monitor, Stage};
+use crate::output::Inputs;
 use crate::text::printable;
 use crate::{import, names};
 
@@ -92,7 +93,7 @@ impl Job {
     }
 
     /// The files that no report may replace.
-    pub fn inputs(&self) -> Vec<PathBuf> {
+    pub fn inputs(&self) -> Inputs {
         let models = [&self.subject].into_iter().chain(&self.original).flat_map(|side| import::files(&side.model));
         let others = self.request.against.iter().flat_map(|against| against.imatrix.iter().chain(&against.text));
         models.chain(others.cloned()).collect()
@@ -149,6 +150,7 @@ impl Job {
         let is_checked = request.check && subject.container == Container::Gguf;
         let unchecked = is_checked.then(|| crate::check::gap(&subject.model)).flatten();
         let passed = passed && fit.as_ref().is_none_or(Fit::fits);
+        [subject].into_iter().chain(&self.original).try_for_each(|side| side.model.check_unchanged())?;
         let (summary, keys) = (Summary::of(subject), keys().filter(|(name, _)| is_selected(key, name)).collect());
         Ok(Findings { summary, entries, keys, stats, block, comparison, divergence, fit, problems, unchecked, passed })
     }

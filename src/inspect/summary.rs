@@ -91,8 +91,7 @@ fn runtimes(inventory: &Inventory) -> &'static str {
     }
     match inventory.problems.is_empty() {
         false => "nothing: it is damaged or incomplete",
-        true if check::of_header(&inventory.model).is_empty() => runtimes.describe(),
-        true => "perhaps nothing: `qtool inspect --check` finds problems",
+        true => check::loads_in(&inventory.model, runtimes),
     }
 }
 

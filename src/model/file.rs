@@ -1,6 +1,5 @@
 //! The files that tensors are read from. Every read names its offset, so threads share a file.
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +9,7 @@ use super::error::{ModelError, Problem};
 use super::read_at::{ReadAt, Sequential};
 use super::remote::{RemoteFile, is_remote};
 use super::sniff;
+use crate::handle::Handle;
 
 #[derive(Debug)]
 pub struct InputFile {
@@ -86,7 +86,7 @@ impl ReadAt for Vec<u8> {
 
 #[derive(Debug)]
 struct LocalFile {
-    file: File,
+    handle: Handle,
     bytes: u64,
     modified: Option<SystemTime>,
 }
@@ -97,9 +97,9 @@ impl LocalFile {
         if !path.metadata()?.is_file() {
             return Err(Problem::NotAFile(if path.is_dir() { "a folder" } else { "a pipe or a device" }));
         }
-        let file = File::open(path)?;
-        let status = file.metadata()?;
-        Ok(Self { file, bytes: status.len(), modified: status.modified().ok() })
+        let handle = Handle::open(path, false)?;
+        let status = handle.file()?.metadata()?;
+        Ok(Self { handle, bytes: status.len(), modified: status.modified().ok() })
     }
 }
 
@@ -108,34 +108,21 @@ impl ReadAt for LocalFile {
         self.bytes
     }
 
-    #[cfg(unix)]
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        std::os::unix::fs::FileExt::read_exact_at(&self.file, buffer, offset)
-    }
-
-    #[cfg(windows)]
-    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let mut done = 0;
-        while done < buffer.len() {
-            match std::os::windows::fs::FileExt::seek_read(&self.file, &mut buffer[done..], offset + done as u64)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                count => done += count,
-            }
-        }
-        Ok(())
+        self.handle.read_exact_at(buffer, offset)
     }
 
     /// Other systems are left to their own read-ahead.
     #[cfg(target_os = "linux")]
     fn prefetch(&self, offset: u64, bytes: u64) {
-        if let Some(bytes) = std::num::NonZeroU64::new(bytes) {
+        if let Some((bytes, file)) = std::num::NonZeroU64::new(bytes).zip(self.handle.file().ok()) {
             // It is only a hint, so a failure does not matter.
-            let _ = rustix::fs::fadvise(&self.file, offset, Some(bytes), rustix::fs::Advice::WillNeed);
+            let _ = rustix::fs::fadvise(&*file, offset, Some(bytes), rustix::fs::Advice::WillNeed);
         }
     }
 
     fn has_changed(&self) -> io::Result<bool> {
-        let status = self.file.metadata()?;
+        let status = self.handle.file()?.metadata()?;
         Ok((status.len(), status.modified().ok()) != (self.bytes, self.modified))
     }
 }

@@ -50,6 +50,7 @@ impl Imatrix {
             Self::from_legacy(&mut file.sequential())
         };
         let imatrix = imatrix.with_context(named)?;
+        file.check_unchanged()?;
         for (name, values) in &imatrix.entries {
             if let Some(value) = values.iter().find(|value| !(value.is_finite() && **value >= 0.0)) {
                 bail!(Damaged, "{}: entry {name} holds {value}; make the importance matrix again", named());

@@ -170,12 +170,12 @@ impl Found {
                     }
                     // llama-gguf-split leaves qtool's keys in the first shard alone, so only qtool's shards are compared.
                     let is_comparable = !self.files.is_empty() && metadata.get(shards::DIGEST_KEY).is_some();
-                    let [first, this] = [&self.metadata, metadata].map(|keys| keys.get(shards::SCALES_DIGEST_KEY));
-                    if is_comparable && first.and_then(Value::as_u64) != this.and_then(Value::as_u64) {
-                        self.note(
-                            path,
-                            "it was not equalized as the first shard was; write them all from one plan".into(),
-                        );
+                    let marks =
+                        |keys: &Metadata| [shards::SET_KEY, shards::SCALES_DIGEST_KEY].map(|key| number(keys, key));
+                    if is_comparable && marks(&self.metadata) != marks(metadata) {
+                        let fault =
+                            "it comes from another run than the first shard, with another input, plan or settings";
+                        self.note(path, format!("{fault}; resume the run that was cut short, or write them all again"));
                     }
                 }
                 _ => self.note(path, "it is not the kind of file that its name says".into()),

@@ -27,7 +27,7 @@ mod metadata;
 pub(crate) mod packing;
 mod read_at;
 pub(crate) mod reader;
-mod remote;
+pub(crate) mod remote;
 pub(crate) mod safetensors;
 mod scaling;
 pub(crate) mod shards;
@@ -158,5 +158,19 @@ impl Model {
     /// Fails if a file was written to since it was opened, as what was read may then be a mixture.
     pub(crate) fn check_unchanged(&self) -> Result<(), ModelError> {
         self.files.iter().chain(&self.borrowed_files).try_for_each(|file| file.check_unchanged())
+    }
+
+    /// The same for the file in which a tensor starts.
+    pub(crate) fn check_file_of(&self, tensor: &Tensor) -> Result<(), ModelError> {
+        self.files.get(tensor.place().file).map_or(Ok(()), |file| file.check_unchanged())
+    }
+
+    /// Adds the start of every tensor, which is enough to tell one model from another.
+    pub(crate) fn sample(&self, hash: &mut impl std::hash::Hasher) -> Result<(), ModelError> {
+        const SAMPLED_BYTES: u64 = 4096;
+        self.tensors.iter().map(Tensor::unscaled).try_for_each(|tensor| {
+            let mut start = vec![0; tensor.bytes().min(SAMPLED_BYTES) as usize];
+            tensor.read(0, &mut start).map(|()| hash.write(&start))
+        })
     }
 }

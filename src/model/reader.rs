@@ -24,6 +24,13 @@ impl Tensor {
         );
         Ok(Reader::default().decode_finite(self, &(0..weights))?.to_vec())
     }
+
+    /// Some of them, such as one expert's biases.
+    pub(crate) fn values(&self, range: std::ops::Range<usize>) -> Result<Vec<f32>> {
+        let block = self.format().block_weights();
+        let blocks = (range.start / block * block) as u64..range.end.next_multiple_of(block) as u64;
+        Ok(Reader::default().decode_finite(self, &blocks)?[range.start % block..][..range.len()].to_vec())
+    }
 }
 
 /// One thread's reused memory for one tensor.

@@ -50,7 +50,7 @@ pub struct RemoteFile {
 
 /// What every reply must say alike.
 #[derive(Debug, PartialEq)]
-struct Version {
+pub struct Version {
     bytes: u64,
     tag: Option<Vec<u8>>,
 }
@@ -58,12 +58,12 @@ struct Version {
 #[derive(Debug)]
 struct Server {
     address: Uri,
-    /// Where that last led, so that the redirects are followed once.
+    /// The address after redirects, so that they are followed once.
     resolved: Mutex<Option<Uri>>,
     hub: Option<Uri>,
 }
 
-enum Failure {
+pub enum Failure {
     Final(io::Error),
     /// With how long the server asks us to wait.
     Passing(String, Option<Duration>),
@@ -148,59 +148,64 @@ impl Server {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
         let mut reply = request.call()?;
-        let refusal = |kind, cause: &str| Err(Failure::Final(io::Error::new(kind, cause)));
-        let (first, total) = match reply.status().as_u16() {
-            206 => content_range(&reply)
-                .ok_or_else(|| Failure::Passing("the server does not say what range it sent".into(), None))?,
-            200 if let Some(total) = reply.body().content_length().filter(|&total| offset == 0 && total <= bytes) => {
-                (0, total)
-            }
-            200 if text_of(&reply, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html")) => {
-                return refusal(io::ErrorKind::Other, "it is a web page; give the address that downloads the file");
-            }
-            200 => return refusal(io::ErrorKind::Other, "the server ignores range requests, so download the file"),
-            416 if offset == 0 => return Ok((Version { bytes: 0, tag: None }, Vec::new())),
-            416 => return Err(Failure::Final(changed())),
-            // A signed address expires.
-            400..=404 if resolved().take().is_some_and(|last| last != self.address) => {
-                return Err(Failure::Passing("the server no longer has it".into(), Some(Duration::ZERO)));
-            }
-            401 | 403 => {
-                return refusal(
-                    io::ErrorKind::PermissionDenied,
-                    match (is_hub, token) {
-                        (true, None) => {
-                            "it is gated or private, or there is no such repository; set HF_TOKEN to a token that may read it"
-                        }
-                        (true, Some(_)) => {
-                            "it is gated or private, and HF_TOKEN may not read it; accept the terms on its page"
-                        }
-                        (false, _) => "the server refuses access to it",
-                    },
-                );
-            }
-            404 | 410 => return refusal(io::ErrorKind::NotFound, "the server has no such file"),
-            408 | 429 | 500.. => {
-                let wait = text_of(&reply, header::RETRY_AFTER)
-                    .and_then(|seconds| seconds.parse().ok())
-                    .map(Duration::from_secs);
-                return Err(Failure::Passing(format!("the server answers {}", reply.status()), wait));
-            }
-            _ => return refusal(io::ErrorKind::Other, &format!("the server answers {}", reply.status())),
-        };
-        *resolved() = Some(reply.get_uri().clone());
-        let tag = reply
-            .headers()
-            .get(header::ETAG)
-            .or(reply.headers().get(header::LAST_MODIFIED))
-            .map(|tag| tag.as_bytes().into());
-        let (wanted, mut body) = (bytes.min(total.saturating_sub(offset)), Vec::new());
-        // Reading to the end lets the connection be used again.
-        reply.body_mut().as_reader().take(wanted + 1).read_to_end(&mut body).map_err(ureq::Error::from)?;
-        match (first, body.len() as u64) == (offset, wanted) {
-            true => Ok((Version { bytes: total, tag }, body)),
-            false => Err(Failure::Passing("the server sends another range than it is asked for".into(), None)),
+        // A signed address expires.
+        if (400..=404).contains(&reply.status().as_u16()) && resolved().take().is_some_and(|last| last != self.address)
+        {
+            return Err(Failure::Passing("the server no longer has it".into(), Some(Duration::ZERO)));
         }
+        let if_denied = match (is_hub, token) {
+            (true, None) => {
+                "it is gated or private, or there is no such repository; set HF_TOKEN to a token that may read it"
+            }
+            (true, Some(_)) => "it is gated or private, and HF_TOKEN may not read it; accept the terms on its page",
+            (false, _) => "the server refuses access to it",
+        };
+        let fetched = take_range(&mut reply, offset, bytes, if_denied)?;
+        *resolved() = Some(reply.get_uri().clone());
+        Ok(fetched)
+    }
+}
+
+/// From the reply to a request for `bytes` from `offset` on.
+pub fn take_range(
+    reply: &mut Response<Body>,
+    offset: u64,
+    bytes: u64,
+    if_denied: &str,
+) -> Result<(Version, Vec<u8>), Failure> {
+    let refusal = |kind, cause: &str| Err(Failure::Final(io::Error::new(kind, cause)));
+    let (first, total) = match reply.status().as_u16() {
+        206 => content_range(reply)
+            .ok_or_else(|| Failure::Passing("the server does not say what range it sent".into(), None))?,
+        200 if let Some(total) = reply.body().content_length().filter(|&total| offset == 0 && total <= bytes) => {
+            (0, total)
+        }
+        200 if text_of(reply, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html")) => {
+            return refusal(io::ErrorKind::Other, "it is a web page; give the address that downloads the file");
+        }
+        200 => return refusal(io::ErrorKind::Other, "the server ignores range requests, so download the file"),
+        416 if offset == 0 => return Ok((Version { bytes: 0, tag: None }, Vec::new())),
+        416 => return Err(Failure::Final(changed())),
+        401 | 403 => return refusal(io::ErrorKind::PermissionDenied, if_denied),
+        404 | 410 => return refusal(io::ErrorKind::NotFound, "the server has no such file"),
+        408 | 429 | 500.. => {
+            let wait =
+                text_of(reply, header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+            return Err(Failure::Passing(format!("the server answers {}", reply.status()), wait));
+        }
+        _ => return refusal(io::ErrorKind::Other, &format!("the server answers {}", reply.status())),
+    };
+    let tag = reply
+        .headers()
+        .get(header::ETAG)
+        .or(reply.headers().get(header::LAST_MODIFIED))
+        .map(|tag| tag.as_bytes().into());
+    let (wanted, mut body) = (bytes.min(total.saturating_sub(offset)), Vec::new());
+    // Reading to the end lets the connection be used again.
+    reply.body_mut().as_reader().take(wanted + 1).read_to_end(&mut body).map_err(ureq::Error::from)?;
+    match (first, body.len() as u64) == (offset, wanted) {
+        true => Ok((Version { bytes: total, tag }, body)),
+        false => Err(Failure::Passing("the server sends another range than it is asked for".into(), None)),
     }
 }
 

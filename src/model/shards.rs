@@ -10,7 +10,9 @@ pub const COUNT_KEY: &str = "split.count";
 pub const TENSORS_KEY: &str = "split.tensors.count";
 /// In each shard that qtool writes, for resuming: a hash of all that decided its bytes.
 pub const DIGEST_KEY: &str = "qtool.source_digest";
-/// In each shard of an equalized model: a hash of its scales. Shards with different scales make a wrong model.
+/// The same in all the shards that belong together: a hash of the plan, the settings and a sample of the input.
+pub const SET_KEY: &str = "qtool.set_digest";
+/// What sets from before 0.5 have in its place, if they are equalized.
 pub const SCALES_DIGEST_KEY: &str = "qtool.scales_digest";
 
 /// `number` counts from 1.

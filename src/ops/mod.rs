@@ -55,9 +55,14 @@ impl Problem {
         text
     }
 
-    /// Whether its inputs and its right answers fit in a gigabyte or so. Where rows repeat, so do their answers.
+    /// Whether its inputs and its right answers fit in a gigabyte or so, and its weights and results in a few. Where rows
+    /// repeat, so do their answers.
     pub fn is_within_limits(&self) -> bool {
+        const MOST_WEIGHT_BYTES: usize = 1 << 33;
+        const MOST_RESULTS: usize = 1 << 29;
         self.tokens <= self.op.most_tokens()
+            && self.weight_bytes() <= MOST_WEIGHT_BYTES
+            && self.output_floats() <= MOST_RESULTS
             && self.input_floats() <= MOST_FLOATS
             && (self.op.row_axis().is_some() || self.output_floats() <= MOST_FLOATS)
             && (self.value_format.is_none() || self.cols <= MOST_HEAD_SIZE)

@@ -16,14 +16,14 @@ use super::sources::Sources;
 use super::write::{self, FileState, Journal, Outcome, Output, Writer};
 use super::{input, naming};
 use crate::arch::{Memory, Network};
-use crate::calibrate::Forecast;
-use crate::error::{Context, Result, ensure};
+use crate::calibrate::{Calibration, Forecast};
+use crate::error::{Context, Error, Result, ensure};
 use crate::format::{Effort, Format};
 use crate::import::{self, Imported};
 use crate::model::{Model, shards};
 use crate::monitor::Monitor;
-use crate::output::{Target, is_same_place};
-use crate::text::plural;
+use crate::output::{Inputs, Target, is_same_place};
+use crate::text::{listing, plural};
 
 pub struct Job {
     pub request: Request,
@@ -58,12 +58,13 @@ impl Job {
         Ok(job)
     }
 
-    /// For a run that corrects, which may take hours. It fails if there is too little memory.
+    /// Fails if there is too little memory to calibrate. The forecast is for a run that corrects, which may take hours.
     pub fn forecast(&self, monitor: &dyn Monitor) -> Result<Option<Forecast>> {
         // A size target's pass of its own is counted as one more output.
         let passes = self.paths.len() + usize::from(matches!(self.types, Types::Budgets(..)));
-        let calibration = self.sources.calibration.as_ref().filter(|calibration| calibration.corrects);
-        calibration.map(|calibration| Forecast::of(calibration, passes, PANEL_ROWS, monitor)).transpose()
+        let rounds = |calibration: &&Calibration| calibration.corrects || passes > 0 && !self.request.dry_run;
+        let Some(calibration) = self.sources.calibration.as_ref().filter(rounds) else { return Ok(None) };
+        Ok(Some(Forecast::of(calibration, passes, PANEL_ROWS, monitor)?).filter(|_| calibration.corrects))
     }
 
     /// Decides every output's tensors and files, and saves the plan if that was asked for.
@@ -71,7 +72,8 @@ impl Job {
         let Self { request, model: input, options, .. } = self;
         let preparer =
             Preparer::new(request, input, &self.sources.measured, self.sources.calibration.as_ref(), monitor)?;
-        let mut planner = Planner { request, input, options, preparer, monitor };
+        let check_room = &|sizes: &[u64]| self.check_room(sizes);
+        let mut planner = Planner { request, input, options, preparer, check_room, monitor };
         let mut plans = match &self.types {
             Types::Recipes(recipes) => planner.for_recipes(recipes)?,
             Types::Saved(saved) => vec![planner.for_saved(saved)?],
@@ -80,10 +82,11 @@ impl Job {
         warn_of_twins(&mut plans, &self.types.labels());
         let outputs = plans.into_iter().zip(&self.paths).map(|(planned, path)| self.output(planned, path, monitor));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        input.check_unchanged()?;
         if let Some(file) = self.plan_target()? {
             let (Output { plan, prepared, .. }, label) = (&outputs[0], &self.types.labels()[0]);
             file.write(
-                SavedPlan::new(plan, label, options, &prepared.scales, prepared.probe.as_ref()).to_json().as_bytes(),
+                SavedPlan::new(plan, label, options, &prepared.scales, prepared.probe.as_ref()).to_json()?.as_bytes(),
             )?;
         }
         Ok(outputs)
@@ -117,30 +120,33 @@ impl Job {
         if is_finished && !paths.iter().zip(&plan.files).all(has_the_size) {
             monitor.warn(&format!("{} is kept, though this run would give it another size", paths[0].display()));
         }
-        let mut files = Vec::new();
-        for (file, path) in paths.into_iter().enumerate() {
-            let state = if only_shard.is_some_and(|only| only != file + 1) {
-                FileState::Skipped
-            } else if is_finished
-                || resume && Writer::with(&prepared, effort, monitor, |writer| writer.is_finished(&path, &plan, file))?
-            {
-                FileState::Kept
-            } else {
-                let target = self.model_target(&path)?;
-                if resume && path.exists() {
-                    monitor
-                        .warn(&format!("{} came from another input or plan, so it is written again", path.display()));
-                }
-                FileState::Written(target)
-            };
-            files.push((path, state));
+        let (inputs, mut files) = (self.inputs(), Vec::new());
+        Writer::with(&prepared, effort, monitor, |writer| {
+            let set = (resume && !is_finished).then(|| writer.set_digest(&plan)).transpose()?;
+            for (file, path) in paths.into_iter().enumerate() {
+                let state = if only_shard.is_some_and(|only| only != file + 1) {
+                    FileState::Skipped
+                } else if set.map_or(Ok(is_finished), |set| writer.is_finished(&path, &plan, set, file))? {
+                    FileState::Kept
+                } else {
+                    FileState::Written(self.model_target(&path, &inputs)?)
+                };
+                files.push((path, state));
+            }
+            Ok::<_, Error>(())
+        })?;
+        let stale =
+            files.iter().filter(|(path, state)| resume && matches!(state, FileState::Written(_)) && path.exists());
+        let stale = listing(stale.map(|(path, _)| path.to_string_lossy()), 3);
+        if !stale.is_empty() {
+            monitor.warn(&format!("{stale} came from another input or plan, and will be written again"));
         }
         Ok(Output { plan, prepared, files, journal: is_best.then(|| journal(&self.request, path)).transpose()? })
     }
 
     fn check_outputs(&self) -> Result<()> {
         self.plan_target()?;
-        self.imatrix_target()?.map(|file| file.create(0)).transpose()?;
+        self.imatrix_target()?.map(|file| file.check_room(0)).transpose()?;
         for (index, path) in self.request.other_outputs().enumerate() {
             refuse_twice(path, self.request.other_outputs().take(index))?;
         }
@@ -149,14 +155,25 @@ impl Job {
             .paths
             .iter()
             .filter(|path| self.options.split == Split::None && !(self.request.skip_existing && is_sound(path)));
-        whole_files.map(|path| self.model_target(path)).try_for_each(|target| target.map(drop))
+        let inputs = self.inputs();
+        whole_files.map(|path| self.model_target(path, &inputs)).try_for_each(|target| target.map(drop))
     }
 
-    fn model_target(&self, path: &Path) -> Result<Target> {
+    /// Before any measuring, for outputs of about these sizes.
+    fn check_room(&self, sizes: &[u64]) -> Result<()> {
+        let Request { dry_run, resume, skip_existing, only_shard, is_best, .. } = self.request;
+        let Some(first) = self.paths.first().filter(|_| !dry_run) else { return Ok(()) };
+        // These write only a part, and which is not known yet. A journal is as large as its output.
+        let copies = if resume || skip_existing || only_shard.is_some() { 0 } else { 1 + u64::from(is_best) };
+        let bytes = sizes.iter().fold(0u64, |sum, size| sum.saturating_add(size.saturating_mul(copies)));
+        Ok(Target::new(first, &Inputs::default(), true)?.check_room(bytes)?)
+    }
+
+    fn model_target(&self, path: &Path, inputs: &Inputs) -> Result<Target> {
         let request = &self.request;
         refuse_twice(path, request.other_outputs())?;
         // A dry run replaces nothing, so an existing output does not stop it.
-        Ok(Target::new(path, &self.inputs(), request.replace || request.resume || request.dry_run)?)
+        Ok(Target::new(path, inputs, request.replace || request.resume || request.dry_run)?)
     }
 
     fn plan_target(&self) -> Result<Option<Target>> {
@@ -168,13 +185,13 @@ impl Job {
         Ok(self.request.save_imatrix.as_ref().map(target).transpose()?)
     }
 
-    fn inputs(&self) -> Vec<PathBuf> {
+    fn inputs(&self) -> Inputs {
         inputs(&self.request, &self.model)
     }
 }
 
 /// The files that no output may replace.
-fn inputs(request: &Request, model: &Model) -> Vec<PathBuf> {
+fn inputs(request: &Request, model: &Model) -> Inputs {
     import::files(model).into_iter().chain(request.other_inputs().cloned()).collect()
 }
 

@@ -21,6 +21,8 @@ pub struct Planner<'a> {
     pub input: &'a Model,
     pub options: &'a PlanOptions,
     pub preparer: Preparer<'a>,
+    /// Refuses outputs of these sizes if they cannot be written.
+    pub check_room: &'a dyn Fn(&[u64]) -> Result<()>,
     pub monitor: &'a dyn Monitor,
 }
 
@@ -37,6 +39,7 @@ struct Draft<'r> {
 impl Planner<'_> {
     pub fn for_recipes(&mut self, recipes: &[NamedRecipe]) -> Result<Vec<Planned>> {
         let drafts = recipes.iter().map(|named| self.draft(&named.recipe)).collect::<Result<Vec<_>>>()?;
+        (self.check_room)(&Vec::from_iter(drafts.iter().map(|draft| draft.plan.output_bytes())))?;
         drafts.into_iter().map(|draft| self.finish(draft)).collect()
     }
 
@@ -51,6 +54,7 @@ impl Planner<'_> {
 
     pub fn for_budgets(&mut self, budgets: &[Budget], candidates: &[&'static Format]) -> Result<Vec<Planned>> {
         let drafts = budgets.iter().map(|&budget| self.draft_budget(budget, candidates)).collect::<Result<Vec<_>>>()?;
+        (self.check_room)(&Vec::from_iter(budgets.iter().map(|budget| budget.about_bytes(self.input))))?;
         // With calibration nothing is probed, so all the outputs are prepared alike.
         let (mut measured, mut plans) = (None, Vec::new());
         for (&budget, (options, needs_importance)) in budgets.iter().zip(drafts) {
@@ -83,7 +87,7 @@ impl Planner<'_> {
             cause => {
                 let options = self.options_for(Inclination::Neither)?;
                 let solver = self.solver(self.input, budget, candidates, &options);
-                // It was possible with the types that need importance.
+                // If only the types that need importance reach this size, the error says why there is none.
                 solver.or_else(|error| {
                     cause.transpose().context("so small a size needs measured importance")?;
                     Err(error)

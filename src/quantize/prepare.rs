@@ -1,6 +1,7 @@
 //! What comes between opening a model and planning an output for it: probing it, and equalizing it or undoing that.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::plan::{Plan, SavedPlan};
@@ -9,7 +10,7 @@ use crate::arch::Network;
 use crate::calibrate::importance::Importance;
 use crate::calibrate::{Calibration, Probe};
 use crate::error::{Context, Remedy, Result, ensure};
-use crate::forward::{Tokenizer, runnable};
+use crate::forward::{Tokenizer, network_to_run, tokenizer_to_run};
 use crate::model::{Model, Tensor};
 use crate::monitor::Monitor;
 use crate::transform::equalize::Equalizer;
@@ -127,7 +128,9 @@ impl<'a> Preparer<'a> {
             return self.share(if undoes { Scales::default() } else { self.recorded.clone() }, probe);
         }
         let network = self.network()?;
-        let planned = |tensor: &Tensor| Some(types?.tensors.iter().find(|one| one.source.name == tensor.name)?.to);
+        let types: HashMap<_, _> =
+            types.iter().flat_map(|plan| &plan.tensors).map(|one| (&one.source.name, one.to)).collect();
+        let planned = |tensor: &Tensor| types.get(&tensor.name).copied();
         let equalizer = Equalizer::new(&network, &planned)?;
         if !measures || equalizer.is_idle() {
             return self.share(equalizer.stand_in(), probe);
@@ -201,19 +204,14 @@ impl<'a> Preparer<'a> {
     }
 
     fn network(&self) -> Result<Network> {
-        runnable(&self.original).with_context(|| self.cannot_run())
+        network_to_run(&self.original)
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
         if let Some(tokenizer) = self.tokenizer.get() {
             return Ok(tokenizer);
         }
-        let tokenizer = Tokenizer::of(&self.original)
-            .map_err(|error| error.about(self.cannot_run()).with_remedy(Remedy::UseImatrix))?;
+        let tokenizer = tokenizer_to_run(&self.original).map_err(|error| error.with_remedy(Remedy::UseImatrix))?;
         Ok(self.tokenizer.get_or_init(|| tokenizer))
-    }
-
-    fn cannot_run(&self) -> String {
-        format!("{}: qtool cannot run this model", self.input.path().display())
     }
 }

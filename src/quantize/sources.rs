@@ -14,13 +14,11 @@ use crate::forward::{Arithmetic, Device};
 use crate::model::Model;
 use crate::model::imatrix::{Imatrix, MeasuredImatrix};
 use crate::monitor::Monitor;
-use crate::output::Target;
+use crate::output::{Inputs, Target};
 use crate::transform::unequalized;
 
 /// What provenance calls the text that a model wrote.
 const OWN_TEXT: &str = "its own text";
-/// Of each tensor, what tells one model's text from another's.
-const SAMPLED_BYTES: u64 = 4096;
 
 /// All is for the input as it was before any equalizing.
 #[derive(Default)]
@@ -42,7 +40,7 @@ impl Sources {
     pub(super) fn open(
         request: &Request,
         model: &Model,
-        inputs: &[PathBuf],
+        inputs: &Inputs,
         journal: Option<&Journal>,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
@@ -56,7 +54,7 @@ impl Sources {
         if let Some(path) = save_text {
             ensure!(corpus.own_chunks > 0, Invalid, "the files fill every chunk, so the model writes no text to save");
             let file = Target::new(path, inputs, request.replace_others || request.resume)?;
-            file.create(0)?;
+            file.check_room(0)?;
             corpus.save_own_text.push(file);
         }
         if let Some(journal) = journal {
@@ -101,10 +99,6 @@ fn file_name(path: &Path) -> String {
 /// A sample is enough: the text of a model that differs only elsewhere would do as well.
 fn text_key(model: &Model, chunks: usize) -> Result<u64> {
     let mut hash = xxhash_rust::xxh3::Xxh3::with_seed(chunks as u64);
-    for tensor in model.tensors() {
-        let mut start = vec![0; tensor.bytes().min(SAMPLED_BYTES) as usize];
-        tensor.read(0, &mut start)?;
-        hash.write(&start);
-    }
+    model.sample(&mut hash)?;
     Ok(hash.finish())
 }

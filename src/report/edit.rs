@@ -27,7 +27,7 @@ pub fn differences(job: &Job, colour: bool) -> String {
 
 pub fn closing_lines(job: &Job, is_dry_run: bool) -> String {
     let verb = if is_dry_run { "Would write" } else { "Wrote" };
-    job.targets.iter().map(|target| format!("{verb} {}\n", target.path().display())).collect()
+    job.targets.iter().map(|target| format!("{verb} {}\n", crate::text::printable_path(target.path()))).collect()
 }
 
 pub fn json(job: &Job, is_dry_run: bool) -> String {

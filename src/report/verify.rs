@@ -76,7 +76,7 @@ impl VerifyReport<'_> {
         let results = &self.findings.results;
         let table = |results: &[CaseResult<'_>]| match self.kernels.len() {
             1 => table(results, colour),
-            _ => format!("{}\n{}", results[0].kernel.name, table(results, colour)),
+            _ => format!("{}\n{}", printable(results[0].kernel.name.as_bytes()), table(results, colour)),
         };
         let tables: Vec<_> = results.chunk_by(|a, b| a.kernel.name == b.kernel.name).map(table).collect();
         let mut text = tables.join("\n") + &self.exceptions();
@@ -116,7 +116,7 @@ impl VerifyReport<'_> {
     }
 
     fn explain(&self, result: &CaseResult<'_>, failure: &Failure) -> String {
-        let repeat = (self.repeat_command)(result);
+        let repeat = printable((self.repeat_command)(result).as_bytes());
         format!(
             "  shape:   {}\n{}  repeat:  {repeat}\n",
             result.problem.describe_shape(),
@@ -168,7 +168,7 @@ impl VerifyReport<'_> {
     pub fn junit(&self) -> Result<String> {
         let skip = |reason: &str| {
             let mut status = TestCaseStatus::skipped();
-            status.set_message(reason);
+            status.set_message(printable(reason.as_bytes()));
             status
         };
         let mut report = Report::new("qtool verify");
@@ -187,7 +187,7 @@ impl VerifyReport<'_> {
                         status
                     }
                 };
-                let mut case = TestCase::new(&result.name, status);
+                let mut case = TestCase::new(printable(result.name.as_bytes()), status);
                 case.set_classname(label.replace(": ", ".").replace(' ', ".")).set_time(result.elapsed);
                 suite.add_test_case(case);
             }

@@ -17,7 +17,7 @@ use crate::user_file;
 pub const PROTOCOL: u32 = 1;
 const DESCRIPTION: &str = "case.txt";
 const OUTPUT: &str = "output.bin";
-/// No size in a case is larger, so that no product of three overflows.
+/// This bounds each number of a case, and `MOST_WEIGHTS` their product.
 const LARGEST_SIZE: usize = 1 << 31;
 const MOST_WEIGHTS: u128 = 1 << 36;
 
@@ -174,8 +174,10 @@ impl Fields {
 fn read_exactly(folder: &Path, name: &str, bytes: u128) -> Result<Vec<u8>> {
     let path = folder.join(name);
     let read = || {
-        let found = fs::metadata(&path)?.len();
+        let status = fs::metadata(&path)?;
+        let found = status.len();
         match u128::from(found) == bytes {
+            _ if !status.is_file() => Err(io::Error::other("it is not a regular file")),
             true => fs::read(&path),
             false => Err(io::Error::other(format!("it has {found} bytes, and should have {bytes}"))),
         }

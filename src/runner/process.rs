@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -24,7 +24,9 @@ use crate::text::printable;
 pub const SERVE: &str = "__serve";
 const LONGEST_LINE: u64 = 1 << 16;
 /// The most of what a process wrote to stderr that a failure quotes.
-const MOST_LAST_WORDS: usize = 400;
+const MOST_LAST_WORDS: u16 = 400;
+/// Of the facts, and of the faults of one case, that are kept.
+const MOST_NOTES: usize = 64;
 
 #[derive(Clone)]
 pub struct Launch {
@@ -137,7 +139,7 @@ impl Running {
                     return Ok((running, facts));
                 }
                 Ok((word, reason)) if word == "failed" => bail!(Invalid, "{reason}"),
-                Ok((name, value)) => drop(facts.insert(name, value)),
+                Ok(fact) => facts.extend((facts.len() < MOST_NOTES).then_some(fact)),
                 Err(fate) => bail!(Invalid, "it never said \"qtool ready {PROTOCOL}\": {fate}"),
             }
         }
@@ -154,8 +156,11 @@ impl Running {
                 None => "it closed its output".into(),
             },
         };
-        let log = std::fs::read(self.stderr.path()).unwrap_or_default();
-        let last_words = String::from_utf8_lossy(&log[log.len().saturating_sub(MOST_LAST_WORDS)..]).into_owned();
+        let mut log = Vec::new();
+        // A log that is shorter cannot be sought in so, and is read from its start.
+        let _ = self.stderr.seek(SeekFrom::End(-i64::from(MOST_LAST_WORDS)));
+        let _ = (&self.stderr).take(MOST_LAST_WORDS.into()).read_to_end(&mut log);
+        let last_words = String::from_utf8_lossy(&log);
         let lines: Vec<_> = last_words.trim().lines().map(|line| printable(line.trim().as_bytes())).collect();
         let last_lines = lines[lines.len().saturating_sub(2)..].join(" / ");
         Err(if lines.is_empty() { fate } else { format!("{fate}, after saying: {last_lines}") })
@@ -197,7 +202,7 @@ impl LoadedCase<'_> {
         let result = loop {
             let (word, rest) = running.answer(asked, launch.timeout).map_err(Stop::Failed)?;
             match word.as_str() {
-                "fault" => notes.faults.push(rest),
+                "fault" => notes.faults.extend((notes.faults.len() < MOST_NOTES).then_some(rest)),
                 "excuse" => notes.excuse = Some(rest),
                 "unsupported" => break Err(Stop::Skipped(if rest.is_empty() { word } else { rest })),
                 "failed" => break Err(Stop::Failed(format!("it failed: {rest}"))),

@@ -40,7 +40,7 @@ pub fn merged(model: &Model, adapter: &Model, scale: f32) -> Result<Model> {
         if factor_name.ends_with(LORA_B) {
             continue;
         }
-        let own_scale = model.tensor(&name.replace(".weight", ".scale"));
+        let own_scale = name.strip_suffix(".weight").and_then(|stem| model.tensor(&format!("{stem}.scale")));
         ensure!(
             own_scale.is_none(),
             Unsupported,

@@ -50,7 +50,9 @@ impl<'a> Job<'a> {
 
     pub fn run(&self, cases: Cases<'a>, monitor: &dyn Monitor) -> Result<Findings<'a>> {
         monitor.start(Stage::Cases, cases.cases.len() as u64);
-        run::run(cases, &self.tolerances, &|| monitor.advance(1))
+        let findings = run::run(cases, &self.tolerances, monitor)?;
+        self.model.map(Model::check_unchanged).transpose()?;
+        Ok(findings)
     }
 
     fn is_ours(&self) -> bool {

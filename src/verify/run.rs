@@ -10,6 +10,7 @@ use super::compare::{self, Comparison};
 use super::diagnose::{self, Failure};
 use super::tolerance::Tolerances;
 use crate::error::{Context, Result};
+use crate::monitor::Monitor;
 use crate::ops::data::Data;
 use crate::ops::reference::Reference;
 use crate::ops::{Precision, Problem, Tolerance};
@@ -39,7 +40,7 @@ pub struct Verdict {
 }
 
 impl CaseResult<'_> {
-    /// Unless it was expected.
+    /// The failure, unless it was expected.
     pub fn failure(&self) -> Option<&Failure> {
         self.verdict.failure.as_ref().filter(|_| self.expected.is_none())
     }
@@ -51,13 +52,14 @@ pub fn threads() -> usize {
 }
 
 /// Runs every case. A wrong result is a failed case; only being unable to run any more is an error.
-pub fn run<'a>(cases: Cases<'a>, tolerances: &Tolerances, progress: &(dyn Fn() + Sync)) -> Result<Findings<'a>> {
+pub fn run<'a>(cases: Cases<'a>, tolerances: &Tolerances, monitor: &dyn Monitor) -> Result<Findings<'a>> {
     let one = |case: &Case<'a>| {
         let outcome = case
             .data()
             .map_err(Into::into)
             .and_then(|data| run_case(case.runner, &case.name, &case.problem, &data, tolerances));
-        progress();
+        monitor.advance(1);
+        monitor.check_interrupted()?;
         outcome.with_context(|| case.id())
     };
     // Cases that share shaders stay on one thread, and so on one device.
@@ -126,8 +128,11 @@ pub fn judge(
     reference: &Reference,
     tolerance: Tolerance,
 ) -> Result<Verdict, Stop> {
-    let output = case.run()?;
-    let repeats = case.run()?.sets == output.sets;
+    let (mut output, again) = (case.run()?, case.run()?);
+    let repeats = again.sets == output.sets;
+    if output.faults.is_empty() {
+        output.faults = again.faults;
+    }
     let comparison = compare::compare(problem, reference, &output, tolerance);
     let evidence = diagnose::Evidence { problem, data, reference, output: &output, tolerance };
     match (evidence.failure(&comparison, repeats), output.excuse) {

@@ -16,7 +16,7 @@ pub fn failures(device: &Device, kernels: Builtin, selection: &Selection, names:
     let (runner, tolerances) = (OwnKernels::new(device, kernels), &Tolerances::default());
     let mut cases = suite::cases(&runner, selection, tolerances, seed);
     cases.cases.retain(|case| names.contains(&case.name.as_str()));
-    let results = run::run(cases, tolerances, &|| ()).unwrap().results;
+    let results = run::run(cases, tolerances, &()).unwrap().results;
     assert!(results.len() >= selection.formats.len());
     let says = |result: &CaseResult<'_>| {
         let Failure { reasons, patterns, .. } = result.failure()?;

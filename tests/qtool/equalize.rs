@@ -240,7 +240,7 @@ fn shards_that_were_equalized_differently_are_not_one_model() {
     scratch.ok(quantize);
     scratch.ok("inspect q-00001-of-00003.gguf --check");
     scratch.ok(&format!("{quantize} --no-equalize --only-shard 2 --force"));
-    scratch.refuses("quantize q-00001-of-00003.gguf --to f16", &["q-00002", "not equalized as the first"]);
+    scratch.refuses("quantize q-00001-of-00003.gguf --to f16", &["q-00002", "another run than the first"]);
 }
 
 #[test]

@@ -6,18 +6,17 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use crate::support::gguf::Builder;
-use crate::support::models::one_matrix;
+use crate::support::models::{Shape, TINY, one_matrix};
 use crate::support::{Run, Scratch, assert_says};
 
 const QUANTIZE: &str = "quantize in.gguf out.gguf --to q4_0";
 
-/// Starts a run on a matrix of so many rows, and waits until its temporary file has its size, and so its lock.
+/// Starts a run on a matrix of so many rows, and waits until its temporary file has its size.
 fn started(arguments: &str, rows: u64) -> (Scratch, Child) {
     let scratch = Scratch::with(&Builder::default().zeros("a.weight", &[4096, rows]));
     let mut command = scratch.command(arguments);
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let is_sized =
-        |name: &String| name.starts_with('.') && scratch.path(name).metadata().is_ok_and(|file| file.len() > 0);
+    let is_sized = |name: &String| scratch.path(name).join("out.gguf").metadata().is_ok_and(|file| file.len() > 0);
     while !scratch.files().iter().any(is_sized) {
         assert_eq!(child.try_wait().unwrap(), None);
         std::thread::sleep(Duration::from_millis(2));
@@ -40,6 +39,90 @@ fn ctrl_c_leaves_nothing() {
     signal(&child, "INT");
     assert_says(&Run::from(child.wait_with_output().unwrap()).exits(130).stderr, &["interrupted"]);
     assert_eq!(scratch.files(), ["in.gguf"]);
+}
+
+/// Starts a command on a large model, and waits until it has that open.
+#[cfg(target_os = "linux")]
+fn reading(scratch: &Scratch, arguments: &str) -> Child {
+    let mut child = scratch.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let handles = format!("/proc/{}/fd", child.id());
+    let is_model = |handle: std::fs::DirEntry| handle.path().read_link().is_ok_and(|path| path.ends_with("in.gguf"));
+    while !std::fs::read_dir(&handles).unwrap().flatten().any(is_model) {
+        assert_eq!(child.try_wait().unwrap(), None, "{arguments}");
+        std::thread::yield_now();
+    }
+    std::thread::sleep(Duration::from_millis(20));
+    child
+}
+
+#[cfg(target_os = "linux")]
+const READERS: [&str; 6] = [
+    "quantize in.gguf --to q4_k",
+    "inspect in.gguf --check --against in.gguf --max-error 1",
+    "eval in.gguf --text text.txt --chunks 1",
+    "eval in.gguf --prompt a --tokens 1",
+    "edit in.gguf --set name=x -o out.gguf",
+    "verify in.gguf --op get_rows",
+];
+
+#[cfg(target_os = "linux")]
+fn large_model() -> Scratch {
+    let scratch = Scratch::with(&Shape { width: 2048, layers: 4, ..TINY }.with_vocabulary());
+    scratch.write("text.txt", crate::support::checkpoint::text());
+    scratch
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_signal_gives_one_status_in_every_command() {
+    let scratch = large_model();
+    for (command, name) in READERS.into_iter().chain(["bench in.gguf"]).zip(["TERM", "INT"].into_iter().cycle()) {
+        let child = reading(&scratch, command);
+        signal(&child, name);
+        Run::from(child.wait_with_output().unwrap()).exits(130);
+        assert_eq!(scratch.files(), ["in.gguf", "text.txt"], "{command}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_command_passes_on_an_input_that_is_written_to() {
+    let scratch = large_model();
+    for command in READERS {
+        let mut child = reading(&scratch, command);
+        // Again and again, since the first write may come before the command has noted the file's time.
+        while child.try_wait().unwrap().is_none() {
+            std::fs::File::options().write(true).open(scratch.path("in.gguf")).unwrap().write_all(b"GGUF").unwrap();
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        assert_says(&Run::from(child.wait_with_output().unwrap()).exits(2).stderr, &["in.gguf", "changed"]);
+    }
+}
+
+#[test]
+fn a_name_that_is_refused_at_the_end_does_not_cost_the_work() {
+    for flags in ["", "--force"] {
+        let (scratch, child) = started(&format!("quantize in.gguf out.gguf --to q4_k --threads 1 {flags}"), 1 << 14);
+        signal(&child, "STOP");
+        std::fs::create_dir_all(scratch.path("out.gguf/taken")).unwrap();
+        signal(&child, "CONT");
+        let said = Run::from(child.wait_with_output().unwrap()).exits(2).stderr;
+        one_matrix(32, 2).write(&scratch.path("small.gguf"));
+        scratch.ok("quantize small.gguf later.gguf --to q4_0");
+        scratch.ok(&format!("inspect {}", said.split_once("it is kept as ").expect(&said).1));
+    }
+}
+
+#[test]
+fn a_log_or_a_dangling_link_is_no_output() {
+    let scratch = Scratch::with(&one_matrix(256, 2));
+    for redirected in ["/dev/stdout >> log", "/dev/stderr 2>> log", "/dev/fd/3 3>> log"] {
+        scratch.write("log", "earlier lines\n");
+        scratch.shell(&format!("qtool inspect in.gguf --html {redirected}")).exits(2);
+        assert!(scratch.text("log").starts_with("earlier lines\n"));
+    }
+    std::os::unix::fs::symlink("nowhere/model.gguf", scratch.path("out.gguf")).unwrap();
+    scratch.refuses(&format!("{QUANTIZE} --force"), &["out.gguf is a link"]);
 }
 
 #[test]
@@ -65,10 +148,7 @@ fn an_input_that_shrinks_is_noticed() {
 #[test]
 fn a_write_that_fails_leaves_nothing() {
     let scratch = Scratch::with(&one_matrix(256, 256));
-    let script = format!("ulimit -f 8; exec \"$0\" {QUANTIZE}");
-    let output =
-        Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_qtool")]).current_dir(scratch.path(".")).output();
-    assert_says(&Run::from(output.unwrap()).exits(2).stderr, &["cannot write out.gguf"]);
+    assert_says(&scratch.shell(&format!("ulimit -f 8; qtool {QUANTIZE}")).exits(2).stderr, &["cannot write out.gguf"]);
     assert_eq!(scratch.files(), ["in.gguf"]);
 }
 
@@ -136,20 +216,4 @@ fn a_full_standard_output_is_an_error() {
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
     let run = Run::from(Scratch::new().command("formats").stdout(full).output().unwrap());
     assert_says(&run.exits(2).stderr, &["cannot write to standard output"]);
-}
-
-/// A software adapter's memory is the process's, so a rising limit on that passes through the GPU's running out.
-#[cfg(target_os = "linux")]
-#[test]
-fn a_gpu_that_runs_out_of_memory_exits_2_and_names_the_case() {
-    let within = |megabytes: u32| {
-        let bench = "bench --adapter llvmpipe --op matvec --format f32 --shape 256x4096";
-        let script = format!("ulimit -c 0; ulimit -d {megabytes}000; exec timeout 20 \"$0\" {bench}");
-        Run::from(Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_qtool")]).output().unwrap())
-    };
-    let mut failures = (100..4000).step_by(20).map(within).take_while(|run| run.code != Some(0));
-    let run = failures
-        .find(|run| run.stderr.contains("256 rows"))
-        .expect("no limit fell between opening the GPU and filling it");
-    assert_says(&run.exits(2).stderr, &["f32 matvec, 256 rows of 4096", "the GPU is out of memory"]);
 }

@@ -34,7 +34,7 @@ fn a_value_is_whole_in_a_pipe_and_tame_in_a_listing() {
         8,
         &[b"\xff".to_vec(), b"x\n".to_vec()],
     ));
-    assert_eq!(scratch.ok("inspect in.gguf --key chat").stdout, template + "\n");
+    assert_eq!(scratch.ok("inspect in.gguf --key chat").stdout, template);
     assert_eq!(scratch.ok("inspect in.gguf --key tokens").stdout, "\\xff\nx\\n\n");
     let listing = scratch.ok("inspect in.gguf --metadata").stdout;
     assert!(!listing.contains('\x1b') && listing.contains("(206 bytes)"), "{listing}");
@@ -205,4 +205,26 @@ fn check_finds_a_missing_or_misshapen_tensor_but_expects_none_of_a_dense_layer_a
     let scratch = Scratch::with(&TINY.hollow().number("llama.feed_forward_length", 512));
     assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["blk.0.ffn_gate.weight is [256, 256]"]);
     Scratch::with(&Shape { experts: 4, ..TINY }.hollow()).ok("inspect in.gguf --check");
+}
+
+#[test]
+fn loads_in_goes_by_the_architecture_and_the_check() {
+    let diffusion = Builder::default().text("general.architecture", "flux");
+    let diffusion = ["img_in.weight", "double_blocks.0.img_mlp.0.weight"]
+        .iter()
+        .fold(diffusion, |model, name| model.zeros(name, &[256, 4]));
+    for (model, words) in [
+        (TINY.random().number("llama.block_count", 3), "perhaps nothing"),
+        (one_matrix(256, 4).text("general.architecture", "made-up"), "unknown"),
+        (one_matrix(256, 4).text("general.architecture", "kimi-k3"), "llama.cpp newer than"),
+        (diffusion.clone(), "tools for diffusion models"),
+    ] {
+        let scratch = Scratch::with(&model);
+        for command in ["inspect in.gguf", "quantize in.gguf --to q4_0 --dry-run"] {
+            assert!(scratch.json(command)["runtimes"].as_str().unwrap().starts_with(words), "{command}: {words}");
+        }
+    }
+    let scratch = Scratch::with(&diffusion.zeros("z.conv.weight", &[256, 3, 3, 4]));
+    assert_eq!(crate::support::types(&scratch.json("quantize in.gguf --to q4_k_m")), ["q4_k", "f16", "f16"]);
+    assert_says(&scratch.ok("inspect in-Q4_K_M.gguf --check").stdout, &["Not checked", "its architecture is flux"]);
 }

@@ -22,7 +22,7 @@ const LAYERS: &[&[&str]] = &[
     &["model"],
     &["format"],
     &["output", "user_file", "monitor"],
-    &["error"],
+    &["error", "handle"],
     &["names", "text"],
 ];
 

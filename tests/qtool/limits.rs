@@ -143,3 +143,24 @@ fn a_plan_cannot_name_an_output_outside_the_folder() {
     scratch.edit("plan.json", "\"Q4_0\"", "\"/../../x\"");
     scratch.refuses("quantize in.gguf --plan plan.json", &["plan.json", "not fit for a file name"]);
 }
+
+#[test]
+fn a_chat_template_cannot_overflow_the_stack() {
+    for (terms, words) in [(120_000, "No problems"), (130_000, "template is over 256 kB")] {
+        let scratch =
+            Scratch::with(&TINY.random().text("tokenizer.chat_template", format!("{{{{ a{} }}}}", ".a".repeat(terms))));
+        assert_says(&scratch.run("inspect in.gguf --check").stdout, &[words]);
+    }
+}
+
+#[test]
+fn a_merge_that_is_longer_than_any_token_is_refused() {
+    let tokens = Vec::from_iter((0..259).map(|number| format!("{number:03}").into_bytes()));
+    let model = TINY.random().text("tokenizer.ggml.model", "gpt2").text("tokenizer.ggml.pre", "gpt-2");
+    let scratch = Scratch::with(&model.array("tokenizer.ggml.tokens", 8, &tokens).array(
+        "tokenizer.ggml.merges",
+        8,
+        &[b"001 002".into()],
+    ));
+    scratch.refuses("eval in.gguf --prompt 001", &["makes no token"]);
+}

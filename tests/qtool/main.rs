@@ -6,6 +6,7 @@ mod bench;
 mod best;
 mod calibrate;
 mod codebooks;
+mod damage;
 mod drop_in;
 mod edit;
 mod equalize;
@@ -13,6 +14,8 @@ mod eval;
 mod families;
 #[cfg(unix)]
 mod faults;
+#[cfg(target_os = "linux")]
+mod file_systems;
 mod folders;
 mod huggingface;
 mod importance;
@@ -27,6 +30,8 @@ mod promises;
 mod publishing;
 mod quantize;
 mod remote;
+#[cfg(target_os = "linux")]
+mod resources;
 mod runners;
 mod shaders;
 mod shards;

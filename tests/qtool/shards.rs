@@ -142,3 +142,65 @@ fn resume_notices_a_changed_norm_in_another_shard() {
     model(9.0).write(&scratch.path("in.gguf"));
     assert_eq!(states(&scratch.json(command)), ["written"; 2]);
 }
+
+#[test]
+fn a_shard_of_another_run_is_seen() {
+    let scratch = Scratch::with(&TINY.random());
+    imatrix(&[("blk.1.ffn_up.weight", spiky(256, 0), &[1.0])]).write(&scratch.path("i.gguf"));
+    scratch.ok("quantize in.gguf tuned.gguf --to q8_0 --pure");
+    scratch.ok("quantize tuned.gguf tuned.gguf.f16 --to f16");
+    let split = "--to q4_0 --pure --split-max-tensors 8 --no-provenance --force";
+    for other in [
+        "tuned.gguf.f16",
+        "in.gguf --effort max",
+        "in.gguf --imatrix i.gguf",
+        "in.gguf --tensor-type blk.1.ffn_up=q8_0",
+    ] {
+        scratch.ok(&format!("quantize in.gguf a.gguf {split}"));
+        scratch.ok(&format!("quantize {other} -o b.gguf {split}"));
+        scratch.write("a-00003-of-00003.gguf", scratch.read("b-00003-of-00003.gguf"));
+        assert_says(&scratch.run("inspect a-00001-of-00003.gguf --check").exits(1).stdout, &["a-00003", "another run"]);
+    }
+}
+
+#[test]
+fn joined_shards_and_parts_of_a_file_are_explained() {
+    let scratch = Scratch::with(&TINY.random());
+    scratch
+        .write("joined.gguf", contents(&scratch, &scratch.json(&format!("quantize in.gguf s.gguf {SPLIT}"))).concat());
+    scratch.refuses("quantize joined.gguf --to f16", &["one shard of 5", "not joined with cat"]);
+    for name in ["m.gguf.part2of3", "m.gguf-split-a"] {
+        scratch.write(name, &scratch.read("in.gguf")[..5000]);
+        scratch.refuses(&format!("inspect {name}"), &["join the parts", "into m.gguf"]);
+    }
+}
+
+#[test]
+fn a_replacement_that_is_killed_is_the_old_set_or_the_new_or_fails_its_check_and_resumes() {
+    let scratch = Scratch::with(&Shape { layers: 12, width: 32, ..TINY }.random());
+    let command =
+        |preset: &str, flag: &str| format!("quantize in.gguf s.gguf --to {preset} --pure --split-max-tensors 1 {flag}");
+    let (presets, files) = (["q8_0", "q4_0"], &scratch.json(&command("q8_0", "--dry-run")));
+    let sets = presets.map(|preset| contents(&scratch, &scratch.json(&command(preset, "--force"))));
+    let (mut rng, mut mixed) = (fastrand::Rng::with_seed(1), 0);
+    for round in 0..50 {
+        let (old, new, preset) = (&sets[1 - round % 2], &sets[round % 2], presets[round % 2]);
+        // The kill follows the renaming of one shard, or in some rounds comes at once.
+        let watched = rng.usize(..old.len());
+        let mut child =
+            scratch.command(&command(preset, "--force")).stdout(std::process::Stdio::null()).spawn().unwrap();
+        while round % 10 > 0 && scratch.read(files["files"][watched]["path"].as_str().unwrap()) == old[watched] {
+            std::thread::yield_now();
+        }
+        child.kill().unwrap();
+        child.wait().unwrap();
+        let found = &contents(&scratch, files);
+        let is_mixed = found != old && found != new;
+        scratch.run(&format!("inspect {} --check", files["output"].as_str().unwrap())).exits(is_mixed.into());
+        mixed += usize::from(is_mixed);
+        assert!(contents(&scratch, &scratch.json(&command(preset, "--resume"))) == *new);
+        assert_eq!(scratch.files().len(), new.len() + 1);
+    }
+    println!("{mixed} of 50 kills left a mixed set");
+    assert!(mixed > 0);
+}

@@ -1,6 +1,6 @@
 //! The shared parts that families build their networks from. Each finds its tensors in a GGUF and checks their shapes.
 //!
-//! An error is `Damaged` only where llama.cpp would refuse the file too: a tensor or a size is missing or wrong.
+//! An error is `Damaged` where a tensor or a size is missing or wrong, and `Unsupported` where the model may be sound.
 
 mod attention;
 mod feed_forward;
@@ -10,7 +10,7 @@ use std::collections::HashSet;
 
 use super::network::*;
 use super::roles::{EMBEDDING, OUTPUT, layer_of};
-use crate::error::{Result, bail, ensure, error};
+use crate::error::{Error, ErrorKind, Result, bail, ensure, error};
 use crate::model::{Model, Tensor, Value};
 
 pub const MAX_SIZE: u64 = 1 << 26;
@@ -18,6 +18,13 @@ pub const MAX_SIZE: u64 = 1 << 26;
 /// Keys that change what a model computes. One that its family does not read is the network's `omitted_setting`.
 const SETTINGS: &[&str] =
     &["attention.scale", "attention.clamp_kqv", "attention.temperature_scale", "pooling_type", "expert_weights_scale"];
+
+/// Parts of the names that llama.cpp loads in some variant of a family, such as a reranker, and that qtool does not run.
+#[rustfmt::skip]
+const VARIANTS: &[&str] = &[
+    "cls.", "dense_2.", "dense_3.", "token_types.", "rope_f", "nextn.", "ffn_norm_ada_", "_shexp.", "attn_qkv_gate.",
+    "attn_kv_b.", "ssm_in.", "ssm_beta_alpha.",
+];
 
 /// Scales for runtimes that round activations, or a cache, to 8-bit or 4-bit floats.
 const ACTIVATION_SCALES: [&str; 3] = ["input_scale", "k_scale", "v_scale"];
@@ -63,7 +70,13 @@ impl<'a> Builder<'a> {
                 && name.rsplit_once('.').is_none_or(|(_, suffix)| !ACTIVATION_SCALES.contains(&suffix))
         };
         if let Some(name) = unused.map(Tensor::name).filter(is_part).min() {
-            bail!(Unsupported, "it has a tensor {name}, which a plain {} does not", model.metadata().architecture());
+            let kind = if VARIANTS.iter().any(|part| name.contains(part)) {
+                ErrorKind::Unsupported
+            } else {
+                ErrorKind::Damaged
+            };
+            let architecture = model.metadata().architecture();
+            return Err(Error::new(kind, format!("it has a tensor {name}, which a plain {architecture} does not")));
         }
         let unread = SETTINGS.iter().find(|name| !builder.used_settings.contains(*name) && builder.get(name).is_some());
         let not_causal = builder.flag("attention.causal") == Some(false);

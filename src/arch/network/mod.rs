@@ -116,7 +116,7 @@ impl Linear {
     }
 
     pub fn own_scale(&self) -> Result<f32> {
-        self.scale.as_ref().map_or(Ok(1.0), |scales| Ok(scales.to_vec()?[self.index()]))
+        self.scale.as_ref().map_or(Ok(1.0), |scales| Ok(scales.values(self.index()..self.index() + 1)?[0]))
     }
 
     /// The blocks in which llama.cpp rounds its inputs to 8 bits on a CPU. It has no rotated format.

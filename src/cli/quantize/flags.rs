@@ -129,7 +129,7 @@ pub struct Args {
     #[arg(long, requires = "calibrate", help_heading = QUALITY)]
     pub parse_special: bool,
 
-    /// The same on text that the model writes itself, alone or beside --calibrate's
+    /// Calibrate on text that the model writes itself, alone or beside --calibrate's
     #[arg(long, groups = ["text", "measured"], help_heading = QUALITY)]
     pub self_calibrate: bool,
 

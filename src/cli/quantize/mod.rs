@@ -5,9 +5,9 @@ mod request;
 
 pub use flags::Args;
 
-use super::Console;
 use super::progress::Progress;
-use crate::error::{Result, error};
+use super::{Console, signals};
+use crate::error::{Error, Remedy, Result};
 use crate::quantize::{ImportanceSource, Job, Outcome, Output};
 use crate::report;
 use crate::report::quantize::{QuantizeReport, forecast_line, ladder, warnings};
@@ -20,13 +20,14 @@ impl Args {
     pub fn run(self, console: &Console) -> Result<()> {
         let (request, threads) = self.request()?;
         self.start_threads(threads, matches!(request.importance, ImportanceSource::Calibration { .. }))?;
-        let progress = Progress::catching_signals(console)?;
+        let progress = Progress::new(console);
         let job = Job::open(request, &progress)?;
         let mut notes = warnings::about_inputs(&job);
         notes.extend(request::output_named_like_a_preset(&job.request));
         notes.iter().for_each(|note| console.warn(note));
         job.forecast(&progress)?.map(|forecast| console.say(&forecast_line(&forecast))).transpose()?;
 
+        signals::defer();
         let outputs = job.plan(&progress)?;
         if let (Some(imatrix), []) = (&self.save_imatrix, &outputs[..]) {
             job.run(&outputs, &progress)?;
@@ -48,7 +49,7 @@ impl Args {
         let most = if calibrates { most.min(cpus) } else { most };
         let threads = asked.filter(|&threads| threads > 0).map_or(cpus, usize::from).min(most);
         let started = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-        started.map_err(|cause| error!(Io + FewerThreads, "cannot start threads: {cause}"))
+        started.map_err(|cause| Error::no_threads(cause).with_remedy(Remedy::FewerThreads))
     }
 }
 

@@ -160,8 +160,8 @@ impl Backend for Cpu {
         } else {
             self.add_decoded(linear, inputs, scale * own_scale, sums)?;
         }
-        if let Some(biases) = values_or_none(&linear.bias)?.get(linear.rows.clone()) {
-            sums.par_tokens_mut().for_each(|token| add_scaled(token, biases, scale));
+        if let Some(biases) = linear.bias.as_ref().map(|biases| biases.values(linear.rows.clone())).transpose()? {
+            sums.par_tokens_mut().for_each(|token| add_scaled(token, &biases, scale));
         }
         Ok(())
     }

@@ -52,7 +52,11 @@ fn keep_best_groups(groups: Groups, ranking: &mut [f32]) {
 /// The places of the highest scores. Ties go to the first.
 fn best(scores: &[f32], count: usize) -> Vec<usize> {
     let mut places: Vec<_> = (0..scores.len()).collect();
-    places.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    let order = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
+    if count < places.len() {
+        places.select_nth_unstable_by(count, order);
+    }
     places.truncate(count);
+    places.sort_unstable_by(order);
     places
 }

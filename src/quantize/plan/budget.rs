@@ -37,6 +37,16 @@ impl Budget {
             Self::BitsPerWeight(bits) => format!("{bits}BPW"),
         }
     }
+
+    /// About how large the output will be. It does not grow past q8_0 to fill a size.
+    pub fn about_bytes(&self, model: &Model) -> u64 {
+        let weights: u64 = model.tensors().iter().map(|tensor| tensor.weights()).sum();
+        weights.min(match *self {
+            Self::Bytes(bytes) => bytes,
+            Self::Memory { bytes, taken, .. } => bytes.saturating_sub(taken),
+            Self::BitsPerWeight(bits) => (weights as f64 * bits / 8.0) as u64,
+        })
+    }
 }
 
 pub struct BudgetSolver<'a> {

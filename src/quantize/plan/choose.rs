@@ -6,6 +6,7 @@ use super::mix::{ModelFacts, Position};
 use super::options::{PlanOptions, Recipe};
 use super::preset::Preset;
 use super::reason::{Reason, TypeOverride};
+use super::rules::RuleIndex;
 use super::tensor::would_abort;
 use crate::arch::roles::{OUTPUT, PER_LAYER_EMBEDDING, Role, reason_to_keep};
 use crate::error::{Result, error};
@@ -20,12 +21,13 @@ pub struct TypeChooser<'a> {
     facts: ModelFacts,
     recipe: &'a Recipe,
     options: &'a PlanOptions,
+    rules: &'a RuleIndex<'a>,
     seen_by_role: HashMap<Role, u64>,
 }
 
 impl<'a> TypeChooser<'a> {
-    pub fn new(facts: ModelFacts, recipe: &'a Recipe, options: &'a PlanOptions) -> Self {
-        Self { facts, recipe, options, seen_by_role: HashMap::new() }
+    pub fn new(facts: ModelFacts, recipe: &'a Recipe, options: &'a PlanOptions, rules: &'a RuleIndex<'a>) -> Self {
+        Self { facts, recipe, options, rules, seen_by_role: HashMap::new() }
     }
 
     /// `name` is the tensor's in the output.
@@ -50,8 +52,7 @@ impl<'a> TypeChooser<'a> {
         let set = |format: Option<&'static Format>, applies: bool, by| {
             Some((format.filter(|_| applies)?, Reason::Override(by)))
         };
-        let rule = options.rules.iter().find(|rule| rule.matches(name));
-        let rule = rule.map(|rule| (rule.format, Reason::Rule(rule.clone())));
+        let rule = self.rules.matching(name).next().map(|(_, rule)| (rule.format, Reason::Rule(rule.clone())));
         set(Some(tensor.format()), options.leave_output && name == OUTPUT, TypeOverride::LeaveOutput)
             .or(rule.clone().filter(|_| name == PER_LAYER_EMBEDDING))
             .or(set(options.embedding, Role::of(name) == Role::Embedding, TypeOverride::Embedding))

@@ -3,13 +3,11 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::tensor::PlannedTensor;
 use crate::error::{Result, ensure};
 use crate::model::gguf::{self, ALIGNMENT_KEY, NewTensor};
 use crate::model::{Metadata, Value, shards};
-use crate::transform::{SCALE_KEYS, is_equalized};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,7 +27,7 @@ pub struct PlannedFile {
     pub tensors: Range<usize>,
     pub bytes: u64,
     header: Vec<u8>,
-    /// Where in the header the digest goes, if this is a shard.
+    /// Where in the header the last of the two digests goes, if this is a shard.
     digest_at: Option<usize>,
 }
 
@@ -38,9 +36,12 @@ impl PlannedFile {
         self.digest_at.is_some()
     }
 
-    pub fn header(&self, digest: u64) -> Vec<u8> {
+    pub fn header(&self, set: u64, digest: u64) -> Vec<u8> {
         let mut header = self.header.clone();
         if let Some(at) = self.digest_at {
+            // Between the two values lie the second key's length, name and type.
+            let set_at = at - (8 + shards::DIGEST_KEY.len() + 4) - 8;
+            header[set_at..set_at + 8].copy_from_slice(&set.to_le_bytes());
             header[at..at + 8].copy_from_slice(&digest.to_le_bytes());
         }
         header
@@ -54,21 +55,20 @@ pub fn lay_out(
     split: Split,
     input_files: usize,
 ) -> Result<Vec<PlannedFile>> {
-    let scales_digest = scales_digest(metadata);
     let starts: Vec<_> = match split {
         Split::None => vec![0],
         Split::Keep => {
             (0..input_files).map(|file| tensors.partition_point(|tensor| tensor.source.place().file < file)).collect()
         }
         Split::MaxTensors(most) => (0..tensors.len()).step_by(most.get()).collect(),
-        Split::MaxBytes(limit) => starts_within(limit, metadata, scales_digest, tensors),
+        Split::MaxBytes(limit) => starts_within(limit, metadata, tensors),
     };
     let (count, total) = (starts.len(), tensors.len());
     ensure!(count <= u16::MAX.into(), Invalid, "that makes {count} shards, and a model can have {}", u16::MAX);
 
     let file = |(index, &start): (usize, &usize)| {
         let range = start..starts.get(index + 1).copied().unwrap_or(total);
-        let keys = (split != Split::None).then(|| shard_keys(metadata, scales_digest, index, count, total));
+        let keys = (split != Split::None).then(|| shard_keys(metadata, index, count, total));
         let table: Vec<_> = tensors[range.clone()].iter().map(table_entry).collect();
         let layout = gguf::lay_out(keys.as_ref().unwrap_or(metadata), &table);
         for (tensor, place) in tensors[range.clone()].iter_mut().zip(layout.places) {
@@ -81,10 +81,9 @@ pub fn lay_out(
 }
 
 /// The first tensor of each file. A file is over the limit only if it holds one tensor, or the keys alone.
-fn starts_within(limit: u64, metadata: &Metadata, scales_digest: Option<u64>, tensors: &[PlannedTensor]) -> Vec<usize> {
+fn starts_within(limit: u64, metadata: &Metadata, tensors: &[PlannedTensor]) -> Vec<usize> {
     let alignment = gguf::alignment(metadata);
-    let [first_header, later_header] =
-        [0, 1].map(|index| header_bytes(&shard_keys(metadata, scales_digest, index, 0, 0), &[]) as u64);
+    let [first_header, later_header] = [0, 1].map(|index| header_bytes(&shard_keys(metadata, index, 0, 0), &[]) as u64);
     let no_keys = Metadata::default();
     let (mut starts, mut header, mut data) = (vec![0], first_header, 0);
     for (index, tensor) in tensors.iter().enumerate() {
@@ -99,8 +98,8 @@ fn starts_within(limit: u64, metadata: &Metadata, scales_digest: Option<u64>, te
     starts
 }
 
-/// Only the first shard has the model's keys. The digest comes last, so that its place is known.
-fn shard_keys(metadata: &Metadata, scales_digest: Option<u64>, index: usize, count: usize, tensors: usize) -> Metadata {
+/// Only the first shard has the model's keys. The digests come last, so that their places are known.
+fn shard_keys(metadata: &Metadata, index: usize, count: usize, tensors: usize) -> Metadata {
     let mut keys = if index == 0 { metadata.clone() } else { Metadata::default() };
     if let Some(alignment) = metadata.get(ALIGNMENT_KEY) {
         keys.set(ALIGNMENT_KEY, alignment.clone());
@@ -108,19 +107,9 @@ fn shard_keys(metadata: &Metadata, scales_digest: Option<u64>, index: usize, cou
     keys.set(shards::NUMBER_KEY, Value::U16(index as u16));
     keys.set(shards::COUNT_KEY, Value::U16(count as u16));
     keys.set(shards::TENSORS_KEY, Value::I32(tensors as i32));
-    if let Some(digest) = scales_digest {
-        keys.set(shards::SCALES_DIGEST_KEY, Value::U64(digest));
-    }
+    keys.set(shards::SET_KEY, Value::U64(0));
     keys.set(shards::DIGEST_KEY, Value::U64(0));
     keys
-}
-
-fn scales_digest(metadata: &Metadata) -> Option<u64> {
-    is_equalized(metadata).then(|| {
-        let mut scales = metadata.clone();
-        scales.retain(|key| key.starts_with(SCALE_KEYS.as_bytes()));
-        xxh3_64(&gguf::lay_out(&scales, &[]).header)
-    })
 }
 
 fn header_bytes(keys: &Metadata, table: &[NewTensor<'_>]) -> usize {

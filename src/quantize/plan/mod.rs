@@ -30,12 +30,14 @@ pub use overrides::KeyOverride;
 use overrides::overridden;
 pub use preset::{Preset, PresetError};
 pub use reason::{Reason, TypeOverride};
+use rules::RuleIndex;
 pub use rules::{TypeRule, read_rules};
 pub use saved::SavedPlan;
 pub use tensor::PlannedTensor;
 pub use warnings::PlanWarning;
 
 use crate::arch::roles::{in_layer, layer_of};
+use crate::check;
 use crate::error::{Result, bail, ensure};
 use crate::format::Format;
 use crate::format::runtime::Runtimes;
@@ -51,7 +53,8 @@ pub struct Plan {
     pub tensors: Vec<PlannedTensor>,
     pub files: Vec<PlannedFile>,
     pub warnings: Vec<PlanWarning>,
-    has_architecture: bool,
+    /// Its keys, and its tensors' names and shapes.
+    outline: Model,
 }
 
 impl Plan {
@@ -64,7 +67,8 @@ impl Plan {
         let sources = in_output_order(model, options)?;
         let facts = ModelFacts::new(model.metadata(), sources.iter().map(|(tensor, _)| *tensor), options.measured);
 
-        let (mut chooser, mut tensors) = (TypeChooser::new(facts, recipe, options), Vec::new());
+        let rules = &RuleIndex::new(&options.rules);
+        let (mut chooser, mut tensors) = (TypeChooser::new(facts, recipe, options, rules), Vec::new());
         for (source, name) in sources {
             let choice = chooser.choose(source, &printable(&name))?;
             tensors.push(PlannedTensor::new(source, name, choice, options.allow_requantize)?);
@@ -81,15 +85,21 @@ impl Plan {
         if !options.drops_provenance && tensors.iter().all(PlannedTensor::is_copied) {
             keys::copy_provenance(model.metadata(), &mut metadata);
         }
+        let sources = Vec::from_iter(tensors.iter().map(|tensor| tensor.source.clone().renamed(&tensor.name())));
         if !options.overrides.is_empty() {
-            let sources = Vec::from_iter(tensors.iter().map(|tensor| tensor.source.clone().renamed(&tensor.name())));
-            metadata = overridden(&model.derive(metadata, sources), &options.overrides)?;
+            metadata = overridden(&model.derive(metadata, sources.clone()), &options.overrides)?;
         }
         options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
         let files = layout::lay_out(&metadata, &mut tensors, options.split, model.files().count())?;
-        let has_architecture = metadata.get("general.architecture").is_some();
-        let warnings = warnings::find(&metadata, &tensors, &files, options);
-        Ok(Self { preset: recipe.name(), file_type, tensors, files, warnings, has_architecture })
+        let warnings = warnings::find(&metadata, &tensors, &files, options, rules);
+        Ok(Self {
+            preset: recipe.name(),
+            file_type,
+            tensors,
+            files,
+            warnings,
+            outline: model.derive(metadata, sources),
+        })
     }
 
     pub fn weights(&self) -> u64 {
@@ -109,11 +119,13 @@ impl Plan {
         self.tensor_bytes() as f64 * 8.0 / self.weights().max(1) as f64
     }
 
+    /// Those that have all its types.
     pub fn runtimes(&self) -> Runtimes {
-        let is_loadable =
-            self.has_architecture && self.tensors.iter().all(|tensor| tensor.source.beyond_llama_cpp().is_none());
-        let start = if is_loadable { Runtimes::UPSTREAM } else { Runtimes::QTOOL };
-        self.tensors.iter().fold(start, |runtimes, tensor| runtimes.and(tensor.to.runtimes))
+        self.tensors.iter().fold(Runtimes::UPSTREAM, |runtimes, tensor| runtimes.and(tensor.to.runtimes))
+    }
+
+    pub fn loads_in(&self) -> &'static str {
+        check::loads_in(&self.outline, self.runtimes())
     }
 }
 

@@ -50,7 +50,7 @@ pub struct PlanOptions {
     /// Whether to warn of a rotated format in a model that is not equalized.
     pub expects_equalizing: bool,
     pub provenance: Option<Provenance>,
-    /// Even from a copy, of which the input's is still true.
+    /// Whether to drop the input's provenance even from a plain copy.
     pub drops_provenance: bool,
 }
 
@@ -75,7 +75,7 @@ impl Recipe {
 impl TypeList {
     /// The types that another model has.
     pub fn like(other: &Model) -> Self {
-        let source = other.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let source = crate::text::printable(other.path().file_name().unwrap_or_default().as_encoded_bytes());
         let reason = Reason::Like(source.as_str().into());
         let types = other.tensors().iter().map(|tensor| (tensor.name(), (tensor.format(), reason.clone())));
         Self { types: types.collect(), file_type: file_type_of(other), source }

@@ -31,7 +31,11 @@ impl FromStr for KeyOverride {
                 let number: i64 = text.parse()?;
                 number.try_into().map(Value::U32).or(number.try_into().map(Value::I32)).unwrap_or(Value::I64(number))
             }
-            "float" => Value::F32(text.parse()?),
+            "float" => Value::F32(
+                Some(text.parse()?)
+                    .filter(|number: &f32| number.is_finite())
+                    .ok_or_else(|| error!(Invalid, "it must be finite"))?,
+            ),
             "bool" => Value::Bool(text.to_lowercase().parse()?),
             "str" => text.into(),
             _ => bail!(Invalid, "the type must be int, float, bool or str"),

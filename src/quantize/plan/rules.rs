@@ -1,5 +1,6 @@
 //! Rules that give a type to the tensors whose names match a pattern, singly and in files.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -14,6 +15,8 @@ const MAX_RULES: usize = 100_000;
 /// For compiled patterns: each, and a file's together. A short pattern with counted repeats can be large.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const MAX_FILE_PATTERN_BYTES: usize = 1 << 30;
+/// Longer words are indexed in pieces.
+const LONGEST_WORD: usize = 12;
 
 #[derive(Clone, Debug)]
 pub struct TypeRule {
@@ -35,6 +38,49 @@ impl PartialEq for TypeRule {
     }
 }
 
+/// Finds the rules that match a name without trying them all, since a generated file has one for each tensor.
+pub struct RuleIndex<'a> {
+    rules: &'a [TypeRule],
+    /// Each rule whose pattern needs some words, under the one that fewest others need.
+    by_word: HashMap<Vec<u8>, Vec<usize>>,
+    others: Vec<usize>,
+}
+
+impl<'a> RuleIndex<'a> {
+    pub fn new(rules: &'a [TypeRule]) -> Self {
+        let (needed, mut counts) =
+            (Vec::from_iter(rules.iter().map(TypeRule::needed_words)), HashMap::<_, usize>::new());
+        needed.iter().flatten().for_each(|word| *counts.entry(word).or_default() += 1);
+        let mut index = Self { rules, by_word: HashMap::new(), others: Vec::new() };
+        for (rule, words) in needed.iter().enumerate() {
+            match words.iter().min_by_key(|word| counts[word]) {
+                Some(word) => index.by_word.entry(word.clone()).or_default().push(rule),
+                None => index.others.push(rule),
+            }
+        }
+        index
+    }
+
+    /// In their order, each with its place.
+    pub fn matching(&self, name: &str) -> impl Iterator<Item = (usize, &'a TypeRule)> {
+        let (lower, mut candidates) = (name.to_ascii_lowercase(), self.others.clone());
+        for word in lower.as_bytes().split(|byte| !is_word(*byte)).filter(|_| !self.by_word.is_empty()) {
+            let parts = (1..=LONGEST_WORD).flat_map(|length| word.windows(length));
+            candidates.extend(parts.filter_map(|part| self.by_word.get(part)).flatten());
+        }
+        candidates.sort_unstable();
+        candidates.dedup();
+        candidates
+            .into_iter()
+            .map(|rule| (rule, &self.rules[rule]))
+            .filter(move |(_, rule)| rule.pattern.is_match(name))
+    }
+}
+
+fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}
+
 impl std::fmt::Display for TypeRule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}={}", printable(self.pattern.as_str().as_bytes()), self.format)
@@ -49,8 +95,12 @@ impl TypeRule {
         Ok(Self { pattern: pattern?, format: Format::by_name(format)? })
     }
 
-    pub fn matches(&self, name: &str) -> bool {
-        self.pattern.is_match(name)
+    /// Pieces of text that every name that it matches must have. Only a pattern of words, dots and anchors is looked into.
+    fn needed_words(&self) -> Vec<Vec<u8>> {
+        let plain = self.pattern.as_str().to_ascii_lowercase().replace(r"\.", ".").replace(".*", ".").into_bytes();
+        let is_plain = plain.iter().all(|&byte| is_word(byte) || b".^$".contains(&byte));
+        let words = plain.split(|byte| !is_word(*byte)).filter(|_| is_plain);
+        words.flat_map(|word| word.chunks(LONGEST_WORD)).map(Vec::from).collect()
     }
 }
 
@@ -69,4 +119,26 @@ pub fn read_rules(path: &Path) -> Result<Vec<TypeRule>> {
         TypeRule::parse(word, size_limit).with_context(place)
     };
     words.iter().map(rule).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_finds_what_trying_every_rule_does() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let mut join =
+            |parts: &[&str]| String::from_iter((0..rng.usize(1..5)).map(|_| parts[rng.usize(..parts.len())]));
+        let words = ["blk", "1", "2", "Attn_q", "a_word_of_many_letters", "."];
+        let syntax = [&words[..], &words, &[r"\.", ".*", "^", "$", "?", "*", "|", r"\d", r"\\", "[12]", "+"]].concat();
+        let rules = Vec::from_iter((0..400).filter_map(|_| format!("{}=q4_0", join(&syntax)).parse::<TypeRule>().ok()));
+        let (index, mut found) = (RuleIndex::new(&rules), 0);
+        for name in (0..100).map(|_| join(&words)) {
+            let want = Vec::from_iter((0..rules.len()).filter(|&rule| rules[rule].pattern.is_match(&name)));
+            assert_eq!(Vec::from_iter(index.matching(&name).map(|(place, _)| place)), want, "{name}");
+            found += want.iter().filter(|rule| !index.others.contains(rule)).count();
+        }
+        assert!(found > 100);
+    }
 }

@@ -9,7 +9,7 @@ use super::{Plan, PlanOptions, Reason, Split, TypeList};
 use crate::calibrate::Probe;
 use crate::error::{Context, Error, Result, bail, ensure, error};
 use crate::format::Format;
-use crate::text::printable;
+use crate::text::{printable, size};
 use crate::transform::Scales;
 use crate::user_file;
 
@@ -72,8 +72,17 @@ impl SavedPlan {
         }
     }
 
-    pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a plan has string keys") + "\n"
+    /// It refuses a plan that could not be read again.
+    pub fn to_json(&self) -> Result<String> {
+        let json = serde_json::to_string_pretty(self)? + "\n";
+        ensure!(
+            json.len() as u64 <= MAX_BYTES,
+            Invalid,
+            "the plan takes {}, and may take {}",
+            size(json.len() as u64),
+            size(MAX_BYTES)
+        );
+        Ok(json)
     }
 
     pub fn read(path: &Path) -> Result<Self> {

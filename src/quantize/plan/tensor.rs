@@ -28,7 +28,7 @@ impl PlannedTensor {
         (meant, reason): (&'static Format, Reason),
         allow_requantize: bool,
     ) -> Result<Self> {
-        // One key turns QJL on for a whole file, and it is off in the output.
+        // q4_polar with QJL has no type id of its own, so it is written as f32.
         let first = if meant.gguf_id().is_none() { &registry::F32 } else { meant };
         let mut fallbacks = std::iter::successors(Some(first), |format| format.fallback);
         let to = fallbacks.find(|format| format.fits_row(source.row_length())).unwrap_or(&registry::F16);

@@ -72,7 +72,7 @@ fn tensors_lie_in_order_within_shards_of_any_size() {
         let plan = Plan::new(&model, &preset("q8_0"), &options).unwrap();
         assert!(plan.tensors.len() == 11 && plan.tensors.iter().all(|tensor| !tensor.name().starts_with("blk.1")));
         for file in &plan.files {
-            let mut end = file.header(0).len() as u64;
+            let mut end = file.header(0, 0).len() as u64;
             for tensor in &plan.tensors[file.tensors.clone()] {
                 assert_eq!(tensor.offset, end.next_multiple_of(32));
                 end = tensor.offset + tensor.bytes();

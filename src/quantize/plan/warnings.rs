@@ -3,7 +3,7 @@
 use super::layout::{PlannedFile, Split};
 use super::options::PlanOptions;
 use super::reason::{Reason, TypeOverride};
-use super::rules::TypeRule;
+use super::rules::{RuleIndex, TypeRule};
 use super::tensor::PlannedTensor;
 use crate::arch::roles::has_scales_beyond_b9222;
 use crate::format::registry;
@@ -45,6 +45,7 @@ pub fn find(
     tensors: &[PlannedTensor],
     files: &[PlannedFile],
     options: &PlanOptions,
+    rules: &RuleIndex<'_>,
 ) -> Vec<PlanWarning> {
     let mut warnings = Vec::new();
     if tensors.iter().any(|tensor| *tensor.source.unscaled().format() == registry::Q4_POLAR_QJL) {
@@ -60,9 +61,7 @@ pub fn find(
         warnings.push(PlanWarning::IdleImportance);
     }
     if options.expects_equalizing
-        && tensors
-            .iter()
-            .any(|tensor| !tensor.is_copied() && [&registry::Q4_POLAR, &registry::TURBO3].contains(&tensor.to))
+        && tensors.iter().any(|tensor| !tensor.is_copied() && tensor.to.rotate_input.is_some())
         && !is_equalized(metadata)
     {
         warnings.push(PlanWarning::NotEqualized(None));
@@ -82,9 +81,19 @@ pub fn find(
     ] {
         warnings.extend((is_given && !decides(Reason::Override(option))).then_some(PlanWarning::IdleOverride(option)));
     }
-    for rule in options.rules.iter().filter(|&rule| !decides(Reason::Rule(rule.clone()))) {
-        let shadowed_at = tensors.iter().position(|tensor| rule.matches(&tensor.name()));
-        warnings.push(PlanWarning::IdleRule { rule: rule.clone(), shadowed_at });
-    }
+    warnings.extend(idle_rules(tensors, options, rules));
     warnings
+}
+
+fn idle_rules(tensors: &[PlannedTensor], options: &PlanOptions, index: &RuleIndex<'_>) -> Vec<PlanWarning> {
+    // For each rule, the first tensor that it matches, and whether it decides any.
+    let mut uses = vec![(None, false); options.rules.len()];
+    for (place, tensor) in tensors.iter().enumerate() {
+        for (number, rule) in index.matching(&tensor.name()) {
+            uses[number].0.get_or_insert(place);
+            uses[number].1 |= matches!(&tensor.reason, Reason::Rule(deciding) if deciding == rule);
+        }
+    }
+    let idle = options.rules.iter().zip(uses).filter(|(_, (_, decides))| !decides);
+    idle.map(|(rule, (shadowed_at, _))| PlanWarning::IdleRule { rule: rule.clone(), shadowed_at }).collect()
 }

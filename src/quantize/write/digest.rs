@@ -1,5 +1,5 @@
-//! A hash of all that decides a shard's bytes: the release, the plan, each tensor's scaling and encoding, and
-//! the input's own bytes. It is the same on any machine, and tells a resumed run what it may keep.
+//! Hashes of all that decides a shard's bytes: the release, the plan, each tensor's scaling and encoding, and the input's own
+//! bytes. They are the same on any machine, tell a resumed run what it may keep, and tell a reader which shards belong together.
 
 use std::fs::File;
 use std::io::Read;
@@ -18,40 +18,51 @@ pub(super) fn of_piece(piece: &Piece, input: &[u8]) -> u64 {
 }
 
 impl Writer<'_> {
-    /// All but the input's bytes. The parts add up, so pieces may come in any order.
-    pub(super) fn settings_digest(&self, plan: &Plan, file: usize) -> Result<u64> {
+    /// What all the shards share. It only samples the input, since a job that writes one shard reads little else.
+    pub fn set_digest(&self, plan: &Plan) -> Result<u64> {
         let mut hash = Xxh3::new();
-        hash.update(env!("CARGO_PKG_VERSION").as_bytes());
-        hash.update(&plan.files[0].header(0));
+        hash.update(format!("{} {:?}", env!("CARGO_PKG_VERSION"), self.settings.effort).as_bytes());
+        plan.files.iter().for_each(|file| hash.update(&file.header(0, 0)));
         if let Some(calibration) = self.calibration {
             hash.update(bytemuck::cast_slice(&calibration.chunks(self.monitor)?.tokens));
+            hash.update(&[calibration.corrects.into()]);
         }
-        for planned in &plan.tensors[plan.files[file].tensors.clone()] {
+        for planned in &plan.tensors {
             planned.source.fingerprint(&mut hash);
-            if !planned.is_copied() {
-                self.settings.encoding(&planned.source, planned.to)?.fingerprint(&mut hash);
-            }
+            let importance = self.settings.importance.known(&planned.source);
+            hash.update(importance.map_or(&[], |columns| bytemuck::cast_slice(&columns.values)));
+        }
+        self.model.sample(&mut hash)?;
+        Ok(hash.digest())
+    }
+
+    /// All but the input's bytes. The parts add up, so pieces may come in any order.
+    pub(super) fn settings_digest(&self, plan: &Plan, set: u64, file: usize) -> Result<u64> {
+        let mut hash = Xxh3::with_seed(set);
+        for planned in plan.tensors[plan.files[file].tensors.clone()].iter().filter(|planned| !planned.is_copied()) {
+            self.settings.encoding(&planned.source, planned.to)?.fingerprint(&mut hash);
         }
         Ok(hash.digest())
     }
 
     /// Whether `path` is the very shard that this run would write. It reads that shard's part of the input.
-    pub fn is_finished(&self, path: &Path, plan: &Plan, file: usize) -> Result<bool> {
+    pub fn is_finished(&self, path: &Path, plan: &Plan, set: u64, file: usize) -> Result<bool> {
         let planned = &plan.files[file];
-        let mut header = planned.header(0);
+        let mut header = planned.header(0, 0);
         let has_the_size = path.metadata().is_ok_and(|status| status.is_file() && status.len() == planned.bytes);
         if !has_the_size || File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_err() {
             return Ok(false);
         }
-        Ok(header == planned.header(self.digest(plan, file)?))
+        Ok(header == planned.header(set, self.digest(plan, set, file)?))
     }
 
     /// Of every file. It reads all of the input.
     pub(super) fn whole_digest(&self, plan: &Plan) -> Result<u64> {
-        (0..plan.files.len()).try_fold(0u64, |sum, file| Ok(sum.wrapping_add(self.digest(plan, file)?)))
+        let set = self.set_digest(plan)?;
+        (0..plan.files.len()).try_fold(0u64, |sum, file| Ok(sum.wrapping_add(self.digest(plan, set, file)?)))
     }
 
-    fn digest(&self, plan: &Plan, file: usize) -> Result<u64> {
+    fn digest(&self, plan: &Plan, set: u64, file: usize) -> Result<u64> {
         let pieces = Pieces::new(plan, plan.files[file].tensors.clone());
         let digests = (0..pieces.len()).into_par_iter().with_min_len(16).map_init(Vec::new, |input, index| {
             self.monitor.check_interrupted()?;
@@ -60,6 +71,6 @@ impl Writer<'_> {
             Ok::<_, Error>(of_piece(&piece, input))
         });
         let digest = digests.try_reduce(|| 0, |a, b| Ok(a.wrapping_add(b)))?;
-        Ok(digest.wrapping_add(self.settings_digest(plan, file)?))
+        Ok(digest.wrapping_add(self.settings_digest(plan, set, file)?))
     }
 }

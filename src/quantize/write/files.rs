@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 
 use super::journal::Journal;
-use crate::output::{OutputError, PendingFile, Target};
+use crate::output::{Batch, OutputError, PendingFile, Target};
 use crate::quantize::plan::{Plan, PlannedTensor};
 use crate::quantize::prepare::Prepared;
 
@@ -45,7 +45,8 @@ impl Output {
 
 pub struct OpenFiles<'a> {
     pub output: &'a Output,
-    /// Each is created when it is first written to, so that thousands of shards are not open at once.
+    batch: Batch,
+    /// Each is created when it is first written to.
     open: Vec<RwLock<Option<PendingFile>>>,
     /// An earlier output must survive a failed run whole, so then no file is replaced before all are done.
     replaces: bool,
@@ -54,8 +55,13 @@ pub struct OpenFiles<'a> {
 impl<'a> OpenFiles<'a> {
     pub fn new(output: &'a Output) -> Result<Self, OutputError> {
         let open = output.files.iter().map(|_| RwLock::new(None)).collect();
-        let files = Self { output, open, replaces: output.targets().any(|(_, target)| target.path().exists()) };
-        // A folder that cannot be written is found out before any work.
+        let files = Self {
+            output,
+            batch: Batch::default(),
+            open,
+            replaces: output.targets().any(|(_, target)| target.path().exists()),
+        };
+        // This takes the lock that keeps a second run from writing the same files.
         output.targets().take(1).try_for_each(|(file, _)| files.write_at(file, 0, &[]))?;
         Ok(files)
     }
@@ -67,26 +73,18 @@ impl<'a> OpenFiles<'a> {
 
     /// Pushes what has been written out to the disk.
     pub fn flush(&self) -> Result<(), OutputError> {
-        self.output.targets().try_for_each(|(file, target)| match &*self.open[file].read().expect(UNPOISONED) {
-            Some(pending) => pending.file().sync_data().map_err(|cause| target.failure(cause)),
-            None => Ok(()),
-        })
+        self.open.iter().try_for_each(|file| file.read().expect(UNPOISONED).iter().try_for_each(PendingFile::sync))
     }
 
-    /// Writes the header of a file whose tensors are all there.
-    pub fn complete(&self, file: usize, digest: u64) -> Result<(), OutputError> {
-        self.write_at(file, 0, &self.output.plan.files[file].header(digest))?;
-        if self.replaces { Ok(()) } else { self.publish(file) }
+    /// For a file whose tensors are all there.
+    pub fn complete(&self, file: usize, header: &[u8]) -> Result<(), OutputError> {
+        self.write_at(file, 0, header)?;
+        self.open[file].write().expect(UNPOISONED).take_if(|_| !self.replaces).map_or(Ok(()), PendingFile::finish)
     }
 
-    /// After every file is complete.
-    pub fn finish(&self) -> Result<(), OutputError> {
-        self.flush()?;
-        (0..self.open.len()).try_for_each(|file| self.publish(file))
-    }
-
-    fn publish(&self, file: usize) -> Result<(), OutputError> {
-        self.open[file].write().expect(UNPOISONED).take().map_or(Ok(()), PendingFile::finish)
+    /// Once every file is complete, those that have yet to take their names.
+    pub fn into_pending(self) -> impl Iterator<Item = PendingFile> {
+        self.open.into_iter().filter_map(|file| file.into_inner().expect(UNPOISONED))
     }
 
     fn write_at(&self, file: usize, offset: u64, bytes: &[u8]) -> Result<(), OutputError> {
@@ -97,7 +95,7 @@ impl<'a> OpenFiles<'a> {
             }
             let mut slot = self.open[file].write().expect(UNPOISONED);
             if slot.is_none() {
-                *slot = Some(target.create(self.output.plan.files[file].bytes)?);
+                *slot = Some(self.batch.create(target, self.output.plan.files[file].bytes)?);
             }
         }
     }

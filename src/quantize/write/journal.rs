@@ -3,8 +3,9 @@
 //! `weights` has the blocks so far. `state` has the lanes' floats, then a JSON record, and then that record's length. A
 //! file `text-*` has what the model wrote. Only the release that made them reads them: the digest covers its version.
 
+use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
@@ -16,9 +17,10 @@ use serde::{Deserialize, Serialize};
 use super::files::OpenFiles;
 use crate::error::{Context, Error, ErrorKind, Remedy, Result, ensure, error};
 use crate::forward::{Backend, Shaped, State, strips};
+use crate::handle::Handle;
 use crate::model::Tensor;
 use crate::monitor::Monitor;
-use crate::output::{Target, write_all_at};
+use crate::output::{Inputs, Target};
 use crate::quantize::plan::Plan;
 
 const WEIGHTS: &str = "weights";
@@ -37,7 +39,7 @@ pub(super) struct OpenJournal<'a> {
     state_path: PathBuf,
     plan: &'a Plan,
     digest: u64,
-    weights: File,
+    weights: Handle,
     /// For each of the plan's tensors, where it lies among the weights, and itself as it is there.
     tensors: Vec<(u64, Tensor)>,
     next_save: Mutex<Instant>,
@@ -71,7 +73,7 @@ impl Journal {
     /// Where to save the text that `key` stands for, and that text if an earlier run wrote it.
     pub fn text(&self, key: u64) -> Result<(Target, Option<String>)> {
         let path = self.folder.join(format!("{TEXT}{key:016x}"));
-        Ok((Target::new(&path, &[], true)?, fs::read_to_string(&path).ok().filter(|_| self.resumes)))
+        Ok((Target::new(&path, &Inputs::default(), true)?, fs::read_to_string(&path).ok().filter(|_| self.resumes)))
     }
 
     /// `digest` stands for all that decides the blocks.
@@ -90,9 +92,9 @@ impl Journal {
                     self.folder.display()
                 ));
             }
-            Target::new(&path, &[], true)?.create(sizes.iter().sum())?.finish()?;
+            Target::new(&path, &Inputs::default(), true)?.create(sizes.iter().sum())?.finish()?;
         }
-        let weights = File::options().write(true).open(&path).context(path.display())?;
+        let weights = Handle::open(&path, true).context(path.display())?;
         let offsets = Vec::from_iter(sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size))));
         let places = plan.tensors.iter().zip(&offsets).map(|(tensor, &offset)| (&tensor.source, tensor.to, offset));
         let tensors = offsets.iter().copied().zip(Tensor::in_plain_file(&path, places)?).collect();
@@ -123,7 +125,8 @@ impl Journal {
 impl OpenJournal<'_> {
     pub fn write(&self, tensor: usize, start: u64, blocks: &[u8]) -> Result<()> {
         let (offset, stored) = &self.tensors[tensor];
-        write_all_at(&self.weights, blocks, offset + start)
+        self.weights
+            .write_all_at(blocks, offset + start)
             .with_context(|| format!("cannot write {}", stored.path().display()))
     }
 
@@ -152,10 +155,11 @@ impl OpenJournal<'_> {
         tally: &impl Serialize,
         state: Option<&State<B::Matrix>>,
     ) -> Result<()> {
-        let (started, target) = (Instant::now(), Target::new(&self.state_path, &[], true)?);
+        let (started, target) = (Instant::now(), Target::new(&self.state_path, &Inputs::default(), true)?);
         let pending = target.create(0)?;
+        let end = Cell::new(0);
         let append =
-            |bytes: &[u8]| Ok::<_, Error>(pending.file().write_all(bytes).map_err(|cause| target.failure(cause))?);
+            |bytes: &[u8]| Ok::<_, Error>(pending.write_at(end.replace(end.get() + bytes.len() as u64), bytes)?);
         let store = |matrix: &B::Matrix| {
             append(bytemuck::cast_slice(&backend.to_vec(matrix)?)).map(|()| (matrix.rows(), matrix.columns()))
         };
@@ -163,7 +167,7 @@ impl OpenJournal<'_> {
         let record = serde_json::to_vec(&Record { digest: self.digest, tally, state })?;
         append(&[&record[..], &(record.len() as u32).to_le_bytes()].concat())?;
         // A state must never name blocks that a power cut could still take back.
-        self.weights.sync_data().map_err(|cause| target.failure(cause))?;
+        self.weights.sync().map_err(|cause| target.failure(cause))?;
         pending.finish()?;
         *self.next_save.lock().expect("nothing panics with the lock") =
             Instant::now() + WORK_PER_SAVE * started.elapsed();

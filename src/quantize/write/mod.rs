@@ -22,6 +22,7 @@ use crate::error::Result;
 use crate::format::Effort;
 use crate::model::imatrix::MeasuredImatrix;
 use crate::monitor::{Monitor, Stage};
+use crate::output::finish_all;
 use crate::text::distinct;
 
 /// Works on rayon's threads. The outputs' plans have the same tensors. Also returns what calibration measured, as it would
@@ -34,7 +35,7 @@ pub fn write(outputs: &[Output], effort: Effort, monitor: &dyn Monitor) -> Resul
     if let Some((first, _)) = to_write().next() {
         let journaled =
             outputs.iter().filter(|output| output.journal.is_some()).map(|output| output.plan.output_bytes());
-        first.check_space(to_write().map(|(_, bytes)| bytes).chain(journaled).sum())?;
+        first.check_room(to_write().map(|(_, bytes)| bytes).chain(journaled).sum())?;
     }
     let mut left: Vec<_> =
         outputs.iter().map(OpenFiles::new).collect::<Result<Vec<_>, _>>()?.into_iter().enumerate().collect();
@@ -61,9 +62,9 @@ pub fn write(outputs: &[Output], effort: Effort, monitor: &dyn Monitor) -> Resul
             imatrix = Some(measured);
         }
         outcome.warnings = distinct(outcome.warnings.into_iter().chain(written.warnings));
-        finished.extend(files);
+        finished.extend(files.into_iter().flat_map(OpenFiles::into_pending));
     }
-    finished.iter().try_for_each(OpenFiles::finish)?;
+    finish_all(finished)?;
     outputs.iter().flat_map(|output| &output.journal).for_each(Journal::remove);
     Ok((Outcome { elapsed: started.elapsed(), ..outcome }, imatrix))
 }

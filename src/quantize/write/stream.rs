@@ -17,6 +17,7 @@ use super::writer::Writer;
 use crate::calibrate::importance::Columns;
 use crate::error::{Error, Result};
 use crate::quantize::encode::{Loss, Transcoder};
+use crate::quantize::plan::Plan;
 
 /// How far ahead of the encoders the input is requested.
 const PREFETCH_PIECES: usize = 64;
@@ -54,8 +55,8 @@ impl Writer<'_> {
 
         let (sender, reports) = mpsc::channel();
         std::thread::scope(|scope| {
-            let tally =
-                scope.spawn(|| stream.tally(reports, losses).inspect_err(|_| stream.stopped.store(true, Relaxed)));
+            let tally = || stream.tally(reports, losses).inspect_err(|_| stream.stopped.store(true, Relaxed));
+            let tally = std::thread::Builder::new().spawn_scoped(scope, tally).map_err(Error::no_threads)?;
             rayon::broadcast(|_| stream.work(&sender));
             drop(sender);
             tally.join().expect("adding up does not panic")
@@ -125,20 +126,17 @@ impl Stream<'_> {
         let mut digests = vec![0u64; self.pieces.plan.tensors.len()];
         let mut unfinished: Vec<_> =
             self.files.iter().map(|files| files.output.targets().map(|(file, _)| file).peekable()).collect();
+        let set_of = |plan: &Plan| plan.files[0].is_shard().then(|| self.writer.set_digest(plan)).transpose();
+        let sets = self.files.iter().map(|files| set_of(&files.output.plan)).collect::<Result<Vec<_>>>()?;
         let (mut early, mut flushed) = (BTreeMap::new(), Instant::now());
         for index in 0..=self.pieces.len() {
             let tensor = self.pieces.get(index).map_or(usize::MAX, |piece| piece.tensor);
-            for (files, unfinished) in self.files.iter().zip(&mut unfinished) {
-                let plan = &files.output.plan;
-                while let Some(file) = unfinished.next_if(|&file| plan.files[file].tensors.end <= tensor) {
-                    self.writer.monitor.check_interrupted()?;
-                    self.writer.model.check_unchanged()?;
-                    let is_shard = plan.files[file].is_shard();
-                    let start = if is_shard { self.writer.settings_digest(plan, file)? } else { 0 };
-                    files.complete(
-                        file,
-                        digests[plan.files[file].tensors.clone()].iter().fold(start, |a, b| a.wrapping_add(*b)),
-                    )?;
+            for ((files, unfinished), &set) in self.files.iter().zip(&mut unfinished).zip(&sets) {
+                while let Some(file) = unfinished.next_if(|&file| files.output.plan.files[file].tensors.end <= tensor) {
+                    if unfinished.peek().is_none() {
+                        self.writer.model.check_unchanged()?;
+                    }
+                    self.complete(files, file, set, &digests)?;
                 }
             }
             while tensor != usize::MAX && !early.contains_key(&index) {
@@ -158,5 +156,16 @@ impl Stream<'_> {
             }
         }
         Ok(())
+    }
+
+    /// `set` is there for a shard, and `digests` are of each tensor's input.
+    fn complete(&self, files: &OpenFiles<'_>, file: usize, set: Option<u64>, digests: &[u64]) -> Result<()> {
+        let (writer, plan) = (self.writer, &files.output.plan);
+        let tensors = plan.files[file].tensors.clone();
+        writer.monitor.check_interrupted()?;
+        plan.tensors[tensors.clone()].iter().try_for_each(|tensor| writer.model.check_file_of(&tensor.source))?;
+        let start = set.map_or(Ok(0), |set| writer.settings_digest(plan, set, file))?;
+        let digest = digests[tensors].iter().fold(start, |sum, digest| sum.wrapping_add(*digest));
+        Ok(files.complete(file, &plan.files[file].header(set.unwrap_or(0), digest))?)
     }
 }

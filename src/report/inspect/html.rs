@@ -61,11 +61,17 @@ fn shares(title: &str, shares: &[Share], colour: usize) -> String {
 /// The matrices, a layer to a row. Colour shows the error or, with nothing to compare with, how few bits a type has.
 fn map(report: &InspectReport<'_>) -> String {
     let (mut layers, mut outside) = (BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
+    // Every layer has a cell for every kind, so further kinds get rows of their own.
+    const MOST_COLUMNS: usize = 64;
+    let mut kinds = std::collections::HashSet::new();
     for &entry in report.found.entries.iter().filter(|entry| entry.is_matrix()) {
         let name = gguf_name(entry);
         let part = within_layer(&name).trim_end_matches(".weight").to_owned();
         let rank = LAYER_ORDER.iter().position(|usual| *usual == part).unwrap_or(LAYER_ORDER.len());
-        match layer_of(&name) {
+        if kinds.len() < MOST_COLUMNS {
+            kinds.insert(part.clone());
+        }
+        match layer_of(&name).filter(|_| kinds.contains(&part)) {
             Some(layer) => drop(layers.entry(layer).or_default().insert((rank, part), entry)),
             None => outside.push(entry),
         }

@@ -61,7 +61,7 @@ pub fn whole(value: &Value, terminal: bool) -> Vec<u8> {
         Value::String(bytes) if terminal => {
             bytes.split(|&byte| byte == b'\n').flat_map(|part| line(printable(part))).collect()
         }
-        Value::String(bytes) => [bytes, &b"\n"[..]].concat(),
+        Value::String(bytes) => bytes.to_vec(),
         Value::Array(array) => array
             .iter()
             .flat_map(|element| match element {

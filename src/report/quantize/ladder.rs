@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{QuantizeReport, state_name};
 use crate::format::measure::SquaredError;
 use crate::report::table::{Table, relative_error};
-use crate::text::{distinct, listing, plural, size};
+use crate::text::{distinct, listing, plural, printable_path, size};
 
 pub fn table(reports: &[QuantizeReport<'_>]) -> String {
     let has_run = reports[0].losses.is_some();
@@ -23,10 +23,10 @@ pub fn table(reports: &[QuantizeReport<'_>]) -> String {
             is_kept.then(|| "kept".into()),
         ];
         let cells = [
-            report.files[0].0.display().to_string(),
+            printable_path(&report.files[0].0),
             size(plan.output_bytes()),
             format!("{:.2}", plan.bits_per_weight()),
-            plan.runtimes().describe().into(),
+            plan.loads_in().into(),
             Vec::from_iter(notes.into_iter().flatten()).join(", "),
         ];
         table.row(cells.into_iter().chain((has_run && !is_kept).then(|| relative_error(error.rel_rmse()))));

@@ -17,7 +17,7 @@ use crate::format::runtime::Runtimes;
 use crate::model::Model;
 use crate::quantize::plan::{Plan, PlannedTensor};
 use crate::quantize::{FileState, Loss};
-use crate::text::{count, plural, size};
+use crate::text::{count, plural, printable_path, size};
 
 pub struct QuantizeReport<'a> {
     pub model: &'a Model,
@@ -36,7 +36,7 @@ pub struct QuantizeReport<'a> {
 impl QuantizeReport<'_> {
     pub fn input_line(&self) -> String {
         let (model, weights) = (self.model, self.model.tensors().iter().map(|tensor| tensor.weights() as f64).sum());
-        let (path, tensors) = (model.path().display(), plural(model.tensors().len(), "tensor"));
+        let (path, tensors) = (printable_path(model.path()), plural(model.tensors().len(), "tensor"));
         format!("Input:    {path} ({}, {} weights in {tensors})\n", size(model.file_bytes()), count(weights))
     }
 
@@ -45,9 +45,7 @@ impl QuantizeReport<'_> {
         let plan = self.plan;
         let advice = match plan.runtimes() {
             Runtimes::ELIZA => " (-ngl 0); upstream llama.cpp refuses it",
-            Runtimes::QTOOL if plan.tensors.iter().any(|tensor| tensor.to.runtimes != Runtimes::UPSTREAM) => {
-                "; `qtool quantize --to f16` turns it back into floats"
-            }
+            Runtimes::QTOOL => "; `qtool quantize --to f16` turns it back into floats",
             _ => "",
         };
         let equalized = match self.is_equalized {
@@ -64,11 +62,11 @@ impl QuantizeReport<'_> {
         };
         format!(
             "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n{probed}{equalized}",
-            self.files[0].0.display(),
+            printable_path(&self.files[0].0),
             size(plan.output_bytes()),
             if plan.files[0].is_shard() { format!(" in {}", plural(plan.files.len(), "shard")) } else { String::new() },
             plan.bits_per_weight(),
-            plan.runtimes().describe(),
+            plan.loads_in(),
         )
     }
 
@@ -144,11 +142,14 @@ impl QuantizeReport<'_> {
 
     pub fn closing_line(&self, elapsed: Duration) -> String {
         let with = |wanted| {
-            self.files.iter().filter(move |(_, state)| state_name(state) == wanted).map(|(path, _)| path.display())
+            self.files
+                .iter()
+                .filter(move |(_, state)| state_name(state) == wanted)
+                .map(|(path, _)| printable_path(path))
         };
         let written = match with("written").collect::<Vec<_>>()[..] {
             [] if with("kept").count() == 1 && self.files.len() == 1 => {
-                return format!("Kept {}\n", self.files[0].0.display());
+                return format!("Kept {}\n", printable_path(&self.files[0].0));
             }
             [ref only] => only.to_string(),
             ref several => plural(several.len(), "shard"),
@@ -197,7 +198,7 @@ impl QuantizeReport<'_> {
             "output_bytes": self.plan.output_bytes(),
             "weights": self.plan.weights(),
             "bits_per_weight": self.plan.bits_per_weight(),
-            "runtimes": self.plan.runtimes().describe(),
+            "runtimes": self.plan.loads_in(),
             "seconds": elapsed.map(|elapsed| elapsed.as_secs_f64()),
             "warnings": warnings,
             "tensors": self.plan.tensors.iter().enumerate().map(tensor).collect::<Vec<_>>(),

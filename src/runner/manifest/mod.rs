@@ -65,7 +65,7 @@ impl UserKernel {
         let name =
             manifest.name.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         // Reports tell kernels apart by name.
-        let name = if name == "qtool" { "qtool (yours)".into() } else { printable(name.as_bytes()) };
+        let name = printable(name.as_bytes()) + if name == "qtool" { " (yours)" } else { "" };
         Ok(Self { path: path.to_owned(), name, manifest, shaders: Vec::new() })
     }
 

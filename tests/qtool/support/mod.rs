@@ -88,6 +88,17 @@ impl Scratch {
         self.command(arguments).output().unwrap().into()
     }
 
+    /// A shell script, in which `qtool` is the one under test.
+    pub fn shell(&self, script: &str) -> Run {
+        let script = format!("qtool() {{ \"$0\" \"$@\"; }}; {script}");
+        Command::new("sh")
+            .args(["-c", &script, env!("CARGO_BIN_EXE_qtool")])
+            .current_dir(self.0.path())
+            .output()
+            .unwrap()
+            .into()
+    }
+
     #[track_caller]
     pub fn ok(&self, arguments: &str) -> Run {
         self.run(arguments).exits(0)

@@ -1,0 +1,72 @@
+//! Checking a model's tensors against its sizes, as far as qtool knows its family.
+
+use std::collections::HashMap;
+
+use crate::arch::roles::{EMBEDDING, layer_of, within_layer};
+use crate::arch::{Network, NormKind};
+use crate::error::ErrorKind;
+use crate::model::{Array, Model, Tensor};
+use crate::text::printable;
+
+/// llama.cpp reads these for every architecture.
+const SIZES: [&str; 3] = ["context_length", "embedding_length", "block_count"];
+
+/// The first that is found. It may be one that llama.cpp overlooks, so it is worded as a rule of the family.
+pub fn problem(model: &Model) -> Option<String> {
+    let (metadata, architecture) = (model.metadata(), model.metadata().architecture());
+    let network = is_a_network(model).then(|| Network::of(model))?;
+    let mut needed = SIZES.iter().map(|size| format!("{architecture}.{size}"));
+    let missing = if architecture.is_empty() {
+        Some("general.architecture".into())
+    } else {
+        needed.find(|key| metadata.get(key).is_none())
+    };
+    if let Some(key) = missing.filter(|_| model.tensor(EMBEDDING).is_some()) {
+        return Some(format!("it has no {}, which llama.cpp refuses", printable(key.as_bytes())));
+    }
+    let fault = match network {
+        Ok(network) => of_keys(model, &network).or_else(|| of_biases(model, &network))?,
+        Err(error) => (error.kind == ErrorKind::Damaged).then(|| error.to_string())?,
+    };
+    Some(format!("it is not a sound {architecture}: {fault}"))
+}
+
+/// Why its tensors' names and shapes cannot be checked, if they cannot.
+pub fn gap(model: &Model) -> Option<String> {
+    let error =
+        is_a_network(model).then(|| Network::of(model).err())?.filter(|error| error.kind != ErrorKind::Damaged)?;
+    Some(format!("its tensors against its sizes, since {error}"))
+}
+
+/// An adapter, or a vocabulary alone, names an architecture too.
+fn is_a_network(model: &Model) -> bool {
+    !model.tensors().is_empty() && !model.is_adapter()
+}
+
+fn of_keys(model: &Model, network: &Network) -> Option<String> {
+    let metadata = model.metadata();
+    let epsilon = format!("{}.{}", metadata.architecture(), network.output_norm.kind.epsilon_setting());
+    match metadata.array("tokenizer.ggml.tokens").map(Array::len) {
+        _ if metadata.get(&epsilon).is_none() => Some(format!("it has no {epsilon}")),
+        None if metadata.get("tokenizer.ggml.model").is_none() => Some("it has no vocabulary".into()),
+        tokens => {
+            let tokens = tokens.filter(|&tokens| tokens != network.vocabulary)?;
+            Some(format!("it has {tokens} tokens, and {} rows in its embedding", network.vocabulary))
+        }
+    }
+}
+
+/// A network takes any bias that is there, so this finds one that was lost or added.
+fn of_biases(model: &Model, network: &Network) -> Option<String> {
+    let norm = &network.output_norm;
+    if norm.bias.is_some() != matches!(norm.kind, NormKind::Layer) {
+        return Some(format!("its last norm {} bias", if norm.bias.is_some() { "has a" } else { "has no" }));
+    }
+    let mut first = HashMap::new();
+    let in_layers = model.tensors().iter().map(Tensor::name).filter(|name| layer_of(name).is_some());
+    in_layers.filter_map(|name| Some(name.strip_suffix(".weight")?.to_owned())).find_map(|stem| {
+        let has_bias = model.tensor(&format!("{stem}.bias")).is_some();
+        let (other, other_has) = first.entry(within_layer(&stem).to_owned()).or_insert((stem.clone(), has_bias));
+        (*other_has != has_bias).then(|| format!("only one of {other} and {stem} has a bias"))
+    })
+}
