@@ -1,4 +1,4 @@
-"""Compare a merged LoRA adapter with PEFT's merge, and with llama.cpp's run of the converted one. Prints a Markdown table.
+"""Compare a merged LoRA adapter with PEFT's merge, and with llama.cpp's run of the converted one. Prints Markdown.
 
 The adapter is random, on every matrix of each model's layers. It needs `pip install torch transformers peft`.
 """

@@ -133,7 +133,9 @@ def main() -> None:
         parser.error(f"unknown comparison: {', '.join(unknown)}")
 
     args.work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.qtool or build_qtool(), args.llama, args.work, args.calibration, args.text, args.chunks, args.flags)
+    bench = Bench(
+        args.qtool or build_qtool(), args.llama, args.work, args.calibration, args.text, args.chunks, args.flags
+    )
     for comparison in args.comparisons:
         rival = "a preset, s" if comparison == "size" else "llama.cpp, s"
         print_heading(comparison, "llama-quantize", "qtool", "ratio", "of its size", "qtool, s", rival, "qtool, MB")

@@ -1,7 +1,7 @@
 //! What the tensors of a model are for. Each family of models is one file, which gives a typed [`Network`].
 //!
 //! Import, the forward pass and everything built on them work from that, and spell no tensor's name. [`roles`] and
-//! [`diffusion`], which have other quantizers' rules, go by names, since they must work on any GGUF.
+//! [`kept`], which have other quantizers' rules, go by names, since they must work on any GGUF.
 
 mod builder;
 mod checkpoint;
@@ -9,11 +9,13 @@ mod config;
 pub mod diffusion;
 mod families;
 mod family;
+pub mod kept;
 pub mod keys;
 mod layout;
 mod memory;
 mod network;
 pub mod roles;
+pub mod scale_tensors;
 mod site;
 mod site_table;
 pub mod vocabulary;

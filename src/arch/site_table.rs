@@ -19,7 +19,8 @@ impl SiteTable {
     /// A site with no entry in `values` gets zeros, if another of its kind has one.
     pub fn new(network: &Network, values: &BTreeMap<SiteId, Vec<i8>>) -> Self {
         let mut table = Self::default();
-        for id in network.sites().filter(|id| values.keys().any(|other| other.kind == id.kind)) {
+        let kinds = std::collections::BTreeSet::from_iter(values.keys().map(|id| id.kind));
+        for id in network.sites().filter(|id| kinds.contains(&id.kind)) {
             let Bytes(bytes) = table.0.entry(id.kind).or_insert(Bytes(Vec::new()));
             match values.get(&id) {
                 Some(values) => bytes.extend(bytemuck::cast_slice(values)),

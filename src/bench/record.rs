@@ -25,7 +25,7 @@ pub struct Run {
     pub adapter: AdapterInfo,
     pub cpu: String,
     pub os: String,
-    /// `gpu timestamps` or `wall clock`.
+    /// `gpu timestamps`, `wall clock` or, with no adapter, the harness's clock.
     pub timing: String,
     /// The fastest plain read of the run.
     pub ceiling_gb_s: Option<f64>,
@@ -100,7 +100,7 @@ pub struct Measurement {
     pub tflop_s: Option<f64>,
     #[serde(default = "fewest_samples")]
     pub samples: usize,
-    /// Empty in runs from before there could be more than the run's own.
+    /// Empty if it is not recorded.
     #[serde(default)]
     pub clock: String,
     /// How its runner describes the device, if not as the run's adapter.
@@ -111,7 +111,7 @@ pub struct Measurement {
     pub control: Option<Summary>,
 }
 
-/// What releases that did not record it took.
+/// The default for a file with no `samples`.
 fn fewest_samples() -> usize {
     7
 }

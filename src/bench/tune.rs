@@ -24,7 +24,7 @@ pub fn choose(run: &mut Run, usual: &Builtin, variants: &[Builtin]) -> SavedTuni
         entries.push(Entry { op, format, activations, rows, cols, tokens, settings, speedup });
         results.push(Measurement { key: before.key.clone(), ..best.clone() });
     }
-    // It has a line for each tuning, and none for their best.
+    // The estimate is for each variant, so it does not apply to the best of them.
     (run.results, run.estimate) = (results, None);
     SavedTuning { schema: 1, adapter: run.adapter.clone(), entries }
 }

@@ -11,7 +11,7 @@ use crate::forward::{Backend, Drift, ForwardPass, Observer, Place, Seen, Shaped,
 use crate::model::Tensor;
 
 /// Most heads rest most of their attention on a chunk's first token, so an error in its key or value
-/// reaches every later one. It counts as so many tokens there; 512 measured the same.
+/// reaches every later one. It counts as so many tokens there.
 const FIRST_TOKEN_WEIGHT: f32 = 64.0;
 /// An expert's hidden units are its own, so the layer has nothing to say of them. Their prior is that all are alike, and
 /// it counts as so many tokens: enough that a unit which a few tokens left at zero is not taken to be dead.

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::arch::roles::{Role, layer_of, reason_to_keep};
+use crate::arch::kept::reason_to_keep;
+use crate::arch::roles::{Role, layer_of};
 use crate::error::{Result, bail, ensure};
 use crate::format::measure::median;
 use crate::model::imatrix::Imatrix;

@@ -69,7 +69,7 @@ pub fn main() -> ExitCode {
     }
     let cli = Cli::parse();
     let console = Console::new(cli.json, cli.quiet);
-    // Ctrl-C also kills a harness, and what fails after that says nothing.
+    // Ctrl-C also kills a harness, so an error that follows it is reported as the interruption.
     let result = run(cli.command, &console).map_err(|error| {
         if signals::has_come() && error.kind != ErrorKind::Interrupted { Error::interrupted() } else { error }
     });

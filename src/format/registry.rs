@@ -89,7 +89,7 @@ formats! {
         .gpu(wgsl!("f16"), Half(&[0])).for_keys();
     BF16 = sized("bf16", 1, 2).id(30).floats(float::decode_bf16, float::encode_bf16, float::LARGEST_BF16)
         .gpu(wgsl!("bf16"), Exponent(7));
-    // Upstream gave it an id that turbo3_b128 had already. A file's sizes tell the two apart.
+    // It shares its id with turbo3_b128. A file's sizes tell the two apart.
     F8_E4M3 = sized("f8_e4m3", 1, 1).id(43).alias(&["fp8"]).loads_in(Runtimes::NEWEST_UPSTREAM)
         .floats(float::decode_e4m3, float::encode_e4m3, float::LARGEST_E4M3)
         .gpu(wgsl!("f8_e4m3"), E4m3(&[0]));

@@ -5,11 +5,10 @@ use std::path::Path;
 use super::Tokenizer;
 use crate::arch::Network;
 use crate::error::{Context, Error, Remedy, Result, ensure, error};
+use crate::model::imatrix::CHUNK_TOKENS;
 use crate::text::{plural, size};
 use crate::user_file;
 
-/// As llama-imatrix and llama-perplexity cut text.
-const CHUNK_TOKENS: usize = 512;
 const MAX_TEXT_BYTES: u64 = 1_000_000_000;
 const BYTES_PER_STRAY: usize = 10_000;
 /// No text has longer tokens on average, so a large file is tokenized only as far as it is needed.

@@ -16,7 +16,7 @@ pub struct Adapter {
 #[serde(default)]
 pub struct AdapterInfo {
     pub name: String,
-    /// `discrete`, `integrated`, `virtual`, `other` or `software`.
+    /// `discrete`, `integrated`, `virtual`, `other`, `software` or `cpu`.
     pub kind: String,
     pub backend: String,
     pub driver: String,

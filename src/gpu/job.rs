@@ -11,12 +11,9 @@ use super::kernel::{Part, Pass, Resource};
 use super::resident::Slice;
 use super::{Gpu, GpuError, Kernel, Resident};
 use crate::ops::data::InputSet;
+use crate::ops::output::{GUARD_WORDS, Output, UNWRITTEN};
 use crate::ops::{Axis, Problem};
 
-/// Outputs start as this NaN, which no arithmetic produces.
-pub const UNWRITTEN: u32 = 0x7fc0_dead;
-/// Words after each output that are bound with it, and must stay as they are.
-pub const GUARD_WORDS: usize = 256;
 /// Submissions stay short, since some drivers reset a GPU that is busy for two seconds.
 const INPUTS_PER_SUBMISSION: usize = 64;
 
@@ -44,25 +41,6 @@ pub(super) struct Dispatch {
     bind_groups: Vec<wgpu::BindGroup>,
     push_constants: Vec<u32>,
     groups: [u32; 3],
-}
-
-#[derive(Default, PartialEq)]
-pub struct Output {
-    /// For each set of inputs, the bits of its results.
-    pub sets: Vec<Vec<u32>>,
-    /// What the kernel was seen to do wrong, whatever its results, as sentences.
-    pub faults: Vec<String>,
-    /// Why wrong results would not be the kernel's fault.
-    pub excuse: Option<String>,
-}
-
-impl Output {
-    /// Notes the first of the words after an output that was written.
-    pub fn check_guards(&mut self, guards: &[u32]) {
-        if let Some(distance) = guards.iter().position(|&word| word != UNWRITTEN).filter(|_| self.faults.is_empty()) {
-            self.faults.push(format!("it wrote past the end of its output, first at word {distance} after it"));
-        }
-    }
 }
 
 impl<'a> Job<'a> {

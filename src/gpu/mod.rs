@@ -39,7 +39,7 @@ pub use ceiling::READ_SHAPES;
 pub use compile::{Checks, Module, Pipeline, Slot};
 pub use device::Gpu;
 pub use error::GpuError;
-pub use job::{GUARD_WORDS, Job, Output, UNWRITTEN};
+pub use job::Job;
 pub use kernel::{Conventions, InputType, Kernel, Part, Pass, Resource};
 pub use resident::{Resident, split};
 pub use timing::{SAMPLE_TIME, Stopwatch, warm_up_time};

@@ -9,7 +9,7 @@ use crate::ops::layout::{Buffer, POISON, SLACK_BYTES, Strides};
 use crate::ops::{Limits, Problem};
 
 /// Of a binding, for the guard words after an output and for rounding its size up.
-const RESERVED_BYTES: usize = 1280;
+const RESERVED_BYTES: usize = 4 * (crate::ops::output::GUARD_WORDS + super::inputs::ALIGNMENT_WORDS);
 /// Large uploads are several times faster in pieces.
 const UPLOAD_BYTES: usize = 16 << 20;
 

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::prequantized::Weight;
-use crate::arch::roles::{EMBEDDING, OUTPUT, is_scale_applied};
+use crate::arch::roles::{EMBEDDING, OUTPUT};
+use crate::arch::scale_tensors::is_scale_applied;
 use crate::arch::{Family, Renamed, Sizes};
 use crate::error::{Result, ensure, error};
 use crate::model::Tensor;

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-use crate::arch::roles::scale_of;
+use crate::arch::scale_tensors::scale_of;
 use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::measure::{Agreement, SquaredError};

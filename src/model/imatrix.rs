@@ -16,8 +16,8 @@ const SUMS: &str = ".in_sum2";
 const COUNTS: &str = ".counts";
 const DATASETS_KEY: &str = "imatrix.datasets";
 const CHUNKS_KEY: &str = "imatrix.chunk_count";
-/// The older layout counts calls, and llama-imatrix makes one for a chunk of this length.
-const CHUNK_TOKENS: usize = 512;
+/// As llama-imatrix and llama-perplexity cut text. The older layout counts calls, one for each such chunk.
+pub const CHUNK_TOKENS: usize = 512;
 const MAX_ENTRIES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 1 << 16;
 

@@ -145,13 +145,13 @@ impl Operation for Attention {
         }
     }
 
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        vec![(if software { 512 } else { 131_072 }, 128)]
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        vec![(if is_slow { 512 } else { 131_072 }, 128)]
     }
 
     /// The heads of an 8B Llama.
-    fn bench_problem(&self, least: Problem, software: bool) -> Problem {
-        if software { least } else { Problem { matrices: 8, per_token: 32, ..least } }
+    fn bench_problem(&self, least: Problem, is_slow: bool) -> Problem {
+        if is_slow { least } else { Problem { matrices: 8, per_token: 32, ..least } }
     }
 
     fn is_timed_by_default(&self, format: &Format) -> bool {

@@ -55,8 +55,8 @@ impl Operation for Dequant {
         }
     }
 
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        vec![(if software { 128 } else { 4096 }, 4096)]
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        vec![(if is_slow { 128 } else { 4096 }, 4096)]
     }
 
     fn bytes_moved(&self, problem: &Problem) -> usize {

@@ -81,13 +81,13 @@ impl Operation for Experts {
     }
 
     /// Those of Qwen3-30B-A3B.
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        vec![if software { (32, 2048) } else { (768, 2048) }]
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        vec![if is_slow { (32, 2048) } else { (768, 2048) }]
     }
 
-    fn bench_problem(&self, least: Problem, software: bool) -> Problem {
+    fn bench_problem(&self, least: Problem, is_slow: bool) -> Problem {
         let fitting = ((1 << 28) / (least.rows * least.cols)).clamp(8, 128);
-        Problem { matrices: if software { 16 } else { fitting }, per_token: 8, ..least }
+        Problem { matrices: if is_slow { 16 } else { fitting }, per_token: 8, ..least }
     }
 
     fn is_timed_by_default(&self, format: &Format) -> bool {

@@ -70,8 +70,8 @@ impl Operation for GetRows {
         cases.add_many_blocks();
     }
 
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        vec![if software { (1024, 256) } else { (32_768, 4096) }]
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        vec![if is_slow { (1024, 256) } else { (32_768, 4096) }]
     }
 
     fn is_timed_by_default(&self, format: &Format) -> bool {

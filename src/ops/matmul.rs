@@ -32,8 +32,8 @@ impl Operation for Matmul {
         cases.add_limits(1031, 40);
     }
 
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        vec![if software { (64, 256) } else { matvec::SHAPES[1] }]
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        vec![if is_slow { (64, 256) } else { matvec::SHAPES[1] }]
     }
 
     fn is_timed_by_default(&self, format: &Format) -> bool {

@@ -7,7 +7,7 @@ use crate::format::{Format, registry};
 
 /// The down, up and output matrices of an 8B Llama.
 pub(super) const SHAPES: [(usize, usize); 3] = [(4096, 14336), (14336, 4096), (128_256, 4096)];
-pub(super) const SOFTWARE_SHAPE: (usize, usize) = (128, 4096);
+pub(super) const SLOW_SHAPE: (usize, usize) = (128, 4096);
 pub(super) const MOST_TOKENS: usize = 8;
 
 /// The formats that a default run times in more ways than one.
@@ -34,8 +34,8 @@ impl Operation for Matvec {
         cases.add_many_blocks();
     }
 
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        if software { vec![SOFTWARE_SHAPE] } else { SHAPES.into() }
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        if is_slow { vec![SLOW_SHAPE] } else { SHAPES.into() }
     }
 
     fn bench_tokens(&self, format: &Format, nth_shape: Option<usize>) -> Vec<usize> {

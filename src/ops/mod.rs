@@ -12,6 +12,7 @@ pub mod layout;
 mod matmul;
 mod matvec;
 mod operation;
+pub mod output;
 mod precision;
 mod problem;
 pub mod reference;

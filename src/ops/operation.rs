@@ -133,10 +133,10 @@ pub trait Operation: Sync {
     fn add_cases(&self, cases: &mut Cases<'_>);
 
     /// The rows and columns to time.
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)>;
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)>;
 
     /// The problem to time at a shape, with one token.
-    fn bench_problem(&self, least: Problem, _software: bool) -> Problem {
+    fn bench_problem(&self, least: Problem, _is_slow: bool) -> Problem {
         least
     }
 

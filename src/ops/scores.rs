@@ -50,8 +50,8 @@ impl Operation for Scores {
         cases.add_limits(20_011, 150);
     }
 
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        if software { vec![(4096, 128)] } else { vec![(1 << 18, 128), (1 << 22, 128)] }
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        if is_slow { vec![(4096, 128)] } else { vec![(1 << 18, 128), (1 << 22, 128)] }
     }
 
     fn is_timed_by_default(&self, format: &Format) -> bool {

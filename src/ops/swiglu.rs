@@ -40,8 +40,8 @@ impl Operation for Swiglu {
         matvec::add_cases(cases, 2..if cases.reach.turn.is_some() { 2 } else { matvec::MOST_TOKENS });
     }
 
-    fn bench_shapes(&self, software: bool) -> Vec<(usize, usize)> {
-        vec![if software { matvec::SOFTWARE_SHAPE } else { matvec::SHAPES[1] }]
+    fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {
+        vec![if is_slow { matvec::SLOW_SHAPE } else { matvec::SHAPES[1] }]
     }
 }
 

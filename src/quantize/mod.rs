@@ -1,6 +1,7 @@
 //! Quantizing a model, in stages: [`plan`] decides every tensor's type, size and place; `importance` says which columns
 //! matter; `encode` turns weights into blocks; and `write` carries the plans out. A [`Job`] joins them.
 
+mod costs;
 mod encode;
 mod importance;
 mod input;

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
+use super::costs::measure_costs;
 use super::encode::EncoderSettings;
 use super::importance::ColumnImportance;
 use super::plan::{Budget, BudgetSolver, Plan, PlanOptions, PlanWarning, PlannedTensor, Recipe, SavedPlan};
 use super::prepare::{Inclination, Prepared, Preparer};
 use super::request::{NamedRecipe, Request};
-use super::write::measure_costs;
 use crate::error::{Context, Result};
 use crate::format::{Effort, Format};
 use crate::model::Model;

@@ -7,8 +7,9 @@ use super::interface::{Loaded, Purpose, Stop, Timing};
 use crate::error::Result;
 use crate::format::registry;
 use crate::gpu::tuning::SavedTuning;
-use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, Output, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
+use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
 use crate::ops::data::{Data, Weights};
+use crate::ops::output::Output;
 use crate::ops::{Op, Problem};
 
 const UNPOISONED: &str = "nothing panics with the lock";

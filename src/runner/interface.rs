@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::format::Format;
+use crate::gpu::GpuError;
 use crate::gpu::adapter::AdapterInfo;
-use crate::gpu::{GpuError, Output};
 use crate::ops::data::Data;
+use crate::ops::output::Output;
 use crate::ops::{Activations, Limits, Op, Precision, Problem};
 
 pub trait Runner: Sync {

@@ -1,4 +1,4 @@
-//! Where an op runs: on wgpu, in a ggml library, or in a user's command. `verify` and `bench` see only [`Runner`].
+//! Where an op runs: on wgpu, in a ggml library, or in a user's command. `verify` and `bench` run it through [`Runner`].
 //!
 //! Code that is not ours runs in another process, behind the protocol of `docs/harnesses.md`.
 

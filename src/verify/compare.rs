@@ -1,6 +1,6 @@
 //! When a result passes.
 
-use crate::gpu::{Output, UNWRITTEN};
+use crate::ops::output::{Output, UNWRITTEN};
 use crate::ops::reference::{Expected, Reference};
 use crate::ops::{Problem, Tolerance};
 

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::compare::{self, Comparison, Element};
-use crate::gpu::Output;
 use crate::ops::data::Data;
+use crate::ops::output::Output;
 use crate::ops::reference::Reference;
 use crate::ops::{Place, Problem, Tolerance};
 use crate::text::plural;

@@ -24,7 +24,7 @@ pub fn cases<'a>(runner: &'a dyn Runner, selection: &Selection, tolerances: &Tol
         for template in cases::Cases::of(&Problem { activations, ..Problem::new(op, format, 1, 1) }, &reach) {
             let Template { ref name, blocks, inputs, .. } = template;
             match fitted(runner, &template, tolerances) {
-                // It would only claim more than it shows.
+                // A duplicate would overstate the coverage.
                 Ok(problem) if added.contains(&(problem, blocks, inputs)) => {
                     let reason = "fitted to what the kernel is told or supports, it is the same as another case";
                     found.skipped.push(Skipped::new(runner, name, &template.problem, reason));

@@ -63,7 +63,7 @@ impl Tokenizer {
             Merge::Pair([left, right]) => format!("{left} {right}"),
         };
         let (merges, marks_spaces): (Vec<_>, _) = (merges.iter().map(join).collect(), self.marks_spaces());
-        // llama.cpp joins the pair that makes the token with the best score, which these keep the first merge.
+        // A token's score is minus the rank of its first merge, so that llama.cpp merges in the same order.
         let mut ranks = HashMap::new();
         for (rank, merge) in merges.iter().enumerate().filter(|_| marks_spaces) {
             ranks.entry(merge.replacen(' ', "", 1)).or_insert(rank);

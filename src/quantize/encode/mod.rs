@@ -4,9 +4,11 @@
 mod encoding;
 mod feedback;
 mod fitted;
+mod site;
 mod transcode;
 
 pub use encoding::{EncoderSettings, Encoding};
 pub use feedback::{ErrorFeedback, feedback_kind};
 pub use fitted::{Fitting, PANEL_ROWS};
+pub use site::{feedback_at, finite_diagonal};
 pub use transcode::{Loss, Transcoder};

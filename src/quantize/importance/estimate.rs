@@ -4,7 +4,8 @@
 //! the square of that. Training leaves two marks on those columns: their weights are of an unusual
 //! size, most often small, and so is the gain of the norm before them.
 
-use crate::arch::roles::{self, Role, norm_before, reason_to_keep};
+use crate::arch::kept::reason_to_keep;
+use crate::arch::roles::{self, Role, norm_before};
 use crate::calibrate::importance::{Columns, with_floor};
 use crate::error::Result;
 use crate::format::Format;

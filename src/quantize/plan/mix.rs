@@ -34,7 +34,7 @@ pub enum Condition {
     Experts(u64),
     ExpertsFrom(u64),
     Class70B,
-    /// There is an importance matrix, or calibration.
+    /// There is an importance matrix, a probe or calibration.
     Measured,
     Architecture(&'static str),
     NameHas(&'static [&'static str]),

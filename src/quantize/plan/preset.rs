@@ -2,7 +2,7 @@
 
 use super::mix::Condition::*;
 use super::mix::{Rule, rule};
-use crate::arch::roles::GLM5_NEXT;
+use crate::arch::kept::GLM5_NEXT;
 use crate::arch::roles::Role::*;
 use crate::error::always_of_kind;
 use crate::format::registry::*;

@@ -5,7 +5,7 @@ use super::options::PlanOptions;
 use super::reason::{Reason, TypeOverride};
 use super::rules::{RuleIndex, TypeRule};
 use super::tensor::PlannedTensor;
-use crate::arch::roles::has_scales_beyond_b9222;
+use crate::arch::scale_tensors::has_scales_beyond_b9222;
 use crate::format::registry;
 use crate::model::Metadata;
 use crate::transform::is_equalized;

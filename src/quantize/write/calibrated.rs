@@ -10,15 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::files::{OpenFiles, by_type};
 use super::journal::OpenJournal;
 use super::writer::{Outcome, Writer};
-use crate::arch::{Linear, SiteKind};
+use crate::arch::Linear;
 use crate::calibrate::importance::Columns;
 use crate::calibrate::{self, Calibration, Consumer, Statistics};
 use crate::error::Result;
-use crate::format::Format;
 use crate::forward::{Backend, ForwardPass, State, on_device};
 use crate::model::imatrix::MeasuredImatrix;
 use crate::monitor::Stage;
-use crate::quantize::encode::{ErrorFeedback, Fitting, Loss, feedback_kind};
+use crate::quantize::encode::{Fitting, Loss, feedback_at, feedback_kind, finite_diagonal};
 use crate::text::{listing, plural};
 
 /// What has become of the matrices so far.
@@ -132,7 +131,7 @@ impl<B: Backend> Consumer<B::Matrix> for Rounding<'_, B> {
                 }
                 let feedback = match factored.entry(feedback_kind(format)) {
                     Entry::Occupied(entry) => entry.into_mut().as_ref(),
-                    Entry::Vacant(entry) => entry.insert(feedback(pass, statistics, format)?).as_ref(),
+                    Entry::Vacant(entry) => entry.insert(feedback_at(pass, statistics, format)?).as_ref(),
                 };
                 shortfalls.unusable_inputs.extend(feedback.is_none().then(|| source.name()));
                 let encoding = &writer.settings.calibrated(format, importance.clone());
@@ -163,19 +162,6 @@ impl<B: Backend> Consumer<B::Matrix> for Rounding<'_, B> {
         self.writer.model.check_unchanged()?;
         journal.save(self.pass.backend, &self.tally, Some(state))
     }
-}
-
-pub(super) fn feedback<B: Backend>(
-    pass: &ForwardPass<'_, B>,
-    Statistics { tap, hessian, .. }: &Statistics<'_, B::Matrix>,
-    format: &Format,
-) -> Result<Option<ErrorFeedback<B::Matrix>>> {
-    let is_looked_up = tap.site.kind == SiteKind::Output && pass.network.is_tied();
-    ErrorFeedback::new(pass.backend, &hessian.values, hessian.damping(is_looked_up), format)
-}
-
-pub(super) fn finite_diagonal<M>(statistics: &Statistics<'_, M>) -> Option<Vec<f32>> {
-    Some(statistics.hessian.diagonal()).filter(|diagonal| diagonal.iter().all(|value| value.is_finite()))
 }
 
 impl Shortfalls {

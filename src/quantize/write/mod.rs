@@ -1,7 +1,6 @@
 //! Carrying out plans.
 
 mod calibrated;
-mod costs;
 mod digest;
 mod files;
 mod journal;
@@ -12,7 +11,6 @@ mod writer;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use costs::measure_costs;
 use files::OpenFiles;
 pub use files::{FileState, Output};
 pub use journal::Journal;

@@ -152,7 +152,7 @@ fn adapter(run: &Run) -> String {
     run.adapter.describe() + &run.adapter.memory_bytes.map(|bytes| format!(", {}", size(bytes))).unwrap_or_default()
 }
 
-/// Who paid for them.
+/// Which kernels ran with wgpu's checks on.
 fn runtime_checks(run: &Run) -> Option<String> {
     let names = |paid: bool| {
         distinct(

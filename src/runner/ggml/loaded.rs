@@ -6,10 +6,11 @@ use super::api::Handle;
 use super::backend::Backend;
 use super::graph::Context;
 use crate::format::registry;
-use crate::gpu::{GUARD_WORDS, Output, UNWRITTEN, warm_up_time};
+use crate::gpu::warm_up_time;
 use crate::ops::Problem;
 use crate::ops::data::InputSet;
 use crate::ops::layout::Buffer;
+use crate::ops::output::{GUARD_WORDS, Output, UNWRITTEN};
 use crate::runner::case_files::Stored;
 use crate::runner::interface::{Loaded, Stop, Timing};
 

@@ -37,7 +37,7 @@ impl Manifest {
         skip.or_else(|| self.expect_fail.iter().find(covers).map(|rule| Exception::ExpectFailure(&rule.reason)))
     }
 
-    /// Then its shader is not even built.
+    /// Whether every case of the format is skipped, so that its shader need not be built.
     pub fn skips_all_of(&self, format: &'static Format) -> bool {
         self.skip.iter().any(|rule| rule.ops.is_empty() && rule.cases.is_empty() && rule.formats.contains(&format))
     }

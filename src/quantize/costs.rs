@@ -1,6 +1,6 @@
 //! A pass of its own over the text, for a size target.
 
-use super::calibrated::{feedback, finite_diagonal};
+use super::encode::{feedback_at, finite_diagonal};
 use crate::calibrate::importance::Importance;
 use crate::calibrate::{self, Calibration, Consumer, Statistics};
 use crate::error::Result;
@@ -29,7 +29,7 @@ impl<B: Backend> Consumer<B::Matrix> for Meter<'_, B> {
     fn consume(&mut self, statistics: &Statistics<'_, B::Matrix>) -> Result<()> {
         let Some(diagonal) = finite_diagonal(statistics) else { return Ok(()) };
         // One factor stands for every candidate's.
-        let cost = feedback(self.pass, statistics, &registry::Q4_0)?
+        let cost = feedback_at(self.pass, statistics, &registry::Q4_0)?
             .map_or_else(|| diagonal.clone(), |feedback| feedback.costs());
         for tensor in statistics.consumers {
             self.squares.insert_expert(tensor, statistics.tap.expert, diagonal.clone());
