@@ -31,6 +31,7 @@ complete -c qtool -n "__fish_qtool_needs_command" -s V -l version -d 'Print vers
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "edit" -d 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
@@ -38,7 +39,11 @@ complete -c qtool -n "__fish_qtool_needs_command" -f -a "adapters" -d 'List the 
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s o -l output -d 'The same as OUT' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l threads -d 'Threads to work with; the output does not depend on it [default, or 0: one for each CPU]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l device -d 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one' -r -f -a "auto\t''
+cpu\t''
+gpu\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l threads -d 'Threads to work with; calibration takes at most one for each CPU [default, or 0: one for each CPU]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l to -d 'A base type, and a mix that gives sensitive tensors more bits; several, with commas' -r -f -a "q4_polar\t''
 turbo3\t''
 mxfp4\t''
@@ -87,6 +92,7 @@ bf16\t''
 copy\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-size -d 'The best model within this size, such as 4.2GB or 4GiB; several, with commas' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-bpw -d 'The best model within so many bits per weight' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-memory -d 'The best model that runs in this much memory with --context; several, with commas' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l candidates -d 'The types that a size target chooses from [default: those that llama.cpp loads, but for the binary and ternary]' -r -f -a "q4_polar\t''
 turbo3\t''
 tbq3_0\t''
@@ -121,10 +127,11 @@ iq3_xxs\t''
 iq3_s\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l like -d 'The types that another file has' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l plan -d 'The types and shards of a plan from --save-plan' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l calibrate -d 'Run the model on this text, and round with error feedback' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l chunks -d 'How many chunks of 512 tokens to calibrate on' -r
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-imatrix -d 'Also write the importance matrix that calibration measures' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l imatrix -d 'An importance matrix from llama-imatrix or --save-imatrix, in either layout' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l calibrate -d 'Run the model on this text, and round with error feedback; may be repeated, and a .jsonl holds conversations' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-text -d 'Save what the model writes, for --calibrate with --parse-special' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l chunks -d 'How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-imatrix -d 'Write the importance matrix that calibration measures, or that several make together; with no --to, only that' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l imatrix -d 'An importance matrix from llama-imatrix or --save-imatrix, in either layout; several are merged' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l include-weights -d 'Use only the importance matrix\'s entries with this in their name' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l exclude-weights -d 'Drop the importance matrix\'s entries with this in their name' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l effort -d 'How hard to search for scales; fast gives the reference encoders\' bytes' -r -f -a "fast\t''
@@ -196,17 +203,92 @@ iq2_xs\t''
 iq2_s\t''
 iq3_xxs\t''
 iq3_s\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l lora -d 'Merge this LoRA adapter, a PEFT folder or a GGUF, into the model first; may be repeated' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l base -d 'The model that IN is a LoRA adapter for' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l prune-layers -d 'Drop these layers, and renumber the rest' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l override-kv -d 'Set a key; TYPE is int, float, bool or str' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l split-max-size -d 'Write shards of at most this size' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l split-max-tensors -d 'Write shards of at most so many tensors' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l only-shard -d 'Write only this shard, counted from 1' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-plan -d 'Write the plan, for --plan; with --dry-run, only that' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l max-buffer-size -d 'Use fewer threads if their buffers, 4 MiB each, would take more than this' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l context -d 'Count the memory that llama.cpp takes with a context of so many tokens' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l cache-type-k -d 'The type of the cache\'s keys [default: f16]' -r -f -a "q4_polar\t''
+turbo3\t''
+tbq3_0\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+mxfp4_interleaved\t''
+nvfp4\t''
+q1_0\t''
+q2_0\t''
+tq1_0\t''
+tq2_0\t''
+f32\t''
+f16\t''
+bf16\t''
+f8_e4m3\t''
+iq1_s\t''
+iq1_m\t''
+iq2_xxs\t''
+iq2_xs\t''
+iq2_s\t''
+iq3_xxs\t''
+iq3_s\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l cache-type-v -d 'The type of its values [default: f16]' -r -f -a "q4_polar\t''
+turbo3\t''
+tbq3_0\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+mxfp4_interleaved\t''
+nvfp4\t''
+q1_0\t''
+q2_0\t''
+tq1_0\t''
+tq2_0\t''
+f32\t''
+f16\t''
+bf16\t''
+f8_e4m3\t''
+iq1_s\t''
+iq1_m\t''
+iq2_xxs\t''
+iq2_xs\t''
+iq2_s\t''
+iq3_xxs\t''
+iq3_s\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l force -d 'Replace OUT if it exists'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l skip-existing -d 'Go on past the outputs that are there already'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l dry-run -d 'Print the plan and write no model'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l best -d 'Do all that gives a better model: --self-calibrate, --equalize where it helps, and correcting each matrix for those before it'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l probe -d 'Measure importance by running a short built-in sample through the model'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l equalize -d 'Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives importance [default: only for q4_polar and turbo3]'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l equalize -d 'Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives importance [default: for q4_polar and turbo3, and with --best]'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-equalize -d 'Do not, and undo it if IN is equalized'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l parse-special -d 'Read the names of control tokens in that text as those tokens'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l self-calibrate -d 'Calibrate on text that the model writes itself, alone or beside --calibrate\'s'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-self-calibrate -d 'With --best, take only --calibrate\'s text'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l pure -d 'Give every matrix the base type, with no mix'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l leave-output-tensor -d 'Copy output.weight as it is'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l allow-requantize -d 'Let quantized tensors be quantized again, which loses quality twice'
@@ -214,7 +296,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l strict -d 'Refu
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-provenance -d 'Leave the names of the importance matrix and of its text out of the output'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l tensors-only -d 'From safetensors, take just the tensors, under their own names'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l keep-split -d 'Write a shard for each file of the input'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l resume -d 'Keep the finished shards that came from the same input and plan, and replace any others'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l resume -d 'Keep the finished shards that came from the same input and plan, and replace any others; with --best, go on from the last saved layer'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help'
@@ -229,6 +311,74 @@ complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l text -d 'Run bot
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l chunks -d 'How many chunks of 512 tokens to run [default: what the text has, up to 32]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l max-kld -d 'Exit 1 if the mean KL divergence is above this' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l html -d 'Also write a page with the sizes, and a map of types and errors by layer' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l context -d 'Count the memory that llama.cpp takes with a context of so many tokens' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l cache-type-k -d 'The type of the cache\'s keys [default: f16]' -r -f -a "q4_polar\t''
+turbo3\t''
+tbq3_0\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+mxfp4_interleaved\t''
+nvfp4\t''
+q1_0\t''
+q2_0\t''
+tq1_0\t''
+tq2_0\t''
+f32\t''
+f16\t''
+bf16\t''
+f8_e4m3\t''
+iq1_s\t''
+iq1_m\t''
+iq2_xxs\t''
+iq2_xs\t''
+iq2_s\t''
+iq3_xxs\t''
+iq3_s\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l cache-type-v -d 'The type of its values [default: f16]' -r -f -a "q4_polar\t''
+turbo3\t''
+tbq3_0\t''
+q2_k\t''
+q3_k\t''
+q4_k\t''
+q5_k\t''
+q6_k\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+mxfp4\t''
+mxfp4_interleaved\t''
+nvfp4\t''
+q1_0\t''
+q2_0\t''
+tq1_0\t''
+tq2_0\t''
+f32\t''
+f16\t''
+bf16\t''
+f8_e4m3\t''
+iq1_s\t''
+iq1_m\t''
+iq2_xxs\t''
+iq2_xs\t''
+iq2_s\t''
+iq3_xxs\t''
+iq3_s\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l memory -d 'Exit 1 unless it fits in this much, such as 8GB; and give the longest context that does' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l tensors -d 'List the tensors'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l metadata -d 'List the keys, with long values shortened'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l stats -d 'Each tensor\'s range, RMS, outliers, zeros and values that are not finite'
@@ -237,6 +387,12 @@ complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l json -d 'Print o
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l text -d 'Text to run them on; may be repeated' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l prompt -d 'In place of measuring, print the likeliest continuation of this' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l tokens -d 'The most tokens to write after the prompt' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l device -d 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one' -r -f -a "auto\t''
+cpu\t''
+gpu\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l chunks -d 'How many chunks of 512 tokens to run [default: what each text has, up to 32]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l max-kld -d 'Exit 1 if a model\'s mean KL divergence on a text is above this' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l cache-type-k -d 'Store the compared models\' keys in this type; with no OTHER, compare the original with itself' -r -f -a "q4_polar\t''
@@ -313,6 +469,17 @@ complete -c qtool -n "__fish_qtool_using_subcommand eval" -l html -d 'Write one 
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -s o -l output -d 'Write a changed copy here [default: replace FILE]' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l set -d 'Set a key, named in full or by its end. It keeps its type; an array is in JSON, and a token\'s id may be its text' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l set-file -d 'The same, with the value in a file' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l remove -d 'Remove a key' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l token -d 'Give a token another text' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l token-type -d 'Make a token, named by its id or its text, normal, control, user_defined, unknown, unused or byte' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l dry-run -d 'Show what would change, and write nothing'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l force -d 'Replace OUT if it exists'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''
@@ -491,12 +658,13 @@ complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s h -l help -d 'P
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval verify bench formats adapters completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "edit" -d 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

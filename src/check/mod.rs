@@ -33,6 +33,10 @@ pub fn of_keys(metadata: &Metadata) -> Vec<String> {
         let key = printable(key.as_bytes());
         format!("key {key} is {}, and llama.cpp reads it as {}", value.describe_type(), expected.describe())
     }));
+    let scaling = format!("{}.rope.scaling.type", metadata.architecture());
+    if metadata.text(&scaling).is_some_and(|kind| !["none", "linear", "yarn", "longrope"].contains(&kind)) {
+        problems.push(format!("{} is of a kind that llama.cpp does not know", printable(scaling.as_bytes())));
+    }
     problems.extend(vocabulary::problems(metadata));
     problems
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::arch::roles::{EMBEDDING, layer_of, within_layer};
-use crate::arch::{Network, NormKind};
+use crate::arch::{Layer, Mixer, Network, NormKind, family_of};
 use crate::error::ErrorKind;
 use crate::model::{Array, Model, Tensor};
 use crate::text::printable;
@@ -33,6 +33,9 @@ pub fn problem(model: &Model) -> Option<String> {
 
 /// Why its tensors' names and shapes cannot be checked, if they cannot.
 pub fn gap(model: &Model) -> Option<String> {
+    if is_loose(model) {
+        return Some("whether it makes a model, since it has none of its family's sizes or layers".into());
+    }
     let error =
         is_a_network(model).then(|| Network::of(model).err())?.filter(|error| error.kind != ErrorKind::Damaged)?;
     Some(format!("its tensors against its sizes, since {error}"))
@@ -40,7 +43,24 @@ pub fn gap(model: &Model) -> Option<String> {
 
 /// An adapter, or a vocabulary alone, names an architecture too.
 fn is_a_network(model: &Model) -> bool {
-    !model.tensors().is_empty() && !model.is_adapter()
+    !model.tensors().is_empty() && !model.is_adapter() && !is_loose(model)
+}
+
+/// Whether it is a file of tensors that only borrows a family's name, as those for testing kernels do.
+pub fn is_loose(model: &Model) -> bool {
+    let prefix = format!("{}.", model.metadata().architecture());
+    let is_part = |tensor: &Tensor| tensor.name() == EMBEDDING || layer_of(&tensor.name()).is_some();
+    family_of(model).is_ok()
+        && !model.is_adapter()
+        && !model.metadata().iter().any(|(key, _)| key.starts_with(prefix.as_bytes()))
+        && !model.tensors().iter().any(is_part)
+}
+
+/// llama.cpp b9222 aborts on such a model, as on a Gemma 3 that is pruned to five layers.
+pub fn has_only_sliding_windows(model: &Model) -> bool {
+    let slides =
+        |layer: &Layer| matches!(&layer.mixer, Mixer::Attention(attention) if attention.scoring.window.is_some());
+    Network::of(model).is_ok_and(|network| network.layers.iter().all(slides))
 }
 
 fn of_keys(model: &Model, network: &Network) -> Option<String> {

@@ -34,6 +34,8 @@ pub fn describe(model: &Model, by_types: Runtimes, is_sound: impl FnOnce() -> bo
         }
         "" if model.metadata().text("general.type") == Some("imatrix") => Runtimes::UPSTREAM,
         "" => Runtimes::QTOOL,
+        _ if super::network::is_loose(model) => Runtimes::QTOOL,
+        _ if super::network::has_only_sliding_windows(model) => Runtimes::RECENT_UPSTREAM,
         _ if is_among(ARCHITECTURES) => Runtimes::UPSTREAM,
         _ if is_among(RECENT_ARCHITECTURES) => Runtimes::NEWEST_UPSTREAM,
         _ => return "unknown: no llama.cpp that qtool knows of has its architecture",
@@ -42,6 +44,6 @@ pub fn describe(model: &Model, by_types: Runtimes, is_sound: impl FnOnce() -> bo
         Runtimes::QTOOL => Runtimes::QTOOL.describe(),
         _ if model.tensors().iter().any(|tensor| tensor.beyond_llama_cpp().is_some()) => Runtimes::QTOOL.describe(),
         runtimes if is_sound() => runtimes.describe(),
-        _ => "perhaps nothing: `qtool inspect --check` finds problems",
+        _ => "perhaps nothing: it fails its check",
     }
 }

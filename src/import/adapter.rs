@@ -7,14 +7,18 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::Imported;
 use super::names::in_text_model;
 use super::tensors::are_equal;
 use crate::arch::roles::{EMBEDDING, LORA_A, LORA_B, OUTPUT};
 use crate::arch::{self, Renamed, Sizes};
 use crate::error::{Context, Result, ensure, error};
 use crate::model::{Function, Metadata, Model, Tensor, Value, json};
+use crate::text::listing;
 
 pub const CONFIG: &str = "adapter_config.json";
+/// Parts of the names in a multimodal model's other towers, which its GGUF does not have.
+const OTHER_SENSES: [&str; 4] = ["vision", "visual.", "audio", "_projector."];
 const WEIGHTS: &str = "adapter_model.safetensors";
 
 /// Each makes an adapter compute something else than a scaled product of its two factors.
@@ -42,12 +46,12 @@ struct Config {
 }
 
 /// Beside the factors, it has under their own names the tensors that the adapter replaces whole.
-pub fn open(path: &Path, base: &Model) -> Result<Model> {
+pub fn open(path: &Path, base: &Model) -> Result<Imported> {
     let adapter = Model::open(if path.join(WEIGHTS).exists() { path.join(WEIGHTS) } else { path.into() })?;
     if adapter.is_adapter() {
         let (own, others) = (adapter.metadata().architecture(), base.metadata().architecture());
         ensure!(own == others, Invalid, "{} is an adapter for {own:?}, and the model is {others:?}", path.display());
-        return Ok(adapter);
+        return Ok(Imported { model: adapter, warnings: Vec::new() });
     }
     let config = super::folder_of(path).join(CONFIG);
     ensure!(
@@ -59,7 +63,7 @@ pub fn open(path: &Path, base: &Model) -> Result<Model> {
     convert(&adapter, &json::read(&config)?, base).context(path.display())
 }
 
-fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Model> {
+fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Imported> {
     config.check().context(CONFIG)?;
     let (family, sizes) = (arch::family_of(base)?, Sizes(base.metadata()));
     let renames = |name: &str| {
@@ -69,7 +73,10 @@ fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Model> {
     };
     // For each matrix, its one pair of factors or those of its experts.
     let (mut pairs, mut tensors) = (BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
-    for tensor in adapter.tensors() {
+    let is_text = |tensor: &&Tensor| !OTHER_SENSES.iter().any(|part| tensor.name().contains(part));
+    let (of_text, others): (Vec<_>, Vec<_>) = adapter.tensors().iter().partition(is_text);
+    ensure!(!of_text.is_empty(), Invalid, "it changes nothing in the text model");
+    for tensor in of_text {
         let name = tensor.name();
         let Some((module, partner)) = name.split_once(".lora_").map(|(module, part)| (module, part.replace('A', "B")))
         else {
@@ -106,7 +113,10 @@ fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Model> {
     metadata.set("general.type", "adapter".into());
     metadata.set("adapter.type", "lora".into());
     metadata.set("adapter.lora.alpha", Value::F32(config.lora_alpha));
-    Ok(adapter.derive(metadata, tensors))
+    let left_out =
+        format!("only the text model is adapted, without {}", listing(others.iter().map(|one| one.name()), 1));
+    let warnings = Vec::from_iter((!others.is_empty()).then_some(left_out));
+    Ok(Imported { model: adapter.derive(metadata, tensors), warnings })
 }
 
 /// A tied model's output matrix is its embedding.

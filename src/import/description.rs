@@ -92,7 +92,7 @@ fn fill(metadata: &mut Metadata, key: &str, text: Option<String>) {
 /// A card changes nothing that the model computes, so one that cannot be read is only a warning.
 fn front_matter(folder: &Path, warnings: &mut Vec<String>) -> Result<Json> {
     let card = if folder.join(CARD).is_file() { json::read_text(&folder.join(CARD))? } else { String::new() };
-    let mut lines = card.lines().map(str::trim_end);
+    let mut lines = card.trim_start().lines().map(str::trim_end);
     if lines.next() != Some("---") {
         return Ok(Json::Null);
     }

@@ -16,13 +16,13 @@ pub fn open(request: &Request) -> Result<Imported> {
         input.display()
     );
     if let Some(base) = &request.base {
-        let model = for_base(request, &import::open(base)?.model)?;
-        return Ok(Imported { model, warnings: Vec::new() });
+        return for_base(request, &import::open(base)?.model);
     }
-    let Imported { mut model, warnings } =
+    let Imported { mut model, mut warnings } =
         if request.tensors_only { import::open_tensors_only(input) } else { import::open(input) }?;
     for (path, scale) in &request.adapters {
-        let adapter = adapter::open(path, &model)?;
+        let Imported { model: adapter, warnings: its_own } = adapter::open(path, &model)?;
+        warnings.extend(its_own);
         let changed =
             adapter.tensors().iter().filter_map(|factor| adapter::matrix_of(&model, adapted_matrix(&factor.name())?));
         if let Some(tensor) = changed.map(|tensor| tensor.unscaled()).find(|tensor| tensor.format().is_quantized()) {
@@ -38,14 +38,15 @@ pub fn open(request: &Request) -> Result<Imported> {
     Ok(Imported { model, warnings })
 }
 
-fn for_base(request: &Request, base: &Model) -> Result<Model> {
+fn for_base(request: &Request, base: &Model) -> Result<Imported> {
     ensure!(!is_equalized(base.metadata()), Invalid, "{} is equalized, so no adapter fits it", base.path().display());
-    let (adapter, subject) = (adapter::open(&request.input, base)?, request.input.display());
+    let (Imported { model: adapter, warnings }, subject) =
+        (adapter::open(&request.input, base)?, request.input.display());
     for name in adapter.tensors().iter().map(|tensor| tensor.name()) {
         let is_loadable = adapted_matrix(&name).is_some_and(|matrix| base.tensor(matrix).is_some());
         ensure!(is_loadable, Unsupported + MergeAdapter, "{subject}: llama.cpp cannot apply its {name} to that model");
     }
     // This checks every shape.
     merged(base, &adapter, 1.0).context(subject)?;
-    Ok(adapter.drawing_on(base))
+    Ok(Imported { model: adapter.drawing_on(base), warnings })
 }

@@ -72,7 +72,7 @@ fn nibble_order_swapped() {
 #[test]
 fn one_centroid_off_by_a_percent() {
     // The smallest, whose error is the hardest to see.
-    assert_caught(&registry::Q4_POLAR, &Op::ALL, (" 0.1317577823", " 0.1330753601"), &["out of tolerance"]);
+    assert_caught(&registry::Q4_POLAR, &Op::ALL, ("0.1317577823", "0.1330753601"), &["out of tolerance"]);
 }
 
 #[test]

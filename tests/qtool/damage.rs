@@ -149,11 +149,11 @@ fn the_check_passes_nothing_that_llama_cpp_refuses_and_blames_it_for_nothing_tha
             let (runs, report) = (runs_in_llama_cpp(&scratch), scratch.run("inspect m.gguf --check --json").json());
             let problems = Vec::from_iter(entries(&report["problems"]).map(|problem| problem.as_str().unwrap()));
             counts[usize::from(runs)][usize::from(problems.is_empty())] += 1;
-            if if runs {
-                problems.iter().any(|problem| problem.contains("llama.cpp refuses"))
-            } else {
-                problems.is_empty()
-            } {
+            let is_wrong = match runs {
+                true => problems.iter().any(|problem| problem.contains("llama.cpp refuses")),
+                false => problems.is_empty() && report["runtimes"] != "llama.cpp newer than b9222",
+            };
+            if is_wrong {
                 wrong.push(format!("{name}, {done}: it runs: {runs}; {problems:?}; {}", report["not_checked"]));
             }
         }

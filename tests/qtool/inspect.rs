@@ -204,7 +204,7 @@ fn check_finds_a_missing_or_misshapen_tensor_but_expects_none_of_a_dense_layer_a
     assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["no tensor blk.2."]);
     let scratch = Scratch::with(&TINY.hollow().number("llama.feed_forward_length", 512));
     assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["blk.0.ffn_gate.weight is [256, 256]"]);
-    Scratch::with(&Shape { experts: 4, ..TINY }.hollow()).ok("inspect in.gguf --check");
+    Scratch::with(&Shape { experts: 4, ..TINY }.with_vocabulary()).ok("inspect in.gguf --check");
 }
 
 #[test]

@@ -121,7 +121,8 @@ fn dependencies() -> BTreeMap<Module, BTreeSet<Module>> {
 fn modules_use_only_lower_ones_and_no_files_form_a_circle() {
     let mut left = dependencies();
     assert!(
-        left[&vec!["quantize".to_owned(), "job".to_owned()]].contains(&vec!["model".to_owned(), "imatrix".to_owned()])
+        left[&vec!["quantize".to_owned(), "sources".to_owned()]]
+            .contains(&vec!["model".to_owned(), "imatrix".to_owned()])
     );
     let layer = |module: &Module| LAYERS.iter().position(|line| line.contains(&module[0].as_str())).unwrap();
     for (module, used) in &left {

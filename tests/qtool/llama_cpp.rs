@@ -21,6 +21,11 @@ fn perplexity(scratch: &Scratch, arguments: &str, chunks: usize) -> f64 {
     (0..20).find_map(attempt).expect("llama-perplexity prints a result")
 }
 
+/// Of a longer text, qtool spreads its chunks over the whole, and llama-imatrix takes the first.
+fn keep_two_chunks(scratch: &Scratch, characters: usize) {
+    scratch.write("text.txt", String::from_iter(checkpoint::text().chars().take(characters)));
+}
+
 /// The presets that b9222 has.
 fn shared_presets(scratch: &Scratch) -> Vec<String> {
     let formats = scratch.json("formats");
@@ -110,6 +115,7 @@ fn our_forward_pass_and_importance_matrix_are_llama_cpps() {
         } else {
             scratch.ok("quantize model in.gguf --to f32");
         }
+        keep_two_chunks(&scratch, if chunk == 128 { 350 } else { 900 });
         let run = format!("-dev none -m in.gguf -f text.txt -c {chunk} -b {chunk} --chunks 2");
         let ours = scratch.json("inspect in.gguf --against in.gguf --text text.txt --chunks 2");
         let ratio = ours["divergence"]["perplexity"]["mean"].as_f64().unwrap() / perplexity(&scratch, &run, 2);
@@ -210,6 +216,7 @@ fn llama_cpp_loads_draft_layers_unless_we_say_to_prune_them() {
 fn our_importance_for_each_expert_is_llama_cpps() {
     let scratch = checkpoint::of_family(&Family::named("granitemoe"));
     scratch.ok("quantize model in.gguf --to f32");
+    keep_two_chunks(&scratch, 350);
     scratch.ok("quantize in.gguf out.gguf --to q4_0 --calibrate text.txt --chunks 2 --save-imatrix ours.gguf");
     let run = "-dev none -m in.gguf -f text.txt -c 128 -b 128 --chunks 2 -fa off -ctk f32 -ctv f32";
     llama(&scratch, &format!("llama-imatrix {run} -o theirs.gguf"));

@@ -92,3 +92,30 @@ fn text_has_any_line_ends_and_an_older_encoding_is_refused() {
     scratch.write("text.txt", text.chars().map(|character| character as u8).collect::<Vec<_>>());
     scratch.refuses(measure, &["text.txt is not UTF-8", "iconv"]);
 }
+
+#[test]
+fn templates_model_cards_adapters_tunings_and_suites() {
+    let scratch =
+        crate::adapters::adapted(crate::support::seeded::Family::named("llama"), (4, 2.0), serde_json::json!({}));
+    let written = |report: Value| scratch.read(report["output"].as_str().unwrap()).into();
+    std::fs::create_dir_all(scratch.path(FOLDER)).unwrap();
+    for file in
+        ["model/model.safetensors", "model/config.json", "model/tokenizer.json", "lora/adapter_model.safetensors"]
+    {
+        scratch.write(&format!("{FOLDER}/{}", file.split_once('/').unwrap().1), scratch.read(file));
+    }
+    assert_same(&scratch, &["lora/adapter_config.json"], "quantize model a.gguf --lora @ --to f32 --force", written);
+
+    std::fs::remove_file(scratch.path(&format!("{FOLDER}/adapter_model.safetensors"))).unwrap();
+    scratch.write("README.md", "---\nlicense: mit\ntags:\n- chat\n---\n# A model");
+    scratch.write("generation_config.json", "{\n\"top_k\": 20\n}");
+    assert_same(&scratch, &["README.md", "generation_config.json"], "quantize @ b.gguf --to q8_0 --force", written);
+
+    scratch.write("t.jinja", "{% for m in messages %}\n{{ m.content }}{% endfor %}");
+    let template = |report: Value| report["changes"][0]["after"].as_str().unwrap().trim().into();
+    assert_same(&scratch, &["t.jinja"], "edit b.gguf --set-file chat_template=@/t.jinja --dry-run", template);
+
+    scratch.copy_from("testdata/released");
+    let verify = "verify --kernel @/0.5-suite.toml --tuning @/0.5-tuning.json --case realistic,one-row";
+    assert_same(&scratch, &["0.5-suite.toml", "q4_0_matvec.wgsl", "0.5-tuning.json"], verify, |report| report);
+}

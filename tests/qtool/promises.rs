@@ -37,6 +37,32 @@ fn a_released_plan_gives_the_same_types_and_shards() {
     assert_eq!(report["output"], "in-4.5BPW-00001-of-00002.gguf");
 }
 
+#[test]
+fn the_files_of_0_5_keep_their_meaning() {
+    let scratch = released();
+    let shard = "0.5-equalized-00002-of-00002.gguf";
+    scratch.ok(&format!("inspect {shard} --check --against 0.5-restored.gguf --max-error 1e-6"));
+
+    let report = scratch.json("quantize 0.5-restored.gguf again.gguf --plan 0.5-plan.json");
+    assert_eq!(
+        (types(&report), entries(&report["files"]).len()),
+        (types(&serde_json::from_slice(&scratch.read("0.5-plan.json")).unwrap()), 2)
+    );
+    let scales = |name: &str| scratch.model(name).metadata().get("qtool.equalize.attention_input").cloned().unwrap();
+    assert_eq!(scales(report["output"].as_str().unwrap()), scales(shard));
+
+    assert_eq!(scratch.ok("quantize 0.5-restored.gguf --to q4_0 --imatrix 0.5-imatrix.gguf --dry-run").stderr, "");
+    scratch.ok("quantize 0.5-restored.gguf merged.gguf --to f32 --lora 0.5-adapter.gguf");
+    let merged = weights_of(&scratch.model("merged.gguf"), "blk.0.ffn_up.weight");
+    let base = weights_of(&scratch.model("0.5-restored.gguf"), "blk.0.ffn_up.weight");
+    // Its factors are of rank 2, all halves, and its alpha is 4.
+    assert!(merged.iter().zip(base).all(|(merged, base)| (merged - base - 1.0).abs() < 1e-6));
+
+    scratch.ok("verify --tuning 0.5-tuning.json --op matvec --format q4_0 --case realistic");
+    let suite = scratch.json("verify --kernel 0.5-suite.toml --case realistic,one-row");
+    assert_eq!((entries(&suite["cases"]).len(), &suite["skipped"][0]["reason"]), (1, &"kept as an example".into()));
+}
+
 /// `new` without the keys that have been added since `old`.
 fn only_keys_of(old: &Value, new: &Value) -> Value {
     match (old, new) {
@@ -51,10 +77,12 @@ fn only_keys_of(old: &Value, new: &Value) -> Value {
 #[test]
 fn a_released_baseline_opens_whole() {
     let scratch = released();
-    let saved: Value = serde_json::from_slice(&scratch.read("baseline.json")).unwrap();
-    let opened = &scratch.json("bench --compare baseline.json --csv all.csv")["runs"][0];
-    for key in ["adapter", "cpu", "os", "timing", "qtool_version", "results"] {
-        assert_eq!(only_keys_of(&saved[key], &opened[key]), saved[key], "{key}");
+    for file in ["baseline.json", "0.5-baseline.json"] {
+        let saved: Value = serde_json::from_slice(&scratch.read(file)).unwrap();
+        let opened = &scratch.json(&format!("bench --compare {file} --csv all.csv"))["runs"][0];
+        for key in ["adapter", "cpu", "os", "timing", "qtool_version", "results"] {
+            assert_eq!(only_keys_of(&saved[key], &opened[key]), saved[key], "{file}: {key}");
+        }
     }
 }
 

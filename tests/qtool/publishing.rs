@@ -70,7 +70,9 @@ fn a_memory_target_leaves_room_for_the_session_and_fills_the_rest() {
 fn the_guides_commands_run() {
     let (scratch, guide) =
         (checkpoint::scratch("llama"), std::fs::read_to_string(project_file("docs/publishing.md")).unwrap());
-    ["prose.txt", "code.txt"].iter().for_each(|name| scratch.write(name, &checkpoint::text().as_bytes()[..600]));
+    ["prose.txt", "code.txt"]
+        .iter()
+        .for_each(|name| scratch.write(name, String::from_iter(checkpoint::text().chars().take(600))));
     scratch.write("template.jinja", "{{ messages[0].content }}");
     let commands = Vec::from_iter(guide.lines().filter_map(|line| line.strip_prefix("qtool ")));
     assert!(commands.len() > 4);

@@ -14,8 +14,8 @@ impl Builder<'_> {
         let query = self.size("attention.head_count")?;
         let (key_value, width) =
             (self.size_or("attention.head_count_kv", query)?, self.size_or(keys, self.width / query)?);
-        ensure!(query.is_multiple_of(key_value), Unsupported, "its heads are not a multiple of its key heads");
-        ensure!(self.size_or(values, width)? == width, Unsupported, "its {values} is not the width of a head");
+        ensure!(query.is_multiple_of(key_value), Damaged, "its heads are not a multiple of its key heads");
+        ensure!(self.size_or(values, width)? == width, Damaged, "its {values} is not the width of a head");
         Ok(Heads { query, key_value, width })
     }
 

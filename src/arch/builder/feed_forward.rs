@@ -72,7 +72,7 @@ impl Builder<'_> {
         }
         let (used, each) = (self.size("expert_group_used_count")?, experts / count);
         let fits = experts.is_multiple_of(count) && each >= 2 && used <= count && experts_used <= used * each;
-        ensure!(fits, Unsupported, "its {experts} experts cannot be chosen from {used} of {count} groups");
+        ensure!(fits, Damaged, "its {experts} experts cannot be chosen from {used} of {count} groups");
         Ok(Some(Groups { count, used }))
     }
 

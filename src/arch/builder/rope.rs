@@ -13,9 +13,8 @@ impl Builder<'_> {
     }
 
     pub fn whole_rope(&mut self, pairing: Pairing, head_width: usize) -> Result<Rope> {
-        if self.get("rope.dimension_count").is_some() && self.count("rope.dimension_count") != head_width {
-            self.omit("its rope.dimension_count is not the width of a head".into());
-        }
+        let width = self.size_or("rope.dimension_count", head_width)?;
+        ensure!(width == head_width, Damaged, "its rope.dimension_count is not the width of a head");
         self.rope_over(pairing, head_width, 0.0)
     }
 
@@ -23,13 +22,13 @@ impl Builder<'_> {
     pub fn partial_rope(&mut self, pairing: Pairing) -> Result<Rope> {
         let head_width = self.heads()?.width;
         let width = self.size_or("rope.dimension_count", head_width)?;
-        ensure!(width <= head_width, Unsupported, "its rope.dimension_count is above the width of a head");
+        ensure!(width <= head_width, Damaged, "its rope.dimension_count is above the width of a head");
         self.rope_over(pairing, width, 0.0)
     }
 
     /// YaRN's correction to the magnitude is divided by one of weight `discount`.
     pub fn rope_over(&mut self, pairing: Pairing, width: usize, discount: f32) -> Result<Rope> {
-        ensure!(width.is_multiple_of(2), Unsupported, "its heads have an odd width, which rope cannot rotate");
+        ensure!(width.is_multiple_of(2), Damaged, "its heads have an odd width, which rope cannot rotate");
         let stretch = self.number("rope.scaling.factor").or(self.number("rope.scale_linear")).unwrap_or(1.0);
         let mut rope = Rope {
             pairing,
@@ -59,7 +58,7 @@ impl Builder<'_> {
 
     /// For the sliding layers of a family in which those are not scaled.
     pub fn sliding_rope(&mut self, pairing: Pairing, width: usize) -> Result<Rope> {
-        ensure!(width.is_multiple_of(2), Unsupported, "its heads have an odd width, which rope cannot rotate");
+        ensure!(width.is_multiple_of(2), Damaged, "its heads have an odd width, which rope cannot rotate");
         let base = self.number("rope.freq_base_swa").unwrap_or(1e4);
         let magnitude = self.number("rope.scaling.attn_factor").unwrap_or(1.0);
         Ok(Rope { pairing, width, base, factors: None, stretch: 1.0, yarn: None, magnitude })

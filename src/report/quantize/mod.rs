@@ -43,7 +43,9 @@ impl QuantizeReport<'_> {
     /// The true size and bits per weight, and who can load the result.
     pub fn headline(&self) -> String {
         let plan = self.plan;
+        let loads_in = plan.loads_in();
         let advice = match plan.runtimes() {
+            runtimes if runtimes.describe() != loads_in => "",
             Runtimes::ELIZA => " (-ngl 0); upstream llama.cpp refuses it",
             Runtimes::QTOOL => "; `qtool quantize --to f16` turns it back into floats",
             _ => "",
@@ -66,7 +68,7 @@ impl QuantizeReport<'_> {
             size(plan.output_bytes()),
             if plan.files[0].is_shard() { format!(" in {}", plural(plan.files.len(), "shard")) } else { String::new() },
             plan.bits_per_weight(),
-            plan.loads_in(),
+            loads_in,
         )
     }
 
