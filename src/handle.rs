@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
+
+use crate::lock::locked;
 
 /// Half of macOS's default limit.
 const MOST_OPEN: usize = 128;
@@ -30,7 +32,7 @@ impl Handle {
     }
 
     pub fn file(&self) -> io::Result<Arc<File>> {
-        let mut open = open_files();
+        let mut open = locked(&OPEN);
         if let Some((_, file)) = open.iter().rfind(|(id, _)| *id == self.id) {
             return Ok(Arc::clone(file));
         }
@@ -89,10 +91,6 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        open_files().retain(|(id, _)| *id != self.id);
+        locked(&OPEN).retain(|(id, _)| *id != self.id);
     }
-}
-
-fn open_files() -> MutexGuard<'static, VecDeque<(u64, Arc<File>)>> {
-    OPEN.lock().expect("nothing panics with the lock")
 }

@@ -18,6 +18,7 @@ mod gpu;
 mod handle;
 mod import;
 mod inspect;
+mod lock;
 pub mod model;
 mod monitor;
 mod names;

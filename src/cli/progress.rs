@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::{Console, signals};
+use crate::lock::locked;
 use crate::monitor::{Monitor, Stage};
 
 /// How often a log gets a line, where a terminal would have a bar.
@@ -33,7 +34,7 @@ impl<'a> Progress<'a> {
     }
 
     fn stage(&self) -> MutexGuard<'_, Option<Shown>> {
-        self.stage.lock().expect("nothing panics with the lock")
+        locked(&self.stage)
     }
 }
 

@@ -160,3 +160,13 @@ impl Span {
         self.first..self.first + self.length
     }
 }
+
+/// What matrices multiply their weights by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arithmetic {
+    F32,
+    /// f16, where a GPU has matrix cores. That is noise beside any quantization, but a floor under a small divergence.
+    Fastest,
+    /// For quantized matrices, inputs that are rounded to 8 bits, as llama.cpp has on a CPU.
+    Int8,
+}

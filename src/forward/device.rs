@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::backend::Arithmetic;
 use super::cpu::Cpu;
 use super::gpu::Card;
 use crate::error::{ErrorKind, Result};
 use crate::gpu::{Gpu, adapter};
+use crate::lock::locked;
 use crate::monitor::Monitor;
 
 #[derive(Clone, PartialEq)]
@@ -15,16 +17,6 @@ pub enum DeviceChoice {
     Cpu,
     /// By part of its name or its index; by default the first. It may be a software one.
     Gpu(Option<String>),
-}
-
-/// What matrices multiply their weights by.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arithmetic {
-    F32,
-    /// f16, where a GPU has matrix cores. That is noise beside any quantization, but a floor under a small divergence.
-    Fastest,
-    /// For quantized matrices, inputs that are rounded to 8 bits, as llama.cpp has on a CPU.
-    Int8,
 }
 
 pub struct Device {
@@ -83,6 +75,6 @@ impl Device {
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<Arc<Card>>> {
-        self.card.lock().expect("nothing panics with the lock")
+        locked(&self.card)
     }
 }

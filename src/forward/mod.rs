@@ -17,12 +17,12 @@ mod tests;
 mod tokenizer;
 mod view;
 
-pub use backend::Backend;
+pub use backend::{Arithmetic, Backend};
 pub use cache::{CacheCodec, CacheTypes};
 pub use chat::ChatTemplate;
 pub use chunks::{Chunks, Text, TooShort};
 pub(crate) use device::on_device;
-pub use device::{Arithmetic, Device, DeviceChoice};
+pub use device::{Device, DeviceChoice};
 pub use estimate::Estimate;
 pub use pass::{BATCH_TOKENS, Drift, ForwardPass, Observer, Past, Seen, State, Tap, bytes_of_past, runnable};
 pub use ready::{network_to_run, ready_to_compare, tokenizer_to_run};

@@ -13,6 +13,7 @@ use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper, SplitDelimi
 
 use crate::arch::vocabulary::{PreTokenizer, SPACE_MARK, token_type};
 use crate::error::{Error, Result, bail, error};
+use crate::lock::locked;
 use crate::model::{Metadata, Model, Value};
 use crate::text::printable;
 
@@ -84,7 +85,7 @@ impl Tokenizer {
     }
 
     fn library(&self) -> MutexGuard<'_, Library> {
-        self.library.lock().expect("nothing panics with the lock")
+        locked(&self.library)
     }
 }
 

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::Imported;
+use super::imported::{Imported, folder_of};
 use super::names::in_text_model;
 use super::tensors::are_equal;
 use crate::arch::roles::{EMBEDDING, LORA_A, LORA_B, OUTPUT};
@@ -53,7 +53,7 @@ pub fn open(path: &Path, base: &Model) -> Result<Imported> {
         ensure!(own == others, Invalid, "{} is an adapter for {own:?}, and the model is {others:?}", path.display());
         return Ok(Imported { model: adapter, warnings: Vec::new() });
     }
-    let config = super::folder_of(path).join(CONFIG);
+    let config = folder_of(path).join(CONFIG);
     ensure!(
         config.exists(),
         Invalid,

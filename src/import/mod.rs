@@ -2,6 +2,7 @@
 
 pub mod adapter;
 mod description;
+mod imported;
 mod names;
 mod pooling;
 mod prequantized;
@@ -11,6 +12,8 @@ mod vocabulary;
 use std::path::{Path, PathBuf};
 
 pub use description::name_of;
+pub use imported::Imported;
+use imported::folder_of;
 use prequantized::Weight;
 use serde_json::Value as Json;
 
@@ -23,12 +26,6 @@ use crate::model::{Container, Inventory, Metadata, Model, Tensor, Value, json};
 /// `general.file_type` for a checkpoint that has any tensor of a format, in order of precedence.
 const QUANTIZED_FILE_TYPES: [(&str, u32); 6] =
     [("nvfp4", 39), ("mxfp4", 38), ("f8_e4m3", 42), ("q4_0", 2), ("q5_0", 8), ("q8_0", 7)];
-
-pub struct Imported {
-    pub model: Model,
-    /// What the user should know about the import.
-    pub warnings: Vec<String>,
-}
 
 struct Checkpoint {
     /// With the tensors as they are stored.
@@ -105,10 +102,6 @@ pub fn files(model: &Model) -> Vec<PathBuf> {
     }
     files.extend(model.borrowed_files().map(Path::to_owned));
     files
-}
-
-fn folder_of(path: &Path) -> &Path {
-    if path.is_dir() { path } else { path.parent().unwrap_or(Path::new("")) }
 }
 
 fn family_of(config: &Json) -> Result<&'static Family> {

@@ -12,6 +12,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, ResponseExt};
 
 use super::read_at::ReadAt;
+use crate::lock::locked;
 use crate::text::printable;
 
 const HUB: &str = "https://huggingface.co";
@@ -134,7 +135,7 @@ impl Server {
     }
 
     fn try_fetch(&self, offset: u64, bytes: u64) -> Result<(Version, Vec<u8>), Failure> {
-        let resolved = || self.resolved.lock().expect("nothing panics with the lock");
+        let resolved = || locked(&self.resolved);
         let address = resolved().clone().unwrap_or_else(|| self.address.clone());
         let request =
             AGENT.get(&address).config().timeout_recv_body(Some(TIMEOUT + SLOWEST_BYTE.mul_f64(bytes as f64))).build();

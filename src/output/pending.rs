@@ -13,6 +13,7 @@ use super::error::OutputError;
 use super::staging::Staging;
 use super::target::{Target, folder_of};
 use crate::handle::Handle;
+use crate::lock::locked;
 
 /// Files that are written together, such as a model's shards. Those of one folder share a lock.
 #[derive(Default)]
@@ -48,8 +49,7 @@ impl Batch {
     }
 
     fn staging(&self, destination: &Path) -> io::Result<Option<Arc<Staging>>> {
-        let (folder, mut by_folder) =
-            (folder_of(destination), self.by_folder.lock().expect("nothing panics with the lock"));
+        let (folder, mut by_folder) = (folder_of(destination), locked(&self.by_folder));
         // A file that exists is known by its full path, and a new one as it was typed.
         let folder = fs::create_dir_all(folder).and_then(|()| folder.canonicalize())?;
         if !by_folder.contains_key(&folder) {

@@ -15,6 +15,7 @@ use super::case_files::{self, PROTOCOL};
 use super::interface::{Loaded, Purpose, Stop, Timing};
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::gpu::adapter::AdapterInfo;
+use crate::lock::locked;
 use crate::ops::Problem;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
@@ -106,7 +107,7 @@ impl Process {
     pub fn load(&self, problem: &Problem, data: &Data, purpose: Purpose) -> Result<Box<dyn Loaded + '_>, Stop> {
         let folder = tempfile::Builder::new().prefix("qtool-case-").tempdir().context("a temporary folder")?;
         case_files::write(folder.path(), problem, data, purpose.copies(problem, &self.adapter), &[])?;
-        let running = self.running.lock().expect("nothing panics with the lock");
+        let running = locked(&self.running);
         Ok(Box::new(LoadedCase { process: self, running, folder, problem: *problem, sets: data.sets.len() }))
     }
 }

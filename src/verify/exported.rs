@@ -8,6 +8,7 @@ use super::tolerance::Tolerances;
 use crate::error::{Context, Result, ensure};
 use crate::format::Format;
 use crate::gpu::adapter::AdapterInfo;
+use crate::lock::locked;
 use crate::monitor::{Monitor, Stage};
 use crate::names::normalise;
 use crate::ops::data::Data;
@@ -71,7 +72,7 @@ impl Absent {
             let is_named = names.is_empty() || names.iter().any(|wanted| normalise(wanted) == normalise(name));
             unseen.retain(|wanted| normalise(wanted) != normalise(name));
             if is_named && combinations.contains(&(problem.format, problem.op, problem.activations)) {
-                *self.current.lock().expect("nothing panics with the lock") = folder;
+                *locked(&self.current) = folder;
                 findings.add(run_case(self, name, problem, &case.data, tolerances)?);
             }
         }
@@ -125,7 +126,7 @@ impl Runner for Absent {
     }
 
     fn load(&self, problem: &Problem, data: &Data, _: Purpose) -> Result<Box<dyn Loaded + '_>, Stop> {
-        let folder = self.current.lock().expect("nothing panics with the lock");
+        let folder = locked(&self.current);
         if let Ok(reason) = user_file::read_text(&folder.join(UNSUPPORTED)) {
             return Err(Stop::Skipped(format!("the device does not support it {}", reason.trim()).trim().into()));
         }

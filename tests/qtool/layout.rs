@@ -23,7 +23,7 @@ const LAYERS: &[&[&str]] = &[
     &["format"],
     &["output", "user_file", "monitor"],
     &["error", "handle"],
-    &["names", "text"],
+    &["names", "text", "lock"],
 ];
 
 type Module = Vec<String>;

@@ -51,7 +51,10 @@ fn the_files_of_0_5_keep_their_meaning() {
     let scales = |name: &str| scratch.model(name).metadata().get("qtool.equalize.attention_input").cloned().unwrap();
     assert_eq!(scales(report["output"].as_str().unwrap()), scales(shard));
 
-    assert_eq!(scratch.ok("quantize 0.5-restored.gguf --to q4_0 --imatrix 0.5-imatrix.gguf --dry-run").stderr, "");
+    assert_eq!(
+        scratch.ok("quantize 0.5-restored.gguf --to q4_0 --pure --imatrix 0.5-imatrix.gguf --dry-run").stderr,
+        ""
+    );
     scratch.ok("quantize 0.5-restored.gguf merged.gguf --to f32 --lora 0.5-adapter.gguf");
     let merged = weights_of(&scratch.model("merged.gguf"), "blk.0.ffn_up.weight");
     let base = weights_of(&scratch.model("0.5-restored.gguf"), "blk.0.ffn_up.weight");

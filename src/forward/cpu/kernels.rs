@@ -9,10 +9,10 @@ use fearless_simd::prelude::*;
 use rayon::prelude::*;
 
 use super::matrix::Matrix;
-use super::values_or_none;
 use crate::arch::{Activation, Heads, Norm, NormKind, Pairing, Rope, Scoring};
 use crate::error::Result;
 use crate::format::simd::{self, with_simd};
+use crate::model::Tensor;
 
 /// Queries that attend together. Each such block skips the keys after its last.
 const QUERY_BLOCK: usize = 64;
@@ -218,6 +218,11 @@ fn exp(x: f32) -> f32 {
     let series =
         1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
     f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23))
+}
+
+/// Empty if there is no such tensor.
+pub fn values_or_none(tensor: &Option<Tensor>) -> Result<Vec<f32>> {
+    tensor.as_ref().map_or(Ok(Vec::new()), Tensor::to_vec)
 }
 
 #[cfg(test)]

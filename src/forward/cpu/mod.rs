@@ -14,7 +14,7 @@ pub use activations::Activations;
 use activations::Pool;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
-pub use kernels::{rope_turns, sigmoid, softmax};
+pub use kernels::{rope_turns, sigmoid, softmax, values_or_none};
 pub use matrix::{Matrix, copy_columns};
 use rayon::prelude::*;
 use recurrent::DeltaRule;
@@ -283,11 +283,6 @@ impl Backend for Cpu {
             add_scaled(batches[token / batch_tokens].token_mut(token % batch_tokens), values.token(index), weight);
         }
     }
-}
-
-/// Empty if there is no such tensor.
-pub fn values_or_none(tensor: &Option<Tensor>) -> Result<Vec<f32>> {
-    tensor.as_ref().map_or(Ok(Vec::new()), Tensor::to_vec)
 }
 
 fn add_scaled(sums: &mut [f32], values: &[f32], scale: f32) {

@@ -3,7 +3,7 @@
 use super::{Card, Matrix};
 use crate::arch::Linear;
 use crate::error::Result;
-use crate::forward::device::Arithmetic;
+use crate::forward::backend::Arithmetic;
 use crate::gpu::workspace::{Arguments, Kernel};
 use crate::ops::Activations;
 

@@ -10,10 +10,9 @@ use std::ops::Range;
 use faer::{MatMut, MatRef};
 use weights::Resident;
 
-use super::backend::{Backend, Reach, Span};
+use super::backend::{Arithmetic, Backend, Reach, Span};
 use super::cache::CacheCodec;
 use super::cpu::{Activations, Cpu, rope_turns, values_or_none};
-use super::device::Arithmetic;
 use super::view::{Place, Shaped, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, NormKind, Pairing, Rope, Scoring};
 use crate::error::Result;

@@ -17,6 +17,7 @@ use super::preprocess::Recipe;
 use super::tuning::{Hardware, SavedTuning, Settings, Sweep, Tuning};
 use super::{Gpu, GpuError, Kernel};
 use crate::format::{Format, registry};
+use crate::lock::locked;
 use crate::ops::{Activations, Op, Problem};
 
 type Compiled = Arc<OnceLock<Result<Arc<Pipeline>, GpuError>>>;
@@ -117,9 +118,7 @@ impl Builtin {
 
     /// Compiles a step's shader, unless that has been done, and folds its grid.
     pub(super) fn pass(&self, gpu: &Gpu, step: Step, groups_per_dimension: u32) -> Result<Pass, GpuError> {
-        let compiled = Arc::clone(
-            self.pipelines.lock().expect("nothing panics with the lock").entry(step.recipe.clone()).or_default(),
-        );
+        let compiled = Arc::clone(locked(&self.pipelines).entry(step.recipe.clone()).or_default());
         let pipeline = compiled.get_or_init(|| {
             let module = |source: String| Module::from_wgsl(&source, Path::new("built-in"), None);
             Ok(Arc::new(match &self.edit {

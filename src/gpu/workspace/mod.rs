@@ -3,15 +3,17 @@
 
 mod kernels;
 mod pool;
+mod run;
+mod staging;
 mod transfer;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use kernels::{Arguments, Kernel};
 pub use pool::Buffer;
 use pool::Pool;
-use transfer::Staging;
+use staging::Staging;
 
 use super::adapter::AdapterInfo;
 use super::compile::Pipeline;
@@ -20,6 +22,7 @@ use super::job::{Dispatch, record};
 use super::kernel::{Part, Pass, Resource};
 use super::{Builtin, Gpu, GpuError};
 use crate::format::Format;
+use crate::lock::locked;
 use crate::ops::layout::Strides;
 use crate::ops::{Activations, Op, Problem};
 
@@ -173,8 +176,4 @@ impl Workspace {
     fn fail(&self, error: GpuError) {
         self.failure.get_or_init(|| error);
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics with the lock")
 }

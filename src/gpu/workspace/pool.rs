@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::locked;
 use crate::gpu::Gpu;
+use crate::lock::locked;
 
 /// By size.
 #[derive(Clone, Default)]

@@ -1,36 +1,16 @@
-//! Moving lines of bytes to and from buffers. The staging memory is kept, since pinning it takes longer than filling it,
-//! and all threads fill it.
-
-use std::collections::VecDeque;
-use std::sync::Mutex;
+//! Moving lines of bytes to and from buffers. All threads fill the staging memory.
 
 use rayon::prelude::*;
 use wgpu::{BufferUsages, MapMode};
 
-use super::{Buffer, Workspace, locked};
-use crate::gpu::device::{Submission, lost};
-use crate::gpu::{Gpu, GpuError};
+use super::staging::{STAGING_BYTES, new_upward};
+use super::{Buffer, Workspace};
+use crate::gpu::GpuError;
+use crate::gpu::device::lost;
+use crate::lock::locked;
 
-const STAGING_BYTES: usize = 32 << 20;
 /// What is worth a thread's while.
 const TASK_BYTES: usize = 1 << 18;
-
-/// A transfer takes a buffer out while it works, so that several threads' transfers overlap.
-pub struct Staging {
-    /// Each with its last use, the earliest first. One is filled while another is copied from.
-    up: Mutex<VecDeque<(wgpu::Buffer, Submission)>>,
-    down: Mutex<Vec<wgpu::Buffer>>,
-}
-
-impl Staging {
-    pub fn new(gpu: &Gpu) -> Self {
-        Self { up: Mutex::new([new_upward(gpu), new_upward(gpu)].into()), down: Mutex::default() }
-    }
-}
-
-fn new_upward(gpu: &Gpu) -> (wgpu::Buffer, Submission) {
-    (gpu.buffer_for(BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, STAGING_BYTES), None)
-}
 
 impl Workspace {
     /// Writes `lines` end to end, from byte `start`. None is longer than the first, or than 32 MiB, and all but the last

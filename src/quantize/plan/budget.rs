@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 
 use super::allocate::{Candidate, allocate};
-use super::sensitivity::{Sample, Sensitivity};
+use super::sensitivity::{Outline, Sample, Sensitivity};
 use super::tensor::would_abort;
 use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Recipe, TypeList, check_writable};
+use crate::arch::Network;
 use crate::arch::roles::{self, Role, numbered_layers};
 use crate::calibrate::importance::Importance;
 use crate::error::{Result, bail, ensure};
@@ -53,7 +54,7 @@ pub struct BudgetSolver<'a> {
     model: &'a Model,
     budget: Budget,
     options: &'a PlanOptions,
-    layers: u64,
+    outline: Outline,
     /// The tensors whose type no option or rule decides, and for each its candidates, the smallest first.
     open: Vec<PlannedTensor>,
     candidates: Vec<Vec<Candidate>>,
@@ -86,9 +87,11 @@ impl<'a> BudgetSolver<'a> {
         let formats = if formats.is_empty() { default_formats(options.measured) } else { formats.to_vec() };
         let mut open = Plan::new(model, &Recipe::Copy, options)?.tensors;
         let layers = numbered_layers(open.iter().map(PlannedTensor::name)).max(1);
+        let logit_scale = Network::of(model).map_or(1.0, |network| network.logit_scale.into());
+        let outline = Outline { layers, logit_scale, is_tied: roles::is_tied(model) };
         open.retain(|tensor| tensor.reason.is_by_recipe());
         let candidates = open.iter().map(|tensor| candidates_for(tensor, &formats)).collect();
-        let mut solver = Self { model, budget, options, layers, open, candidates, spare_bits: 0.0 };
+        let mut solver = Self { model, budget, options, outline, open, candidates, spare_bits: 0.0 };
 
         let smallest = solver.smallest_plan()?;
         let beside = match budget {
@@ -163,8 +166,8 @@ impl<'a> BudgetSolver<'a> {
         let importance = settings.importance.known(source);
         let costs = feedback_costs.and_then(|costs| costs.of(source));
         let sample = Sample::of(source, importance.map(AsRef::as_ref), costs.or(importance).map(AsRef::as_ref))?;
-        let role = Role::in_model(&name, roles::is_tied(self.model));
-        let sensitivity = Sensitivity::new(&sample, role, &name, self.layers);
+        let role = Role::in_model(&name, self.outline.is_tied);
+        let sensitivity = Sensitivity::new(&sample, role, &name, self.outline);
         let (mut blocks, mut decoded) = (Vec::new(), vec![0.0; sample.weights.len()]);
         let mut held = None;
         for Candidate { format, damage, .. } in candidates.iter_mut().filter(|one| one.format != source.format()) {

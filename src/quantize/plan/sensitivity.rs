@@ -52,11 +52,21 @@ impl Sample {
     }
 }
 
+/// What a tensor's damage depends on beyond itself.
+#[derive(Clone, Copy)]
+pub struct Outline {
+    pub layers: u64,
+    /// What the output matrix's products are multiplied by.
+    pub logit_scale: f64,
+    pub is_tied: bool,
+}
+
 /// Judges what the types do to one sample.
 pub struct Sensitivity<'a> {
     sample: &'a Sample,
     role: Role,
     factor: f64,
+    network: Outline,
     /// Mean square inputs.
     squares: Vec<f32>,
     /// The size of the rows' outputs.
@@ -68,14 +78,15 @@ pub struct Sensitivity<'a> {
 }
 
 impl<'a> Sensitivity<'a> {
-    pub fn new(sample: &'a Sample, role: Role, name: &str, layers: u64) -> Self {
+    pub fn new(sample: &'a Sample, role: Role, name: &str, network: Outline) -> Self {
         let Sample { weights, importance, costs, .. } = sample;
         let cap = HUGE * median(&importance[..importance.len() / sample.starts.len()]);
         let capped = |values: &[f32]| values.iter().map(|value| value.min(cap)).collect::<Vec<_>>();
         Self {
             sample,
             role,
-            factor: factor(role, name, layers),
+            factor: factor(role, name, network.layers),
+            network,
             squares: if sample.is_estimated { peaks_from_gains(importance) } else { importance.clone() },
             energy: energy(weights, importance),
             ordinary_costs: capped(costs),
@@ -89,12 +100,15 @@ impl<'a> Sensitivity<'a> {
         let error = |costs: &[f32]| SquaredError::weighted(weights, decoded, costs).error;
         let in_inputs = if self.role == Role::Embedding { 0.0 } else { input_rounding(format, weights, &self.squares) };
         let whole = error(costs) + in_inputs;
-        self.factor
-            * match self.role {
-                // Logits are in nats, so here the error counts as it is, and not relative to the weights.
-                Role::Output => whole / starts.len() as f64,
-                _ => (whole / self.energy).max(error(&self.ordinary_costs) / self.ordinary_energy),
-            }
+        let relative = (whole / self.energy).max(error(&self.ordinary_costs) / self.ordinary_energy);
+        if self.role != Role::Output {
+            return self.factor * relative;
+        }
+        // Logits are in nats, so here the error counts as it is, and not relative to the weights.
+        let in_logits = self.factor * self.network.logit_scale.powi(2) * whole / starts.len() as f64;
+        let looked_up = SquaredError::between(weights, decoded);
+        let in_lookups = factor(Role::Embedding, "", 1) * looked_up.error / looked_up.original.max(f64::MIN_POSITIVE);
+        if self.network.is_tied { in_logits.max(in_lookups) } else { in_logits }
     }
 }
 

@@ -44,7 +44,7 @@ struct Rounding<'a, B> {
     /// Each tensor's place in the plans.
     indices: HashMap<&'a [u8], usize>,
     /// With one, there is a single output, and blocks go here first: the quantized lane reads them back.
-    journal: Option<&'a OpenJournal<'a>>,
+    journal: Option<&'a OpenJournal>,
     /// By tensor and matrix.
     written: HashSet<(usize, usize)>,
     tally: Tally,
@@ -73,7 +73,8 @@ impl Writer<'_> {
             result.map_err(|error| output.journal.iter().fold(error, |error, journal| journal.mention(error)))?;
         if let Some(journal) = &journal {
             for index in (0..output.plan.tensors.len()).filter(|&index| tally.losses[0][index].is_some()) {
-                journal.copy_out(index, &files[0])?;
+                journal
+                    .copy_out(index, |start, bytes| Ok(files[0].write(&output.plan.tensors[index], start, bytes)?))?;
             }
         }
         outcome.losses = tally.losses;
@@ -85,7 +86,7 @@ impl Writer<'_> {
         &self,
         pass: &ForwardPass<'_, B>,
         files: &[OpenFiles<'_>],
-        journal: Option<&OpenJournal<'_>>,
+        journal: Option<&OpenJournal>,
     ) -> Result<(Tally, Option<MeasuredImatrix>)> {
         let tensors = &files[0].output.plan.tensors;
         let (tally, state) = match journal.map_or(Ok(None), |journal| journal.load(pass.backend))? {

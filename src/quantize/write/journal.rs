@@ -14,10 +14,10 @@ use faer::MatRef;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::files::OpenFiles;
 use crate::error::{Context, Error, ErrorKind, Remedy, Result, ensure, error};
 use crate::forward::{Backend, Shaped, State, strips};
 use crate::handle::Handle;
+use crate::lock::locked;
 use crate::model::Tensor;
 use crate::monitor::Monitor;
 use crate::output::{Inputs, Target};
@@ -35,9 +35,8 @@ pub struct Journal {
     resumes: bool,
 }
 
-pub(super) struct OpenJournal<'a> {
+pub(super) struct OpenJournal {
     state_path: PathBuf,
-    plan: &'a Plan,
     digest: u64,
     weights: Handle,
     /// For each of the plan's tensors, where it lies among the weights, and itself as it is there.
@@ -77,7 +76,7 @@ impl Journal {
     }
 
     /// `digest` stands for all that decides the blocks.
-    pub(super) fn open<'a>(&self, plan: &'a Plan, digest: u64, monitor: &dyn Monitor) -> Result<OpenJournal<'a>> {
+    pub(super) fn open(&self, plan: &Plan, digest: u64, monitor: &dyn Monitor) -> Result<OpenJournal> {
         let (path, state_path) = (self.folder.join(WEIGHTS), self.folder.join(STATE));
         let sizes = Vec::from_iter(
             plan.tensors.iter().map(|tensor| tensor.to.stored_bytes(tensor.source.weights()).unwrap_or(0)),
@@ -98,7 +97,7 @@ impl Journal {
         let offsets = Vec::from_iter(sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size))));
         let places = plan.tensors.iter().zip(&offsets).map(|(tensor, &offset)| (&tensor.source, tensor.to, offset));
         let tensors = offsets.iter().copied().zip(Tensor::in_plain_file(&path, places)?).collect();
-        Ok(OpenJournal { state_path, plan, digest, weights, tensors, next_save: Instant::now().into() })
+        Ok(OpenJournal { state_path, digest, weights, tensors, next_save: Instant::now().into() })
     }
 
     /// Says where the work is kept, if this error leaves some that is worth going on from.
@@ -122,7 +121,7 @@ impl Journal {
     }
 }
 
-impl OpenJournal<'_> {
+impl OpenJournal {
     pub fn write(&self, tensor: usize, start: u64, blocks: &[u8]) -> Result<()> {
         let (offset, stored) = &self.tensors[tensor];
         self.weights
@@ -135,18 +134,18 @@ impl OpenJournal<'_> {
         self.tensors[index].1.clone()
     }
 
-    pub fn copy_out(&self, tensor: usize, files: &OpenFiles<'_>) -> Result<()> {
+    pub fn copy_out(&self, tensor: usize, write: impl Fn(u64, &[u8]) -> Result<()>) -> Result<()> {
         let (stored, mut bytes) = (&self.tensors[tensor].1, Vec::new());
         for part in strips(stored.bytes() as usize, COPIED_BYTES) {
             bytes.resize(part.len(), 0);
             stored.read(part.start as u64, &mut bytes)?;
-            files.write(&self.plan.tensors[tensor], part.start as u64, &bytes)?;
+            write(part.start as u64, &bytes)?;
         }
         Ok(())
     }
 
     pub fn is_due(&self) -> bool {
-        Instant::now() >= *self.next_save.lock().expect("nothing panics with the lock")
+        Instant::now() >= *locked(&self.next_save)
     }
 
     pub fn save<B: Backend>(
@@ -169,8 +168,7 @@ impl OpenJournal<'_> {
         // A state must never name blocks that a power cut could still take back.
         self.weights.sync().map_err(|cause| target.failure(cause))?;
         pending.finish()?;
-        *self.next_save.lock().expect("nothing panics with the lock") =
-            Instant::now() + WORK_PER_SAVE * started.elapsed();
+        *locked(&self.next_save) = Instant::now() + WORK_PER_SAVE * started.elapsed();
         Ok(())
     }
 
