@@ -41,7 +41,9 @@ impl PartialEq for TypeRule {
 /// Finds the rules that match a name without trying them all, since a generated file has one for each tensor.
 pub struct RuleIndex<'a> {
     rules: &'a [TypeRule],
-    /// Each rule whose pattern needs some words, under the one that fewest others need.
+    /// For each rule, the words that its pattern needs.
+    needed: Vec<Vec<Vec<u8>>>,
+    /// Each rule that needs some, under the one that fewest others need.
     by_word: HashMap<Vec<u8>, Vec<usize>>,
     others: Vec<usize>,
 }
@@ -51,22 +53,24 @@ impl<'a> RuleIndex<'a> {
         let (needed, mut counts) =
             (Vec::from_iter(rules.iter().map(TypeRule::needed_words)), HashMap::<_, usize>::new());
         needed.iter().flatten().for_each(|word| *counts.entry(word).or_default() += 1);
-        let mut index = Self { rules, by_word: HashMap::new(), others: Vec::new() };
+        let (mut by_word, mut others) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for (rule, words) in needed.iter().enumerate() {
             match words.iter().min_by_key(|word| counts[word]) {
-                Some(word) => index.by_word.entry(word.clone()).or_default().push(rule),
-                None => index.others.push(rule),
+                Some(word) => by_word.entry(word.clone()).or_default().push(rule),
+                None => others.push(rule),
             }
         }
-        index
+        Self { rules, needed, by_word, others }
     }
 
     /// In their order, each with its place.
     pub fn matching(&self, name: &str) -> impl Iterator<Item = (usize, &'a TypeRule)> {
-        let (lower, mut candidates) = (name.to_ascii_lowercase(), self.others.clone());
-        for word in lower.as_bytes().split(|byte| !is_word(*byte)).filter(|_| !self.by_word.is_empty()) {
+        let (lower, mut candidates) = (name.to_ascii_lowercase().into_bytes(), self.others.clone());
+        let has = |word: &Vec<u8>| lower.windows(word.len()).any(|part| part == word);
+        for word in lower.split(|byte| !is_word(*byte)).filter(|_| !self.by_word.is_empty()) {
             let parts = (1..=LONGEST_WORD).flat_map(|length| word.windows(length));
-            candidates.extend(parts.filter_map(|part| self.by_word.get(part)).flatten());
+            let indexed = parts.filter_map(|part| self.by_word.get(part)).flatten();
+            candidates.extend(indexed.filter(|&&rule| self.needed[rule].iter().all(has)));
         }
         candidates.sort_unstable();
         candidates.dedup();
