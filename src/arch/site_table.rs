@@ -23,7 +23,7 @@ impl SiteTable {
         for id in network.sites().filter(|id| kinds.contains(&id.kind)) {
             let Bytes(bytes) = table.0.entry(id.kind).or_insert(Bytes(Vec::new()));
             match values.get(&id) {
-                Some(values) => bytes.extend(bytemuck::cast_slice(values)),
+                Some(values) => bytes.extend_from_slice(bytemuck::cast_slice(values)),
                 None => bytes.resize(bytes.len() + network.site(id).columns(), 0),
             }
         }
@@ -45,7 +45,7 @@ impl SiteTable {
     pub fn without_layers(&self, network: &Network, layers: &BTreeSet<u64>) -> Result<Self> {
         let mut table = Self::default();
         for (id, values) in self.sites(network)?.into_iter().filter(|(id, _)| !layers.contains(&(id.layer as u64))) {
-            table.0.entry(id.kind).or_insert(Bytes(Vec::new())).0.extend(bytemuck::cast_slice(values));
+            table.0.entry(id.kind).or_insert(Bytes(Vec::new())).0.extend_from_slice(bytemuck::cast_slice(values));
         }
         Ok(table)
     }
