@@ -4,19 +4,41 @@ mod network;
 mod runtimes;
 mod vocabulary;
 
-pub use network::gap;
-
-use crate::arch::keys;
-use crate::format::runtime::Runtimes;
+use crate::arch::{Network, keys};
+use crate::error::ErrorKind;
 use crate::model::gguf::ALIGNMENT_KEY;
 use crate::model::{Metadata, Model, Value};
 use crate::text::printable;
 
-/// Of a GGUF whose tensor table is sound. It reads no weights.
-pub fn of_header(model: &Model) -> Vec<String> {
-    let mut problems = of_keys(model.metadata());
-    problems.extend(network::problem(model));
-    problems
+/// What the header of a GGUF with a sound tensor table shows. No weight is read for it.
+pub struct Header<'a> {
+    model: &'a Model,
+    pub problems: Vec<String>,
+    /// Why its tensors' names and shapes cannot be checked, if they cannot.
+    pub gap: Option<String>,
+    is_loose: bool,
+    has_only_sliding_windows: bool,
+}
+
+impl<'a> Header<'a> {
+    pub fn of(model: &'a Model) -> Self {
+        let is_loose = network::is_loose(model);
+        // An adapter, or a vocabulary alone, names an architecture too.
+        let is_a_network = !model.tensors().is_empty() && !model.is_adapter() && !is_loose;
+        let network = is_a_network.then(|| Network::of(model));
+        let mut problems = of_keys(model.metadata());
+        problems.extend(network.as_ref().and_then(|network| network::problem(model, network)));
+        let gap = match &network {
+            _ if is_loose => Some("whether it makes a model, since it has none of its family's sizes or layers".into()),
+            Some(Err(error)) if error.kind != ErrorKind::Damaged => {
+                Some(format!("its tensors against its sizes, since {error}"))
+            }
+            _ => None,
+        };
+        let has_only_sliding_windows =
+            matches!(&network, Some(Ok(network)) if network::has_only_sliding_windows(network));
+        Self { model, problems, gap, is_loose, has_only_sliding_windows }
+    }
 }
 
 pub fn of_keys(metadata: &Metadata) -> Vec<String> {
@@ -39,9 +61,4 @@ pub fn of_keys(metadata: &Metadata) -> Vec<String> {
     }
     problems.extend(vocabulary::problems(metadata));
     problems
-}
-
-/// A few words to follow "Loads in". `by_types` are the runtimes that have all its types.
-pub fn loads_in(model: &Model, by_types: Runtimes) -> &'static str {
-    runtimes::describe(model, by_types, || of_header(model).is_empty())
 }

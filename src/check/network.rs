@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::arch::roles::{EMBEDDING, layer_of, within_layer};
 use crate::arch::{Layer, Mixer, Network, NormKind, family_of};
-use crate::error::ErrorKind;
+use crate::error::{ErrorKind, Result};
 use crate::model::{Array, Model, Tensor};
 use crate::text::printable;
 
@@ -12,9 +12,8 @@ use crate::text::printable;
 const SIZES: [&str; 3] = ["context_length", "embedding_length", "block_count"];
 
 /// The first that is found. It may be one that llama.cpp overlooks, so it is worded as a rule of the family.
-pub fn problem(model: &Model) -> Option<String> {
+pub fn problem(model: &Model, network: &Result<Network>) -> Option<String> {
     let (metadata, architecture) = (model.metadata(), model.metadata().architecture());
-    let network = is_a_network(model).then(|| Network::of(model))?;
     let mut needed = SIZES.iter().map(|size| format!("{architecture}.{size}"));
     let missing = if architecture.is_empty() {
         Some("general.architecture".into())
@@ -25,25 +24,10 @@ pub fn problem(model: &Model) -> Option<String> {
         return Some(format!("it has no {}, which llama.cpp refuses", printable(key.as_bytes())));
     }
     let fault = match network {
-        Ok(network) => of_keys(model, &network).or_else(|| of_biases(model, &network))?,
+        Ok(network) => of_keys(model, network).or_else(|| of_biases(model, network))?,
         Err(error) => (error.kind == ErrorKind::Damaged).then(|| error.to_string())?,
     };
     Some(format!("it is not a sound {architecture}: {fault}"))
-}
-
-/// Why its tensors' names and shapes cannot be checked, if they cannot.
-pub fn gap(model: &Model) -> Option<String> {
-    if is_loose(model) {
-        return Some("whether it makes a model, since it has none of its family's sizes or layers".into());
-    }
-    let error =
-        is_a_network(model).then(|| Network::of(model).err())?.filter(|error| error.kind != ErrorKind::Damaged)?;
-    Some(format!("its tensors against its sizes, since {error}"))
-}
-
-/// An adapter, or a vocabulary alone, names an architecture too.
-fn is_a_network(model: &Model) -> bool {
-    !model.tensors().is_empty() && !model.is_adapter() && !is_loose(model)
 }
 
 /// Whether it is a file of tensors that only borrows a family's name, as those for testing kernels do.
@@ -57,10 +41,10 @@ pub fn is_loose(model: &Model) -> bool {
 }
 
 /// llama.cpp b9222 aborts on such a model, as on a Gemma 3 that is pruned to five layers.
-pub fn has_only_sliding_windows(model: &Model) -> bool {
+pub fn has_only_sliding_windows(network: &Network) -> bool {
     let slides =
         |layer: &Layer| matches!(&layer.mixer, Mixer::Attention(attention) if attention.scoring.window.is_some());
-    Network::of(model).is_ok_and(|network| network.layers.iter().all(slides))
+    network.layers.iter().all(slides)
 }
 
 fn of_keys(model: &Model, network: &Network) -> Option<String> {

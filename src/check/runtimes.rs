@@ -1,8 +1,8 @@
 //! Which programs load a model.
 
+use super::Header;
 use crate::arch::diffusion::is_diffusion;
 use crate::format::runtime::Runtimes;
-use crate::model::Model;
 
 /// The architectures of llama.cpp b9222, and those that `f5e6915c2` has besides.
 const ARCHITECTURES: &str = "\
@@ -23,27 +23,29 @@ const RECENT_ARCHITECTURES: &str = "\
     minimax-01 minimax-m3 mistral-large4 moshi muse-glimmer muse-spark nanbeige pockettts qwen3tts qwen4exp \
     ricursive sensenova_u1 spark2_5 talkie tiny-voca vllm-decision2 xing4_0 zaya1 zonos3";
 
-/// A few words to follow "Loads in", for a model whose types are all in `by_types`.
-pub fn describe(model: &Model, by_types: Runtimes, is_sound: impl FnOnce() -> bool) -> &'static str {
-    let architecture = model.metadata().architecture();
-    let is_among = |names: &str| names.split(' ').any(|name| name == architecture);
-    let by_architecture = match architecture {
-        _ if by_types == Runtimes::QTOOL => by_types,
-        _ if is_diffusion(architecture) && by_types == Runtimes::UPSTREAM => {
-            return "tools for diffusion models, such as ComfyUI-GGUF; not llama.cpp";
+impl Header<'_> {
+    /// A few words to follow "Loads in", for a model whose types are all in `by_types`.
+    pub fn loads_in(&self, by_types: Runtimes) -> &'static str {
+        let (model, architecture) = (self.model, self.model.metadata().architecture());
+        let is_among = |names: &str| names.split(' ').any(|name| name == architecture);
+        let by_architecture = match architecture {
+            _ if by_types == Runtimes::QTOOL => by_types,
+            _ if is_diffusion(architecture) && by_types == Runtimes::UPSTREAM => {
+                return "tools for diffusion models, such as ComfyUI-GGUF; not llama.cpp";
+            }
+            "" if model.metadata().text("general.type") == Some("imatrix") => Runtimes::UPSTREAM,
+            "" => Runtimes::QTOOL,
+            _ if self.is_loose => Runtimes::QTOOL,
+            _ if self.has_only_sliding_windows => Runtimes::RECENT_UPSTREAM,
+            _ if is_among(ARCHITECTURES) => Runtimes::UPSTREAM,
+            _ if is_among(RECENT_ARCHITECTURES) => Runtimes::NEWEST_UPSTREAM,
+            _ => return "unknown: no llama.cpp that qtool knows of has its architecture",
+        };
+        match by_types.and(by_architecture) {
+            Runtimes::QTOOL => Runtimes::QTOOL.describe(),
+            _ if model.tensors().iter().any(|tensor| tensor.beyond_llama_cpp().is_some()) => Runtimes::QTOOL.describe(),
+            runtimes if self.problems.is_empty() => runtimes.describe(),
+            _ => "perhaps nothing: it fails its check",
         }
-        "" if model.metadata().text("general.type") == Some("imatrix") => Runtimes::UPSTREAM,
-        "" => Runtimes::QTOOL,
-        _ if super::network::is_loose(model) => Runtimes::QTOOL,
-        _ if super::network::has_only_sliding_windows(model) => Runtimes::RECENT_UPSTREAM,
-        _ if is_among(ARCHITECTURES) => Runtimes::UPSTREAM,
-        _ if is_among(RECENT_ARCHITECTURES) => Runtimes::NEWEST_UPSTREAM,
-        _ => return "unknown: no llama.cpp that qtool knows of has its architecture",
-    };
-    match by_types.and(by_architecture) {
-        Runtimes::QTOOL => Runtimes::QTOOL.describe(),
-        _ if model.tensors().iter().any(|tensor| tensor.beyond_llama_cpp().is_some()) => Runtimes::QTOOL.describe(),
-        runtimes if is_sound() => runtimes.describe(),
-        _ => "perhaps nothing: it fails its check",
     }
 }

@@ -128,7 +128,8 @@ struct Outputs {
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
         let kernels = self.kernels.user_kernels()?;
-        let outputs = self.outputs(&kernels)?;
+        let model = self.model.as_ref().map(Model::open).transpose()?;
+        let outputs = self.outputs(model.as_ref(), &kernels)?;
         if !self.compare.is_empty() {
             return self.compare(&outputs, console);
         }
@@ -138,7 +139,7 @@ impl Args {
         let (run, rejected, tuning) = if self.cpu {
             (time_codecs(&self.kernels.selection().formats, sampler, &Progress::new(console))?, Vec::new(), None)
         } else {
-            self.time_kernels(console, &kernels, sampler)?
+            self.time_kernels(console, model.as_ref(), &kernels, sampler)?
         };
         if let Some(gate) = gate.as_ref().filter(|gate| gate.baseline.timing != run.timing) {
             console
@@ -187,10 +188,11 @@ impl Args {
     fn time_kernels(
         &self,
         console: &Console,
+        model: Option<&Model>,
         kernels: &[UserKernel],
         sampler: Sampler<'_>,
     ) -> Result<(Run, Vec<Rejected>, Option<SavedTuning>)> {
-        let (model, progress) = (self.model.as_ref().map(Model::open).transpose()?, Progress::new(console));
+        let progress = Progress::new(console);
         let (tolerances, sweep) = (self.tolerances.load()?, Sweep::from_environment()?);
         let mut ggml = self.kernels.open_ggml(&progress)?;
         // Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
@@ -235,7 +237,7 @@ impl Args {
         };
         let [context, prompt] = [self.context, self.prompt_tokens].map(|tokens| tokens.map(|tokens| tokens as usize));
         let [keys, values] = [self.cache_type_k, self.cache_type_v].map(|format| format.unwrap_or(&registry::F16));
-        let model = model.as_ref().map(|model| (model, Usage { context, prompt, keys, values }));
+        let model = model.map(|model| (model, Usage { context, prompt, keys, values }));
         let job = KernelJob { device: device.as_ref(), runners, request, model, tolerances, sampler };
         signals::defer_the_first()?;
         let (mut run, rejected) = job.run(&progress)?;
@@ -247,14 +249,13 @@ impl Args {
         Ok((run, rejected, tuning))
     }
 
-    fn outputs(&self, kernels: &[UserKernel]) -> Result<Outputs> {
+    fn outputs(&self, model: Option<&Model>, kernels: &[UserKernel]) -> Result<Outputs> {
         let named = [&self.model, &self.baseline, &self.tolerances.file, &self.kernels.tuning]
             .into_iter()
             .flatten()
             .chain(&self.compare)
             .cloned();
-        let model =
-            self.model.iter().filter_map(|path| Model::open(path).ok()).flat_map(|model| crate::import::files(&model));
+        let model = model.into_iter().flat_map(crate::import::files);
         let inputs: Inputs = named.chain(model).chain(kernels.iter().flat_map(UserKernel::files)).collect();
         let [save, tune, markdown, csv, html] =
             Target::for_reports([&self.save, &self.tune, &self.markdown, &self.csv, &self.html], &inputs)?;

@@ -49,7 +49,7 @@ impl Job {
         let mut differences =
             request.changes.iter().map(|change| change.apply(&mut edited)).collect::<Result<Vec<_>>>()?;
         differences.retain(|difference| difference.before != difference.after);
-        let problems = check::of_header(&model.derive(edited.clone(), model.tensors().to_vec()));
+        let problems = check::Header::of(&model.derive(edited.clone(), model.tensors().to_vec())).problems;
         ensure!(
             problems.is_empty(),
             Invalid,
@@ -78,9 +78,10 @@ impl Job {
 
     /// No file takes its name until all are whole.
     pub fn run(&self, monitor: &dyn Monitor) -> Result<()> {
-        let (batch, written) = (Batch::default(), self.model.files().take(self.targets.len()));
+        let written = self.model.files().take(self.targets.len());
         let bytes = written.map(|path| path.metadata().map_or(0, |status| status.len())).sum();
         self.targets.iter().take(1).try_for_each(|first| first.check_room(bytes))?;
+        let batch = Batch::new(&self.targets)?;
         let copy = |(index, target)| self.copy(&batch, index, target, monitor);
         let copies = self.targets.iter().enumerate().map(copy).collect::<Result<Vec<_>>>()?;
         self.model.check_unchanged()?;

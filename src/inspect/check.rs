@@ -3,19 +3,19 @@
 use std::ops::AddAssign;
 
 use crate::arch::diffusion::is_diffusion;
-use crate::check;
+use crate::check::{self, Header};
 use crate::error::Result;
 use crate::format::measure::first_beyond;
 use crate::model::reader::{Reader, sum_pieces};
 use crate::model::{Container, Inventory, Model, Tensor, gguf};
 
 /// Reads every weight.
-pub fn problems(inventory: &Inventory) -> Result<Vec<String>> {
+pub fn problems(inventory: &Inventory, header: Option<&Header<'_>>) -> Result<Vec<String>> {
     let model = &inventory.model;
     let is_gguf = inventory.container == Container::Gguf;
-    let mut problems = match is_gguf && inventory.problems.is_empty() {
-        true => check::of_header(model).into_iter().chain(first_gap(model)).collect(),
-        false => check::of_keys(model.metadata()),
+    let mut problems = match header {
+        Some(header) => header.problems.iter().cloned().chain(first_gap(model)).collect(),
+        None => check::of_keys(model.metadata()),
     };
     for tensor in model.tensors() {
         problems

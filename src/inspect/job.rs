@@ -12,6 +12,7 @@ use super::stats::{Block, Stats};
 use super::summary::Summary;
 use crate::arch::Session;
 use crate::calibrate::importance::Importance;
+use crate::check::Header;
 use crate::error::{Context, Result, ensure, error};
 use crate::forward::cpu::Cpu;
 use crate::forward::divergence::{Contest, Divergence};
@@ -128,8 +129,9 @@ impl Job {
         let block = request.block.map(|index| Block::of(first()?, index)).transpose()?;
 
         let mut problems: Vec<_> = subject.problems.iter().map(ToString::to_string).collect();
+        let header = (subject.container == Container::Gguf && problems.is_empty()).then(|| Header::of(&subject.model));
         if request.check {
-            problems.extend(check::problems(subject)?);
+            problems.extend(check::problems(subject, header.as_ref())?);
         }
         let (mut comparison, mut divergence) = (None, None);
         if let Some((original, against)) = self.original.as_ref().zip(request.against.as_ref()) {
@@ -147,11 +149,11 @@ impl Job {
             false => !subject.problems.iter().any(|problem| problem.is_incomplete()),
         };
         let fit = request.session.map(|session| Fit::of(&subject.model, session, request.memory)).transpose()?;
-        let is_checked = request.check && subject.container == Container::Gguf;
-        let unchecked = is_checked.then(|| crate::check::gap(&subject.model)).flatten();
+        let unchecked = header.as_ref().filter(|_| request.check).and_then(|header| header.gap.clone());
         let passed = passed && fit.as_ref().is_none_or(Fit::fits);
         [subject].into_iter().chain(&self.original).try_for_each(|side| side.model.check_unchanged())?;
-        let (summary, keys) = (Summary::of(subject), keys().filter(|(name, _)| is_selected(key, name)).collect());
+        let (summary, keys) =
+            (Summary::of(subject, header.as_ref()), keys().filter(|(name, _)| is_selected(key, name)).collect());
         Ok(Findings { summary, entries, keys, stats, block, comparison, divergence, fit, problems, unchecked, passed })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::arch::{self, roles::Role};
-use crate::check;
+use crate::check::Header;
 use crate::format::runtime::Runtimes;
 use crate::model::{Container, Entry, Inventory};
 use crate::text::printable;
@@ -47,7 +47,8 @@ impl Share {
 }
 
 impl Summary {
-    pub fn of(inventory: &Inventory) -> Self {
+    /// There is a `header` for a GGUF whose tensor table is sound.
+    pub fn of(inventory: &Inventory, header: Option<&Header<'_>>) -> Self {
         let text = |key| inventory.model.metadata().text(key).map(|text| printable(text.as_bytes()));
         let mut total = Share::default();
         inventory.entries.iter().for_each(|entry| total.add(entry));
@@ -61,7 +62,7 @@ impl Summary {
             file_bytes: inventory.model.file_bytes(),
             parameters: total.weights,
             bits_per_weight: total.bits_per_weight(),
-            runtimes: runtimes(inventory),
+            runtimes: runtimes(inventory, header),
             equalized: is_equalized(inventory.model.metadata()),
             by_type: shares(&inventory.entries, |entry| entry.type_name.clone()),
             by_role: shares(&inventory.entries, role),
@@ -75,7 +76,7 @@ pub fn gguf_name(entry: &Entry) -> String {
     arch::gguf_name(&name).unwrap_or(name)
 }
 
-fn runtimes(inventory: &Inventory) -> &'static str {
+fn runtimes(inventory: &Inventory, header: Option<&Header<'_>>) -> &'static str {
     if inventory.container == Container::Safetensors && inventory.problems.is_empty() {
         return "whatever reads safetensors; `qtool quantize` makes a GGUF of it";
     }
@@ -89,10 +90,7 @@ fn runtimes(inventory: &Inventory) -> &'static str {
             Some(format) => runtimes = runtimes.and(format.runtimes),
         }
     }
-    match inventory.problems.is_empty() {
-        false => "nothing: it is damaged or incomplete",
-        true => check::loads_in(&inventory.model, runtimes),
-    }
+    header.map_or("nothing: it is damaged or incomplete", |header| header.loads_in(runtimes))
 }
 
 fn shares(entries: &[Entry], name_of: impl Fn(&Entry) -> String) -> Vec<Share> {

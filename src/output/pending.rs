@@ -1,11 +1,10 @@
 //! Files that are being written.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use tempfile::TempPath;
 
@@ -13,12 +12,11 @@ use super::error::OutputError;
 use super::staging::Staging;
 use super::target::{Target, folder_of};
 use crate::handle::Handle;
-use crate::lock::locked;
 
 /// Files that are written together, such as a model's shards. Those of one folder share a lock.
-#[derive(Default)]
 pub struct Batch {
-    by_folder: Mutex<HashMap<PathBuf, Arc<Staging>>>,
+    /// For each target's path, where it leads and where it is written first.
+    places: HashMap<PathBuf, (PathBuf, Arc<Staging>)>,
 }
 
 /// A target's contents so far. Dropping it deletes them.
@@ -33,11 +31,35 @@ pub struct PendingFile {
 }
 
 impl Batch {
-    /// Starts a file of `bytes` zeros, and makes its folder if need be.
+    /// Makes the targets' folders if need be, and keeps other runs from writing them.
+    pub fn new<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Result<Self, OutputError> {
+        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+        for target in targets {
+            let destination = target.destination();
+            let folder = folder_of(&destination);
+            // A file that exists is known by its full path, and a new one as it was typed.
+            let folder = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
+            by_folder.entry(folder.map_err(|cause| target.failure(cause))?).or_default().push((target, destination));
+        }
+        let mut places = HashMap::new();
+        for (folder, files) in by_folder {
+            let names =
+                Vec::from_iter(files.iter().map(|(_, destination)| destination.file_name().unwrap_or_default()));
+            let (staging, taken) = Staging::new(&folder, &names).map_err(|cause| files[0].0.failure(cause))?;
+            if let Some(taken) = taken {
+                return Err(OutputError::Busy(files[taken].0.path().into()));
+            }
+            let staging = Arc::new(staging);
+            for (target, destination) in files {
+                places.insert(target.path().to_owned(), (destination, Arc::clone(&staging)));
+            }
+        }
+        Ok(Self { places })
+    }
+
+    /// Starts one of its targets as `bytes` zeros.
     pub fn create(&self, target: &Target, bytes: u64) -> Result<PendingFile, OutputError> {
-        let destination = target.destination();
-        let staging = self.staging(&destination).map_err(|cause| target.failure(cause))?;
-        let staging = staging.ok_or_else(|| OutputError::Busy(target.path().into()))?;
+        let (destination, staging) = self.places[target.path()].clone();
         let create = || {
             let path = staging.path.join(destination.file_name().unwrap_or_default());
             let (file, temporary) = (File::create_new(&path)?, TempPath::try_from_path(path)?);
@@ -47,24 +69,13 @@ impl Batch {
         let (handle, temporary) = create().map_err(|cause| target.failure(cause))?;
         Ok(PendingFile { target: target.clone(), destination, is_synced: false.into(), handle, temporary, staging })
     }
-
-    fn staging(&self, destination: &Path) -> io::Result<Option<Arc<Staging>>> {
-        let (folder, mut by_folder) = (folder_of(destination), locked(&self.by_folder));
-        // A file that exists is known by its full path, and a new one as it was typed.
-        let folder = fs::create_dir_all(folder).and_then(|()| folder.canonicalize())?;
-        if !by_folder.contains_key(&folder) {
-            let staging = Staging::new(&folder, destination.file_name().unwrap_or_default())?;
-            by_folder.extend(staging.map(|staging| (folder.clone(), Arc::new(staging))));
-        }
-        Ok(by_folder.get(&folder).cloned())
-    }
 }
 
 impl Target {
     /// Starts a file of `bytes` zeros.
     pub fn create(&self, bytes: u64) -> Result<PendingFile, OutputError> {
         self.check_room(bytes)?;
-        Batch::default().create(self, bytes)
+        Batch::new([self])?.create(self, bytes)
     }
 
     /// Writes a small file whole.
@@ -122,4 +133,22 @@ impl PendingFile {
 pub fn finish_all(files: Vec<PendingFile>) -> Result<(), OutputError> {
     files.iter().try_for_each(PendingFile::sync)?;
     Vec::from_iter(files.into_iter().rev().map(PendingFile::finish)).into_iter().rev().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::Inputs;
+
+    #[test]
+    fn no_file_of_a_live_batch_can_be_started_by_another() {
+        let folder = tempfile::tempdir().unwrap();
+        let target = |name| Target::new(&folder.path().join(name), &Inputs::default(), true).unwrap();
+        let first = Batch::new(&["a", "b"].map(target)).unwrap();
+        assert!(matches!(Batch::new(&["c", "b"].map(target)), Err(OutputError::Busy(path)) if path.ends_with("b")));
+        target("c").write(b"c").unwrap();
+        drop(first);
+        target("b").write(b"b").unwrap();
+        assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+    }
 }

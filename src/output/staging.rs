@@ -3,6 +3,8 @@
 //! Its writer holds a lock on a file in it. So a folder whose lock is free was left by a run that was killed, one whose lock is
 //! held belongs to a live run, and one with no lock holds finished files that could not be renamed.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,6 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const SUFFIX: &str = ".qtool-tmp";
 const LOCK: &str = ".qtool-lock";
+/// Holds a hash of each name that the run will write.
+const NAMES: &str = ".qtool-names";
 
 pub struct Staging {
     pub path: PathBuf,
@@ -18,18 +22,18 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// In `folder`, and named after the file `name`. None if another run has one for that name: both would report success.
-    pub fn new(folder: &Path, name: &std::ffi::OsStr) -> io::Result<Option<Self>> {
-        // The hash tells apart long names, which have to be cut.
-        let (shown, hash) = (name.to_string_lossy(), xxh3_64(name.as_encoded_bytes()));
-        let prefix = format!(".{}.{hash:016x}.", &shown[..shown.floor_char_boundary(128)]);
-        let staging = Self::locked(folder, &prefix)?;
-        let is_a_rival = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| {
-                Some(name) != staging.path.file_name() && name.to_string_lossy().starts_with(&prefix)
-            })
-        };
-        Ok((!sweep(folder).iter().any(is_a_rival)).then_some(staging))
+    /// In `folder`, for files of these names. Also returns the place of one that another run is writing, if there is one: both
+    /// runs would report success. Each lists its names before it looks for others, so at least one sees the other.
+    pub fn new(folder: &Path, names: &[&OsStr]) -> io::Result<(Self, Option<usize>)> {
+        let shown = names[0].to_string_lossy();
+        let staging = Self::locked(folder, &format!(".{}.", &shown[..shown.floor_char_boundary(128)]))?;
+        let hashes = Vec::from_iter(names.iter().map(|name| xxh3_64(name.as_encoded_bytes()).to_le_bytes()));
+        fs::write(staging.path.join(NAMES), hashes.as_flattened())?;
+        let rivals = sweep(folder).into_iter().filter(|path| *path != staging.path);
+        let lists = Vec::from_iter(rivals.filter_map(|path| fs::read(path.join(NAMES)).ok()));
+        let taken = HashSet::<_>::from_iter(lists.iter().flat_map(|list| list.as_chunks().0));
+        let first_taken = hashes.iter().position(|hash| taken.contains(hash));
+        Ok((staging, first_taken))
     }
 
     /// Another run may take it for a leftover in the moment before it is locked, and then it is made again.
@@ -52,6 +56,7 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
+        let _ = fs::remove_file(self.path.join(NAMES));
         // Unlinked while it is held, so that no sweep finds it free beside a file that is kept.
         let _ = fs::remove_file(self.path.join(LOCK));
         self.lock = None;

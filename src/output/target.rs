@@ -1,10 +1,11 @@
 //! Paths that may be written, and all that is checked before any work is done for them.
 
-use std::collections::HashMap;
-use std::fs::{File, Metadata};
+use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+
+use file_id::{FileId, get_file_id};
 
 use super::error::OutputError;
 use super::staging::sweep;
@@ -15,24 +16,13 @@ pub struct Target {
     replace: bool,
 }
 
-/// The files that no output may replace. They are kept by size and time, so that thousands are not each compared with thousands.
+/// The files that no output may replace.
 #[derive(Default)]
-pub struct Inputs(HashMap<(u64, Option<SystemTime>), Vec<PathBuf>>);
+pub struct Inputs(HashSet<FileId>);
 
 impl FromIterator<PathBuf> for Inputs {
     fn from_iter<I: IntoIterator<Item = PathBuf>>(paths: I) -> Self {
-        let mut inputs = Self::default();
-        for (status, path) in paths.into_iter().filter_map(|path| Some((path.metadata().ok()?, path))) {
-            inputs.0.entry((status.len(), status.modified().ok())).or_default().push(path);
-        }
-        inputs
-    }
-}
-
-impl Inputs {
-    fn contains(&self, path: &Path, status: &Metadata) -> bool {
-        let alike = self.0.get(&(status.len(), status.modified().ok()));
-        alike.into_iter().flatten().any(|input| same_file::is_same_file(input, path).unwrap_or(false))
+        Self(paths.into_iter().filter_map(|path| get_file_id(path).ok()).collect())
     }
 }
 
@@ -42,7 +32,7 @@ impl Target {
         let owned = path.to_owned();
         match path.metadata() {
             Ok(status) if !status.is_file() => Err(OutputError::NotAFile(owned)),
-            Ok(status) if inputs.contains(path, &status) => Err(OutputError::IsInput(owned)),
+            Ok(_) if get_file_id(path).is_ok_and(|id| inputs.0.contains(&id)) => Err(OutputError::IsInput(owned)),
             Ok(_) if is_stream(path) => Err(OutputError::IsStream(owned)),
             Err(_) if path.is_symlink() => Err(OutputError::DanglingLink(owned)),
             Ok(_) if !replace => Err(OutputError::Exists(owned)),

@@ -8,11 +8,10 @@ use crate::error::Result;
 use crate::format::registry;
 use crate::gpu::tuning::SavedTuning;
 use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
+use crate::lock::locked;
 use crate::ops::data::{Data, Weights};
 use crate::ops::output::Output;
 use crate::ops::{Op, Problem};
-
-const UNPOISONED: &str = "nothing panics with the lock";
 
 pub struct Device {
     pub gpu: Gpu,
@@ -49,11 +48,11 @@ impl Device {
     }
 
     pub fn use_wall_clock(&self) {
-        self.stopwatch.lock().expect(UNPOISONED).uses_timestamps = false;
+        locked(&self.stopwatch).uses_timestamps = false;
     }
 
     pub fn clock(&self) -> &'static str {
-        if self.stopwatch.lock().expect(UNPOISONED).uses_timestamps { "gpu timestamps" } else { "wall clock" }
+        if locked(&self.stopwatch).uses_timestamps { "gpu timestamps" } else { "wall clock" }
     }
 
     pub(super) fn load(
@@ -79,7 +78,7 @@ impl Device {
         if purpose == Purpose::Check {
             return upload();
         }
-        let mut last = self.last_upload.lock().expect(UNPOISONED);
+        let mut last = locked(&self.last_upload);
         let suits = |(known, resident): &(Arc<Weights>, Arc<Resident>)| {
             Arc::ptr_eq(known, weights) && resident.suits(&self.gpu, problem, conventions)
         };
@@ -118,7 +117,7 @@ impl Device {
 
 impl PlainRead<'_> {
     pub fn time(&self, sample_time: Duration) -> Result<Vec<f64>, GpuError> {
-        Ok(self.0.device.stopwatch.lock().expect(UNPOISONED).time(&self.0.job, sample_time)?.0)
+        Ok(locked(&self.0.device.stopwatch).time(&self.0.job, sample_time)?.0)
     }
 }
 
@@ -128,7 +127,7 @@ impl Loaded for LoadedJob<'_> {
     }
 
     fn time(&mut self) -> Result<Timing, Stop> {
-        let (samples, rounds) = self.device.stopwatch.lock().expect(UNPOISONED).time(&self.job, SAMPLE_TIME)?;
+        let (samples, rounds) = locked(&self.device.stopwatch).time(&self.job, SAMPLE_TIME)?;
         let sample_time = Duration::from_secs_f64(samples[0] * rounds as f64 / 1e6);
         Ok(Timing { samples, sample_time, clock: self.device.clock().into() })
     }

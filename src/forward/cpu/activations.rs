@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::matrix::Matrix;
 use crate::forward::view::{Shaped, View};
+use crate::lock::locked;
 
 /// Memory that activations return to when they are dropped, which spares a page fault for every page of every batch.
 #[derive(Clone, Default)]
@@ -23,7 +24,7 @@ pub struct Activations {
 impl Pool {
     /// They hold whatever was there.
     pub fn take(&self, width: usize, tokens: usize) -> Activations {
-        let mut free = self.0.lock().expect("nothing panics with the lock");
+        let mut free = locked(&self.0);
         free.sort_by_key(Vec::len);
         let matrix = match free.iter().position(|storage| storage.len() >= Matrix::storage_for(width, tokens)) {
             Some(smallest) => Matrix::in_storage(free.remove(smallest), width, tokens),

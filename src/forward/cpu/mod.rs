@@ -24,6 +24,7 @@ use super::cache::CacheCodec;
 use super::view::{Place, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Rope, Scoring};
 use crate::error::Result;
+use crate::lock::locked;
 use crate::model::Tensor;
 use crate::model::reader::Reader;
 
@@ -63,8 +64,7 @@ impl Cpu {
 
     fn add_decoded(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
         let (columns, rows) = (linear.inputs(), linear.outputs());
-        let (slab_rows, mut slab) =
-            ((SLAB_WEIGHTS / columns).max(1), self.slab.lock().expect("nothing panics with it"));
+        let (slab_rows, mut slab) = ((SLAB_WEIGHTS / columns).max(1), locked(&self.slab));
         for first in (0..rows).step_by(slab_rows) {
             let count = slab_rows.min(rows - first);
             if slab.len() < count * columns {

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::format::registry;
 use crate::forward::view::strips;
 use crate::gpu::workspace::{Weights, Workspace};
+use crate::lock::locked;
 use crate::model::Tensor;
 use crate::model::reader::Reader;
 use crate::ops::layout::SLACK_BYTES;
@@ -51,11 +52,11 @@ impl Resident {
     }
 
     pub fn clear(&self) {
-        self.0.lock().expect("nothing panics with the lock").clear();
+        locked(&self.0).clear();
     }
 
     fn get(&self, tensor: &Tensor, rows: Range<usize>, upload: impl FnOnce() -> Result<Parts>) -> Result<Parts> {
-        let mut all = self.0.lock().expect("nothing panics with the lock");
+        let mut all = locked(&self.0);
         let namesakes = all.entry((tensor.name.clone(), rows)).or_default();
         if let Some((_, parts)) = namesakes.iter().find(|(other, _)| other == tensor) {
             return Ok(Arc::clone(parts));

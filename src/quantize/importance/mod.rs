@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::Format;
+use crate::lock::locked;
 use crate::model::{Model, Tensor};
 
 pub struct ColumnImportance<'a> {
@@ -41,7 +42,7 @@ impl<'a> ColumnImportance<'a> {
         let Some(shared) = self.for_layers.get(&tensor.name[..]).filter(|_| estimate::helps(format)) else {
             return Ok(self.known(tensor).cloned());
         };
-        let mut shared = shared.lock().expect("nothing panics with the lock");
+        let mut shared = locked(shared);
         let columns = shared.upgrade().map_or_else(|| estimate::for_layer(self.model, tensor).map(Arc::new), Ok)?;
         *shared = Arc::downgrade(&columns);
         Ok(Some(columns))

@@ -37,7 +37,7 @@ pub use tensor::PlannedTensor;
 pub use warnings::PlanWarning;
 
 use crate::arch::roles::{in_layer, layer_of};
-use crate::check;
+use crate::check::Header;
 use crate::error::{Result, bail, ensure};
 use crate::format::Format;
 use crate::format::runtime::Runtimes;
@@ -53,8 +53,8 @@ pub struct Plan {
     pub tensors: Vec<PlannedTensor>,
     pub files: Vec<PlannedFile>,
     pub warnings: Vec<PlanWarning>,
-    /// Its keys, and its tensors' names and shapes.
-    outline: Model,
+    /// A model with its keys and no tensors.
+    keys: Model,
 }
 
 impl Plan {
@@ -85,9 +85,8 @@ impl Plan {
         if !options.drops_provenance && tensors.iter().all(PlannedTensor::is_copied) {
             keys::copy_provenance(model.metadata(), &mut metadata);
         }
-        let sources = Vec::from_iter(tensors.iter().map(|tensor| tensor.source.clone().renamed(&tensor.name())));
         if !options.overrides.is_empty() {
-            metadata = overridden(&model.derive(metadata, sources.clone()), &options.overrides)?;
+            metadata = overridden(&model.derive(metadata, outline(&tensors)), &options.overrides)?;
         }
         options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
         let files = layout::lay_out(&metadata, &mut tensors, options.split, model.files().count())?;
@@ -98,7 +97,7 @@ impl Plan {
             tensors,
             files,
             warnings,
-            outline: model.derive(metadata, sources),
+            keys: model.derive(metadata, Vec::new()),
         })
     }
 
@@ -125,8 +124,13 @@ impl Plan {
     }
 
     pub fn loads_in(&self) -> &'static str {
-        check::loads_in(&self.outline, self.runtimes())
+        Header::of(&self.keys.derive(self.keys.metadata().clone(), outline(&self.tensors))).loads_in(self.runtimes())
     }
+}
+
+/// Tensors with the output's names and shapes.
+fn outline(tensors: &[PlannedTensor]) -> Vec<Tensor> {
+    tensors.iter().map(|tensor| tensor.source.clone().renamed(&tensor.name())).collect()
 }
 
 fn check_writable(mut formats: impl Iterator<Item = &'static Format>) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::arch::keys::{Expected, is_layout};
-use crate::check;
+use crate::check::Header;
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::model::{Metadata, Model, Value, ValueType};
 
@@ -31,11 +31,7 @@ impl FromStr for KeyOverride {
                 let number: i64 = text.parse()?;
                 number.try_into().map(Value::U32).or(number.try_into().map(Value::I32)).unwrap_or(Value::I64(number))
             }
-            "float" => Value::F32(
-                Some(text.parse()?)
-                    .filter(|number: &f32| number.is_finite())
-                    .ok_or_else(|| error!(Invalid, "it must be finite"))?,
-            ),
+            "float" => ValueType::F32.parse(text).ok_or_else(|| error!(Invalid, "it must be a finite number"))?,
             "bool" => Value::Bool(text.to_lowercase().parse()?),
             "str" => text.into(),
             _ => bail!(Invalid, "the type must be int, float, bool or str"),
@@ -53,8 +49,8 @@ pub fn overridden(model: &Model, overrides: &[KeyOverride]) -> Result<Metadata> 
         metadata
             .set(key, value.as_u64().filter(|_| takes_float).map_or(value.clone(), |number| Value::F32(number as f32)));
     }
-    let (before, mut added) =
-        (check::of_header(model), check::of_header(&model.derive(metadata.clone(), model.tensors().to_vec())));
+    let before = Header::of(model).problems;
+    let mut added = Header::of(&model.derive(metadata.clone(), model.tensors().to_vec())).problems;
     added.retain(|problem| !before.contains(problem));
     ensure!(
         added.is_empty(),

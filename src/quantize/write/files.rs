@@ -54,16 +54,12 @@ pub struct OpenFiles<'a> {
 
 impl<'a> OpenFiles<'a> {
     pub fn new(output: &'a Output) -> Result<Self, OutputError> {
-        let open = output.files.iter().map(|_| RwLock::new(None)).collect();
-        let files = Self {
+        Ok(Self {
             output,
-            batch: Batch::default(),
-            open,
+            batch: Batch::new(output.targets().map(|(_, target)| target))?,
+            open: output.files.iter().map(|_| RwLock::new(None)).collect(),
             replaces: output.targets().any(|(_, target)| target.path().exists()),
-        };
-        // This takes the lock that keeps a second run from writing the same files.
-        output.targets().take(1).try_for_each(|(file, _)| files.write_at(file, 0, &[]))?;
-        Ok(files)
+        })
     }
 
     /// Writes part of a tensor, from its byte `start`.

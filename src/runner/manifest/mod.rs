@@ -64,8 +64,12 @@ impl UserKernel {
         check::check(&manifest).with_context(|| path.display().to_string())?;
         let name =
             manifest.name.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
-        // Reports tell kernels apart by name.
-        let name = printable(name.as_bytes()) + if name == "qtool" { " (yours)" } else { "" };
+        // Reports tell qtool's kernels and ggml's from users' by name.
+        let name = match printable(name.as_bytes()) {
+            name if name == "qtool" => name + " (yours)",
+            name if name.starts_with("ggml-") => format!("your {name}"),
+            name => name,
+        };
         Ok(Self { path: path.to_owned(), name, manifest, shaders: Vec::new() })
     }
 
