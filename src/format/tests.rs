@@ -367,3 +367,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn every_f16_decodes_as_the_half_crate_has_it() {
+    let (bytes, mut decoded) = (Vec::from_iter((0..=u16::MAX).flat_map(u16::to_le_bytes)), vec![0.0; 1 << 16]);
+    F16.decode(&bytes, &mut decoded).unwrap();
+    for (got, want) in decoded.into_iter().zip((0..=u16::MAX).map(|bits| half::f16::from_bits(bits).to_f32())) {
+        assert!(got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan(), "{got} for {want}");
+    }
+}

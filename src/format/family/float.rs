@@ -6,7 +6,7 @@ use half::slice::HalfFloatSliceExt;
 
 use crate::format::Encoded;
 use crate::format::codec::{Decode, Request};
-use crate::format::simd::with_simd;
+use crate::format::simd::{SMALLEST_HALF, with_simd};
 
 /// The largest values that do not round to infinity.
 pub const LARGEST_F16: f32 = 65520.0f32.next_down();
@@ -33,14 +33,18 @@ pub fn encode_f32(_: Level, request: Request<'_>, bytes: &mut [u8]) -> Encoded {
     Encoded::default()
 }
 
-pub fn decode_f16(_: Level, bytes: &[u8], weights: &mut [f32]) {
-    let mut halves = [f16::ZERO; F16_BATCH];
-    for (weights, bytes) in weights.chunks_mut(F16_BATCH).zip(bytes.as_chunks().0.chunks(F16_BATCH)) {
-        for (half, bytes) in halves.iter_mut().zip(bytes) {
-            *half = f16::from_le_bytes(*bytes);
+/// Nearly every run starts with this. `half` makes a call for each eight weights, which is slower.
+pub fn decode_f16(level: Level, bytes: &[u8], weights: &mut [f32]) {
+    const REBIAS: u32 = (127 - 15) << 23;
+    with_simd!(level, _ => {
+        for (weight, bytes) in weights.iter_mut().zip(bytes.as_chunks().0) {
+            let bits = u32::from(u16::from_le_bytes(*bytes));
+            let magnitude = bits & 0x7fff;
+            let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+            let subnormal = (magnitude.cast_signed() as f32 * SMALLEST_HALF).to_bits();
+            *weight = f32::from_bits(if magnitude < 0x400 { subnormal } else { normal } | (bits & 0x8000) << 16);
         }
-        halves[..weights.len()].convert_to_f32_slice(weights);
-    }
+    });
 }
 
 pub fn encode_f16(_: Level, request: Request<'_>, bytes: &mut [u8]) -> Encoded {

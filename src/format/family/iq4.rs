@@ -35,9 +35,9 @@ const ABOVE_LOWEST: [u8; 16] = {
 
 impl Table {
     /// The index of the nearest level, with its fraction, by a cubic that meets the boundaries to an eighth of a step.
+    /// It stays between 0 and 16 for `t` within 140 of zero.
     #[inline(always)]
     fn place<S: Simd>(t: Floats<S>) -> Floats<S> {
-        let t = t.max(LEVELS[0]).min(LEVELS[15]);
         let square = t.mul_add_precise(-1.493_127_5e-6, -1.203_066_5e-5);
         square.mul_add_precise(t, 8.174_241e-2).mul_add_precise(t, 8.403_888)
     }
@@ -53,12 +53,17 @@ impl Table {
 impl Grid for Table {
     #[inline(always)]
     fn level<S: Simd>(self, t: Floats<S>) -> Floats<S> {
+        self.level_near::<S>(t.max(LEVELS[0]).min(LEVELS[15]))
+    }
+
+    #[inline(always)]
+    fn level_near<S: Simd>(self, t: Floats<S>) -> Floats<S> {
         Self::above_lowest::<S>(Self::place::<S>(t).to_int()).to_float::<Floats<S>>() + LEVELS[0]
     }
 
     #[inline(always)]
     fn code<S: Simd>(self, t: Floats<S>) -> Words<S> {
-        let below: S::i32s = (Self::place::<S>(t) - 0.5).min(14.0).to_int();
+        let below: S::i32s = (Self::place::<S>(t.max(LEVELS[0]).min(LEVELS[15])) - 0.5).min(14.0).to_int();
         let both: Floats<S> = (Self::above_lowest::<S>(below) + Self::above_lowest::<S>(below + 1)).to_float();
         below.cast_unsigned() + flag::<S>(t.simd_gt(both.mul_add_precise(0.5, LEVELS[0])), 1)
     }
@@ -76,8 +81,13 @@ impl exact::Whole for Table {
 
 #[inline(always)]
 fn decode_group(nibbles: &[u8], scale: f32, weights: &mut [f32; 32]) {
-    for (weight, code) in weights.iter_mut().zip(split_nibbles(nibbles)) {
-        *weight = scale * LEVELS[usize::from(code)];
+    // This quartic rounds to each of `LEVELS`. Indexing them would become a gather, which takes three times as long.
+    let codes = split_nibbles(nibbles);
+    for i in 0..32 {
+        let code = f32::from(codes[i]);
+        let level =
+            (((1.586_042_8e-3 * code + 3.108_644e-2) * code - 1.371_927) * code + 24.173_83) * code - 126.567_01;
+        weights[i] = scale * ((level + ROUNDER) - ROUNDER);
     }
 }
 

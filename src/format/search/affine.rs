@@ -72,12 +72,13 @@ impl AffineGrid {
         }
         let by_total = total.recip();
         let mean = wx * by_total;
-        let mut y = *x;
-        for y in &mut y {
+        // Apart on the stack, these two can lie a multiple of 4 kB from each other. A CPU then takes loads from one for
+        // dependent on stores to the other, and the search runs at half its speed.
+        let [y, levels] = &mut [*x; 2];
+        for y in y.iter_mut() {
             *y -= mean;
         }
 
-        let mut levels = [zero; N];
         let mut best = Line { scale: zero, offset: zero, pivot: zero, stiffness: [zero, total] };
         let mut best_gain = zero + f32::NEG_INFINITY;
         for &(below, above) in self.starts.at(effort) {

@@ -8,6 +8,12 @@ pub trait Grid: Copy {
     /// A level close to `t`. Searches call this many times, so it may miss near a boundary.
     fn level<S: Simd>(self, t: Floats<S>) -> Floats<S>;
 
+    /// The same, for a `t` no larger than any start of a search.
+    #[inline(always)]
+    fn level_near<S: Simd>(self, t: Floats<S>) -> Floats<S> {
+        self.level::<S>(t)
+    }
+
     /// The index of the nearest level, counted from the lowest.
     fn code<S: Simd>(self, t: Floats<S>) -> Words<S>;
 

@@ -48,12 +48,19 @@ impl<'a, S: Simd, const N: usize> ScaleSearch<'a, S, N> {
         let Group { x, w } = self.group;
         let mut wrr = splat(inverse.token(), 0.0);
         let mut wrx = wrr;
-        for i in 0..N {
-            let t = x[i] * inverse;
-            let r = t - grid.level::<S>(t);
-            let wr = w[i] * r;
-            wrr = wr.mul_add_precise(r, wrr);
-            wrx = wr.mul_add_precise(x[i], wrx);
+        // Four at a time keeps more work in flight, since finding a level is a long chain of dependencies.
+        const { assert!(N.is_multiple_of(4)) };
+        for (x, w) in x.as_chunks::<4>().0.iter().zip(w.as_chunks::<4>().0) {
+            let mut residuals = *x;
+            for r in &mut residuals {
+                let t = *r * inverse;
+                *r = t - grid.level_near::<S>(t);
+            }
+            for i in 0..4 {
+                let wr = w[i] * residuals[i];
+                wrr = wr.mul_add_precise(residuals[i], wrr);
+                wrx = wr.mul_add_precise(x[i], wrx);
+            }
         }
         let wlx = self.energy * inverse - wrx;
         let wll = (wlx - wrx) * inverse + wrr;
@@ -62,7 +69,7 @@ impl<'a, S: Simd, const N: usize> ScaleSearch<'a, S, N> {
         let fits = wll.simd_gt(wrr * 1e-3 + 1e-20);
         let by_wll = wll.max(1e-20).recip();
         let error = fits.select((self.energy * wrr - wrx * wrx) * by_wll, self.energy);
-        let scale = fits.select(wlx * by_wll, inverse.inverse());
+        let scale = if fits.all_true() { wlx * by_wll } else { fits.select(wlx * by_wll, inverse.inverse()) };
 
         let better = error.simd_lt(self.error);
         self.error = better.select(error, self.error);
@@ -86,11 +93,17 @@ pub fn fit<S: Simd, const N: usize>(
 /// The weighted squared error of a group under exactly this scale.
 #[inline(always)]
 pub fn error_at<S: Simd, const N: usize>(group: Group<S, N>, grid: impl Grid, scale: Floats<S>) -> Floats<S> {
+    const { assert!(N.is_multiple_of(4)) };
     let inverse = scale.inverse();
     let mut sum = splat(scale.token(), 0.0);
-    for i in 0..N {
-        let error = grid.level::<S>(group.x[i] * inverse).mul_add_precise(-scale, group.x[i]);
-        sum = (group.w[i] * error).mul_add_precise(error, sum);
+    for (x, w) in group.x.as_chunks::<4>().0.iter().zip(group.w.as_chunks::<4>().0) {
+        let mut errors = *x;
+        for error in &mut errors {
+            *error = grid.level::<S>(*error * inverse).mul_add_precise(-scale, *error);
+        }
+        for i in 0..4 {
+            sum = (w[i] * errors[i]).mul_add_precise(errors[i], sum);
+        }
     }
     sum
 }

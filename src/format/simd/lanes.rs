@@ -30,7 +30,7 @@ pub trait Lanes<S: Simd>: SimdFloat<S, Element = f32> {
     /// The nearest integer within `low..=high`, ties to even.
     #[inline(always)]
     fn round_within(self, low: f32, high: f32) -> Self {
-        (self.max(low).min(high) + ROUNDER) - ROUNDER
+        self.max(low).min(high).round_ties_even()
     }
 
     /// The low byte of a small whole number, in two's complement.

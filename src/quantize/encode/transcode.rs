@@ -11,7 +11,7 @@ use crate::model::reader::{DAMAGED, bad_weight};
 
 /// Weights handled at a time: a multiple of every tile, and small enough that the original and its
 /// decoded copy stay in the L2 cache between the passes over them.
-const BATCH_WEIGHTS: usize = 8192;
+const BATCH_WEIGHTS: usize = 32_768;
 
 /// What happened to some weights. The error is that of the very bytes written, decoded again.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
