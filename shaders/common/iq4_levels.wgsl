@@ -2,8 +2,8 @@
 //
 //     -127 -104 -83 -65 -49 -35 -22 -10 1 13 25 38 53 69 89 113
 //
-// WGSL has no byte shuffle, so one bit of all 32 levels is worked out at a time. That is as fast as a table, and needs no
-// workgroup memory.
+// WGSL has no byte shuffle, so one bit of all 32 levels is worked out at a time. A table is about as fast, and is limited by
+// workgroup memory and not by arithmetic, so with int8 activations every other row uses one.
 
 #define INTEGER_CODES
 #define SIGNED
@@ -38,7 +38,30 @@ fn of_planes(table: u32, planes: vec4u) -> u32 {
     return choose_bits(planes.w, of_three_planes(table >> 8u, planes), of_three_planes(table, planes));
 }
 
+#if INT8
+#define TABLE
+
+alias Level = u32;
+// As bytes.
+const LEVELS = array<Level, 16>(129, 152, 173, 191, 207, 221, 234, 246, 1, 13, 25, 38, 53, 69, 89, 113);
+
+// The levels of the nibbles at bit `start` of each byte.
+fn word_by_table(nibbles: u32, start: u32) -> u32 {
+    let found = look_up_four(nibbles, start, 8u);
+    return ((found.w * 256u + found.z) * 256u + found.y) * 256u + found.x;
+}
+
+fn run_by_table(n: vec4u, start: u32) -> vec4u {
+    return vec4u(word_by_table(n.x, start), word_by_table(n.y, start), word_by_table(n.z, start), word_by_table(n.w, start));
+}
+#endif
+
 fn unit_of_nibbles(nibbles: vec4u, scale: f32) -> Unit {
+#if INT8
+    if is_even_row {
+        return unit_of(run_by_table(nibbles, 0u), run_by_table(nibbles, 4u), vec2f(scale));
+    }
+#endif
     let p = transpose_nibbles(nibbles);
     let low = transpose_nibbles(vec4u(of_planes(LOW_BITS.x, p), of_planes(LOW_BITS.y, p), of_planes(LOW_BITS.z, p), of_planes(LOW_BITS.w, p)));
     let one_less = (vec4u(of_planes(ONE_LESS, p)) >> vec4u(0u, 1u, 2u, 3u)) & vec4u(0x11111111u);

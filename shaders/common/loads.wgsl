@@ -41,16 +41,21 @@ fn four_words(first: u32) -> vec4u {
     return vec4u(words[first], words[first + 1u], words[first + 2u], words[first + 3u]);
 }
 
-fn load16(at: u32) -> vec4u {
+// Sixteen bytes, each moved down by `bit`, from 0 to 7. What comes into the top of a byte is not to be used.
+fn load16_from_bit(at: u32, bit: u32) -> vec4u {
     if ALIGNMENT == 16u {
-        return wide_words[at / 16u];
+        return wide_words[at / 16u] >> vec4u(bit);
     }
     let low = four_words(word_at(at));
     if ALIGNMENT >= 4u {
-        return low;
+        return low >> vec4u(bit);
     }
-    let shift = at % 4u * 8u;
+    let shift = at % 4u * 8u + bit;
     return (low >> vec4u(shift)) + vec4u(low.yzw, words[word_at(at) + 4u]) * carry_factor(shift);
+}
+
+fn load16(at: u32) -> vec4u {
+    return load16_from_bit(at, 0u);
 }
 
 struct ScaleAndCodes {

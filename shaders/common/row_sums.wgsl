@@ -24,6 +24,7 @@ fn sum_rows(weights: u32, first_row: u32, first_token: u32, thread: u32) {
             for (var r = 0u; r < ROWS; r++) {
                 // Rows past the end repeat the last, and are not written.
                 let row = min(first_row + r, params.rows - 1u);
+                is_even_row = r % 2u == 0u;
                 units[m][r] = load_unit(weights + m * params.matrix_stride + row * params.row_stride, u);
             }
         }

@@ -16,5 +16,5 @@ fn run_starts(part: u32) -> vec2u {
 
 // The first run's codes are bits 0 and 1 of each byte, the second's bits 2 and 3.
 fn load_planes(codes: u32, part: u32) -> vec4u {
-    return load16(codes + part / 4u * 32u + part % 2u * 16u) >> vec4u((part & 2u) * 2u);
+    return load16_from_bit(codes + part / 4u * 32u + part % 2u * 16u, (part & 2u) * 2u);
 }

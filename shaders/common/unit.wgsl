@@ -25,6 +25,9 @@ struct Unit {
     extra: u32,
 }
 
+// An op with several rows for each thread keeps this. Two ways to decode that busy different units can then take turns.
+var<private> is_even_row: bool;
+
 const UNIT_WEIGHTS = 4u * QUADS;
 // For plain floats, a unit's worth stands in for the block.
 const UNITS_PER_BLOCK = max(BLOCK_WEIGHTS / UNIT_WEIGHTS, 1u);
@@ -79,7 +82,11 @@ var<workgroup> table: array<Level, 16>;
 
 // The entry for the nibble at bit `start`.
 fn look_up(word: u32, start: u32) -> Level {
-    return table[(word >> start) & 15u];
+    if start % 4u != 0u {
+        return table[(word >> start) & 15u];
+    }
+    // One mask serves four nibbles, and a dot product picks a byte without the shifter, which is the bottleneck.
+    return table[dot4U8Packed((word >> (start % 8u)) & 0x0f0f0f0fu, 1u << (start & 24u))];
 }
 
 // For the nibbles at `start` and at each `step` bits after it.

@@ -6,7 +6,7 @@ const ZERO = 4;
 
 fn decode(block: u32, part: u32) -> Unit {
     let planes = load_planes(block + 32u, part);
-    let third_bits = load16(block + part % 2u * 16u) >> vec4u(part & 6u);
+    let third_bits = load16_from_bit(block + part % 2u * 16u, part & 6u);
     let first = field(planes, 0u, 2u) + (third_bits & vec4u(0x01010101u)) * 4u;
     let second = field(planes, 2u, 2u) + (third_bits & vec4u(0x02020202u)) * 2u;
 

@@ -17,7 +17,7 @@ fn run_starts(part: u32) -> vec2u {
 
 fn decode(block: u32, part: u32) -> Unit {
     let nibbles = load16(block + 16u * part);
-    let pairs = load16(block + 128u + part / 4u * 32u + part % 2u * 16u) >> vec4u(part & 2u);
+    let pairs = load16_from_bit(block + 128u + part / 4u * 32u + part % 2u * 16u, part & 2u);
     let first = field(nibbles, 0u, 4u) + (pairs & vec4u(0x03030303u)) * 16u;
     let second = field(nibbles, 4u, 4u) | (pairs & vec4u(0x30303030u));
 

@@ -109,7 +109,7 @@ impl Builtin {
         Tuning::for_problem(problem, self.hardware)
             .with(saved.unwrap_or(&Settings::new()))
             .with(&self.settings)
-            .fitted(problem)
+            .fitted(problem, self.hardware)
     }
 
     pub(super) fn steps(&self, part: &Part) -> Vec<Step> {

@@ -50,8 +50,8 @@ const CHUNK_BY_THREADS: usize = 512 * 64;
 /// As many small workgroups as a large GPU runs at once.
 const RESIDENT_WORKGROUPS: usize = 1024;
 
-/// Workgroup memory holds this many partial sums, within the 16 KiB that every adapter has.
-const MOST_SHARES: usize = 3072;
+/// The most partial sums in a workgroup's memory. They also leave a quarter of what the adapter has for the rest.
+const MOST_SHARES: usize = 4096;
 
 /// A larger codebook is read faster through the cache than by each workgroup copying it.
 const MOST_STAGED_WORDS: usize = 512;
@@ -86,10 +86,14 @@ impl Shape {
 const EXCEPTIONS: &[(&str, Activations, Shape, usize, usize)] = &[
     ("q2_k", Activations::Int8, Shape::Long, 256, 8),
     ("q2_k", Activations::Int8, Shape::Tall, 128, 16),
+    ("q4_k", Activations::Int8, Shape::Large, 64, 3),
     ("q5_k", Activations::Int8, Shape::Large, 64, 4),
+    ("q5_k", Activations::Int8, Shape::Long, 256, 16),
     ("q5_k", Activations::Int8, Shape::Tall, 64, 16),
-    ("iq4_xs", Activations::Int8, Shape::Tall, 128, 12),
-    ("mxfp4", Activations::Int8, Shape::Long, 256, 12),
+    ("q5_0", Activations::Int8, Shape::Long, 256, 16),
+    ("iq4_xs", Activations::Int8, Shape::Large, 64, 8),
+    ("iq4_xs", Activations::Int8, Shape::Tall, 128, 11),
+    ("mxfp4", Activations::Int8, Shape::Long, 256, 11),
     ("q1_0", Activations::F32, Shape::Large, 64, 11),
     ("q1_0", Activations::F32, Shape::Long, 256, 11),
     ("q2_k", Activations::F32, Shape::Large, 64, 11),
@@ -205,7 +209,7 @@ impl Tuning {
             _ if is_large && problem.format.bits_per_weight() < 2.5 => Self::of(32, 8),
             _ if is_large => Self::of(128, 3),
             _ if problem.op == Op::Swiglu => in_place(128, 6),
-            _ if is_long && (slow_rows.is_some() || problem.format.name() == "q5_k") => Self::of(256, 4),
+            _ if is_long && slow_rows.is_some() => Self::of(256, 4),
             _ if is_long => in_place(256, 11),
             _ => in_place(128, slow_rows.map_or(12, |rows| rows.max(6))),
         }
@@ -266,7 +270,7 @@ impl Tuning {
     }
 
     /// Lowered until the sums for each row fit the workgroup.
-    pub fn fitted(mut self, problem: &Problem) -> Self {
+    pub fn fitted(mut self, problem: &Problem, hardware: Hardware) -> Self {
         let sums_per_row = match problem.op {
             Op::Dequant | Op::GetRows | Op::Matmul => return self,
             Op::Attention => {
@@ -280,7 +284,8 @@ impl Tuning {
             Op::Scores => heads_at_once(problem),
             Op::Matvec | Op::Swiglu => problem.matrices * problem.tokens,
         };
-        let room = MOST_SHARES - if self.stage_codebook { codebook_words(problem.format) } else { 0 };
+        let shares = MOST_SHARES.min(hardware.workgroup_bytes / 4 * 3 / 4);
+        let room = shares - if self.stage_codebook { codebook_words(problem.format) } else { 0 };
         let too_many = |tuning: &Self| tuning.rows * sums_per_row > tuning.threads.min(room / tuning.threads);
         while too_many(&self) {
             if self.rows > 1 {
