@@ -118,10 +118,16 @@ impl Gpu {
 
     /// A buffer's contents, once all that was submitted has run.
     pub(super) fn read(&self, buffer: &wgpu::Buffer) -> Result<Vec<u32>, GpuError> {
+        self.inspect(buffer, <[u32]>::to_vec)
+    }
+
+    /// The same, without a copy.
+    pub(super) fn inspect<T>(&self, buffer: &wgpu::Buffer, look: impl FnOnce(&[u32]) -> T) -> Result<T, GpuError> {
         let staging = self.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, buffer.size() as usize);
         let copied = self.submit(|encoder| encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, None));
         self.map(&staging, wgpu::MapMode::Read, copied)?;
-        Ok(bytemuck::pod_collect_to_vec(&staging.get_mapped_range(..).map_err(lost)?))
+        // WebGPU aligns a mapping to eight bytes.
+        Ok(look(bytemuck::cast_slice(&staging.get_mapped_range(..).map_err(lost)?)))
     }
 
     /// `last_use` is the last submission with the buffer in it.

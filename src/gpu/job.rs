@@ -110,10 +110,7 @@ impl<'a> Job<'a> {
     pub fn run(&self) -> Result<Output, GpuError> {
         let gpu = self.gpu;
         gpu.guarded(|| {
-            for output in &self.outputs {
-                let poison = vec![UNWRITTEN; output.words_per_set * self.input_sets];
-                gpu.queue.write_buffer(&output.buffer, 0, bytemuck::cast_slice(&poison));
-            }
+            self.outputs.iter().for_each(|output| poison(gpu, &output.buffer));
             for rounds in self.rounds[..self.input_sets].chunks(INPUTS_PER_SUBMISSION) {
                 gpu.submit(|encoder| record(&mut encoder.begin_compute_pass(&Default::default()), rounds));
             }
@@ -126,18 +123,19 @@ impl<'a> Job<'a> {
         let mut all = Output::default();
         let mut sets = vec![vec![UNWRITTEN; problem.output_floats()]; self.input_sets];
         for output in &self.outputs {
-            let words = self.gpu.read(&output.buffer)?;
-            for (set, words) in sets.iter_mut().zip(words.chunks(output.words_per_set)) {
-                let (results, guards) = words.split_at(output.results_per_set);
-                all.check_guards(guards);
-                if problem.op.row_axis() == Some(Axis::Width) {
-                    for (line, results) in set.chunks_mut(width).zip(results.chunks(output.rows.len())) {
-                        line[output.rows.clone()].copy_from_slice(results);
+            self.gpu.inspect(&output.buffer, |words| {
+                for (set, words) in sets.iter_mut().zip(words.chunks(output.words_per_set)) {
+                    let (results, guards) = words.split_at(output.results_per_set);
+                    all.check_guards(guards);
+                    if problem.op.row_axis() == Some(Axis::Width) {
+                        for (line, results) in set.chunks_mut(width).zip(results.chunks(output.rows.len())) {
+                            line[output.rows.clone()].copy_from_slice(results);
+                        }
+                    } else {
+                        set[output.rows.start * width..][..results.len()].copy_from_slice(results);
                     }
-                } else {
-                    set[output.rows.start * width..][..results.len()].copy_from_slice(results);
                 }
-            }
+            })?;
         }
         if let Some((buffer, pipeline)) = &self.findings {
             let declared: Vec<_> = pipeline.slots.iter().filter_map(|(_, declared)| *declared).collect();
@@ -187,6 +185,16 @@ impl Dispatch {
             groups: pass.groups.map(|count| count as u32),
         })
     }
+}
+
+fn poison(gpu: &Gpu, buffer: &wgpu::Buffer) {
+    // Copying a piece over and over on the GPU is many times as fast as uploading it all.
+    let piece = gpu.buffer_with(bytemuck::cast_slice(&vec![UNWRITTEN; buffer.size().min(1 << 20) as usize / 4]));
+    gpu.submit(|encoder| {
+        for start in (0..buffer.size()).step_by(piece.size() as usize) {
+            encoder.copy_buffer_to_buffer(&piece, 0, buffer, start, piece.size().min(buffer.size() - start));
+        }
+    });
 }
 
 /// Dispatches that share an output buffer wait for each other, so these run in series.

@@ -109,7 +109,9 @@ impl Device {
 
     fn filler(&self, rows: usize, cols: usize, purpose: Purpose) -> Result<Arc<Resident>, GpuError> {
         let problem = Problem::new(Op::Matvec, &registry::F32, rows, cols);
-        let weights = Weights { matrices: vec![vec![0x3c; problem.row_bytes()]], distinct_rows: 1 };
+        // The GPU repeats these rows, and takes longer over many short copies.
+        let distinct_rows = rows.min(64);
+        let weights = Weights { matrices: vec![vec![0x3c; distinct_rows * problem.row_bytes()]], distinct_rows };
         let (conventions, copies) = (self.builtin.conventions(), purpose.copies(&problem, &self.gpu.info));
         Resident::new(&self.gpu, &problem, conventions, &weights, copies).map(Arc::new)
     }

@@ -1,5 +1,7 @@
 //! When a result passes.
 
+use std::collections::HashMap;
+
 use crate::ops::output::{Output, UNWRITTEN};
 use crate::ops::reference::{Expected, Reference};
 use crate::ops::{Problem, Tolerance};
@@ -58,47 +60,95 @@ impl Element {
     }
 }
 
+/// Neighbouring results that take in their line's reference at most once. Where rows repeat, so do stretches.
+#[derive(Clone, Copy)]
+struct Stretch<'a> {
+    set: usize,
+    line: usize,
+    start: usize,
+    bits: &'a [u32],
+    expected: &'a [Expected],
+}
+
+impl Stretch<'_> {
+    fn elements(self) -> impl Iterator<Item = Element> {
+        let Self { set, line, start, .. } = self;
+        let element =
+            move |((&bits, &expected), index)| Element { set, line, index, got: f32::from_bits(bits), expected };
+        self.bits.iter().zip(self.expected).zip(start..).map(element)
+    }
+}
+
+fn stretches<'a>(
+    problem: &'a Problem,
+    reference: &'a Reference,
+    output: &'a Output,
+) -> impl Iterator<Item = Stretch<'a>> {
+    let width = problem.op.output_shape(problem).1;
+    let sets = output.sets.iter().enumerate();
+    let lines = sets.flat_map(move |(set, bits)| bits.chunks(width).enumerate().map(move |line| (set, line)));
+    lines.flat_map(move |(set, (line, bits))| {
+        let expected = reference.line(set, line);
+        let stretch = move |(n, bits)| Stretch { set, line, start: n * expected.len(), bits, expected };
+        bits.chunks(expected.len()).enumerate().map(stretch)
+    })
+}
+
 pub fn elements<'a>(
     problem: &'a Problem,
     reference: &'a Reference,
     output: &'a Output,
 ) -> impl Iterator<Item = Element> + 'a {
-    let width = problem.op.output_shape(problem).1;
-    let lines = output
-        .sets
-        .iter()
-        .enumerate()
-        .flat_map(move |(set, bits)| bits.chunks(width).enumerate().map(move |line| (set, line)));
-    lines.flat_map(move |(set, (line, bits))| {
-        let results = bits.iter().zip(reference.line(set, line).iter().cycle()).enumerate();
-        results.map(move |(index, (&bits, &expected))| Element {
-            set,
-            line,
-            index,
-            got: f32::from_bits(bits),
-            expected,
-        })
-    })
+    stretches(problem, reference, output).flat_map(Stretch::elements)
+}
+
+/// A comparison in the making.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    comparison: Comparison,
+    squared_error: f64,
+    squared_want: f64,
+}
+
+impl Tally {
+    fn of(element: Element, tolerance: Tolerance) -> Self {
+        let (error, share) = (element.error(), element.share_of(tolerance));
+        let is_finite = error.is_finite() && element.got.is_finite();
+        let (max_abs_error, want) = if is_finite { (error, element.expected.want) } else { (0.0, 0.0) };
+        let (wrong, worst) = (usize::from(share > 1.0), Some((element, share)));
+        let comparison = Comparison { elements: 1, wrong, max_abs_error, nmse: 0.0, worst };
+        Self { comparison, squared_error: max_abs_error * max_abs_error, squared_want: want * want }
+    }
+
+    /// Of equally bad elements, the earlier stays the worst.
+    fn then(mut self, later: Self) -> Self {
+        let (ours, theirs) = (&mut self.comparison, later.comparison);
+        ours.elements += theirs.elements;
+        ours.wrong += theirs.wrong;
+        ours.max_abs_error = ours.max_abs_error.max(theirs.max_abs_error);
+        if ours.worst.is_none_or(|(_, worst)| theirs.worst.is_some_and(|(_, share)| share > worst)) {
+            ours.worst = theirs.worst;
+        }
+        self.squared_error += later.squared_error;
+        self.squared_want += later.squared_want;
+        self
+    }
 }
 
 pub fn compare(problem: &Problem, reference: &Reference, output: &Output, tolerance: Tolerance) -> Comparison {
-    let mut comparison = Comparison::default();
-    let (mut squared_error, mut squared_want) = (0.0, 0.0);
-    elements(problem, reference, output).for_each(|element| {
-        let (error, share) = (element.error(), element.share_of(tolerance));
-        comparison.elements += 1;
-        comparison.wrong += usize::from(share > 1.0);
-        if comparison.worst.is_none_or(|(_, worst)| share > worst) {
-            comparison.worst = Some((element, share));
-        }
-        if error.is_finite() && element.got.is_finite() {
-            comparison.max_abs_error = comparison.max_abs_error.max(error);
-            squared_error += error * error;
-            squared_want += element.expected.want * element.expected.want;
-        }
+    let tally_of = |stretch: Stretch<'_>| {
+        stretch.elements().fold(Tally::default(), |tally, element| tally.then(Tally::of(element, tolerance)))
+    };
+    // A benchmark's millions of results are mostly the same bits against the same reference, which are judged once.
+    let mut firsts = HashMap::new();
+    let tallies = stretches(problem, reference, output).map(|stretch| {
+        let (bits, tally) =
+            *firsts.entry(stretch.expected.as_ptr()).or_insert_with(|| (stretch.bits, tally_of(stretch)));
+        if bits == stretch.bits { tally } else { tally_of(stretch) }
     });
-    comparison.nmse = if squared_error == 0.0 { 0.0 } else { (squared_error / squared_want).min(f64::MAX) };
-    comparison
+    let Tally { comparison, squared_error, squared_want } = tallies.fold(Tally::default(), Tally::then);
+    let nmse = if squared_error == 0.0 { 0.0 } else { (squared_error / squared_want).min(f64::MAX) };
+    Comparison { nmse, ..comparison }
 }
 
 #[cfg(test)]
