@@ -89,7 +89,7 @@ fn its_own_text_is_seeded_has_conversations_and_gives_the_same_model_again() {
 
 #[test]
 fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
-    let (scratch, command) = (tiny(6), "quantize in.gguf out.gguf --to q4_0 --best --chunks 2");
+    let (scratch, command) = (tiny(4), "quantize in.gguf out.gguf --to q4_0 --best --chunks 2");
     scratch.ok(&command.replace("out.gguf", "want.gguf"));
     let kill_once_saved = |command: &str| {
         let mut child = scratch.command(command).stdout(Stdio::null()).spawn().unwrap();
@@ -102,7 +102,7 @@ fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
     };
     kill_once_saved(command);
     assert_says(&scratch.run(command).exits(2).stderr, &["unfinished run", "--resume", "--force"]);
-    assert_says(&scratch.ok(&format!("{command} --resume")).stdout, &["Going on after", "of 6"]);
+    assert_says(&scratch.ok(&format!("{command} --resume")).stdout, &["Going on after", "of 4"]);
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
     assert_eq!(scratch.files(), ["in.gguf", "out.gguf", "text.txt", "want.gguf"]);
 

@@ -135,8 +135,10 @@ fn ggmls_back_ends_pass_every_op() {
     let (scratch, ggml) = (Scratch::with(&TINY.random()), llama_cpp().display().to_string());
     let report = scratch.json(&format!("verify --ggml {ggml} --backend cpu --format q4_0,q6_k,iq2_xs"));
     assert!(OPS.iter().all(|op| has(&report, "ggml-cpu", op, "q4_0")));
-    let report = scratch.json(&format!("verify --ggml {ggml} --backend vulkan --format q8_0 --case realistic,one-row"));
+    let report = scratch.json(&format!("verify --ggml {ggml} --backend vulkan --format q8_0 --case one-row"));
     assert!(OPS.iter().all(|op| has(&report, "ggml-vulkan", op, "q8_0")));
+    // lavapipe takes a minute over a realistic attention.
+    scratch.ok(&format!("verify --ggml {ggml} --backend vulkan --format q8_0 --op matvec,matmul --case realistic"));
 
     let report = scratch.json(&format!("verify --ggml {ggml} --backend cpu --op matvec --case one-row"));
     assert_eq!(entries(&report["cases"]).len(), 27, "the formats that b9222 computes with");

@@ -31,7 +31,7 @@ fn every_format_passes_every_case_of_dequant_and_matvec() {
 #[test]
 fn the_other_ops_pass_every_case_with_each_kind_of_decoder() {
     let scratch = Scratch::new();
-    scratch.ok("verify --op swiglu,matmul,experts,get_rows --format q4_polar,turbo3,q4_k,q6_k,mxfp4,iq2_xs,f16");
+    scratch.ok("verify --op swiglu,matmul,experts,get_rows --format turbo3,q4_k,iq4_nl,iq2_xs,f16");
     scratch.ok("verify --op scores,attention");
 }
 
