@@ -156,6 +156,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_error_in_a_repeated_row_is_found_and_placed() {
+        use crate::ops::data::{self, Blocks, Inputs};
+        let problem = Problem::new(crate::ops::Op::Matvec, &crate::format::registry::Q4_0, 5000, 256);
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let weights = data::weights(rng, &problem, Blocks::Arbitrary);
+        let reference = problem.op.reference(&problem, &data::with_inputs(rng, &problem, weights, Inputs::ToTime));
+        let period = reference.line(0, 0);
+        assert!(period.len() < 2000);
+        let right = period.iter().cycle().take(5000).map(|expected| (expected.want as f32).to_bits());
+        let mut output = Output { sets: vec![right.collect()], ..Output::default() };
+        output.sets[0][4000] = UNWRITTEN;
+        let found = compare(&problem, &reference, &output, Tolerance { atol: 0.0, rtol: 1e-6, nmse: 0.0 });
+        assert_eq!((found.elements, found.wrong, found.worst.unwrap().0.index), (5000, 1, 4000));
+    }
+
+    #[test]
     fn special_values_must_be_met_by_the_same() {
         let passes = |got: f32, want: f64| {
             let element =
