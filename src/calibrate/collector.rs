@@ -7,12 +7,17 @@ use super::hessian::{Hessian, Sum};
 use super::squares::Squares;
 use crate::arch::{Linear, SiteKind};
 use crate::error::Result;
+use crate::format::measure::median;
 use crate::forward::{Backend, Drift, ForwardPass, Observer, Place, Seen, Shaped, State, Tap};
 use crate::model::Tensor;
 
 /// Most heads rest most of their attention on a chunk's first token, so an error in its key or value
 /// reaches every later one. It counts as so many tokens there.
 const FIRST_TOKEN_WEIGHT: f32 = 64.0;
+/// With fewer tokens than this for each column of the widest matrix, a text is short.
+const AMPLE_TOKENS_PER_COLUMN: usize = 4;
+/// The most that a token of a short text counts, however small its inputs.
+const SMALL_TOKEN_WEIGHT: f32 = 2.0;
 /// An expert's hidden units are its own, so the layer has nothing to say of them. Their prior is that all are alike, and
 /// it counts as so many tokens: enough that a unit which a few tokens left at zero is not taken to be dead.
 const HIDDEN_PRIOR_TOKENS: f32 = 16.0;
@@ -56,21 +61,38 @@ pub struct Collector<'a, B: Backend> {
     open: HashMap<Tap, Sums<B::Matrix>>,
     /// The inputs of all tokens to the layer's experts, while those run. The experts share their correction.
     layer_input: Option<(Hessian, Option<Correction<B::Matrix>>)>,
+    is_text_short: bool,
     pub squares: Squares<'a, B>,
     consumer: &'a mut dyn Consumer<B::Matrix>,
 }
 
 impl<'a, B: Backend> Collector<'a, B> {
     pub fn new(pass: &'a ForwardPass<'a, B>, consumer: &'a mut dyn Consumer<B::Matrix>) -> Self {
-        Self { pass, open: HashMap::new(), layer_input: None, squares: Squares::new(pass), consumer }
+        let is_too_wide = |id| pass.chunks.tokens.len() < AMPLE_TOKENS_PER_COLUMN * pass.network.site(id).width();
+        let is_text_short = pass.network.sites().any(is_too_wide);
+        Self { pass, open: HashMap::new(), layer_input: None, is_text_short, squares: Squares::new(pass), consumer }
     }
 
-    fn weights(&self, tap: Tap, seen: &Seen<'_, B::Matrix>) -> Option<Vec<f32>> {
-        let ForwardPass { network, chunks, .. } = self.pass;
+    /// How much each token counts, unless all count once.
+    fn weights(&self, tap: Tap, seen: &Seen<'_, B::Matrix>) -> Result<Option<Vec<f32>>> {
+        let ForwardPass { backend, network, chunks, .. } = self.pass;
         let makes_keys =
             tap.site.kind == SiteKind::AttentionInput && network.layers[tap.site.layer].mixer.heads().is_some();
-        let by_position = |token: usize| if token.is_multiple_of(chunks.length) { FIRST_TOKEN_WEIGHT } else { 1.0 };
-        seen.weights.map(Vec::from).or(makes_keys.then(|| (0..seen.values.columns()).map(by_position).collect()))
+        if seen.weights.is_some() || !makes_keys && !self.is_text_short {
+            return Ok(seen.weights.map(Vec::from));
+        }
+        let mut weights = vec![1.0; seen.values.columns()];
+        if self.is_text_short {
+            // A few tokens with large inputs would make up most of the sums, which would then fit their accidents.
+            let sizes = backend.squares(seen.values.whole())?;
+            let typical = median(&sizes);
+            for (weight, size) in weights.iter_mut().zip(sizes).filter(|_| typical > 0.0) {
+                *weight = (typical / size).sqrt().min(SMALL_TOKEN_WEIGHT);
+            }
+        }
+        let first = if makes_keys { FIRST_TOKEN_WEIGHT } else { 1.0 };
+        weights.iter_mut().step_by(chunks.length).for_each(|weight| *weight = first);
+        Ok(Some(weights))
     }
 
     fn shared_input(&self, tap: Tap) -> Option<&(Hessian, Option<Correction<B::Matrix>>)> {
@@ -95,7 +117,7 @@ impl<'a, B: Backend> Collector<'a, B> {
 
 impl<B: Backend> Observer<B::Matrix> for Collector<'_, B> {
     fn observe(&mut self, tap: Tap, seen: Seen<'_, B::Matrix>) -> Result<()> {
-        let (&ForwardPass { backend, network, chunks, .. }, weights) = (self.pass, self.weights(tap, &seen));
+        let (&ForwardPass { backend, network, chunks, .. }, weights) = (self.pass, self.weights(tap, &seen)?);
         let (width, tokens, scale) = (seen.values.rows(), seen.values.columns(), (chunks.tokens.len() as f32).recip());
         self.squares.observe(tap, Seen { drift: None, ..seen })?;
         let sums = self.open.entry(tap).or_insert_with(|| Sums::zeros(backend, width));
