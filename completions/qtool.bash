@@ -118,7 +118,7 @@ _qtool() {
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 f64 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s q2_0_g128 turbo3_b128" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 f64 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s q2_0_g128 turbo3_b128 turbo3_b128_v2" -- "${cur}"))
                     return 0
                     ;;
                 --op)
@@ -174,11 +174,11 @@ _qtool() {
                     return 0
                     ;;
                 --cache-type-k)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q4_0 q8_0 f16 turbo3_b128" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q4_0 q8_0 f16 turbo3_b128 turbo3_b128_v2" -- "${cur}"))
                     return 0
                     ;;
                 --cache-type-v)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q4_0 q8_0 f16 turbo3_b128" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q4_0 q8_0 f16 turbo3_b128 turbo3_b128_v2" -- "${cur}"))
                     return 0
                     ;;
                 --compare)
@@ -766,7 +766,7 @@ _qtool() {
             fi
             case "${prev}" in
                 --format)
-                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 f64 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s q2_0_g128 turbo3_b128" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 f64 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s q2_0_g128 turbo3_b128 turbo3_b128_v2" -- "${cur}"))
                     return 0
                     ;;
                 --op)

@@ -93,7 +93,7 @@ copy\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-size -d 'The best model within this size, such as 4.2GB or 4GiB; several, with commas' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-bpw -d 'The best model within so many bits per weight' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l target-memory -d 'The best model that runs in this much memory with --context; several, with commas' -r
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l candidates -d 'The types that a size target chooses from [default: those that llama.cpp loads, but for the binary and ternary]' -r -f -a "q4_polar\t''
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l candidates -d 'The types that a size target chooses from [default: those that llama.cpp loads, but for nvfp4, the binary and the ternary]' -r -f -a "q4_polar\t''
 turbo3\t''
 tbq3_0\t''
 q2_k\t''
@@ -280,11 +280,11 @@ iq2_s\t''
 iq3_xxs\t''
 iq3_s\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l force -d 'Replace OUT if it exists'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l skip-existing -d 'Go on past the outputs that are there already'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l skip-existing -d 'Go on past the outputs that are there already, from the same input and settings'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l dry-run -d 'Print the plan and write no model'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l best -d 'Do all that gives a better model: --self-calibrate, --equalize where it helps, and correcting each matrix for those before it'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l best -d 'Take the time for the best model: --self-calibrate, and correcting each matrix for those before it'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l probe -d 'Measure importance by running a short built-in sample through the model'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l equalize -d 'Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives importance [default: for q4_polar and turbo3, and with --best]'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l equalize -d 'Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives importance. The original\'s LoRA adapters then need converting [default: for q4_polar and turbo3]'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-equalize -d 'Do not, and undo it if IN is equalized'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l parse-special -d 'Read the names of control tokens in that text as those tokens'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l self-calibrate -d 'Calibrate on text that the model writes itself, alone or beside --calibrate\'s'
@@ -296,7 +296,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l strict -d 'Refu
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-provenance -d 'Leave the names of the importance matrix and of its text out of the output'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l tensors-only -d 'From safetensors, take just the tensors, under their own names'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l keep-split -d 'Write a shard for each file of the input'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l resume -d 'Keep the finished shards that came from the same input and plan, and replace any others; with --best, go on from the last saved layer'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l resume -d 'Keep the finished shards that came from the same input and plan, and replace the other shards of qtool\'s; with --best, go on from the last saved layer'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help'
@@ -516,7 +516,8 @@ iq2_s\t''
 iq3_xxs\t''
 iq3_s\t''
 q2_0_g128\t''
-turbo3_b128\t''"
+turbo3_b128\t''
+turbo3_b128_v2\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l op -d 'Only these ops' -r -f -a "dequant\t''
 matvec\t''
 swiglu\t''
@@ -588,7 +589,8 @@ iq2_s\t''
 iq3_xxs\t''
 iq3_s\t''
 q2_0_g128\t''
-turbo3_b128\t''"
+turbo3_b128\t''
+turbo3_b128_v2\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l op -d 'Only these ops' -r -f -a "dequant\t''
 matvec\t''
 swiglu\t''
@@ -618,7 +620,8 @@ tbq3_0\t''
 q4_0\t''
 q8_0\t''
 f16\t''
-turbo3_b128\t''"
+turbo3_b128\t''
+turbo3_b128_v2\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cache-type-v -d 'The type of its cache\'s values [default: f16]' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''
@@ -626,7 +629,8 @@ tbq3_0\t''
 q4_0\t''
 q8_0\t''
 f16\t''
-turbo3_b128\t''"
+turbo3_b128\t''
+turbo3_b128_v2\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l compare -d 'Set saved runs side by side, and time nothing' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l save -d 'Save the run, for --baseline and --compare' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l markdown -d 'Write the tables as Markdown' -r -F

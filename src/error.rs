@@ -40,10 +40,17 @@ pub enum Remedy {
     /// A run has left its work for a later one.
     Resume,
     ResumeOrReplace,
+    /// The same, for a run that could not go on with that work.
+    FinishOrReplace,
+    /// What was given as a value may be the name of a file that holds it.
+    SetFromFile,
     GiveBase,
     MergeAdapter,
     AllowRequantize,
     AllowFallbacks,
+    SkipEqualizing,
+    /// A preset would ruin the model.
+    InsistOnType,
     SetTensorType,
     WriteShards,
     FewerThreads,

@@ -31,6 +31,10 @@ impl Handle {
         Ok(handle)
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn file(&self) -> io::Result<Arc<File>> {
         let mut open = locked(&OPEN);
         if let Some((_, file)) = open.iter().rfind(|(id, _)| *id == self.id) {

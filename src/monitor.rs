@@ -12,7 +12,11 @@ pub enum Stage {
     Writing,
     /// Choosing scales.
     Equalizing,
+    /// Running first tokens through the first layers.
+    TryingSinks,
     Quantizing,
+    /// Comparing what was written with its original.
+    Checking,
     Copying,
     /// Running models to compare their predictions.
     Running,

@@ -8,6 +8,13 @@ const NORMALISER = 0.08838834764831845;
 const FLIPS_BEFORE = vec4u(0xe46a0359u, 0x42f85949u, 0xa4c63bbbu, 0x49f250a9u);
 const FLIPS_AFTER = vec4u(0x16acee90u, 0x3f628fdcu, 0xb7a5357au, 0xbea56562u);
 
+// The magnitudes of the levels.
+#if LEVELS_V2
+const M = vec4f(0.021663, 0.066822, 0.118786, 0.190207);
+#else
+const M = vec4f(0.021460, 0.065717, 0.117832, 0.190685);
+#endif
+
 #if !INT8
 #define TABLE
 #import fields
@@ -15,8 +22,8 @@ const FLIPS_AFTER = vec4u(0x16acee90u, 0x3f628fdcu, 0xb7a5357au, 0xbea56562u);
 alias Level = f32;
 // Twice over, since the top bit of a nibble is left as it falls.
 const LEVELS = array<Level, 16>(
-    -0.190685, -0.117832, -0.065717, -0.021460, 0.021460, 0.065717, 0.117832, 0.190685,
-    -0.190685, -0.117832, -0.065717, -0.021460, 0.021460, 0.065717, 0.117832, 0.190685,
+    -M.w, -M.z, -M.y, -M.x, M.x, M.y, M.z, M.w,
+    -M.w, -M.z, -M.y, -M.x, M.x, M.y, M.z, M.w,
 );
 
 // Nibble n of word i is the code of weight 4n + i, the order in which the high bits already lie.
@@ -44,7 +51,6 @@ fn levels(unit: Unit, quad: u32) -> vec4f {
 
 // The levels are not integers, but they are odd about the middle code. So each is exactly a weighted sum
 // of four bits, the code's three and their parity, and a run's product is four integer products.
-const M = vec4f(0.021460, 0.065717, 0.117832, 0.190685);
 const PER_LOW = (M.y + M.w - M.x - M.z) / 2.0;
 const PER_MIDDLE = (M.z + M.w - M.x - M.y) / 2.0;
 const PER_HIGH = (M.x + M.y + M.z + M.w) / 2.0;

@@ -19,6 +19,8 @@ const KEPT_PARTS: &[(&str, &[&str])] = &[
         "time_mix_a0.weight", "time_mix_a1.weight", "time_mix_a2.weight", "time_mix_g1.weight", "time_mix_g2.weight",
         "time_mix_decay_w1.weight", "time_mix_decay_w2.weight", "time_mix_lerp_fused.weight",
     ]),
+    // llama.cpp transposes Gemma 3's as it runs, which it cannot do to blocks.
+    ("a projector's last matrix", &["^mm.input_projection."]),
     ("a vision or audio table", &[
         ".position_embd", "sam.pos_embd", "sam.neck.", "sam.net_", ".rel_pos", ".patch_embd", ".patch_merger",
         "a.rvq.codebook", "mm.a.code_embd", "conv2d_spatial.weight", "conv_dw", "^a.conv1d.", "^a.gen.wav.quant.",

@@ -8,9 +8,12 @@ const SCALARS: &[(ValueType, &[&str])] = &[
     (ValueType::U32, &[
         "general.file_type", "general.quantization_version",
         "block_count", "context_length", "embedding_length", "embedding_length_per_layer_input", "vocab_size",
+        "embedding_length_out", "classifier.pooling_type", "decision.block_count", "realtime_delay_tokens",
+        "decoder_block_count", "decoder_start_token_id", "interleave_moe_layer_step", "moe_every_n_layers",
+        "n_deepstack_layers", "rescale_every_n_layers", "token_shift_count", "wkv.head_size", "attention.relative_buckets_count",
         "pooling_type", "leading_dense_block_count", "nextn_predict_layers", "full_attention_interval",
-        "expert_count", "expert_used_count", "expert_shared_count", "expert_group_count", "expert_group_used_count",
-        "expert_feed_forward_length", "expert_shared_feed_forward_length", "expert_gating_func",
+        "expert_count", "expert_shared_count", "expert_group_count", "expert_group_used_count",
+        "expert_shared_feed_forward_length", "expert_gating_func",
         "attention.key_length", "attention.key_length_mla", "attention.key_length_swa", "attention.value_length",
         "attention.value_length_mla", "attention.value_length_swa", "attention.kv_lora_rank", "attention.q_lora_rank",
         "attention.shared_kv_layers", "attention.sliding_window", "attention.temperature_length",
@@ -26,29 +29,42 @@ const SCALARS: &[(ValueType, &[&str])] = &[
         "expert_weights_scale", "rope.freq_base", "rope.freq_base_swa", "rope.scale_linear", "rope.scaling.attn_factor",
         "rope.scaling.factor", "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_beta_fast",
         "rope.scaling.yarn_beta_slow", "rope.scaling.yarn_ext_factor", "rope.scaling.yarn_log_multiplier",
+        "rope.scaling.alpha", "router_logit_softcapping", "attention.group_norm_epsilon", "attention.value_scale",
     ]),
+    (ValueType::U16, &["split.count", "split.no"]),
+    (ValueType::I32, &["split.tensors.count"]),
     (ValueType::Bool, &[
         "attention.causal", "expert_weights_norm", "rope.scaling.finetuned", "use_parallel_residual",
         "tokenizer.ggml.add_bos_token", "tokenizer.ggml.add_eos_token", "tokenizer.ggml.add_sep_token",
-        "tokenizer.ggml.add_space_prefix", "tokenizer.ggml.remove_extra_whitespaces",
+        "tokenizer.ggml.add_space_prefix", "tokenizer.ggml.remove_extra_whitespaces", "tokenizer.ggml.clean_spaces",
+        "tokenizer.ggml.normalizer.nfc", "tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents",
+        "tokenizer.ggml.dna_auto_tags", "classifier_free_guidance", "ssm.dt_b_c_rms", "swin_norm",
     ]),
     (ValueType::String, &[
         "general.architecture", "general.name", "general.type", "rope.scaling.type",
         "tokenizer.chat_template", "tokenizer.ggml.model", "tokenizer.ggml.pre",
+        "tokenizer.ggml.metaspace.prepend_scheme", "rope.section_order", "classifier.activation", "hidden_activation",
     ]),
 ];
 
 /// A u32, or an array with an integer for each layer.
-const BY_LAYER: [&str; 3] = ["feed_forward_length", "attention.head_count", "attention.head_count_kv"];
+#[rustfmt::skip]
+const BY_LAYER: [&str; 7] = [
+    "feed_forward_length", "attention.head_count", "attention.head_count_kv", "expert_used_count",
+    "expert_feed_forward_length", "attention.sliding_window_pattern", "attention.recurrent_layers",
+];
 
-const ARRAYS: [(ValueType, &str); 4] = [
+const ARRAYS: [(ValueType, &str); 7] = [
+    (ValueType::I32, "rope.dimension_sections"),
+    (ValueType::I32, "tokenizer.ggml.suppress_tokens"),
+    (ValueType::String, "classifier.output_labels"),
     (ValueType::String, "tokenizer.ggml.tokens"),
     (ValueType::String, "tokenizer.ggml.merges"),
     (ValueType::F32, "tokenizer.ggml.scores"),
     (ValueType::I32, "tokenizer.ggml.token_type"),
 ];
 
-const SECTIONS: [&str; 3] = ["general.", "tokenizer.", "adapter."];
+const SECTIONS: [&str; 4] = ["general.", "tokenizer.", "adapter.", "split."];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Expected {
@@ -78,7 +94,9 @@ impl Expected {
     pub fn admits(self, value: &Value) -> bool {
         match (self, value) {
             (Self::Many(kind), Value::Array(array)) => array.element_type() == kind,
-            (Self::ByLayer, Value::Array(array)) => matches!(array.element_type(), ValueType::U32 | ValueType::I32),
+            (Self::ByLayer, Value::Array(array)) => {
+                matches!(array.element_type(), ValueType::U32 | ValueType::I32 | ValueType::Bool)
+            }
             (Self::Many(_), _) => false,
             (_, value) => value.value_type() == self.scalar(),
         }
@@ -91,6 +109,33 @@ impl Expected {
             Self::ByLayer => "u32, or an array of it".into(),
         }
     }
+}
+
+/// The whole names of the keys whose types qtool knows, in a model of this architecture.
+pub fn known(architecture: &str) -> impl Iterator<Item = String> {
+    const TOKEN_KINDS: [&str; 14] = [
+        "bos",
+        "eos",
+        "eot",
+        "eom",
+        "unknown",
+        "seperator",
+        "padding",
+        "mask",
+        "fim_pre",
+        "fim_suf",
+        "fim_mid",
+        "fim_pad",
+        "fim_rep",
+        "fim_sep",
+    ];
+    let names =
+        SCALARS.iter().flat_map(|(_, names)| *names).chain(&BY_LAYER).chain(ARRAYS.iter().map(|(_, name)| name));
+    let whole = move |name: &&str| {
+        let has_section = SECTIONS.iter().any(|section| name.starts_with(section));
+        if has_section { name.to_string() } else { format!("{architecture}.{name}") }
+    };
+    names.map(whole).chain(TOKEN_KINDS.map(|kind| format!("tokenizer.ggml.{kind}_token_id")))
 }
 
 pub fn is_token_id(key: &str) -> bool {

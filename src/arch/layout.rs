@@ -37,9 +37,9 @@ pub fn plus_one(tensor: Tensor, _: Sizes<'_>) -> Option<Tensor> {
     tensor.mapped(Function::PlusOne)
 }
 
-/// For a checkpoint that has a row for each input.
+/// For a checkpoint that has a row for each input. Quantizers pack such a matrix with a row for each output, as any other.
 pub fn transposed(tensor: Tensor, _: Sizes<'_>) -> Option<Tensor> {
-    if tensor.shape().len() == 1 { Some(tensor) } else { tensor.transposed() }
+    if tensor.shape().len() == 1 || tensor.is_packed_by_output() { Some(tensor) } else { tensor.transposed() }
 }
 
 /// Reorders the rows of each head, so that the two which rope rotates together are neighbours.

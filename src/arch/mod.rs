@@ -12,6 +12,7 @@ mod family;
 pub mod kept;
 pub mod keys;
 mod layout;
+pub mod loader;
 mod memory;
 mod network;
 pub mod roles;

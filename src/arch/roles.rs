@@ -119,6 +119,20 @@ pub fn up_for_gate<'a>(model: &'a Model, gate: &Tensor) -> Option<&'a Tensor> {
     model.tensor(&name.replace("ffn_gate", "ffn_up")).filter(|_| name.contains("ffn_gate"))
 }
 
+/// Converters differ in which matrices of one input they join. These are the other names that a matrix's rows may have.
+pub fn joined_or_apart(name: &str) -> impl Iterator<Item = String> {
+    const GROUPS: [(&str, &[&str]); 4] = [
+        (".ffn_gate_up_exps.", &[".ffn_gate_exps.", ".ffn_up_exps."]),
+        (".attn_qkv.", &[".attn_q.", ".attn_k.", ".attn_v."]),
+        (".attn_qkv_gate.", &[".attn_qkv.", ".attn_gate."]),
+        (".ssm_beta_alpha.", &[".ssm_beta.", ".ssm_alpha."]),
+    ];
+    let pairs = GROUPS
+        .into_iter()
+        .flat_map(|(joined, parts)| parts.iter().flat_map(move |&part| [(joined, part), (part, joined)]));
+    pairs.filter(|(own, _)| name.contains(own)).map(|(own, other)| name.replace(own, other))
+}
+
 /// What follows `blk.N.`.
 pub fn within_layer(name: &str) -> &str {
     name.splitn(3, '.').last().unwrap_or_default()

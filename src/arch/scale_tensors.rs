@@ -1,6 +1,8 @@
 //! The `.scale` tensors that multiply a matrix's product, and which of them llama.cpp applies.
 
-use super::roles::{Role, within_layer};
+use super::family_of;
+use super::roles::{Role, draft_projection, is_routed, layer_of, within_layer};
+use crate::format::{Format, registry};
 use crate::model::{Model, Tensor};
 
 /// Whether llama.cpp multiplies a matrix's product by the `.scale` tensor of the same name. It loads one for DeepSeek's
@@ -9,11 +11,33 @@ pub fn is_scale_applied(name: &str, architecture: &str) -> bool {
     takes_scale(name) && !(architecture == "deepseek2" && Role::of(name) == Role::Query)
 }
 
+/// The families that b9222 loads with `.scale` tensors, and then runs without some of them.
+const LATER: [&str; 8] = ["deepseek2", "gemma3", "glm4moe", "granite", "mistral3", "qwen2", "qwen3next", "smollm3"];
+
 /// Whether llama.cpp b9222 would load a model with these tensors and leave out some `.scale`, or apply it to a bias.
 pub fn has_scales_beyond_b9222(architecture: &str, names: &[String]) -> bool {
-    const LATER: [&str; 8] = ["deepseek2", "gemma3", "glm4moe", "granite", "mistral3", "qwen2", "qwen3next", "smollm3"];
     let has = |end: &str| names.iter().any(|name| name.ends_with(end));
     has(".scale") && LATER.contains(&architecture) || has("ffn_up.scale") && has("ffn_up.bias")
+}
+
+/// Whether every llama.cpp that loads the matrix in `format` would apply a `.scale` that qtool gave it. That is known only
+/// for the families that qtool runs. GPT-2's graph leaves most scales out, and b9222 scales a bias with its matrix.
+pub fn can_add_scale(model: &Model, matrix: &Tensor, format: &Format) -> bool {
+    let (name, architecture) = (matrix.name(), model.metadata().architecture());
+    let is_recent = *format == registry::F8_E4M3;
+    family_of(model).is_ok()
+        && architecture != "gpt2"
+        && (is_recent || !LATER.contains(&architecture))
+        && is_scale_applied(&name, architecture)
+        && matrix.weights() > 0
+        && (matrix.experts() == 1 || is_routed(&name))
+        && model.tensor(&name.replace(".weight", ".bias")).is_none()
+        && layer_of(&name).is_none_or(|layer| model.tensor(&draft_projection(layer as usize)).is_none())
+        && model.tensor(&scale_name(&name)).is_none() != scale_of(model, matrix).is_some()
+}
+
+pub fn scale_name(matrix: &str) -> String {
+    format!("{}.scale", matrix.trim_end_matches(".weight"))
 }
 
 /// Whether llama.cpp loads a `.scale` tensor for a matrix.

@@ -30,7 +30,7 @@ pub struct TextRequest {
 
 pub struct Corpus {
     network: Network,
-    pub(super) tokenizer: Tokenizer,
+    pub tokenizer: Tokenizer,
     from_files: Vec<u32>,
     pub own_chunks: usize,
     turns: Option<Turns>,
@@ -76,8 +76,16 @@ impl Corpus {
         })
     }
 
+    /// Of the text that was asked for. What the model writes counts by its amount, since it differs between devices.
+    pub fn digest(&self, seed: u64) -> u64 {
+        let mut hash = xxhash_rust::xxh3::Xxh3::with_seed(seed);
+        hash.update(bytemuck::cast_slice(&self.from_files));
+        hash.update(&(self.own_chunks as u64).to_le_bytes());
+        hash.digest()
+    }
+
     /// In all, and those that the model has yet to write.
-    pub(super) fn tokens(&self) -> (usize, usize) {
+    pub fn tokens(&self) -> (usize, usize) {
         let own = self.own_chunks * Chunks::length_for(&self.network);
         (self.from_files.len() + own, if self.own_text.is_some() { 0 } else { own })
     }

@@ -1,10 +1,10 @@
 //! How much each column of each matrix matters, and reading that from an importance matrix.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::arch::kept::reason_to_keep;
-use crate::arch::roles::{Role, layer_of};
+use crate::arch::roles::{Role, joined_or_apart, layer_of};
 use crate::error::{Result, bail, ensure};
 use crate::format::measure::median;
 use crate::model::imatrix::Imatrix;
@@ -38,9 +38,16 @@ pub enum Origin {
 
 impl Importance {
     pub fn from_imatrix(model: &Model, imatrix: Imatrix) -> Result<(Self, Coverage)> {
-        let (mut entries, mut importance, mut coverage) = (imatrix.entries, Self::default(), Coverage::default());
+        let mut unmatched = BTreeSet::from_iter(imatrix.entries.keys());
+        let (entries, mut importance, mut coverage) = (&imatrix.entries, Self::default(), Coverage::default());
         for tensor in model.tensors() {
-            let entry = entries.remove(&tensor.name());
+            let name = tensor.name();
+            // Only a name that the model lacks stands for another, so a filter that drops an entry is not undone.
+            let names =
+                [name.clone()].into_iter().chain(joined_or_apart(&name).filter(|other| model.tensor(other).is_none()));
+            let names = Vec::from_iter(names.filter(|name| entries.contains_key(name)));
+            names.iter().for_each(|name| _ = unmatched.remove(name));
+            let entry = names.first().map(|name| entries[name].clone());
             if reason_to_keep(tensor, model.metadata().architecture()).is_none()
                 && tensor.weights() > 0
                 && let Some(values) = coverage.check(tensor, entry)?
@@ -52,10 +59,10 @@ impl Importance {
             !importance.by_tensor.is_empty(),
             Invalid,
             "none of its entries is for a tensor of this model: it has {}, and the model has {}",
-            listing(entries.keys().chain(&coverage.zeros), 2),
+            listing(unmatched.iter().copied().chain(&coverage.zeros), 2),
             listing(&coverage.uncovered, 2)
         );
-        Ok((importance, Coverage { unmatched: entries.into_keys().collect(), ..coverage }))
+        Ok((importance, Coverage { unmatched: unmatched.into_iter().cloned().collect(), ..coverage }))
     }
 
     pub fn of(&self, tensor: &Tensor) -> Option<&Arc<Columns>> {

@@ -5,6 +5,7 @@ mod collector;
 pub mod conversations;
 mod corpus;
 mod correction;
+mod first_inputs;
 mod forecast;
 mod hessian;
 pub mod importance;
@@ -20,6 +21,7 @@ pub use cholesky::{Cholesky, STRIP};
 pub use collector::{Consumer, Statistics};
 pub use corpus::{Corpus, TextRequest};
 pub use correction::Correction;
+pub use first_inputs::FirstInputs;
 pub use forecast::Forecast;
 #[cfg(test)]
 pub use hessian::Hessian;

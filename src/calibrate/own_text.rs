@@ -81,6 +81,15 @@ impl Turns {
         let opening = opening?.into_iter().skip_while(|&token| Some(token) == tokenizer.start).collect();
         Ok(Some(Self { opening, between: [first?, second?] }))
     }
+
+    /// A long default system prompt loses its middle. Its ends have the markers of the turns.
+    fn opening_within(&self, most: usize) -> Vec<u32> {
+        let mut opening = self.opening.clone();
+        if opening.len() > most {
+            opening.drain(most / 2..opening.len() - most.div_ceil(2));
+        }
+        opening
+    }
 }
 
 impl Desk {
@@ -139,10 +148,10 @@ impl Author<'_> {
 
     /// Its first word is any at all, which is what makes the text varied.
     fn start(&self, number: usize, words: &[u32], length: usize) -> Result<Passage<'_>> {
-        let turns = self.turns.filter(|turns| number.is_multiple_of(CHAT_PERIOD) && 2 * turns.opening.len() <= length);
+        let turns = self.turns.filter(|_| number.is_multiple_of(CHAT_PERIOD));
         let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes()));
         let mut forced = VecDeque::from_iter(self.tokenizer.start);
-        forced.extend(turns.into_iter().flat_map(|turns| &turns.opening));
+        forced.extend(turns.into_iter().flat_map(|turns| turns.opening_within(length / 2)));
         let is_code = self.turns.is_none() && number.is_multiple_of(CHAT_PERIOD);
         let opening = if is_code { CODE_OPENINGS[number / CHAT_PERIOD % CODE_OPENINGS.len()] } else { "@" };
         for (index, part) in opening.split('@').enumerate() {

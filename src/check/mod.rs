@@ -1,9 +1,15 @@
 //! What llama.cpp would reject in a model, or a user would regret, as far as its header shows.
 
+mod architectures;
 mod network;
 mod runtimes;
+mod settings;
+mod sizes;
+mod template;
+mod tensors;
 mod vocabulary;
 
+use crate::arch::roles::EMBEDDING;
 use crate::arch::{Network, keys};
 use crate::error::ErrorKind;
 use crate::model::gguf::ALIGNMENT_KEY;
@@ -17,7 +23,7 @@ pub struct Header<'a> {
     /// Why its tensors' names and shapes cannot be checked, if they cannot.
     pub gap: Option<String>,
     is_loose: bool,
-    has_only_sliding_windows: bool,
+    needs_recent_runtime: bool,
 }
 
 impl<'a> Header<'a> {
@@ -28,6 +34,12 @@ impl<'a> Header<'a> {
         let network = is_a_network.then(|| Network::of(model));
         let mut problems = of_keys(model.metadata());
         problems.extend(network.as_ref().and_then(|network| network::problem(model, network)));
+        if is_a_network
+            && model.tensor(EMBEDDING).is_some()
+            && architectures::is_in_b9222(model.metadata().architecture())
+        {
+            problems.extend(tensors::of_types(model));
+        }
         let gap = match &network {
             _ if is_loose => Some("whether it makes a model, since it has none of its family's sizes or layers".into()),
             Some(Err(error)) if error.kind != ErrorKind::Damaged => {
@@ -35,9 +47,22 @@ impl<'a> Header<'a> {
             }
             _ => None,
         };
-        let has_only_sliding_windows =
-            matches!(&network, Some(Ok(network)) if network::has_only_sliding_windows(network));
-        Self { model, problems, gap, is_loose, has_only_sliding_windows }
+        let needs_recent_runtime =
+            network.as_ref().is_some_and(|network| network::needs_recent_runtime(model, network));
+        Self { model, problems, gap, is_loose, needs_recent_runtime }
+    }
+
+    /// The problems that `changed`, a copy of its model with other keys, has and this has not.
+    pub fn added_in(&self, changed: &Model) -> Vec<String> {
+        let mut added = Header::of(changed).problems;
+        // That message has their number, and fewer is no damage.
+        let has_no_more =
+            || vocabulary::duplicates(changed.metadata()).len() <= vocabulary::duplicates(self.model.metadata()).len();
+        let is_old = |problem: &String| {
+            self.problems.contains(problem) || problem.contains(vocabulary::DUPLICATE) && has_no_more()
+        };
+        added.retain(|problem| !is_old(problem));
+        added
     }
 }
 
@@ -55,10 +80,8 @@ pub fn of_keys(metadata: &Metadata) -> Vec<String> {
         let key = printable(key.as_bytes());
         format!("key {key} is {}, and llama.cpp reads it as {}", value.describe_type(), expected.describe())
     }));
-    let scaling = format!("{}.rope.scaling.type", metadata.architecture());
-    if metadata.text(&scaling).is_some_and(|kind| !["none", "linear", "yarn", "longrope"].contains(&kind)) {
-        problems.push(format!("{} is of a kind that llama.cpp does not know", printable(scaling.as_bytes())));
-    }
+    problems.extend(settings::problems(metadata));
+    problems.extend(template::problem(metadata));
     problems.extend(vocabulary::problems(metadata));
     problems
 }

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use super::architectures::is_in_b9222;
+use super::{sizes, tensors};
 use crate::arch::roles::{EMBEDDING, layer_of, within_layer};
-use crate::arch::{Layer, Mixer, Network, NormKind, family_of};
+use crate::arch::{Layer, Mixer, Network, family_of, loader};
 use crate::error::{ErrorKind, Result};
-use crate::model::{Array, Model, Tensor};
+use crate::model::{Array, Model, Tensor, Value};
 use crate::text::printable;
 
 /// llama.cpp reads these for every architecture.
@@ -23,9 +25,11 @@ pub fn problem(model: &Model, network: &Result<Network>) -> Option<String> {
     if let Some(key) = missing.filter(|_| model.tensor(EMBEDDING).is_some()) {
         return Some(format!("it has no {}, which llama.cpp refuses", printable(key.as_bytes())));
     }
+    let of_family = || loader::fault(model).or_else(|| sizes::fault(metadata).filter(|_| family_of(model).is_ok()));
     let fault = match network {
-        Ok(network) => of_keys(model, network).or_else(|| of_biases(model, network))?,
-        Err(error) => (error.kind == ErrorKind::Damaged).then(|| error.to_string())?,
+        Ok(network) => of_keys(model, network).or_else(of_family).or_else(|| of_biases(model))?,
+        Err(error) if error.kind == ErrorKind::Damaged => error.to_string(),
+        Err(_) => of_family().or_else(|| tensors::of_outline(model).filter(|_| is_in_b9222(architecture)))?,
     };
     Some(format!("it is not a sound {architecture}: {fault}"))
 }
@@ -40,16 +44,33 @@ pub fn is_loose(model: &Model) -> bool {
         && !model.tensors().iter().any(is_part)
 }
 
-/// llama.cpp b9222 aborts on such a model, as on a Gemma 3 that is pruned to five layers.
-pub fn has_only_sliding_windows(network: &Network) -> bool {
+/// Whether llama.cpp b9222 refuses the model, or computes something else, where later builds run it.
+pub fn needs_recent_runtime(model: &Model, network: &Result<Network>) -> bool {
+    let (metadata, architecture) = (model.metadata(), model.metadata().architecture());
+    let Ok(network) = network else {
+        return metadata.get(&format!("{architecture}.expert_gating_func")).and_then(Value::as_u64)
+            == Some(sizes::LAST_GATING);
+    };
+    let is_array = |name: &str| matches!(metadata.get(&format!("{architecture}.{name}")), Some(Value::Array(_)));
     let slides =
         |layer: &Layer| matches!(&layer.mixer, Mixer::Attention(attention) if attention.scoring.window.is_some());
+    // It aborts on a Gemma 3 that is pruned to five layers, all of which slide.
     network.layers.iter().all(slides)
+        || is_array("attention.sliding_window_pattern") && architecture != "gemma4"
+        || ["attention.recurrent_layers", "expert_used_count", "expert_feed_forward_length"].into_iter().any(is_array)
 }
 
 fn of_keys(model: &Model, network: &Network) -> Option<String> {
     let metadata = model.metadata();
     let epsilon = format!("{}.{}", metadata.architecture(), network.output_norm.kind.epsilon_setting());
+    let is_zero = |name: &&str| metadata.get(&format!("{}.{name}", metadata.architecture())) == Some(&Value::F32(0.0));
+    if let Some(base) = ["rope.freq_base", "rope.freq_base_swa"].into_iter().find(is_zero) {
+        return Some(format!("its {base} is 0, which makes every position NaN"));
+    }
+    let is_for_embeddings = metadata.get(&format!("{}.pooling_type", metadata.architecture())).is_some();
+    if metadata.get("tokenizer.ggml.add_eos_token") == Some(&Value::Bool(true)) && !is_for_embeddings {
+        return Some("its add_eos_token ends every prompt, on which llama-completion aborts".into());
+    }
     match metadata.array("tokenizer.ggml.tokens").map(Array::len) {
         _ if metadata.get(&epsilon).is_none() => Some(format!("it has no {epsilon}")),
         None if metadata.get("tokenizer.ggml.model").is_none() => Some("it has no vocabulary".into()),
@@ -60,12 +81,8 @@ fn of_keys(model: &Model, network: &Network) -> Option<String> {
     }
 }
 
-/// A network takes any bias that is there, so this finds one that was lost or added.
-fn of_biases(model: &Model, network: &Network) -> Option<String> {
-    let norm = &network.output_norm;
-    if norm.bias.is_some() != matches!(norm.kind, NormKind::Layer) {
-        return Some(format!("its last norm {} bias", if norm.bias.is_some() { "has a" } else { "has no" }));
-    }
+/// llama.cpp takes some biases layer by layer, so this finds one that was lost or added.
+fn of_biases(model: &Model) -> Option<String> {
     let mut first = HashMap::new();
     let in_layers = model.tensors().iter().map(Tensor::name).filter(|name| layer_of(name).is_some());
     in_layers.filter_map(|name| Some(name.strip_suffix(".weight")?.to_owned())).find_map(|stem| {

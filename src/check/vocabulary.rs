@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use crate::arch::keys::is_token_id;
-use crate::forward::ChatTemplate;
+use crate::arch::vocabulary::token_type;
 use crate::model::{Array, Metadata, Value};
 use crate::text::{plural, printable};
 
+pub const DUPLICATE: &str = "duplicate token";
 /// These two lists are those of llama.cpp `f5e6915c2`.
 const MODELS: &str = "bert gemma4 gpt2 hybriddna llama no_vocab none plamo2 plamo3 rwkv t5 test whitespace";
 const PRE_TOKENIZERS: &str = "a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell cohere2moe \
@@ -20,17 +21,19 @@ const PRE_TOKENIZERS: &str = "a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chamele
     tekken tekken-num3 tiny_aya trillion ufakzeka viking whitespace youtu zonos3";
 
 pub fn problems(metadata: &Metadata) -> Vec<String> {
-    let mut problems = Vec::from_iter(ChatTemplate::of(metadata).err().map(|error| error.to_string()));
+    let mut problems = Vec::new();
     let (model, tokens) = (metadata.text("tokenizer.ggml.model"), metadata.array("tokenizer.ggml.tokens"));
     let unknown = |key: &str, known: &str| {
         let name = metadata.text(key).filter(|name| !name.is_empty() && !known.split(' ').any(|one| one == *name))?;
         Some(format!("{key} is \"{}\", which llama.cpp does not know", printable(name.as_bytes())))
     };
     problems.extend(unknown("tokenizer.ggml.model", MODELS));
+    problems.extend(unknown("tokenizer.ggml.metaspace.prepend_scheme", "always first never"));
     problems.extend(unknown("tokenizer.ggml.pre", PRE_TOKENIZERS).filter(|_| model == Some("gpt2")));
     let needed: &[_] = match model {
         None if tokens.is_some() => &["model"],
         None | Some("no_vocab" | "none" | "test") => &[],
+        Some("gemma4") => &["tokens", "merges"],
         Some("gpt2") if metadata.text("tokenizer.ggml.pre") != Some("kimi-k2") => &["tokens", "merges"],
         Some(_) => &["tokens"],
     };
@@ -59,16 +62,55 @@ fn of_tokens(metadata: &Metadata, tokens: &Array) -> Vec<String> {
             _ => {}
         }
     }
-    let mut seen = HashSet::new();
-    let texts = tokens.iter().filter_map(|token| if let Value::String(text) = token { Some(text) } else { None });
-    // llama.cpp gives empty tokens names of their own.
-    let repeats = Vec::from_iter(texts.filter(|text| !text.is_empty() && !seen.insert(text.clone())));
-    problems.extend(repeats.first().map(|first| {
-        format!(
+    let repeats = duplicates(metadata);
+    if let Some(first) = repeats.first() {
+        problems.push(format!(
             "the vocabulary has {}; the first is \"{}\"",
-            plural(repeats.len(), "duplicate token"),
+            plural(repeats.len(), DUPLICATE),
             printable(first)
-        )
-    }));
+        ));
+    }
+    problems.extend(of_bytes(metadata, tokens));
     problems
+}
+
+/// The texts that an earlier token has too. llama.cpp gives empty tokens names of their own.
+pub fn duplicates(metadata: &Metadata) -> Vec<Vec<u8>> {
+    let (tokens, mut seen) =
+        (metadata.array("tokenizer.ggml.tokens").into_iter().flat_map(Array::iter), HashSet::new());
+    let texts = tokens.filter_map(|token| if let Value::String(text) = token { Some(text) } else { None });
+    texts.filter(|text| !text.is_empty() && !seen.insert(text.clone())).collect()
+}
+
+/// SentencePiece spells what it has no token for in bytes, and llama.cpp reads a byte's value from its token's text.
+fn of_bytes(metadata: &Metadata, tokens: &Array) -> Option<String> {
+    let is_byte = |text: &str| {
+        text.len() == 6
+            && text
+                .strip_prefix("<0x")
+                .and_then(|rest| rest.strip_suffix('>'))
+                .is_some_and(|digits| u8::from_str_radix(digits, 16).is_ok())
+    };
+    let types = metadata.array("tokenizer.ggml.token_type").into_iter().flat_map(Array::iter);
+    let mut bytes = tokens.texts().zip(types).filter(|(_, kind)| *kind == Value::I32(token_type::BYTE));
+    let model = metadata.text("tokenizer.ggml.model")?;
+    if let Some((text, _)) =
+        bytes.find(|(text, _)| !is_byte(text)).filter(|_| ["llama", "gemma4", "gpt2", "t5"].contains(&model))
+    {
+        return Some(format!(
+            "token \"{}\" is of the byte type, and is not written as <0xNN>",
+            printable(text.as_bytes())
+        ));
+    }
+    if model != "llama" {
+        return None;
+    }
+    let texts = HashSet::<_>::from_iter(tokens.texts().filter(|text| text.len() <= 6));
+    // No text in UTF-8 has the other bytes. A space is spelled as its mark, and Gemma has a tab as itself.
+    let occurs = |byte: &u8| !matches!(byte, 0 | b' ' | 0xc0 | 0xc1 | 0xf5..);
+    let is_spelled = |byte: &u8| {
+        texts.contains(&format!("<0x{byte:02X}>")) || byte.is_ascii() && texts.contains(&char::from(*byte).to_string())
+    };
+    let missing = (0..=u8::MAX).filter(occurs).find(|byte| !is_spelled(byte))?;
+    Some(format!("the vocabulary has no token <0x{missing:02X}>, so llama.cpp aborts on any text that needs that byte"))
 }

@@ -17,12 +17,16 @@ pub fn explain(error: &Error) -> String {
         Some(Remedy::GiveText) => "; give it text with --calibrate, and add --no-self-calibrate",
         Some(Remedy::Resume) => "; the same command with --resume goes on from there",
         Some(Remedy::ResumeOrReplace) => "; pass --resume to go on with it, or --force to start again",
+        Some(Remedy::FinishOrReplace) => "; finish it with --best --resume, or pass --force",
+        Some(Remedy::SetFromFile) => "; --set-file takes one from a file",
         Some(Remedy::GiveBase) => {
             "; `qtool quantize` converts it with --base MODEL, and merges it into a model with --lora"
         }
         Some(Remedy::MergeAdapter) => "; merge it into the model with --lora",
         Some(Remedy::AllowRequantize) => "; start from the original, or pass --allow-requantize",
         Some(Remedy::AllowFallbacks) => "; --strict refuses that",
+        Some(Remedy::SkipEqualizing) => "; q3_k_s is as small, and --no-equalize writes this one anyway",
+        Some(Remedy::InsistOnType) => "; iq1_m and iq2_xxs suit any model, and --pure writes this one anyway",
         Some(Remedy::SetTensorType) => "; give it a --tensor-type",
         Some(Remedy::WriteShards) => "; add --split-max-size or --keep-split",
         Some(Remedy::FewerThreads) => "; try a smaller --threads",

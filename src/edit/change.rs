@@ -1,17 +1,16 @@
 //! One change to a model's keys, from the text that a user gives for it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
+use super::intent;
+use super::tokens::{TOKEN_TYPES, TOKENS, Tokens};
 use crate::arch::keys::{Expected, is_layout, is_token_id};
 use crate::error::{Context, Result, bail, ensure, error};
-use crate::model::{Array, Metadata, Value, ValueType};
+use crate::model::{Metadata, Value, ValueType};
 use crate::text::printable;
 use crate::{names, user_file};
-
-const TOKENS: &str = "tokenizer.ggml.tokens";
-const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";
 
 #[derive(Clone)]
 pub enum Change {
@@ -42,37 +41,67 @@ pub struct Difference {
     pub after: Option<Value>,
 }
 
-impl Change {
-    pub fn apply(&self, metadata: &mut Metadata) -> Result<Difference> {
-        match self {
-            Self::Set { key, text } => set(metadata, key, text),
-            Self::SetFromFile { key, path } => {
-                let (text, replaced) = user_file::decode_counting(&user_file::read(path)?);
-                ensure!(replaced == 0, Invalid, "{} is not text in UTF-8 or UTF-16", path.display());
-                set(metadata, key, &text.replace("\r\n", "\n"))
-            }
-            Self::Remove(key) => {
-                let key = full_key(metadata, key)?;
-                let known = Vec::from_iter(metadata.iter().map(|(key, _)| printable(key)));
-                let key = match metadata.get(&key) {
-                    Some(_) => key,
-                    None => full_key(metadata, names::find("key", &key, known.iter().map(|key| (&**key, key)))?)?,
-                };
-                let before = metadata.get(&key).cloned();
-                metadata.retain(|name| name != key.as_bytes());
-                Ok(Difference { key, before, after: None })
-            }
-            Self::TokenText { token, text } => set_element(metadata, TOKENS, token, text.as_str().into()),
-            Self::TokenType { token, kind } => set_element(metadata, TOKEN_TYPES, token, Value::I32(*kind)),
+/// In order. Returns the new keys, and what each change did.
+pub fn apply_all(changes: &[Change], original: &Metadata) -> Result<(Metadata, Vec<Difference>)> {
+    let (mut metadata, mut differences) = (original.clone(), Vec::new());
+    let is_of_token = |change: &Change| matches!(change, Change::TokenText { .. } | Change::TokenType { .. });
+    // The vocabulary is taken apart, and put together, once for each run of changes to it.
+    for run in changes.chunk_by(|one, next| is_of_token(one) && is_of_token(next)) {
+        let mut tokens = None;
+        for change in run {
+            let (key, token, after) = match change {
+                Change::TokenText { token, text } => (TOKENS, token, text.as_str().into()),
+                Change::TokenType { token, kind } => (TOKEN_TYPES, token, Value::I32(*kind)),
+                Change::Set { key, text } => {
+                    differences.push(set(&mut metadata, key, text)?);
+                    continue;
+                }
+                Change::SetFromFile { key, path } => {
+                    differences.push(set(&mut metadata, key, &read_value(path)?)?);
+                    continue;
+                }
+                Change::Remove(key) => {
+                    differences.push(remove(&mut metadata, key)?);
+                    continue;
+                }
+            };
+            let (id, before) = tokens.get_or_insert_with(|| Tokens::of(&metadata)).set(key, token, after.clone())?;
+            differences.push(Difference { key: format!("{key}[{id}]"), before: Some(before), after: Some(after) });
+        }
+        if let Some(tokens) = tokens {
+            tokens.store(&mut metadata);
         }
     }
+    Ok((metadata, differences))
+}
+
+fn read_value(path: &Path) -> Result<String> {
+    let (text, replaced) = user_file::decode_counting(&user_file::read(path)?);
+    ensure!(replaced == 0, Invalid, "{} is not text in UTF-8 or UTF-16", path.display());
+    Ok(text.replace("\r\n", "\n"))
+}
+
+fn remove(metadata: &mut Metadata, key: &str) -> Result<Difference> {
+    let key = full_key(metadata, key)?;
+    let known = Vec::from_iter(metadata.iter().map(|(key, _)| printable(key)));
+    let key = match metadata.get(&key) {
+        Some(_) => key,
+        None => full_key(metadata, names::find("key", &key, known.iter().map(|key| (&**key, key)))?)?,
+    };
+    let before = metadata.get(&key).cloned();
+    metadata.retain(|name| name != key.as_bytes());
+    Ok(Difference { key, before, after: None })
 }
 
 fn set(metadata: &mut Metadata, key: &str, text: &str) -> Result<Difference> {
     let key = full_key(metadata, key)?;
     let (before, expected) = (metadata.get(&key).cloned(), Expected::of(&key, metadata.architecture()));
+    if before.is_none() && expected.is_none() {
+        intent::check_new_key(&key, metadata.architecture())?;
+    }
+    intent::check_text(&key, text).context(printable(key.as_bytes()))?;
     let after = match is_token_id(&key) {
-        true => token_id(metadata, text).map(|id| Value::U32(id as u32)),
+        true => Tokens::of(metadata).id_of(text).map(|id| Value::U32(id as u32)),
         false => parse(text, before.as_ref(), expected),
     };
     let after = after.context(printable(key.as_bytes()))?;
@@ -107,7 +136,10 @@ fn full_key(metadata: &Metadata, typed: &str) -> Result<String> {
 fn parse(text: &str, before: Option<&Value>, expected: Option<Expected>) -> Result<Value> {
     let list = serde_json::from_str::<Vec<Json>>(text).ok();
     let (kind, is_array) = match (expected, before) {
-        (Some(Expected::ByLayer), _) => (Some(ValueType::U32), list.is_some()),
+        (Some(Expected::ByLayer), _) => {
+            let has_flags = list.as_ref().is_some_and(|list| list.iter().any(Json::is_boolean));
+            (Some(if has_flags { ValueType::Bool } else { ValueType::U32 }), list.is_some())
+        }
         (Some(expected), _) => (Some(expected.scalar()), matches!(expected, Expected::Many(_))),
         (None, Some(Value::Array(array))) => (Some(array.element_type()), true),
         (None, Some(value)) => (Some(value.value_type()), false),
@@ -142,28 +174,4 @@ fn plainest_type(elements: &[Json]) -> ValueType {
         _ if elements.iter().all(Json::is_number) => ValueType::F32,
         _ => ValueType::String,
     }
-}
-
-fn array<'a>(metadata: &'a Metadata, key: &str) -> Result<&'a Array> {
-    metadata.array(key).ok_or_else(|| error!(Invalid, "the file has no {key}"))
-}
-
-/// A number is an id.
-fn token_id(metadata: &Metadata, token: &str) -> Result<usize> {
-    let (tokens, text) = (array(metadata, TOKENS)?, Value::from(token));
-    match token.trim().parse::<usize>() {
-        Ok(id) if id < tokens.len() => Ok(id),
-        Ok(id) => bail!(Invalid, "there is no token {id}: the vocabulary has {}", tokens.len()),
-        Err(_) => (tokens.iter().position(|one| one == text))
-            .ok_or_else(|| error!(Invalid, "no token has the text \"{}\"", printable(token.as_bytes()))),
-    }
-}
-
-fn set_element(metadata: &mut Metadata, key: &str, token: &str, after: Value) -> Result<Difference> {
-    let (id, mut elements) = (token_id(metadata, token)?, Vec::from_iter(array(metadata, key)?.iter()));
-    let place = elements.get_mut(id).filter(|before| before.value_type() == after.value_type());
-    let place = place.ok_or_else(|| error!(Damaged, "{key} has no {} for token {id}", after.describe_type()))?;
-    let before = std::mem::replace(place, after.clone());
-    metadata.replace(key, Value::array(elements));
-    Ok(Difference { key: format!("{key}[{id}]"), before: Some(before), after: Some(after) })
 }

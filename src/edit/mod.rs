@@ -1,6 +1,8 @@
 //! Changing a GGUF's keys. Its tensor table and its tensors' bytes are copied as they are.
 
 mod change;
+mod intent;
+mod tokens;
 
 use std::path::{Path, PathBuf};
 
@@ -45,18 +47,10 @@ impl Job {
         );
         let model = inventory.into_model()?;
 
-        let mut edited = model.metadata().clone();
-        let mut differences =
-            request.changes.iter().map(|change| change.apply(&mut edited)).collect::<Result<Vec<_>>>()?;
+        let (edited, mut differences) = change::apply_all(&request.changes, model.metadata())?;
         differences.retain(|difference| difference.before != difference.after);
-        let problems = check::Header::of(&model.derive(edited.clone(), model.tensors().to_vec())).problems;
-        ensure!(
-            problems.is_empty(),
-            Invalid,
-            "{input} would fail its check, so nothing is written: {}",
-            problems.join("; ")
-        );
-
+        let added = check::Header::of(&model).added_in(&model.derive(edited.clone(), model.tensors().to_vec()));
+        ensure!(added.is_empty(), Invalid, "{input} would fail its check, so nothing is written: {}", added.join("; "));
         let files = Vec::from_iter(model.files().map(Path::to_owned));
         let targets = match &request.output {
             None if differences.is_empty() => Vec::new(),
@@ -81,10 +75,12 @@ impl Job {
         let written = self.model.files().take(self.targets.len());
         let bytes = written.map(|path| path.metadata().map_or(0, |status| status.len())).sum();
         self.targets.iter().take(1).try_for_each(|first| first.check_room(bytes))?;
+        // No other run can write the targets from here on. One that has finished since the keys were read must not be undone.
         let batch = Batch::new(&self.targets)?;
+        self.model.check_current()?;
         let copy = |(index, target)| self.copy(&batch, index, target, monitor);
         let copies = self.targets.iter().enumerate().map(copy).collect::<Result<Vec<_>>>()?;
-        self.model.check_unchanged()?;
+        self.model.check_current()?;
         Ok(finish_all(copies)?)
     }
 

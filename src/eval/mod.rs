@@ -1,19 +1,20 @@
 //! Judging models against their original by running them on text.
 
+mod models;
 mod prompt;
 
 use std::path::{Path, PathBuf};
 
+pub use models::{ModelFile, Shard};
 pub use prompt::continue_prompt;
 use rayon::prelude::*;
-use sha2::{Digest, Sha256};
 
 use crate::arch::{Heads, Network};
 use crate::error::{Result, ensure};
 use crate::forward::divergence::{Contest, Divergence};
 use crate::forward::{Arithmetic, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, on_device, ready_to_compare};
 use crate::import;
-use crate::model::{Model, Tensor};
+use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
 use crate::output::Inputs;
 
@@ -50,14 +51,6 @@ pub struct Evaluation {
     pub problems: Vec<String>,
 }
 
-pub struct ModelFile {
-    pub path: PathBuf,
-    pub bytes: u64,
-    pub bits_per_weight: f64,
-    /// Of its files one after another.
-    pub sha256: String,
-}
-
 pub struct TextResult {
     pub path: PathBuf,
     pub chunks: usize,
@@ -91,18 +84,13 @@ impl Job {
         for format in [request.cache.keys, request.cache.values].into_iter().flatten() {
             ensure!(format.can_encode(), Unsupported, "qtool cannot encode {format}, so no cache can be in it");
         }
-        let compares = !request.others.is_empty() || request.cache != CacheTypes::default();
+        let models = models::open(&request.original, &request.others, monitor)?;
+        let compares = models.len() > 1 || request.cache != CacheTypes::default();
         ensure!(
             compares || request.max_kld.is_none(),
             Invalid,
             "a limit on the divergence needs a second model or a cache type, or it would check nothing"
         );
-        let open = |path: &PathBuf| {
-            let imported = import::open(path)?;
-            imported.warnings.iter().for_each(|warning| monitor.warn(warning));
-            Ok(imported.model)
-        };
-        let models = [&request.original].into_iter().chain(&request.others).map(open).collect::<Result<_>>()?;
         Ok(Self { request, models })
     }
 
@@ -152,19 +140,6 @@ impl Job {
         };
         let (problems, caches) = (results.iter().filter_map(fails).collect(), CacheUse::all(request.cache, original));
         Ok(Evaluation { files, texts, perplexity: Estimate::of_mean(&surprises).exp(), results, caches, problems })
-    }
-}
-
-impl ModelFile {
-    /// It fails if the model changed since it was opened, so the hash is of what was run.
-    fn of(model: &Model) -> Result<Self> {
-        let mut hash = Sha256::new();
-        model.read_files(&mut |bytes| hash.update(bytes))?;
-        model.check_unchanged()?;
-        let total = |of: fn(&Tensor) -> u64| model.tensors().iter().map(of).sum::<u64>() as f64;
-        let (bits_per_weight, sha256) =
-            (8.0 * total(Tensor::bytes) / total(Tensor::weights), hex::encode(hash.finalize()));
-        Ok(Self { path: model.path().into(), bytes: model.file_bytes(), bits_per_weight, sha256 })
     }
 }
 

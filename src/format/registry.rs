@@ -120,9 +120,13 @@ formats! {
     Q2_0_G128 = decoder::<lowbit::Q2_0G128, _, _>("q2_0_g128").id(142).loads_in(Runtimes::PRISM)
         .with_fields("d:f16 qs:32")
         .gpu(wgsl!("q2_0"), Half(&[0]));
-    TURBO3_B128 = decoder::<turbo::Turbo3B128, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL)
+    TURBO3_B128 = decoder::<turbo::Turbo3B128<false>, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:32 signs:16")
         .gpu(wgsl!("turbo3_b128"), Half(&[0])).for_keys().rotated(turbo::rotate_input);
+    // A file does not say which levels it has, so these are for kernels alone.
+    TURBO3_B128_V2 = decoder::<turbo::Turbo3B128<true>, _, _>("turbo3_b128_v2").loads_in(Runtimes::NONE)
+        .with_fields("d:f16 qs:32 signs:16")
+        .gpu(concat!("#define LEVELS_V2\n", wgsl!("turbo3_b128")), Half(&[0])).for_keys().rotated(turbo::rotate_input);
 
     Q8_1 = sized("q8_1", 32, 36).id(9);
     Q8_K = sized("q8_k", 256, 292).id(15);

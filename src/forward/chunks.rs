@@ -10,6 +10,8 @@ use crate::text::{plural, size};
 use crate::user_file;
 
 const MAX_TEXT_BYTES: u64 = 1_000_000_000;
+/// Half of a chunk is scored, and fewer scores than that say nothing.
+const FEWEST_TOKENS: usize = 16;
 const BYTES_PER_STRAY: usize = 10_000;
 /// No text has longer tokens on average, so a large file is tokenized only as far as it is needed.
 const MOST_BYTES_PER_TOKEN: usize = 32;
@@ -59,7 +61,8 @@ impl Chunks {
         CHUNK_TOKENS.min(network.context)
     }
 
-    /// From the start of the text, as llama-perplexity takes them.
+    /// From the start of the text, as llama-perplexity takes them. A text that may be short, and fills no chunk, is one
+    /// shorter chunk.
     pub fn of(
         text: &Text,
         tokenizer: &Tokenizer,
@@ -71,9 +74,14 @@ impl Chunks {
         let mut tokens =
             tokenizer.tokenize(&text.text[..text.text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN)])?;
         tokens.splice(..0, tokenizer.start);
+        if too_short == TooShort::UseWhatThereIs && (FEWEST_TOKENS..length).contains(&tokens.len()) {
+            let length = tokens.len();
+            return Self::new(tokens, length, network);
+        }
         let count = wanted.min(tokens.len() / length);
         if count < wanted && (count == 0 || too_short == TooShort::Refuse) {
-            let chunks = if too_short == TooShort::Refuse { wanted } else { 1 };
+            let (chunks, length) =
+                if too_short == TooShort::Refuse { (wanted, length) } else { (1, FEWEST_TOKENS.min(length)) };
             return Err(Self::too_short(&text.name, (tokens.len(), text.file_bytes), (count, chunks), length));
         }
         tokens.truncate(count * length);

@@ -12,6 +12,7 @@ pub mod generate;
 mod gpu;
 mod pass;
 mod ready;
+pub mod sinks;
 #[cfg(test)]
 mod tests;
 mod tokenizer;

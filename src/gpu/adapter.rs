@@ -42,6 +42,12 @@ impl AdapterInfo {
         self.kind == "software"
     }
 
+    /// How much arithmetic it may be given at once. Windows and amdgpu reset a GPU that is busy for two seconds; the limits
+    /// are ggml's, for a card and for an integrated GPU of eight compute units.
+    pub fn flops_at_once(&self) -> u64 {
+        if self.kind == "discrete" || self.is_software() { 200_000_000_000 } else { 16_000_000_000 }
+    }
+
     /// Whether full-size cases would take too long on it.
     pub fn is_slow(&self) -> bool {
         self.is_software() || self.kind == "cpu"
@@ -82,31 +88,12 @@ pub fn list() -> Vec<Adapter> {
                     .then_some([info.subgroup_min_size, info.subgroup_max_size]),
                 timestamps: features.contains(Features::TIMESTAMP_QUERY),
                 max_binding_bytes: handle.limits().max_storage_buffer_binding_size,
-                memory_bytes: memory_bytes(handle).filter(|_| device_type != DeviceType::Cpu),
+                memory_bytes: super::memory::bytes_of(handle).filter(|_| device_type != DeviceType::Cpu),
             };
             adapters.push(Adapter { handle: handle.clone(), info });
         }
     }
     adapters
-}
-
-/// wgpu does not say, so Vulkan is asked.
-#[cfg(not(target_vendor = "apple"))]
-fn memory_bytes(adapter: &wgpu::Adapter) -> Option<u64> {
-    const DEVICE_LOCAL: u32 = 1;
-    // SAFETY: the handles are only read, while `adapter` keeps them alive.
-    #[expect(unsafe_code)]
-    let memory = unsafe {
-        let vulkan = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
-        vulkan.shared_instance().raw_instance().get_physical_device_memory_properties(vulkan.raw_physical_device())
-    };
-    let heaps = memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0);
-    heaps.map(|heap| heap.size).max()
-}
-
-#[cfg(target_vendor = "apple")]
-fn memory_bytes(_: &wgpu::Adapter) -> Option<u64> {
-    None
 }
 
 /// The adapter with this index in [`list`], or the first with this in its name; by default the first.

@@ -13,6 +13,7 @@ mod inputs;
 mod instrument;
 mod job;
 mod kernel;
+mod memory;
 mod preprocess;
 mod resident;
 mod specialize;

@@ -19,7 +19,7 @@ use serde_json::Value as Json;
 
 use crate::arch::roles::{draft_projection, numbered_layers};
 use crate::arch::{self, Conversion, Family, Network};
-use crate::error::{Context, Error, Remedy, Result, ensure, error};
+use crate::error::{Context, Error, ErrorKind, Remedy, Result, bail, ensure, error};
 use crate::model::safetensors::{self, CONFIG};
 use crate::model::{Container, Inventory, Metadata, Model, Tensor, Value, json};
 
@@ -49,7 +49,9 @@ pub fn open(path: &Path) -> Result<Imported> {
             ", as there is no config.json beside it",
         ));
     };
-    let family = family_of(&config).context(CONFIG).map_err(refuse)?;
+    let family = family_of(&config)
+        .context(CONFIG)
+        .map_err(|error| refuse(with_advice_for_converter(error, folder_of(path))))?;
     let checkpoint = Checkpoint::open(path, inventory, &config)?;
     let mut imported = convert(checkpoint, family, &config, folder_of(path)).map_err(refuse)?;
     imported.warnings.extend(has_adapter.then(|| format!("the adapter of {} is not merged into it", adapter::CONFIG)));
@@ -109,6 +111,17 @@ fn family_of(config: &Json) -> Result<&'static Family> {
     arch::family_of_model_type(model_type, config["text_config"]["model_type"].as_str())
 }
 
+/// transformers 5 saves a SentencePiece vocabulary only as tokenizer.json, and llama.cpp's converter stops without the original.
+fn with_advice_for_converter(error: Error, folder: &Path) -> Error {
+    if error.kind != ErrorKind::Unsupported || !vocabulary::lacks_sentencepiece_file(folder) {
+        return error;
+    }
+    error!(
+        Unsupported,
+        "{error}. The converter needs tokenizer.model too, so copy that here from the model that this was made from"
+    )
+}
+
 /// A multimodal model's text settings, over its others.
 fn text_config(config: &Json) -> Json {
     let mut merged = config.clone();
@@ -132,16 +145,20 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
 
     let (layers, is_multimodal) = (conversion.layers()?, config["text_config"].is_object());
     let weights = names::of_text_model(checkpoint.weights, family, layers, is_multimodal, &mut conversion.warnings);
-    let mut tensors = tensors::convert(weights, family, arch::Sizes(&conversion.metadata))?;
+    let mut tensors = tensors::convert(weights, family, arch::Sizes(&conversion.metadata), layers)?;
     count_draft_layers(&tensors, layers, &mut conversion);
     let is_tied = conversion.flag("tie_word_embeddings").context(CONFIG)?;
     // transformers ties a multimodal model by default.
     let is_tied = is_tied.unwrap_or(family.tied_by_default || is_multimodal);
-    let warnings = [tensors::drop_tied_output(&mut tensors, is_tied, is_for_embeddings)?, ignored_window(&conversion)];
-    conversion.warnings.extend(warnings.into_iter().flatten());
+    conversion.warnings.extend(tensors::drop_tied_output(&mut tensors, is_tied, is_for_embeddings)?);
+    conversion.limit_context_to_window()?;
     tensors.append(&mut conversion.constants);
 
-    let network = Network::of(&checkpoint.model.derive(conversion.metadata.clone(), tensors.clone()))?;
+    let outline = checkpoint.model.derive(conversion.metadata.clone(), tensors.clone());
+    let network = Network::of(&outline)?;
+    if let Some(fault) = arch::loader::fault(&outline) {
+        bail!(Unsupported, "llama.cpp would refuse it: {fault}");
+    }
     conversion.set("vocab_size", Value::U32(network.vocabulary as u32));
     description::write_keys(folder, &tensors, &mut conversion)?;
     vocabulary::write_keys(folder, network.vocabulary, &mut conversion)?;
@@ -163,13 +180,6 @@ fn count_draft_layers(tensors: &[Tensor], main_layers: usize, conversion: &mut C
             ));
         }
     }
-}
-
-fn ignored_window(Conversion { config, metadata, .. }: &Conversion) -> Option<String> {
-    let window = config["sliding_window"].as_u64().filter(|_| config["use_sliding_window"] != false)?;
-    let is_kept = metadata.iter().any(|(key, _)| key.ends_with(b".sliding_window"));
-    (!is_kept && Some(window) < config["max_position_embeddings"].as_u64())
-        .then(|| format!("llama.cpp ignores this model's sliding_window, so it is exact up to {window} tokens"))
 }
 
 fn file_type(network: &Network, tensors: &[Tensor]) -> u32 {

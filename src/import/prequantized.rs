@@ -16,6 +16,15 @@ pub const FILES: [&str; 3] = ["hf_quant_config.json", "quantize_config.json", "q
 
 const METHODS: [&str; 8] = ["fp8", "fbgemm_fp8", "mxfp8", "mxfp4", "modelopt", "compressed-tensors", "gptq", "awq"];
 
+/// Their libraries run a matrix that is in floats as it is, and merging an adapter into floats can leave their name behind.
+const HARMLESS_ON_FLOATS: [&str; 5] = ["bitsandbytes", "eetq", "hqq", "quanto", "torchao"];
+/// Settings under which a matrix computes something else than its codes times its scales, and what.
+const UNSUPPORTED: [(&str, &str); 4] = [
+    ("transform_config", "its matrices take rotated inputs"),
+    ("rotation", "its matrices take rotated inputs"),
+    ("adapter", "an adapter adds to its matrices as they run"),
+    ("weight_scale_semantics", "its scales divide, where those of other FP8 checkpoints multiply"),
+];
 /// For rounding activations and the cache, which stay as they are here.
 const ACTIVATION_SCALES: [&str; 8] = [
     "input_scale",
@@ -54,7 +63,9 @@ pub fn is_weight(name: &str) -> bool {
 /// A checkpoint's tensors in its order, with each quantized matrix under the name that it had before.
 pub fn weights(entries: Vec<Entry>, config: &Json, folder: &Path) -> Result<Vec<Weight>> {
     let stored = |entry: &Entry| Some((printable(&entry.name), entry.tensor.clone().or(entry.packed.clone())?));
-    let (settings, mut unpacked, mut used) = (settings(config, folder)?, HashMap::new(), HashSet::new());
+    let is_float = |entry: &Entry| ["f32", "f16", "bf16"].contains(&&*entry.type_name);
+    let (settings, mut unpacked, mut used) =
+        (settings(config, folder, entries.iter().all(is_float))?, HashMap::new(), HashSet::new());
     if !settings.is_null() {
         let mut unpacker = Unpacker { settings, tensors: entries.iter().filter_map(stored).collect(), used };
         for (name, codes) in entries.iter().filter_map(stored) {
@@ -81,7 +92,7 @@ pub fn weights(entries: Vec<Entry>, config: &Json, folder: &Path) -> Result<Vec<
 }
 
 /// Null unless the checkpoint is quantized.
-fn settings(config: &Json, folder: &Path) -> Result<Json> {
+fn settings(config: &Json, folder: &Path, is_all_floats: bool) -> Result<Json> {
     let mut in_config = [config, &config["text_config"]].into_iter().map(|config| &config["quantization_config"]);
     let mut settings = in_config.find(|settings| settings.is_object()).cloned().unwrap_or_default();
     for (file, method) in FILES.into_iter().zip(["modelopt", "gptq", "awq"]) {
@@ -96,6 +107,9 @@ fn settings(config: &Json, folder: &Path) -> Result<Json> {
         return Ok(settings);
     }
     let method = settings["quant_method"].as_str().unwrap_or_default().to_lowercase();
+    if is_all_floats && HARMLESS_ON_FLOATS.contains(&&*method) {
+        return Ok(Json::Null);
+    }
     ensure!(
         METHODS.contains(&&*method),
         Unsupported,
@@ -103,8 +117,9 @@ fn settings(config: &Json, folder: &Path) -> Result<Json> {
         settings["quant_method"],
         METHODS.join(", ")
     );
-    let rotates = settings["transform_config"].as_object().is_some_and(|transforms| !transforms.is_empty());
-    ensure!(!rotates, Unsupported, "it has a transform_config, so its matrices take rotated inputs");
+    for (name, effect) in UNSUPPORTED {
+        ensure!(!json::is_set(&settings[name]), Unsupported, "its quantization_config has {name}, so {effect}");
+    }
     settings["quant_method"] = method.into();
     Ok(settings)
 }
@@ -128,6 +143,10 @@ impl Unpacker {
             let packing =
                 if is_bytes { self.fp4(original, codes)? } else { self.compressed_integers(original, codes)? };
             (original.into(), packing, self.scalar(original, "_global_scale")?.map(f32::recip))
+        } else if is_bytes
+            && self.tensors.get(&format!("{name}_scale")).is_some_and(|scales| scales.format().block_bytes() > 1)
+        {
+            (name.into(), self.signed_bytes(name, codes)?, None)
         } else if is_bytes && self.tensors.contains_key(&format!("{name}_scale")) {
             (name.into(), self.fp4(name, codes)?, self.scalar(name, "_scale_2")?)
         } else if is_fp8 && let Some(scales) = self.take(name, "_scale_inv").or_else(|| self.take(name, "_scale")) {
@@ -167,6 +186,18 @@ impl Unpacker {
         })
     }
 
+    /// compressed-tensors' `int-quantized`, as in W8A8. FP4 has scales of one byte, and these have wider ones.
+    fn signed_bytes(&mut self, name: &str, codes: Tensor) -> Result<Packing> {
+        if let Some(zeros) = self.take(name, "_zero_point") {
+            ensure!(zeros.bytes() <= codes.bytes(), Damaged, "it has more zero points than weights");
+            let mut bytes = vec![0; zeros.bytes() as usize];
+            zeros.read(0, &mut bytes)?;
+            ensure!(bytes.iter().all(|&byte| byte == 0), Unsupported, "its int8 weights are not symmetric");
+        }
+        let scales = self.need(name, "_scale")?;
+        Ok(Packing::Blocks { block: self.block(&codes, &scales), weights: codes, scales })
+    }
+
     /// Rows and columns. The settings' own come first: where blocks overhang, the shapes alone would mislead.
     fn block(&self, weights: &Tensor, scales: &Tensor) -> [u64; 2] {
         let groups = self.settings["config_groups"].as_object().into_iter().flat_map(|groups| groups.values());
@@ -192,7 +223,7 @@ impl Unpacker {
             bits: bits(words.row_length(), inputs)?,
             codes: Fields { words, order: Order::Columns },
             is_symmetric: zeros.is_none(),
-            zero_offset: 0,
+            are_zeros_lowered: false,
             inputs,
             scales,
             group_inputs,
@@ -206,9 +237,9 @@ impl Unpacker {
         let is_awq = self.settings["quant_method"] == "awq";
         let named = ["version", "checkpoint_format", "format"].into_iter().skip(usize::from(!is_awq));
         let layout = named.filter_map(|name| self.settings[name].as_str()).next().map(str::to_lowercase);
-        let zero_offset = match (is_awq, layout.as_deref()) {
-            (false, None | Some("gptq")) => 1,
-            (true, None | Some("gemm")) | (false, Some("gptq_v2")) => 0,
+        let are_zeros_lowered = match (is_awq, layout.as_deref()) {
+            (false, None | Some("gptq")) => true,
+            (true, None | Some("gemm")) | (false, Some("gptq_v2")) => false,
             (_, Some(other)) => bail!(Unsupported, "it is packed as {other:?}, and qtool reads gemm, gptq and gptq_v2"),
         };
         let [words, scales, zeros] =
@@ -235,7 +266,7 @@ impl Unpacker {
             scales,
             group_inputs,
             groups,
-            zero_offset,
+            are_zeros_lowered,
         }))
     }
 

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 
 use super::prequantized::Weight;
-use crate::arch::roles::{EMBEDDING, OUTPUT};
+use crate::arch::roles::{EMBEDDING, OUTPUT, layer_of};
 use crate::arch::scale_tensors::is_scale_applied;
 use crate::arch::{Family, Renamed, Sizes};
 use crate::error::{Result, ensure, error};
 use crate::model::Tensor;
 use crate::model::reader::{Reader, sum_pieces};
 
-/// Keeps the checkpoint's order. Shapes are checked afterwards, against the network.
-pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>) -> Result<Vec<Tensor>> {
+/// Keeps the checkpoint's order. Shapes are checked afterwards, against the network. Draft layers follow the `layers` others.
+pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>, layers: usize) -> Result<Vec<Tensor>> {
     // For each tensor of the GGUF, its one part or its experts.
     let (mut parts, mut indices) = (Vec::<Vec<_>>::new(), HashMap::new());
     for Weight { tensor, scale } in weights {
@@ -32,7 +32,7 @@ pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>) -> Resul
         }
     }
     let (mut tensors, scales): (Vec<_>, Vec<_>) =
-        parts.into_iter().map(|parts| join(parts, family)).collect::<Result<_>>()?;
+        parts.into_iter().map(|parts| join(parts, family, layers)).collect::<Result<_>>()?;
     for (name, mut scales) in scales.into_iter().flatten() {
         // Gemma 4 has a scale of its own under that name.
         if let Some(&index) = indices.get(&name) {
@@ -50,7 +50,7 @@ pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>) -> Resul
 /// The name and the values of a `.scale` tensor.
 type Scales = (String, Vec<f32>);
 
-fn join(mut parts: Vec<(Option<usize>, Weight)>, family: &Family) -> Result<(Tensor, Option<Scales>)> {
+fn join(mut parts: Vec<(Option<usize>, Weight)>, family: &Family, layers: usize) -> Result<(Tensor, Option<Scales>)> {
     parts.sort_by_key(|(expert, _)| *expert);
     let (name, is_stack) = (parts[0].1.tensor.name(), parts[0].0.is_some());
     ensure!(is_stack || parts.len() == 1, Damaged, "it has tensor {name} under two names");
@@ -60,8 +60,12 @@ fn join(mut parts: Vec<(Option<usize>, Weight)>, family: &Family) -> Result<(Ten
     let weights = || parts.iter().map(|(_, weight)| weight);
     // Quantizers may leave some experts as they were, and a stack has one type.
     let is_mixed = weights().any(|weight| weight.tensor.format() != parts[0].1.tensor.format());
-    let has_scales =
-        is_scale_applied(&name, family.name) && !is_mixed && weights().any(|weight| weight.scale.is_some());
+    // llama.cpp skips a draft layer unless it is asked for, and then refuses a `.scale` there.
+    let is_draft = layer_of(&name).is_some_and(|layer| layer >= layers as u64);
+    let has_scales = is_scale_applied(&name, family.name)
+        && !is_draft
+        && !is_mixed
+        && weights().any(|weight| weight.scale.is_some());
     let of_part = |weight: &Weight| vec![weight.scale.unwrap_or(1.0); weight.tensor.experts() as usize];
     let scales = has_scales.then(|| (name.replace(".weight", ".scale"), weights().flat_map(of_part).collect()));
 

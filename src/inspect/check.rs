@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use super::holes::first_hole;
 use crate::arch::diffusion::is_diffusion;
 use crate::check::{self, Header};
 use crate::error::Result;
@@ -23,6 +24,9 @@ pub fn problems(inventory: &Inventory, header: Option<&Header<'_>>) -> Result<Ve
         if tensor.format().can_decode() {
             problems.extend(first_not_finite(tensor)?);
         }
+    }
+    if !model.is_adapter() && model.metadata().text("general.type") != Some("imatrix") {
+        problems.extend(first_hole(model)?);
     }
     Ok(problems)
 }

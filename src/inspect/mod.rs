@@ -4,6 +4,7 @@
 pub mod against;
 mod check;
 mod fit;
+mod holes;
 mod job;
 pub mod stats;
 pub mod summary;

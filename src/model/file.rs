@@ -58,7 +58,15 @@ impl InputFile {
     }
 
     pub fn check_unchanged(&self) -> Result<(), ModelError> {
-        match self.contents.has_changed() {
+        self.refuse_if(self.contents.has_changed())
+    }
+
+    pub fn check_not_replaced(&self) -> Result<(), ModelError> {
+        self.refuse_if(self.contents.is_replaced())
+    }
+
+    fn refuse_if(&self, has_changed: io::Result<bool>) -> Result<(), ModelError> {
+        match has_changed {
             Ok(false) => Ok(()),
             Ok(true) => Err(ModelError::new(&self.path, Problem::Changed)),
             Err(error) => Err(ModelError::new(&self.path, error.into())),
@@ -124,5 +132,10 @@ impl ReadAt for LocalFile {
     fn has_changed(&self) -> io::Result<bool> {
         let status = self.handle.file()?.metadata()?;
         Ok((status.len(), status.modified().ok()) != (self.bytes, self.modified))
+    }
+
+    fn is_replaced(&self) -> io::Result<bool> {
+        let opened = same_file::Handle::from_file(self.handle.file()?.try_clone()?)?;
+        Ok(opened != same_file::Handle::from_path(self.handle.path())?)
     }
 }

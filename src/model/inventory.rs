@@ -67,6 +67,11 @@ impl Inventory {
         Ok(found.into_inventory(path, Container::Gguf))
     }
 
+    /// Those of one GGUF file, whatever the state of its tensors and of any other shards.
+    pub fn keys_of_file(path: &Path) -> Option<Metadata> {
+        if let (_, Header::Gguf(header)) = open_file(path, 0).ok()? { Some(header.metadata) } else { None }
+    }
+
     /// A model that has already been opened, and found sound.
     pub fn of_model(model: Model) -> Self {
         let entry = |tensor: &Tensor| Entry {

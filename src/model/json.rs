@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{ModelError, sniff};
 use crate::text::printable;
@@ -21,6 +22,18 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, ModelError> {
 
 pub fn read_if_present<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, ModelError> {
     path.exists().then(|| read(path)).transpose()
+}
+
+/// Whether a setting is on, as Python would take it.
+pub fn is_set(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(entries) => !entries.is_empty(),
+        Value::Object(entries) => !entries.is_empty(),
+    }
 }
 
 pub fn read_text(path: &Path) -> Result<String, ModelError> {

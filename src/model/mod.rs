@@ -19,6 +19,7 @@
 mod error;
 mod file;
 pub(crate) mod gguf;
+mod hub;
 pub(crate) mod imatrix;
 mod inventory;
 pub(crate) mod json;
@@ -141,16 +142,14 @@ impl Model {
         self.files[file].read(offset, buffer)
     }
 
-    /// Hands over every byte of its files, in order.
-    pub(crate) fn read_files(&self, consume: &mut dyn FnMut(&[u8])) -> Result<(), ModelError> {
+    /// Hands over every byte of one of its files, in order.
+    pub(crate) fn read_whole_file(&self, file: usize, consume: &mut dyn FnMut(&[u8])) -> Result<(), ModelError> {
         const STEP: usize = 1 << 18;
-        let mut buffer = Vec::new();
-        for file in &self.files {
-            for offset in (0..file.bytes()).step_by(STEP) {
-                buffer.resize((file.bytes() - offset).min(STEP as u64) as usize, 0);
-                file.read(offset, &mut buffer)?;
-                consume(&buffer);
-            }
+        let (file, mut buffer) = (&self.files[file], Vec::new());
+        for offset in (0..file.bytes()).step_by(STEP) {
+            buffer.resize((file.bytes() - offset).min(STEP as u64) as usize, 0);
+            file.read(offset, &mut buffer)?;
+            consume(&buffer);
         }
         Ok(())
     }
@@ -160,7 +159,14 @@ impl Model {
         self.files.iter().chain(&self.borrowed_files).try_for_each(|file| file.check_unchanged())
     }
 
-    /// The same for the file in which a tensor starts.
+    /// Fails too if another file has taken the name of one of its own, as after an edit. What was read is then whole, but is
+    /// no longer what that name holds.
+    pub(crate) fn check_current(&self) -> Result<(), ModelError> {
+        self.check_unchanged()?;
+        self.files.iter().try_for_each(|file| file.check_not_replaced())
+    }
+
+    /// [`Model::check_unchanged`] for the file in which a tensor starts.
     pub(crate) fn check_file_of(&self, tensor: &Tensor) -> Result<(), ModelError> {
         self.files.get(tensor.place().file).map_or(Ok(()), |file| file.check_unchanged())
     }

@@ -15,7 +15,7 @@ use crate::format::{Format, registry};
 #[derive(Debug)]
 pub enum Packing {
     /// Each scale multiplies a block of so many rows and columns, which may overhang a matrix. A scale that is a byte
-    /// `e` stands for `2^(e - 127)`.
+    /// `e` stands for `2^(e - 127)`. The weights are floats, or signed bytes.
     Blocks {
         weights: Tensor,
         scales: Tensor,
@@ -49,8 +49,8 @@ pub struct Integers {
     pub zeros: Option<Fields>,
     /// Whether the config says that they all are.
     pub is_symmetric: bool,
-    /// GPTQ's first format stores each zero less one.
-    pub zero_offset: u32,
+    /// GPTQ's first format stores each zero less one. GPTQModel subtracts from whole words, so a 0 borrows from the next.
+    pub are_zeros_lowered: bool,
 }
 
 /// Unsigned integers in words of 32 bits, from the lowest bit up.
@@ -91,7 +91,7 @@ impl Packing {
                 let blocks = weights.shape().get(1)?.div_ceil(*rows) * weights.row_length().div_ceil(*columns);
                 let has_scales =
                     scales.weights() == blocks * weights.experts() && (is_bytes(scales) || is_float(scales));
-                (has_scales && is_float(weights) && weights.shape().len() <= 3)
+                (has_scales && (is_float(weights) || is_bytes(weights)) && weights.shape().len() <= 3)
                     .then(|| (weights.shape().into(), &registry::F32))
             }
             Self::Mxfp4 { codes, scales } => {
@@ -117,6 +117,10 @@ impl Recipe for Packing {
         }
     }
 
+    fn is_by_output(&self) -> bool {
+        !matches!(self, Self::Blocks { .. })
+    }
+
     fn read(&self, whole: &Tensor, rows: Range<u64>, out: &mut [u8]) -> Result<(), ModelError> {
         let weights = rows.start * whole.row_length()..rows.end * whole.row_length();
         let bytes = |tensor: &Tensor, weights_each: u64| {
@@ -130,7 +134,10 @@ impl Recipe for Packing {
                     |row: u64| row / matrix_rows * matrix_rows.div_ceil(*block_rows) + row % matrix_rows / block_rows;
                 let (across, first) = (length.div_ceil(*columns), band(rows.start));
                 let scales = read_scales(scales, first * across..(band(rows.end - 1) + 1) * across)?;
-                let values = decode_blocks(codes, weights)?;
+                let values = match is_float(codes) {
+                    true => decode_blocks(codes, weights)?,
+                    false => bytes(codes, 1)?.into_iter().map(|code| f32::from(code.cast_signed())).collect(),
+                };
                 let by_row = values.chunks(length as usize).zip(out.as_chunks_mut().0.chunks_mut(length as usize));
                 for (row, (values, out)) in rows.zip(by_row) {
                     let blocks = values.chunks(*columns as usize).zip(out.chunks_mut(*columns as usize));
@@ -206,15 +213,15 @@ impl Integers {
         let scales = decode_blocks(&self.scales, rows.start * groups..rows.end * groups)?;
         let zeros: Vec<_> = match &self.zeros {
             Some(zeros) => {
-                let (stored, mask) = (zeros.read(self.bits, groups as usize, &rows)?, 2 * middle - 1);
-                stored.into_iter().map(|zero| (i32::from(zero) + self.zero_offset as i32) & mask).collect()
+                let ones = if self.are_zeros_lowered { u32::MAX / ((1 << self.bits) - 1) } else { 0 };
+                zeros.read(self.bits, groups as usize, &rows, ones)?.into_iter().map(i32::from).collect()
             }
             None => vec![middle; scales.len()],
         };
         if self.is_symmetric && zeros.iter().any(|&zero| zero != middle) {
             return Err(fault(whole, "has zero points off the middle, though its config says that it is symmetric"));
         }
-        let (codes, format) = (self.codes.read(self.bits, inputs, &rows)?, whole.format());
+        let (codes, format) = (self.codes.read(self.bits, inputs, &rows, 0)?, whole.format());
         let (block_weights, row_bytes) = (format.block_weights(), whole.row_bytes() as usize);
         for (row, (codes, out)) in codes.chunks(inputs).zip(out.chunks_mut(row_bytes)).enumerate() {
             for (index, (codes, block)) in
@@ -259,15 +266,15 @@ impl Fields {
         *self.words.format() == registry::I32 && self.words.shape() == shape
     }
 
-    /// Some rows, each of `columns` fields.
-    fn read(&self, bits: u32, columns: usize, rows: &Range<u64>) -> Result<Vec<u8>, ModelError> {
+    /// Some rows, each of `columns` fields, after `offset` is added to each word.
+    fn read(&self, bits: u32, columns: usize, rows: &Range<u64>, offset: u32) -> Result<Vec<u8>, ModelError> {
         let (each, row_words) = (32 / bits as usize, self.words.row_length() as usize);
         let rows_in_word = if self.order == Order::Columns { 1 } else { each as u64 };
         let first = rows.start / rows_in_word;
         let mut bytes = vec![0; (rows.end.div_ceil(rows_in_word) - first) as usize * row_words * 4];
         self.words.read(first * row_words as u64 * 4, &mut bytes)?;
         let field = |word: &[u8; 4], place: usize| {
-            (u32::from_le_bytes(*word) >> (place as u32 * bits) & ((1 << bits) - 1)) as u8
+            (u32::from_le_bytes(*word).wrapping_add(offset) >> (place as u32 * bits) & ((1 << bits) - 1)) as u8
         };
         let mut fields = vec![0; (rows.end - rows.start) as usize * columns];
         for (row, out) in rows.clone().zip(fields.chunks_mut(columns)) {

@@ -21,6 +21,11 @@ pub trait ReadAt: Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
     fn has_changed(&self) -> io::Result<bool> {
         Ok(false)
     }
+
+    /// Whether its name now leads to another file.
+    fn is_replaced(&self) -> io::Result<bool> {
+        Ok(false)
+    }
 }
 
 /// A reader that can be told how much more will be read.

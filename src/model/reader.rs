@@ -6,12 +6,18 @@ use rayon::prelude::*;
 
 use super::Tensor;
 use crate::error::{Error, Result, ensure, error};
+use crate::format::measure::{SquaredError, first_beyond, median};
+use crate::format::{Effort, Format};
 
 /// A multiple of every block, and small enough to stay in the cache.
 const PIECE_WEIGHTS: u64 = 1 << 15;
 
 /// For a tensor that is held whole: a norm, a bias, or an entry of an importance matrix.
 pub const MAX_WHOLE_WEIGHTS: u64 = 1 << 28;
+
+/// What is encoded to see how a tensor fares in a format. The second is a multiple of every block.
+const SAMPLE_ROWS: u64 = 8;
+const SAMPLE_WEIGHTS: u64 = 1 << 19;
 
 impl Tensor {
     /// All the weights, which must be finite. For small tensors.
@@ -23,6 +29,24 @@ impl Tensor {
             "tensor {name} has {weights} values, and the limit is {MAX_WHOLE_WEIGHTS}"
         );
         Ok(Reader::default().decode_finite(self, &(0..weights))?.to_vec())
+    }
+
+    /// The relative RMSE of the median block of its first rows in `format`, unless those are zeros. One huge weight would
+    /// make the error of the whole sample look small.
+    pub(crate) fn sample_error(&self, format: &'static Format) -> Result<Option<f64>> {
+        let (mut reader, count) =
+            (Reader::default(), (self.rows().min(SAMPLE_ROWS) * self.row_length()).min(SAMPLE_WEIGHTS));
+        let weights = reader.decode_finite(self, &(0..count))?;
+        let (mut blocks, mut decoded) = (vec![0; format.bytes_for(weights.len())], vec![0.0; weights.len()]);
+        format.encode(weights, None, Effort::Normal, &mut blocks)?;
+        format.decode(&blocks, &mut decoded)?;
+        let length = format.block_weights().max(32);
+        let errors = weights
+            .chunks(length)
+            .zip(decoded.chunks(length))
+            .map(|(ours, theirs)| SquaredError::between(ours, theirs));
+        let errors = Vec::from_iter(errors.filter(|error| error.original > 0.0).map(|error| error.rel_rmse() as f32));
+        Ok((!errors.is_empty()).then(|| median(&errors).into()))
     }
 
     /// Some of them, such as one expert's biases.
@@ -54,7 +78,7 @@ impl Reader {
     /// The same, refusing a weight that is not finite.
     pub fn decode_finite(&mut self, tensor: &Tensor, range: &Range<u64>) -> Result<&[f32]> {
         let weights = self.decode(tensor, range)?;
-        match crate::format::measure::first_beyond(weights, f32::MAX) {
+        match first_beyond(weights, f32::MAX) {
             Some((index, value)) => Err(bad_weight(tensor, range.start + index as u64, value, DAMAGED)),
             None => Ok(weights),
         }

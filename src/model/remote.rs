@@ -11,11 +11,11 @@ use ureq::http::{Response, Uri, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, ResponseExt};
 
+use super::hub;
 use super::read_at::ReadAt;
 use crate::lock::locked;
 use crate::text::printable;
 
-const HUB: &str = "https://huggingface.co";
 /// Fetched on opening, to learn the length. It is no more than twice the header of any model.
 const START_BYTES: u64 = 1024;
 const TRIES: u32 = 4;
@@ -72,12 +72,11 @@ pub enum Failure {
 
 impl RemoteFile {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let hub = std::env::var("HF_ENDPOINT").ok().filter(|hub| !hub.trim().is_empty()).unwrap_or(HUB.into());
-        let hub = hub.trim().trim_end_matches('/');
+        let hub = hub::endpoint();
         // Windows joins a shard's name on with a backslash.
         let typed = path.to_string_lossy().replace('\\', "/").replace(' ', "%20");
         let address = match typed.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("hf") => format!("{hub}/{}", path_on_hub(rest)?),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("hf") => format!("{hub}/{}", hub::path_of(rest)?),
             _ => typed,
         };
         let address = address.parse().map_err(|error| io::Error::other(format!("it is not a URL: {error}")))?;
@@ -106,15 +105,6 @@ impl ReadAt for RemoteFile {
     }
 }
 
-/// From `OWNER/REPO[@REVISION]/FILE`.
-fn path_on_hub(name: &str) -> io::Result<String> {
-    let [owner, repository, file] = Vec::from_iter(name.splitn(3, '/').filter(|part| !part.is_empty()))[..] else {
-        return Err(io::Error::other("name one file, as in hf://OWNER/REPO/FILE.gguf"));
-    };
-    let (repository, revision) = repository.split_once('@').unwrap_or((repository, "main"));
-    Ok(format!("{owner}/{repository}/resolve/{revision}/{file}"))
-}
-
 impl Server {
     /// So many bytes, or as many as the file has.
     fn fetch(&self, offset: u64, bytes: u64) -> io::Result<(Version, Vec<u8>)> {
@@ -126,9 +116,7 @@ impl Server {
                 Err(Failure::Passing(cause, _)) if tries == TRIES => {
                     return Err(io::Error::other(format!("{}, after {TRIES} tries", printable(cause.as_bytes()))));
                 }
-                Err(Failure::Passing(_, wait)) => {
-                    std::thread::sleep(wait.unwrap_or(FIRST_WAIT * tries * tries).min(LONGEST_WAIT))
-                }
+                Err(Failure::Passing(_, wait)) => std::thread::sleep(wait.unwrap_or(FIRST_WAIT * tries * tries)),
             }
             tries += 1;
         }
@@ -144,9 +132,9 @@ impl Server {
             .hub
             .as_ref()
             .is_some_and(|hub| (hub.scheme(), hub.authority()) == (address.scheme(), address.authority()));
-        let token = std::env::var("HF_TOKEN").ok().filter(|token| is_hub && !token.trim().is_empty());
+        let token = if is_hub { hub::token() } else { None };
         if let Some(token) = &token {
-            request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
+            request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
         let mut reply = request.call()?;
         // A signed address expires.
@@ -156,9 +144,11 @@ impl Server {
         }
         let if_denied = match (is_hub, token) {
             (true, None) => {
-                "it is gated or private, or there is no such repository; set HF_TOKEN to a token that may read it"
+                "it is gated or private, or there is no such repository; run `hf auth login`, or set HF_TOKEN"
             }
-            (true, Some(_)) => "it is gated or private, and HF_TOKEN may not read it; accept the terms on its page",
+            (true, Some(_)) => {
+                "it is gated or private, and your HF_TOKEN or login may not read it; accept the terms on its page"
+            }
             (false, _) => "the server refuses access to it",
         };
         let fetched = take_range(&mut reply, offset, bytes, if_denied)?;
@@ -190,8 +180,11 @@ pub fn take_range(
         401 | 403 => return refusal(io::ErrorKind::PermissionDenied, if_denied),
         404 | 410 => return refusal(io::ErrorKind::NotFound, "the server has no such file"),
         408 | 429 | 500.. => {
-            let wait =
+            let asked =
                 text_of(reply, header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+            // Every reply of the Hub's has this header, and only in a refusal is it a wait.
+            let limit = text_of(reply, header::HeaderName::from_static("ratelimit")).filter(|_| reply.status() == 429);
+            let wait = limit.and_then(hub::rate_limit_wait).or(asked.map(|wait| wait.min(LONGEST_WAIT)));
             return Err(Failure::Passing(format!("the server answers {}", reply.status()), wait));
         }
         _ => return refusal(io::ErrorKind::Other, &format!("the server answers {}", reply.status())),

@@ -99,6 +99,14 @@ pub fn listed_in(index: &Path) -> Result<Vec<PathBuf>, ModelError> {
 pub fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, ModelError> {
     let (single, index) = (folder.join("model.safetensors"), folder.join(INDEX));
     if single.exists() {
+        // Saving again does not always remove the other form, and transformers and llama.cpp take different ones.
+        let is_other_set =
+            |shards: Vec<PathBuf>| !shards.contains(&single) && shards.iter().all(|shard| shard.exists());
+        if listed_in(&index).is_ok_and(is_other_set) {
+            let fault =
+                format!("it has two sets of weights, model.safetensors and the shards of {INDEX}; remove the older");
+            return Err(ModelError::other(folder, fault));
+        }
         return Ok(vec![single]);
     }
     if index.exists() {

@@ -39,6 +39,11 @@ impl Tensor {
         Self { name: name.into(), shape: vec![values.len() as u64], format: &registry::F32, source }
     }
 
+    /// With this name and shape, and these blocks.
+    pub(crate) fn with_blocks(&self, format: &'static Format, blocks: Vec<u8>) -> Self {
+        Self { name: self.name.clone(), shape: self.shape.clone(), format, source: Source::Constant(blocks.into()) }
+    }
+
     /// With one more dimension. It takes the name of the first part.
     pub(crate) fn stack(parts: Vec<Self>) -> Option<Self> {
         let first = parts.first()?;
@@ -53,7 +58,10 @@ impl Tensor {
 
     /// The same weights in the same order.
     pub(crate) fn reshaped(self, shape: &[u64]) -> Option<Self> {
-        let reshaped = Self { shape: shape.to_vec(), ..self.clone() };
+        // A recipe finds its scales by the rows of the tensor that it made, so that tensor keeps its shape.
+        let source =
+            if let Source::Rows(_) = self.source { Source::Stack([self.clone()].into()) } else { self.source.clone() };
+        let reshaped = Self { name: self.name.clone(), shape: shape.to_vec(), format: self.format, source };
         (reshaped.weights() == self.weights() && self.format.fits_row(reshaped.row_length())).then_some(reshaped)
     }
 
@@ -99,6 +107,14 @@ impl Tensor {
 
     pub(crate) fn scaled(self, scaling: Scaling) -> Option<Self> {
         self.in_f32(|of| Source::Scale(of, scaling.into()))
+    }
+
+    /// Each matrix of a stack times a factor of its own. The factors join any scaling that it has.
+    pub(crate) fn with_matrices_scaled(&self, factors: &[f32]) -> Option<Self> {
+        let (own, each) = (self.scaling(), self.rows() as usize / factors.len());
+        let of_row = |row: usize| own.and_then(|own| own.rows.get(row)).unwrap_or(&1.0) * factors[row / each];
+        let rows = (0..self.rows() as usize).map(of_row).collect();
+        self.unscaled().clone().scaled(Scaling { rows, columns: own.map_or(Vec::new(), |own| own.columns.clone()) })
     }
 
     fn in_f32(self, source: impl FnOnce(Arc<Self>) -> Source) -> Option<Self> {

@@ -51,6 +51,10 @@ pub(super) trait Recipe: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSa
     /// The tensor that has most of the bytes.
     fn operand(&self) -> &Tensor;
 
+    fn is_by_output(&self) -> bool {
+        false
+    }
+
     /// Fills `out` with some rows of `whole`, the tensor that this gives.
     fn read(&self, whole: &Tensor, rows: Range<u64>, out: &mut [u8]) -> Result<(), ModelError>;
 }
@@ -164,6 +168,11 @@ impl Tensor {
     pub(crate) fn is_unpacked(&self) -> bool {
         matches!(self.source, Source::Rows(_)) && self.format.is_quantized()
             || self.source.first_operand().is_some_and(Self::is_unpacked)
+    }
+
+    /// Whether it is a quantized checkpoint's matrix of packed codes, whose rows are outputs in any family.
+    pub(crate) fn is_packed_by_output(&self) -> bool {
+        matches!(&self.source, Source::Rows(recipe) if recipe.is_by_output())
     }
 
     /// The file to name in a message about its weights.

@@ -14,6 +14,10 @@ pub enum OutputError {
     IsInput(PathBuf),
     #[error("{} is a model, and a report would replace it; name the report's own file", .0.display())]
     IsModel(PathBuf),
+    #[error("{} is not a report as qtool wrote it, and would be lost; remove it, or name another file", .0.display())]
+    NotAReport(PathBuf),
+    #[error("{} is a file of a download cache, which knows it by its hash; write a copy somewhere else", .0.display())]
+    InCache(PathBuf),
     #[error("{} is not a regular file; name a file to write", .0.display())]
     NotAFile(PathBuf),
     #[error("{} is a stream that qtool prints to, and writing it would replace what it holds; name a file", .0.display())]
@@ -39,6 +43,8 @@ impl From<OutputError> for Error {
             OutputError::Exists(_) => Self::new(ErrorKind::Invalid, error).with_remedy(Remedy::ReplaceOutput),
             OutputError::IsInput(_)
             | OutputError::IsModel(_)
+            | OutputError::NotAReport(_)
+            | OutputError::InCache(_)
             | OutputError::NotAFile(_)
             | OutputError::IsStream(_)
             | OutputError::DanglingLink(_)

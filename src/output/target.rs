@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use file_id::{FileId, get_file_id};
 
+use super::earlier::{is_in_cache, is_report};
 use super::error::OutputError;
 use super::staging::sweep;
 
@@ -35,6 +36,7 @@ impl Target {
             Ok(_) if get_file_id(path).is_ok_and(|id| inputs.0.contains(&id)) => Err(OutputError::IsInput(owned)),
             Ok(_) if is_stream(path) => Err(OutputError::IsStream(owned)),
             Err(_) if path.is_symlink() => Err(OutputError::DanglingLink(owned)),
+            Ok(_) if path.canonicalize().is_ok_and(|file| is_in_cache(&file)) => Err(OutputError::InCache(owned)),
             Ok(_) if !replace => Err(OutputError::Exists(owned)),
             // `missing/../model.gguf` does not exist now, and would be the input once the folder does.
             Err(_) if folder_of(path).components().any(|part| part == std::path::Component::ParentDir) => {
@@ -50,7 +52,7 @@ impl Target {
         }
     }
 
-    /// A report replaces an earlier one without being asked to, but never a model. It comes after the
+    /// A report replaces an earlier one without being asked to, and nothing else. It comes after the
     /// work, so a folder that cannot be written is found out now.
     pub fn for_report(path: &Path, inputs: &Inputs) -> Result<Self, OutputError> {
         let target = Self::new(path, inputs, true)?;
@@ -59,6 +61,9 @@ impl Target {
         let is_model = is_gguf || path.extension().is_some_and(|extension| extension == "safetensors");
         if is_model {
             return Err(OutputError::IsModel(path.to_owned()));
+        }
+        if path.exists() && !is_report(path).map_err(|cause| target.failure(cause))? {
+            return Err(OutputError::NotAReport(path.to_owned()));
         }
         target.check_room(0)?;
         Ok(target)

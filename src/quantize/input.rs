@@ -5,7 +5,7 @@ use crate::arch::roles::adapted_matrix;
 use crate::error::{Context, Result, ensure};
 use crate::import::{self, Imported, adapter};
 use crate::model::{Model, is_remote};
-use crate::transform::{is_equalized, merged, unequalized};
+use crate::transform::{Scales, merged, named_for_adapter, unequalized};
 
 pub fn open(request: &Request) -> Result<Imported> {
     let input = &request.input;
@@ -20,8 +20,11 @@ pub fn open(request: &Request) -> Result<Imported> {
     }
     let Imported { mut model, mut warnings } =
         if request.tensors_only { import::open_tensors_only(input) } else { import::open(input) }?;
+    let scales = Scales::of(model.metadata())?;
     for (path, scale) in &request.adapters {
+        model = unequalized(&model)?;
         let Imported { model: adapter, warnings: its_own } = adapter::open(path, &model)?;
+        let adapter = scales.undo_in_adapter(adapter, &model).context(path.display())?;
         warnings.extend(its_own);
         let changed =
             adapter.tensors().iter().filter_map(|factor| adapter::matrix_of(&model, adapted_matrix(&factor.name())?));
@@ -33,20 +36,22 @@ pub fn open(request: &Request) -> Result<Imported> {
                 "tensor {name} is already quantized, as {format}, so a merged model loses quality twice"
             );
         }
-        model = merged(&unequalized(&model)?, &adapter, *scale).context(path.display())?;
+        model = merged(&model, &adapter, *scale).context(path.display())?;
+        model = adapter::with_its_vocabulary(path, &model).context(path.display())?;
+        model = named_for_adapter(&model, &adapter::name_of(path), *scale);
     }
     Ok(Imported { model, warnings })
 }
 
 fn for_base(request: &Request, base: &Model) -> Result<Imported> {
-    ensure!(!is_equalized(base.metadata()), Invalid, "{} is equalized, so no adapter fits it", base.path().display());
-    let (Imported { model: adapter, warnings }, subject) =
-        (adapter::open(&request.input, base)?, request.input.display());
+    let (scales, base, subject) = (Scales::of(base.metadata())?, &unequalized(base)?, request.input.display());
+    let Imported { model: adapter, warnings } = adapter::open(&request.input, base)?;
+    let adapter = scales.undo_in_adapter(adapter, base).context(&subject)?;
     for name in adapter.tensors().iter().map(|tensor| tensor.name()) {
         let is_loadable = adapted_matrix(&name).is_some_and(|matrix| base.tensor(matrix).is_some());
         ensure!(is_loadable, Unsupported + MergeAdapter, "{subject}: llama.cpp cannot apply its {name} to that model");
     }
     // This checks every shape.
     merged(base, &adapter, 1.0).context(subject)?;
-    Ok(Imported { model: adapter.drawing_on(base), warnings })
+    Ok(Imported { model: scales.apply_to_adapter(&adapter, base)?.drawing_on(base), warnings })
 }

@@ -1,29 +1,28 @@
 //! One run: open and check all that it needs, plan its outputs, then write them. Measuring can take minutes, so whatever
 //! can be refused is refused in an earlier step.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::encode::PANEL_ROWS;
-use super::plan::{
-    Budget, Plan, PlanOptions, PlanWarning, PlannedFile, Preset, Provenance, Recipe, SavedPlan, Split, TypeList,
-    read_rules,
-};
+use super::input;
+use super::naming::OutputName;
+use super::plan::{Budget, Plan, PlanOptions, PlanWarning, Preset, Recipe, SavedPlan, Split, TypeList, read_rules};
 use super::planner::{Planned, Planner};
 use super::prepare::Preparer;
 use super::request::{Goal, ImportanceSource, NamedRecipe, Request};
+use super::self_check::SelfCheck;
 use super::sources::Sources;
-use super::write::{self, FileState, Journal, Outcome, Output, Writer};
-use super::{input, naming};
+use super::targets::{Targets, journal};
+use super::write::{self, Journal, Outcome, Output};
 use crate::arch::{Memory, Network};
 use crate::calibrate::{Calibration, Forecast};
-use crate::error::{Context, Error, Result, ensure};
+use crate::error::{Context, Result, ensure};
 use crate::format::{Effort, Format};
+use crate::forward::{Arithmetic, Device, DeviceChoice};
 use crate::import::{self, Imported};
-use crate::model::{Model, shards};
+use crate::model::Model;
 use crate::monitor::Monitor;
-use crate::output::{Inputs, Target, is_same_place};
-use crate::text::{listing, plural};
+use crate::output::{Inputs, Target};
 
 pub struct Job {
     pub request: Request,
@@ -32,8 +31,9 @@ pub struct Job {
     pub sources: Sources,
     types: Types,
     options: PlanOptions,
-    /// For each output, before any shard's number.
-    paths: Vec<PathBuf>,
+    names: Vec<OutputName>,
+    /// The files that no output may replace.
+    inputs: Inputs,
 }
 
 /// A goal, with its files read.
@@ -47,21 +47,21 @@ impl Job {
     pub fn open(request: Request, monitor: &dyn Monitor) -> Result<Self> {
         let Imported { model, warnings: import_warnings } = input::open(&request)?;
         let types = Types::read(&request.goal, &model)?;
-        let paths = naming::output_paths(&request.input, request.output.as_deref(), &types.labels())?;
-
-        let journals = paths.iter().filter(|_| request.is_best).map(|path| journal(&request, path));
-        let journals = journals.collect::<Result<Vec<_>>>()?;
-        let sources = Sources::open(&request, &model, &inputs(&request, &model), journals.first(), monitor)?;
-        let options = plan_options(&request, &types, sources.provenance.clone())?;
-        let job = Self { request, model, import_warnings, sources, types, options, paths };
-        job.check_outputs()?;
+        let are_sizes = matches!(types, Types::Budgets(..));
+        let names = OutputName::all(&request, &types.labels(), are_sizes)?;
+        let journals = names.iter().map(|name| journal(&request, name)).collect::<Result<Vec<_>>>()?;
+        let inputs = import::files(&model).into_iter().chain(request.other_inputs().cloned()).collect();
+        let sources = Sources::open(&request, &model, &inputs, journals.iter().flatten().next(), monitor)?;
+        let options = plan_options(&request, &types, &sources)?;
+        let job = Self { request, model, import_warnings, sources, types, options, names, inputs };
+        job.targets(monitor).check(&job.names, job.options.split)?;
         Ok(job)
     }
 
     /// Fails if there is too little memory to calibrate. The forecast is for a run that corrects, which may take hours.
     pub fn forecast(&self, monitor: &dyn Monitor) -> Result<Option<Forecast>> {
         // A size target's pass of its own is counted as one more output.
-        let passes = self.paths.len() + usize::from(matches!(self.types, Types::Budgets(..)));
+        let passes = self.names.len() + usize::from(matches!(self.types, Types::Budgets(..)));
         let rounds = |calibration: &&Calibration| calibration.corrects || passes > 0 && !self.request.dry_run;
         let Some(calibration) = self.sources.calibration.as_ref().filter(rounds) else { return Ok(None) };
         Ok(Some(Forecast::of(calibration, passes, PANEL_ROWS, monitor)?).filter(|_| calibration.corrects))
@@ -72,29 +72,34 @@ impl Job {
         let Self { request, model: input, options, .. } = self;
         let preparer =
             Preparer::new(request, input, &self.sources.measured, self.sources.calibration.as_ref(), monitor)?;
-        let check_room = &|sizes: &[u64]| self.check_room(sizes);
-        let mut planner = Planner { request, input, options, preparer, check_room, monitor };
+        let before_measuring = &|sizes: &[u64]| self.before_measuring(sizes);
+        let mut planner = Planner { request, input, options, preparer, before_measuring, monitor };
         let mut plans = match &self.types {
             Types::Recipes(recipes) => planner.for_recipes(recipes)?,
             Types::Saved(saved) => vec![planner.for_saved(saved)?],
             Types::Budgets(budgets, candidates) => planner.for_budgets(budgets, candidates)?,
         };
         warn_of_twins(&mut plans, &self.types.labels());
-        let outputs = plans.into_iter().zip(&self.paths).map(|(planned, path)| self.output(planned, path, monitor));
+        let targets = self.targets(monitor);
+        let outputs =
+            plans.into_iter().zip(&self.names).map(|((plan, prepared), name)| targets.output(plan, prepared, name));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         input.check_unchanged()?;
-        if let Some(file) = self.plan_target()? {
-            let (Output { plan, prepared, .. }, label) = (&outputs[0], &self.types.labels()[0]);
+        if let Some(file) = targets.plan()? {
+            let (Output { plan, prepared, .. }, mut label) = (&outputs[0], self.types.labels().swap_remove(0));
+            if matches!(self.types, Types::Budgets(..)) {
+                label = format!("{label}-{}", plan.commonest_type().to_uppercase());
+            }
             file.write(
-                SavedPlan::new(plan, label, options, &prepared.scales, prepared.probe.as_ref()).to_json()?.as_bytes(),
+                SavedPlan::new(plan, &label, options, &prepared.scales, prepared.probe.as_ref()).to_json()?.as_bytes(),
             )?;
         }
         Ok(outputs)
     }
 
     pub fn run(&self, outputs: &[Output], monitor: &dyn Monitor) -> Result<Outcome> {
-        let (outcome, mut measured) = write::write(outputs, self.request.effort, monitor)?;
-        if let Some(file) = self.imatrix_target()? {
+        let (mut outcome, mut measured) = write::write(outputs, self.request.effort, monitor)?;
+        if let Some(file) = self.targets(monitor).imatrix()? {
             let Sources { calibration, merged, dataset, .. } = &self.sources;
             // A pass that corrects sees the quantized model's inputs.
             if let Some(calibration) = calibration.as_ref().filter(|text| measured.is_none() || text.corrects) {
@@ -103,104 +108,55 @@ impl Job {
             }
             measured.iter().chain(merged).try_for_each(|imatrix| file.write(&imatrix.to_gguf(dataset.as_deref())))?;
         }
+        outcome.self_checks = self.self_checks(outputs, &mut outcome.warnings, monitor)?;
         Ok(outcome)
     }
 
-    fn output(&self, (plan, prepared): Planned, path: &Path, monitor: &dyn Monitor) -> Result<Output> {
-        let Request { only_shard, effort, is_best, .. } = self.request;
-        let resume = self.request.resume && !is_best;
-        let count = plan.files.len();
-        if let Some(shard) = only_shard {
-            ensure!(shard <= count, Invalid, "there is no shard {shard}: the plan has {}", plural(count, "shard"));
-        }
-        let paths = if plan.files[0].is_shard() { shards::paths(path, count) } else { vec![path.to_owned()] };
-        let is_finished = self.request.skip_existing && paths.iter().all(|path| path.exists()) && is_sound(&paths[0]);
-        let has_the_size =
-            |(path, file): (&PathBuf, &PlannedFile)| path.metadata().is_ok_and(|status| status.len() == file.bytes);
-        if is_finished && !paths.iter().zip(&plan.files).all(has_the_size) {
-            monitor.warn(&format!("{} is kept, though this run would give it another size", paths[0].display()));
-        }
-        let (inputs, mut files) = (self.inputs(), Vec::new());
-        Writer::with(&prepared, effort, monitor, |writer| {
-            let set = (resume && !is_finished).then(|| writer.set_digest(&plan)).transpose()?;
-            for (file, path) in paths.into_iter().enumerate() {
-                let state = if only_shard.is_some_and(|only| only != file + 1) {
-                    FileState::Skipped
-                } else if set.map_or(Ok(is_finished), |set| writer.is_finished(&path, &plan, set, file))? {
-                    FileState::Kept
-                } else {
-                    FileState::Written(self.model_target(&path, &inputs)?)
-                };
-                files.push((path, state));
+    /// The files are whole by now, so what keeps one from being checked is only a warning.
+    fn self_checks(
+        &self,
+        outputs: &[Output],
+        warnings: &mut Vec<String>,
+        monitor: &dyn Monitor,
+    ) -> Result<Vec<Option<SelfCheck>>> {
+        let mut checks = vec![None; outputs.len()];
+        let (ImportanceSource::Calibration { device, .. }, Some(calibration), None) =
+            (&self.request.importance, &self.sources.calibration, self.request.only_shard)
+        else {
+            return Ok(checks);
+        };
+        let is_on_card = calibration.device.card().is_some();
+        let device = &Device::open(if is_on_card { device } else { &DeviceChoice::Cpu }, Arithmetic::Int8, monitor)?;
+        for (output, check) in outputs.iter().zip(&mut checks).filter(|(output, _)| output.is_written()) {
+            let path = &output.files[0].0;
+            match SelfCheck::of(path, calibration, device, monitor) {
+                Ok(result) => *check = Some(result),
+                Err(error) => warnings.push(format!("{} was written, and not checked: {error}", path.display())),
             }
-            Ok::<_, Error>(())
-        })?;
-        let stale =
-            files.iter().filter(|(path, state)| resume && matches!(state, FileState::Written(_)) && path.exists());
-        let stale = listing(stale.map(|(path, _)| path.to_string_lossy()), 3);
-        if !stale.is_empty() {
-            monitor.warn(&format!("{stale} came from another input or plan, and will be written again"));
         }
-        Ok(Output { plan, prepared, files, journal: is_best.then(|| journal(&self.request, path)).transpose()? })
+        Ok(checks)
     }
 
-    fn check_outputs(&self) -> Result<()> {
-        self.plan_target()?;
-        self.imatrix_target()?.map(|file| file.check_room(0)).transpose()?;
-        for (index, path) in self.request.other_outputs().enumerate() {
-            refuse_twice(path, self.request.other_outputs().take(index))?;
-        }
-        // The shards' names are not known before the plan is.
-        let whole_files = self
-            .paths
-            .iter()
-            .filter(|path| self.options.split == Split::None && !(self.request.skip_existing && is_sound(path)));
-        let inputs = self.inputs();
-        whole_files.map(|path| self.model_target(path, &inputs)).try_for_each(|target| target.map(drop))
-    }
-
-    /// Before any measuring, for outputs of about these sizes.
-    fn check_room(&self, sizes: &[u64]) -> Result<()> {
+    /// Once all that can be refused has been, for outputs of about these sizes.
+    fn before_measuring(&self, sizes: &[u64]) -> Result<()> {
         let Request { dry_run, resume, skip_existing, only_shard, is_best, .. } = self.request;
-        let Some(first) = self.paths.first().filter(|_| !dry_run) else { return Ok(()) };
+        let Some(first) = self.names.first().filter(|_| !dry_run) else { return Ok(()) };
         // These write only a part, and which is not known yet. A journal is as large as its output.
         let copies = if resume || skip_existing || only_shard.is_some() { 0 } else { 1 + u64::from(is_best) };
         let bytes = sizes.iter().fold(0u64, |sum, size| sum.saturating_add(size.saturating_mul(copies)));
-        Ok(Target::new(first, &Inputs::default(), true)?.check_room(bytes)?)
+        Target::new(&first.path, &Inputs::default(), true)?.check_room(bytes)?;
+        // A size target has the model write its text while it plans.
+        if matches!(self.types, Types::Budgets(..)) {
+            for name in &self.names {
+                journal(&self.request, name)?.iter().try_for_each(Journal::begin)?;
+            }
+        }
+        Ok(())
     }
 
-    fn model_target(&self, path: &Path, inputs: &Inputs) -> Result<Target> {
-        let request = &self.request;
-        refuse_twice(path, request.other_outputs())?;
-        // A dry run replaces nothing, so an existing output does not stop it.
-        Ok(Target::new(path, inputs, request.replace || request.resume || request.dry_run)?)
+    fn targets<'a>(&'a self, monitor: &'a dyn Monitor) -> Targets<'a> {
+        Targets { request: &self.request, input: &self.model, inputs: &self.inputs, monitor }
     }
-
-    fn plan_target(&self) -> Result<Option<Target>> {
-        Ok(self.request.save_plan.as_deref().map(|path| Target::for_report(path, &self.inputs())).transpose()?)
-    }
-
-    fn imatrix_target(&self) -> Result<Option<Target>> {
-        let target = |path: &PathBuf| Target::new(path, &self.inputs(), self.request.replace_others);
-        Ok(self.request.save_imatrix.as_ref().map(target).transpose()?)
-    }
-
-    fn inputs(&self) -> Inputs {
-        inputs(&self.request, &self.model)
-    }
-}
-
-/// The files that no output may replace.
-fn inputs(request: &Request, model: &Model) -> Inputs {
-    import::files(model).into_iter().chain(request.other_inputs().cloned()).collect()
-}
-
-fn is_sound(path: &Path) -> bool {
-    Model::open(path).is_ok()
-}
-
-fn journal(request: &Request, output: &Path) -> Result<Journal> {
-    Journal::new(output, request.resume, request.replace || request.dry_run)
 }
 
 impl Types {
@@ -250,8 +206,9 @@ fn warn_of_twins(plans: &mut [Planned], labels: &[String]) {
 }
 
 /// The request's own, with what its files and a saved plan add.
-fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>) -> Result<PlanOptions> {
-    let mut options = request.options.clone();
+fn plan_options(request: &Request, types: &Types, sources: &Sources) -> Result<PlanOptions> {
+    let (mut options, provenance) = (request.options.clone(), sources.provenance.clone());
+    options.digests = sources.digests.filter(|_| request.records_provenance);
     for path in &request.rule_files {
         options.rules.extend(read_rules(path)?);
     }
@@ -287,9 +244,4 @@ fn plan_options(request: &Request, types: &Types, provenance: Option<Provenance>
         "a saved plan is for one preset or size"
     );
     Ok(options)
-}
-
-fn refuse_twice<'a>(path: &Path, mut others: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
-    ensure!(others.all(|other| !is_same_place(path, other)), Invalid, "{} is named for two outputs", path.display());
-    Ok(())
 }

@@ -11,10 +11,14 @@ pub mod plan;
 mod planner;
 mod prepare;
 mod request;
+mod self_check;
+mod sinks;
 mod sources;
+mod targets;
 mod write;
 
 pub use encode::Loss;
 pub use job::Job;
-pub use request::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
+pub use request::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Replace, Request};
+pub use self_check::SelfCheck;
 pub use write::{FileState, Outcome, Output};

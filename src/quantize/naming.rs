@@ -2,24 +2,56 @@
 
 use std::path::{Path, PathBuf};
 
+use super::plan::Preset;
+use super::request::Request;
 use crate::error::{Result, bail};
 use crate::import;
 use crate::model::{is_remote, shards};
-use crate::text::without_suffix;
+use crate::text::{distinct, without_suffix};
 
-/// Where the output for each of `labels` goes, before any shard's number. `output` is a file or a folder.
-pub fn output_paths(input: &Path, output: Option<&Path>, labels: &[String]) -> Result<Vec<PathBuf>> {
-    let (beside_input, stem) = home_of(input);
-    let folder = match output {
-        Some(out) if out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator) => out,
-        Some(out) if labels.len() == 1 => return Ok(vec![out.to_owned()]),
-        Some(out) if out.exists() || out.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf")) => {
-            bail!(Invalid, "several presets or sizes need a folder to go in, and {} is a file's name", out.display())
+/// Where one output goes, before any shard's number.
+pub struct OutputName {
+    /// Without the type, if that is still to be added.
+    pub path: PathBuf,
+    /// Hubs and launchers pick a file by the type in its name. A size target's is known only once it is planned.
+    takes_type: bool,
+}
+
+impl OutputName {
+    /// One for each of `labels`.
+    pub fn all(request: &Request, labels: &[String], are_sizes: bool) -> Result<Vec<Self>> {
+        let (beside_input, mut stem) = home_of(&request.input);
+        stem.extend(request.adapters.iter().map(|(path, _)| format!("-{}", import::adapter::name_of(path))));
+        let folder = match request.output.as_deref() {
+            Some(out) if out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator) => out,
+            Some(out) if labels.len() == 1 => return Ok(vec![Self { path: out.to_owned(), takes_type: false }]),
+            Some(out) if out.exists() || out.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf")) => {
+                bail!(
+                    Invalid,
+                    "several presets or sizes need a folder to go in, and {} is a file's name",
+                    out.display()
+                )
+            }
+            Some(out) => out,
+            None => &beside_input,
+        };
+        let name = |label| Self { path: folder.join(format!("{stem}-{label}.gguf")), takes_type: are_sizes };
+        Ok(labels.iter().map(name).collect())
+    }
+
+    pub fn with_type(&self, name: &str) -> PathBuf {
+        let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
+        if self.takes_type {
+            self.path.with_file_name(format!("{stem}-{}.gguf", name.to_uppercase()))
+        } else {
+            self.path.clone()
         }
-        Some(out) => out,
-        None => &beside_input,
-    };
-    Ok(labels.iter().map(|label| folder.join(format!("{stem}-{label}.gguf"))).collect())
+    }
+
+    /// Every path that the output could get.
+    pub fn candidates(&self) -> Vec<PathBuf> {
+        distinct(Preset::all().iter().map(|preset| self.with_type(preset.name())))
+    }
 }
 
 /// The folder beside the input, and what the default names start with.

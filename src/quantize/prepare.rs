@@ -4,17 +4,19 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::plan::{Plan, SavedPlan};
+use super::importance::ColumnImportance;
+use super::plan::{Plan, PlannedTensor, SavedPlan, needs_tensor_scale};
 use super::request::{ImportanceSource, Request};
 use crate::arch::Network;
+use crate::arch::scale_tensors::can_add_scale;
 use crate::calibrate::importance::Importance;
-use crate::calibrate::{Calibration, Probe};
+use crate::calibrate::{Calibration, FirstInputs, Probe};
 use crate::error::{Context, Remedy, Result, ensure};
 use crate::forward::{Tokenizer, network_to_run, tokenizer_to_run};
-use crate::model::{Model, Tensor};
+use crate::model::{Model, Tensor, is_remote};
 use crate::monitor::Monitor;
 use crate::transform::equalize::Equalizer;
-use crate::transform::{Scales, unequalized};
+use crate::transform::{Scales, unequalized, with_tensor_scales};
 
 /// The model that one output is encoded from, with all that was measured in that model's own terms.
 pub struct Prepared {
@@ -24,6 +26,40 @@ pub struct Prepared {
     pub probe: Option<Probe>,
     pub(super) measured: Importance,
     pub(super) calibration: Option<Calibration>,
+    first_inputs: Option<Arc<FirstInputs>>,
+}
+
+impl Prepared {
+    /// `measured` is its own, or stands in for what calibration will measure.
+    pub(super) fn importance<'a>(&'a self, measured: &'a Importance) -> ColumnImportance<'a> {
+        ColumnImportance::new(&self.model, measured, self.first_inputs.as_ref())
+    }
+
+    /// With a `.scale` tensor for each of these matrices that needs one and can have one.
+    pub(super) fn with_tensor_scales(
+        self: Arc<Self>,
+        tensors: Vec<&PlannedTensor>,
+        measures: bool,
+    ) -> Result<Arc<Self>> {
+        let takes_one = |tensor: &&PlannedTensor| {
+            needs_tensor_scale(tensor) && can_add_scale(&self.model, &tensor.source, tensor.to)
+        };
+        let matrices = Vec::from_iter(
+            tensors.into_iter().filter(takes_one).filter_map(|tensor| self.model.tensor(&tensor.source.name())),
+        );
+        if matrices.is_empty() {
+            return Ok(self);
+        }
+        let model = with_tensor_scales(&self.model, &matrices, measures)?;
+        Ok(Arc::new(Self {
+            calibration: self.calibration.as_ref().map(|text| text.of_another(&model)).transpose()?,
+            model,
+            scales: self.scales.clone(),
+            probe: self.probe.clone(),
+            measured: self.measured.clone(),
+            first_inputs: self.first_inputs.clone(),
+        }))
+    }
 }
 
 /// What an output's recipe asks for, where the request leaves it open.
@@ -118,9 +154,7 @@ impl<'a> Preparer<'a> {
         needs_importance: bool,
         types: Option<&Plan>,
     ) -> Result<Arc<Prepared>> {
-        // A dry run of a preset shows only types and sizes, which no measurement changes.
-        let Request { dry_run, resume, save_plan, equalize, .. } = self.request;
-        let measures = !dry_run || *resume || save_plan.is_some() || types.is_none();
+        let (equalize, measures) = (self.request.equalize, self.request.measures() || types.is_none());
         let equalizes = self.will_equalize(inclination)?;
         let probe = (measures && self.probes(equalizes || needs_importance)).then(|| self.probe()).transpose()?;
         if !equalizes {
@@ -177,16 +211,28 @@ impl<'a> Preparer<'a> {
             );
             scales.apply(&self.original)?
         };
-        let mut measured = match &probe {
-            Some(probe) => probe.importance(&Network::of(&model)?)?,
+        let measured = self.importance_in(&model, &scales, probe.as_ref())?;
+        let calibration = self.calibration.map(|text| text.of_another(&model)).transpose()?;
+        let first_inputs = (!is_remote(model.path())).then(|| FirstInputs::of(&model)).flatten().map(Arc::new);
+        self.made.push(Arc::new(Prepared { model, scales, probe, measured, calibration, first_inputs }));
+        Ok(Arc::clone(&self.made[self.made.len() - 1]))
+    }
+
+    /// What is nearest to the importance that calibration will measure.
+    pub fn probed_importance(&self, prepared: &Prepared) -> Result<Importance> {
+        self.importance_in(&prepared.model, &prepared.scales, Some(&self.probe()?))
+    }
+
+    /// The probe's or the importance matrix's, for a model with these scales.
+    fn importance_in(&self, model: &Model, scales: &Scales, probe: Option<&Probe>) -> Result<Importance> {
+        let mut importance = match probe {
+            Some(probe) => probe.importance(&Network::of(model)?)?,
             None => self.imatrix.clone(),
         };
-        for (name, factors) in scales.by_consumer(&model)? {
-            measured.divide_inputs(&name, &factors);
+        for (name, factors) in scales.by_consumer(model)? {
+            importance.divide_inputs(&name, &factors);
         }
-        let calibration = self.calibration.map(|text| text.of_another(&model)).transpose()?;
-        self.made.push(Arc::new(Prepared { model, scales, probe, measured, calibration }));
-        Ok(Arc::clone(&self.made[self.made.len() - 1]))
+        Ok(importance)
     }
 
     fn probe(&self) -> Result<Probe> {

@@ -20,15 +20,13 @@ pub struct Request {
     pub goal: Goal,
     /// A file or a folder; by default, beside the input.
     pub output: Option<PathBuf>,
-    /// Whether a model may replace an existing file, and whether an importance matrix or a text may.
-    pub replace: bool,
-    pub replace_others: bool,
+    pub replace: Replace,
     pub options: PlanOptions,
     /// Files of rules to try after those in `options`.
     pub rule_files: Vec<PathBuf>,
     pub importance: ImportanceSource,
     pub save_imatrix: Option<PathBuf>,
-    /// With calibration: equalize where the types gain by it, and correct for the matrices that are already quantized.
+    /// With calibration: correct for the matrices that are already quantized.
     pub is_best: bool,
     /// By default, only for the presets that need it. `false` also undoes an input's equalizing.
     pub equalize: Option<bool>,
@@ -38,10 +36,19 @@ pub struct Request {
     /// Counted from 1.
     pub only_shard: Option<usize>,
     pub resume: bool,
-    /// Leave alone an output whose files are all there, and sound.
+    /// Leave alone an output whose files are all there, from the same input and settings.
     pub skip_existing: bool,
     pub dry_run: bool,
     pub save_plan: Option<PathBuf>,
+}
+
+/// Which existing files the outputs may replace.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Replace {
+    Nothing,
+    /// As llama-quantize replaces its output. Only a model does so, and a quantized one never replaces one in floats.
+    AllButOriginals,
+    Anything,
 }
 
 /// What decides the tensors' types.
@@ -120,6 +127,11 @@ impl ImatrixFilter {
 }
 
 impl Request {
+    /// A dry run of a preset runs no model, unless it is to save its plan or to say what would be kept.
+    pub(super) fn measures(&self) -> bool {
+        !self.dry_run || self.resume || self.skip_existing || self.save_plan.is_some()
+    }
+
     /// The files that it reads, apart from the model's own.
     pub(super) fn other_inputs(&self) -> impl Iterator<Item = &PathBuf> {
         let goal = match &self.goal {

@@ -4,9 +4,9 @@ use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::plan::Provenance;
-use super::request::{ImatrixFilter, ImportanceSource, Request};
-use super::write::Journal;
+use super::plan::{Digests, PlanOptions, Provenance, read_rules};
+use super::request::{ImatrixFilter, ImportanceSource, Replace, Request};
+use super::write::{Journal, input_digest};
 use crate::calibrate::importance::{Coverage, Importance};
 use crate::calibrate::{Calibration, Corpus};
 use crate::error::{Context, Result, ensure};
@@ -28,6 +28,7 @@ pub struct Sources {
     /// The importance matrices as one, if that is to be saved.
     pub(super) merged: Option<MeasuredImatrix>,
     pub(super) provenance: Option<Provenance>,
+    pub(super) digests: Option<Digests>,
     /// The name of the text.
     pub(super) dataset: Option<String>,
     /// The parts of the importance matrix's filter that match none of its entries.
@@ -51,17 +52,25 @@ impl Sources {
         };
         let original = unequalized(model)?;
         let mut corpus = Corpus::new(&original, text, monitor)?;
-        if let Some(path) = save_text {
-            ensure!(corpus.own_chunks > 0, Invalid, "the files fill every chunk, so the model writes no text to save");
-            let file = Target::new(path, inputs, request.replace_others || request.resume)?;
-            file.check_room(0)?;
-            corpus.save_own_text.push(file);
-        }
         if let Some(journal) = journal {
             let file;
             (file, corpus.own_text) = journal.text(text_key(model, corpus.own_chunks)?)?;
             corpus.save_own_text.push(file);
         }
+        if let Some(path) = save_text {
+            ensure!(corpus.own_chunks > 0, Invalid, "the files fill every chunk, so the model writes no text to save");
+            // The run that is resumed may have saved it.
+            let is_ours = corpus.own_text.is_some() && std::fs::read_to_string(path).ok() == corpus.own_text;
+            let file = Target::new(path, inputs, request.replace == Replace::Anything || is_ours)?;
+            file.check_room(0)?;
+            corpus.save_own_text.push(file);
+        }
+        // A dry run needs only their size, unless it is to say what would be kept.
+        let is_compared = !request.dry_run || request.skip_existing || request.resume;
+        let digests = Digests {
+            request: if is_compared { request_digest(request, model, monitor)? } else { 0 },
+            calibration: corpus.digest(request.is_best.into()),
+        };
         let names = text.files.iter().map(|path| file_name(path)).chain(text.writes_own.then(|| OWN_TEXT.into()));
         let dataset = Vec::from_iter(names).join(", ");
         let device = Arc::new(Device::open(device, Arithmetic::Fastest, monitor)?);
@@ -69,6 +78,7 @@ impl Sources {
             calibration: Some(Calibration::new(&original, corpus.into(), device, request.is_best)?),
             provenance: Some(Provenance::Calibration { text: dataset.clone(), chunks: text.chunks }),
             dataset: Some(dataset),
+            digests: Some(digests),
             ..Self::default()
         })
     }
@@ -88,8 +98,30 @@ impl Sources {
         let (provenance, dataset) = (Some(Provenance::of_imatrix(files, &imatrix)), imatrix.dataset.clone());
         let merged = request.save_imatrix.as_ref().map(|_| imatrix.to_measured());
         let (measured, coverage) = Importance::from_imatrix(model, imatrix).context(name)?;
-        Ok(Self { measured, calibration: None, merged, provenance, dataset, idle_filter_parts, coverage })
+        Ok(Self {
+            measured,
+            calibration: None,
+            merged,
+            provenance,
+            digests: None,
+            dataset,
+            idle_filter_parts,
+            coverage,
+        })
     }
+}
+
+/// Of the input, and of the settings that have nothing to do with importance or with the files' layout.
+pub(super) fn request_digest(request: &Request, model: &Model, monitor: &dyn Monitor) -> Result<u64> {
+    let PlanOptions { pure, embedding, output, leave_output, rules, pruned_layers, overrides, .. } = &request.options;
+    let mut rules = rules.clone();
+    for path in &request.rule_files {
+        rules.extend(read_rules(path)?);
+    }
+    let rules = Vec::from_iter(rules.iter().map(ToString::to_string));
+    let settings =
+        (pure, embedding, output, leave_output, rules, pruned_layers, overrides, request.effort, request.equalize);
+    Ok(xxhash_rust::xxh3::xxh3_64_with_seed(format!("{settings:?}").as_bytes(), input_digest(model, monitor)?))
 }
 
 fn file_name(path: &Path) -> String {

@@ -10,11 +10,11 @@ use super::scales::Scales;
 use super::weight_stats::WeightStats;
 use crate::arch::{Network, Producer, Site, SiteId, SiteTable, from_eighths, to_eighths};
 use crate::error::Result;
-use crate::format::measure::{SquaredError, median};
+use crate::format::measure::median;
 use crate::format::sample::typical_error;
-use crate::format::{Effort, Format, registry};
+use crate::format::{Format, registry};
 use crate::model::Tensor;
-use crate::model::reader::Reader;
+
 use crate::monitor::{Monitor, Stage};
 
 /// For most types, and for a tensor whose type is not known yet or is a float that may be quantized later.
@@ -31,9 +31,6 @@ const SMALLEST: f32 = 1.0 / 1024.0;
 /// Only the RMS of an activation is known. One that comes from a single token in 4096 peaks at this many times that.
 const PEAK_OVER_RMS: f32 = 64.0;
 const MOST_EIGHTHS: f32 = 64.0;
-
-/// Rows that are encoded to see whether a tensor lies on a grid.
-const GRID_SAMPLE_ROWS: u64 = 8;
 
 /// The type that a tensor will have, if that is known.
 pub type PlannedType<'a> = &'a dyn Fn(&Tensor) -> Option<&'static Format>;
@@ -146,16 +143,7 @@ fn is_on_grid(
     let Some(typical) = typical.filter(|_| format != matrix.format() && format.fits_row(matrix.row_length())) else {
         return Ok(format == matrix.format());
     };
-    let mut reader = Reader::default();
-    let weights = reader.decode_finite(matrix, &(0..matrix.rows().min(GRID_SAMPLE_ROWS) * matrix.row_length()))?;
-    let (mut blocks, mut decoded) = (vec![0; format.bytes_for(weights.len())], vec![0.0; weights.len()]);
-    format.encode(weights, None, Effort::Normal, &mut blocks)?;
-    format.decode(&blocks, &mut decoded)?;
-    // The median block, since one huge weight makes the error of a whole sample look small.
-    let blocks = weights.chunks(format.block_weights()).zip(decoded.chunks(format.block_weights()));
-    let errors = blocks.map(|(weights, decoded)| SquaredError::between(weights, decoded));
-    let errors: Vec<_> = errors.filter(|error| error.original > 0.0).map(|error| error.rel_rmse() as f32).collect();
-    Ok(!errors.is_empty() && f64::from(median(&errors)) < typical / 8.0)
+    Ok(matrix.sample_error(format)?.is_some_and(|error| error < typical / 8.0))
 }
 
 /// For each output of a producer, the largest of the values that a scale would divide.

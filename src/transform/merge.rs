@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 
 use crate::arch::roles::{EMBEDDING, LORA_A, LORA_B, OUTPUT, adapted_matrix};
+use crate::arch::scale_tensors::scale_of;
 use crate::error::{Result, ensure, error};
 use crate::model::{Model, Tensor, Value};
+
+const MERGED_KEY: &str = "general.merged_adapters";
 
 /// The adapter is in GGUF's form. Those of its tensors that are no factors replace the model's.
 pub fn merged(model: &Model, adapter: &Model, scale: f32) -> Result<Model> {
@@ -29,7 +32,12 @@ pub fn merged(model: &Model, adapter: &Model, scale: f32) -> Result<Model> {
         // llama.cpp takes norms and biases only as f32.
         let new =
             if replacement.shape().len() == 1 { replacement.clone().decoded() } else { Some(replacement.clone()) };
-        tensors[place] = new.filter(|new| new.has_shape(tensors[place].shape())).ok_or_else(|| misfit(&name))?;
+        // An adapter may have added tokens.
+        let is_resized = |new: &Tensor| {
+            [EMBEDDING, OUTPUT].contains(&&*name) && new.has_shape(&[tensors[place].row_length(), new.rows()])
+        };
+        tensors[place] =
+            new.filter(|new| new.has_shape(tensors[place].shape()) || is_resized(new)).ok_or_else(|| misfit(&name))?;
     }
     let alpha = adapter.metadata().get("adapter.lora.alpha").and_then(Value::as_f32).filter(|alpha| *alpha != 0.0);
     for factor in factors {
@@ -40,9 +48,13 @@ pub fn merged(model: &Model, adapter: &Model, scale: f32) -> Result<Model> {
         if factor_name.ends_with(LORA_B) {
             continue;
         }
-        let own_scale = name.strip_suffix(".weight").and_then(|stem| model.tensor(&format!("{stem}.scale")));
+
+        let has_scale = model.tensor(name).is_some_and(|matrix| scale_of(model, matrix).is_some());
+        // Gemma 4's scale for each expert is the model's own, and multiplies the adapter in training too.
+        let is_own_scale = model.metadata().architecture() == "gemma4"
+            && model.tensor(name).is_some_and(|matrix| matrix.format().bits_per_weight() >= 16.0);
         ensure!(
-            own_scale.is_none(),
+            !has_scale || is_own_scale,
             Unsupported,
             "{name} is stored with a scale, which would multiply the adapter too"
         );
@@ -52,4 +64,17 @@ pub fn merged(model: &Model, adapter: &Model, scale: f32) -> Result<Model> {
         tensors[place] = sum.ok_or_else(|| misfit(name))?;
     }
     Ok(model.derive(model.metadata().clone(), tensors).drawing_on(adapter))
+}
+
+/// The model with keys that say what was merged into it, so that it does not pass for its base.
+pub fn named_for_adapter(model: &Model, adapter: &str, scale: f32) -> Model {
+    let mut metadata = model.metadata().clone();
+    let entry = if scale == 1.0 { adapter.to_owned() } else { format!("{adapter}:{scale}") };
+    let earlier = metadata.array(MERGED_KEY).into_iter().flat_map(|names| names.iter());
+    metadata.replace(MERGED_KEY, Value::array(Vec::from_iter(earlier.chain([entry.as_str().into()]))));
+    if let Some(name) = metadata.text("general.name").map(|base| format!("{base}-{adapter}")) {
+        metadata.replace("general.name", name.as_str().into());
+    }
+    metadata.retain(|key| key != b"general.uuid");
+    model.derive(metadata, model.tensors().to_vec())
 }

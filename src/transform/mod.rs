@@ -3,7 +3,9 @@
 pub mod equalize;
 mod merge;
 mod scales;
+mod tensor_scales;
 mod weight_stats;
 
-pub use merge::merged;
+pub use merge::{merged, named_for_adapter};
 pub use scales::{SCALE_KEYS, Scales, is_equalized, unequalized};
+pub use tensor_scales::with_tensor_scales;

@@ -6,12 +6,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use crate::arch::roles::{LORA_A, adapted_matrix};
 use crate::arch::{Network, Producer, SiteKind, SiteTable, from_eighths};
-use crate::error::{Context, Result, error};
+use crate::error::{Context, Result, ensure, error};
 use crate::model::{Metadata, Model, Scaling, Tensor, Value};
 
 /// What the keys start with. There is one for each kind of site, an array of i8, and a scale is `2^(entry / 8)`.
 pub const SCALE_KEYS: &str = "qtool.equalize.";
+
+/// In an adapter for an equalized model: a hash of that model's scales.
+const ADAPTER_KEY: &str = "adapter.qtool.equalized_for";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scales(pub(super) SiteTable);
@@ -41,6 +45,58 @@ impl Scales {
         let mut metadata = model.metadata().clone();
         self.record(&mut metadata);
         Ok(model.derive(metadata, self.scaled_tensors(model, 1)?))
+    }
+
+    /// An adapter for the original of `model`, which has these scales, as one for `model` itself.
+    pub fn apply_to_adapter(&self, adapter: &Model, model: &Model) -> Result<Model> {
+        let mut metadata = adapter.metadata().clone();
+        if !self.is_empty() {
+            metadata.set(ADAPTER_KEY, self.digest());
+        }
+        Ok(adapter.derive(metadata, self.scaled_factors(adapter, model, 1)?))
+    }
+
+    /// The reverse, for an adapter that was made so. Any other is for the original already.
+    pub fn undo_in_adapter(&self, adapter: Model, model: &Model) -> Result<Model> {
+        let Some(digest) = adapter.metadata().get(ADAPTER_KEY) else { return Ok(adapter) };
+        ensure!(*digest == self.digest(), Invalid, "it was converted for an equalized model, and fits no other");
+        let mut metadata = adapter.metadata().clone();
+        metadata.retain(|key| key != ADAPTER_KEY.as_bytes());
+        Ok(adapter.derive(metadata, self.scaled_factors(&adapter, model, -1)?))
+    }
+
+    /// A matrix's columns are those of its first factor, and its rows those of its second.
+    fn scaled_factors(&self, adapter: &Model, model: &Model, power: i32) -> Result<Vec<Tensor>> {
+        let scalings = self.scalings(model, power)?;
+        let scaled = |factor: &Tensor| {
+            let name = factor.name();
+            let matrix = adapted_matrix(&name).and_then(|matrix| model.tensor(matrix));
+            let Some((matrix, scaling)) = matrix.and_then(|matrix| Some((matrix, scalings.get(&matrix.name)?))) else {
+                return Some(factor.clone());
+            };
+            if name.ends_with(LORA_A) {
+                let fits = (factor.row_length(), factor.experts()) == (matrix.row_length(), matrix.experts());
+                factor
+                    .clone()
+                    .scaled(Scaling { columns: scaling.columns.clone(), rows: Vec::new() })
+                    .filter(|_| fits)?
+                    .decoded()
+            } else {
+                factor.clone().scaled(Scaling { rows: scaling.rows.clone(), columns: Vec::new() })?.decoded()
+            }
+        };
+        adapter
+            .tensors()
+            .iter()
+            .map(scaled)
+            .collect::<Option<_>>()
+            .ok_or_else(|| error!(Invalid, "it was made for another model"))
+    }
+
+    fn digest(&self) -> Value {
+        let mut hash = xxhash_rust::xxh3::Xxh3::new();
+        self.0.kinds().for_each(|(_, entries)| hash.update(bytemuck::cast_slice(entries)));
+        Value::U64(hash.digest())
     }
 
     pub fn without_layers(&self, model: &Model, layers: &BTreeSet<u64>) -> Result<Self> {

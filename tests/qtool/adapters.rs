@@ -89,6 +89,8 @@ fn one_that_does_not_fit_or_is_no_plain_lora_is_refused() {
         (json!({ "use_dora": true }), "use_dora"),
         (json!({ "peft_type": "IA3" }), "IA3"),
         (json!({ "init_lora_weights": "pissa_niter_4" }), "changes the base"),
+        (json!({ "init_lora_weights": "astra" }), "astra"),
+        (json!({ "use_something_new": true }), "use_something_new"),
         (json!({ "lora_alpha": "8" }), "adapter_config.json"),
     ] {
         adapted(Family::named("llama"), (4, 2.0), settings).refuses("quantize model --lora lora --to f16", &[words]);
@@ -104,4 +106,73 @@ fn one_that_does_not_fit_or_is_no_plain_lora_is_refused() {
     scratch.ok("quantize model q.gguf --to q8_0");
     scratch.refuses("quantize q.gguf --lora lora --to q8_0", &["--allow-requantize"]);
     assert_says(&scratch.ok("quantize q.gguf --lora lora --to q8_0 --allow-requantize").stdout, &["q8_0"]);
+}
+
+#[test]
+fn one_that_is_converted_for_an_equalized_model_fits_that_model() {
+    for name in ["llama", "gpt2", "qwen3_moe", "deepseek_v3"] {
+        let scratch = adapted(Family::named(name), (4, 2.0), json!({}));
+        scratch.ok("quantize model equal.gguf --to f32 --equalize");
+        scratch.ok("quantize lora a.gguf --base equal.gguf --to f32");
+        scratch.refuses("quantize model --lora a.gguf --to f32", &["equalized"]);
+        // With the two keys renamed, it is added to the tensors as they are stored, which is what llama.cpp does.
+        for (file, key) in [("equal.gguf", b"qtool.equalize."), ("a.gguf", b"qtool.equalized")] {
+            let mut bytes = scratch.read(file);
+            Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at..].starts_with(key)))
+                .into_iter()
+                .for_each(|at| bytes[at] = b'x');
+            scratch.write(file, bytes);
+        }
+        scratch.ok("quantize equal.gguf out.gguf --lora a.gguf --to f32");
+        assert!(scratch.divergences("merged out.gguf")[0] < 1e-7, "{name}");
+    }
+}
+
+#[test]
+fn factors_of_fused_experts_are_laid_out_as_peft_has_them() {
+    let (mut family, mut factors, rank) = (Family::named("qwen3_moe-fused"), Vec::new(), 2);
+    let scratch = checkpoint::of_family(&family);
+    for (name, shape, weights) in family.tensors.iter_mut().filter(|(_, shape, _)| shape.len() == 3) {
+        let ([experts, rows, columns], (module, parameter)) =
+            ([shape[0], shape[1], shape[2]], name.rsplit_once('.').unwrap());
+        let (a, b) = (noise(1, experts * rank * columns), noise(2, rows * rank * experts));
+        for (index, weight) in (0..).zip(weights) {
+            let (expert, row, column) = (index / (rows * columns), index / columns % rows, index % columns);
+            let term = |k| {
+                b[((row * rank + k) * experts + expert) as usize] * a[((expert * rank + k) * columns + column) as usize]
+            };
+            *weight += (0..rank).map(term).sum::<f32>();
+        }
+        let name = |side| {
+            format!(
+                "base_model.model.{module}{}.lora_{side}.weight",
+                if parameter == "down_proj" { "" } else { ".base_layer" }
+            )
+        };
+        factors.extend([(name('A'), vec![experts * rank, columns], a), (name('B'), vec![rows, rank * experts], b)]);
+    }
+    family.write(&scratch.path("merged"));
+    let targets = ["mlp.experts.down_proj", "mlp.experts.gate_up_proj"];
+    let config = json!({ "peft_type": "LORA", "peft_version": "0.22.0", "r": rank, "lora_alpha": rank, "target_parameters": targets });
+    std::fs::create_dir(scratch.path("lora")).unwrap();
+    scratch.write("lora/adapter_config.json", config.to_string());
+    scratch.write("lora/adapter_model.safetensors", safetensors(&factors, "F32"));
+    assert_merges(&scratch, "--lora lora", "fused");
+    scratch.edit("lora/adapter_config.json", "0.22.0", "0.18.1");
+    scratch.refuses("quantize model --lora lora --to f32", &["before 0.19"]);
+}
+
+#[test]
+fn a_merged_model_has_the_adapters_name_template_and_whole_tensors() {
+    let (scratch, trained) = (adapted(Family::named("llama"), (4, 2.0), json!({})), noise(5, 264 * 64));
+    let copies = [("", &trained), (".modules_to_save", &trained), (".original_module", &noise(6, 264 * 64))];
+    let copies = copies
+        .map(|(part, weights)| (format!("base_model.model.lm_head{part}.weight"), vec![264, 64], weights.clone()));
+    scratch.write("lora/adapter_model.safetensors", safetensors(&copies, "F32"));
+    scratch.write("lora/chat_template.jinja", "{{ messages[0].content }}!");
+    scratch.ok("quantize model --lora lora --to f32");
+    let model = scratch.model("model-lora-F32.gguf");
+    assert_eq!(model.metadata().text("tokenizer.chat_template"), Some("{{ messages[0].content }}!"));
+    assert!(model.metadata().get("general.merged_adapters").is_some());
+    assert_eq!(crate::support::weights_of(&model, "output.weight"), trained);
 }

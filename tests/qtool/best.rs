@@ -106,7 +106,8 @@ fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
     assert_eq!(scratch.files(), ["in.gguf", "out.gguf", "text.txt", "want.gguf"]);
 
-    kill_once_saved(&format!("{} --force", command.replace("q4_0", "iq4_nl")));
+    std::fs::remove_file(scratch.path("out.gguf")).unwrap();
+    kill_once_saved(&command.replace("q4_0", "iq4_nl"));
     assert_says(&scratch.ok(&format!("{command} --resume")).stderr, &["starts again"]);
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
 }

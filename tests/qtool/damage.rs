@@ -1,9 +1,11 @@
 //! `inspect --check` beside llama.cpp, on models that are damaged in seeded ways.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use fastrand::Rng;
 use qtool::model::{Model, Value};
+use regex_lite::Regex;
 
 use crate::support::gguf::Builder;
 use crate::support::seeded::Family;
@@ -15,6 +17,33 @@ struct Parts {
     /// An array is its elements.
     keys: Vec<(String, Result<Value, Vec<Value>>)>,
     tensors: Vec<(String, Vec<u64>)>,
+}
+
+/// The keys and the tensors that llama.cpp's source names for an architecture.
+struct Loader {
+    keys: Vec<String>,
+    tensors: Vec<String>,
+}
+
+impl Loader {
+    fn of(architecture: &str) -> Self {
+        let folder = PathBuf::from(std::env::var("LLAMA_CPP_SOURCE").expect("LLAMA_CPP_SOURCE is set")).join("src");
+        let read = |file: &str| std::fs::read_to_string(folder.join(file)).unwrap();
+        let own = read(&format!(
+            "models/{}.cpp",
+            architecture.replace("gpt-oss", "openai-moe").replace("glm4moe", "glm4-moe")
+        ));
+        let (tables, shared) = (read("llama-arch.cpp"), read("llama-model.cpp") + &read("llama-vocab.cpp"));
+        let named_in = |kind: &str, sources: &[&str]| {
+            let entry = Regex::new(&format!(r#"\{{ *(LLM_{kind}_\w+), *"([^"]+)" *\}}"#)).unwrap();
+            let is_used = |id: &str| {
+                sources.iter().any(|source| [",", ")"].iter().any(|end| source.contains(&format!("{id}{end}"))))
+            };
+            let used = entry.captures_iter(&tables).filter(|entry| is_used(&entry[1]));
+            Vec::from_iter(used.map(|entry| entry[2].replace("%s", architecture)))
+        };
+        Self { keys: named_in("KV", &[&own, &shared]), tensors: named_in("TENSOR", &[&own]) }
+    }
 }
 
 fn encoded(value: &Value) -> (u32, Vec<u8>) {
@@ -62,7 +91,34 @@ impl Parts {
         done
     }
 
-    /// Returns what it did.
+    /// Sets a key that the loader reads, or adds a tensor that it knows, whether or not the model has one.
+    fn damage_from(&mut self, loader: &Loader, rng: &mut Rng) -> String {
+        if rng.u8(..4) == 0 {
+            let stem = rng.choice(&loader.tensors).unwrap().replace("%d", &rng.u8(..2).to_string());
+            let name = format!("{stem}.{}", rng.choice(["weight", "bias", "scale"]).unwrap());
+            let shape = rng.choice([vec![1], vec![64], vec![96], vec![64, 64]]).unwrap();
+            self.tensors.retain(|(other, _)| *other != name);
+            self.tensors.push((name.clone(), shape.clone()));
+            return format!("{name} made {shape:?}");
+        }
+        let key = rng.choice(&loader.keys).unwrap();
+        let number = rng.choice([0, 1, 2, 3, 7, 64, 100_000]).unwrap();
+        let one = match rng.u8(..8) {
+            0..4 => Value::U32(number),
+            4 => Value::F32(rng.choice([0.0, -1.0, 0.5, 1e30, f32::NAN]).unwrap()),
+            5 => Value::Bool(rng.bool()),
+            6 => Value::I32(-(number as i32)),
+            _ => "other".into(),
+        };
+        if rng.u8(..5) > 0 {
+            return self.set(key, one);
+        }
+        let all = vec![one; rng.choice([0, 1, 2, 4, 600]).unwrap()];
+        self.keys.push((key.clone(), Err(all.clone())));
+        format!("{key} set to {} of {:?}", all.len(), all.first())
+    }
+
+    /// Changes what the model has. Returns what it did.
     fn damage(&mut self, rng: &mut Rng) -> String {
         let (key, tensor) = (rng.usize(..self.keys.len()), rng.usize(..self.tensors.len()));
         let ((name, value), (tensor_name, shape)) = (self.keys[key].clone(), self.tensors[tensor].clone());
@@ -138,13 +194,14 @@ fn the_check_passes_nothing_that_llama_cpp_refuses_and_blames_it_for_nothing_tha
     ] {
         let scratch = checkpoint::of_family(&Family::named(name));
         scratch.ok("quantize model in.gguf --to f32");
-        let sound = Parts::of(&scratch.model("in.gguf"));
+        let model = scratch.model("in.gguf");
+        let (sound, loader) = (Parts::of(&model), Loader::of(model.metadata().text("general.architecture").unwrap()));
         sound.build().write(&scratch.path("m.gguf"));
         assert!(runs_in_llama_cpp(&scratch), "{name}");
         scratch.ok("inspect m.gguf --check");
         for _ in 0..each {
             let mut parts = sound.clone();
-            let done = parts.damage(rng);
+            let done = if rng.bool() { parts.damage(rng) } else { parts.damage_from(&loader, rng) };
             parts.build().write(&scratch.path("m.gguf"));
             let (runs, report) = (runs_in_llama_cpp(&scratch), scratch.run("inspect m.gguf --check --json").json());
             let problems = Vec::from_iter(entries(&report["problems"]).map(|problem| problem.as_str().unwrap()));

@@ -157,3 +157,16 @@ fn importance_is_checked_before_any_work() {
         assert_says(&scratch.ok(&format!("{QUANTIZE} --dry-run {flag}")).stderr, &["no entry for 13 tensors"]);
     }
 }
+
+#[test]
+fn importance_of_gate_and_up_apart_serves_a_tensor_that_joins_them() {
+    let scratch =
+        Scratch::with(&Builder::default().f32("blk.0.ffn_gate_up_exps.weight", &[256, 8, 2], &noise(1, 4096)));
+    for (file, parts) in [("apart", &["gate", "up"][..]), ("joined", &["gate_up"])] {
+        let names = Vec::from_iter(parts.iter().map(|part| format!("blk.0.ffn_{part}_exps.weight")));
+        imatrix(&Vec::from_iter(names.iter().map(|name| (&name[..], spiky(512, 0), &[1.0; 2][..]))))
+            .write(&scratch.path("i.gguf"));
+        scratch.ok(&format!("quantize in.gguf {file}.gguf --to q2_k --imatrix i.gguf --no-provenance"));
+    }
+    assert!(scratch.read("apart.gguf") == scratch.read("joined.gguf"));
+}

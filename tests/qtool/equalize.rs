@@ -6,8 +6,6 @@ use crate::support::models::{TINY, imatrix, noise};
 use crate::support::seeded::Family;
 use crate::support::{Scratch, assert_says, checkpoint, entries, tensor, weights_of};
 
-const RUN: &str = "--text text.txt --chunks 2";
-
 /// A family's checkpoint in which, as in real models, a few of each norm's gains are many times the rest. The columns
 /// that they feed are smaller by as much, so the network stays well behaved.
 fn with_outliers(name: &str) -> Scratch {
@@ -23,12 +21,6 @@ fn with_outliers(name: &str) -> Scratch {
         rows.for_each(|row| row.iter_mut().step_by(13).for_each(|weight| *weight *= factor));
     }
     checkpoint::of_family(&family)
-}
-
-fn divergences(scratch: &Scratch, models: &str) -> Vec<f64> {
-    entries(&scratch.json(&format!("eval {models} {RUN}"))["results"])
-        .map(|result| result["kld"].as_f64().unwrap())
-        .collect()
 }
 
 fn scales(scratch: &Scratch, file: &str, site: &str) -> Vec<i64> {
@@ -59,7 +51,7 @@ fn unquantized_an_equalized_model_computes_the_same_in_every_family() {
             let is_fixed = fixed.iter().any(|(name, fixed)| family.name.starts_with(name) && *fixed == site);
             assert_ne!(is_moved, is_fixed, "{}: {site}", family.name);
         }
-        let kld = divergences(&scratch, "model equal.gguf")[0];
+        let kld = scratch.divergences("model equal.gguf")[0];
         assert!(kld < 1e-7, "{}: {kld}", family.name);
 
         // Compared with the original, or turned back into floats, it has the original's tensors.
@@ -77,7 +69,7 @@ fn it_beats_importance_alone_where_a_few_inputs_are_large() {
         for (flags, most) in [("--to q4_0 --pure --tensor-type blk=tbq3_0", 0.5), ("--to q4_0 --pure", 1.0)] {
             scratch.ok(&format!("quantize model without.gguf {flags} --probe --force"));
             scratch.ok(&format!("quantize model with.gguf {flags} --equalize --force"));
-            let [with, without] = divergences(&scratch, "model with.gguf without.gguf")[..] else { panic!() };
+            let [with, without] = scratch.divergences("model with.gguf without.gguf")[..] else { panic!() };
             assert!(with < most * without, "{name}, {flags}: {with} against {without}");
         }
     }

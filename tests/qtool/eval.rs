@@ -100,3 +100,19 @@ fn reports_keep_names_as_text_and_replace_no_input() {
     TINY.random().text("llama.rope.scaling.type", "longrope").write(&scratch.path("longrope.gguf"));
     scratch.refuses(&format!("eval in.gguf longrope.gguf {RUN}"), &["longrope.gguf", "cannot run"]);
 }
+
+#[test]
+fn a_pattern_names_each_model_once_and_cannot_put_the_coarsest_first() {
+    let scratch = Scratch::with(&TINY.random());
+    scratch.write("text.txt", &checkpoint::text()[..200]);
+    scratch.ok("quantize in.gguf a.gguf --to q4_0 --split-max-tensors 8");
+    let report = scratch.shell("qtool eval in.gguf a-*.gguf --text text.txt --json").exits(0).json();
+    assert_eq!(entries(&report["results"]).len(), 1);
+    let card = scratch
+        .shell("qtool eval in.gguf a-*.gguf --text text.txt --markdown card.md >&2; cat card.md")
+        .exits(0)
+        .stdout;
+    let sums = scratch.shell("sha256sum a-*.gguf").exits(0).stdout;
+    assert_says(&card, &Vec::from_iter(sums.lines().map(|line| &line[..64])));
+    assert_says(&scratch.shell("qtool eval *.gguf --text text.txt").exits(2).stderr, &["name the original first"]);
+}

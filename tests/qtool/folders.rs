@@ -157,3 +157,48 @@ fn leftovers_from_fine_tuning_are_left_out_and_an_adapter_is_not_a_model() {
     scratch.write("model/model.safetensors", safetensors(&[("q.lora_A.weight".into(), vec![1], vec![0.0])], "F32"));
     scratch.refuses(IMPORT, &["LoRA adapter"]);
 }
+
+#[test]
+fn tekken_json_decides_the_pre_tokenizer_and_is_enough_alone() {
+    use base64::Engine;
+    const PATTERN: &str = concat!(
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|",
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|",
+        r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    );
+    let tokens = (0..=255).map(|byte| vec![byte]).chain([b" t".into(), b"he".into()]).zip(0..);
+    let entry = |(bytes, rank): (Vec<u8>, u32)| json!({ "rank": rank, "token_bytes": base64::prelude::BASE64_STANDARD.encode(bytes) });
+    let special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "<pad>"].into_iter().zip(0..);
+    let tekken = json!({
+        "config": { "pattern": PATTERN, "default_vocab_size": 264, "default_num_special_tokens": 6, "version": "v11" },
+        "vocab": Vec::from_iter(tokens.map(entry)),
+        "special_tokens": Vec::from_iter(special.map(|(text, rank)| json!({ "rank": rank, "token_str": text }))),
+    });
+    let scratch = checkpoint::scratch("mistral");
+    std::fs::remove_file(scratch.path("model/tokenizer.json")).unwrap();
+    scratch.write("model/tekken.json", tekken.to_string());
+    scratch.ok("quantize model out.gguf --to f16");
+    let keys = &scratch.json("inspect out.gguf --check")["metadata"];
+    assert_eq!(
+        (&keys["tokenizer.ggml.pre"], &keys["tokenizer.ggml.merges"]),
+        (&json!("tekken"), &json!(["Ġ t", "h e"]))
+    );
+    assert_eq!([3, 6 + 65, 263].map(|id| &keys["tokenizer.ggml.tokens"][id]), ["[INST]", "A", "he"]);
+}
+
+#[test]
+fn two_sets_of_weights_are_refused_and_a_quantizers_name_on_floats_is_not() {
+    let scratch = checkpoint::scratch("llama");
+    scratch.edit(
+        "model/config.json",
+        r#""model_type""#,
+        r#""quantization_config": {"quant_method": "bitsandbytes"}, "model_type""#,
+    );
+    scratch.ok("quantize model --to f16");
+    let shard = "model-00001-of-00001.safetensors";
+    scratch.write(&format!("model/{shard}"), scratch.read("model/model.safetensors"));
+    let map =
+        serde_json::Map::from_iter(checkpoint::tensors("llama").into_iter().map(|(name, ..)| (name, shard.into())));
+    scratch.write("model/model.safetensors.index.json", json!({ "weight_map": map }).to_string());
+    scratch.refuses("quantize model --to q8_0", &["model.safetensors"]);
+}

@@ -160,7 +160,7 @@ fn any_shard_opens_the_model_and_a_missing_one_is_named() {
     let name = |number| format!("m-0000{number}-of-00003.gguf");
     for number in 1..=3u16 {
         let keys = Builder::default().key("split.no", 2, &(number - 1).to_le_bytes()).key("split.count", 2, &[3, 0]);
-        let shard = keys.number("split.tensors.count", 3).f32(
+        let shard = keys.key("split.tensors.count", 5, &3i32.to_le_bytes()).f32(
             &format!("blk.{number}.a.weight"),
             &[32, 2],
             &noise(number.into(), 64),
@@ -204,7 +204,7 @@ fn check_finds_a_missing_or_misshapen_tensor_but_expects_none_of_a_dense_layer_a
     assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["no tensor blk.2."]);
     let scratch = Scratch::with(&TINY.hollow().number("llama.feed_forward_length", 512));
     assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["blk.0.ffn_gate.weight is [256, 256]"]);
-    Scratch::with(&Shape { experts: 4, ..TINY }.with_vocabulary()).ok("inspect in.gguf --check");
+    Scratch::with(&Shape { experts: 4, ..TINY }.random()).ok("inspect in.gguf --check");
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn loads_in_goes_by_the_architecture_and_the_check() {
     let diffusion = Builder::default().text("general.architecture", "flux");
     let diffusion = ["img_in.weight", "double_blocks.0.img_mlp.0.weight"]
         .iter()
-        .fold(diffusion, |model, name| model.zeros(name, &[256, 4]));
+        .fold(diffusion, |model, name| model.f16(name, &[256, 4], &noise(1, 1024)));
     for (model, words) in [
         (TINY.random().number("llama.block_count", 3), "perhaps nothing"),
         (one_matrix(256, 4).text("general.architecture", "made-up"), "unknown"),
@@ -224,7 +224,7 @@ fn loads_in_goes_by_the_architecture_and_the_check() {
             assert!(scratch.json(command)["runtimes"].as_str().unwrap().starts_with(words), "{command}: {words}");
         }
     }
-    let scratch = Scratch::with(&diffusion.zeros("z.conv.weight", &[256, 3, 3, 4]));
+    let scratch = Scratch::with(&diffusion.f16("z.conv.weight", &[256, 3, 3, 4], &noise(2, 9216)));
     assert_eq!(crate::support::types(&scratch.json("quantize in.gguf --to q4_k_m")), ["q4_k", "f16", "f16"]);
     assert_says(&scratch.ok("inspect in-Q4_K_M.gguf --check").stdout, &["Not checked", "its architecture is flux"]);
 }

@@ -49,6 +49,7 @@ fn settings_that_do_not_fit_the_tensors_are_named() {
         ("awq", "GEMM", "GEMV", "gemv"),
         ("gptq-4", r#""gptq"}"#, r#""marlin"}"#, "marlin"),
         ("gptq-v2", "false", "true", "symmetric"),
+        ("gptq-4", r#""gptq"}"#, r#""gptq", "rotation": "hadamard"}"#, "rotation"),
         ("fp8-blocks", "[16, 32]", "[16, 16]", "scales"),
     ] {
         let scratch = case(&format!("{name}.safetensors")).0;

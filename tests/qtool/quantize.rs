@@ -68,7 +68,7 @@ fn metadata_passes_through_but_for_the_quantization() {
 
 #[test]
 fn polar_and_turbo3_files_say_what_they_are() {
-    let scratch = Scratch::with(&TINY.with_vocabulary());
+    let scratch = Scratch::with(&TINY.random());
     assert_says(&scratch.ok("quantize in.gguf polar.gguf --to q4_polar").stdout, &["Loads in: elizaOS"]);
     let polar = scratch.model("polar.gguf");
     assert_eq!(polar.tensor(MATRIX).unwrap().format().gguf_id(), Some(47));

@@ -124,7 +124,7 @@ fn each_way_that_a_server_fails_has_its_message_and_a_passing_fault_none() {
         ("inspect URL/plain/none.gguf", TOKEN, "no such file", 1),
         ("inspect URL/down/in.gguf", "", "503", 4),
         ("inspect hf://gated/repo/in.gguf", "", "set HF_TOKEN", 1),
-        ("inspect hf://gated/repo/in.gguf", "hf_wrong", "HF_TOKEN may not read it", 1),
+        ("inspect hf://gated/repo/in.gguf", "hf_wrong", "HF_TOKEN or login may not read it", 1),
         ("inspect hf://gated/repo/in.gguf", "hf_wrong\u{1}", "in.gguf", 0),
         ("inspect hf://gated/repo", "", "OWNER/REPO/FILE", 0),
         ("quantize URL/plain/in.gguf --to q8_0", "", "only a dry run", 0),

@@ -23,7 +23,7 @@ fn more_shards_than_handles_are_written_replaced_resumed_edited_and_read() {
 
 #[test]
 fn too_little_memory_is_a_message_in_every_command_that_runs_on_the_cpu() {
-    let scratch = Scratch::with(&Shape { width: 1024, layers: 1, ..TINY }.with_vocabulary());
+    let scratch = Scratch::with(&Shape { width: 1024, layers: 1, ..TINY }.random());
     scratch.write("text.txt", checkpoint::text());
     let run = |megabytes: u32, command: &str| {
         scratch.shell(&format!("ulimit -c 0; ulimit -v {megabytes}000; qtool {command}"))

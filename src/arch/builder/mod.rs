@@ -5,6 +5,7 @@
 mod attention;
 mod feed_forward;
 mod rope;
+mod variants;
 
 use std::collections::HashSet;
 
@@ -18,13 +19,6 @@ pub const MAX_SIZE: u64 = 1 << 26;
 /// Keys that change what a model computes. One that its family does not read is the network's `omitted_setting`.
 const SETTINGS: &[&str] =
     &["attention.scale", "attention.clamp_kqv", "attention.temperature_scale", "pooling_type", "expert_weights_scale"];
-
-/// Parts of the names that llama.cpp loads in some variant of a family, such as a reranker, and that qtool does not run.
-#[rustfmt::skip]
-const VARIANTS: &[&str] = &[
-    "cls.", "dense_2.", "dense_3.", "token_types.", "rope_f", "nextn.", "ffn_norm_ada_", "_shexp.", "attn_qkv_gate.",
-    "attn_kv_b.", "ssm_in.", "ssm_beta_alpha.",
-];
 
 /// Scales for runtimes that round activations, or a cache, to 8-bit or 4-bit floats.
 const ACTIVATION_SCALES: [&str; 3] = ["input_scale", "k_scale", "v_scale"];
@@ -69,12 +63,9 @@ impl<'a> Builder<'a> {
             layer_of(name).is_none_or(|layer| !drafts.contains(&layer))
                 && name.rsplit_once('.').is_none_or(|(_, suffix)| !ACTIVATION_SCALES.contains(&suffix))
         };
-        if let Some(name) = unused.map(Tensor::name).filter(is_part).min() {
-            let kind = if VARIANTS.iter().any(|part| name.contains(part)) {
-                ErrorKind::Unsupported
-            } else {
-                ErrorKind::Damaged
-            };
+        let extra = unused.map(Tensor::name).filter(is_part).map(|name| (builder.is_of_a_variant(&name), name));
+        if let Some((is_of_a_variant, name)) = extra.min() {
+            let kind = if is_of_a_variant { ErrorKind::Unsupported } else { ErrorKind::Damaged };
             let architecture = model.metadata().architecture();
             return Err(Error::new(kind, format!("it has a tensor {name}, which a plain {architecture} does not")));
         }

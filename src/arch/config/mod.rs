@@ -30,12 +30,23 @@ pub struct Conversion {
     /// bounds of YaRN's blend.
     pub(super) takes_rope_factors: bool,
     pub(super) takes_yarn_bounds: bool,
+    /// Whether its published models have other bounds, which a user of llama.cpp has to give it as options.
+    pub(super) has_own_yarn_bounds: bool,
 }
 
 impl Conversion {
     pub fn new(config: Json, metadata: Metadata) -> Self {
         let (constants, vocabulary, warnings) = Default::default();
-        Self { config, metadata, constants, vocabulary, warnings, takes_rope_factors: false, takes_yarn_bounds: false }
+        Self {
+            config,
+            metadata,
+            constants,
+            vocabulary,
+            warnings,
+            takes_rope_factors: false,
+            takes_yarn_bounds: false,
+            has_own_yarn_bounds: false,
+        }
     }
 
     /// What transformers takes for the settings that a config leaves out.
@@ -185,6 +196,36 @@ impl Conversion {
             "layer_types does not have full attention at even intervals, as llama.cpp needs"
         );
         Ok(period as u32)
+    }
+
+    /// llama.cpp has no sliding window for some families that transformers has one for. The two agree for as many tokens as
+    /// the window holds, so that is the context that the file states.
+    pub fn limit_context_to_window(&mut self) -> Result<()> {
+        let config = &self.config;
+        let slides = match (config["layer_types"].as_array(), self.metadata.architecture()) {
+            (_, "llama") => config["model_type"] == "mistral",
+            (_, "mistral3") => true,
+            (Some(kinds), "qwen2" | "qwen3" | "smollm3") => kinds.contains(&"sliding_attention".into()),
+            (None, "qwen2" | "qwen3") => {
+                config["use_sliding_window"] == true
+                    && config["max_window_layers"].as_u64().unwrap_or(28) < self.layers()? as u64
+            }
+            (_, "qwen3moe" | "smollm3") => config["use_sliding_window"] == true,
+            _ => false,
+        };
+        let has_default = !["ministral3", "smollm3"].iter().any(|name| config["model_type"] == *name);
+        let default = Some(4096).filter(|_| has_default && config.get("sliding_window").is_none());
+        let context = self.size(&["max_position_embeddings", "n_positions", "n_ctx"])?;
+        if slides
+            && let Some(window) = optional_size(config, &["sliding_window"])?.or(default)
+            && window < context
+        {
+            self.set("context_length", Value::U32(window));
+            self.warnings.push(format!(
+                "llama.cpp has no sliding_window for this family, so the context is {window} tokens, and not {context}"
+            ));
+        }
+        Ok(())
     }
 
     /// `usual_period` is what llama.cpp takes for the family where no key says.

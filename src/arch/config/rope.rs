@@ -112,7 +112,17 @@ impl Conversion {
         for (name, usual) in [("beta_fast", 32.0), ("beta_slow", 1.0)] {
             let Some(turns) = settings.weight(name)? else { continue };
             let is_honoured = turns == usual || self.takes_yarn_bounds;
-            ensure!(is_honoured, Unsupported, "{name} is {turns}, and llama.cpp has only {usual} for this family");
+            ensure!(
+                is_honoured || self.has_own_yarn_bounds,
+                Unsupported,
+                "{name} is {turns}, and llama.cpp has only {usual} for this family"
+            );
+            if !is_honoured {
+                let option = name.replace('_', "-");
+                self.warnings.push(format!(
+                    "llama.cpp does not read {name} for this family; run it with its option yarn-{option} at {turns}"
+                ));
+            }
             self.set(&format!("rope.scaling.yarn_{name}"), Value::F32(turns));
         }
         if settings.0["truncate"] == false {

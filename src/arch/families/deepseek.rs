@@ -13,9 +13,6 @@ use crate::arch::vocabulary::GLM_CONVENTIONS;
 use crate::error::{Result, ensure};
 use crate::model::{Tensor, Value};
 
-/// llama.cpp takes a model of these depths to have no low-rank query, whatever its keys say.
-const DEPTHS_WITHOUT_QUERY_RANK: [usize; 2] = [26, 27];
-
 const LATENT_ATTENTION: &[Rename] = &[
     ("self_attn.q_proj", "attn_q", same),
     ("self_attn.q_a_proj", "attn_q_a", same),
@@ -59,6 +56,11 @@ fn by_head(both: Tensor, sizes: Sizes<'_>, is_value: bool) -> Option<Tensor> {
     both.gather_rows(period, rows.clone())?.reshaped(&[rank, rows.end - rows.start, sizes.get("attention.head_count")?])
 }
 
+/// llama.cpp takes a model of these sizes to have no low-rank query, whatever its keys say.
+fn ignores_query_rank(layers: usize, vocabulary: usize) -> bool {
+    matches!((layers, vocabulary), (26 | 27, _) | (48, 128_256))
+}
+
 fn convert_config(conversion: &mut Conversion) -> Result<()> {
     if conversion.config["model_type"] == "glm4_moe_lite" {
         conversion.vocabulary = GLM_CONVENTIONS;
@@ -80,6 +82,7 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
     let (rank, rotated) = (conversion.size(&["kv_lora_rank"])?, conversion.size(&["qk_rope_head_dim"])?);
     conversion.config["head_dim"] = rotated.into();
 
+    conversion.has_own_yarn_bounds = true;
     let rope = conversion.rope_settings()?;
     if rope.kind() != "default" {
         let (weight, is_plain) = (rope.weight("mscale_all_dim")?, rope.weight("attention_factor")?.is_none());
@@ -96,7 +99,7 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
     conversion.metadata.retain(|key| !key.ends_with(b".attn_factor"));
 
     let query_rank = conversion.count("q_lora_rank")?;
-    let is_ignored = DEPTHS_WITHOUT_QUERY_RANK.contains(&conversion.layers()?);
+    let is_ignored = ignores_query_rank(conversion.layers()?, conversion.count("vocab_size")? as usize);
     ensure!(query_rank == 0 || !is_ignored, Unsupported, "llama.cpp ignores q_lora_rank in a model of this depth");
     let sizes = [
         ("attention.head_count_kv", 1),
@@ -123,6 +126,12 @@ pub(super) fn convert_experts(conversion: &mut Conversion) -> Result<()> {
         ("expert_group_count", "n_group"),
         ("expert_group_used_count", "topk_group"),
     ])?;
+    // Choosing among all the groups is choosing with none, and llama.cpp aborts on it.
+    if conversion.size(&["topk_group"])? == conversion.size(&["n_group"])? {
+        ["expert_group_count", "expert_group_used_count"]
+            .into_iter()
+            .for_each(|key| conversion.set(key, Value::U32(1)));
+    }
     conversion.set("leading_dense_block_count", Value::U32(conversion.count("first_k_dense_replace")?));
     conversion.set("expert_shared_count", Value::U32(conversion.count("n_shared_experts")?));
     conversion.set("expert_gating_func", SIGMOID_ROUTER);
@@ -135,7 +144,12 @@ pub(super) fn convert_experts(conversion: &mut Conversion) -> Result<()> {
 pub(super) const SIGMOID_ROUTER: Value = Value::U32(2);
 
 fn network(model: &mut Builder<'_>) -> Result<Network> {
-    ensure!(!model.has("attn_kv_b"), Unsupported, "it was converted before llama.cpp had latent attention");
+    let is_latent = model.get("attention.key_length_mla").is_some();
+    ensure!(
+        is_latent || !model.has("attn_kv_b"),
+        Unsupported,
+        "it was converted before llama.cpp had latent attention"
+    );
     let weight = model.number("rope.scaling.yarn_log_multiplier").map_or(0.0, |multiplier| multiplier / 0.1);
     let mut rope = model.rope_over(Pairing::Neighbours, model.size("rope.dimension_count")?, 0.0)?;
     if weight > 0.0 && rope.yarn.is_some() {
@@ -159,6 +173,9 @@ fn latent_attention(layer: &mut Builder<'_>, rope: &Rope, magnitude: f32) -> Res
     let (key_width, value_width) = (layer.size("attention.key_length_mla")?, layer.size("attention.value_length_mla")?);
     ensure!(key_width > rope.width, Unsupported, "its keys are no wider than their rotated part");
     let (query_latent, query) = match layer.count("attention.q_lora_rank") {
+        _ if ignores_query_rank(layer.main_layers()?, layer.count("vocab_size")) => {
+            (None, layer.linear("attn_q", &[width, heads * key_width])?)
+        }
         0 => (None, layer.linear("attn_q", &[width, heads * key_width])?),
         rank => {
             let latent = (layer.linear("attn_q_a", &[width, rank])?, layer.norm("attn_q_a_norm", rank)?);

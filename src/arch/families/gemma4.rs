@@ -14,6 +14,9 @@ use crate::arch::roles::{PER_LAYER_EMBEDDING, ROPE_FACTORS};
 use crate::error::{Result, ensure, error};
 use crate::model::{Function, Tensor, Value};
 
+/// What llama.cpp takes where there is no key. A key of 0 means no cap.
+const DEFAULT_LOGIT_CAP: f32 = 30.0;
+
 const GLOBALS: &[Rename] = &[
     globals(same)[0],
     globals(same)[1],
@@ -67,6 +70,9 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
     conversion.require("use_bidirectional_attention", json!(["vision", false]))?;
     let full = gemma3::convert_shared_config(conversion)?;
 
+    if conversion.number("final_logit_softcapping")?.is_none() {
+        conversion.set("final_logit_softcapping", Value::F32(0.0));
+    }
     let layers = conversion.layers()?;
     let slide = conversion.layer_kinds("layer_types", ["sliding_attention", "full_attention"])?;
     let mut slide = slide.unwrap_or_else(|| (1..=layers).map(|number| !number.is_multiple_of(6)).collect());
@@ -146,6 +152,9 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
     let own_layers = layers.saturating_sub(model.count("attention.shared_kv_layers"));
     let network = model.decoder(NormKind::Rms, |layer| Ok((attention(layer, own_layers)?, feed_forward(layer)?)))?;
     let mut network = gemma3::with_shared_parts(model, network)?;
+    if model.get("final_logit_softcapping").is_none() {
+        network.logit_cap = Some(DEFAULT_LOGIT_CAP);
+    }
     let (vocabulary, heads): (_, Vec<_>) =
         (network.vocabulary, network.layers.iter().map(|layer| layer.mixer.heads()).collect());
     for (index, layer) in network.layers.iter_mut().enumerate() {

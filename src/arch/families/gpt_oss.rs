@@ -9,7 +9,6 @@ use crate::arch::family::Family;
 use crate::arch::layout::*;
 use crate::arch::network::*;
 use crate::error::Result;
-use crate::model::Tensor;
 
 const SLIDING_PERIOD: u32 = 2;
 
@@ -17,9 +16,9 @@ const SLIDING_PERIOD: u32 = 2;
 const OWN: &[Rename] = &[
     ("self_attn.sinks", "attn_sinks", same),
     ("mlp.router", "ffn_gate_inp", float32),
-    ("mlp.experts.gate_up_proj", "ffn_gate_exps", |both, _| by_output(both)?.gather_rows(2, 0..1)),
-    ("mlp.experts.gate_up_proj", "ffn_up_exps", |both, _| by_output(both)?.gather_rows(2, 1..2)),
-    ("mlp.experts.down_proj", "ffn_down_exps", |down, _| by_output(down)),
+    ("mlp.experts.gate_up_proj", "ffn_gate_exps", |both, sizes| transposed(both, sizes)?.gather_rows(2, 0..1)),
+    ("mlp.experts.gate_up_proj", "ffn_up_exps", |both, sizes| transposed(both, sizes)?.gather_rows(2, 1..2)),
+    ("mlp.experts.down_proj", "ffn_down_exps", transposed),
     ("mlp.experts.gate_up_proj_bias", "ffn_gate_exps.bias", |both, _| both.decoded()?.gather_columns(1, 2, 0..1)),
     ("mlp.experts.gate_up_proj_bias", "ffn_up_exps.bias", |both, _| both.decoded()?.gather_columns(1, 2, 1..2)),
     ("mlp.experts.down_proj_bias", "ffn_down_exps.bias", float32),
@@ -33,11 +32,6 @@ pub static GPT_OSS: Family = Family {
     checkpoint: CheckpointNames::like_llama(&[POST_ATTENTION_NORMS, ATTENTION, OWN]),
     network,
 };
-
-/// Experts in MXFP4 have a row for each output, and those in floats one for each input.
-fn by_output(experts: Tensor) -> Option<Tensor> {
-    if experts.format().is_quantized() { Some(experts) } else { experts.transposed() }
-}
 
 fn convert_config(conversion: &mut Conversion) -> Result<()> {
     if conversion.config["rope_scaling"].is_null() {

@@ -22,7 +22,7 @@ use crate::model::Model;
 use crate::text::printable;
 
 #[rustfmt::skip]
-static FAMILIES: &[&Family] = &[
+pub(super) static FAMILIES: &[&Family] = &[
     &deepseek::DEEPSEEK2,
     &gemma3::GEMMA3,
     &gemma4::GEMMA4,

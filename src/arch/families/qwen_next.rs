@@ -181,7 +181,8 @@ fn delta_net(layer: &mut Builder<'_>, are_tiled: bool) -> Result<DeltaNet> {
     let heads = DeltaHeads { key, value, width: layer.size("ssm.state_size")?, are_tiled };
     ensure!(value.is_multiple_of(key), Unsupported, "its value heads are not a multiple of its key heads");
     ensure!(heads.width <= MAX_HEAD_WIDTH, Unsupported, "its ssm.state_size is above {MAX_HEAD_WIDTH}");
-    ensure!(!layer.has("ssm_in"), Unsupported, "it has ssm_in, as only the first conversions of this family do");
+    let is_early = layer.has("ssm_in") && !layer.has("attn_qkv");
+    ensure!(!is_early, Unsupported, "it has ssm_in, as only the first conversions of this family do");
     let (width, values, channels) = (layer.width, value * heads.width, (2 * key + value) * heads.width);
     let [projection, gate] = apart_or_joined(layer, [("attn_qkv", channels), ("attn_gate", values)], "attn_qkv_gate")?;
     let rates = if are_tiled {

@@ -9,7 +9,7 @@ use crate::arch::family::Family;
 use crate::arch::network::*;
 use crate::error::{Result, ensure};
 
-/// llama.cpp b9222 has no key for this, and assumes it.
+/// llama.cpp reads no key for this, and assumes it.
 const NO_ROPE_INTERVAL: usize = 4;
 
 pub static SMOLLM3: Family = Family {
@@ -49,8 +49,7 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
     let rope = model.rope(Pairing::Neighbours)?;
     let score_scale = model.number("attention.scale");
     model.decoder(NormKind::Rms, |layer| {
-        let mut attention =
-            layer.attention(layer.flag("attention.rope_pattern").unwrap_or(has_rope(layer.layer)).then_some(&rope))?;
+        let mut attention = layer.attention(has_rope(layer.layer).then_some(&rope))?;
         attention.scoring.scale = score_scale.unwrap_or(attention.scoring.scale);
         Ok((attention, layer.swiglu()?))
     })

@@ -9,6 +9,7 @@ pub use feed_forward::*;
 pub use mixer::*;
 
 use crate::error::Result;
+use crate::format::registry;
 use crate::model::Tensor;
 
 pub struct Network {
@@ -119,10 +120,11 @@ impl Linear {
         self.scale.as_ref().map_or(Ok(1.0), |scales| Ok(scales.values(self.index()..self.index() + 1)?[0]))
     }
 
-    /// The blocks in which llama.cpp rounds its inputs to 8 bits on a CPU. It has no rotated format.
+    /// The blocks in which llama.cpp rounds its inputs to 8 bits on a CPU. Of the rotated formats, only q4_polar has a
+    /// runtime that multiplies by it.
     pub fn input_block(&self) -> Option<usize> {
         let format = self.weight.format();
-        format.input_block().filter(|_| format.rotate_input.is_none())
+        format.input_block().filter(|_| format.rotate_input.is_none() || *format == registry::Q4_POLAR)
     }
 
     /// `rows` count from its own first.

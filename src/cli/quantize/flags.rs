@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(long)]
     pub force: bool,
 
-    /// Go on past the outputs that are there already
+    /// Go on past the outputs that are there already, from the same input and settings
     #[arg(long, conflicts_with = "force")]
     pub skip_existing: bool,
 
@@ -90,7 +90,7 @@ pub struct Args {
         value_parser = values::size, help_heading = WHAT)]
     pub target_memory: Vec<u64>,
 
-    /// The types that a size target chooses from [default: those that llama.cpp loads, but for the binary and ternary]
+    /// The types that a size target chooses from [default: those that llama.cpp loads, but for nvfp4, the binary and the ternary]
     #[arg(long, value_name = "TYPE,..", requires = "budget", value_delimiter = ',', help_heading = WHAT,
         value_parser = values::format(Format::is_writable), hide_possible_values = true)]
     pub candidates: Vec<&'static Format>,
@@ -103,8 +103,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "goal", help_heading = WHAT)]
     pub plan: Option<PathBuf>,
 
-    /// Do all that gives a better model: --self-calibrate, --equalize where it helps, and correcting each matrix for
-    /// those before it
+    /// Take the time for the best model: --self-calibrate, and correcting each matrix for those before it
     #[arg(long, groups = ["text", "measured"], help_heading = QUALITY)]
     pub best: bool,
 
@@ -113,7 +112,7 @@ pub struct Args {
     pub probe: bool,
 
     /// Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives
-    /// importance [default: for q4_polar and turbo3, and with --best]
+    /// importance. The original's LoRA adapters then need converting [default: for q4_polar and turbo3]
     #[arg(long, overrides_with = "no_equalize", help_heading = QUALITY)]
     pub equalize: bool,
 
@@ -242,7 +241,7 @@ pub struct Args {
     #[arg(long, value_name = "I", help_heading = LARGE, value_parser = clap::value_parser!(u16).range(1..))]
     pub only_shard: Option<u16>,
 
-    /// Keep the finished shards that came from the same input and plan, and replace any others; with --best, go on from
+    /// Keep the finished shards that came from the same input and plan, and replace the other shards of qtool's; with --best, go on from
     /// the last saved layer
     #[arg(long, help_heading = LARGE)]
     pub resume: bool,

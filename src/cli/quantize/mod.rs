@@ -67,6 +67,7 @@ fn reports<'a>(
         is_corrected: job.request.is_best,
         files: &output.files,
         losses: outcome.map(|outcome| &outcome.losses[index][..]),
+        self_check: outcome.and_then(|outcome| outcome.self_checks[index]),
         colour: console.colour,
     };
     outputs.iter().enumerate().map(report).collect()
@@ -107,12 +108,15 @@ fn conclude(
     distinct(later.concat()).iter().for_each(|warning| console.warn(warning));
     let warnings = warnings.into_iter().zip(later).map(|(earlier, later)| [earlier, later].concat());
     let mut objects = reports.iter().zip(warnings).map(|(report, warnings)| report.json(elapsed, &warnings));
+    let checks: String = reports.iter().map(QuantizeReport::self_check_line).collect();
     console.print(&match (reports, elapsed) {
         ([_], _) if console.json => report::json(objects.next()),
         _ if console.json => report::json(serde_json::json!({ "outputs": Vec::from_iter(objects) })),
         ([_], None) => String::new(),
-        ([only], Some(elapsed)) => format!("\n{}\n{}", only.types(), only.closing_line(elapsed)),
+        ([only], Some(elapsed)) => format!("\n{}\n{checks}{}", only.types(), only.closing_line(elapsed)),
         (_, None) => format!("\n{}", ladder::table(reports)),
-        (_, Some(elapsed)) => format!("\n{}\n{}", ladder::table(reports), ladder::closing_line(reports, elapsed)),
+        (_, Some(elapsed)) => {
+            format!("\n{}\n{checks}{}", ladder::table(reports), ladder::closing_line(reports, elapsed))
+        }
     })
 }

@@ -7,7 +7,7 @@ use super::Args;
 use crate::calibrate::TextRequest;
 use crate::error::{Context, Result, bail, ensure};
 use crate::quantize::plan::{Budget, PlanOptions, PresetError, Split};
-use crate::quantize::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Request};
+use crate::quantize::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Replace, Request};
 
 /// As many as importance matrices are usually made from.
 const CHUNKS: usize = 32;
@@ -17,15 +17,17 @@ const OWN_CHUNKS: usize = 128;
 impl Args {
     /// Also returns the number of threads.
     pub(super) fn request(&self) -> Result<(Request, Option<u16>)> {
+        let asked = if self.force { Replace::Anything } else { Replace::Nothing };
         let (goal, outputs, replace, threads) = match self.goal()? {
-            Some(goal) => (goal, &self.rest[..], self.force, self.threads),
+            Some(goal) => (goal, &self.rest[..], asked, self.threads),
             None if self.save_imatrix.is_some() && self.rest.is_empty() && self.output.is_none() => {
-                (Goal::Recipes(Vec::new()), &self.rest[..], self.force, self.threads)
+                (Goal::Recipes(Vec::new()), &self.rest[..], asked, self.threads)
             }
             None => {
                 let (recipe, outputs, threads) = llama_quantize_form(&self.rest)?;
                 // llama-quantize replaces its output without being asked to.
-                (Goal::Recipes(vec![recipe]), outputs, true, threads.or(self.threads))
+                let replace = if self.force { asked } else { Replace::AllButOriginals };
+                (Goal::Recipes(vec![recipe]), outputs, replace, threads.or(self.threads))
             }
         };
         let outputs: Vec<_> = outputs.iter().map(PathBuf::from).chain(self.output.clone()).collect();
@@ -40,7 +42,7 @@ impl Args {
             goal,
             output: outputs.into_iter().next(),
             replace,
-            replace_others: self.force,
+
             options: self.plan_options(),
             rule_files: self.tensor_type_file.clone(),
             importance: self.importance()?,

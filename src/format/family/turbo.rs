@@ -18,6 +18,8 @@ const PART_BYTES: usize = 14;
 
 const MAGNITUDES: [f32; 4] = [0.021460, 0.065717, 0.117832, 0.190685];
 const LEVELS: [f32; 8] = mirrored(&MAGNITUDES);
+/// Those of TheTom's fork since June 2026.
+const LEVELS_V2: [f32; 8] = mirrored(&[0.021663, 0.066822, 0.118786, 0.190207]);
 const REFERENCE_BOUNDARIES: [f32; 7] = mirrored(&[0.043589, 0.091775, 0.154259]);
 
 /// `1 / sqrt(128)`, which makes the transform a rotation.
@@ -64,29 +66,29 @@ impl Decode<128, 56> for Turbo3 {
     #[inline(always)]
     fn decode(block: &[u8; 56], weights: &mut [f32; 128]) {
         for (part, weights) in block.as_chunks::<PART_BYTES>().0.iter().zip(weights.as_chunks_mut::<32>().0) {
-            decode_part(part, weights);
+            decode_part(part, &LEVELS, weights);
         }
         rotate(weights, &SIGNS_AFTER, &SIGNS_BEFORE);
     }
 }
 
 /// TheTom's layout: one part of 128 weights.
-pub struct Turbo3B128;
+pub struct Turbo3B128<const V2: bool>;
 
-impl Decode<128, 50> for Turbo3B128 {
+impl<const V2: bool> Decode<128, 50> for Turbo3B128<V2> {
     #[inline(always)]
     fn decode(block: &[u8; 50], weights: &mut [f32; 128]) {
-        decode_part(block, weights);
+        decode_part(block, if V2 { &LEVELS_V2 } else { &LEVELS }, weights);
         rotate(weights, &SIGNS_AFTER, &SIGNS_BEFORE);
     }
 }
 
 #[inline(always)]
-fn decode_part<const N: usize>(part: &[u8], rotated: &mut [f32; N]) {
+fn decode_part<const N: usize>(part: &[u8], levels: &[f32; 8], rotated: &mut [f32; N]) {
     let d = f16_at(part, 0);
     for i in 0..N {
         let code = stream::<2>(&part[2..], i) | stream::<1>(&part[2 + N / 4..], i) << 2;
-        rotated[i] = LEVELS[usize::from(code)] * d;
+        rotated[i] = levels[usize::from(code)] * d;
     }
 }
 

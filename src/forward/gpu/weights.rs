@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::format::registry;
+use crate::forward::pass::BATCH_TOKENS;
 use crate::forward::view::strips;
 use crate::gpu::workspace::{Weights, Workspace};
 use crate::lock::locked;
@@ -36,6 +37,7 @@ impl Resident {
         self.get(tensor, rows.clone(), || {
             // A part as large as the card allows keeps more of it busy.
             let most = if workspace.binding_bytes() >= 1 << 30 { 4 * PART_WEIGHTS } else { PART_WEIGHTS };
+            let most = most.min(workspace.info().flops_at_once() as usize / (2 * BATCH_TOKENS));
             let parts = strips(rows.len(), (most / tensor.row_length() as usize).max(1));
             parts.map(|part| upload(workspace, tensor, rows.start + part.start..rows.start + part.end)).collect()
         })

@@ -47,6 +47,21 @@ impl<B: Backend> ForwardPass<'_, B> {
         Ok(outputs)
     }
 
+    /// Takes `state` through one more layer.
+    pub fn advance(&self, state: State<B::Matrix>) -> Result<State<B::Matrix>> {
+        let unobserved = &mut ();
+        let mut run = Run::new(self, unobserved, None, state);
+        run.next_layer()?;
+        Ok(run.state)
+    }
+
+    /// Runs the first layer's attention, or what it has in its place, and nothing more.
+    pub fn observe_first_mixer(&self, observer: &mut dyn Observer<B::Matrix>) -> Result<()> {
+        let mut run = Run::new(self, observer, None, self.start(1)?);
+        let mut streams = std::mem::take(&mut run.state.streams);
+        run.mix(&self.network.layers[0], &mut streams)
+    }
+
     /// Goes on from `state`, for an observer. The stream is freed before the last site is finished.
     pub fn observe(&self, state: State<B::Matrix>, observer: &mut dyn Observer<B::Matrix>) -> Result<()> {
         self.monitor.advance((2 * self.chunks.tokens.len() * state.layer) as u64);

@@ -74,6 +74,11 @@ pub struct State<M> {
 }
 
 impl<M> State<M> {
+    /// The first lane's residual stream, in batches.
+    pub fn stream(&self) -> &[M] {
+        &self.streams[0]
+    }
+
     /// Takes the matrices in a fixed order.
     pub fn try_map<N>(&self, mut map: impl FnMut(&M) -> Result<N>) -> Result<State<N>> {
         let mut all = |matrices: &Vec<M>| matrices.iter().map(&mut map).collect::<Result<Vec<_>>>();

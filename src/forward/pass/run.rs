@@ -61,24 +61,29 @@ impl<'a, B: Backend> Run<'a, B> {
         Self { pass, observer, past, state }
     }
 
+    pub fn next_layer(&mut self) -> Result<()> {
+        let ForwardPass { backend, network, chunks, monitor, .. } = *self.pass;
+        let (layer, mut streams) = (&network.layers[self.state.layer], std::mem::take(&mut self.state.streams));
+        self.mix(layer, &mut streams)?;
+        monitor.advance(chunks.tokens.len() as u64);
+        self.feed_forward(layer, &mut streams)?;
+        monitor.advance(chunks.tokens.len() as u64);
+        if let Some(own) = &layer.own_embedding {
+            self.add_own_embedding(own, &mut streams)?;
+        }
+        if let Some(scale) = &layer.output_scale {
+            let scale = scale.to_vec()?;
+            streams.iter_mut().flatten().for_each(|batch| backend.scale(batch, &scale));
+        }
+        (self.state.streams, self.state.layer) = (streams, self.state.layer + 1);
+        self.observer.between_layers(&self.state)
+    }
+
     /// Returns the original lane's inputs of the output matrix.
     pub fn complete(mut self) -> Result<Vec<B::Matrix>> {
-        let ForwardPass { backend, network, chunks, monitor, .. } = *self.pass;
-        for layer in &network.layers[self.state.layer..] {
-            let mut streams = std::mem::take(&mut self.state.streams);
-            self.mix(layer, &mut streams)?;
-            monitor.advance(chunks.tokens.len() as u64);
-            self.feed_forward(layer, &mut streams)?;
-            monitor.advance(chunks.tokens.len() as u64);
-            if let Some(own) = &layer.own_embedding {
-                self.add_own_embedding(own, &mut streams)?;
-            }
-            if let Some(scale) = &layer.output_scale {
-                let scale = scale.to_vec()?;
-                streams.iter_mut().flatten().for_each(|batch| backend.scale(batch, &scale));
-            }
-            (self.state.streams, self.state.layer) = (streams, self.state.layer + 1);
-            self.observer.between_layers(&self.state)?;
+        let ForwardPass { backend, network, .. } = *self.pass;
+        while self.state.layer < network.layers.len() {
+            self.next_layer()?;
         }
         let mut streams = std::mem::take(&mut self.state.streams);
         for batch in streams.iter_mut().flatten() {

@@ -48,6 +48,8 @@ struct Queue {
     dispatches: Vec<Dispatch>,
     /// What the arena will hold for them.
     words: Vec<u32>,
+    /// Of their matrix products.
+    flops: u64,
 }
 
 /// Whole rows of blocks, followed by the slack that kernels may read.
@@ -103,6 +105,7 @@ impl Workspace {
         let (ordered, outputs) = (self.buffer(4 * tokens * input_stride), self.buffer(4 * tokens * rows));
         self.attempt(|| {
             let codebook = self.codebook(format);
+            self.make_room_for_product(rows, tokens, cols);
             for pass in super::Kernel::passes(&self.builtin, &self.gpu, &part)? {
                 self.queue_pass(&pass, &[], |resource| match resource {
                     Resource::Weights(_) => weights.buffer.handle(),
@@ -126,6 +129,15 @@ impl Workspace {
         let words = || format.shader.map_or(Vec::new(), |shader| (shader.codebook)());
         let upload = || self.gpu.buffer_with(bytemuck::cast_slice(&words()));
         locked(&self.codebooks).entry(format.name()).or_insert_with(upload).clone()
+    }
+
+    /// Submits what is queued if one more product of these sizes would keep the GPU busy for too long.
+    fn make_room_for_product(&self, rows: usize, columns: usize, length: usize) {
+        let (mut queue, flops) = (locked(&self.queue), 2 * rows as u64 * columns as u64 * length as u64);
+        if queue.flops + flops > self.info().flops_at_once() {
+            self.submit(&mut queue);
+        }
+        queue.flops += flops;
     }
 
     /// `list` is bound as [`Resource::Indices`].

@@ -31,6 +31,9 @@ impl Workspace {
         let resources =
             [Resource::Params, Resource::Indices, Resource::Output].into_iter().chain((0..3).map(Resource::Scratch));
         self.attempt(|| {
+            if kernel == Kernel::Product {
+                self.make_room_for_product(rows, columns, a[3]);
+            }
             let pass = Pass {
                 pipeline: self.pipeline(kernel)?,
                 bindings: (0..).map(|binding| Slot { group: 0, binding }).zip(resources).collect(),

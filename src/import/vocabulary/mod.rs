@@ -1,42 +1,37 @@
 //! From a folder's tokenizer files to GGUF's `tokenizer.` keys.
 
+mod adapted;
+mod added;
 mod native;
 mod special;
+mod tekken;
 mod templates;
 mod tokenizer_json;
 mod tokens;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use adapted::update_keys;
 use serde::Deserialize;
 use serde_json::Value as Json;
+use tekken::Tekken;
 use templates::SETTINGS;
-use tokens::{AddedToken, Kind, Token, Vocabulary};
+use tokens::{ADDED_SCORE, AddedToken, Kind, Token, Vocabulary};
 
 use super::description::GENERATION;
 use crate::arch::Conversion;
-use crate::arch::vocabulary::{SPACE_MARK, token_type};
-use crate::error::{Context, Result, ensure, error};
+use crate::arch::vocabulary::PreTokenizer;
+use crate::error::{Context, Result, ensure};
 use crate::model::{Value, json};
 use crate::text::{listing, plural};
 
-const ADDED: &str = "added_tokens.json";
-
 #[rustfmt::skip]
-pub const FILES: [&str; 10] = [
-    tokenizer_json::FILE, SETTINGS, ADDED, special::FILE, templates::JINJA, templates::JSON,
-    native::SENTENCEPIECE, native::TIKTOKEN, native::VOCABULARY, native::MERGES,
+pub const FILES: [&str; 11] = [
+    tokenizer_json::FILE, SETTINGS, added::FILE, special::FILE, templates::JINJA, templates::JSON,
+    native::SENTENCEPIECE, native::TIKTOKEN, native::VOCABULARY, native::MERGES, tekken::FILE,
 ];
 
 const MAX_TOKENS: usize = 1 << 22;
-/// What llama.cpp's converter gives the tokens that no merge makes.
-const ADDED_SCORE: f32 = -1000.0;
-const PADDING_SCORE: f32 = -10000.0;
-
-/// llama.cpp's parser of Gemma 4's replies has to see these, and it hides control tokens.
-const SHOWN_IN_GEMMA4: [&str; 7] =
-    ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", "<|\"|>"];
 
 /// `size` is the number of rows in the embedding.
 pub fn write_keys(folder: &Path, size: usize, conversion: &mut Conversion) -> Result<()> {
@@ -46,16 +41,29 @@ pub fn write_keys(folder: &Path, size: usize, conversion: &mut Conversion) -> Re
     let is_gemma4 = conversion.vocabulary.is_gemma4;
     // SentencePiece's own file has the true scores, where tokenizer.json has only an order of merges.
     let prefers_native = tokenizer.as_ref().is_none_or(|tokenizer| tokenizer.marks_spaces() && !is_gemma4);
-    let vocabulary = match &tokenizer {
-        Some(tokenizer) if !prefers_native || !folder.join(native::SENTENCEPIECE).exists() => {
+    let tekken = Tekken::read(folder)?;
+    let vocabulary = match (&tokenizer, &tekken) {
+        (Some(tokenizer), _) if !prefers_native || !folder.join(native::SENTENCEPIECE).exists() => {
             tokenizer.vocabulary().context(tokenizer_json::FILE)?
+        }
+        (None, Some(tekken)) => {
+            conversion.vocabulary.special_tokens = tekken::START_AND_END;
+            tekken.vocabulary()?
         }
         _ => native::read(folder, &settings, &conversion.config)?,
     };
-    let Vocabulary { file, kind, tokens, merges } = vocabulary;
+    let Vocabulary { file, mut kind, tokens, merges } = vocabulary;
+    // Some of Mistral's tokenizer.json files have Llama 3's pattern by mistake.
+    match (&mut kind, &tekken) {
+        (Kind::ByteLevel(known), Some(tekken)) => *known = tekken.pre_tokenizer()?,
+        (Kind::ByteLevel(known), None) if settings["fix_mistral_regex"] == true => {
+            *known = PreTokenizer::named("tekken").expect("it is in the table");
+        }
+        _ => {}
+    }
     let is_gemma4 = is_gemma4 && matches!(kind, Kind::SentencePiece { .. });
     conversion.vocabulary.is_gemma4 = is_gemma4;
-    let added = added_tokens(folder, tokenizer.as_ref().map_or(&[], |tokenizer| &tokenizer.added_tokens), &settings)?;
+    let added = added::read(folder, tokenizer.as_ref().map_or(&[], |tokenizer| &tokenizer.added_tokens), &settings)?;
     let tokens = by_row(tokens, added, size, conversion).context(file)?;
 
     let metadata = &mut conversion.metadata;
@@ -96,21 +104,19 @@ pub fn write_keys(folder: &Path, size: usize, conversion: &mut Conversion) -> Re
 
     let surroundings = match &tokenizer {
         Some(tokenizer) => tokenizer.surroundings(),
-        None => special::Surroundings { adds_start_by_default: file == native::SENTENCEPIECE, ..Default::default() },
+        None => special::Surroundings {
+            adds_start_by_default: [native::SENTENCEPIECE, tekken::FILE].contains(&file),
+            ..Default::default()
+        },
     };
     special::write_keys(folder, &settings, surroundings, &tokens, conversion)?;
     templates::write_keys(folder, &settings, &mut conversion.metadata)
 }
 
-/// From every file that lists them. For one id, the settings win over tokenizer.json, and that over the oldest file.
-fn added_tokens(folder: &Path, in_tokenizer: &[AddedToken], settings: &Json) -> Result<Vec<AddedToken>> {
-    let oldest: BTreeMap<String, usize> = json::read_if_present(&folder.join(ADDED))?.unwrap_or_default();
-    let oldest = oldest.into_iter().map(|(content, id)| AddedToken { id, content, special: false });
-    let in_settings = Option::<BTreeMap<usize, AddedToken>>::deserialize(&settings["added_tokens_decoder"]);
-    let in_settings = in_settings.map_err(|cause| error!(Damaged, "{SETTINGS}: added_tokens_decoder: {cause}"))?;
-    let in_settings = in_settings.into_iter().flatten().map(|(id, token)| AddedToken { id, ..token });
-    let all = oldest.chain(in_tokenizer.iter().cloned()).chain(in_settings);
-    Ok(all.map(|token| (token.id, token)).collect::<BTreeMap<_, _>>().into_values().collect())
+/// Whether the folder has a SentencePiece vocabulary only in the form of tokenizer.json.
+pub fn lacks_sentencepiece_file(folder: &Path) -> bool {
+    let tokenizer = || json::read::<tokenizer_json::Tokenizer>(&folder.join(tokenizer_json::FILE));
+    !folder.join(native::SENTENCEPIECE).exists() && tokenizer().is_ok_and(|tokenizer| tokenizer.marks_spaces())
 }
 
 /// A token for each row. Embeddings are often padded beyond the vocabulary.
@@ -120,22 +126,14 @@ fn by_row(
     size: usize,
     conversion: &mut Conversion,
 ) -> Result<Vec<Token>> {
-    let padding = |id| Token { text: format!("[PAD{id}]"), kind: token_type::UNUSED, score: PADDING_SCORE };
-    let mut rows: Vec<_> = (0..size).map(padding).collect();
+    let mut rows: Vec<_> = (0..size).map(Token::padding).collect();
     let (added, beyond): (Vec<_>, Vec<_>) = added.into_iter().partition(|token| token.id < size);
     for (id, token) in own.into_iter().filter(|(id, _)| *id < size || beyond.iter().all(|added| added.id != *id)) {
         ensure!(id < size, Unsupported, "token {:?} is beyond the embedding's {size} rows", token.text);
         rows[id] = token;
     }
-    for AddedToken { id, content, special } in added {
-        let (text, kind) = match conversion.vocabulary.is_gemma4 {
-            true if SHOWN_IN_GEMMA4.contains(&&*content) => (content, token_type::USER_DEFINED),
-            _ if special || looks_special(&content) => (content, token_type::CONTROL),
-            true => (content, token_type::USER_DEFINED),
-            // llama.cpp looks for these in the text before it marks spaces.
-            false => (content.replace(SPACE_MARK, " "), token_type::USER_DEFINED),
-        };
-        rows[id] = Token { text, kind, score: ADDED_SCORE };
+    for token in added {
+        rows[token.id] = token.to_token(conversion.vocabulary.is_gemma4);
     }
     if !beyond.is_empty() {
         let (count, names) =
@@ -143,11 +141,4 @@ fn by_row(
         conversion.warnings.push(format!("the embedding has no row for {count}, left out: {}", listing(names, 3)));
     }
     Ok(rows)
-}
-
-/// Many models leave such tokens unmarked, and llama.cpp's converter makes them control tokens all the same.
-fn looks_special(token: &str) -> bool {
-    let is_between = |(start, end): &(&str, &str)| token.starts_with(start) && token.ends_with(end);
-    ["<pad>", "<mask>", "<2mass>", "[@BOS@]"].contains(&token)
-        || [("<|", "|>"), ("<｜", "｜>"), ("<unused", ">")].iter().any(is_between)
 }

@@ -19,7 +19,7 @@ pub const VOCABULARY: &str = "vocab.json";
 pub const MERGES: &str = "merges.txt";
 
 /// Far above any published token. Finding a token's merge takes the square of its length.
-const MAX_TOKEN_BYTES: usize = 1024;
+pub const MAX_TOKEN_BYTES: usize = 1024;
 
 /// The parts of SentencePiece's `ModelProto` that decide the tokens.
 #[derive(Message)]
@@ -113,13 +113,18 @@ fn tiktoken(lines: &str, kind: Kind) -> Result<Vocabulary> {
     };
     let lines = lines.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
     let ranked: Vec<(Vec<u8>, usize)> = lines.map(parse).collect::<Result<_>>()?;
+    Ok(from_ranks(TIKTOKEN, &ranked, kind))
+}
+
+/// A token's rank is its id, and its place in the order of merges.
+pub(super) fn from_ranks(file: &'static str, ranked: &[(Vec<u8>, usize)], kind: Kind) -> Vocabulary {
     let ranks: HashMap<_, _> = ranked.iter().map(|(bytes, rank)| (&bytes[..], *rank)).collect();
     let merge = |(bytes, rank): &(Vec<u8>, usize)| {
         let (left, right) = bytes.split_at(last_merge(bytes, *rank, &ranks)?);
         Some(format!("{} {}", as_characters(left), as_characters(right)))
     };
     let tokens = ranked.iter().map(|(bytes, rank)| (*rank, normal(as_characters(bytes)))).collect();
-    Ok(Vocabulary { file: TIKTOKEN, kind, tokens, merges: ranked.iter().filter_map(merge).collect() })
+    Vocabulary { file, kind, tokens, merges: ranked.iter().filter_map(merge).collect() }
 }
 
 /// Where a token is still in two, once the tokens of lower rank have been merged within it.

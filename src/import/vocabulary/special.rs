@@ -13,7 +13,7 @@ use crate::model::{Value, json};
 pub const FILE: &str = "special_tokens_map.json";
 
 /// transformers' name for each kind, and GGUF's.
-const KINDS: [(&str, &str); 6] =
+pub const KINDS: [(&str, &str); 6] =
     [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("sep", "seperator"), ("pad", "padding"), ("mask", "mask")];
 
 /// What a tokenizer puts around every text.
@@ -24,6 +24,12 @@ pub struct Surroundings {
     /// Whether it is known to add no more, whatever `add_bos_token` and `add_eos_token` say.
     pub adds_nothing_else: bool,
     pub adds_start_by_default: bool,
+}
+
+/// The text of the token that a file of settings gives for a kind.
+pub fn named_in<'a>(file: &'a Json, kind: &str) -> Option<&'a str> {
+    let entry = &file[format!("{kind}_token")];
+    entry.as_str().or(entry["content"].as_str())
 }
 
 pub(super) fn write_keys(
@@ -42,10 +48,7 @@ pub(super) fn write_keys(
     let older: Json = json::read_if_present(&folder.join(FILE))?.unwrap_or_default();
     let id_of = |text: &str| tokens.iter().rposition(|token| token.text == text);
     let named = |kind: &str| {
-        let in_file = |file: &Json| {
-            let entry = &file[format!("{kind}_token")];
-            id_of(entry.as_str().or(entry["content"].as_str())?)
-        };
+        let in_file = |file: &Json| id_of(named_in(file, kind)?);
         // Where a config lists several, the first is the one to stop at or to pad with.
         let configured = &conversion.config[format!("{kind}_token_id")];
         let configured = configured.as_u64().or(configured[0].as_u64()).map(|id| id as usize);

@@ -2,7 +2,11 @@
 
 use serde::Deserialize;
 
-use crate::arch::vocabulary::PreTokenizer;
+use crate::arch::vocabulary::{PreTokenizer, token_type};
+
+/// What llama.cpp's converter gives the tokens that no merge makes.
+pub const ADDED_SCORE: f32 = -1000.0;
+const PADDING_SCORE: f32 = -10000.0;
 
 /// A tokenizer as its main file has it.
 pub struct Vocabulary {
@@ -32,4 +36,11 @@ pub struct AddedToken {
     pub content: String,
     #[serde(default)]
     pub special: bool,
+}
+
+impl Token {
+    /// For a row of the embedding that has none.
+    pub fn padding(id: usize) -> Self {
+        Self { text: format!("[PAD{id}]"), kind: token_type::UNUSED, score: PADDING_SCORE }
+    }
 }

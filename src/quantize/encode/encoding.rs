@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::bias::encode_without_bias;
+use crate::calibrate::FirstInputs;
 use crate::calibrate::importance::{Columns, Origin};
 use crate::error::Result;
 use crate::format::{CodecError, Effort, Encoded, Format};
@@ -19,6 +21,10 @@ pub struct Encoding {
     pub format: &'static Format,
     pub effort: Effort,
     pub importance: Option<Arc<Columns>>,
+    /// What the weights are multiplied by first, to make up for the format's shrinking them.
+    pub gain: f32,
+    /// Inputs whose mean should meet no error.
+    pub first_inputs: Option<Arc<FirstInputs>>,
 }
 
 impl EncoderSettings<'_> {
@@ -35,12 +41,14 @@ impl EncoderSettings<'_> {
             (None, Effort::Fast) => (None, Effort::Fast),
             (None, effort) => (self.importance.known_or_estimated(tensor, format)?, effort),
         };
-        Ok(Encoding { format, effort, importance })
+        let cancels_bias = self.effort != Effort::Fast && format.is_quantized();
+        let first_inputs = self.importance.first_inputs(tensor).filter(|_| cancels_bias).cloned();
+        Ok(Encoding { format, effort, importance, gain: 1.0, first_inputs })
     }
 
     /// For a matrix whose inputs were measured.
     pub fn calibrated(&self, format: &'static Format, importance: Option<Arc<Columns>>) -> Encoding {
-        Encoding { format, effort: self.effort, importance }
+        Encoding { format, effort: self.effort, importance, gain: 1.0, first_inputs: None }
     }
 }
 
@@ -54,7 +62,8 @@ fn needs_more_starts(format: &Format, importance: &Columns) -> bool {
 impl Encoding {
     /// Adds all that decides its bytes, apart from the weights and any feedback.
     pub fn fingerprint(&self, hash: &mut impl std::hash::Hasher) {
-        hash.write(format!("{} {:?}", self.format, self.effort).as_bytes());
+        hash.write(format!("{} {:?} {}", self.format, self.effort, self.gain).as_bytes());
+        hash.write(self.first_inputs.as_ref().map_or(&[], |inputs| bytemuck::cast_slice(&inputs.means.values)));
         hash.write(self.importance.as_ref().map_or(&[], |columns| bytemuck::cast_slice(&columns.values)));
     }
 
@@ -67,7 +76,12 @@ impl Encoding {
         scratch: &mut [f32],
     ) -> Result<Encoded, CodecError> {
         let importance = self.importance.as_ref().map(|columns| columns.for_run(first, scratch));
-        self.format.encode(weights, importance, self.effort, blocks)
+        let encode = |weights: &[f32], blocks: &mut [u8]| self.format.encode(weights, importance, self.effort, blocks);
+        match &self.first_inputs {
+            _ if self.gain != 1.0 => encode(&Vec::from_iter(weights.iter().map(|weight| weight * self.gain)), blocks),
+            Some(inputs) => encode_without_bias(self.format, inputs, (first, weights), blocks, encode),
+            None => encode(weights, blocks),
+        }
     }
 
     /// Encodes runs of one length, which start at `starts` in the tensor.

@@ -56,7 +56,7 @@ impl<B: Backend> Fitting<'_, B> {
 
     /// Also returns how many blocks were clamped.
     fn round(&self, slab: &Slab<'_>, weights: &[f32]) -> Result<(Vec<u8>, usize)> {
-        let Encoding { format, effort, importance } = self.encoding;
+        let Encoding { format, effort, importance, .. } = self.encoding;
         let (squares, row_bytes) =
             (importance.as_ref().map(|columns| &columns.values[..]), format.bytes_for(slab.length));
         let attempt = |(effort, importance): (Effort, Option<&[f32]>)| {

@@ -2,10 +2,12 @@
 
 use std::ops::AddAssign;
 
+use rayon::prelude::*;
+
 use super::Encoding;
 use crate::error::{Error, Result};
 use crate::format::measure::{SquaredError, first_beyond};
-use crate::format::{CodecError, Format, registry};
+use crate::format::{CodecError, Encoded, Format, registry};
 use crate::model::Tensor;
 use crate::model::reader::{DAMAGED, bad_weight};
 
@@ -53,10 +55,7 @@ impl Transcoder {
         let batches = input.chunks(from.bytes_for(BATCH_WEIGHTS)).zip(output.chunks_mut(to.bytes_for(BATCH_WEIGHTS)));
         let mut loss = Loss::default();
         for (first, (input, output)) in (first..).step_by(BATCH_WEIGHTS).zip(batches) {
-            self.load(tensor, first, input)?;
-            let weights = if tensor.scaling().is_some() { &self.scaled } else { &self.original };
-            let encoded = encoding.encode(first, weights, output, &mut self.scratch);
-            let clamped_blocks = encoded.map_err(|error| locate(error, tensor, first))?.clamped_blocks;
+            let clamped_blocks = self.encode(tensor, first, input, encoding, output)?.clamped_blocks;
             loss += Loss { error: self.error_of(tensor, to, output)?, clamped_blocks };
         }
         Ok(loss)
@@ -79,6 +78,20 @@ impl Transcoder {
             error += self.error_of(tensor, to, output)?;
         }
         Ok(error)
+    }
+
+    /// One batch.
+    fn encode(
+        &mut self,
+        tensor: &Tensor,
+        first: u64,
+        input: &[u8],
+        encoding: &Encoding,
+        output: &mut [u8],
+    ) -> Result<Encoded> {
+        self.load(tensor, first, input)?;
+        let weights = if tensor.scaling().is_some() { &self.scaled } else { &self.original };
+        encoding.encode(first, weights, output, &mut self.scratch).map_err(|error| locate(error, tensor, first))
     }
 
     fn load(&mut self, tensor: &Tensor, first: u64, input: &[u8]) -> Result<()> {
@@ -114,6 +127,21 @@ impl Transcoder {
         }
         Ok(())
     }
+}
+
+/// The tensor as it would be written.
+pub fn in_memory(tensor: &Tensor, encoding: &Encoding) -> Result<Tensor> {
+    let (source, format) = (tensor.unscaled(), encoding.format);
+    let mut blocks = vec![0; format.bytes_for(tensor.weights() as usize)];
+    let batches = blocks.par_chunks_mut(format.bytes_for(BATCH_WEIGHTS)).enumerate().with_min_len(8);
+    batches.try_for_each_init(<(Transcoder, Vec<u8>)>::default, |(transcoder, input), (index, output)| {
+        let first = (index * BATCH_WEIGHTS) as u64;
+        let (start, bytes) = source.format().extent(&(first..first + weights_in(format, output) as u64));
+        input.resize(bytes, 0);
+        source.read(start, input)?;
+        transcoder.encode(tensor, first, input, encoding, output).map(drop)
+    })?;
+    Ok(tensor.with_blocks(format, blocks))
 }
 
 fn weights_in(format: &Format, blocks: &[u8]) -> usize {

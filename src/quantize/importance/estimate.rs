@@ -5,7 +5,7 @@
 //! size, most often small, and so is the gain of the norm before them.
 
 use crate::arch::kept::reason_to_keep;
-use crate::arch::roles::{self, Role, norm_before};
+use crate::arch::roles::{self, Role, layer_of, norm_before};
 use crate::calibrate::importance::{Columns, with_floor};
 use crate::error::Result;
 use crate::format::Format;
@@ -16,10 +16,14 @@ use crate::model::{Model, Tensor};
 /// Rows are sampled in a few runs, so that a cold disk seeks little.
 const RUNS: u64 = 12;
 const RUN_ROWS: u64 = 16;
+/// So many still show a column that is far from the rest.
+const FEWEST_ROWS: u64 = 4 * RUNS;
 /// Far above any real layer's, and it bounds the memory.
 const MAX_COLUMNS: u64 = 1 << 18;
 /// Relative to an ordinary column. A wrong estimate then costs the rest of its group little.
 const MOST_IMPORTANCE: f32 = 256.0;
+/// The mean importance above which a few columns count for more than all the others.
+const UNEVEN: f32 = 3.0;
 
 /// Estimated importance helps only between 2.5 and 8 bits a weight, and never a rotated format. Below that range,
 /// favouring one column costs the rest of its group too much, and above it the error is too small to matter. A rotation
@@ -45,11 +49,32 @@ fn gains_before(model: &Model, tensor: &Tensor) -> Option<Vec<f32>> {
     norm_before(model, tensor)?.to_vec().ok()
 }
 
-/// Whether [`for_layer`] applies. It does not to experts, each of which has inputs of its own, nor to a matrix with too
-/// few rows to sample.
+/// Whether [`for_layer`] is worth encoding with. It is not for a matrix with too few rows to sample.
 pub fn is_layer_matrix(tensor: &Tensor) -> bool {
-    !matches!(Role::of(&tensor.name()), Role::Output | Role::Embedding | Role::Other)
-        && matches!(tensor.trimmed_shape(), &[1..=MAX_COLUMNS, rows] if rows >= RUNS * RUN_ROWS)
+    has_marks(tensor) && tensor.rows() >= RUNS * RUN_ROWS
+}
+
+/// Experts have none, since each has inputs of its own. Nor has the first attention's output, whose small columns are not
+/// those that a first token needs.
+fn has_marks(tensor: &Tensor) -> bool {
+    let name = tensor.name();
+    let has_role = match Role::of(&name) {
+        Role::Output | Role::Embedding | Role::Other => false,
+        Role::AttentionOutput => layer_of(&name) != Some(0),
+        _ => true,
+    };
+    has_role && matches!(tensor.trimmed_shape(), &[1..=MAX_COLUMNS, rows] if rows >= FEWEST_ROWS)
+}
+
+/// Whether its weights and its norm show inputs that are far larger than the rest. A down matrix needs only one, since
+/// that is where a massive activation enters the stream.
+pub fn has_outliers(model: &Model, tensor: &Tensor) -> Result<bool> {
+    if !has_marks(tensor) {
+        return Ok(false);
+    }
+    let values = for_layer(model, tensor)?.values;
+    let is_massive = Role::of(&tensor.name()) == Role::Down && values.contains(&MOST_IMPORTANCE);
+    Ok(is_massive || values.iter().sum::<f32>() > UNEVEN * values.len() as f32)
 }
 
 pub fn for_layer(model: &Model, tensor: &Tensor) -> Result<Columns> {
@@ -75,7 +100,7 @@ fn column_energies(tensor: &Tensor) -> Result<Vec<f32>> {
     let (columns, rows) = (tensor.row_length(), tensor.rows());
     let (mut reader, mut energies) = (Reader::default(), vec![0.0; columns as usize]);
     for first in (0..RUNS).map(|run| run * (rows / RUNS)) {
-        let run = reader.decode(tensor, &(first * columns..(first + RUN_ROWS) * columns))?;
+        let run = reader.decode(tensor, &(first * columns..(first + RUN_ROWS.min(rows / RUNS)) * columns))?;
         for row in run.chunks(columns as usize) {
             let share = sum_of_squares(row).recip();
             if share.is_normal() {

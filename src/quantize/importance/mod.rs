@@ -5,6 +5,9 @@ mod estimate;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+pub use estimate::has_outliers;
+
+use crate::calibrate::FirstInputs;
 use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::Format;
@@ -14,13 +17,15 @@ use crate::model::{Model, Tensor};
 pub struct ColumnImportance<'a> {
     model: &'a Model,
     measured: &'a Importance,
+    first_inputs: Option<&'a Arc<FirstInputs>>,
+
     for_output: Importance,
     /// By tensor name. An estimate is made by the first thread to ask, and freed when the last has finished with it.
     for_layers: HashMap<&'a [u8], Mutex<Weak<Columns>>>,
 }
 
 impl<'a> ColumnImportance<'a> {
-    pub fn new(model: &'a Model, measured: &'a Importance) -> Self {
+    pub fn new(model: &'a Model, measured: &'a Importance, first_inputs: Option<&'a Arc<FirstInputs>>) -> Self {
         let (mut for_output, mut for_layers) = (Importance::default(), HashMap::new());
         for tensor in model.tensors().iter().filter(|tensor| measured.of(tensor).is_none()) {
             if let Some(columns) = estimate::for_output(model, tensor) {
@@ -29,7 +34,13 @@ impl<'a> ColumnImportance<'a> {
                 for_layers.insert(&tensor.name[..], Mutex::default());
             }
         }
-        Self { model, measured, for_output, for_layers }
+
+        Self { model, measured, first_inputs, for_output, for_layers }
+    }
+
+    /// If they are this matrix's.
+    pub fn first_inputs(&self, tensor: &Tensor) -> Option<&Arc<FirstInputs>> {
+        self.first_inputs.filter(|inputs| inputs.matrix == tensor.name)
     }
 
     /// What is known without reading the tensor: a measurement, or for the output matrix the last norm's gains.
@@ -39,6 +50,11 @@ impl<'a> ColumnImportance<'a> {
 
     /// What is known or else, if it would help `format`, an estimate from a sample of the tensor's rows.
     pub fn known_or_estimated(&self, tensor: &Tensor, format: &Format) -> Result<Option<Arc<Columns>>> {
+        if let Some(inputs) =
+            self.first_inputs(tensor).filter(|_| estimate::helps(format) && self.known(tensor).is_none())
+        {
+            return Ok(Some(Arc::new(inputs.squares.clone())));
+        }
         let Some(shared) = self.for_layers.get(&tensor.name[..]).filter(|_| estimate::helps(format)) else {
             return Ok(self.known(tensor).cloned());
         };

@@ -1,19 +1,17 @@
 //! Choosing each tensor's type for the least damage within a size. Every candidate type is priced on sampled rows.
 
-use std::collections::HashMap;
-
 use rayon::prelude::*;
 
 use super::allocate::{Candidate, allocate};
+use super::preset::commonest_type;
 use super::sensitivity::{Outline, Sample, Sensitivity};
 use super::tensor::would_abort;
-use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Recipe, TypeList, check_writable};
-use crate::arch::Network;
-use crate::arch::roles::{self, Role, numbered_layers};
+use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Recipe, Safeguards, TypeList, check_writable};
+use crate::arch::roles::Role;
 use crate::calibrate::importance::Importance;
 use crate::error::{Result, bail, ensure};
-use crate::format::Format;
 use crate::format::runtime::Runtimes;
+use crate::format::{Format, registry};
 use crate::model::Model;
 use crate::monitor::Monitor;
 use crate::quantize::encode::EncoderSettings;
@@ -67,10 +65,15 @@ const SLACK_BITS: f64 = 1.5;
 /// Below so many bits for the tensors that are left to choose for, the types that need importance are worth a probe.
 const FEW_BITS: f64 = 3.5;
 
-/// What upstream llama.cpp loads, less the binary and ternary types, which ruin a model that was not trained for them.
+/// What upstream llama.cpp loads, less the binary and ternary types, which ruin a model that was not trained for them, and
+/// nvfp4, one tensor of which would keep the whole file out of every runtime from before 2026.
 fn default_formats(is_measured: bool) -> Vec<&'static Format> {
-    let is_usual =
-        |format: &&Format| format.is_writable() && format.is_quantized() && format.runtimes == Runtimes::UPSTREAM;
+    let is_usual = |format: &&Format| {
+        format.is_writable()
+            && format.is_quantized()
+            && format.runtimes == Runtimes::UPSTREAM
+            && **format != registry::NVFP4
+    };
     let suits = |format: &&Format| if format.needs_importance { is_measured } else { format.bits_per_weight() > 2.5 };
     Format::all().filter(is_usual).filter(suits).collect()
 }
@@ -86,14 +89,12 @@ impl<'a> BudgetSolver<'a> {
         check_writable(formats.iter().copied())?;
         let formats = if formats.is_empty() { default_formats(options.measured) } else { formats.to_vec() };
         let mut open = Plan::new(model, &Recipe::Copy, options)?.tensors;
-        let layers = numbered_layers(open.iter().map(PlannedTensor::name)).max(1);
-        let logit_scale = Network::of(model).map_or(1.0, |network| network.logit_scale.into());
-        let outline = Outline { layers, logit_scale, is_tied: roles::is_tied(model) };
+        let outline = Outline::of(model);
         open.retain(|tensor| tensor.reason.is_by_recipe());
         let candidates = open.iter().map(|tensor| candidates_for(tensor, &formats)).collect();
         let mut solver = Self { model, budget, options, outline, open, candidates, spare_bits: 0.0 };
 
-        let smallest = solver.smallest_plan()?;
+        let smallest = solver.smallest_plan(&solver.candidates)?;
         let beside = match budget {
             Budget::Memory { taken, .. } => format!(", and the cache and working memory take {}", size(taken)),
             _ => String::new(),
@@ -128,21 +129,31 @@ impl<'a> BudgetSolver<'a> {
     }
 
     /// With calibration, `feedback_costs` says what an error in each column costs once feedback has made up for it.
-    pub fn solve(
-        mut self,
+    pub fn price_all(
+        &mut self,
         settings: &EncoderSettings<'_>,
         feedback_costs: Option<&Importance>,
         monitor: &dyn Monitor,
-    ) -> Result<Plan> {
+    ) -> Result<()> {
         let priced = self.open.par_iter().zip(&self.candidates).with_max_len(1).map(|(tensor, candidates)| {
             monitor.check_interrupted()?;
             self.price(tensor, self.worth_pricing(candidates), settings, feedback_costs)
         });
         self.candidates = priced.collect::<Result<_>>()?;
+        Ok(())
+    }
 
-        let mut spare = self.spare(&self.smallest_plan()?);
+    /// Once the candidates are priced. A tensor among `floors` gets no fewer bits than its type there has.
+    pub fn solve(&self, floors: &Safeguards) -> Result<Plan> {
+        let allowed = |(tensor, candidates): (&PlannedTensor, &Vec<Candidate>)| {
+            let least = floors.get(&tensor.name()).map_or(0.0, |(format, _)| format.bits_per_weight());
+            let first = candidates.iter().position(|candidate| candidate.format.bits_per_weight() >= least);
+            candidates[first.unwrap_or(candidates.len() - 1)..].to_vec()
+        };
+        let candidates = Vec::from_iter(self.open.iter().zip(&self.candidates).map(allowed));
+        let mut spare = self.spare(&self.smallest_plan(&candidates)?);
         loop {
-            let plan = self.plan(&allocate(&self.candidates, spare.max(0) as u64))?;
+            let plan = self.plan(&candidates, &allocate(&candidates, spare.max(0) as u64))?;
             // Padding, and the headers of more shards, can take a little more than was counted.
             match self.spare(&plan) {
                 short @ ..0 if spare > 0 => spare += short,
@@ -168,7 +179,7 @@ impl<'a> BudgetSolver<'a> {
         let sample = Sample::of(source, importance.map(AsRef::as_ref), costs.or(importance).map(AsRef::as_ref))?;
         let role = Role::in_model(&name, self.outline.is_tied);
         let sensitivity = Sensitivity::new(&sample, role, &name, self.outline);
-        let (mut blocks, mut decoded) = (Vec::new(), vec![0.0; sample.weights.len()]);
+
         let mut held = None;
         for Candidate { format, damage, .. } in candidates.iter_mut().filter(|one| one.format != source.format()) {
             // Feedback itself would need every Hessian kept, so its scales are fitted and `costs` stands for the rest.
@@ -178,10 +189,7 @@ impl<'a> BudgetSolver<'a> {
             };
             // Held so that an estimate of importance is made once for all the candidates.
             held = encoding.importance.clone().or(held);
-            blocks.resize(format.bytes_for(decoded.len()), 0);
-            let encoded = encoding.encode_sample(&sample.starts, &sample.weights, &mut blocks);
-            let decodes = encoded.and_then(|_| format.decode(&blocks, &mut decoded)).is_ok();
-            *damage = if decodes { sensitivity.damage(format, &decoded) } else { f64::MAX };
+            *damage = sensitivity.price(&encoding);
         }
         candidates.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.damage.total_cmp(&b.damage)));
         Ok(candidates)
@@ -200,20 +208,18 @@ impl<'a> BudgetSolver<'a> {
         }
     }
 
-    fn smallest_plan(&self) -> Result<Plan> {
-        self.plan(&vec![0; self.open.len()])
+    fn smallest_plan(&self, candidates: &[Vec<Candidate>]) -> Result<Plan> {
+        self.plan(candidates, &vec![0; self.open.len()])
     }
 
-    fn plan(&self, chosen: &[usize]) -> Result<Plan> {
-        let (mut types, mut weights) = (HashMap::new(), HashMap::<_, u64>::new());
-        for ((tensor, candidates), &chosen) in self.open.iter().zip(&self.candidates).zip(chosen) {
-            let format = candidates[chosen].format;
-            types.insert(tensor.name(), (format, Reason::SizeTarget));
-            *weights.entry(format.name()).or_default() += tensor.source.weights();
-        }
+    fn plan(&self, candidates: &[Vec<Candidate>], chosen: &[usize]) -> Result<Plan> {
+        let formats = || candidates.iter().zip(chosen).map(|(candidates, &chosen)| candidates[chosen].format);
+        let types =
+            self.open.iter().zip(formats()).map(|(tensor, format)| (tensor.name(), (format, Reason::SizeTarget)));
+        let types = types.collect();
         // Programs show `general.file_type` as the model's type, so it names the commonest.
-        let commonest = weights.into_iter().max_by_key(|&(name, weights)| (weights, name));
-        let file_type = commonest.and_then(|(name, _)| Preset::by_name(name).ok()?.file_type);
+        let commonest = commonest_type(formats().zip(self.open.iter().map(|tensor| tensor.source.weights())));
+        let file_type = commonest.and_then(|name| Preset::by_name(name).ok()?.file_type);
         let list = TypeList { source: "the size target".into(), file_type, types };
         Plan::new(self.model, &Recipe::List(list), self.options)
     }

@@ -39,7 +39,8 @@ impl<'a> TypeChooser<'a> {
         let seen = self.seen_by_role.entry(Role::of(name)).or_default();
         let position = self.facts.position(name, Role::of(name), *seen);
         *seen += 1;
-        match (self.by_option(tensor, name), self.recipe) {
+        let safeguard = self.options.safeguards.get(name).map(|&(format, why)| (format, Reason::Safeguard(why)));
+        match (self.by_option(tensor, name).or(safeguard), self.recipe) {
             (Some(choice), _) => Ok(choice),
             (None, Recipe::Preset(preset)) => Ok(self.by_preset(preset, tensor, position)),
             (None, Recipe::Copy) => Ok((tensor.unscaled().format(), Reason::Copied)),

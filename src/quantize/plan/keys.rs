@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::prune::drop_layers;
 use crate::error::Result;
 use crate::format::{Format, registry};
 use crate::model::gguf::{ALIGNMENT_KEY, POLAR_QJL_KEY, TURBO3_LAYOUT, TURBO3_LAYOUT_KEY};
@@ -23,6 +26,24 @@ pub enum Provenance {
     Calibration { text: String, chunks: usize },
 }
 
+/// What a calibrated output records of its making, so that a later run can tell whether it is the model that it would write.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Digests {
+    /// Of the input, and of the settings that have nothing to do with calibration.
+    pub request: u64,
+    /// Of the text, and of what is done with it.
+    pub calibration: u64,
+}
+
+impl Digests {
+    pub const KEYS: [&str; 2] = ["qtool.digest.request", "qtool.digest.calibration"];
+
+    /// The values of those keys, for an output of this preset.
+    pub fn values(self, preset: Option<&str>) -> [Value; 2] {
+        [xxh3_64_with_seed(preset.unwrap_or_default().as_bytes(), self.request), self.calibration].map(Value::U64)
+    }
+}
+
 pub fn output_metadata(
     input: &Model,
     file_type: Option<u32>,
@@ -40,7 +61,7 @@ pub fn output_metadata(
         metadata.retain(|key| key != ALIGNMENT_KEY.as_bytes());
     }
     if !pruned.is_empty() {
-        drop_layers(&mut metadata, pruned);
+        drop_layers(input, &mut metadata, pruned);
         if is_equalized(&metadata) {
             Scales::of(&metadata)?.without_layers(input, pruned)?.record(&mut metadata);
         }
@@ -56,7 +77,7 @@ pub fn output_metadata(
 
 pub fn copy_provenance(from: &Metadata, to: &mut Metadata) {
     for (key, value) in from.iter().filter_map(|(key, value)| Some((str::from_utf8(key).ok()?, value))) {
-        if key.starts_with("quantize.imatrix.") || key.starts_with("qtool.calibration.") {
+        if ["quantize.imatrix.", "qtool.calibration.", "qtool.digest."].iter().any(|prefix| key.starts_with(prefix)) {
             to.set(key, value.clone());
         }
     }
@@ -73,28 +94,6 @@ fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {
     }
     if formats.contains(&&registry::TURBO3) {
         metadata.set(TURBO3_LAYOUT_KEY, TURBO3_LAYOUT.into());
-    }
-}
-
-/// Lowers the counts of layers, and shortens the settings that have an entry for each.
-fn drop_layers(metadata: &mut Metadata, pruned: &BTreeSet<u64>) {
-    let prefix = format!("{}.", metadata.architecture());
-    let count = |metadata: &Metadata, name: &str| metadata.get(&format!("{prefix}{name}")).and_then(Value::as_u64);
-    let Some(layers) = count(metadata, "block_count") else { return };
-    for (_, value) in metadata.values_mut().filter(|(key, _)| key.starts_with(prefix.as_bytes())) {
-        if let Value::Array(entries) = &*value
-            && entries.len() as u64 == layers
-        {
-            let kept = (0..).zip(entries.iter()).filter(|(layer, _)| !pruned.contains(layer));
-            *value = Value::array(kept.map(|(_, entry)| entry));
-        }
-    }
-    for (name, is_at_end) in
-        [("block_count", false), ("leading_dense_block_count", false), ("nextn_predict_layers", true)]
-    {
-        let Some(all) = count(metadata, name) else { continue };
-        let counted = if is_at_end { layers.saturating_sub(all)..layers } else { 0..all };
-        metadata.set(&format!("{prefix}{name}"), Value::U32((all - pruned.range(counted).count() as u64) as u32));
     }
 }
 

@@ -9,8 +9,10 @@ mod mix;
 mod options;
 mod overrides;
 mod preset;
+mod prune;
 mod reason;
 mod rules;
+mod safeguards;
 mod saved;
 mod sensitivity;
 mod tensor;
@@ -22,18 +24,20 @@ use std::collections::BTreeSet;
 
 pub use budget::{Budget, BudgetSolver};
 use choose::TypeChooser;
-pub use keys::Provenance;
+pub use keys::{Digests, Provenance};
 pub use layout::{PlannedFile, Split};
 use mix::ModelFacts;
-pub use options::{PlanOptions, Recipe, TypeList};
+pub use options::{PlanOptions, Recipe, Safeguards, TypeList};
 pub use overrides::KeyOverride;
 use overrides::overridden;
+use preset::commonest_type;
 pub use preset::{Preset, PresetError};
-pub use reason::{Reason, TypeOverride};
+pub use reason::{Reason, Safeguard, TypeOverride};
 use rules::RuleIndex;
 pub use rules::{TypeRule, read_rules};
+pub use safeguards::{Inspection, needs_tensor_scale};
 pub use saved::SavedPlan;
-pub use tensor::PlannedTensor;
+pub use tensor::{GAINS, PlannedTensor};
 pub use warnings::PlanWarning;
 
 use crate::arch::roles::{in_layer, layer_of};
@@ -85,10 +89,19 @@ impl Plan {
         if !options.drops_provenance && tensors.iter().all(PlannedTensor::is_copied) {
             keys::copy_provenance(model.metadata(), &mut metadata);
         }
+        if !options.pruned_layers.is_empty() {
+            prune::check(model, &model.derive(metadata.clone(), outline(&tensors)), &options.pruned_layers)?;
+        }
         if !options.overrides.is_empty() {
             metadata = overridden(&model.derive(metadata, outline(&tensors)), &options.overrides)?;
         }
         options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
+        if let Some(digests) = options.digests {
+            Digests::KEYS
+                .into_iter()
+                .zip(digests.values(recipe.name()))
+                .for_each(|(key, value)| metadata.set(key, value));
+        }
         let files = layout::lay_out(&metadata, &mut tensors, options.split, model.files().count())?;
         let warnings = warnings::find(&metadata, &tensors, &files, options, rules);
         Ok(Self {
@@ -99,6 +112,26 @@ impl Plan {
             warnings,
             keys: model.derive(metadata, Vec::new()),
         })
+    }
+
+    /// Whether the plan has digests, and the model has the same ones and the same types.
+    pub fn describes(&self, model: &Model) -> bool {
+        let has_digest =
+            |key: &&str| model.metadata().get(key).is_some_and(|one| Some(one) == self.keys.metadata().get(key));
+        let has_type =
+            |planned: &PlannedTensor| model.tensor(&planned.name()).is_some_and(|one| one.format() == planned.to);
+        Digests::KEYS.iter().all(has_digest) && self.tensors.iter().all(has_type)
+    }
+
+    /// The name of the preset that it is most like, by the type that most of its weights have.
+    pub fn commonest_type(&self) -> &'static str {
+        commonest_type(
+            self.tensors
+                .iter()
+                .filter(|tensor| tensor.reason.is_by_recipe())
+                .map(|tensor| (tensor.to, tensor.source.weights())),
+        )
+        .unwrap_or(self.tensors[0].to.name())
     }
 
     pub fn weights(&self) -> u64 {
@@ -124,7 +157,16 @@ impl Plan {
     }
 
     pub fn loads_in(&self) -> &'static str {
-        Header::of(&self.keys.derive(self.keys.metadata().clone(), outline(&self.tensors))).loads_in(self.runtimes())
+        Header::of(&self.model_with(Vec::new())).loads_in(self.runtimes())
+    }
+
+    /// The output, with the input's weights in every tensor but these, which go by their places in the plan.
+    pub fn model_with(&self, replacements: Vec<(usize, Tensor)>) -> Model {
+        let mut tensors = outline(&self.tensors);
+        for (index, tensor) in replacements {
+            tensors[index] = tensor.renamed(&self.tensors[index].name());
+        }
+        self.keys.derive(self.keys.metadata().clone(), tensors)
     }
 }
 

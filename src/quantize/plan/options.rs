@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::keys::{FILE_TYPE_KEY, Provenance};
+use super::keys::{Digests, FILE_TYPE_KEY, Provenance};
 use super::layout::Split;
 use super::overrides::KeyOverride;
 use super::preset::Preset;
-use super::reason::Reason;
+use super::reason::{Reason, Safeguard};
 use super::rules::TypeRule;
 use crate::format::Format;
 use crate::model::{Model, Value};
@@ -30,6 +30,9 @@ pub struct TypeList {
     pub types: HashMap<String, (&'static Format, Reason)>,
 }
 
+/// By the tensor's name in the output.
+pub type Safeguards = HashMap<String, (&'static Format, Safeguard)>;
+
 #[derive(Clone, Debug, Default)]
 pub struct PlanOptions {
     /// No mix: every matrix gets the base type.
@@ -39,6 +42,8 @@ pub struct PlanOptions {
     pub leave_output: bool,
     /// The first that matches decides.
     pub rules: Vec<TypeRule>,
+    /// Types in place of the recipe's.
+    pub safeguards: Safeguards,
     pub allow_requantize: bool,
     /// Refuse fallbacks.
     pub strict: bool,
@@ -50,6 +55,7 @@ pub struct PlanOptions {
     /// Whether to warn of a rotated format in a model that is not equalized.
     pub expects_equalizing: bool,
     pub provenance: Option<Provenance>,
+    pub digests: Option<Digests>,
     /// Whether to drop the input's provenance even from a plain copy.
     pub drops_provenance: bool,
 }

@@ -49,9 +49,7 @@ pub fn overridden(model: &Model, overrides: &[KeyOverride]) -> Result<Metadata> 
         metadata
             .set(key, value.as_u64().filter(|_| takes_float).map_or(value.clone(), |number| Value::F32(number as f32)));
     }
-    let before = Header::of(model).problems;
-    let mut added = Header::of(&model.derive(metadata.clone(), model.tensors().to_vec())).problems;
-    added.retain(|problem| !before.contains(problem));
+    let added = Header::of(model).added_in(&model.derive(metadata.clone(), model.tensors().to_vec()));
     ensure!(
         added.is_empty(),
         Invalid,

@@ -1,5 +1,7 @@
 //! The presets, as data: llama-quantize's, and ours for the formats that it lacks.
 
+use std::collections::HashMap;
+
 use super::mix::Condition::*;
 use super::mix::{Rule, rule};
 use crate::arch::kept::GLM5_NEXT;
@@ -271,7 +273,20 @@ impl Preset {
         lists.into_iter().filter(|(applies, _)| *applies).flat_map(|(_, rules)| rules)
     }
 
+    /// Whether its types are qtool's to choose, as against being those that llama-quantize gives the same name.
+    pub(super) fn is_ours(&self) -> bool {
+        self.shared == Shared::None && self.base.is_quantized()
+    }
+
     pub fn name(&self) -> &'static str {
         self.names[0]
     }
+}
+
+/// Of tensors with these types and numbers of weights, the type that most weights have, by its preset's name if it has one.
+pub fn commonest_type(tensors: impl Iterator<Item = (&'static Format, u64)>) -> Option<&'static str> {
+    let mut weights = HashMap::<_, u64>::new();
+    tensors.for_each(|(format, count)| *weights.entry(format.name()).or_default() += count);
+    let (name, _) = weights.into_iter().max_by_key(|&(name, weights)| (weights, name))?;
+    Some(Preset::by_name(name).map_or(name, Preset::name))
 }

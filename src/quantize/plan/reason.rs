@@ -25,6 +25,17 @@ pub enum Reason {
     /// The reason that a saved plan gives.
     Saved(String),
     SizeTarget,
+    /// The recipe's own type would harm this model.
+    Safeguard(Safeguard),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Safeguard {
+    InputRounding,
+    Outliers,
+    NoTensorScale,
+    OffGrid,
+    Sinks,
 }
 
 /// An option that sets the type of one particular tensor.
@@ -58,6 +69,13 @@ impl fmt::Display for Reason {
             Self::Like(file) => write!(f, "as in {file}"),
             Self::Saved(reason) => write!(f, "saved plan: {reason}"),
             Self::SizeTarget => f.write_str("size target"),
+            Self::Safeguard(safeguard) => f.write_str(match safeguard {
+                Safeguard::InputRounding => "its huge inputs survive rounding in blocks of 32",
+                Safeguard::Outliers => "it has huge inputs, and is not equalized",
+                Safeguard::NoTensorScale => "its weights need a tensor scale, which it cannot have",
+                Safeguard::OffGrid => "it is not binary or ternary",
+                Safeguard::Sinks => "attention sinks depend on it",
+            }),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! A plan in a file, so that a size target is measured once and many jobs agree on it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, PlanOptions, Reason, Split, TypeList};
+use super::tensor::GAINS;
+use super::{Plan, PlanOptions, PlannedTensor, Reason, Split, TypeList, needs_tensor_scale};
+use crate::arch::scale_tensors::scale_name;
 use crate::calibrate::Probe;
 use crate::error::{Context, Error, Result, bail, ensure, error};
 use crate::format::Format;
@@ -13,9 +15,9 @@ use crate::text::{printable, size};
 use crate::transform::Scales;
 use crate::user_file;
 
-/// Version 2 added `scales` and `probe`, and 3 shards by their number of tensors. A plan is written in the earliest that holds
-/// it, so that older releases read it.
-const VERSION: u32 = 3;
+/// Version 2 added `scales` and `probe`, 3 shards by their number of tensors, and 4 a tensor's `gain` and the `.scale` tensors
+/// that a run adds. A plan is written in the earliest that holds it, so that older releases read it.
+const VERSION: u32 = 4;
 /// Scales and a probe take four bytes for each column of each expert.
 const MAX_BYTES: u64 = 400_000_000;
 
@@ -45,6 +47,8 @@ struct SavedTensor {
     to: String,
     #[serde(default)]
     reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gain: Option<f32>,
 }
 
 impl SavedPlan {
@@ -54,9 +58,14 @@ impl SavedPlan {
             shape: tensor.source.trimmed_shape().to_vec(),
             to: tensor.to.name().into(),
             reason: tensor.explain(),
+            gain: Some(tensor.gain).filter(|&gain| gain != 1.0),
         });
+        let is_recent = |tensor: &PlannedTensor| {
+            tensor.gain != 1.0 || needs_tensor_scale(tensor) && tensor.source.scaling().is_some()
+        };
         Self {
             qtool_plan: match options.split {
+                _ if plan.tensors.iter().any(is_recent) => 4,
                 Split::MaxTensors(_) => 3,
                 _ if !scales.is_empty() || probe.is_some() => 2,
                 _ => 1,
@@ -100,7 +109,30 @@ impl SavedPlan {
         let is_plain =
             plan.label.chars().all(|character| character.is_ascii_alphanumeric() || "._-".contains(character));
         ensure!(is_plain, Invalid, "{}: its label is not fit for a file name", path.display());
+        let gains_are_sane = plan.tensors.iter().filter_map(|tensor| tensor.gain).all(|gain| GAINS.contains(&gain));
+        ensure!(
+            gains_are_sane,
+            Invalid,
+            "{}: a gain is not between {} and {}",
+            path.display(),
+            GAINS.start(),
+            GAINS.end()
+        );
         Ok(plan)
+    }
+
+    /// Of the tensors of `plan`, which was made from this one, those that have a `.scale` here.
+    pub fn with_scales<'a>(&self, plan: &'a Plan) -> Vec<&'a PlannedTensor> {
+        let names = BTreeSet::from_iter(self.tensors.iter().map(|tensor| &tensor.name));
+        let has_scale = |tensor: &&PlannedTensor| self.qtool_plan >= 4 && names.contains(&scale_name(&tensor.name()));
+        plan.tensors.iter().filter(has_scale).collect()
+    }
+
+    pub fn restore_gains(&self, plan: &mut Plan) {
+        let gains = HashMap::<_, _>::from_iter(self.tensors.iter().map(|tensor| (&tensor.name, tensor.gain)));
+        for tensor in plan.tensors.iter_mut().filter(|tensor| matches!(tensor.reason, Reason::Saved(_))) {
+            tensor.gain = gains.get(&tensor.name()).copied().flatten().unwrap_or(1.0);
+        }
     }
 
     pub fn types(&self) -> Result<TypeList> {

@@ -2,13 +2,15 @@
 //!
 //! The factors were measured by quantizing one role at a time in GPT-2 and SmolLM2-135M.
 
-use crate::arch::roles::{Role, is_fused_qkv};
+use crate::arch::Network;
+use crate::arch::roles::{Role, is_fused_qkv, is_tied, numbered_layers};
 use crate::calibrate::importance::{Columns, Origin};
 use crate::error::Result;
 use crate::format::Format;
 use crate::format::measure::{SquaredError, median};
-use crate::model::Tensor;
 use crate::model::reader::Reader;
+use crate::model::{Model, Tensor};
+use crate::quantize::encode::Encoding;
 
 /// One row in so many is sampled, within these bounds.
 const SAMPLE_STRIDE: u64 = 48;
@@ -61,6 +63,14 @@ pub struct Outline {
     pub is_tied: bool,
 }
 
+impl Outline {
+    pub fn of(model: &Model) -> Self {
+        let layers = numbered_layers(model.tensors().iter().map(Tensor::name)).max(1);
+        let logit_scale = Network::of(model).map_or(1.0, |network| network.logit_scale.into());
+        Self { layers, logit_scale, is_tied: is_tied(model) }
+    }
+}
+
 /// Judges what the types do to one sample.
 pub struct Sensitivity<'a> {
     sample: &'a Sample,
@@ -94,8 +104,15 @@ impl<'a> Sensitivity<'a> {
         }
     }
 
-    /// The divergence to expect from `format`, in which the sample decodes to `decoded`.
-    pub fn damage(&self, format: &Format, decoded: &[f32]) -> f64 {
+    /// The divergence to expect from an encoding.
+    pub fn price(&self, encoding: &Encoding) -> f64 {
+        let (Sample { starts, weights, .. }, format) = (self.sample, encoding.format);
+        let (mut blocks, mut decoded) = (vec![0; format.bytes_for(weights.len())], vec![0.0; weights.len()]);
+        let encoded = encoding.encode_sample(starts, weights, &mut blocks);
+        encoded.and_then(|_| format.decode(&blocks, &mut decoded)).map_or(f64::MAX, |()| self.damage(format, &decoded))
+    }
+
+    fn damage(&self, format: &Format, decoded: &[f32]) -> f64 {
         let Sample { starts, weights, costs, .. } = self.sample;
         let error = |costs: &[f32]| SquaredError::weighted(weights, decoded, costs).error;
         let in_inputs = if self.role == Role::Embedding { 0.0 } else { input_rounding(format, weights, &self.squares) };

@@ -5,7 +5,11 @@ use crate::arch::roles::{Role, is_read_by_row};
 use crate::error::{Result, ensure};
 use crate::format::{Format, registry};
 use crate::model::Tensor;
+use crate::quantize::encode::{EncoderSettings, Encoding};
 use crate::text::printable;
+
+/// What a tensor's gain may be.
+pub const GAINS: std::ops::RangeInclusive<f32> = 1.0..=1.5;
 
 #[derive(Debug)]
 pub struct PlannedTensor {
@@ -16,6 +20,8 @@ pub struct PlannedTensor {
     /// For the type that it was meant to have.
     pub reason: Reason,
     meant: &'static Format,
+    /// What its weights are multiplied by before they are encoded, where the shrinking that comes of that loses sinks.
+    pub gain: f32,
     /// Which of the plan's files it is in, and where.
     pub file: usize,
     pub offset: u64,
@@ -57,11 +63,15 @@ impl PlannedTensor {
                  give it another type, such as q5_k"
             );
         }
-        Ok(Self { source: source.clone(), name: output_name, to, reason, meant, file: 0, offset: 0 })
+        Ok(Self { source: source.clone(), name: output_name, to, reason, meant, gain: 1.0, file: 0, offset: 0 })
     }
 
     pub fn name(&self) -> String {
         printable(&self.name)
+    }
+
+    pub(in crate::quantize) fn encoding(&self, settings: &EncoderSettings<'_>) -> Result<Encoding> {
+        Ok(Encoding { gain: self.gain, ..settings.encoding(&self.source, self.to)? })
     }
 
     pub fn bytes(&self) -> u64 {

@@ -24,8 +24,11 @@ fn planned<'a>(plan: &'a Plan, name: &str) -> (&'static Format, &'a Reason) {
 
 fn solve(model: &Model, budget: Budget, options: &PlanOptions) -> Result<Plan> {
     let measured = Default::default();
-    let settings = EncoderSettings { effort: Default::default(), importance: &ColumnImportance::new(model, &measured) };
-    BudgetSolver::new(model, budget, &[], options)?.solve(&settings, None, &())
+    let settings =
+        EncoderSettings { effort: Default::default(), importance: &ColumnImportance::new(model, &measured, None) };
+    let mut solver = BudgetSolver::new(model, budget, &[], options)?;
+    solver.price_all(&settings, None, &())?;
+    solver.solve(&Default::default())
 }
 
 #[test]

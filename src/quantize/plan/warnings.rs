@@ -7,6 +7,7 @@ use super::rules::{RuleIndex, TypeRule};
 use super::tensor::PlannedTensor;
 use crate::arch::scale_tensors::has_scales_beyond_b9222;
 use crate::format::registry;
+use crate::forward::sinks::SinkLoss;
 use crate::model::Metadata;
 use crate::transform::is_equalized;
 
@@ -26,6 +27,13 @@ pub enum PlanWarning {
     },
     /// It has a rotated format and is not equalized; with the cause, if that was tried.
     NotEqualized(Option<String>),
+    /// Why the run would be refused, in a dry run.
+    WouldBeRefused(String),
+    /// With the tensor that is most at fault, and whether the user chose its type.
+    LostSinks {
+        loss: SinkLoss,
+        culprit: Option<(usize, bool)>,
+    },
     /// Equalizing was asked for, and the input is equalized already or nothing would gain by it.
     IdleEqualizing {
         already: bool,

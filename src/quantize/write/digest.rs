@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::num::Wrapping;
 use std::path::Path;
 
 use rayon::prelude::*;
@@ -11,10 +12,30 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 use super::pieces::{Piece, Pieces};
 use super::writer::Writer;
 use crate::error::{Error, Result};
+use crate::model::reader::sum_pieces;
+use crate::model::{Model, gguf};
+use crate::monitor::Monitor;
 use crate::quantize::plan::Plan;
 
 pub(super) fn of_piece(piece: &Piece, input: &[u8]) -> u64 {
     xxh3_64_with_seed(input, (piece.tensor as u64).rotate_left(40) ^ piece.weights.start)
+}
+
+/// Of all of a model's keys and weights.
+pub fn input_digest(model: &Model, monitor: &dyn Monitor) -> Result<u64> {
+    let mut hash = Xxh3::new();
+    hash.update(&gguf::lay_out(model.metadata(), &[]).header);
+    for tensor in model.tensors() {
+        monitor.check_interrupted()?;
+        let Wrapping(weights) = sum_pieces(tensor.weights(), |blocks: &mut Vec<u8>, range| {
+            let (start, bytes) = tensor.format().extent(&range);
+            blocks.resize(bytes, 0);
+            tensor.read(start, blocks)?;
+            Ok(Wrapping(xxh3_64_with_seed(blocks, start)))
+        })?;
+        hash.update(format!("{} {:?} {} {weights}", tensor.name(), tensor.shape(), tensor.format()).as_bytes());
+    }
+    Ok(hash.digest())
 }
 
 impl Writer<'_> {
@@ -40,7 +61,7 @@ impl Writer<'_> {
     pub(super) fn settings_digest(&self, plan: &Plan, set: u64, file: usize) -> Result<u64> {
         let mut hash = Xxh3::with_seed(set);
         for planned in plan.tensors[plan.files[file].tensors.clone()].iter().filter(|planned| !planned.is_copied()) {
-            self.settings.encoding(&planned.source, planned.to)?.fingerprint(&mut hash);
+            planned.encoding(&self.settings)?.fingerprint(&mut hash);
         }
         Ok(hash.digest())
     }

@@ -33,6 +33,11 @@ impl Output {
         self.target(self.plan.tensors[tensor].file).is_some()
     }
 
+    /// Whether this run writes any of its files.
+    pub fn is_written(&self) -> bool {
+        self.targets().next().is_some()
+    }
+
     /// The files that this run writes, by index.
     pub(super) fn targets(&self) -> impl Iterator<Item = (usize, &Target)> {
         (0..self.files.len()).filter_map(|file| Some((file, self.target(file)?)))
@@ -97,12 +102,12 @@ impl<'a> OpenFiles<'a> {
     }
 }
 
-/// Each output's index and plan for one tensor, in groups of one type, so that a type is encoded once.
+/// Each output's index and plan for one tensor, in groups that have the same bytes, which are encoded once.
 pub fn by_type<'a>(files: &[OpenFiles<'a>], tensor: usize) -> Vec<Vec<(usize, &'a PlannedTensor)>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (index, OpenFiles { output, .. }) in files.iter().enumerate() {
         let planned = &output.plan.tensors[tensor];
-        groups.entry(planned.to.name()).or_default().push((index, planned));
+        groups.entry((planned.to.name(), planned.gain.to_bits())).or_default().push((index, planned));
     }
     groups.into_values().collect()
 }

@@ -2,6 +2,7 @@
 //!
 //! `weights` has the blocks so far. `state` has the lanes' floats, then a JSON record, and then that record's length. A
 //! file `text-*` has what the model wrote. Only the release that made them reads them: the digest covers its version.
+//! The file `qtool-run` comes first, and says that the folder is ours.
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -23,6 +24,7 @@ use crate::monitor::Monitor;
 use crate::output::{Inputs, Target};
 use crate::quantize::plan::Plan;
 
+const MARK: &str = "qtool-run";
 const WEIGHTS: &str = "weights";
 const STATE: &str = "state";
 const TEXT: &str = "text-";
@@ -56,17 +58,45 @@ struct Record<T> {
 type Saved<T, M> = (T, Option<State<M>>);
 
 impl Journal {
-    /// Beside `output`. It refuses to start over another run's work unless it may replace that.
+    /// Beside `output`. It refuses a folder of someone else's, and to start over another run's work unless it may replace that.
     pub fn new(output: &Path, resumes: bool, replaces: bool) -> Result<Self> {
-        let folder = output.with_added_extension("resume");
-        let has_work = folder.join(STATE).exists();
+        let folder = folder_for(output);
+        let is_empty = folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         ensure!(
-            resumes || replaces || !has_work,
-            Invalid + ResumeOrReplace,
-            "{} has an unfinished run",
+            folder.symlink_metadata().is_err() || is_empty || folder.join(MARK).exists(),
+            Invalid,
+            "{} is where this run would keep its work, and holds something else; move it, or choose another output",
             folder.display()
         );
-        Ok(Self { folder, resumes })
+        let journal = Self { folder, resumes };
+        ensure!(
+            resumes || replaces || !journal.has_work(),
+            Invalid + ResumeOrReplace,
+            "{} has an unfinished run",
+            journal.folder.display()
+        );
+        Ok(journal)
+    }
+
+    /// For a run that keeps no journal, and would put a poorer model where an interrupted one is to go.
+    pub fn check_none_for(output: &Path) -> Result<()> {
+        let folder = folder_for(output);
+        ensure!(
+            !folder.join(MARK).exists(),
+            Invalid + FinishOrReplace,
+            "{} has an unfinished run, which is to make a better {} than this one would",
+            folder.display(),
+            output.display()
+        );
+        Ok(())
+    }
+
+    /// Makes the folder, before any long work.
+    pub fn begin(&self) -> Result<()> {
+        let note = "qtool keeps the work of an unfinished run here, and removes it when the run ends.\n";
+        // Not by way of a hidden folder, which a kill would leave here with no mark beside it.
+        let mark = || fs::create_dir_all(&self.folder).and_then(|()| fs::write(self.folder.join(MARK), note));
+        mark().with_context(|| format!("cannot write {}", self.folder.display()))
     }
 
     /// Where to save the text that `key` stands for, and that text if an earlier run wrote it.
@@ -102,7 +132,7 @@ impl Journal {
 
     /// Says where the work is kept, if this error leaves some that is worth going on from.
     pub(super) fn mention(&self, error: Error) -> Error {
-        match error.kind == ErrorKind::Interrupted && self.folder.join(STATE).exists() {
+        match error.kind == ErrorKind::Interrupted && self.has_work() {
             true => error!(Interrupted, "interrupted; the finished layers are in {}", self.folder.display())
                 .with_remedy(Remedy::Resume),
             false => error,
@@ -111,14 +141,29 @@ impl Journal {
 
     /// Once the output is whole. Files that are not ours stay, and the folder with them.
     pub(super) fn remove(&self) {
+        if !self.folder.join(MARK).exists() {
+            return;
+        }
+        let is_text = |name: &str| {
+            name.strip_prefix(TEXT).is_some_and(|key| key.len() == 16 && u64::from_str_radix(key, 16).is_ok())
+        };
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            if entry.file_name().to_str().is_some_and(|name| [WEIGHTS, STATE].contains(&name) || name.starts_with(TEXT))
-            {
+            if entry.file_name().to_str().is_some_and(|name| [WEIGHTS, STATE].contains(&name) || is_text(name)) {
                 let _ = fs::remove_file(entry.path());
             }
         }
+        let _ = fs::remove_file(self.folder.join(MARK));
         let _ = fs::remove_dir(&self.folder);
     }
+
+    /// Whether it holds finished layers.
+    pub(super) fn has_work(&self) -> bool {
+        self.folder.join(STATE).exists()
+    }
+}
+
+fn folder_for(output: &Path) -> PathBuf {
+    output.with_added_extension("resume")
 }
 
 impl OpenJournal {

@@ -2,6 +2,7 @@
 
 mod calibrated;
 mod digest;
+mod existing;
 mod files;
 mod journal;
 mod pieces;
@@ -11,6 +12,7 @@ mod writer;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use digest::input_digest;
 use files::OpenFiles;
 pub use files::{FileState, Output};
 pub use journal::Journal;
@@ -37,8 +39,9 @@ pub fn write(outputs: &[Output], effort: Effort, monitor: &dyn Monitor) -> Resul
     }
     let mut left: Vec<_> =
         outputs.iter().map(OpenFiles::new).collect::<Result<Vec<_>, _>>()?.into_iter().enumerate().collect();
-    left.retain(|(_, files)| files.output.targets().next().is_some());
+    left.retain(|(_, files)| files.output.is_written());
 
+    left.iter().flat_map(|(_, files)| &files.output.journal).try_for_each(Journal::begin)?;
     let losses = outputs.iter().map(|output| vec![None; output.plan.tensors.len()]).collect();
     let (mut outcome, mut imatrix) = (Outcome { losses, ..Outcome::default() }, None);
     let mut finished = Vec::new();
@@ -63,7 +66,10 @@ pub fn write(outputs: &[Output], effort: Effort, monitor: &dyn Monitor) -> Resul
         finished.extend(files.into_iter().flat_map(OpenFiles::into_pending));
     }
     finish_all(finished)?;
-    outputs.iter().flat_map(|output| &output.journal).for_each(Journal::remove);
+    for output in outputs {
+        // Beside an output that was kept, finished layers are another run's.
+        output.journal.iter().filter(|journal| output.is_written() || !journal.has_work()).for_each(Journal::remove);
+    }
     Ok((Outcome { elapsed: started.elapsed(), ..outcome }, imatrix))
 }
 

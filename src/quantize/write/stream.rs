@@ -108,7 +108,7 @@ impl Stream<'_> {
                 (Loss::default(), &*input)
             } else {
                 output.resize(bytes, 0);
-                let encoding = self.writer.settings.encoding(source, first.to)?;
+                let encoding = first.encoding(&self.writer.settings)?;
                 *importance = encoding.importance.clone().or(importance.take());
                 (transcoder.convert(source, piece.weights.start, input, &encoding, output)?, &*output)
             };

@@ -7,7 +7,8 @@ use crate::format::Effort;
 use crate::model::Model;
 use crate::monitor::Monitor;
 use crate::quantize::encode::{EncoderSettings, Loss};
-use crate::quantize::importance::ColumnImportance;
+use crate::quantize::self_check::SelfCheck;
+
 use crate::quantize::prepare::Prepared;
 
 pub struct Writer<'a> {
@@ -26,7 +27,7 @@ impl Writer<'_> {
         work: impl FnOnce(&Writer<'_>) -> T,
     ) -> T {
         let Prepared { model, measured, calibration, .. } = prepared;
-        let settings = EncoderSettings { effort, importance: &ColumnImportance::new(model, measured) };
+        let settings = EncoderSettings { effort, importance: &prepared.importance(measured) };
         work(&Writer { model, settings, calibration: calibration.as_ref(), monitor })
     }
 }
@@ -35,6 +36,8 @@ impl Writer<'_> {
 pub struct Outcome {
     /// For each output, in the order of its plan; none for a tensor that this run did not write.
     pub losses: Vec<Vec<Option<Loss>>>,
+    /// For each output, if it was calibrated.
+    pub self_checks: Vec<Option<SelfCheck>>,
     pub warnings: Vec<String>,
     pub elapsed: Duration,
 }

@@ -18,6 +18,7 @@ use super::{markdown, spreadsheet};
 use crate::bench::{Labelled, Run};
 use crate::error::Result;
 use crate::gpu::tuning::SavedTuning;
+use crate::output::sealed;
 use crate::text::{distinct, plural, printable, size};
 
 pub struct BenchReport<'a> {
@@ -58,7 +59,7 @@ impl BenchReport<'_> {
             let _ = writeln!(text, "\n## {}\n", markdown::escape(&sheet.title));
             text += &markdown::table(&sheet.headings, &sheet.rows);
         }
-        text
+        sealed(&text)
     }
 
     /// A line for each result of each run, with the columns of the JSON.

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use super::table::Table;
 use super::{markdown, page, spreadsheet};
 use crate::error::Result;
-use crate::eval::{CacheUse, Comparison, Evaluation};
+use crate::eval::{CacheUse, Comparison, Evaluation, Shard};
 use crate::forward::Estimate;
+use crate::output::sealed;
 use crate::text::{plural, printable, size};
 
 pub struct EvalReport<'a> {
@@ -55,7 +56,7 @@ impl EvalReport<'_> {
                 let _ = write!(text, "\n{}", markdown::table(headings, &rows));
             }
         }
-        text
+        sealed(&text)
     }
 
     pub fn html(&self) -> String {
@@ -92,6 +93,7 @@ impl EvalReport<'_> {
                 json!({ "type": format, "bits_per_value": cache.bits_per_value(), "rotation": rotation }),
             )
         };
+        let shard = |Shard { path, bytes, sha256 }: &Shard| json!({ "path": path.to_string_lossy(), "bytes": bytes, "sha256": sha256 });
         super::json(json!({
             "original": {
                 "path": files[0].path.to_string_lossy(),
@@ -104,6 +106,7 @@ impl EvalReport<'_> {
             },
             "activations": if self.rounds_inputs { "int8" } else { "f32" },
             "cache": caches.iter().map(cache).collect::<serde_json::Map<_, _>>(),
+            "shards": Vec::from_iter(files.iter().flat_map(|file| &file.shards).map(shard)),
             "results": results.iter().map(|result| self.result_json(result)).collect::<Vec<_>>(),
             "problems": problems,
         }))
@@ -168,11 +171,19 @@ impl EvalReport<'_> {
             .collect()
     }
 
+    /// Each hash is one that a reader can check, so a model in shards has a row for each.
     fn files(&self) -> Sheet {
-        let row = |(index, file): (usize, &crate::eval::ModelFile)| {
-            vec![self.file_name(index), size(file.bytes), format!("{:.2}", file.bits_per_weight), file.sha256.clone()]
-        };
-        let rows = self.evaluation.files.iter().enumerate().map(row).collect();
+        let mut rows = Vec::new();
+        for (index, file) in self.evaluation.files.iter().enumerate() {
+            let bits = format!("{:.2}", file.bits_per_weight);
+            if file.shards.is_empty() {
+                rows.push(vec![self.file_name(index), size(file.bytes), bits.clone(), file.sha256.clone()]);
+            }
+            for Shard { path, bytes, sha256 } in &file.shards {
+                let all = self.evaluation.files.iter().flat_map(|file| &file.shards).map(|shard| shard.path.as_path());
+                rows.push(vec![short_name(path, all), size(*bytes), bits.clone(), sha256.clone()]);
+            }
+        }
         Sheet { title: "Files".into(), headings: &["file", ">size", ">bits/weight", "SHA-256"], rows }
     }
 

@@ -43,19 +43,19 @@ pub fn closing_line(reports: &[QuantizeReport<'_>], elapsed: Duration) -> String
 
 /// A sentence for each length of row that some outputs' blocks do not fit.
 pub fn fallbacks(reports: &[QuantizeReport<'_>]) -> Vec<String> {
-    let mut by_length = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>, Vec<_>)>::new();
+    let mut by_length = BTreeMap::<_, (BTreeSet<_>, BTreeMap<_, _>, Vec<_>)>::new();
     for (output, QuantizeReport { plan, .. }) in reports.iter().enumerate() {
-        for (index, tensor) in plan.tensors.iter().enumerate() {
+        for tensor in &plan.tensors {
             let Some(wanted) = tensor.fell_back_from() else { continue };
             let (outputs, tensors, kinds) = by_length.entry(tensor.source.row_length()).or_default();
             outputs.insert(output);
-            tensors.insert(index);
+            tensors.insert(&tensor.name, tensor.source.weights());
             kinds.push((wanted.name(), tensor.to.name()));
         }
     }
     let plan = reports[0].plan;
-    let describe = |(length, (outputs, tensors, kinds)): (u64, (BTreeSet<_>, BTreeSet<usize>, Vec<_>))| {
-        let weights: u64 = tensors.iter().map(|&index| plan.tensors[index].source.weights()).sum();
+    let describe = |(length, (outputs, tensors, kinds)): (u64, (BTreeSet<_>, BTreeMap<_, u64>, Vec<_>))| {
+        let weights: u64 = tensors.values().sum();
         format!(
             "rows of {length} do not fit every block, so {} ({:.1}% of the weights) have a fallback in {}: {}",
             plural(tensors.len(), "tensor"),

@@ -15,9 +15,9 @@ use crate::calibrate::Forecast;
 use crate::format::measure::SquaredError;
 use crate::format::runtime::Runtimes;
 use crate::model::Model;
-use crate::quantize::plan::{Plan, PlannedTensor};
-use crate::quantize::{FileState, Loss};
-use crate::text::{count, plural, printable_path, size};
+use crate::quantize::plan::{Plan, PlannedTensor, Reason};
+use crate::quantize::{FileState, Loss, SelfCheck};
+use crate::text::{count, listing, plural, printable_path, size};
 
 pub struct QuantizeReport<'a> {
     pub model: &'a Model,
@@ -30,6 +30,7 @@ pub struct QuantizeReport<'a> {
     pub files: &'a [(PathBuf, FileState)],
     /// After a run; none for a tensor that it did not write.
     pub losses: Option<&'a [Option<Loss>]>,
+    pub self_check: Option<SelfCheck>,
     pub colour: bool,
 }
 
@@ -63,13 +64,25 @@ impl QuantizeReport<'_> {
             false => "",
         };
         format!(
-            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n{probed}{equalized}",
+            "Output:   {} ({}{}, {:.2} bits per weight)\nLoads in: {}{advice}\n{probed}{equalized}{}",
             printable_path(&self.files[0].0),
             size(plan.output_bytes()),
             if plan.files[0].is_shard() { format!(" in {}", plural(plan.files.len(), "shard")) } else { String::new() },
             plan.bits_per_weight(),
             loads_in,
+            self.safeguard_lines(),
         )
+    }
+
+    /// The tensors that do not have the recipe's type, for each cause and type.
+    fn safeguard_lines(&self) -> String {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for tensor in self.plan.tensors.iter().filter(|tensor| matches!(tensor.reason, Reason::Safeguard(_))) {
+            groups.entry((tensor.reason.to_string(), tensor.to.name())).or_default().push(tensor.name());
+        }
+        let line =
+            |((why, format), names): (_, Vec<_>)| format!("Changed:  {} to {format}: {why}\n", listing(names, 3));
+        groups.into_iter().map(line).collect()
     }
 
     /// Every tensor's type and the reason for it.
@@ -142,6 +155,17 @@ impl QuantizeReport<'_> {
         [relative_error(total.rel_rmse()), worst.1]
     }
 
+    /// Empty unless there was a self-check.
+    pub fn self_check_line(&self) -> String {
+        let Some(SelfCheck { kld, scored_tokens, sinks }) = self.self_check else { return String::new() };
+        format!(
+            "Self-check of {}: a KL divergence of {kld:.4} on {scored_tokens} held-out tokens; {} of {} first tokens lose their sink\n",
+            printable_path(&self.files[0].0),
+            sinks.lost,
+            sinks.first_tokens,
+        )
+    }
+
     pub fn closing_line(&self, elapsed: Duration) -> String {
         let with = |wanted| {
             self.files
@@ -189,7 +213,7 @@ impl QuantizeReport<'_> {
             let is_planned = elapsed.is_none() && matches!(state, FileState::Written(_));
             json!({ "path": path, "bytes": bytes, "state": if is_planned { "planned" } else { state_name(state) } })
         };
-        json!({
+        let mut report = json!({
             "input": self.model.path().to_string_lossy(),
             "output": self.files[0].0.to_string_lossy(),
             "preset": self.plan.preset,
@@ -205,7 +229,11 @@ impl QuantizeReport<'_> {
             "warnings": warnings,
             "tensors": self.plan.tensors.iter().enumerate().map(tensor).collect::<Vec<_>>(),
             "files": self.files.iter().zip(self.plan.files.iter().map(|file| file.bytes)).map(file).collect::<Vec<_>>(),
-        })
+        });
+        if let Some(SelfCheck { kld, sinks, .. }) = self.self_check {
+            report["self_check"] = json!({ "kld": kld, "first_tokens": sinks.first_tokens, "sinks_lost": sinks.lost });
+        }
+        report
     }
 }
 

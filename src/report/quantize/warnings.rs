@@ -6,6 +6,7 @@ use super::QuantizeReport;
 use crate::arch::roles::{EMBEDDING, OUTPUT, within_layer};
 use crate::format::Format;
 use crate::format::sample::typical_error;
+use crate::forward::sinks::SinkLoss;
 use crate::quantize::plan::{Plan, PlanWarning, PlannedTensor, Reason, TypeOverride};
 use crate::quantize::{ImatrixFilter, ImportanceSource, Job, Loss};
 use crate::report::table::relative_error;
@@ -44,10 +45,20 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
             let (count, largest) = (plural(*count, "shard"), size(*largest));
             format!("{count} will be over --split-max-size, up to {largest}: a tensor cannot be divided")
         }
-        PlanWarning::NotEqualized(cause) => format!(
-            "q4_polar and turbo3 may ruin a model that is not equalized{}",
-            cause.as_ref().map_or("; consider --equalize".into(), |cause| format!(", and this one cannot be: {cause}"))
-        ),
+        PlanWarning::NotEqualized(None) => {
+            "q4_polar and turbo3 may ruin a model that is not equalized; consider --equalize".into()
+        }
+        PlanWarning::NotEqualized(Some(cause)) => {
+            format!("q4_polar and turbo3 lose more in a model that is not equalized, and this one cannot be: {cause}")
+        }
+        PlanWarning::WouldBeRefused(cause) => format!("the run itself will be refused: {cause}"),
+        PlanWarning::LostSinks { loss, culprit } => {
+            let blame = culprit.map_or(String::new(), |(index, is_pinned)| {
+                let (tensor, kept) = (&plan.tensors[index], if is_pinned { ", as was asked" } else { "" });
+                format!("; most at fault is {}, which stays {}{kept}", tensor.name(), tensor.to)
+            });
+            lost_sinks(*loss) + &blame
+        }
         PlanWarning::IdleEqualizing { already: true } => {
             "the input is equalized already, and keeps its scales; start from the original for new ones".into()
         }
@@ -66,6 +77,10 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
         }
     };
     plan.warnings.iter().map(describe).collect()
+}
+
+pub fn lost_sinks(SinkLoss { first_tokens, lost }: SinkLoss) -> String {
+    format!("{lost} of {first_tokens} first tokens lose their attention sink, which ruins a text that starts with one")
 }
 
 /// A sentence for each kind of fallback, with its share of the model and its cost.

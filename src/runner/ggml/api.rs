@@ -50,9 +50,18 @@ impl Text {
 #[expect(unsafe_code)]
 impl Library {
     pub fn open(path: &Path) -> Result<Self> {
+        // Windows looks for a DLL's own dependencies beside it only with this flag, and only by a whole path.
+        #[cfg(windows)]
+        let library = {
+            use libloading::os::windows::{LOAD_WITH_ALTERED_SEARCH_PATH, Library};
+            let path = std::path::absolute(path)?;
+            // SAFETY: running the library's code is what the user asked for.
+            unsafe { Library::load_with_flags(path, LOAD_WITH_ALTERED_SEARCH_PATH) }.map(libloading::Library::from)
+        };
+        #[cfg(not(windows))]
         // SAFETY: running the library's code is what the user asked for.
-        let library = unsafe { libloading::Library::new(path) }.map_err(|error| error!(Invalid, "{error}"))?;
-        Ok(Self(Box::leak(Box::new(library))))
+        let library = unsafe { libloading::Library::new(path) };
+        Ok(Self(Box::leak(Box::new(library.map_err(|error| error!(Invalid, "{error}"))?))))
     }
 
     /// `F` must be the function's type in ggml's headers.

@@ -46,6 +46,11 @@ impl Builder {
         self.key(key, 9, &start.chain(encoded).collect::<Vec<_>>())
     }
 
+    pub fn without(mut self, tensor: &str) -> Self {
+        self.tensors.retain(|other| other.name != tensor);
+        self
+    }
+
     pub fn blocks(mut self, name: &str, shape: &[u64], type_id: u32, data: Vec<u8>) -> Self {
         self.tensors.push(Tensor { name: name.into(), shape: shape.into(), type_id, bytes: data.len() as u64, data });
         self

@@ -109,6 +109,14 @@ impl Scratch {
         self.ok(&format!("{arguments} --json")).json()
     }
 
+    /// Each other model's mean KL divergence from the first, on a chunk of text.
+    #[track_caller]
+    pub fn divergences(&self, models: &str) -> Vec<f64> {
+        self.write("text.txt", checkpoint::text());
+        let report = self.json(&format!("eval {models} --text text.txt --chunks 2"));
+        entries(&report["results"]).map(|result| result["kld"].as_f64().unwrap()).collect()
+    }
+
     /// Checks that a command could not run, said each of `words`, and left the folder as it was.
     #[track_caller]
     pub fn refuses(&self, arguments: &str, words: &[&str]) {

@@ -96,12 +96,18 @@ impl Shape {
 
     /// A model that llama.cpp runs.
     pub fn random(&self) -> Builder {
+        self.random_with(|_, _| {})
+    }
+
+    /// `change` is given each tensor's name and weights.
+    pub fn random_with(&self, change: impl Fn(&str, &mut [f32])) -> Builder {
         let mut model = self.keys_and_vocabulary();
         for (seed, (name, shape)) in (1..).zip(self.tensors()) {
-            model = match shape[..] {
-                [width] => model.f32(&name, &shape, &vec![1.0; width as usize]),
-                _ => model.f16(&name, &shape, &noise(seed, shape.iter().product())),
-            };
+            let count = shape.iter().product();
+            let mut weights = if shape.len() == 1 { vec![1.0; count as usize] } else { noise(seed, count) };
+            change(&name, &mut weights);
+            model =
+                if shape.len() == 1 { model.f32(&name, &shape, &weights) } else { model.f16(&name, &shape, &weights) };
         }
         model
     }

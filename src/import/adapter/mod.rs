@@ -1,16 +1,17 @@
 //! Reading a PEFT LoRA folder as the GGUF adapter that it would become.
 
+mod config;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use regex_lite::Regex;
-use serde::Deserialize;
-use serde_json::Value as Json;
+use config::Config;
 
 use super::imported::{Imported, folder_of};
 use super::names::in_text_model;
 use super::tensors::are_equal;
-use crate::arch::roles::{EMBEDDING, LORA_A, LORA_B, OUTPUT};
+use super::{description, vocabulary};
+use crate::arch::roles::{EMBEDDING, LORA_A, LORA_B, OUTPUT, is_tied};
 use crate::arch::{self, Renamed, Sizes};
 use crate::error::{Context, Result, ensure, error};
 use crate::model::{Function, Metadata, Model, Tensor, Value, json};
@@ -20,30 +21,6 @@ pub const CONFIG: &str = "adapter_config.json";
 /// Parts of the names in a multimodal model's other towers, which its GGUF does not have.
 const OTHER_SENSES: [&str; 4] = ["vision", "visual.", "audio", "_projector."];
 const WEIGHTS: &str = "adapter_model.safetensors";
-
-/// Each makes an adapter compute something else than a scaled product of its two factors.
-const OTHER_METHODS: [&str; 7] = [
-    "use_dora",
-    "use_qalora",
-    "use_bdlora",
-    "alora_invocation_tokens",
-    "arrow_config",
-    "layer_replication",
-    "target_parameters",
-];
-/// These take the first factors out of the base model, so the adapter fits only what is left of it.
-const BASE_CHANGING_STARTS: [&str; 4] = ["pissa", "olora", "corda", "loftq"];
-
-#[derive(Deserialize)]
-struct Config {
-    peft_type: String,
-    lora_alpha: f32,
-    use_rslora: Option<bool>,
-    /// Alphas of their own, by a pattern for the end of a module's name.
-    alpha_pattern: Option<serde_json::Map<String, Json>>,
-    #[serde(flatten)]
-    others: BTreeMap<String, Json>,
-}
 
 /// Beside the factors, it has under their own names the tensors that the adapter replaces whole.
 pub fn open(path: &Path, base: &Model) -> Result<Imported> {
@@ -80,7 +57,8 @@ fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Imported> {
         let name = tensor.name();
         let Some((module, partner)) = name.split_once(".lora_").map(|(module, part)| (module, part.replace('A', "B")))
         else {
-            for Renamed { name, layout, .. } in renames(&name.replace(".base_layer", ""))? {
+            let Some(name) = name_of_whole(&name, adapter) else { continue };
+            for Renamed { name, layout, .. } in renames(&name)? {
                 let own = layout(tensor.clone(), sizes)
                     .ok_or_else(|| error!(Invalid, "its {name} does not fit the model"))?;
                 if !matrix_of(base, &name).map_or(Ok(false), |theirs| are_equal(&own, theirs))? {
@@ -92,13 +70,27 @@ fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Imported> {
         let (a, b) = (format!("{module}.lora_{}", partner.replace('B', "A")), format!("{module}.lora_{partner}"));
         let pair = adapter.tensor(&a).zip(adapter.tensor(&b)).filter(|_| a != b);
         let (a, b) = pair.ok_or_else(|| error!(Unsupported, "tensor {name} is not one of a pair of factors"))?;
-        for renamed in if a == tensor { renames(module)? } else { Vec::new() } {
-            let factors = laid_out([a, b], &renamed, sizes, config.factor(module, b.row_length())?);
+        if a != tensor {
+            continue;
+        }
+        let fused = config.fused_parameter(module).context(CONFIG)?;
+        let factors = if fused.is_some() { by_expert([a, b], sizes) } else { Some([a.clone(), b.clone()]) };
+        let factors =
+            factors.ok_or_else(|| error!(Invalid, "the factors of {module} do not fit the model's experts"))?;
+        let module = fused.as_deref().unwrap_or(module);
+        for renamed in renames(module)? {
+            let factors = laid_out(&factors, &renamed, sizes, config.factor(module, factors[1].row_length())?);
             let factors =
                 factors.ok_or_else(|| error!(Unsupported, "the factors of {module} do not fit {}", renamed.name))?;
             pairs.entry(renamed.name).or_default().insert(renamed.expert, factors);
         }
     }
+    let changes = |name: &str| pairs.contains_key(name) || tensors.iter().any(|tensor| tensor.name() == name);
+    ensure!(
+        config.ensure_weight_tying != Some(true) || !is_tied(base) || changes(EMBEDDING) == changes(OUTPUT),
+        Unsupported,
+        "{CONFIG}: ensure_weight_tying is set, and it has only one of the two tied matrices; merge it with PEFT"
+    );
     for (name, parts) in pairs {
         for (side, suffix) in [LORA_A, LORA_B].into_iter().enumerate() {
             let each = Vec::from_iter(parts.values().map(|pair| pair[side].clone()));
@@ -124,60 +116,72 @@ pub fn matrix_of<'a>(model: &'a Model, name: &str) -> Option<&'a Tensor> {
     model.tensor(name).or(model.tensor(EMBEDDING).filter(|_| name == OUTPUT))
 }
 
+/// The merged model with the tokens and the chat template that its adapter was trained with, where those are saved beside it.
+pub fn with_its_vocabulary(path: &Path, merged: &Model) -> Result<Model> {
+    let (mut metadata, rows) = (merged.metadata().clone(), |name| merged.tensor(name).map(Tensor::rows));
+    let Some(tokens) = rows(EMBEDDING) else { return Ok(merged.derive(metadata, merged.tensors().to_vec())) };
+    ensure!(
+        rows(OUTPUT).is_none_or(|outputs| outputs == tokens),
+        Invalid,
+        "it resizes the vocabulary, and has only one of the embedding and the output matrix"
+    );
+    let is_peft = path.is_dir() || path.extension().is_some_and(|extension| extension == "safetensors");
+    let listed = metadata.array("tokenizer.ggml.tokens").map_or(tokens, |listed| listed.len() as u64);
+    ensure!(is_peft || listed == tokens, Invalid, "it has rows for {tokens} tokens, and the model has {listed}");
+    if is_peft {
+        vocabulary::update_keys(folder_of(path), tokens as usize, &mut metadata)?;
+    }
+    Ok(merged.derive(metadata, merged.tensors().to_vec()))
+}
+
+/// What a merged model's name has added.
+pub fn name_of(path: &Path) -> String {
+    let is_in_folder = path.is_dir() || path.file_name().is_some_and(|name| name == WEIGHTS);
+    let own = is_in_folder.then(|| description::name_of(folder_of(path))).flatten();
+    own.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into())
+}
+
+/// A checkpoint's name for a tensor that the adapter has whole. PEFT may save one three times: as it was, as it was trained, and
+/// under its own name. None for the copies that are not to be used.
+fn name_of_whole(name: &str, adapter: &Model) -> Option<String> {
+    let (module, suffix) = name.rsplit_once('.')?;
+    let has_trained_copy = adapter.tensor(&format!("{module}.modules_to_save.{suffix}")).is_some();
+    let is_used = !has_trained_copy && !module.ends_with(".original_module");
+    is_used.then(|| name.replace(".modules_to_save", "").replace(".base_layer", ""))
+}
+
+/// The factors of fused experts as stacks. PEFT has `a`'s rows expert by expert, and `b`'s columns rank by rank.
+fn by_expert([a, b]: [&Tensor; 2], sizes: Sizes<'_>) -> Option<[Tensor; 2]> {
+    let experts = sizes.get("expert_count")?;
+    let rank = Some(a.rows() / experts).filter(|&rank| rank > 0 && rank * experts == b.row_length())?;
+    let order = (0..experts * rank).map(|place| place % rank * experts + place / rank);
+    let columns = b.clone().transposed()?.gather_rows(experts * rank, order)?;
+    Some([
+        a.clone().reshaped(&[a.row_length(), rank, experts])?,
+        columns.reshaped(&[b.rows(), rank, experts])?.transposed()?,
+    ])
+}
+
 /// Where the import moves a matrix's rows, `b` has them; where it moves its columns, `a` has. PEFT's factors are the same
 /// whichever way round a checkpoint stores the matrix.
 fn laid_out(
-    [a, b]: [&Tensor; 2],
+    [a, b]: &[Tensor; 2],
     Renamed { name, layout, .. }: &Renamed,
     sizes: Sizes<'_>,
     factor: f32,
 ) -> Option<[Tensor; 2]> {
-    let (a, b) = match layout(b.clone(), sizes) {
+    // One column tells which: only a layout that leaves columns alone can take it and give one column back.
+    let column = b.clone().gather_columns(1, b.row_length(), 0..1)?;
+    let keeps_columns = |stored: Tensor| layout(stored, sizes).is_some_and(|laid| laid.row_length() == 1);
+    let (a, b) = if name == EMBEDDING {
         // llama.cpp looks a token's row up in `a`.
-        _ if name == EMBEDDING => (a.clone().transposed()?, b.clone()),
-        Some(moved) if b.clone().transposed().is_some_and(|transposed| transposed == moved) => (a.clone(), b.clone()),
-        Some(moved) => (a.clone(), moved),
-        None => (layout(a.clone(), sizes)?, b.clone()),
+        (a.clone().transposed()?, b.clone())
+    } else if keeps_columns(column.clone()) {
+        (a.clone(), layout(b.clone(), sizes)?)
+    } else if keeps_columns(column.transposed()?) {
+        (a.clone(), layout(b.clone().transposed()?, sizes)?)
+    } else {
+        (layout(a.clone(), sizes)?, b.clone())
     };
     Some([a, if factor == 1.0 { b } else { b.mapped(Function::Times(factor))? }])
-}
-
-impl Config {
-    fn check(&self) -> Result<()> {
-        ensure!(
-            self.peft_type.eq_ignore_ascii_case("lora"),
-            Unsupported,
-            "it is {:?}, and qtool reads LoRA",
-            self.peft_type
-        );
-        ensure!(self.lora_alpha.is_normal(), Invalid, "lora_alpha is {}", self.lora_alpha);
-        for name in OTHER_METHODS {
-            let is_off = self
-                .others
-                .get(name)
-                .is_none_or(|value| value.is_null() || *value == false || *value == Json::Array(Vec::new()));
-            ensure!(is_off, Unsupported, "{name} is set, which qtool does not implement; merge it with PEFT");
-        }
-        let start = self.others.get("init_lora_weights").and_then(Json::as_str).unwrap_or_default();
-        ensure!(
-            !BASE_CHANGING_STARTS.iter().any(|name| start.starts_with(name)),
-            Unsupported,
-            "init_lora_weights is {start:?}, which changes the base model too; have PEFT save it as a plain LoRA"
-        );
-        Ok(())
-    }
-
-    /// A GGUF has one alpha, which is divided by the rank. This makes up for a module that PEFT scales otherwise.
-    fn factor(&self, module: &str, rank: u64) -> Result<f32> {
-        let stabilised = if self.use_rslora == Some(true) { (rank as f32).sqrt() } else { 1.0 };
-        for (pattern, alpha) in self.alpha_pattern.iter().flatten() {
-            let ending = Regex::new(&format!(r"^(.*\.)?({pattern})$")).context("alpha_pattern")?;
-            if ending.is_match(module.trim_start_matches("base_model.model.")) {
-                let alpha =
-                    alpha.as_f64().ok_or_else(|| error!(Invalid, "alpha_pattern has an alpha that is no number"))?;
-                return Ok(stabilised * alpha as f32 / self.lora_alpha);
-            }
-        }
-        Ok(stabilised)
-    }
 }

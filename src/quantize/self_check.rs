@@ -1,0 +1,73 @@
+//! Running a file that calibration has just written, as llama.cpp would, beside the model that it came from.
+
+use std::path::Path;
+
+use crate::arch::Network;
+use crate::calibrate::Calibration;
+use crate::error::{Result, ensure};
+use crate::forward::divergence::Contest;
+use crate::forward::sinks::{SinkLoss, first_tokens};
+use crate::forward::{CacheTypes, Chunks, Device, Tokenizer, network_to_run, on_device};
+use crate::model::Model;
+use crate::monitor::{Monitor, Stage};
+
+/// Each passage is cut to so many tokens. Nothing is ever calibrated or probed on them.
+const PASSAGE_TOKENS: usize = 96;
+const PASSAGES: [&str; 4] = [
+    "Bees that find a good patch of flowers return to the hive and dance on the comb. The angle of the dance tells the \
+     others which way to fly, measured from the sun, and its length tells them how far. On a cloudy day they still find \
+     their way, because they can see the polarisation of the light in a small patch of blue sky. Beekeepers had watched \
+     these dances for centuries before anyone understood them, and at first few scientists believed that an insect with \
+     so small a brain could have anything like a language of its own.",
+    "/// Returns the index of the first item that is not less than the target.\nfn lower_bound(items: &[i32], target: i32) \
+     -> usize {\n    let mut low = 0;\n    let mut high = items.len();\n    while low < high {\n        let middle = low + \
+     (high - low) / 2;\n        if items[middle] < target {\n            low = middle + 1;\n        } else {\n            \
+     high = middle;\n        }\n    }\n    low\n}\n\n#[test]\nfn an_empty_list_gives_zero() {\n    \
+     assert_eq!(lower_bound(&[], 3), 0);\n}\n",
+    "Problem: A tank holds 240 litres. One pipe fills it in 6 hours, and another empties it in 10 hours. If both are open, \
+     how long does it take to fill?\nSolution: The first pipe adds 240 / 6 = 40 litres an hour, and the second takes away \
+     240 / 10 = 24 litres an hour. Together they add 40 - 24 = 16 litres an hour, so the tank is full after 240 / 16 = 15 \
+     hours. To check this, note that 15 * 40 = 600 litres go in and 15 * 24 = 360 litres come out, which leaves 240.",
+    "\"Have you seen my keys?\" she asked, pulling the cushions off the sofa.\n\"You had them when you came in,\" said her \
+     brother, without looking up from his book. \"Did you try the pocket of your coat?\"\n\"Of course I did. That was the \
+     first place I looked.\"\nHe sighed, got up, and opened the front door. The keys were still hanging in the lock, where \
+     they had been all night.\n\"Don't say anything,\" she said.\n\"I wasn't going to,\" he said, but he was smiling.",
+];
+/// One first token is tried for so many of the calibration text, within these bounds, so that the check is a small part of
+/// the run.
+const TEXT_PER_FIRST_TOKEN: usize = 8;
+const FIRST_TOKENS: std::ops::RangeInclusive<usize> = 256..=2048;
+
+#[derive(Clone, Copy)]
+pub struct SelfCheck {
+    /// The mean KL divergence, and how many tokens it is over.
+    pub kld: f64,
+    pub scored_tokens: usize,
+    pub sinks: SinkLoss,
+}
+
+impl SelfCheck {
+    pub fn of(written: &Path, calibration: &Calibration, device: &Device, monitor: &dyn Monitor) -> Result<Self> {
+        let (model, original) = (Model::open(written)?, &calibration.network);
+        let ours = &network_to_run(&model)?;
+        let chunks = &passages(&calibration.corpus.tokenizer, original)?;
+        let count = calibration.corpus.tokens().0 / TEXT_PER_FIRST_TOKEN;
+        let count = count.clamp(*FIRST_TOKENS.start(), *FIRST_TOKENS.end());
+        let tokens = &first_tokens(model.metadata(), original.vocabulary, count);
+
+        let contest = Contest { original, others: &[ours], cache: CacheTypes::default(), chunks };
+        monitor.start(Stage::Checking, contest.steps() + SinkLoss::steps(original, tokens));
+        let divergence = on_device!(device, monitor, |backend| contest.run(backend, monitor))?.divergences.remove(0);
+        let sinks =
+            on_device!(device, monitor, |backend| SinkLoss::between(backend, [original, ours], tokens, monitor))?;
+        Ok(Self { kld: divergence.kld.mean, scored_tokens: divergence.tokens, sinks })
+    }
+}
+
+fn passages(tokenizer: &Tokenizer, network: &Network) -> Result<Chunks> {
+    let tokens_of = |text| Ok(Vec::from_iter(tokenizer.start.into_iter().chain(tokenizer.tokenize(text)?)));
+    let passages = PASSAGES.into_iter().map(tokens_of).collect::<Result<Vec<_>>>()?;
+    let length = passages.iter().map(Vec::len).fold(PASSAGE_TOKENS.min(network.context), usize::min);
+    ensure!(length > 0, Unsupported, "its vocabulary makes no tokens of plain text");
+    Chunks::new(passages.iter().flat_map(|tokens| &tokens[..length]).copied().collect(), length, network)
+}

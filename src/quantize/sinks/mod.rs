@@ -1,0 +1,185 @@
+//! Changing a plan until its model keeps its attention sinks: first by making up for the shrinking of the matrices that
+//! lead to them, which takes no room, and then by giving more bits to those at fault.
+
+mod trial;
+
+use std::collections::HashMap;
+
+use trial::{Batch, Trial};
+
+use super::encode::EncoderSettings;
+use super::plan::{Plan, PlanWarning, PlannedTensor, Safeguard, Safeguards};
+use crate::error::Result;
+use crate::format::{Format, registry};
+use crate::forward::sinks::{LOST, SinkLoss};
+use crate::monitor::Monitor;
+
+/// A few tokens show whether there is cause to try many: for each that loses its sink, several more weaken it.
+const FIRST_LOOK: usize = 32;
+const FIRST_LOOK_BELOW_4_BITS: usize = 256;
+const WEAKENED: f32 = 0.8;
+const ALL_TOKENS: usize = 2048;
+/// The same few tokens suffer under any rounding. Remedies are tried on so many, and the matrices one by one on fewer.
+const WEAK_TOKENS: usize = 384;
+const WEAKEST_TOKENS: usize = 48;
+/// A matrix is at fault if it accounts for this share of their shortfall.
+const AT_FAULT: f32 = 0.08;
+const RAISED_AT_ONCE: usize = 3;
+const ROUNDS: usize = 3;
+/// Beyond the first matrix, more bits may take one part in so many of the file.
+const GROWTH: u64 = 30;
+/// For encoded matrices that are tried again and again.
+const ROOM: u64 = 1 << 30;
+
+pub struct SinkKeeper<'a> {
+    trial: Trial<'a>,
+    first_look: Batch,
+}
+
+/// What a run lets the keeper do.
+pub struct Means<'a> {
+    pub settings: EncoderSettings<'a>,
+    /// Makes the plan again with these safeguards too. It fails if they do not fit in a size.
+    pub replan: &'a dyn Fn(&Safeguards) -> Result<Plan>,
+    /// Whether the user chose every type.
+    pub is_pinned: bool,
+    /// Not if error feedback will round the matrices.
+    pub takes_gains: bool,
+}
+
+#[derive(Clone, Default)]
+struct Remedies {
+    raised: Safeguards,
+    /// By the tensor's place in the plan and its type.
+    gains: HashMap<(usize, &'static str), f32>,
+}
+
+struct Attempt {
+    remedies: Remedies,
+    plan: Plan,
+    /// Of the weak tokens, and how many tokens those were taken from.
+    shares: Vec<f32>,
+    first_tokens: usize,
+}
+
+impl<'a> SinkKeeper<'a> {
+    /// None if there are no sinks to keep, or no telling.
+    pub fn new(plan: &Plan, monitor: &'a dyn Monitor) -> Result<Option<Self>> {
+        if plan.tensors.iter().all(|tensor| tensor.is_copied() || tensor.to.bits_per_weight() >= 8.0) {
+            return Ok(None);
+        }
+        let Some((mut trial, mut first_look)) = Trial::new(plan, FIRST_LOOK, monitor)? else { return Ok(None) };
+        if plan.tensors.iter().any(|tensor| tensor.to.bits_per_weight() < 4.0) {
+            (first_look, trial.room) = (trial.batch(plan, FIRST_LOOK_BELOW_4_BITS)?, ROOM);
+        }
+        Ok(Some(Self { trial, first_look }))
+    }
+
+    pub fn keep(mut self, plan: Plan, means: &Means<'_>) -> Result<Plan> {
+        let settings = &means.settings;
+        let shares = self.trial.shares(&plan, settings, &self.first_look)?;
+        if shares[0] >= WEAKENED && shares.iter().filter(|&&share| share < WEAKENED).count() < 2 {
+            return Ok(plan);
+        }
+        self.trial.room = ROOM;
+        let (trial, most_bytes) = (&self.trial, plan.output_bytes() + plan.output_bytes() / GROWTH);
+        let all = trial.batch(&plan, ALL_TOKENS)?;
+        let shares = trial.shares(&plan, settings, &all)?;
+        let (first_tokens, (batch, shares)) = (shares.len(), all.weakest(&shares, WEAK_TOKENS));
+
+        let attempt = |remedies: Remedies, mut plan: Plan| {
+            for (index, tensor) in plan.tensors.iter_mut().enumerate() {
+                tensor.gain = remedies.gains.get(&(index, tensor.to.name())).copied().unwrap_or(1.0);
+            }
+            trial.shares(&plan, settings, &batch).map(|shares| Attempt { remedies, plan, shares, first_tokens })
+        };
+
+        let mut best = Attempt { remedies: Remedies::default(), plan, shares, first_tokens };
+        if means.takes_gains && !best.is_enough() {
+            let with_type = |(index, gain): (usize, f32)| ((index, best.plan.tensors[index].to.name()), gain);
+            let gains = trial.gains(&best.plan, settings)?.into_iter().map(with_type).collect();
+            let next = attempt(Remedies { gains, ..Remedies::default() }, (means.replan)(&Safeguards::new())?)?;
+            best = if next.improves_on(&best) { next } else { best };
+        }
+        let mut culprit = None;
+        for _ in 0..ROUNDS {
+            if best.is_enough() {
+                return Ok(best.plan);
+            }
+            let faults = self.faults(&best, settings, &batch)?;
+            let is_pinned = |index: usize| means.is_pinned || !best.plan.tensors[index].reason.is_by_recipe();
+            let worst = faults.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+            culprit = worst.map(|&(index, _)| (index, is_pinned(index)));
+            let remedies = best.with_more_bits(faults.into_iter().filter(|&(index, _)| !is_pinned(index)), most_bytes);
+            let is_new = remedies.raised != best.remedies.raised;
+            let Some(Ok(plan)) = is_new.then(|| (means.replan)(&remedies.raised)) else { break };
+            let next = attempt(remedies, plan)?;
+            if !next.improves_on(&best) {
+                break;
+            }
+            (best, culprit) = (next, None);
+        }
+        if !best.is_enough() {
+            let loss = best.loss();
+            best.plan.warnings.push(PlanWarning::LostSinks { loss, culprit });
+        }
+        Ok(best.plan)
+    }
+
+    /// The matrices at fault, each with how much of the weakest tokens' shortfall it accounts for.
+    fn faults(&self, attempt: &Attempt, settings: &EncoderSettings<'_>, batch: &Batch) -> Result<Vec<(usize, f32)>> {
+        let (weakest, shares) = &batch.weakest(&attempt.shares, WEAKEST_TOKENS);
+        let whole = shortfall(shares);
+        let without_each = self.trial.shares_without_each(&attempt.plan, settings, weakest)?.into_iter();
+        let accounted = without_each.map(|(index, shares)| (index, 1.0 - shortfall(&shares) / whole));
+        Ok(accounted.filter(|&(_, share)| share > AT_FAULT).collect())
+    }
+}
+
+impl Attempt {
+    fn loss(&self) -> SinkLoss {
+        SinkLoss { first_tokens: self.first_tokens, ..SinkLoss::of(&self.shares) }
+    }
+
+    /// The first token is the one that starts most texts.
+    fn is_enough(&self) -> bool {
+        self.loss().is_tolerable() && self.shares[0] >= LOST
+    }
+
+    fn improves_on(&self, other: &Self) -> bool {
+        self.is_enough() || shortfall(&self.shares) < shortfall(&other.shares)
+    }
+
+    /// For those of `faults` that account for the most with the fewest bytes.
+    fn with_more_bits(&self, faults: impl Iterator<Item = (usize, f32)>, most_bytes: u64) -> Remedies {
+        let step = |(index, share): (usize, f32)| {
+            let tensor = &self.plan.tensors[index];
+            let format = finer_type(tensor)?;
+            let extra = format.stored_bytes(tensor.source.weights())? - tensor.bytes();
+            Some((share / extra as f32, tensor.name(), format, extra))
+        };
+        let mut steps = Vec::from_iter(faults.filter_map(step));
+        steps.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let (mut remedies, mut bytes) = (self.remedies.clone(), self.plan.output_bytes());
+        for (_, name, format, extra) in steps.into_iter().take(RAISED_AT_ONCE) {
+            if remedies.raised.is_empty() || bytes + extra <= most_bytes {
+                remedies.raised.insert(name, (format, Safeguard::Sinks));
+                bytes += extra;
+            }
+        }
+        remedies
+    }
+}
+
+/// One with a quarter of the error or less, whose inputs are rounded in small blocks, since some of them are huge.
+fn finer_type(tensor: &PlannedTensor) -> Option<&'static Format> {
+    let is_finer = |format: &&Format| {
+        format.bits_per_weight() >= tensor.to.bits_per_weight() + 1.9 && format.fits_row(tensor.source.row_length())
+    };
+    [&registry::Q5_0, &registry::Q8_0].into_iter().find(is_finer)
+}
+
+/// It is mostly that of the tokens that are lost, and changes smoothly as they come back.
+fn shortfall(shares: &[f32]) -> f32 {
+    shares.iter().map(|share| (1.0 - share) * (1.0 - share)).sum()
+}

@@ -1,0 +1,158 @@
+//! The files that a run writes, and what it does about those that are there already. Only what qtool made for the same
+//! output is replaced without being asked for, and only what came from the same input and settings is kept.
+
+use std::path::{Path, PathBuf};
+
+use super::naming::OutputName;
+use super::plan::{Digests, Plan, Split};
+use super::prepare::Prepared;
+use super::request::{ImportanceSource, Replace, Request};
+use super::sources::request_digest;
+use super::write::{FileState, Journal, Output, Writer};
+use crate::error::{Result, ensure};
+use crate::model::{Inventory, Model, shards};
+use crate::monitor::Monitor;
+use crate::output::{Inputs, Target, is_same_place};
+use crate::text::{listing, plural};
+
+pub struct Targets<'a> {
+    pub request: &'a Request,
+    pub input: &'a Model,
+    /// The files that no output may replace.
+    pub inputs: &'a Inputs,
+    pub monitor: &'a dyn Monitor,
+}
+
+impl Targets<'_> {
+    /// Refuses what it can before any measuring. The shards' names are not known before the plan is.
+    pub fn check(&self, names: &[OutputName], split: Split) -> Result<()> {
+        let request = self.request;
+        self.plan()?;
+        if let Some(file) = self.imatrix()? {
+            file.check_room(0)?;
+        }
+        for (index, path) in request.other_outputs().enumerate() {
+            refuse_twice(path, request.other_outputs().take(index))?;
+        }
+        for path in names.iter().filter(|_| split == Split::None).flat_map(OutputName::candidates) {
+            let may_be_kept = (request.skip_existing || request.resume) && Model::open(&path).is_ok();
+            if !may_be_kept {
+                self.model(&path, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn plan(&self) -> Result<Option<Target>> {
+        let Some(path) = &self.request.save_plan else { return Ok(None) };
+        Ok(Some(Target::for_report(path, self.inputs)?))
+    }
+
+    pub fn imatrix(&self) -> Result<Option<Target>> {
+        let Some(path) = &self.request.save_imatrix else { return Ok(None) };
+        Ok(Some(Target::new(path, self.inputs, self.request.replace == Replace::Anything)?))
+    }
+
+    pub fn output(&self, plan: Plan, prepared: std::sync::Arc<Prepared>, name: &OutputName) -> Result<Output> {
+        let (request, count) = (self.request, plan.files.len());
+        if let Some(shard) = request.only_shard {
+            ensure!(shard <= count, Invalid, "there is no shard {shard}: the plan has {}", plural(count, "shard"));
+        }
+        let path = name.with_type(plan.commonest_type());
+        let paths = if plan.files[0].is_shard() { shards::paths(&path, count) } else { vec![path] };
+        let states =
+            Writer::with(&prepared, request.effort, self.monitor, |writer| self.states(writer, &plan, &paths))?;
+        let is_written = states.iter().any(|state| matches!(state, FileState::Written(_)));
+        if is_written && !request.is_best && !request.dry_run && request.replace != Replace::Anything {
+            Journal::check_none_for(&name.path)?;
+        }
+        Ok(Output { plan, prepared, files: paths.into_iter().zip(states).collect(), journal: journal(request, name)? })
+    }
+
+    fn states(&self, writer: &Writer<'_>, plan: &Plan, paths: &[PathBuf]) -> Result<Vec<FileState>> {
+        let request = self.request;
+        let resumes_shards = request.resume && !request.is_best;
+        let may_be_kept = (request.skip_existing || request.resume && request.is_best)
+            && paths.iter().all(|path| path.exists())
+            && Model::open(&paths[0]).is_ok();
+        let is_kept = may_be_kept && (self.is_calibrated_twin(plan, &paths[0])? || writer.is_written(plan, paths)?);
+        ensure!(
+            is_kept || !may_be_kept || resumes_shards || request.replace == Replace::Anything,
+            Invalid + ReplaceOutput,
+            "{} already exists, and came from another input or other settings, or has been changed since",
+            paths[0].display()
+        );
+        let set = if resumes_shards && !is_kept { Some(writer.set_digest(plan)?) } else { None };
+        let (mut states, mut stale) = (Vec::new(), Vec::new());
+        for (file, path) in paths.iter().enumerate() {
+            let state = if request.only_shard.is_some_and(|only| only != file + 1) {
+                FileState::Skipped
+            } else if is_kept || set.map_or(Ok(false), |set| writer.is_finished(path, plan, set, file))? {
+                FileState::Kept
+            } else {
+                if resumes_shards && path.exists() {
+                    stale.push(path.to_string_lossy());
+                }
+                let quantizes = plan.tensors.iter().any(|tensor| tensor.to.is_quantized());
+                FileState::Written(self.model(path, quantizes)?)
+            };
+            states.push(state);
+        }
+        if !stale.is_empty() {
+            let stale = listing(stale, 3);
+            self.monitor.warn(&format!("{stale} came from another input or plan, and will be written again"));
+        }
+        Ok(states)
+    }
+
+    /// Whether the file is this very output but for having been calibrated, in a run that asks for no importance. A
+    /// publisher calibrates the small files of a ladder, and then fills in the rest.
+    fn is_calibrated_twin(&self, plan: &Plan, path: &Path) -> Result<bool> {
+        let is_plain = matches!(self.request.importance, ImportanceSource::Estimate) && plan.preset.is_some();
+        let recorded = Model::open(path)?.metadata().get(Digests::KEYS[0]).cloned();
+        let Some(recorded) = recorded.filter(|_| is_plain) else { return Ok(false) };
+        let request = request_digest(self.request, self.input, self.monitor)?;
+        let is_twin = Digests { request, calibration: 0 }.values(plan.preset)[0] == recorded;
+        if is_twin {
+            self.monitor.note(&format!("{} is kept: it was calibrated, from the same input", path.display()));
+        }
+        Ok(is_twin)
+    }
+
+    fn model(&self, path: &Path, quantizes: bool) -> Result<Target> {
+        let request = self.request;
+        refuse_twice(path, request.other_outputs())?;
+        let replaces = match request.replace {
+            // A dry run replaces nothing, so an existing output does not stop it.
+            _ if request.dry_run => true,
+            Replace::Anything => true,
+            Replace::AllButOriginals => !(quantizes && is_original(path)),
+            Replace::Nothing => request.resume && is_our_shard(path),
+        };
+        Ok(Target::new(path, self.inputs, replaces)?)
+    }
+}
+
+/// A dry run keeps none.
+pub fn journal(request: &Request, name: &OutputName) -> Result<Option<Journal>> {
+    if !request.is_best || request.dry_run {
+        return Ok(None);
+    }
+    Journal::new(&name.path, request.resume, request.replace != Replace::Nothing).map(Some)
+}
+
+/// Whether it is a model in floats or an importance matrix, which a quantized model can only be replacing by mistake.
+fn is_original(path: &Path) -> bool {
+    let in_floats = |model: Model| model.tensors().iter().all(|tensor| !tensor.format().is_quantized());
+    Model::open(path).is_ok_and(in_floats)
+}
+
+/// It may be cut short, or of another run.
+fn is_our_shard(path: &Path) -> bool {
+    Inventory::keys_of_file(path).is_some_and(|keys| keys.get(shards::DIGEST_KEY).is_some())
+}
+
+fn refuse_twice<'a>(path: &Path, mut others: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    ensure!(others.all(|other| !is_same_place(path, other)), Invalid, "{} is named for two outputs", path.display());
+    Ok(())
+}
