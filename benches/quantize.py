@@ -3,7 +3,7 @@
 speed       whole commands with --pure on the same threads: seconds and peak resident memory (needs GNU time)
 error       relative RMSE of both encoders over each model's matrices, by ggml's decoder
 types       whether every preset gives each tensor the same type
-divergence  KL divergence from the original, by llama-perplexity on --text
+divergence  KL divergence from the original, by `qtool eval` on --text, with inputs rounded as llama.cpp rounds them
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFReader, GGUFWriter, quants
 
-from common import Command, build_qtool, llama_divergence, print_heading, print_row, run, timed
+from common import Command, build_qtool, print_heading, print_row, run, timed
 from ggml import Floats, Ggml
 
 TIMED = ["q4_k", "q2_k", "q3_k", "q5_k", "q6_k", "iq4_xs", "q8_0"]
@@ -104,25 +104,18 @@ class Bench:
             print_row([preset, f"{sum(theirs[tensor['name']] != tensor['to'] for tensor in plan)} of {len(plan)}"])
 
     def divergence(self, model: Path, presets: list[str], text: Path) -> None:
-        logits = self.scratch / "logits"
-        perplexity: Command = [self.llama / "bin/llama-perplexity", "-dev", "none", "--kl-divergence-base", logits]
-        run([*perplexity, "-m", model, "-f", text, "-c", 512, "--chunks", 12])
-
         def measure(file: Path) -> str:
-            mean, error = llama_divergence([*perplexity, "-m", file])
-            return f"{mean:.4f} ± {error:.4f}"
+            report = run([self.qtool, "eval", model, file, "--text", text, "--chunks", 12, "--json"]).stdout
+            result = json.loads(report)["results"][0]
+            return f"{result['kld']:.4f} ± {result['kld_error']:.4f}"
 
         print_heading(model.stem, "bits per weight", "qtool", "llama-quantize")
         for preset in presets:
             bits = json.loads(run(self.ours(model, preset, "--json")).stdout)["bits_per_weight"]
-            if preset in OURS_ONLY:
-                floats = self.scratch / "floats.gguf"
-                run([self.qtool, "quantize", self.output, floats, "--to", "f16", "--force"])
-                print_row([preset, f"{bits:.2f}", measure(floats), ""])
-            else:
-                ours = measure(self.output)
+            ours = measure(self.output)
+            if preset not in OURS_ONLY:
                 run(self.theirs(model, preset))
-                print_row([preset, f"{bits:.2f}", ours, measure(self.output)])
+            print_row([preset, f"{bits:.2f}", ours, "" if preset in OURS_ONLY else measure(self.output)])
 
 
 def sample_matrices(model: Path) -> Floats:

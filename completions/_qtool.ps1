@@ -136,6 +136,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--device', '--device', [CompletionResultType]::ParameterName, 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one')
             [CompletionResult]::new('--adapter', '--adapter', [CompletionResultType]::ParameterName, 'That GPU: part of a name, or an index, from `qtool adapters`')
             [CompletionResult]::new('--chunks', '--chunks', [CompletionResultType]::ParameterName, 'How many chunks of 512 tokens to run [default: what each text has, up to 32]')
+            [CompletionResult]::new('--first-tokens', '--first-tokens', [CompletionResultType]::ParameterName, 'Also try this many tokens as the first of a text, and count those that lose their attention sink')
             [CompletionResult]::new('--max-kld', '--max-kld', [CompletionResultType]::ParameterName, 'Exit 1 if a model''s mean KL divergence on a text is above this')
             [CompletionResult]::new('--cache-type-k', '--cache-type-k', [CompletionResultType]::ParameterName, 'Store the compared models'' keys in this type; with no OTHER, compare the original with itself')
             [CompletionResult]::new('--cache-type-v', '--cache-type-v', [CompletionResultType]::ParameterName, 'The same for their values')

@@ -293,7 +293,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__eval)
-            opts="-q -h --text --prompt --tokens --device --adapter --chunks --max-kld --cache-type-k --cache-type-v --activations --markdown --csv --html --json --quiet --help"
+            opts="-q -h --text --prompt --tokens --device --adapter --chunks --first-tokens --max-kld --cache-type-k --cache-type-v --activations --markdown --csv --html --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -320,6 +320,10 @@ _qtool() {
                     return 0
                     ;;
                 --chunks)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --first-tokens)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -394,6 +394,7 @@ cpu\t''
 gpu\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l chunks -d 'How many chunks of 512 tokens to run [default: what each text has, up to 32]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l first-tokens -d 'Also try this many tokens as the first of a text, and count those that lose their attention sink' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l max-kld -d 'Exit 1 if a model\'s mean KL divergence on a text is above this' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l cache-type-k -d 'Store the compared models\' keys in this type; with no OTHER, compare the original with itself' -r -f -a "q4_polar\t''
 turbo3\t''

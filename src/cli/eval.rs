@@ -57,6 +57,10 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     chunks: Option<u16>,
 
+    /// Also try this many tokens as the first of a text, and count those that lose their attention sink
+    #[arg(long, value_name = "N", requires = "others", value_parser = clap::value_parser!(u16).range(1..))]
+    first_tokens: Option<u16>,
+
     /// Exit 1 if a model's mean KL divergence on a text is above this
     #[arg(long, value_name = "X", value_parser = values::limit, allow_negative_numbers = true)]
     max_kld: Option<f64>,
@@ -96,6 +100,7 @@ impl Args {
             chunks: self.chunks.map(usize::from),
             cache: CacheTypes { keys: self.cache_type_k, values: self.cache_type_v },
             rounds_inputs: self.activations == Activations::Int8,
+            first_tokens: self.first_tokens.map(usize::from),
             max_kld: self.max_kld,
             device: self.device.choice()?,
         };

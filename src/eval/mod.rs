@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use crate::arch::{Heads, Network};
 use crate::error::{Result, ensure};
 use crate::forward::divergence::{Contest, Divergence};
+use crate::forward::sinks::{SinkLoss, first_tokens};
 use crate::forward::{Arithmetic, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, on_device, ready_to_compare};
 use crate::import;
 use crate::model::Model;
@@ -28,6 +29,8 @@ pub struct Request {
     pub cache: CacheTypes,
     /// Whether the inputs of quantized matrices are rounded to 8 bits, as llama.cpp rounds them on a CPU.
     pub rounds_inputs: bool,
+    /// How many to try for lost attention sinks.
+    pub first_tokens: Option<usize>,
     pub max_kld: Option<f64>,
     pub device: DeviceChoice,
 }
@@ -46,6 +49,8 @@ pub struct Evaluation {
     pub perplexity: Estimate,
     /// For each file that was compared, on each text in turn.
     pub results: Vec<Comparison>,
+    /// If first tokens were tried, for each file after the original.
+    pub sinks: Vec<SinkLoss>,
     pub caches: Vec<CacheUse>,
     /// What fails the limit.
     pub problems: Vec<String>,
@@ -132,6 +137,7 @@ impl Job {
             results.extend(by_file.map(|(file, divergence)| Comparison { file, text, divergence }));
         }
         results.sort_by_key(|result| result.file);
+        let sinks = self.lost_sinks(&networks, &device, monitor)?;
 
         let files = models.par_iter().map(ModelFile::of).collect::<Result<Vec<_>>>()?;
         let fails = |result: &Comparison| {
@@ -139,7 +145,23 @@ impl Job {
             Some(format!("{file}, on {text}: {}", result.divergence.beyond(request.max_kld?)?))
         };
         let (problems, caches) = (results.iter().filter_map(fails).collect(), CacheUse::all(request.cache, original));
-        Ok(Evaluation { files, texts, perplexity: Estimate::of_mean(&surprises).exp(), results, caches, problems })
+        Ok(Evaluation {
+            files,
+            texts,
+            perplexity: Estimate::of_mean(&surprises).exp(),
+            results,
+            sinks,
+            caches,
+            problems,
+        })
+    }
+
+    fn lost_sinks(&self, networks: &[Network], device: &Device, monitor: &dyn Monitor) -> Result<Vec<SinkLoss>> {
+        let Some(count) = self.request.first_tokens else { return Ok(Vec::new()) };
+        let (original, others) = (&networks[0], &Vec::from_iter(&networks[1..]));
+        let tokens = &first_tokens(self.models[0].metadata(), original.vocabulary, count);
+        monitor.start(Stage::TryingSinks, SinkLoss::steps(original, others, tokens));
+        on_device!(device, monitor, |backend| SinkLoss::against(backend, original, others, tokens, monitor))
     }
 }
 

@@ -19,8 +19,6 @@ const SINK_GROWTH: f32 = 4.0;
 const SINK_SHARE: f32 = 0.4;
 /// A sink is lost when its largest activation is under this share of the original's.
 pub const LOST: f32 = 0.5;
-/// Of so many first tokens, one may lose its sink. Some only just make one, and any rounding tips those over.
-const TOKENS_PER_LOSS: usize = 512;
 
 /// The size of each token's state.
 #[derive(Default)]
@@ -95,22 +93,21 @@ impl SinkLoss {
         Self { first_tokens: shares.len(), lost: shares.iter().filter(|&&share| share < LOST).count() }
     }
 
-    pub fn between(
+    /// For each of `others`.
+    pub fn against(
         backend: &impl Backend,
-        [original, other]: [&Network; 2],
+        original: &Network,
+        others: &[&Network],
         tokens: &Chunks,
         monitor: &dyn Monitor,
-    ) -> Result<Self> {
-        let peaks = |network| Peaks::after(&ForwardPass::new(backend, network, tokens, monitor), deepest(original));
-        Ok(Self::of(&peaks(other)?.shares_of(&peaks(original)?.largest)))
+    ) -> Result<Vec<Self>> {
+        let peaks = |network| Peaks::after(&ForwardPass::new(backend, network, tokens, monitor), deepest(network));
+        let theirs = peaks(original)?.largest;
+        others.iter().map(|other| Ok(Self::of(&peaks(other)?.shares_of(&theirs)))).collect()
     }
 
-    /// How far [`SinkLoss::between`] advances a monitor.
-    pub fn steps(network: &Network, tokens: &Chunks) -> u64 {
-        (4 * tokens.tokens.len() * deepest(network)) as u64
-    }
-
-    pub fn is_tolerable(self) -> bool {
-        self.lost <= self.first_tokens / TOKENS_PER_LOSS
+    /// How far [`SinkLoss::against`] advances a monitor.
+    pub fn steps(original: &Network, others: &[&Network], tokens: &Chunks) -> u64 {
+        others.iter().chain([&original]).map(|network| (2 * tokens.tokens.len() * deepest(network)) as u64).sum()
     }
 }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use super::encode::PANEL_ROWS;
 use super::input;
 use super::naming::OutputName;
-use super::plan::{Budget, Plan, PlanOptions, PlanWarning, Preset, Recipe, SavedPlan, Split, TypeList, read_rules};
+use super::plan::{
+    Budget, Digests, Plan, PlanOptions, PlanWarning, Preset, Recipe, SavedPlan, Split, TypeList, read_rules,
+};
 use super::planner::{Planned, Planner};
 use super::prepare::Preparer;
 use super::request::{Goal, ImportanceSource, NamedRecipe, Request};
 use super::self_check::SelfCheck;
-use super::sources::Sources;
+use super::sources::{Sources, request_digest};
 use super::targets::{Targets, journal};
 use super::write::{self, Journal, Outcome, Output};
 use crate::arch::{Memory, Network};
@@ -69,7 +71,9 @@ impl Job {
 
     /// Decides every output's tensors and files, and saves the plan if that was asked for.
     pub fn plan(&self, monitor: &dyn Monitor) -> Result<Vec<Output>> {
-        let Self { request, model: input, options, .. } = self;
+        let Self { request, model: input, .. } = self;
+        let options = &PlanOptions { digests: self.digests(monitor)?, ..self.options.clone() };
+
         let preparer =
             Preparer::new(request, input, &self.sources.measured, self.sources.calibration.as_ref(), monitor)?;
         let before_measuring = &|sizes: &[u64]| self.before_measuring(sizes);
@@ -135,6 +139,17 @@ impl Job {
             }
         }
         Ok(checks)
+    }
+
+    /// For a calibrated output. This reads the whole input, so it comes after the forecast.
+    fn digests(&self, monitor: &dyn Monitor) -> Result<Option<Digests>> {
+        let Self { request, model, sources, .. } = self;
+        let Some(calibration) = sources.calibration_digest.filter(|_| request.records_provenance) else {
+            return Ok(None);
+        };
+        // A plain dry run needs only their size.
+        let request = if request.measures() { request_digest(request, model, monitor)? } else { 0 };
+        Ok(Some(Digests { request, calibration }))
     }
 
     /// Once all that can be refused has been, for outputs of about these sizes.
@@ -208,7 +223,7 @@ fn warn_of_twins(plans: &mut [Planned], labels: &[String]) {
 /// The request's own, with what its files and a saved plan add.
 fn plan_options(request: &Request, types: &Types, sources: &Sources) -> Result<PlanOptions> {
     let (mut options, provenance) = (request.options.clone(), sources.provenance.clone());
-    options.digests = sources.digests.filter(|_| request.records_provenance);
+
     for path in &request.rule_files {
         options.rules.extend(read_rules(path)?);
     }

@@ -148,9 +148,9 @@ impl Planner<'_> {
         let expects_equalizing = draft.options.expects_equalizing && draft.inclination == Inclination::Neither;
         let (mut options, recipe) = (PlanOptions { expects_equalizing, ..draft.options }, draft.recipe);
         let mut refusal = None;
-        if let (Recipe::Preset(preset), false) = (recipe, options.pure) {
+        if let Recipe::Preset(preset) = recipe {
             let plan = &self.plan(&prepared.model, recipe, &options)?;
-            let inspection = Inspection { model: &prepared.model, preset, plan };
+            let inspection = Inspection { model: &prepared.model, preset, plan, is_pure: options.pure };
             match self.safeguards(&inspection, &prepared, draft.obstacle.as_deref()) {
                 Ok(safeguards) => options.safeguards = safeguards,
                 // The types and the size are still worth showing.
@@ -174,13 +174,18 @@ impl Planner<'_> {
         prepared: &Prepared,
         obstacle: Option<&str>,
     ) -> Result<Safeguards> {
+        // A pure file at the fastest effort is asked for as the reference encoder's bytes.
+        let is_reference = inspection.is_pure && self.request.effort == Effort::Fast;
+        let obstacle =
+            obstacle.filter(|_| self.request.equalize.is_none() && prepared.scales.is_empty() && !is_reference);
+        let mut safeguards = obstacle.map(|cause| inspection.outliers(cause)).transpose()?.unwrap_or_default();
+        if inspection.is_pure {
+            return Ok(Safeguards::new());
+        }
         let importance = &prepared.importance(&prepared.measured);
-        let mut safeguards = inspection.input_rounding(&EncoderSettings { effort: self.request.effort, importance })?;
+        safeguards.extend(inspection.input_rounding(&EncoderSettings { effort: self.request.effort, importance })?);
         safeguards.extend(inspection.off_grid()?);
         safeguards.extend(inspection.missing_scales()?);
-        if let Some(cause) = obstacle.filter(|_| self.request.equalize.is_none() && prepared.scales.is_empty()) {
-            safeguards.extend(inspection.outliers(cause)?);
-        }
         Ok(safeguards)
     }
 

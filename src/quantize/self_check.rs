@@ -56,10 +56,10 @@ impl SelfCheck {
         let tokens = &first_tokens(model.metadata(), original.vocabulary, count);
 
         let contest = Contest { original, others: &[ours], cache: CacheTypes::default(), chunks };
-        monitor.start(Stage::Checking, contest.steps() + SinkLoss::steps(original, tokens));
+        monitor.start(Stage::Checking, contest.steps() + SinkLoss::steps(original, &[ours], tokens));
         let divergence = on_device!(device, monitor, |backend| contest.run(backend, monitor))?.divergences.remove(0);
         let sinks =
-            on_device!(device, monitor, |backend| SinkLoss::between(backend, [original, ours], tokens, monitor))?;
+            on_device!(device, monitor, |backend| SinkLoss::against(backend, original, &[ours], tokens, monitor))?[0];
         Ok(Self { kld: divergence.kld.mean, scored_tokens: divergence.tokens, sinks })
     }
 }

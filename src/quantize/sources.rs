@@ -4,7 +4,7 @@ use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::plan::{Digests, PlanOptions, Provenance, read_rules};
+use super::plan::{PlanOptions, Provenance, read_rules};
 use super::request::{ImatrixFilter, ImportanceSource, Replace, Request};
 use super::write::{Journal, input_digest};
 use crate::calibrate::importance::{Coverage, Importance};
@@ -28,7 +28,7 @@ pub struct Sources {
     /// The importance matrices as one, if that is to be saved.
     pub(super) merged: Option<MeasuredImatrix>,
     pub(super) provenance: Option<Provenance>,
-    pub(super) digests: Option<Digests>,
+    pub(super) calibration_digest: Option<u64>,
     /// The name of the text.
     pub(super) dataset: Option<String>,
     /// The parts of the importance matrix's filter that match none of its entries.
@@ -65,20 +65,15 @@ impl Sources {
             file.check_room(0)?;
             corpus.save_own_text.push(file);
         }
-        // A dry run needs only their size, unless it is to say what would be kept.
-        let is_compared = !request.dry_run || request.skip_existing || request.resume;
-        let digests = Digests {
-            request: if is_compared { request_digest(request, model, monitor)? } else { 0 },
-            calibration: corpus.digest(request.is_best.into()),
-        };
         let names = text.files.iter().map(|path| file_name(path)).chain(text.writes_own.then(|| OWN_TEXT.into()));
         let dataset = Vec::from_iter(names).join(", ");
+        let calibration_digest = Some(corpus.digest(request.is_best.into()));
         let device = Arc::new(Device::open(device, Arithmetic::Fastest, monitor)?);
         Ok(Self {
             calibration: Some(Calibration::new(&original, corpus.into(), device, request.is_best)?),
             provenance: Some(Provenance::Calibration { text: dataset.clone(), chunks: text.chunks }),
             dataset: Some(dataset),
-            digests: Some(digests),
+            calibration_digest,
             ..Self::default()
         })
     }
@@ -103,7 +98,7 @@ impl Sources {
             calibration: None,
             merged,
             provenance,
-            digests: None,
+            calibration_digest: None,
             dataset,
             idle_filter_parts,
             coverage,

@@ -58,3 +58,12 @@ fn a_file_whose_end_was_never_written() {
     scratch.write("in.gguf", bytes);
     assert_says(&scratch.run("inspect in.gguf --check").exits(1).stdout, &["never written"]);
 }
+
+#[test]
+fn sizes_that_a_key_states_a_second_time_and_tensors_of_no_variant() {
+    assert_fails(&SMALL.random().number("llama.attention.key_length_swa", 7), "key_length_swa is 7");
+    assert_fails(&SMALL.random().key("tokenizer.ggml.add_eos_token", 7, &[1]), "add_eos_token");
+    let with_factors = |length: u64| SMALL.random().f32("rope_factors_long.weight", &[length], &noise(1, length));
+    assert_fails(&with_factors(64), "rope_factors_long");
+    assert_says(&Scratch::with(&with_factors(8)).ok("inspect in.gguf --check").stdout, &["Not checked"]);
+}

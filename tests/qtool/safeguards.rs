@@ -78,6 +78,8 @@ fn turbo3_is_refused_where_little_of_it_would_be_left_and_q4_polar_never_is() {
     scratch.refuses("quantize in.gguf --to turbo3", &["would ruin", "--no-equalize"]);
     assert!(types(&scratch.json("quantize in.gguf --to turbo3 --no-equalize")).contains(&"turbo3"));
     assert!(types(&scratch.json("quantize in.gguf --to q4_polar")).contains(&"q4_polar"));
+    with_outliers(Shape { architecture: "unheard", ..TINY }, &[".attn_"])
+        .refuses("quantize in.gguf --to turbo3 --pure", &["would ruin"]);
     with_outliers(TINY, &[".attn_", ".ffn_"]).refuses("quantize in.gguf --to turbo3 --effort fast", &["--no-equalize"]);
 }
 

@@ -73,7 +73,10 @@ fn lost(scratch: &Scratch, file: &str) -> usize {
 fn a_run_that_runs_the_model_gives_more_bits_to_the_matrix_at_fault_and_to_no_other() {
     let scratch = fragile();
     scratch.ok("quantize in.gguf plain.gguf --to q4_0 --effort fast");
+    let report =
+        scratch.json("eval in.gguf plain.gguf --text text.txt --chunks 1 --first-tokens 300 --activations f32");
     assert!(lost(&scratch, "plain.gguf") > 200);
+    assert_eq!(report["results"][0]["sinks_lost"], lost(&scratch, "plain.gguf"));
     for flags in ["--to q4_0 --probe --effort fast", "--to q4_0 --calibrate text.txt --chunks 1 --effort fast"] {
         let report = scratch.json(&format!("quantize in.gguf out.gguf {flags} --force --save-plan plan.json"));
         let raised = entries(&report["tensors"]).filter(|tensor| tensor["reason"].as_str().unwrap().contains("sinks"));

@@ -24,6 +24,8 @@ pub struct Inspection<'a> {
     pub model: &'a Model,
     pub preset: &'a Preset,
     pub plan: &'a Plan,
+    /// Whether the user wants every matrix in the base type, so that no other can be given.
+    pub is_pure: bool,
 }
 
 /// Whether the type's own numbers have too little range for ordinary weights.
@@ -56,8 +58,10 @@ impl Inspection<'_> {
         let is_coarse = self.preset.base.bits_per_weight() < 4.0;
         // Experts have the inputs of the layers around them, and no marks that would tell which are at risk.
         let experts = self.open().filter(|tensor| is_routed(&tensor.name()) && !at_risk.is_empty());
+        let can_spare =
+            if self.is_pure { at_risk.is_empty() } else { !self.are_most(at_risk.iter().copied().chain(experts)) };
         ensure!(
-            !is_coarse || !self.are_most(at_risk.iter().copied().chain(experts)),
+            !is_coarse || can_spare,
             Unsupported + SkipEqualizing,
             "{} would ruin this model unless it is equalized, and it cannot be: {cause}",
             self.preset.name()

@@ -19,6 +19,10 @@ const FIRST_LOOK: usize = 32;
 const FIRST_LOOK_BELOW_4_BITS: usize = 256;
 const WEAKENED: f32 = 0.8;
 const ALL_TOKENS: usize = 2048;
+/// Of so many first tokens, the aim is to lose one at most, and a warning takes more than one. Some only just make a sink in
+/// the original, and any rounding may tip those over.
+const AIM: usize = 1024;
+const WORTH_A_WARNING: usize = 256;
 /// The same few tokens suffer under any rounding. Remedies are tried on so many, and the matrices one by one on fewer.
 const WEAK_TOKENS: usize = 384;
 const WEAKEST_TOKENS: usize = 48;
@@ -119,7 +123,7 @@ impl<'a> SinkKeeper<'a> {
             }
             (best, culprit) = (next, None);
         }
-        if !best.is_enough() {
+        if !best.loses_at_most_one_in(WORTH_A_WARNING) {
             let loss = best.loss();
             best.plan.warnings.push(PlanWarning::LostSinks { loss, culprit });
         }
@@ -141,9 +145,13 @@ impl Attempt {
         SinkLoss { first_tokens: self.first_tokens, ..SinkLoss::of(&self.shares) }
     }
 
-    /// The first token is the one that starts most texts.
     fn is_enough(&self) -> bool {
-        self.loss().is_tolerable() && self.shares[0] >= LOST
+        self.loses_at_most_one_in(AIM)
+    }
+
+    /// And never the first token, which is the one that starts most texts.
+    fn loses_at_most_one_in(&self, tokens: usize) -> bool {
+        self.loss().lost <= self.first_tokens / tokens && self.shares[0] >= LOST
     }
 
     fn improves_on(&self, other: &Self) -> bool {

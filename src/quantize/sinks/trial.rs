@@ -11,8 +11,8 @@ use crate::format::measure::median;
 use crate::forward::cpu::{Activations, Cpu};
 use crate::forward::sinks::{Peaks, first_tokens, up_to_the_sink};
 use crate::forward::{Backend, Chunks, ForwardPass, Shaped, State, runnable};
-use crate::model::Tensor;
 use crate::model::reader::Reader;
+use crate::model::{Tensor, is_remote};
 use crate::monitor::{Monitor, Stage};
 use crate::quantize::encode::{EncoderSettings, in_memory};
 use crate::quantize::plan::{GAINS, Plan, PlannedTensor};
@@ -60,10 +60,10 @@ impl Batch {
 }
 
 impl<'a> Trial<'a> {
-    /// With a first batch of so many tokens. None if the model cannot be run, or makes no sinks.
+    /// With a first batch of so many tokens. None if the model cannot be run, is on a server, or makes no sinks.
     pub fn new(plan: &Plan, count: usize, monitor: &'a dyn Monitor) -> Result<Option<(Self, Batch)>> {
         let (model, cpu) = (plan.model_with(Vec::new()), Cpu::reproducible());
-        let Ok(original) = runnable(&model) else { return Ok(None) };
+        let Some(original) = runnable(&model).ok().filter(|_| !is_remote(model.path())) else { return Ok(None) };
         let tokens = first_tokens(model.metadata(), original.vocabulary, count);
         let mut layers = up_to_the_sink(&ForwardPass::new(&cpu, &original, &tokens, &()))?;
         let trial = Self { original, depth: layers.len(), cpu, encoded: RefCell::default(), room: 0, monitor };

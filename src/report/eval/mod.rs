@@ -128,6 +128,8 @@ impl EvalReport<'_> {
     }
 
     fn result_json(&self, Comparison { file, text, divergence }: &Comparison) -> Value {
+        let sinks = file.checked_sub(1).and_then(|other| self.evaluation.sinks.get(other));
+
         let file = &self.evaluation.files[*file];
         let mut object = json!({
             "path": file.path.to_string_lossy(),
@@ -145,6 +147,10 @@ impl EvalReport<'_> {
         ] {
             object[key] = estimate.mean.into();
             object[format!("{key}_error")] = estimate.standard_error.into();
+        }
+        if let Some(sinks) = sinks {
+            object["first_tokens"] = sinks.first_tokens.into();
+            object["sinks_lost"] = sinks.lost.into();
         }
         object
     }
@@ -187,7 +193,7 @@ impl EvalReport<'_> {
         Sheet { title: "Files".into(), headings: &["file", ">size", ">bits/weight", "SHA-256"], rows }
     }
 
-    /// One for each text.
+    /// One for each text, and one for the attention sinks.
     fn sheets(&self) -> impl Iterator<Item = Sheet> {
         let row = |Comparison { file, divergence, .. }: &Comparison| {
             let percent = Estimate {
@@ -200,7 +206,15 @@ impl EvalReport<'_> {
                 .chain(figures.map(with_error))
                 .collect()
         };
-        self.evaluation.texts.iter().enumerate().map(move |(index, text)| Sheet {
+        let sinks = self.evaluation.sinks.first().map(|first| Sheet {
+            title: format!("Of {}, those that lose their attention sink", plural(first.first_tokens, "first token")),
+            headings: &["file", ">lost"],
+            rows: (1..)
+                .zip(&self.evaluation.sinks)
+                .map(|(file, one)| vec![self.file_name(file), one.lost.to_string()])
+                .collect(),
+        });
+        let texts = self.evaluation.texts.iter().enumerate().map(move |(index, text)| Sheet {
             title: format!(
                 "On {} ({} scored, in {}), the original's perplexity is {}",
                 self.text_name(index),
@@ -210,7 +224,8 @@ impl EvalReport<'_> {
             ),
             headings: &["file", ">size", ">KL divergence", ">median", ">99.9%", ">same top token, %", ">perplexity"],
             rows: self.evaluation.results.iter().filter(|result| result.text == index).map(row).collect(),
-        })
+        });
+        texts.chain(sinks)
     }
 
     fn figure(&self, text: usize) -> String {
