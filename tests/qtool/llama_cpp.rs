@@ -94,7 +94,7 @@ fn llama_cpp_runs_what_we_write() {
         perplexity(&scratch, &format!("-dev none --check-tensors -m {model} -f text.txt -c 128 -b 128 --chunks 1"), 1)
     };
     let with_codebooks = ["iq1_s", "iq1_m", "iq2_s", "iq3_xxs"];
-    let others = ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"];
+    let others = ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "iq4_xs", "mxfp4", "nvfp4", "tq1_0 --pure", "tq2_0 --pure"];
     for preset in others.into_iter().chain(with_codebooks) {
         scratch.ok(&format!("quantize in.gguf q.gguf --force --to {preset}"));
         scratch.ok("quantize q.gguf back.gguf --force --to f32");
@@ -191,6 +191,25 @@ fn llama_cpp_applies_the_scales_of_fp8_unless_we_warn() {
         let ratio = exact_perplexity(&scratch, "scaled.gguf") / exact_perplexity(&scratch, "plain.gguf");
         assert_eq!((ratio - 1.0).abs() > 0.002, is_warned, "{name}: {ratio}");
     }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_applies_every_scale_that_we_add() {
+    let mut scaled = 0;
+    for family in Family::all() {
+        let (name, scratch) = (family.name.clone(), checkpoint::of_family(&family));
+        scratch.ok("quantize model q.gguf --to nvfp4");
+        if !scratch.ok("inspect q.gguf --tensors").stdout.contains("attn_v.scale") {
+            continue;
+        }
+        scratch.ok("quantize q.gguf back.gguf --to f32");
+        let ours = &scratch.json("eval back.gguf --text text.txt --chunks 2")["original"]["perplexity"];
+        let ratio = exact_perplexity(&scratch, "back.gguf") / ours.as_f64().unwrap();
+        assert!((ratio - 1.0).abs() < 0.005 || name == "gpt_oss-untruncated", "{name}: {ratio}");
+        scaled += 1;
+    }
+    assert!(scaled >= 10, "{scaled}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn every_preset_reports_the_error_that_its_file_has() {
     imatrix(&[(MATRIX, vec![1.0; 512], &[1.0])]).write(&scratch.path("i.gguf"));
     for preset in entries(&scratch.json("formats")["presets"]).map(|preset| preset["name"].as_str().unwrap()) {
         let importance = if preset.starts_with("iq") { "--imatrix i.gguf" } else { "" };
-        let report = scratch.json(&format!("quantize in.gguf q.gguf --force --to {preset} {importance}"));
+        let report = scratch.json(&format!("quantize in.gguf q.gguf --force --to {preset} --pure {importance}"));
         scratch.ok("quantize q.gguf back.gguf --force --to f32");
         let decoded = weights_of(&scratch.model("back.gguf"), MATRIX);
         let squared_error: f64 = original.iter().zip(decoded).map(|(x, y)| f64::from(x - y).powi(2)).sum();

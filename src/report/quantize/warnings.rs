@@ -45,12 +45,10 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
             let (count, largest) = (plural(*count, "shard"), size(*largest));
             format!("{count} will be over --split-max-size, up to {largest}: a tensor cannot be divided")
         }
-        PlanWarning::NotEqualized(None) => {
-            "q4_polar and turbo3 may ruin a model that is not equalized; consider --equalize".into()
-        }
-        PlanWarning::NotEqualized(Some(cause)) => {
-            format!("q4_polar and turbo3 lose more in a model that is not equalized, and this one cannot be: {cause}")
-        }
+        PlanWarning::NotEqualized(cause) => format!(
+            "q4_polar and turbo3 may ruin a model that is not equalized{}",
+            cause.as_ref().map_or("; consider --equalize".into(), |cause| format!(", and this one cannot be: {cause}"))
+        ),
         PlanWarning::WouldBeRefused(cause) => format!("the run itself will be refused: {cause}"),
         PlanWarning::LostSinks { loss, culprit } => {
             let blame = culprit.map_or(String::new(), |(index, is_pinned)| {
