@@ -11,13 +11,17 @@ pub fn is_scale_applied(name: &str, architecture: &str) -> bool {
     takes_scale(name) && !(architecture == "deepseek2" && Role::of(name) == Role::Query)
 }
 
-/// The families that b9222 loads with `.scale` tensors, and then runs without some of them.
-const LATER: [&str; 8] = ["deepseek2", "gemma3", "glm4moe", "granite", "mistral3", "qwen2", "qwen3next", "smollm3"];
+/// Whether llama.cpp b9222 loads a `.scale` of this name, and then may run without it.
+fn is_beyond_b9222(name: &str, architecture: &str) -> bool {
+    const LATER: [&str; 8] = ["deepseek2", "gemma3", "glm4moe", "granite", "mistral3", "qwen2", "qwen3next", "smollm3"];
+    LATER.contains(&architecture) || ["granitemoe", "lfm2", "lfm2moe"].contains(&architecture) && name.contains(".ffn_")
+}
 
 /// Whether llama.cpp b9222 would load a model with these tensors and leave out some `.scale`, or apply it to a bias.
 pub fn has_scales_beyond_b9222(architecture: &str, names: &[String]) -> bool {
     let has = |end: &str| names.iter().any(|name| name.ends_with(end));
-    has(".scale") && LATER.contains(&architecture) || has("ffn_up.scale") && has("ffn_up.bias")
+    names.iter().any(|name| name.ends_with(".scale") && is_beyond_b9222(name, architecture))
+        || has("ffn_up.scale") && has("ffn_up.bias")
 }
 
 /// Whether every llama.cpp that loads the matrix in `format` would apply a `.scale` that qtool gave it. That is known only
@@ -27,7 +31,7 @@ pub fn can_add_scale(model: &Model, matrix: &Tensor, format: &Format) -> bool {
     let is_recent = *format == registry::F8_E4M3;
     family_of(model).is_ok()
         && architecture != "gpt2"
-        && (is_recent || !LATER.contains(&architecture))
+        && (is_recent || !is_beyond_b9222(&name, architecture))
         && is_scale_applied(&name, architecture)
         && matrix.weights() > 0
         && (matrix.experts() == 1 || is_routed(&name))

@@ -196,20 +196,20 @@ fn llama_cpp_applies_the_scales_of_fp8_unless_we_warn() {
 #[test]
 #[ignore = "needs llama.cpp"]
 fn llama_cpp_applies_every_scale_that_we_add() {
-    let mut scaled = 0;
-    for family in Family::all() {
+    let mut ratios = Vec::new();
+    // llama.cpp departs from transformers, and so from qtool, on that setting.
+    for family in Family::all().into_iter().filter(|family| !family.name.ends_with("untruncated")) {
         let (name, scratch) = (family.name.clone(), checkpoint::of_family(&family));
         scratch.ok("quantize model q.gguf --to nvfp4");
-        if !scratch.ok("inspect q.gguf --tensors").stdout.contains("attn_v.scale") {
+        if !scratch.ok("inspect q.gguf --tensors").stdout.contains(".scale") {
             continue;
         }
         scratch.ok("quantize q.gguf back.gguf --to f32");
         let ours = &scratch.json("eval back.gguf --text text.txt --chunks 2")["original"]["perplexity"];
         let ratio = exact_perplexity(&scratch, "back.gguf") / ours.as_f64().unwrap();
-        assert!((ratio - 1.0).abs() < 0.005 || name == "gpt_oss-untruncated", "{name}: {ratio}");
-        scaled += 1;
+        ratios.push((name, ratio));
     }
-    assert!(scaled >= 10, "{scaled}");
+    assert!(ratios.len() >= 10 && ratios.iter().all(|(_, ratio)| (ratio - 1.0).abs() < 0.005), "{ratios:?}");
 }
 
 #[test]
