@@ -54,6 +54,11 @@ pub enum Remedy {
     SetTensorType,
     WriteShards,
     FewerThreads,
+    ChooseCases,
+    /// Timings are too noisy for a gate.
+    TimeAgain,
+    /// The GPU that was asked for cannot do the work.
+    AllowCpu,
     CompareRuns,
     SameKernel,
 }
@@ -148,4 +153,4 @@ pub(crate) use always_of_kind;
 
 always_of_kind!(Io: std::io::Error, csv::Error, quick_junit::SerializeError, rayon::ThreadPoolBuildError);
 always_of_kind!(Invalid: std::num::ParseIntError, std::num::ParseFloatError, std::str::ParseBoolError);
-always_of_kind!(Invalid: regex_lite::Error, serde_json::Error, toml::de::Error, crate::names::UnknownName);
+always_of_kind!(Invalid: regex::Error, serde_json::Error, toml::de::Error, crate::names::UnknownName);

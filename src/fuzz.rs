@@ -6,14 +6,14 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::bench::Labelled;
-use crate::calibrate::importance::Importance;
+use crate::calibrate::coverage::importance_for;
 use crate::error::{Result, ensure, error};
 use crate::format::registry;
 use crate::forward::{ChatTemplate, Text, Tokenizer, runnable};
 use crate::model::imatrix::Imatrix;
 use crate::model::{Metadata, Model, remote};
 use crate::ops::{Op, Problem};
-use crate::quantize::plan::{Plan, PlanOptions, Preset, Recipe, SavedPlan, Split, read_rules};
+use crate::quantize::plan::{Plan, PlanOptions, Preset, SavedPlan, Split, TypeRecipe, read_rules};
 use crate::report::bench::BenchReport;
 use crate::report::inspect::{InspectReport, html};
 use crate::runner::case_files;
@@ -55,8 +55,8 @@ pub fn run(target: &str, bytes: &[u8]) {
 fn gguf(bytes: &[u8]) -> Result<()> {
     let folder = folder_with([("model.gguf", bytes)]);
     let path = folder.path().join("model.gguf");
-    let job = inspect::Job::open(&path, inspect::Request { check: true, ..Default::default() })?;
-    let report = InspectReport { found: &job.run(&())?, colour: false };
+    let options = inspect::InspectOptions { check: true, ..Default::default() };
+    let report = InspectReport { found: &inspect::inspect(&path, &options, &())?, colour: false };
     drop([report.summary_text(), report.metadata_text(), report.json(), html::page(&report, "model")]);
     plan_and_load(&Model::open(path)?)
 }
@@ -66,9 +66,9 @@ fn imatrix(bytes: &[u8]) -> Result<()> {
     let folder = folder_with([("imatrix", bytes), ("model.gguf", SMALL_MODEL)]);
     let imatrix = Imatrix::open(&folder.path().join("imatrix"))?;
     let model = Model::open(folder.path().join("model.gguf"))?;
-    let (importance, _) = Importance::from_imatrix(&model, imatrix)?;
+    let (importance, _) = importance_for(&model, &imatrix.importance)?;
     for tensor in model.tensors() {
-        importance.of(tensor).inspect(|columns| columns.spread(0, &mut vec![0.0; tensor.weights() as usize]));
+        importance.of(tensor).inspect(|columns| columns.spread(tensor, 0, &mut vec![0.0; tensor.weights() as usize]));
     }
     Ok(())
 }
@@ -130,8 +130,8 @@ fn changes(bytes: &[u8]) -> Result<()> {
     };
     let (input, changes) =
         (folder.path().join("model.gguf"), String::from_utf8_lossy(bytes).lines().map(change).collect());
-    let job = edit::Job::open(&edit::Request { input, output: None, replace: false, changes, dry_run: true })?;
-    drop(crate::report::edit::differences(&job, false));
+    let options = edit::EditOptions { input, output: None, replace: false, changes, dry_run: true };
+    drop(crate::report::edit::differences(&edit::edit(&options, |_| Ok(()), &())?, false));
     Ok(())
 }
 
@@ -150,7 +150,7 @@ fn reply(bytes: &[u8]) -> Result<()> {
 fn rules(bytes: &[u8]) -> Result<()> {
     let folder = folder_with([("rules", bytes), ("model.gguf", SMALL_MODEL)]);
     let options = PlanOptions { rules: read_rules(&folder.path().join("rules"))?, ..PlanOptions::default() };
-    Plan::new(&Model::open(folder.path().join("model.gguf"))?, &Recipe::Copy, &options).map(drop)
+    Plan::new(&Model::open(folder.path().join("model.gguf"))?, &TypeRecipe::Copy, &options).map(drop)
 }
 
 /// A kernel's manifest, with its expressions.
@@ -178,7 +178,7 @@ fn follow_plan(path: &Path, model: &Path) -> Result<()> {
     let saved = SavedPlan::read(path)?;
     let options =
         PlanOptions { split: saved.split, pruned_layers: saved.pruned_layers.clone(), ..PlanOptions::default() };
-    saved.check_model(&Plan::new(&Model::open(model)?, &Recipe::List(saved.types()?), &options)?)
+    saved.check_model(&Plan::new(&Model::open(model)?, &TypeRecipe::List(saved.types()?), &options)?)
 }
 
 fn report_run(path: &Path) -> Result<()> {
@@ -191,7 +191,7 @@ fn report_run(path: &Path) -> Result<()> {
 
 fn plan_and_load(model: &Model) -> Result<()> {
     let options = PlanOptions { split: Split::MaxBytes(2000), ..PlanOptions::default() };
-    Plan::new(model, &Recipe::Preset(Preset::by_name("q4_k_m")?), &options)?;
+    Plan::new(model, &TypeRecipe::Preset(Preset::by_name("q4_k_m")?), &options)?;
     runnable(model)?;
     Tokenizer::of(model).map(drop)
 }

@@ -1,19 +1,22 @@
 //! Files that share a bounded number of handles, so that a model may have more shards than a process may have open files.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use lru::LruCache;
+use sync_file::{RandomAccessFile, ReadAt, WriteAt};
 
 use crate::lock::locked;
 
 /// Half of macOS's default limit.
-const MOST_OPEN: usize = 128;
+const MOST_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 
-/// By id, the oldest first.
-static OPEN: Mutex<VecDeque<(u64, Arc<File>)>> = Mutex::new(VecDeque::new());
+/// By id.
+static OPEN: LazyLock<Mutex<LruCache<u64, Arc<RandomAccessFile>>>> = LazyLock::new(|| LruCache::new(MOST_OPEN).into());
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 /// A file that is opened again if it has had to make way for others.
@@ -35,51 +38,17 @@ impl Handle {
         &self.path
     }
 
-    pub fn file(&self) -> io::Result<Arc<File>> {
-        let mut open = locked(&OPEN);
-        if let Some((_, file)) = open.iter().rfind(|(id, _)| *id == self.id) {
-            return Ok(Arc::clone(file));
-        }
-        if open.len() == MOST_OPEN {
-            open.pop_front();
-        }
-        let file = Arc::new(File::options().read(true).write(self.writes).open(&self.path)?);
-        open.push_back((self.id, Arc::clone(&file)));
-        Ok(file)
+    pub fn file(&self) -> io::Result<Arc<RandomAccessFile>> {
+        let open = || File::options().read(true).write(self.writes).open(&self.path).map(|file| Arc::new(file.into()));
+        locked(&OPEN).try_get_or_insert(self.id, open).cloned()
     }
 
-    #[cfg(unix)]
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        std::os::unix::fs::FileExt::read_exact_at(&*self.file()?, buffer, offset)
+        self.file()?.read_exact_at(buffer, offset)
     }
 
-    #[cfg(unix)]
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        std::os::unix::fs::FileExt::write_all_at(&*self.file()?, bytes, offset)
-    }
-
-    #[cfg(windows)]
-    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let (file, mut done) = (self.file()?, 0);
-        while done < buffer.len() {
-            match std::os::windows::fs::FileExt::seek_read(&*file, &mut buffer[done..], offset + done as u64)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                count => done += count,
-            }
-        }
-        Ok(())
-    }
-
-    #[cfg(windows)]
-    pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let (file, mut done) = (self.file()?, 0);
-        while done < bytes.len() {
-            match std::os::windows::fs::FileExt::seek_write(&*file, &bytes[done..], offset + done as u64)? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                count => done += count,
-            }
-        }
-        Ok(())
+        self.file()?.write_all_at(bytes, offset)
     }
 
     /// Makes what was written durable. Some network and FUSE file systems cannot, and that is no reason to lose the file.
@@ -95,6 +64,6 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        locked(&OPEN).retain(|(id, _)| *id != self.id);
+        locked(&OPEN).pop(&self.id);
     }
 }

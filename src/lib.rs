@@ -26,6 +26,7 @@ mod ops;
 mod output;
 mod quantize;
 mod report;
+mod round;
 mod runner;
 mod text;
 mod transform;

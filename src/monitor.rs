@@ -14,6 +14,8 @@ pub enum Stage {
     Equalizing,
     /// Running first tokens through the first layers.
     TryingSinks,
+    /// Running a model, and rounding its matrices on the way.
+    Rounding,
     Quantizing,
     /// Comparing what was written with its original.
     Checking,

@@ -10,12 +10,21 @@ var<workgroup> input_tile: array<array<vec4f, STEP_QUADS + 1u>, TILE_TOKENS>;
 const ROW_THREADS = TILE_ROWS / OWN_ROWS;
 const TOKEN_THREADS = TILE_TOKENS / OWN_TOKENS;
 
+// F16_OPERANDS rounds as matrix cores do. It gains no speed, and lets their arithmetic be tested on any adapter.
+fn operand(values: vec4f) -> vec4f {
+#if F16_OPERANDS
+    return vec4f(unpack2x16float(pack2x16float(values.xy)), unpack2x16float(pack2x16float(values.zw)));
+#else
+    return values;
+#endif
+}
+
 fn put_weights(row: u32, quad: u32, weights: vec4f) {
-    weight_tile[row][quad] = weights;
+    weight_tile[row][quad] = operand(weights);
 }
 
 fn put_inputs(token: u32, piece: u32, bits: vec4u) {
-    input_tile[token][piece] = bitcast<vec4f>(bits);
+    input_tile[token][piece] = operand(bitcast<vec4f>(bits));
 }
 
 @compute @workgroup_size(THREADS)

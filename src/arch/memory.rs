@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::network::{Layer, Mixer, Network};
+use super::network::{Block, CacheShape, Network, Part};
 use super::roles::layer_of;
 use crate::format::Format;
 use crate::model::{Model, Tensor};
@@ -12,7 +12,7 @@ const BATCH: u64 = 512;
 const FLOAT_BYTES: u64 = 4;
 
 #[derive(Clone, Copy)]
-pub struct Session {
+pub struct ContextConfig {
     pub context: u64,
     pub keys: &'static Format,
     pub values: &'static Format,
@@ -26,7 +26,7 @@ pub struct Memory {
     pub total_bytes: u64,
 }
 
-impl Session {
+impl ContextConfig {
     /// A cache has a multiple of so many cells.
     pub const CONTEXT_STEP: u64 = 256;
 
@@ -39,55 +39,52 @@ impl Session {
 }
 
 impl Memory {
-    pub fn of(model: &Model, network: &Network, session: Session) -> Self {
+    pub fn of(model: &Model, network: &Network, session: ContextConfig) -> Self {
         // Draft layers are not loaded.
         let is_loaded =
-            |tensor: &&Tensor| layer_of(&tensor.name()).is_none_or(|layer| layer < network.layers.len() as u64);
+            |tensor: &&Tensor| layer_of(&tensor.name()).is_none_or(|layer| layer < network.layer_count() as u64);
         let weights_bytes = model.tensors().iter().filter(is_loaded).map(Tensor::bytes).sum();
-        let cache_bytes =
-            network.layers.iter().map(|layer| cache_bytes(&layer.mixer, session)).fold(0, u64::saturating_add);
+        let cache_bytes = network.blocks.iter().map(|block| cache_bytes(block, session)).fold(0, u64::saturating_add);
         let at_output = (network.vocabulary + 2 * network.width) as u64;
-        let peaks = network.layers.iter().map(|layer| floats_per_token(layer, network.width as u64, session));
+        let peaks = network.blocks.iter().map(|block| floats_per_token(block, network.width as u64, session));
         let compute_bytes = FLOAT_BYTES * BATCH.min(session.context) * peaks.fold(at_output, u64::max);
         let total_bytes = cache_bytes.saturating_add(weights_bytes).saturating_add(compute_bytes);
         Self { weights_bytes, cache_bytes, compute_bytes, total_bytes }
     }
 }
 
-fn cache_bytes(mixer: &Mixer, session: Session) -> u64 {
+fn cache_bytes(block: &Block, session: ContextConfig) -> u64 {
     let stored =
         |format: &Format, values: usize| format.bytes_for(values.next_multiple_of(format.block_weights())) as u64;
-    // A convolution keeps all its inputs but the newest.
-    let recent = |taps: &Tensor| taps.weights() - taps.rows();
-    match mixer {
-        Mixer::Attention(attention) if attention.own().is_none() => 0,
-        Mixer::Attention(attention) => {
-            let values = attention.heads.key_value * attention.heads.width;
-            session
-                .cells(attention.scoring.window)
-                .saturating_mul(stored(session.keys, values) + stored(session.values, values))
+    match block.part.sublayer().cache() {
+        CacheShape::Nothing => 0,
+        CacheShape::KeysAndValues { width, window } => {
+            session.cells(window).saturating_mul(stored(session.keys, width) + stored(session.values, width))
         }
-        // Its values are a part of its keys.
-        Mixer::Latent(latent) => session.cells(None).saturating_mul(stored(session.keys, latent.heads().width)),
-        Mixer::DeltaNet(net) => {
-            FLOAT_BYTES * (recent(&net.convolution) + (net.heads.value * net.heads.width.pow(2)) as u64)
-        }
-        Mixer::ShortConvolution(part) => FLOAT_BYTES * recent(&part.convolution),
+        CacheShape::Keys { width } => session.cells(None).saturating_mul(stored(session.keys, width)),
+        // A convolution keeps all its inputs but the newest.
+        CacheShape::Recurrent { taps, state } => FLOAT_BYTES * (taps.weights() - taps.rows() + state as u64),
     }
 }
 
 /// The most that are alive at once. ggml's allocator decides that, so the multiples are fitted to its logs.
-fn floats_per_token(layer: &Layer, width: u64, session: Session) -> u64 {
+fn floats_per_token(block: &Block, width: u64, session: ContextConfig) -> u64 {
     // The mask has a float for each cell, and attention makes an f16 copy of it.
     let mask = session.cells(None);
-    let in_mixer = match &layer.mixer {
-        Mixer::DeltaNet(net) => 5 * net.projection.outputs() as u64,
-        mixer => mixer.heads().map_or(3 * width, |heads| 3 * (heads.query * heads.width) as u64 + mask / 2),
+    let sublayer = block.part.sublayer();
+    let in_part = if let Some(heads) = sublayer.heads() {
+        3 * (heads.query * heads.width) as u64 + mask / 2
+    } else if let Part::DeltaNet(net) = &block.part {
+        5 * net.projection.outputs() as u64
+    } else if let Part::ShortConvolution(_) = &block.part {
+        3 * width
+    } else {
+        let dense = sublayer.output().map_or(0, |down| 3 * down.inputs() as u64);
+        let routed = block.part.experts().map_or(0, |experts| {
+            let hidden = experts.stacked.down.inputs() as u64;
+            experts.router.used as u64 * (3 * hidden).max(hidden + 2 * width)
+        });
+        width + dense.max(routed)
     };
-    let dense = layer.feed_forward.dense().map_or(0, |mlp| 3 * mlp.down.inputs() as u64);
-    let routed = layer.feed_forward.experts().map_or(0, |experts| {
-        let hidden = experts.stacked.down.inputs() as u64;
-        experts.router.used as u64 * (3 * hidden).max(hidden + 2 * width)
-    });
-    mask + 2 * width + in_mixer.max(width + dense.max(routed))
+    mask + 2 * width + in_part
 }

@@ -13,11 +13,12 @@ pub mod kept;
 pub mod keys;
 mod layout;
 pub mod loader;
+mod matrices;
 mod memory;
 mod network;
 pub mod roles;
 pub mod scale_tensors;
-mod site;
+
 mod site_table;
 pub mod vocabulary;
 
@@ -28,7 +29,8 @@ pub use families::model_types;
 pub use families::{family_of, family_of_model_type, gguf_name};
 pub use family::Family;
 pub use layout::Sizes;
-pub use memory::{Memory, Session};
+pub use matrices::{MatrixRole, MatrixRoles};
+pub use memory::{ContextConfig, Memory};
 pub use network::*;
-pub use site::{Producer, Site, SiteId, SiteKind};
+
 pub use site_table::{SiteTable, from_eighths, to_eighths};

@@ -1,5 +1,6 @@
 //! What a tensor is for, judged by its name as llama-quantize does. Unlike a network, this works on any GGUF.
 
+use super::network::Role;
 use crate::model::{Model, Tensor};
 
 pub const EMBEDDING: &str = "token_embd.weight";
@@ -13,20 +14,6 @@ pub const ROPE_FACTORS: &str = "rope_freqs.weight";
 /// The matrices of a layer, in the order in which a token meets them.
 pub const LAYER_ORDER: [&str; 8] =
     ["attn_qkv", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    Output,
-    Embedding,
-    Value,
-    Key,
-    Query,
-    AttentionOutput,
-    Up,
-    Gate,
-    Down,
-    Other,
-}
 
 /// The first part that a name contains decides.
 const ROLES_BY_PART: &[(&str, Role)] = &[
@@ -43,7 +30,7 @@ const ROLES_BY_PART: &[(&str, Role)] = &[
 ];
 
 impl Role {
-    pub fn of(name: &str) -> Self {
+    pub fn from_name(name: &str) -> Self {
         match name {
             OUTPUT => Self::Output,
             EMBEDDING | PER_LAYER_EMBEDDING => Self::Embedding,
@@ -54,7 +41,7 @@ impl Role {
 
     /// A tied embedding counts as the output matrix.
     pub fn in_model(name: &str, is_tied: bool) -> Self {
-        match Self::of(name) {
+        match Self::from_name(name) {
             Self::Embedding if is_tied => Self::Output,
             role => role,
         }
@@ -68,6 +55,7 @@ impl Role {
             Self::Key => "attention keys",
             Self::Query => "attention queries",
             Self::AttentionOutput => "attention output",
+            Self::RecurrentOutput => "recurrent output",
             Self::Up => "feed-forward up",
             Self::Gate => "feed-forward gate",
             Self::Down => "feed-forward down",
@@ -87,7 +75,7 @@ pub fn is_tied(model: &Model) -> bool {
 }
 
 /// Whether one matrix makes queries, keys and values.
-pub fn is_fused_qkv(name: &str) -> bool {
+pub(super) fn is_fused_qkv(name: &str) -> bool {
     name.contains("attn_qkv")
 }
 
@@ -102,7 +90,7 @@ pub fn draft_projection(layer: usize) -> String {
 }
 
 /// The norm whose output a matrix multiplies, where it has the usual name.
-pub fn norm_before<'a>(model: &'a Model, matrix: &Tensor) -> Option<&'a Tensor> {
+pub(super) fn norm_before<'a>(model: &'a Model, matrix: &Tensor) -> Option<&'a Tensor> {
     let name = matrix.name();
     let norm = match Role::in_model(&name, is_tied(model)) {
         Role::Query | Role::Key | Role::Value => format!("blk.{}.attn_norm.weight", layer_of(&name)?),

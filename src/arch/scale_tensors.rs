@@ -1,14 +1,15 @@
 //! The `.scale` tensors that multiply a matrix's product, and which of them llama.cpp applies.
 
 use super::family_of;
-use super::roles::{Role, draft_projection, is_routed, layer_of, within_layer};
+use super::network::Role;
+use super::roles::{draft_projection, is_routed, layer_of, within_layer};
 use crate::format::{Format, registry};
 use crate::model::{Model, Tensor};
 
 /// Whether llama.cpp multiplies a matrix's product by the `.scale` tensor of the same name. It loads one for DeepSeek's
 /// queries, and never uses it.
 pub fn is_scale_applied(name: &str, architecture: &str) -> bool {
-    takes_scale(name) && !(architecture == "deepseek2" && Role::of(name) == Role::Query)
+    takes_scale(name) && !(architecture == "deepseek2" && Role::from_name(name) == Role::Query)
 }
 
 /// Whether llama.cpp b9222 loads a `.scale` of this name, and then may run without it.
@@ -56,6 +57,9 @@ pub fn takes_scale(name: &str) -> bool {
 /// The `.scale` tensor that multiplies a matrix's product: one value, or one for each expert.
 pub fn scale_of<'a>(model: &'a Model, matrix: &Tensor) -> Option<&'a Tensor> {
     let name = matrix.name();
-    let scale = model.tensor(&format!("{}.scale", name.strip_suffix(".weight").filter(|_| takes_scale(&name))?))?;
+    if !name.ends_with(".weight") || !takes_scale(&name) {
+        return None;
+    }
+    let scale = model.tensor(&scale_name(&name))?;
     Some(scale).filter(|scale| scale.weights() == matrix.experts() && scale.format().can_decode())
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::network::Network;
-use super::site::{SiteId, SiteKind};
+use super::network::{Network, SiteId, SiteKind};
 use crate::error::{Result, ensure};
 
 /// For each kind of site that it covers, the layers one after another. An expert's hidden units are columns of their own.

@@ -1,7 +1,7 @@
 //! Which problems a run times.
 
 use crate::format::Format;
-use crate::ops::{Activations, Op, Problem};
+use crate::ops::{InputPrecision, Op, Problem};
 use crate::runner::{Origin, Runner};
 use crate::verify::Selection;
 
@@ -9,13 +9,13 @@ use crate::verify::Selection;
 pub type Shape = (usize, usize);
 
 /// What the user asked for. An empty list leaves the choice to us.
-pub struct Request {
+pub struct Catalogue {
     pub selection: Selection,
     pub shapes: Vec<Shape>,
     pub tokens: Vec<usize>,
 }
 
-impl Request {
+impl Catalogue {
     /// The problems that `runner` is timed on, and why any that were asked for are left out.
     pub fn problems(&self, runner: &dyn Runner, is_slow: bool) -> (Vec<Problem>, Vec<String>) {
         let (mut problems, mut skipped) = (Vec::new(), Vec::new());
@@ -55,7 +55,7 @@ impl Request {
 
     /// Those of a model's problems that are selected, with each of the runner's activations.
     pub fn among(&self, problems: &[Problem], runner: &dyn Runner) -> Vec<Problem> {
-        let of_kind = |(format, op, activations): (&'static Format, Op, Activations)| {
+        let of_kind = |(format, op, activations): (&'static Format, Op, InputPrecision)| {
             let alike = problems.iter().filter(move |problem| (problem.format, problem.op) == (format, op));
             alike.map(move |problem| Problem { activations, ..*problem })
         };
@@ -68,15 +68,15 @@ impl Request {
 
     /// The same problem for another runner, with the same activations if it has them.
     pub fn beside(runner: &dyn Runner, problem: &Problem) -> Option<Problem> {
-        let kinds = [problem.activations, Activations::F32];
+        let kinds = [problem.activations, InputPrecision::F32];
         let activations = kinds.into_iter().find(|&kind| runner.implements(problem.op, problem.format, kind))?;
         Some(Problem { activations, ..*problem }).filter(|&problem| runner.adapt(problem) == Some(problem))
     }
 
     /// Where a kernel lacks the activations that were asked for, it is timed with what it has, and labelled so.
-    fn combinations(&self, runner: &dyn Runner) -> Vec<(&'static Format, Op, Activations)> {
+    fn combinations(&self, runner: &dyn Runner) -> Vec<(&'static Format, Op, InputPrecision)> {
         let asked = &self.selection.activations;
-        let wanted = if asked.is_empty() { &[Activations::F32, Activations::F16][..] } else { asked };
+        let wanted = if asked.is_empty() { &[InputPrecision::F32, InputPrecision::F16][..] } else { asked };
         let mut all = Selection { activations: Vec::new(), ..self.selection.clone() }.within(runner);
         all.retain(|&(format, op, kind)| {
             wanted.contains(&kind) || !wanted.iter().any(|&kind| runner.implements(op, format, kind))

@@ -1,117 +1,201 @@
-//! One run of `bench`: from what was asked for to timed cases.
+//! The runs that `bench` offers: timing kernels or codecs, and comparing runs that were saved.
 
-use super::catalogue::Request;
-use super::cpu;
-use super::kernels::{Bench, Rejected};
-use super::record::Run;
+use std::path::PathBuf;
+
+use super::catalogue::{Catalogue, Shape};
+use super::gate::{Gate, GateResult};
+use super::kernels::Rejected;
+use super::record::{Labelled, Run};
 use super::sampling::Sampler;
-use super::stats::Summary;
-use super::workload::{Usage, Workload};
-use crate::error::{Result, ensure};
+use super::timed_run::{TimedRun, is_slow, time_codecs};
+use super::tune;
+use super::workload::Workload;
+use crate::arch::ContextConfig;
+use crate::error::{Context, ErrorKind, Result, ensure};
 use crate::format::Format;
+use crate::gpu::tuning::{SavedTuning, Sweep};
 use crate::model::Model;
-use crate::monitor::{Monitor, Stage};
-use crate::ops::Problem;
-use crate::runner::{Device, Exception, Origin, Runner};
-use crate::text::{distinct, printable};
-use crate::verify::Tolerances;
+use crate::monitor::Monitor;
+use crate::ops::InputPrecision;
+use crate::output::{Inputs, Target};
+use crate::runner::manifest::UserKernel;
+use crate::runner::{OwnKernels, Runner};
+use crate::verify::{KernelOptions, Tolerances};
 
-/// Times the codecs of `formats`, or of all formats if there are none.
-pub fn time_codecs(formats: &[&'static Format], sampler: Sampler<'_>, monitor: &dyn Monitor) -> Result<Run> {
-    let is_wanted = |format: &&'static Format| format.can_encode() && (formats.is_empty() || formats.contains(format));
-    let formats: Vec<_> = Format::all().filter(is_wanted).collect();
-    ensure!(!formats.is_empty(), Invalid, "nothing is selected: qtool has no encoder for those formats");
-    let keys = cpu::keys(&formats);
-    sampler.gate.map(|gate| gate.check_comparable(&cpu::adapter(), &keys)).transpose()?;
-    monitor.start(Stage::Cases, keys.len() as u64);
-    Ok(cpu::run(&formats, sampler, &|| monitor.advance(1))?)
-}
+const MAX_REGRESSION_PERCENT: f64 = 5.0;
+/// A model's context and prompt in tokens, unless they are given: on a GPU, and on a slow device.
+const USUAL_TOKENS: (usize, usize) = (4096, 512);
+const FEW_TOKENS: (usize, usize) = (256, 16);
 
-pub struct KernelJob<'a> {
-    /// There is one unless the machine has no adapter, and no runner needs one.
-    pub device: Option<&'a Device>,
-    pub runners: Vec<&'a dyn Runner>,
-    pub request: Request,
-    /// Whose shapes and formats to time, in place of the catalogue's.
-    pub model: Option<(&'a Model, Usage)>,
+pub struct BenchOptions {
+    pub kernels: KernelOptions,
+    /// Time the CPU's codecs, and no kernel.
+    pub codecs: bool,
+    /// Empty lists leave the choice to us.
+    pub shapes: Vec<Shape>,
+    pub tokens: Vec<usize>,
+    /// Whose shapes and formats to time, and how it is run.
+    pub model: Option<PathBuf>,
+    pub context: Option<usize>,
+    pub prompt_tokens: Option<usize>,
+    pub keys: &'static Format,
+    pub values: &'static Format,
+    pub wall_clock: bool,
+    /// Search for the best tuning of our kernels.
+    pub tunes: bool,
+    /// Whether the run will be a baseline, which needs more samples.
+    pub is_kept: bool,
+    pub baseline: Option<PathBuf>,
+    pub max_regression_percent: Option<f64>,
     pub tolerances: Tolerances,
-    pub sampler: Sampler<'a>,
+    /// Files that the caller has read, and files that it will write. One that may not be is refused before any work.
+    pub other_inputs: Vec<PathBuf>,
+    pub reports: Vec<PathBuf>,
 }
 
-impl<'a> KernelJob<'a> {
-    pub fn run(self, monitor: &dyn Monitor) -> Result<(Run, Vec<Rejected>)> {
-        let workload = self.model.map(|(model, usage)| Workload::of(model, usage, self.is_slow()));
-        let cases = self.cases(workload.as_ref(), monitor);
-        ensure!(
-            !cases.is_empty(),
-            Invalid,
-            "nothing is selected: there is no kernel for those formats, ops and shapes"
+pub struct Benchmark {
+    /// The one that was timed, or those that were compared.
+    pub runs: Vec<Labelled>,
+    pub rejected: Vec<Rejected>,
+    pub gates: Vec<GateResult>,
+    pub tuning: Option<SavedTuning>,
+    /// The files that no report may replace.
+    pub inputs: Inputs,
+}
+
+/// After `starting`, the run asks its monitor whether it is interrupted.
+pub fn bench(
+    options: &BenchOptions,
+    starting: impl FnOnce() -> Result<()>,
+    monitor: &dyn Monitor,
+) -> Result<Benchmark> {
+    let users = options.kernels.user_kernels()?;
+    let model = options.model.as_ref().map(Model::open).transpose()?;
+    let named = options.other_inputs.iter().chain(&options.model).chain(&options.baseline).cloned();
+    let inputs = named.chain(options.kernels.files(&users, model.as_ref())).collect();
+    Target::check_reports(&options.reports, &inputs)?;
+
+    let gate = match &options.baseline {
+        Some(path) => Some(gate_for(Run::load(path)?, options.max_regression_percent)),
+        None => None,
+    };
+    let sampler = Sampler { gate: gate.as_ref(), is_kept: options.is_kept };
+    let (run, rejected, tuning) = if options.codecs {
+        (time_codecs(&options.kernels.selection.formats, sampler, monitor)?, Vec::new(), None)
+    } else {
+        time_kernels(options, &users, model.as_ref(), sampler, starting, monitor)?
+    };
+    let mut gates = Vec::new();
+    if let Some(gate) = &gate {
+        if gate.baseline.timing != run.timing {
+            monitor
+                .warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
+        }
+        gates.push(gate.judge(&run));
+    }
+    Ok(Benchmark { runs: vec![Labelled { label: String::new(), run }], rejected, gates, tuning, inputs })
+}
+
+/// With a limit, each run after the first is judged against that one.
+pub fn compare(saved: &[PathBuf], max_regression_percent: Option<f64>, reports: &[PathBuf]) -> Result<Benchmark> {
+    let inputs = saved.iter().cloned().collect();
+    Target::check_reports(reports, &inputs)?;
+    let (runs, mut gates) = (Labelled::load_all(saved)?, Vec::new());
+    if max_regression_percent.is_some() {
+        let gate = gate_for(runs[0].run.clone(), max_regression_percent);
+        for Labelled { label, run } in &runs[1..] {
+            let keys = Vec::from_iter(run.results.iter().map(|result| result.key.clone()));
+            gate.check_comparable(&run.adapter, &keys).context(label)?;
+            gates.push(gate.judge(run));
+        }
+    }
+    Ok(Benchmark { runs, rejected: Vec::new(), gates, tuning: None, inputs })
+}
+
+impl Benchmark {
+    /// Fails if a gate could not decide.
+    pub fn passed(&self) -> Result<bool> {
+        let has_regressed = self.gates.iter().any(|gate| !gate.regressions.is_empty() || gate.wrong > 0);
+        if has_regressed || !self.rejected.is_empty() {
+            return Ok(false);
+        }
+        ensure!(self.gates.iter().all(|gate| gate.passed), Invalid + TimeAgain, "the gate could not decide");
+        Ok(true)
+    }
+}
+
+fn gate_for(baseline: Run, max_regression_percent: Option<f64>) -> Gate {
+    Gate { baseline, max_regression_percent: max_regression_percent.unwrap_or(MAX_REGRESSION_PERCENT) }
+}
+
+fn time_kernels(
+    options: &BenchOptions,
+    users: &[UserKernel],
+    model: Option<&Model>,
+    sampler: Sampler<'_>,
+    starting: impl FnOnce() -> Result<()>,
+    monitor: &dyn Monitor,
+) -> Result<(Run, Vec<Rejected>, Option<SavedTuning>)> {
+    let (wanted, sweep) = (&options.kernels, Sweep::from_environment()?);
+    let mut ggml = wanted.open_ggml(monitor)?;
+    // Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
+    if wanted.backends.is_empty() && ggml.iter().any(|runner| !runner.about().adapter.is_slow()) {
+        ggml.retain(|runner| !runner.about().adapter.is_slow());
+    }
+    let needs_device = users.is_empty() && ggml.is_empty() || users.iter().any(UserKernel::needs_device);
+    let device = match wanted.open_device(monitor) {
+        Err(error) if !needs_device && error.kind == ErrorKind::Gpu => {
+            monitor.warn(&format!("qtool's own kernels and the ceiling are left out: {error}"));
+            None
+        }
+        device => Some(device?),
+    };
+    let users = users.iter().map(|kernel| kernel.open(device.as_ref(), wanted.timeout)).collect::<Result<Vec<_>>>()?;
+    let (mut ours, mut variants) = (Vec::new(), Vec::new());
+    if let Some(device) = &device {
+        if options.wall_clock {
+            device.use_wall_clock();
+        }
+        let sweeps = if options.tunes { Sweep::to_search() } else { sweep.into_iter().collect() };
+        variants.extend(sweeps.iter().flat_map(|sweep| device.builtin.variants(sweep)));
+        ours.extend(
+            [&device.builtin].into_iter().chain(&variants).map(|kernels| OwnKernels::new(device, kernels.clone())),
         );
-        let Self { device, tolerances, sampler, .. } = self;
-        let adapter = device.map_or(&cases[0].0.about().adapter, |device| &device.gpu.info).clone();
-        let bench = Bench { device, cases, tolerances, sampler, monitor };
-        sampler.gate.map(|gate| gate.check_comparable(&adapter, &bench.keys())).transpose()?;
-
-        monitor.start(Stage::Cases, bench.cases.len() as u64);
-        let timed = bench.run()?;
-        ensure!(!timed.results.is_empty() || !timed.rejected.is_empty(), Invalid, "every case was left out");
-        if let Some(gate) = sampler.gate.filter(|_| timed.rejected.is_empty()) {
-            // A runner may have turned down every case that it was given.
-            gate.check_comparable(
-                &adapter,
-                &timed.results.iter().map(|result| result.key.clone()).collect::<Vec<_>>(),
-            )?;
-        }
-        let launch_us = device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
-        let clock = device
-            .map(Device::clock)
-            .or(timed.results.first().map(|result| result.clock.as_str()))
-            .unwrap_or("")
-            .to_owned();
-        let run = Run { launch_us, ..Run::new(adapter, &clock, timed.results) };
-        let bound = workload.as_ref().and_then(|workload| workload.bound(&run));
-        if workload.is_some() && bound.is_none() {
-            monitor.warn(
-                "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
-            );
-        }
-        Ok((Run { model: bound, estimate: workload.map(|workload| workload.estimate(&run)), ..run }, timed.rejected))
     }
+    let mut runners: Vec<_> = users.iter().map(|runner| runner as &dyn Runner).collect();
+    runners.extend(ours.iter().map(|runner| runner as &dyn Runner));
+    runners.extend(ggml.iter().map(|runner| runner as &dyn Runner));
 
-    /// Users' kernels set the problems if there are any, and the other runners are timed beside them where they can be.
-    fn cases(&self, workload: Option<&Workload>, monitor: &dyn Monitor) -> Vec<(&'a dyn Runner, Problem)> {
-        let is_users = |runner: &dyn Runner| matches!(runner.about().origin, Origin::Manifest(_));
-        let has_users = self.runners.iter().any(|runner| is_users(*runner));
-        let (mut cases, mut warnings) = (Vec::new(), Vec::new());
-        for &runner in self.runners.iter().filter(|runner| !has_users || is_users(**runner)) {
-            let (mut problems, skipped) = match workload {
-                Some(workload) => (self.request.among(&workload.problems(&self.request.tokens), runner), Vec::new()),
-                None => self.request.problems(runner, self.is_slow()),
-            };
-            warnings.extend(skipped);
-            problems.retain(|problem| {
-                let Some(Exception::Skip(reason)) = runner.exception(problem, "") else { return true };
-                warnings.push(format!("{} is left out: {}", problem.label(), printable(reason.as_bytes())));
-                false
-            });
-            cases.extend(problems.into_iter().map(|problem| (runner, problem)));
-        }
-        distinct(warnings).iter().for_each(|reason| monitor.warn(reason));
-
-        let leading: Vec<_> = cases.iter().map(|(_, problem)| *problem).collect();
-        for &runner in self.runners.iter().filter(|runner| has_users && !is_users(**runner)) {
-            let mut beside: Vec<_> = Vec::new();
-            for problem in leading.iter().filter_map(|problem| Request::beside(runner, problem)) {
-                beside.extend(Some(problem).filter(|problem| !beside.contains(problem)));
-            }
-            cases.extend(beside.into_iter().map(|problem| (runner, problem)));
-        }
-        cases.sort_by_key(|(_, problem)| (problem.op, problem.tokens));
-        cases
+    let mut selection = wanted.selection.clone();
+    // ggml takes its fastest path unasked, so ours are all timed; and all are tuned.
+    if selection.activations.is_empty() && (!ggml.is_empty() || options.tunes) {
+        selection.activations = InputPrecision::ALL.into();
     }
+    let catalogue = Catalogue { selection, shapes: options.shapes.clone(), tokens: options.tokens.clone() };
+    let (context, prompt) = if is_slow(&runners) { FEW_TOKENS } else { USUAL_TOKENS };
+    let config = ContextConfig {
+        context: options.context.unwrap_or(context) as u64,
+        keys: options.keys,
+        values: options.values,
+    };
+    let workload = model.map(|model| Workload::of(model, config, options.prompt_tokens.unwrap_or(prompt)));
+    let timed = TimedRun {
+        device: device.as_ref(),
+        runners,
+        catalogue,
+        workload,
+        tolerances: options.tolerances.clone(),
+        sampler,
+    };
 
-    /// All are timed at the same shapes, so the slowest decides them.
-    fn is_slow(&self) -> bool {
-        self.runners.iter().any(|runner| runner.about().adapter.is_slow())
+    starting()?;
+    let (mut run, rejected) = timed.run(monitor)?;
+    let Some(device) = &device else { return Ok((run, rejected, None)) };
+    if run.timing == "wall clock" && !options.wall_clock {
+        monitor.warn(
+            "this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting",
+        );
     }
+    let tuning = options.tunes.then(|| tune::choose(&mut run, &device.builtin, &variants));
+    Ok((run, rejected, tuning))
 }

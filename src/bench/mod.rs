@@ -9,11 +9,10 @@ mod kernels;
 mod record;
 mod sampling;
 mod stats;
-pub mod tune;
+mod timed_run;
+mod tune;
 mod workload;
 
-pub use job::{KernelJob, time_codecs};
+pub use job::{BenchOptions, bench, compare};
 pub use kernels::Rejected;
 pub use record::{Estimate, KernelEstimate, Key, Labelled, Measurement, Run};
-pub use sampling::Sampler;
-pub use workload::Usage;

@@ -3,21 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::record::{Estimate, KernelEstimate, Key, ModelBound, Run};
-use crate::arch::roles::{self, Role, is_read_by_row, is_routed};
-use crate::arch::{Mixer, Network};
-use crate::format::Format;
+use crate::arch::roles::is_read_by_row;
+use crate::arch::{CacheShape, ContextConfig, MatrixRole, MatrixRoles, Network, Part, Role};
+
 use crate::model::{Model, Tensor, Value};
 use crate::ops::{InModel, Op, Problem};
 use crate::verify::from_model;
-
-/// How a model is run. What is not given depends on the device.
-#[derive(Clone, Copy)]
-pub struct Usage {
-    pub context: Option<usize>,
-    pub prompt: Option<usize>,
-    pub keys: &'static Format,
-    pub values: &'static Format,
-}
 
 /// Problems, each with how many times it is done.
 type Counts = Vec<(Problem, u64)>;
@@ -42,13 +33,12 @@ fn add(counts: &mut Counts, problem: Problem, times: u64) {
 }
 
 impl Workload {
-    pub fn of(model: &Model, usage: Usage, is_slow: bool) -> Self {
-        let (context, prompt) = if is_slow { (256, 16) } else { (4096, 512) };
+    pub fn of(model: &Model, config: ContextConfig, prompt: usize) -> Self {
         let mut workload = Self {
             name: model.path().file_name().unwrap_or_default().to_string_lossy().into(),
-            context: usage.context.unwrap_or(context),
-            prompt: usage.prompt.unwrap_or(prompt),
-            cache: format!("{} keys and {} values", usage.keys, usage.values),
+            context: config.context as usize,
+            prompt,
+            cache: format!("{} keys and {} values", config.keys, config.values),
             matrices: Vec::new(),
             generating: Vec::new(),
             prompting: Vec::new(),
@@ -57,18 +47,18 @@ impl Workload {
         let metadata = model.metadata();
         let experts_used =
             metadata.get(&format!("{}.expert_used_count", metadata.architecture())).and_then(Value::as_u64);
-        let is_tied = roles::is_tied(model);
+        let roles = MatrixRoles::of(model);
         for tensor in from_model::operands(model, InModel::EachMatrix).concat() {
-            workload.add_tensor(tensor, is_tied, experts_used);
+            workload.add_tensor(tensor, &roles.get(tensor), experts_used);
         }
         match Network::of(model) {
-            Ok(network) => network.layers.iter().for_each(|layer| workload.add_mixer(&layer.mixer, usage)),
+            Ok(network) => network.blocks.iter().for_each(|block| workload.add_mixing(&block.part, config)),
             Err(_) => workload.left_out.push("attention, since qtool does not know this model's layers".into()),
         }
         workload
     }
 
-    fn add_tensor(&mut self, tensor: &Tensor, is_tied: bool, experts_used: Option<u64>) {
+    fn add_tensor(&mut self, tensor: &Tensor, role: &MatrixRole, experts_used: Option<u64>) {
         let (name, stacked) = (tensor.name(), tensor.shape()[2..].iter().product::<u64>());
         let problem = |op, tokens| Problem {
             tokens,
@@ -84,8 +74,8 @@ impl Workload {
                 1,
             );
         }
-        let used = experts_used.filter(|_| is_routed(&name)).map(|used| used.clamp(1, stacked));
-        match (Role::in_model(&name, is_tied), used) {
+        let used = if role.is_routed { experts_used.map(|used| used.clamp(1, stacked)) } else { None };
+        match (role.role, used) {
             // Only a prompt's last token needs logits.
             (Role::Output, _) => self.add_both(one, one, 1),
             _ if is_read_by_row(&name) => return,
@@ -102,18 +92,21 @@ impl Workload {
         add(&mut self.matrices, one, used.unwrap_or(stacked));
     }
 
-    fn add_mixer(&mut self, mixer: &Mixer, usage: Usage) {
-        let Mixer::Attention(attention) = mixer else {
+    fn add_mixing(&mut self, part: &Part, config: ContextConfig) {
+        let Some(attention) = part.attention() else {
             let what = "the mixing in layers with a recurrent state or with latent attention".to_owned();
-            return self.left_out.extend(Some(what).filter(|what| !self.left_out.contains(what)));
+            if !matches!(part.sublayer().cache(), CacheShape::Nothing) && !self.left_out.contains(&what) {
+                self.left_out.push(what);
+            }
+            return;
         };
         let (heads, window) = (attention.heads, attention.scoring.window.unwrap_or(usize::MAX));
         let problem = |keys: usize, tokens| Problem {
             tokens,
             matrices: heads.key_value,
             per_token: heads.query,
-            value_format: Some(usage.values),
-            ..Problem::new(Op::Attention, usage.keys, keys, heads.width)
+            value_format: Some(config.values),
+            ..Problem::new(Op::Attention, config.keys, keys, heads.width)
         };
         self.add_both(problem(self.context.min(window), 1), problem(self.prompt, self.prompt), 1);
     }

@@ -14,7 +14,7 @@ use crate::format::measure::median;
 use crate::forward::cpu::Matrix;
 use crate::forward::{Backend, Place, Shaped, strips};
 
-pub const STRIP: usize = if cfg!(test) { 96 } else { 256 };
+pub const STRIP: usize = 256;
 /// How much damping rises each time that the Hessian turns out to be singular, and how often.
 const RETRY_FACTOR: f32 = 10.0;
 const TRIES: i32 = 4;

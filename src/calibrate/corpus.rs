@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::conversations;
-use super::own_text::{Author, Turns};
+use super::own_text::{TextSampler, Turns};
 use crate::arch::Network;
 use crate::error::{Remedy, Result};
 use crate::forward::{ChatTemplate, Chunks, Device, Text, Tokenizer, network_to_run, tokenizer_to_run};
@@ -19,11 +19,13 @@ const USUAL_BYTES_PER_TOKEN: usize = 6;
 const LINE_SEARCH_BYTES: usize = 256;
 
 #[derive(Clone)]
-pub struct TextRequest {
+pub struct TextOptions {
     pub files: Vec<PathBuf>,
     pub writes_own: bool,
     /// In all.
     pub chunks: usize,
+    /// In tokens, if the model was trained on so many.
+    pub chunk_length: usize,
     /// Whether the names of control tokens in plain files stand for those tokens.
     pub parses_special: bool,
 }
@@ -33,6 +35,7 @@ pub struct Corpus {
     pub tokenizer: Tokenizer,
     from_files: Vec<u32>,
     pub own_chunks: usize,
+    pub chunk_length: usize,
     turns: Option<Turns>,
     /// What an earlier run wrote, to take in place of writing.
     pub own_text: Option<String>,
@@ -51,23 +54,27 @@ struct Source {
 
 impl Corpus {
     /// Refuses a model that cannot be run, and files that do not fill the chunks. It says how much of each it takes.
-    pub fn new(model: &Model, request: &TextRequest, monitor: &dyn Monitor) -> Result<Self> {
+    pub fn new(model: &Model, options: &TextOptions, monitor: &dyn Monitor) -> Result<Self> {
         let ready = network_to_run(model).and_then(|network| Ok((network, tokenizer_to_run(model)?)));
         let (network, tokenizer) = ready.map_err(|error| error.with_remedy(Remedy::UseImatrix))?;
-        let length = Chunks::length_for(&network);
+        let length = Chunks::length_for(&network, options.chunk_length);
         let mut sources =
-            request.files.iter().map(|path| Source::read(path, model, request)).collect::<Result<Vec<_>>>()?;
-        let left = share_out(&mut sources, request, &tokenizer, length)?;
+            options.files.iter().map(|path| Source::read(path, model, options)).collect::<Result<Vec<_>>>()?;
+        let left = share_out(&mut sources, options, &tokenizer, length)?;
         sources.iter().for_each(|source| monitor.note(&source.usage(length)));
 
-        let turns = request.writes_own.then(|| Turns::of(model, &tokenizer)).transpose().unwrap_or_else(|error| {
-            monitor.warn(&format!("{error}; so the model writes no conversations"));
-            None
-        });
+        let mut turns = None;
+        if options.writes_own {
+            match Turns::of(model, &tokenizer) {
+                Ok(found) => turns = found,
+                Err(error) => monitor.warn(&format!("{error}; so the model writes no conversations")),
+            }
+        }
         Ok(Self {
             from_files: sources.into_iter().flat_map(|source| source.taken).collect(),
             own_chunks: left,
-            turns: turns.flatten(),
+            chunk_length: length,
+            turns,
             own_text: None,
             save_own_text: Vec::new(),
             chunks: OnceLock::new(),
@@ -86,7 +93,7 @@ impl Corpus {
 
     /// In all, and those that the model has yet to write.
     pub fn tokens(&self) -> (usize, usize) {
-        let own = self.own_chunks * Chunks::length_for(&self.network);
+        let own = self.own_chunks * self.chunk_length;
         (self.from_files.len() + own, if self.own_text.is_some() { 0 } else { own })
     }
 
@@ -96,25 +103,25 @@ impl Corpus {
         }
         let (network, tokenizer, mut tokens) = (&self.network, &self.tokenizer, self.from_files.clone());
         if self.own_chunks > 0 {
-            let author = Author { network, tokenizer, turns: self.turns.as_ref(), monitor };
-            let text = self.own_text.clone().map_or_else(|| author.write(device, self.tokens().1), Ok)?;
+            let sampler = TextSampler { network, tokenizer, turns: self.turns.as_ref(), monitor };
+            let text = self.own_text.clone().map_or_else(|| sampler.generate(device, self.tokens().1), Ok)?;
             self.save_own_text.iter().try_for_each(|file| file.write(text.as_bytes()))?;
             // By way of text, so that a saved copy gives the same chunks.
-            tokens.extend(spread(&text, tokenizer, true, self.own_chunks, Chunks::length_for(network))?.0);
+            tokens.extend(spread(&text, tokenizer, true, self.own_chunks, self.chunk_length)?.0);
         }
-        let chunks = Chunks::started(tokens, tokenizer, network)?;
+        let chunks = Chunks::started(tokens, self.chunk_length, tokenizer, network)?;
         Ok(self.chunks.get_or_init(|| chunks))
     }
 }
 
 impl Source {
-    fn read(path: &std::path::Path, model: &Model, request: &TextRequest) -> Result<Self> {
+    fn read(path: &std::path::Path, model: &Model, options: &TextOptions) -> Result<Self> {
         let is_jsonl = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"));
         let mut text = Text::read(path)?;
         if is_jsonl {
             text = conversations::render(text, ChatTemplate::of(model.metadata())?.as_ref())?;
         }
-        Ok(Self { text, parses_special: request.parses_special || is_jsonl, taken: Vec::new(), all_tokens: None })
+        Ok(Self { text, parses_special: options.parses_special || is_jsonl, taken: Vec::new(), all_tokens: None })
     }
 
     fn usage(&self, length: usize) -> String {
@@ -129,8 +136,8 @@ impl Source {
 }
 
 /// What a short file cannot fill goes to the others. Returns the chunks that are left for the model to write.
-fn share_out(sources: &mut [Source], request: &TextRequest, tokenizer: &Tokenizer, length: usize) -> Result<usize> {
-    let (mut left, own) = (request.chunks, usize::from(request.writes_own));
+fn share_out(sources: &mut [Source], options: &TextOptions, tokenizer: &Tokenizer, length: usize) -> Result<usize> {
+    let (mut left, own) = (options.chunks, usize::from(options.writes_own));
     loop {
         let has_more = |source: &&mut Source| source.all_tokens.is_none_or(|all| all >= source.taken.len() + length);
         let open = Vec::from_iter(sources.iter_mut().filter(has_more));
@@ -143,23 +150,23 @@ fn share_out(sources: &mut [Source], request: &TextRequest, tokenizer: &Tokenize
                 left = left + had - source.taken.len() / length;
             }
         }
-        if left == 0 || count == 0 || request.writes_own {
+        if left == 0 || count == 0 || options.writes_own {
             break;
         }
     }
     if let Some(Source { text, all_tokens: Some(tokens), .. }) =
         sources.iter().find(|source| source.all_tokens.is_some_and(|all| all < length))
     {
-        let wanted = if sources.len() + own == 1 { request.chunks } else { 1 };
+        let wanted = if sources.len() + own == 1 { options.chunks } else { 1 };
         return Err(Chunks::too_short(&text.name, (*tokens, text.file_bytes), (0, wanted), length));
     }
-    if left == 0 || request.writes_own {
+    if left == 0 || options.writes_own {
         return Ok(left);
     }
     let name = Vec::from_iter(sources.iter().map(|source| source.text.name.as_str())).join(" with ");
     let total = |of: fn(&Source) -> usize| sources.iter().map(of).sum();
     let sizes = (total(|source| source.all_tokens.unwrap_or(0)), total(|source| source.text.file_bytes));
-    Err(Chunks::too_short(&name, sizes, (request.chunks - left, request.chunks), length))
+    Err(Chunks::too_short(&name, sizes, (options.chunks - left, options.chunks), length))
 }
 
 /// Up to `wanted` chunks, at even steps through the text. Also returns its number of tokens, if it is short enough that
@@ -171,22 +178,29 @@ fn spread(
     wanted: usize,
     length: usize,
 ) -> Result<(Vec<u32>, Option<usize>)> {
-    let (step, mut taken) = (text.len() / wanted, Vec::new());
-    for index in 0..if step >= 2 * USUAL_BYTES_PER_TOKEN * length { wanted } else { 0 } {
-        let part = &text[text.floor_char_boundary(index * step)..text.floor_char_boundary((index + 1) * step)];
-        let line = part.bytes().take(LINE_SEARCH_BYTES).position(|byte| byte == b'\n').filter(|_| index > 0);
-        let (part, mut bytes) = (&part[line.map_or(0, |end| end + 1)..], USUAL_BYTES_PER_TOKEN * length);
-        let tokens = loop {
-            let tokens = tokenizer.tokenize_with(&part[..part.floor_char_boundary(bytes)], parses_special)?;
-            if tokens.len() > length || bytes >= part.len() {
-                break tokens;
+    let step = text.len() / wanted;
+    if step >= 2 * USUAL_BYTES_PER_TOKEN * length {
+        let mut taken = Vec::new();
+        for index in 0..wanted {
+            let mut part = &text[text.floor_char_boundary(index * step)..text.floor_char_boundary((index + 1) * step)];
+            if index > 0
+                && let Some(line_end) = part.bytes().take(LINE_SEARCH_BYTES).position(|byte| byte == b'\n')
+            {
+                part = &part[line_end + 1..];
             }
-            bytes *= 2;
-        };
-        taken.extend(tokenizer.start.into_iter().chain(tokens).take(length));
-    }
-    if taken.len() == wanted * length {
-        return Ok((taken, None));
+            let mut bytes = USUAL_BYTES_PER_TOKEN * length;
+            let tokens = loop {
+                let tokens = tokenizer.tokenize_with(&part[..part.floor_char_boundary(bytes)], parses_special)?;
+                if tokens.len() > length || bytes >= part.len() {
+                    break tokens;
+                }
+                bytes *= 2;
+            };
+            taken.extend(tokenizer.start.into_iter().chain(tokens).take(length));
+        }
+        if taken.len() == wanted * length {
+            return Ok((taken, None));
+        }
     }
     let tokens = Vec::from_iter(tokenizer.start.into_iter().chain(tokenizer.tokenize_with(text, parses_special)?));
     let (whole, count) = (tokens.len() / length, wanted.min(tokens.len() / length));

@@ -1,7 +1,7 @@
 //! Making up for the matrices that are already quantized, as GPTAQ (Li and others) and Qronos (Zhang and others) do.
 //!
 //! A matrix `W` meets inputs `a` in the original and `aq` in the quantized model, so its outputs miss by `W (a - aq)`, and
-//! by the residual stream's drift too if it adds to that. The least-squares cure is to add `mean(miss aq^T) H^-1` to `W`.
+//! by the residual stream's error too if it adds to that. The least-squares cure is to add `mean(miss aq^T) H^-1` to `W`.
 
 use std::ops::Range;
 
@@ -9,31 +9,31 @@ use faer::{MatMut, MatRef};
 
 use super::cholesky::Cholesky;
 use super::hessian::Hessian;
+use super::observer::ActivationError;
 use crate::error::Result;
-use crate::forward::{Backend, Drift, Shaped};
+use crate::forward::{Backend, Shaped};
 
 /// The whole cure fits the accidents of the text.
 const STRENGTH: f32 = 0.5;
 
-/// `H^-1 * mean(aq drift^T)`, for either kind of drift.
-pub struct Correction<M>(Drift<M>);
+/// `H^-1 * mean(aq error^T)`, for either kind of error.
+pub struct Correction<M>(ActivationError<M>);
 
 impl<M: Shaped> Correction<M> {
     /// `products` has that mean, once it is multiplied by `scale`.
     pub(super) fn new(
         backend: &impl Backend<Matrix = M>,
         hessian: &Hessian,
-        mut products: Drift<M>,
+        products: ActivationError<M>,
         scale: f32,
     ) -> Result<Option<Self>> {
         let order = Vec::from_iter(0..hessian.values.rows());
         let Some(factor) = Cholesky::new(backend, &hessian.values, &order, hessian.damping(false))? else {
             return Ok(None);
         };
-        let (Drift::Inputs(sides) | Drift::Outputs(sides)) = &mut products;
-        backend.scale(sides, &[STRENGTH * scale]);
-        factor.solve(backend, sides);
-        let is_finite = backend.squares(sides.whole())?.iter().all(|sum| sum.is_finite());
+        let mut products = products.map(|sides| backend.scale(sides, &[STRENGTH * scale]));
+        factor.solve(backend, products.matrix_mut());
+        let is_finite = backend.squares(products.matrix().whole())?.iter().all(|sum| sum.is_finite());
         Ok(is_finite.then_some(Self(products)))
     }
 
@@ -42,8 +42,8 @@ impl<M: Shaped> Correction<M> {
         let (count, length) = (rows.len(), weights.len() / rows.len());
         let mut corrected = backend.upload(MatRef::from_column_major_slice(weights, length, count));
         let shift = match &self.0 {
-            Drift::Inputs(mixing) => backend.product([mixing.whole(), corrected.whole()]),
-            Drift::Outputs(shifts) => backend.copy(shifts.some_columns(rows)),
+            ActivationError::Inputs(mixing) => backend.product([mixing.whole(), corrected.whole()]),
+            ActivationError::Outputs(shifts) => backend.copy(shifts.some_columns(rows)),
         };
         backend.add(&shift, 1.0, &mut corrected);
         backend.download(&corrected, MatMut::from_column_major_slice_mut(weights, length, count))

@@ -4,53 +4,47 @@
 //! A third of that is the same for all tokens in Granite 3.1, so an error that it meets shifts every first token alike.
 //! That error alone decides how many of them lose their attention sinks.
 
-use super::importance::Columns;
-use crate::arch::SiteKind;
-use crate::error::Result;
-use crate::forward::cpu::{Activations, Cpu};
+use std::sync::Arc;
+
+use crate::forward::block::Dense;
+use crate::forward::cpu::Cpu;
 use crate::forward::sinks::first_tokens;
-use crate::forward::{ForwardPass, Observer, Seen, Tap, runnable};
+use crate::forward::{ForwardPass, runnable};
 use crate::model::Model;
+use crate::model::importance::{Columns, Origin};
 
 const TOKENS: usize = 64;
 
 /// For each column of the matrix that takes them. They are the same on every CPU and thread count.
 pub struct FirstInputs {
     pub matrix: Vec<u8>,
-    pub means: Columns,
-    pub squares: Columns,
-}
-
-#[derive(Default)]
-struct Moments {
-    means: Vec<f32>,
-    squares: Vec<f32>,
+    pub means: Vec<f32>,
+    pub squares: Arc<Columns>,
+    /// How cheaply a change in the column moves the mean output: most where the input varies least about its mean.
+    pub leverage: Vec<f32>,
 }
 
 impl FirstInputs {
     /// None for a model that cannot be run. A damaged tensor is reported when it is written.
     pub fn of(model: &Model) -> Option<Self> {
-        let (network, mut moments) = (runnable(model).ok()?, Moments::default());
-        let tokens = first_tokens(model.metadata(), network.vocabulary, TOKENS);
-        ForwardPass::new(&Cpu::reproducible(), &network, &tokens, &()).observe_first_mixer(&mut moments).ok()?;
-        let matrix = &network.layers[0].mixer.output().weight;
-        moments.squares.iter().sum::<f32>().is_normal().then(|| Self {
-            matrix: matrix.name.clone(),
-            means: Columns::estimated(matrix, moments.means),
-            squares: Columns::estimated(matrix, moments.squares),
-        })
-    }
-}
+        let (cpu, network) = (&Cpu::reproducible(), &runnable(model).ok()?);
+        let (block, tokens) = (&network.blocks[0], first_tokens(model.metadata(), network.vocabulary, TOKENS));
+        let matrix = block.part.sublayer().output()?.weight.name.clone();
+        let pass = ForwardPass::new(cpu, network, &tokens, &());
+        let mut state = pass.start().ok()?;
+        let context = &mut pass.context(block, 0, &mut state.caches[0]);
+        let inputs = Dense::of(block).hidden(cpu, &state.stream[0], context).ok()?;
 
-impl Observer<Activations> for Moments {
-    fn observe(&mut self, tap: Tap, Seen { values, .. }: Seen<'_, Activations>) -> Result<()> {
-        if tap.site.kind == SiteKind::AttentionOutput {
-            let mean_of = |of: fn(f32) -> f32| {
-                let sum = |column: usize| (0..values.tokens).map(|token| of(values.token(token)[column])).sum::<f32>();
-                (0..values.width).map(|column| sum(column) / values.tokens as f32).collect()
-            };
-            (self.means, self.squares) = (mean_of(|value| value), mean_of(|value| value * value));
+        let mean_of = |of: fn(f32) -> f32| -> Vec<f32> {
+            let sum = |column: usize| (0..inputs.tokens).map(|token| of(inputs.token(token)[column])).sum::<f32>();
+            (0..inputs.width).map(|column| sum(column) / inputs.tokens as f32).collect()
+        };
+        let (means, squares) = (mean_of(|value| value), mean_of(|value| value * value));
+        if !squares.iter().sum::<f32>().is_normal() {
+            return None;
         }
-        Ok(())
+        let floor = squares.iter().sum::<f32>() / squares.len() as f32;
+        let leverage = means.iter().zip(&squares).map(|(mean, square)| mean / (square + floor)).collect();
+        Some(Self { matrix, means, leverage, squares: Arc::new(Columns::new(squares, Origin::Estimated)) })
     }
 }

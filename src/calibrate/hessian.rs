@@ -1,5 +1,7 @@
 //! The mean of `x * x^T` over the inputs `x` of a matrix: the Hessian of its squared output error.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use crate::error::Result;
@@ -7,7 +9,7 @@ use crate::forward::cpu::Matrix;
 use crate::forward::{Backend, Place, Shaped, strips};
 
 /// Columns that are added up in one matrix, which must fit a GPU's binding.
-const SUM_STRIP: usize = if cfg!(test) { 160 } else { 2048 };
+pub const SUM_STRIP: usize = 2048;
 const MIRROR_TILE: usize = 64;
 
 pub struct Hessian {
@@ -17,24 +19,26 @@ pub struct Hessian {
 }
 
 /// The lower triangle of a Hessian that is being added up, in strips of columns.
-pub struct Sum<M>(Vec<M>);
+pub struct Sum<M>(Vec<(Range<usize>, M)>);
 
 impl<M: Shaped> Sum<M> {
-    pub fn zeros(backend: &impl Backend<Matrix = M>, width: usize) -> Self {
-        Self(strips(width, SUM_STRIP).map(|columns| backend.zeros(width - columns.start, columns.len())).collect())
+    pub fn zeros(backend: &impl Backend<Matrix = M>, width: usize, strip_columns: usize) -> Self {
+        let strip = |columns: Range<usize>| (columns.clone(), backend.zeros(width - columns.start, columns.len()));
+        Self(strips(width, strip_columns).map(strip).collect())
     }
 
     pub fn add(&mut self, backend: &impl Backend<Matrix = M>, inputs: &M, scale: f32) {
-        for (columns, strip) in strips(inputs.rows(), SUM_STRIP).zip(&mut self.0) {
-            let factors = [inputs.some_rows(columns.start..inputs.rows()), inputs.some_rows(columns).transposed()];
+        for (columns, strip) in &mut self.0 {
+            let factors =
+                [inputs.some_rows(columns.start..inputs.rows()), inputs.some_rows(columns.clone()).transposed()];
             backend.add_product(factors, scale, strip, Place::Lower);
         }
     }
 
     pub fn finish(self, backend: &impl Backend<Matrix = M>, effective_tokens: f32) -> Result<Hessian> {
-        let width = self.0.first().map_or(0, Shaped::rows);
+        let width = self.0.last().map_or(0, |(columns, _)| columns.end);
         let mut values = Matrix::zeros(width, width);
-        for (columns, strip) in strips(width, SUM_STRIP).zip(self.0) {
+        for (columns, strip) in self.0 {
             backend.download(&strip, values.view_mut().get_mut(columns.start.., columns))?;
         }
         for columns in strips(width, MIRROR_TILE) {

@@ -5,56 +5,58 @@ mod collector;
 pub mod conversations;
 mod corpus;
 mod correction;
+pub mod coverage;
 mod first_inputs;
-mod forecast;
 mod hessian;
-pub mod importance;
-mod own_text;
+mod observer;
+pub mod own_text;
 mod probe;
 mod squares;
+pub mod streams;
 #[cfg(test)]
 mod tests;
+mod token_weights;
 
 use std::sync::Arc;
 
 pub use cholesky::{Cholesky, STRIP};
-pub use collector::{Consumer, Statistics};
-pub use corpus::{Corpus, TextRequest};
+pub use collector::{Collector, Consumer, Statistics};
+pub use corpus::{Corpus, TextOptions};
 pub use correction::Correction;
 pub use first_inputs::FirstInputs;
-pub use forecast::Forecast;
 #[cfg(test)]
 pub use hessian::Hessian;
+pub use observer::{HookPoint, Observer, SiteInputs};
 pub use probe::Probe;
+use squares::ImatrixCollector;
 
 use crate::arch::Network;
 use crate::error::Result;
 use crate::forward::cpu::Cpu;
 use crate::forward::{Backend, Chunks, Device, ForwardPass, State, on_device, runnable};
 use crate::model::Model;
-use crate::model::imatrix::MeasuredImatrix;
+use crate::model::imatrix::Imatrix;
 use crate::monitor::{Monitor, Stage};
 
 /// Mean squares alone settle within a few hundred tokens.
-const GLANCE_CHUNKS: usize = 2;
+const QUICK_CHUNKS: usize = 2;
 
-/// A network, the text to run it on, and where.
+/// A model, the text to run it on, and where.
 pub struct Calibration {
+    pub model: Model,
     pub network: Network,
     pub corpus: Arc<Corpus>,
-    pub device: Arc<Device>,
-    /// Whether each matrix also makes up for the errors of those before it.
-    pub corrects: bool,
+    pub device: Device,
 }
 
 impl Calibration {
     /// `model` is the corpus's own, or a transform of it.
-    pub fn new(model: &Model, corpus: Arc<Corpus>, device: Arc<Device>, corrects: bool) -> Result<Self> {
-        Ok(Self { network: runnable(model)?, corpus, device, corrects })
+    pub fn new(model: &Model, corpus: Arc<Corpus>, device: Device) -> Result<Self> {
+        Ok(Self { model: model.with_tensors([]), network: runnable(model)?, corpus, device })
     }
 
-    pub fn of_another(&self, model: &Model) -> Result<Self> {
-        Self::new(model, Arc::clone(&self.corpus), Arc::clone(&self.device), self.corrects)
+    pub fn with_model(&self, model: &Model) -> Result<Self> {
+        Self::new(model, Arc::clone(&self.corpus), self.device.clone())
     }
 
     /// The first call takes long if the model has text to write.
@@ -62,14 +64,10 @@ impl Calibration {
         self.corpus.chunks(&self.device, monitor)
     }
 
-    /// What a probe would measure, from a few chunks spread over the text. A long run takes the probe itself, so that its
-    /// plan is made before any text is written, and is the same when the run is resumed elsewhere.
-    pub fn glance(&self, monitor: &dyn Monitor) -> Result<Probe> {
-        if self.corrects || self.corpus.own_chunks > 0 {
-            return Probe::run(&self.network, &self.corpus.tokenizer, monitor);
-        }
+    /// What a probe would measure, from a few chunks spread over the text.
+    pub fn quick_importance(&self, monitor: &dyn Monitor) -> Result<Probe> {
         let all = self.chunks(monitor)?;
-        let spread = all.tokens.chunks(all.length).step_by(all.count().div_ceil(GLANCE_CHUNKS));
+        let spread = all.tokens.chunks(all.length).step_by(all.count().div_ceil(QUICK_CHUNKS));
         let chunks = Chunks { tokens: spread.flatten().copied().collect(), length: all.length };
         Probe::of_chunks(&Cpu::default(), &self.network, &chunks, monitor)
     }
@@ -86,8 +84,14 @@ impl Calibration {
         Ok(ForwardPass::new(backend, &self.network, chunks, monitor))
     }
 
-    pub fn imatrix(&self, monitor: &dyn Monitor) -> Result<MeasuredImatrix> {
-        on_device!(self.device, monitor, |backend| squares::measure(&self.pass(backend, Stage::Measuring, monitor)?))
+    pub fn imatrix(&self, monitor: &dyn Monitor) -> Result<Imatrix> {
+        self.chunks(monitor)?;
+        on_device!(self.device, monitor, |backend| {
+            let pass = &self.pass(backend, Stage::Measuring, monitor)?;
+            let mut collector = ImatrixCollector::new(pass);
+            streams::observe(pass, pass.start()?, &mut collector)?;
+            Ok(collector.into_imatrix())
+        })
     }
 }
 
@@ -97,8 +101,8 @@ pub fn collect<B: Backend>(
     pass: &ForwardPass<'_, B>,
     state: State<B::Matrix>,
     consumer: &mut dyn Consumer<B::Matrix>,
-) -> Result<MeasuredImatrix> {
-    let mut collector = collector::Collector::new(pass, consumer);
-    pass.observe(state, &mut collector)?;
-    Ok(collector.squares.into_imatrix())
+) -> Result<Imatrix> {
+    let mut collector = Collector::new(pass, consumer);
+    streams::observe(pass, state, &mut collector)?;
+    Ok(collector.imatrix.into_imatrix())
 }

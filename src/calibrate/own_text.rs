@@ -10,8 +10,8 @@ use serde_json::json;
 use crate::arch::Network;
 use crate::error::{Result, ensure, error};
 use crate::forward::cpu::Cpu;
-use crate::forward::generate::{Sequences, sample};
-use crate::forward::{Backend, ChatTemplate, Device, Tokenizer, bytes_of_past};
+use crate::forward::generate::{Generator, sample};
+use crate::forward::{Backend, ChatTemplate, Device, Tokenizer, cache_bytes};
 use crate::model::{Model, Tensor};
 use crate::monitor::{Monitor, Stage};
 
@@ -19,7 +19,7 @@ use crate::monitor::{Monitor, Stage};
 const BATCH: std::ops::RangeInclusive<usize> = 16..=128;
 const PASSAGE_TOKENS: std::ops::RangeInclusive<usize> = 64..=288;
 /// What attention sees of a passage while it is written. That bounds the cache.
-const REMEMBERED: usize = 128;
+pub const WINDOW: usize = 128;
 const CPU_CACHE_BYTES: usize = 4 << 30;
 /// One passage in so many is a conversation or, for a model with no chat template, source code.
 const CHAT_PERIOD: usize = 4;
@@ -43,7 +43,7 @@ pub struct Turns {
     between: [Vec<u32>; 2],
 }
 
-pub struct Author<'a> {
+pub struct TextSampler<'a> {
     pub network: &'a Network,
     pub tokenizer: &'a Tokenizer,
     pub turns: Option<&'a Turns>,
@@ -51,13 +51,13 @@ pub struct Author<'a> {
 }
 
 /// Where text can be written, and what that takes there.
-pub struct Desk {
-    pub is_on_card: bool,
-    batch: usize,
+pub struct GenerationPlan {
+    pub is_on_gpu: bool,
+    pub batch: usize,
     pub bytes: usize,
 }
 
-struct Passage<'a> {
+struct Sequence<'a> {
     rng: Rng,
     tokens: Vec<u32>,
     /// What comes next, whatever the model says.
@@ -92,31 +92,32 @@ impl Turns {
     }
 }
 
-impl Desk {
+impl GenerationPlan {
     /// Every weight is needed for every token, so a card must hold them all.
     pub fn choose(network: &Network, device: &Device) -> Self {
-        let each = bytes_of_past(network, REMEMBERED) + 12 * network.vocabulary;
+        let each = cache_bytes(network, WINDOW) + 12 * network.vocabulary;
         let matrices = network.sites().flat_map(|site| Vec::from_iter(network.site(site).all_consumers()));
         let weights = matrices.map(Tensor::bytes).sum::<u64>() as usize;
-        let on_card = device.card().and_then(|card| (card.memory_bytes() as usize / 10 * 8).checked_sub(weights));
-        let on_card = on_card.filter(|room| room / each >= *BATCH.start());
-        let batch = (on_card.unwrap_or(CPU_CACHE_BYTES) / each).clamp(1, *BATCH.end());
-        Self { is_on_card: on_card.is_some(), batch, bytes: batch * each + on_card.map_or(0, |_| weights) }
+        let room_on_gpu = device.gpu().map_or(0, |gpu| (gpu.memory_bytes() as usize / 10 * 8).saturating_sub(weights));
+        let is_on_gpu = room_on_gpu / each >= *BATCH.start();
+        let (room, loaded) = if is_on_gpu { (room_on_gpu, weights) } else { (CPU_CACHE_BYTES, 0) };
+        let batch = (room / each).clamp(1, *BATCH.end());
+        Self { is_on_gpu, batch, bytes: batch * each + loaded }
     }
 }
 
-impl Author<'_> {
+impl TextSampler<'_> {
     /// It makes at least `wanted` tokens.
-    pub fn write(&self, device: &Device, wanted: usize) -> Result<String> {
-        let batch = || Desk::choose(self.network, device).batch;
-        let on_cpu = |cpu: &Cpu| self.write_with(cpu, batch(), wanted);
-        match Desk::choose(self.network, device).is_on_card {
-            true => device.run(self.monitor, |card| self.write_with(card, batch(), wanted), on_cpu),
+    pub fn generate(&self, device: &Device, wanted: usize) -> Result<String> {
+        let batch = || GenerationPlan::choose(self.network, device).batch;
+        let on_cpu = |cpu: &Cpu| self.generate_with(cpu, batch(), wanted);
+        match GenerationPlan::choose(self.network, device).is_on_gpu {
+            true => device.run(self.monitor, |card| self.generate_with(card, batch(), wanted), on_cpu),
             false => on_cpu(&Cpu::default()),
         }
     }
 
-    fn write_with(&self, backend: &impl Backend, batch: usize, wanted: usize) -> Result<String> {
+    fn generate_with(&self, backend: &impl Backend, batch: usize, wanted: usize) -> Result<String> {
         let with_surplus = |tokens: usize| (tokens as f64 * SURPLUS) as usize + 2;
         let words = 0..self.tokenizer.count.min(self.network.vocabulary) as u32;
         let words = &Vec::from_iter(words.filter(|&token| self.tokenizer.is_normal(token)));
@@ -130,8 +131,8 @@ impl Author<'_> {
             let rounds = missing.div_ceil(count * PASSAGE_TOKENS.end());
             let length = missing.div_ceil(count * rounds).max(*PASSAGE_TOKENS.start()).min(self.network.context);
             let starts = (passages..passages + count).map(|number| self.start(number, words, length));
-            for Passage { tokens, is_code, .. } in
-                self.write_batch(backend, starts.collect::<Result<_>>()?, words, length)?
+            for Sequence { tokens, is_code, .. } in
+                self.generate_batch(backend, starts.collect::<Result<_>>()?, words, length)?
             {
                 let tokens = &tokens[usize::from(self.tokenizer.start.is_some())..];
                 if !loops(tokens, is_code) {
@@ -147,8 +148,8 @@ impl Author<'_> {
     }
 
     /// Its first word is any at all, which is what makes the text varied.
-    fn start(&self, number: usize, words: &[u32], length: usize) -> Result<Passage<'_>> {
-        let turns = self.turns.filter(|_| number.is_multiple_of(CHAT_PERIOD));
+    fn start(&self, number: usize, words: &[u32], length: usize) -> Result<Sequence<'_>> {
+        let turns = if number.is_multiple_of(CHAT_PERIOD) { self.turns } else { None };
         let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes()));
         let mut forced = VecDeque::from_iter(self.tokenizer.start);
         forced.extend(turns.into_iter().flat_map(|turns| turns.opening_within(length / 2)));
@@ -158,22 +159,21 @@ impl Author<'_> {
             forced.extend((index > 0).then(|| words[rng.usize(..words.len())]));
             forced.extend(if part.is_empty() { Vec::new() } else { self.tokenizer.tokenize(part)? });
         }
-        Ok(Passage { rng, tokens: Vec::new(), forced, is_code, turns: turns.map(|turns| (turns, 0)) })
+        Ok(Sequence { rng, tokens: Vec::new(), forced, is_code, turns: turns.map(|turns| (turns, 0)) })
     }
 
-    fn write_batch<'a>(
+    fn generate_batch<'a>(
         &self,
         backend: &impl Backend,
-        mut passages: Vec<Passage<'a>>,
+        mut passages: Vec<Sequence<'a>>,
         words: &[u32],
         length: usize,
-    ) -> Result<Vec<Passage<'a>>> {
-        let (mut sequences, tokenizer) =
-            (Sequences::new(backend, self.network, REMEMBERED.min(length)), self.tokenizer);
+    ) -> Result<Vec<Sequence<'a>>> {
+        let (mut generator, tokenizer) = (Generator::new(backend, self.network, WINDOW.min(length)), self.tokenizer);
         let (paragraph, drawn) = (tokenizer.tokenize("\n\n")?, tokenizer.count.min(self.network.vocabulary));
         for _ in 0..length {
             self.monitor.check_interrupted()?;
-            let logits = sequences.append(passages.iter_mut().map(Passage::advance).collect())?;
+            let logits = generator.decode(passages.iter_mut().map(Sequence::advance).collect())?;
             passages.par_iter_mut().zip(logits).filter(|(passage, _)| passage.forced.is_empty()).for_each(
                 |(passage, logits)| {
                     let token = sample(&mut logits[..drawn], passage.rng.f64()) as u32;
@@ -193,7 +193,7 @@ impl Author<'_> {
     }
 }
 
-impl Passage<'_> {
+impl Sequence<'_> {
     fn advance(&mut self) -> u32 {
         let token = self.forced.pop_front().expect("a token is drawn whenever none is left");
         self.tokens.push(token);

@@ -1,15 +1,18 @@
 //! Measuring importance with no text from the user, by running a short built-in sample through the model. The result is
 //! the same on every CPU and thread count.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::importance::{Columns, Importance};
+use super::observer::{HookPoint, Observer, SiteInputs};
+use super::squares::SquareSums;
+use super::streams;
 use crate::arch::{Network, SiteId, SiteTable, from_eighths, to_eighths};
 use crate::error::{Result, ensure};
 use crate::forward::cpu::{Activations, Cpu};
-use crate::forward::{Chunks, ForwardPass, Observer, Seen, Tap, Tokenizer};
+use crate::forward::{Chunks, ForwardPass, Tokenizer};
+use crate::model::importance::{Columns, Importance, Origin};
 use crate::monitor::{Monitor, Stage};
 
 /// Each part is cut to so many tokens, so that no vocabulary lets one kind of text crowd out the others. A token costs two
@@ -55,65 +58,58 @@ impl Probe {
     /// The same measurement on any text.
     pub(super) fn of_chunks(backend: &Cpu, network: &Network, chunks: &Chunks, monitor: &dyn Monitor) -> Result<Self> {
         monitor.start(Stage::Probing, chunks.steps(network));
-        let mut squares = Squares { network, open: HashMap::new(), finished: BTreeMap::new() };
-        let pass = ForwardPass::new(backend, network, chunks, monitor);
-        pass.observe(pass.start(1)?, &mut squares)?;
-        Ok(Self(SiteTable::new(network, &squares.finished)))
+        let mut collector = ProbeCollector { backend, network, sums: SquareSums::default(), finished: BTreeMap::new() };
+        let pass = &ForwardPass::new(backend, network, chunks, monitor);
+        streams::observe(pass, pass.start()?, &mut collector)?;
+        Ok(Self(SiteTable::new(network, &collector.finished)))
     }
 
     /// Fails unless it was measured on a network of these sizes.
     pub fn importance(&self, network: &Network) -> Result<Importance> {
         let mut importance = Importance::default();
         for (id, quarters) in self.0.sites(network)? {
+            if quarters.iter().all(|&value| value == i8::MIN) {
+                continue;
+            }
             let square = |&quarters: &i8| if quarters == i8::MIN { 0.0 } else { from_eighths(2 * i32::from(quarters)) };
-            for consumer in network.site(id).all_consumers().filter(|_| quarters.iter().any(|&value| value != i8::MIN))
-            {
-                importance.insert(consumer, Columns::probed(consumer, quarters.iter().map(square).collect()));
+            let columns = Columns::new(quarters.iter().map(square).collect(), Origin::Probed);
+            let columns = if network.is_looked_up(id) { columns.with_floor() } else { columns };
+            for consumer in network.site(id).all_consumers() {
+                importance.insert(consumer.name(), columns.clone());
             }
         }
         Ok(importance)
     }
 }
 
-struct Squares<'a> {
+/// Too few tokens reach an expert to tell its inputs from the layer's, so it leaves those out, and they share the router's.
+struct ProbeCollector<'a> {
+    backend: &'a Cpu,
     network: &'a Network,
-    /// Sums over tokens, and how many there were.
-    open: HashMap<Tap, (Vec<f32>, usize)>,
+    sums: SquareSums,
     finished: BTreeMap<SiteId, Vec<i8>>,
 }
 
-/// Too few tokens reach an expert to tell its inputs from the layer's, so those share the router's.
-fn is_shared(tap: Tap) -> bool {
-    tap.expert.is_some() && tap.site.kind.is_shared_by_experts()
-}
-
-impl Observer<Activations> for Squares<'_> {
-    fn observe(&mut self, tap: Tap, Seen { values, .. }: Seen<'_, Activations>) -> Result<()> {
-        if is_shared(tap) {
-            return Ok(());
-        }
-        let (sums, tokens) = self.open.entry(tap).or_insert_with(|| (vec![0.0; values.width], 0));
-        for token in 0..values.tokens {
-            sums.iter_mut().zip(values.token(token)).for_each(|(sum, value)| *sum += value * value);
-        }
-        *tokens += values.tokens;
-        Ok(())
+impl Observer<Activations> for ProbeCollector<'_> {
+    fn observe(&mut self, point: HookPoint, inputs: SiteInputs<'_, Activations>) -> Result<()> {
+        if point.is_share_of_layer() { Ok(()) } else { self.sums.add(self.backend, point, inputs.values) }
     }
 
-    fn finish(&mut self, tap: Tap) -> Result<()> {
-        if is_shared(tap) {
+    fn finish(&mut self, point: HookPoint) -> Result<()> {
+        if point.is_share_of_layer() {
             return Ok(());
         }
-        let width = self.network.site(tap.site).width();
-        let (sums, tokens) = self.open.remove(&tap).unwrap_or_else(|| (vec![1.0; width], 1));
+        let width = self.network.site(point.site).width();
+        let (sums, tokens) = self.sums.take(point).unwrap_or_else(|| (vec![1.0; width], 1));
+        let sums = Vec::from_iter(sums.into_iter().map(|sum| sum as f32));
         let (mean, tokens) = (sums.iter().sum::<f32>() / width as f32, tokens as f32);
-        let prior_share = if tap.expert.is_some() { PRIOR_TOKENS / (tokens + PRIOR_TOKENS) } else { 0.0 };
+        let prior_share = if point.expert.is_some() { PRIOR_TOKENS / (tokens + PRIOR_TOKENS) } else { 0.0 };
         // Inputs that overflowed say nothing, and are entered as dead ones are.
         let quarters = |sum: &f32| match ((1.0 - prior_share) * sum + prior_share * mean) / tokens {
             square if square > 0.0 && mean.is_finite() => (to_eighths(square) / 2.0).round().max(-127.0) as i8,
             _ => i8::MIN,
         };
-        self.finished.entry(tap.site).or_default().extend(sums.iter().map(quarters));
+        self.finished.entry(point.site).or_default().extend(sums.iter().map(quarters));
         Ok(())
     }
 }

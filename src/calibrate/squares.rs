@@ -1,55 +1,62 @@
-//! Measuring an importance matrix: each input's mean square, with every token counting alike.
+//! Each input's sum of squares, with every token counting alike, and the importance matrix that comes of those.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
+use super::observer::{HookPoint, Observer, SiteInputs};
 use crate::error::Result;
-use crate::forward::{Backend, ForwardPass, Observer, Seen, Shaped, Tap};
-use crate::model::imatrix::{MeasuredEntry, MeasuredImatrix};
+use crate::forward::{Backend, ForwardPass, Shaped};
+use crate::model::imatrix::Imatrix;
+use crate::model::importance::{Columns, Importance, Origin};
 
-pub struct Squares<'a, B> {
-    pass: &'a ForwardPass<'a, B>,
-    /// Sums over tokens, and how many there were.
-    open: HashMap<Tap, (Vec<f64>, usize)>,
-    entries: BTreeMap<String, MeasuredEntry>,
-}
+/// For each point that is not finished, the sums and how many tokens they are over.
+#[derive(Default)]
+pub struct SquareSums(HashMap<HookPoint, (Vec<f64>, usize)>);
 
-pub fn measure<B: Backend>(pass: &ForwardPass<'_, B>) -> Result<MeasuredImatrix> {
-    let mut squares = Squares::new(pass);
-    pass.observe(pass.start(1)?, &mut squares)?;
-    Ok(squares.into_imatrix())
-}
-
-impl<'a, B> Squares<'a, B> {
-    pub fn new(pass: &'a ForwardPass<'a, B>) -> Self {
-        Self { pass, open: HashMap::new(), entries: BTreeMap::new() }
-    }
-
-    pub fn into_imatrix(mut self) -> MeasuredImatrix {
-        self.entries.retain(|_, entry| entry.mean_squares.iter().all(|square| square.is_finite()));
-        MeasuredImatrix {
-            entries: self.entries,
-            chunks: self.pass.chunks.count(),
-            chunk_tokens: self.pass.chunks.length,
-        }
-    }
-}
-
-impl<B: Backend> Observer<B::Matrix> for Squares<'_, B> {
-    fn observe(&mut self, tap: Tap, Seen { values, .. }: Seen<'_, B::Matrix>) -> Result<()> {
-        let (sums, tokens) = self.open.entry(tap).or_insert_with(|| (vec![0.0; values.rows()], 0));
-        let squares = self.pass.backend.squares(values.whole().transposed())?;
+impl SquareSums {
+    pub fn add<B: Backend>(&mut self, backend: &B, point: HookPoint, values: &B::Matrix) -> Result<()> {
+        let (sums, tokens) = self.0.entry(point).or_insert_with(|| (vec![0.0; values.rows()], 0));
+        let squares = backend.squares(values.whole().transposed())?;
         sums.iter_mut().zip(squares).for_each(|(sum, square)| *sum += f64::from(square));
         *tokens += values.columns();
         Ok(())
     }
 
-    fn finish(&mut self, tap: Tap) -> Result<()> {
-        let site = self.pass.network.site(tap.site);
-        let (sums, tokens) = self.open.remove(&tap).unwrap_or_else(|| (vec![0.0; site.width()], 0));
-        for matrix in site.consumers_for(tap.expert) {
-            let entry = self.entries.entry(matrix.name()).or_default();
-            entry.mean_squares.extend(sums.iter().map(|sum| (sum / tokens.max(1) as f64) as f32));
-            entry.tokens.push(tokens);
+    /// None if no token came.
+    pub fn take(&mut self, point: HookPoint) -> Option<(Vec<f64>, usize)> {
+        self.0.remove(&point)
+    }
+}
+
+pub struct ImatrixCollector<'a, B> {
+    pass: &'a ForwardPass<'a, B>,
+    sums: SquareSums,
+    importance: Importance,
+}
+
+impl<'a, B> ImatrixCollector<'a, B> {
+    pub fn new(pass: &'a ForwardPass<'a, B>) -> Self {
+        Self { pass, sums: SquareSums::default(), importance: Importance::default() }
+    }
+
+    pub fn into_imatrix(self) -> Imatrix {
+        let Self { pass: ForwardPass { chunks, .. }, mut importance, .. } = self;
+        importance.retain(|_, columns| columns.values.iter().all(|square| square.is_finite()));
+        Imatrix { importance, dataset: None, chunks: chunks.count() as u32, chunk_tokens: chunks.length as u32 }
+    }
+}
+
+impl<B: Backend> Observer<B::Matrix> for ImatrixCollector<'_, B> {
+    fn observe(&mut self, point: HookPoint, inputs: SiteInputs<'_, B::Matrix>) -> Result<()> {
+        self.sums.add(self.pass.backend, point, inputs.values)
+    }
+
+    fn finish(&mut self, point: HookPoint) -> Result<()> {
+        let site = self.pass.network.site(point.site);
+        let (sums, tokens) = self.sums.take(point).unwrap_or_else(|| (vec![0.0; site.width()], 0));
+        for matrix in site.consumers_for(point.expert) {
+            let entry = self.importance.entry(matrix.name(), || Columns::new(Vec::new(), Origin::Measured));
+            entry.values.extend(sums.iter().map(|sum| (sum / tokens.max(1) as f64) as f32));
+            entry.tokens.push(tokens as f32);
         }
         Ok(())
     }

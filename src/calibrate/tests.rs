@@ -3,13 +3,14 @@
 use faer::prelude::Solve;
 use faer::{Mat, MatRef, Side};
 
-use super::hessian::Sum;
+use super::hessian::{SUM_STRIP, Sum};
 use super::*;
 use crate::format::measure::median;
 use crate::format::sample::gaussian;
-use crate::forward::{Arithmetic, DeviceChoice};
+use crate::forward::DeviceChoice;
+use crate::ops::InputPrecision;
 
-fn check(backend: &impl Backend, width: usize, tokens: usize) {
+fn check(backend: &impl Backend, width: usize, tokens: usize, strip_columns: usize) {
     let rng = &mut fastrand::Rng::with_seed(width as u64);
     let mut random =
         |rows, columns| MatRef::from_column_major_slice(&gaussian(rng, rows * columns, 1.0), rows, columns).to_owned();
@@ -17,7 +18,7 @@ fn check(backend: &impl Backend, width: usize, tokens: usize) {
     let wide = |matrix: MatRef<'_, f32>| Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| f64::from(matrix[(i, j)]));
     let distance = |got: MatRef<'_, f32>, want: &Mat<f64>| (wide(got) - want).norm_l2() / want.norm_l2();
 
-    let mut sum = Sum::zeros(backend, width);
+    let mut sum = Sum::zeros(backend, width, strip_columns);
     sum.add(backend, &backend.upload(inputs.get(.., ..tokens / 3)), 1.0);
     sum.add(backend, &backend.upload(inputs.get(.., tokens / 3..)), 1.0);
     let (hessian, mut want) = (sum.finish(backend, 1.0).unwrap(), wide(inputs.as_ref()) * wide(inputs.transpose()));
@@ -34,9 +35,12 @@ fn check(backend: &impl Backend, width: usize, tokens: usize) {
 
 #[test]
 fn hessians_are_summed_and_solved_at_any_size() {
-    let card = Device::open(&DeviceChoice::Gpu(None), Arithmetic::F32, &()).unwrap().card().unwrap();
-    for (width, tokens) in [(1, 3), (33, 10), (96, 200), (331, 77)] {
-        check(&Cpu::default(), width, tokens);
-        check(&*card, width, tokens);
+    let gpu = Device::open(&DeviceChoice::Gpu(None), InputPrecision::F32, &()).unwrap().gpu().unwrap();
+    // The factor has one strip, then exactly one, and then three with a ragged end.
+    for (width, tokens) in [(1, 3), (33, 10), (STRIP, 200), (2 * STRIP + 75, 77)] {
+        for strip_columns in [160, SUM_STRIP] {
+            check(&Cpu::default(), width, tokens, strip_columns);
+            check(&gpu, width, tokens, strip_columns);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::architectures::is_in_b9222;
 use super::{sizes, tensors};
 use crate::arch::roles::{EMBEDDING, layer_of, within_layer};
-use crate::arch::{Layer, Mixer, Network, family_of, loader};
+use crate::arch::{Network, family_of, loader};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Array, Model, Tensor, Value};
 use crate::text::printable;
@@ -52,17 +52,16 @@ pub fn needs_recent_runtime(model: &Model, network: &Result<Network>) -> bool {
             == Some(sizes::LAST_GATING);
     };
     let is_array = |name: &str| matches!(metadata.get(&format!("{architecture}.{name}")), Some(Value::Array(_)));
-    let slides =
-        |layer: &Layer| matches!(&layer.mixer, Mixer::Attention(attention) if attention.scoring.window.is_some());
+    let slides = |layer| network.attention(layer).is_some_and(|attention| attention.scoring.window.is_some());
     // It aborts on a Gemma 3 that is pruned to five layers, all of which slide.
-    network.layers.iter().all(slides)
+    (0..network.layer_count()).all(slides)
         || is_array("attention.sliding_window_pattern") && architecture != "gemma4"
         || ["attention.recurrent_layers", "expert_used_count", "expert_feed_forward_length"].into_iter().any(is_array)
 }
 
 fn of_keys(model: &Model, network: &Network) -> Option<String> {
     let metadata = model.metadata();
-    let epsilon = format!("{}.{}", metadata.architecture(), network.output_norm.kind.epsilon_setting());
+    let epsilon = format!("{}.{}", metadata.architecture(), network.head.norm.kind.epsilon_setting());
     let is_zero = |name: &&str| metadata.get(&format!("{}.{name}", metadata.architecture())) == Some(&Value::F32(0.0));
     if let Some(base) = ["rope.freq_base", "rope.freq_base_swa"].into_iter().find(is_zero) {
         return Some(format!("its {base} is 0, which makes every position NaN"));

@@ -1,6 +1,6 @@
 //! Checking the chat template, as llama.cpp's own Jinja would take it.
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::arch::vocabulary::token_type;
 use crate::forward::ChatTemplate;

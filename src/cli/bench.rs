@@ -5,18 +5,12 @@ use std::process::ExitCode;
 
 use super::progress::Progress;
 use super::{Console, exit, selection, signals, tolerances, values};
-use crate::bench::catalogue::{Request, Shape};
-use crate::bench::gate::{Gate, GateResult};
-use crate::bench::{KernelJob, Labelled, Rejected, Run, Sampler, Usage, time_codecs, tune};
-use crate::error::{Context, ErrorKind, Result, ensure, error};
+use crate::bench::catalogue::Shape;
+use crate::bench::{BenchOptions, bench, compare};
+use crate::error::{Result, ensure, error};
 use crate::format::{Format, registry};
-use crate::gpu::tuning::{SavedTuning, Sweep};
-use crate::model::Model;
-use crate::ops::Activations;
-use crate::output::{Inputs, Target};
+use crate::output::Target;
 use crate::report::bench::{self as report, BenchReport, Checks};
-use crate::runner::manifest::UserKernel;
-use crate::runner::{OwnKernels, Runner};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,7 +23,6 @@ Examples:
 
 const MOST_WEIGHTS: u64 = 1 << 31;
 const MOST_COLS: u64 = 1 << 17;
-const MAX_REGRESSION_PERCENT: f64 = 5.0;
 
 /// Time GPU kernels against the adapter's plain read speed
 #[derive(clap::Args)]
@@ -117,173 +110,68 @@ pub struct Args {
 }
 
 /// Checked before anything is timed, and written afterwards.
-struct Outputs {
-    save: Option<Target>,
-    tune: Option<Target>,
-    markdown: Option<Target>,
-    csv: Option<Target>,
-    html: Option<Target>,
-}
-
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let kernels = self.kernels.user_kernels()?;
-        let model = self.model.as_ref().map(Model::open).transpose()?;
-        let outputs = self.outputs(model.as_ref(), &kernels)?;
-        if !self.compare.is_empty() {
-            return self.compare(&outputs, console);
-        }
-
-        let gate = self.baseline.as_deref().map(Run::load).transpose()?.map(|baseline| self.gate(baseline));
-        let sampler = Sampler { gate: gate.as_ref(), is_kept: self.save.is_some() };
-        let (run, rejected, tuning) = if self.cpu {
-            (time_codecs(&self.kernels.selection().formats, sampler, &Progress::new(console))?, Vec::new(), None)
-        } else {
-            self.time_kernels(console, model.as_ref(), &kernels, sampler)?
-        };
-        if let Some(gate) = gate.as_ref().filter(|gate| gate.baseline.timing != run.timing) {
-            console
-                .warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
-        }
-        let gates: Vec<_> = gate.iter().map(|gate| gate.judge(&run)).collect();
-
-        let checks = Checks { rejected: &rejected, gates: &gates };
-        let json = report::run_json(&run, &checks);
-        let report = BenchReport { runs: &[Labelled { label: String::new(), run }], checks };
-        console.print(&if console.json { json.clone() } else { report.text(console.colour) })?;
-        outputs.save.as_ref().map(|target| target.write(json.as_bytes())).transpose()?;
-        outputs.write(&report)?;
-        if let Some((target, tuning)) = outputs.tune.as_ref().zip(tuning) {
-            target.write(&serde_json::to_vec_pretty(&tuning)?)?;
-            console.say(&report::tuning_text(&tuning))?;
-        }
-        status(&rejected, &gates)
-    }
-
-    fn gate(&self, baseline: Run) -> Gate {
-        Gate { baseline, max_regression_percent: self.max_regression.unwrap_or(MAX_REGRESSION_PERCENT) }
-    }
-
-    fn compare(&self, outputs: &Outputs, console: &Console) -> Result<ExitCode> {
-        let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
-        ensure!(
-            self.compare.len() > 1 || makes_a_report && self.max_regression.is_none(),
-            Invalid,
-            "--compare takes two files or more, or one to make a report of"
-        );
-        let runs = Labelled::load_all(&self.compare)?;
-        let gate = self.gate(runs[0].run.clone());
-        let judge = |Labelled { label, run }: &Labelled| {
-            let keys: Vec<_> = run.results.iter().map(|result| result.key.clone()).collect();
-            gate.check_comparable(&run.adapter, &keys).context(label).map(|()| gate.judge(run))
-        };
-        let gates =
-            runs[1..].iter().filter(|_| self.max_regression.is_some()).map(judge).collect::<Result<Vec<_>>>()?;
-        let report = BenchReport { runs: &runs, checks: Checks { rejected: &[], gates: &gates } };
-        console.print(&if console.json { report.comparison_json() } else { report.text(console.colour) })?;
-        outputs.write(&report)?;
-        status(&[], &gates)
-    }
-
-    fn time_kernels(
-        &self,
-        console: &Console,
-        model: Option<&Model>,
-        kernels: &[UserKernel],
-        sampler: Sampler<'_>,
-    ) -> Result<(Run, Vec<Rejected>, Option<SavedTuning>)> {
-        let progress = Progress::new(console);
-        let (tolerances, sweep) = (self.tolerances.load()?, Sweep::from_environment()?);
-        let mut ggml = self.kernels.open_ggml(&progress)?;
-        // Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
-        if self.kernels.backend.is_empty() && ggml.iter().any(|runner| !runner.about().adapter.is_slow()) {
-            ggml.retain(|runner| !runner.about().adapter.is_slow());
-        }
-        let needs_device = kernels.is_empty() && ggml.is_empty() || kernels.iter().any(UserKernel::needs_device);
-        let device = match self.kernels.open_device(&progress) {
-            Err(error) if !needs_device && error.kind == ErrorKind::Gpu => {
-                console.warn(&format!("qtool's own kernels and the ceiling are left out: {error}"));
-                None
-            }
-            device => Some(device?),
-        };
-
-        let users = kernels
-            .iter()
-            .map(|kernel| kernel.open(device.as_ref(), self.kernels.timeout()))
-            .collect::<Result<Vec<_>>>()?;
-        let (mut ours, mut variants) = (Vec::new(), Vec::new());
-        if let Some(device) = &device {
-            self.wall_clock.then(|| device.use_wall_clock());
-            let sweeps = if self.tune.is_some() { Sweep::to_search() } else { sweep.into_iter().collect() };
-            variants.extend(sweeps.iter().flat_map(|sweep| device.builtin.variants(sweep)));
-            ours.extend(
-                [&device.builtin].into_iter().chain(&variants).cloned().map(|kernels| OwnKernels::new(device, kernels)),
+        let (options, is_comparison) = (self.options()?, !self.compare.is_empty());
+        let benchmark = if is_comparison {
+            let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
+            ensure!(
+                self.compare.len() > 1 || makes_a_report && self.max_regression.is_none(),
+                Invalid,
+                "--compare takes two files or more, or one to make a report of"
             );
-        }
-        let mut runners: Vec<_> = users.iter().map(|runner| runner as &dyn Runner).collect();
-        runners.extend(ours.iter().map(|runner| runner as &dyn Runner));
-        runners.extend(ggml.iter().map(|runner| runner as &dyn Runner));
+            compare(&self.compare, self.max_regression, &options.reports)?
+        } else {
+            bench(&options, signals::defer_the_first, &Progress::new(console))?
+        };
 
-        let mut selection = self.kernels.selection();
-        // ggml takes its fastest path unasked, so ours are all timed; and all are tuned.
-        if selection.activations.is_empty() && (!ggml.is_empty() || self.tune.is_some()) {
-            selection.activations = Activations::ALL.into();
+        let report = BenchReport {
+            runs: &benchmark.runs,
+            checks: Checks { rejected: &benchmark.rejected, gates: &benchmark.gates },
+        };
+        let json = if is_comparison {
+            report.comparison_json()
+        } else {
+            report::run_json(&benchmark.runs[0].run, &report.checks)
+        };
+        console.print(&if console.json { json.clone() } else { report.text(console.colour) })?;
+        let inputs = &benchmark.inputs;
+        Target::write_report(self.save.as_deref(), inputs, || Ok(json.into()))?;
+        Target::write_report(self.markdown.as_deref(), inputs, || Ok(report.markdown().into()))?;
+        Target::write_report(self.csv.as_deref(), inputs, || report.csv())?;
+        Target::write_report(self.html.as_deref(), inputs, || Ok(report.html().into()))?;
+        if let Some(tuning) = &benchmark.tuning {
+            Target::write_report(self.tune.as_deref(), inputs, || Ok(serde_json::to_vec_pretty(tuning)?))?;
+            console.say(&report::tuning_text(tuning))?;
         }
-        let request = Request {
-            selection,
+        Ok(exit::of_checks(benchmark.passed()?))
+    }
+
+    fn options(&self) -> Result<BenchOptions> {
+        Ok(BenchOptions {
+            kernels: self.kernels.options(),
+            codecs: self.cpu,
             shapes: self.shape.clone(),
             tokens: self.tokens.iter().map(|&tokens| tokens.into()).collect(),
-        };
-        let [context, prompt] = [self.context, self.prompt_tokens].map(|tokens| tokens.map(|tokens| tokens as usize));
-        let [keys, values] = [self.cache_type_k, self.cache_type_v].map(|format| format.unwrap_or(&registry::F16));
-        let model = model.map(|model| (model, Usage { context, prompt, keys, values }));
-        let job = KernelJob { device: device.as_ref(), runners, request, model, tolerances, sampler };
-        signals::defer_the_first()?;
-        let (mut run, rejected) = job.run(&progress)?;
-        let tuned = device.as_ref().filter(|_| self.tune.is_some());
-        let tuning = tuned.map(|device| tune::choose(&mut run, &device.builtin, &variants));
-        if device.is_some() && run.timing == "wall clock" && !self.wall_clock {
-            console.warn("this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting");
-        }
-        Ok((run, rejected, tuning))
+            model: self.model.clone(),
+            context: self.context.map(|tokens| tokens as usize),
+            prompt_tokens: self.prompt_tokens.map(|tokens| tokens as usize),
+            keys: self.cache_type_k.unwrap_or(&registry::F16),
+            values: self.cache_type_v.unwrap_or(&registry::F16),
+            wall_clock: self.wall_clock,
+            tunes: self.tune.is_some(),
+            is_kept: self.save.is_some(),
+            baseline: self.baseline.clone(),
+            max_regression_percent: self.max_regression,
+            tolerances: self.tolerances.load()?,
+            other_inputs: self.tolerances.file.iter().cloned().collect(),
+            reports: [&self.save, &self.tune, &self.markdown, &self.csv, &self.html]
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect(),
+        })
     }
-
-    fn outputs(&self, model: Option<&Model>, kernels: &[UserKernel]) -> Result<Outputs> {
-        let named = [&self.model, &self.baseline, &self.tolerances.file, &self.kernels.tuning]
-            .into_iter()
-            .flatten()
-            .chain(&self.compare)
-            .cloned();
-        let model = model.into_iter().flat_map(crate::import::files);
-        let inputs: Inputs = named.chain(model).chain(kernels.iter().flat_map(UserKernel::files)).collect();
-        let [save, tune, markdown, csv, html] =
-            Target::for_reports([&self.save, &self.tune, &self.markdown, &self.csv, &self.html], &inputs)?;
-        Ok(Outputs { save, tune, markdown, csv, html })
-    }
-}
-
-impl Outputs {
-    fn write(&self, report: &BenchReport<'_>) -> Result<()> {
-        if let Some(target) = &self.markdown {
-            target.write(report.markdown().as_bytes())?;
-        }
-        if let Some(target) = &self.csv {
-            target.write(&report.csv()?)?;
-        }
-        if let Some(target) = &self.html {
-            target.write(report.html().as_bytes())?;
-        }
-        Ok(())
-    }
-}
-
-/// A sure failure outweighs a doubt.
-fn status(rejected: &[Rejected], gates: &[GateResult]) -> Result<ExitCode> {
-    let has_failed = !rejected.is_empty() || gates.iter().any(|gate| !gate.regressions.is_empty() || gate.wrong > 0);
-    let advice = "run it, and save its baseline, with the machine otherwise idle, or raise --max-regression";
-    ensure!(has_failed || gates.iter().all(|gate| gate.passed), Invalid, "the gate could not decide; {advice}");
-    Ok(exit::of_checks(!has_failed))
 }
 
 fn parse_shape(text: &str) -> Result<Shape> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::progress::Progress;
 use super::{Console, signals};
 use crate::arch::vocabulary::token_type;
-use crate::edit::{Change, Job, Request};
+use crate::edit::{Change, Edit, EditOptions, edit};
 use crate::error::{Result, error};
 use crate::{names, report};
 
@@ -73,16 +73,16 @@ impl Args {
         let removals = self.remove.into_iter().map(Change::Remove).collect();
         let changes = [removals, self.token, self.token_type, self.set, self.set_file].concat();
         let Self { file: input, output, force: replace, dry_run, .. } = self;
-        let job = Job::open(&Request { input, output, replace, changes, dry_run })?;
-        console.say(&report::edit::differences(&job, console.colour))?;
-        if !dry_run {
+        let show = |edit: &Edit| {
+            console.say(&report::edit::differences(edit, console.colour))?;
             signals::defer();
-            job.run(&Progress::new(console))?;
-        }
+            Ok(())
+        };
+        let edited = edit(&EditOptions { input, output, replace, changes, dry_run }, show, &Progress::new(console))?;
         console.print(&if console.json {
-            report::edit::json(&job, dry_run)
+            report::edit::json(&edited, dry_run)
         } else {
-            report::edit::closing_lines(&job, dry_run)
+            report::edit::closing_lines(&edited, dry_run)
         })
     }
 }

@@ -6,17 +6,17 @@ use std::process::ExitCode;
 use super::progress::Progress;
 use super::{Console, device, exit, values};
 use crate::error::Result;
-use crate::eval::{Job, Request, continue_prompt};
+use crate::eval::{EvalOptions, PromptOptions, continue_prompt, evaluate};
 use crate::format::Format;
-use crate::forward::CacheTypes;
+use crate::forward::{CacheTypes, ModelSet};
 use crate::names::{self, UnknownName};
-use crate::ops::Activations;
+use crate::ops::InputPrecision;
 use crate::output::Target;
 use crate::report;
 use crate::report::eval::EvalReport;
 use crate::text::printable;
 
-const ACTIVATIONS: [Activations; 2] = [Activations::F32, Activations::Int8];
+const ACTIVATIONS: [InputPrecision; 2] = [InputPrecision::F32, InputPrecision::Int8];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -74,9 +74,9 @@ pub struct Args {
     cache_type_v: Option<&'static Format>,
 
     /// What quantized matrices multiply: int8 rounds their inputs as llama.cpp does on a CPU
-    #[arg(long, value_name = "A", default_value = "int8",
-        value_parser = values::named(ACTIVATIONS.map(Activations::name), activations))]
-    activations: Activations,
+    #[arg(long, value_name = "A", default_value = ModelSet::DEFAULT_PRECISION.name(),
+        value_parser = values::named(ACTIVATIONS.map(InputPrecision::name), activations))]
+    activations: InputPrecision,
 
     /// Write tables for a model card
     #[arg(long, value_name = "FILE", help_heading = "Reports")]
@@ -93,43 +93,53 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let request = Request {
+        let progress = Progress::new(console);
+        if let Some(prompt) = &self.prompt {
+            self.print_continuation(prompt, console, &progress)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let options = EvalOptions {
             original: self.original,
             others: self.others,
             texts: self.text,
             chunks: self.chunks.map(usize::from),
             cache: CacheTypes { keys: self.cache_type_k, values: self.cache_type_v },
-            rounds_inputs: self.activations == Activations::Int8,
+            precision: self.activations,
             first_tokens: self.first_tokens.map(usize::from),
             max_kld: self.max_kld,
             device: self.device.choice()?,
+            reports: [&self.markdown, &self.csv, &self.html].into_iter().flatten().cloned().collect(),
         };
-        let progress = Progress::new(console);
-        let job = Job::open(request, &progress)?;
-        if let Some(prompt) = self.prompt {
-            let (continuation, tokens) = continue_prompt(&job, &prompt, self.tokens.into(), &progress)?;
-            progress.clear();
-            let shown =
-                Vec::from_iter(format!("{prompt}{continuation}").lines().map(|line| printable(line.as_bytes())));
-            let json = serde_json::json!({ "prompt": prompt, "continuation": continuation, "tokens": tokens });
-            console.print(&if console.json { report::json(json) } else { shown.join("\n") + "\n" })?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        let [markdown, csv, html] = Target::for_reports([&self.markdown, &self.csv, &self.html], &job.inputs())?;
-        let evaluation = &job.run(&progress)?;
+        let evaluation = &evaluate(&options, &progress)?;
         progress.clear();
 
-        let report = EvalReport { evaluation, rounds_inputs: job.request.rounds_inputs };
+        let report = EvalReport { evaluation, rounds_inputs: options.precision == InputPrecision::Int8 };
         console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
-        markdown.map(|target| target.write(report.markdown().as_bytes())).transpose()?;
-        html.map(|target| target.write(report.html().as_bytes())).transpose()?;
-        if let Some(target) = csv {
-            target.write(&report.csv()?)?;
-        }
+        Target::write_report(self.markdown.as_deref(), &evaluation.inputs, || Ok(report.markdown().into()))?;
+        Target::write_report(self.html.as_deref(), &evaluation.inputs, || Ok(report.html().into()))?;
+        Target::write_report(self.csv.as_deref(), &evaluation.inputs, || report.csv())?;
         Ok(exit::of_checks(evaluation.problems.is_empty()))
+    }
+
+    fn print_continuation(&self, prompt: &str, console: &Console, progress: &Progress<'_>) -> Result<()> {
+        let options = PromptOptions {
+            model: self.original.clone(),
+            prompt: prompt.into(),
+            most_tokens: self.tokens.into(),
+            precision: self.activations,
+            device: self.device.choice()?,
+        };
+        let found = continue_prompt(&options, progress)?;
+        progress.clear();
+        if console.json {
+            let json = serde_json::json!({ "prompt": prompt, "continuation": found.text, "tokens": found.tokens, "device": found.device });
+            return console.print(&report::json(json));
+        }
+        let lines = Vec::from_iter(format!("{prompt}{}", found.text).lines().map(|line| printable(line.as_bytes())));
+        console.print(&(lines.join("\n") + "\n"))
     }
 }
 
-fn activations(name: &str) -> Result<Activations, UnknownName> {
+fn activations(name: &str) -> Result<InputPrecision, UnknownName> {
     names::find("kind of activations", name, ACTIVATIONS.map(|kind| (kind.name(), kind)))
 }

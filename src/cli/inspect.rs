@@ -4,12 +4,12 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::progress::Progress;
-use super::{Console, exit, session};
+use super::{Console, device, exit, session};
 use crate::error::Result;
-use crate::inspect::{Against, Job, Request};
+use crate::inspect::{Against, InspectOptions, inspect};
 use crate::output::Target;
 use crate::report::inspect::{InspectReport, html, values};
 
@@ -87,6 +87,9 @@ pub struct Args {
         allow_negative_numbers = true)]
     max_kld: Option<f64>,
 
+    #[command(flatten)]
+    device: device::Args,
+
     /// Also write a page with the sizes, and a map of types and errors by layer
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -101,19 +104,15 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let job = Job::open(&self.file, self.request())?;
-        let page = self.html.as_deref().map(|path| Target::for_report(path, &job.inputs())).transpose()?;
-        let found = &job.run(&Progress::new(console))?;
+        let found = &inspect(&self.file, &self.options()?, &Progress::new(console))?;
 
         let report = InspectReport { found, colour: console.colour };
-        if let Some(page) = page {
-            let name = self.file.file_name().unwrap_or(self.file.as_os_str());
-            page.write(html::page(&report, &name.to_string_lossy()).as_bytes())?;
-        }
+        let name = self.file.file_name().unwrap_or(self.file.as_os_str()).to_string_lossy();
+        Target::write_report(self.html.as_deref(), &found.inputs, || Ok(html::page(&report, &name).into()))?;
         if console.json {
             console.print(&report.json())?;
         } else if self.key.is_some() {
-            console.print_bytes(&values::whole(found.keys[0].1, std::io::stdout().is_terminal()))?;
+            console.print_bytes(&values::whole(&found.keys[0].1, std::io::stdout().is_terminal()))?;
             found.problems.iter().for_each(|problem| console.warn(problem));
         } else {
             console.print(&self.text(&report))?;
@@ -121,7 +120,8 @@ impl Args {
         Ok(exit::of_checks(found.passed))
     }
 
-    fn request(&self) -> Request {
+    fn options(&self) -> Result<InspectOptions> {
+        let device = self.device.choice()?;
         let against = |original| Against {
             original,
             max_error: self.max_error,
@@ -129,8 +129,9 @@ impl Args {
             text: self.text.clone(),
             chunks: self.chunks.map(usize::from),
             max_kld: self.max_kld,
+            device,
         };
-        Request {
+        Ok(InspectOptions {
             filter: self.filter.clone(),
             key: self.key.clone(),
             tensor: self.tensor.clone(),
@@ -140,7 +141,8 @@ impl Args {
             against: self.against.clone().map(against),
             session: self.session.session(),
             memory: self.memory,
-        }
+            reports: self.html.iter().cloned().collect(),
+        })
     }
 
     fn text(&self, report: &InspectReport<'_>) -> String {

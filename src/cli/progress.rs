@@ -53,6 +53,7 @@ impl Monitor for Progress<'_> {
             Stage::Writing => ("Writing text", TIMED),
             Stage::Equalizing => ("Equalizing", TIMED),
             Stage::TryingSinks => ("Trying first tokens", TIMED),
+            Stage::Rounding => ("Calibrating", TIMED),
             Stage::Quantizing => ("Quantizing", TIMED),
             Stage::Checking => ("Checking", TIMED),
             Stage::Copying => ("Copying", TIMED),

@@ -13,6 +13,11 @@ pub fn explain(error: &Error) -> String {
         Some(Remedy::UseImatrix) => "; use --imatrix, with a file from llama-imatrix",
         Some(Remedy::GiveImportance) => "; pass its --imatrix or --calibrate here too",
         Some(Remedy::FewerChunks(count)) => &format!("; add more, or pass --chunks {count}"),
+        Some(Remedy::AllowCpu) => "; --device cpu does without it",
+        Some(Remedy::ChooseCases) => "; choose some with --op, --format or --case",
+        Some(Remedy::TimeAgain) => {
+            "; run it, and save its baseline, with the machine otherwise idle, or raise --max-regression"
+        }
         Some(Remedy::LessText) => "; fewer --chunks or --threads need less",
         Some(Remedy::GiveText) => "; give it text with --calibrate, and add --no-self-calibrate",
         Some(Remedy::Resume) => "; the same command with --resume goes on from there",

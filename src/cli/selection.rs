@@ -1,19 +1,12 @@
 //! The flags with which `verify` and `bench` choose their kernels and their GPU.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::values;
-use crate::error::{Result, ensure};
 use crate::format::Format;
-use crate::gpu::tuning::SavedTuning;
-use crate::monitor::Monitor;
-use crate::ops::{Activations, Op};
-use crate::runner::Device;
-use crate::runner::ggml::{Ggml, Wanted};
-use crate::runner::manifest::UserKernel;
-use crate::verify::Selection;
+use crate::ops::{InputPrecision, Op};
+use crate::verify::{KernelOptions, Selection};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -30,20 +23,20 @@ pub struct Args {
 
     /// What the weights are multiplied by; int8 and f16 round the activations first
     #[arg(long, value_name = "A,..", value_delimiter = ',',
-        value_parser = values::named(Activations::ALL.map(Activations::name), Activations::by_name))]
-    activations: Vec<Activations>,
+        value_parser = values::named(InputPrecision::ALL.map(InputPrecision::name), InputPrecision::by_name))]
+    activations: Vec<InputPrecision>,
 
     /// The manifest of a shader or harness of your own; may be repeated. The commands in it are run
     #[arg(long, value_name = "MANIFEST.toml")]
-    pub kernel: Vec<PathBuf>,
+    kernel: Vec<PathBuf>,
 
     /// The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated
     #[arg(long, value_name = "FOLDER")]
-    pub ggml: Vec<PathBuf>,
+    ggml: Vec<PathBuf>,
 
     /// Only these of ggml's back ends, such as cpu, vulkan, cuda or metal [default: each that has a device]
     #[arg(long, value_name = "NAME,..", value_delimiter = ',', requires = "ggml")]
-    pub backend: Vec<String>,
+    backend: Vec<String>,
 
     /// Run qtool's kernels with the tuning that `bench --tune` saved
     #[arg(long, value_name = "FILE.json")]
@@ -59,40 +52,19 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn selection(&self) -> Selection {
-        Selection { formats: self.format.clone(), ops: self.op.clone(), activations: self.activations.clone() }
-    }
-
-    pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
-    }
-
-    pub fn user_kernels(&self) -> Result<Vec<UserKernel>> {
-        let kernels =
-            self.kernel.iter().map(|path| UserKernel::load(path, &self.format)).collect::<Result<Vec<_>>>()?;
-        for (index, kernel) in kernels.iter().enumerate() {
-            let is_new = kernels[..index].iter().all(|earlier| earlier.name != kernel.name);
-            ensure!(
-                is_new,
-                Invalid,
-                "two kernels are called {:?}; give one another `name` in its manifest",
-                kernel.name
-            );
+    pub fn options(&self) -> KernelOptions {
+        KernelOptions {
+            selection: Selection {
+                formats: self.format.clone(),
+                ops: self.op.clone(),
+                activations: self.activations.clone(),
+            },
+            manifests: self.kernel.clone(),
+            ggml: self.ggml.clone(),
+            backends: self.backend.clone(),
+            tuning: self.tuning.clone(),
+            timeout: Duration::from_secs(self.timeout.into()),
+            adapter: self.adapter.clone(),
         }
-        Ok(kernels)
-    }
-
-    pub fn open_device(&self, monitor: &dyn Monitor) -> Result<Device> {
-        let saved = self.tuning.as_deref().map(SavedTuning::load).transpose()?;
-        let device = Device::open(self.adapter.as_deref())?;
-        if let Some(saved) = saved.as_ref().filter(|saved| !saved.adapter.is_same_card(&device.gpu.info)) {
-            monitor.warn(&format!("the tuning is for another adapter, {}", saved.adapter.describe()));
-        }
-        Ok(device.with_tuning(saved.map(Arc::new)))
-    }
-
-    pub fn open_ggml(&self, monitor: &dyn Monitor) -> Result<Vec<Ggml>> {
-        let wanted = Wanted { backends: &self.backend, device: self.adapter.as_deref(), timeout: self.timeout() };
-        Ggml::open_all(&self.ggml, &wanted, monitor)
     }
 }

@@ -1,7 +1,7 @@
 //! The flags that say how a model will be run, for working out its memory.
 
 use super::values;
-use crate::arch::Session;
+use crate::arch::ContextConfig;
 use crate::format::{Format, registry};
 
 #[derive(clap::Args)]
@@ -22,8 +22,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn session(&self) -> Option<Session> {
+    pub fn session(&self) -> Option<ContextConfig> {
         let [keys, values] = [self.cache_type_k, self.cache_type_v].map(|format| format.unwrap_or(&registry::F16));
-        Some(Session { context: self.context?.into(), keys, values })
+        Some(ContextConfig { context: self.context?.into(), keys, values })
     }
 }

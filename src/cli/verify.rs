@@ -1,18 +1,15 @@
 //! `qtool verify`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::progress::Progress;
 use super::{Console, exit, selection, signals, tolerances};
-use crate::error::{Result, bail, ensure};
-use crate::model::Model;
-use crate::output::{Inputs, Target};
+use crate::error::{Result, bail};
+use crate::output::Target;
 use crate::report::verify::{self as report, VerifyReport};
-use crate::runner::manifest::UserKernel;
-use crate::runner::{Origin, OwnKernels, Runner};
-use crate::verify::exported::{self, Absent};
-use crate::verify::{CaseResult, Findings, Job, Tolerances, run};
+use crate::runner::{Origin, Runner};
+use crate::verify::{CaseResult, VerifyOptions, check_outputs, export_cases, verify};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +33,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
     case: Vec<String>,
 
+    /// Only the kernels that qtool runs whole models with, which a run of the whole suite includes
+    #[arg(long, conflicts_with_all = ["model", "format", "op", "activations", "case", "kernel", "ggml", "export_cases", "check_outputs"])]
+    forward: bool,
+
     /// The seed of the cases' data
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
@@ -58,102 +59,47 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let tolerances = self.tolerances.load()?;
-        let model = self.model.as_ref().map(Model::open).transpose()?;
-        let kernels = self.kernels.user_kernels()?;
-        let named = [&self.tolerances.file, &self.kernels.tuning].into_iter().flatten().cloned();
-        let named = named.chain(model.iter().flat_map(crate::import::files));
-        let inputs: Inputs = named.chain(kernels.iter().flat_map(UserKernel::files)).collect();
-        let junit = self.junit.as_ref().map(|path| Target::for_report(path, &inputs)).transpose()?;
+        let (options, progress) = (self.options()?, Progress::new(console));
         if let Some(folder) = &self.export_cases {
-            return self.export(folder, model.as_ref(), tolerances, console);
+            let names = export_cases(&options, folder, &progress)?;
+            progress.clear();
+            console.print(&report::exported(folder, &names, console.json))?;
+            return Ok(ExitCode::SUCCESS);
         }
-        if let Some(folder) = &self.check_outputs {
-            let device = Absent::new(folder);
-            let findings = device.check(folder, &self.kernels.selection(), &self.case, &tolerances)?;
-            return self.report(&[&device], &findings, junit, console);
-        }
-
-        let (progress, timeout) = (Progress::new(console), self.kernels.timeout());
-        let is_ours = kernels.is_empty() && self.kernels.ggml.is_empty();
-        let needs_device = is_ours || kernels.iter().any(UserKernel::needs_device);
-        let device = needs_device.then(|| self.kernels.open_device(&progress)).transpose()?;
-        let mut runners: Vec<Box<dyn Runner>> = Vec::new();
-        if let Some(device) = device.as_ref().filter(|_| is_ours) {
-            runners.push(Box::new(OwnKernels::for_threads(device, run::threads())?));
-        }
-        for kernel in &kernels {
-            runners.push(Box::new(kernel.open(device.as_ref(), timeout)?.with_other_widths(timeout)?));
-        }
-        runners
-            .extend(self.kernels.open_ggml(&progress)?.into_iter().map(|runner| Box::new(runner) as Box<dyn Runner>));
-
-        let job = self.job(runners.iter().map(|runner| &**runner).collect(), model.as_ref(), tolerances);
-        let cases = job.cases(&progress)?;
-        console.say(&report::adapters(&job.runners))?;
-        signals::defer_the_first()?;
-        let findings = job.run(cases, &progress)?;
-        progress.clear();
-        self.report(&job.runners, &findings, junit, console)
-    }
-
-    fn is_narrowed(&self) -> bool {
-        let selection = self.kernels.selection();
-        !(selection.formats.is_empty()
-            && selection.ops.is_empty()
-            && selection.activations.is_empty()
-            && self.case.is_empty())
-    }
-
-    fn job<'a>(&'a self, runners: Vec<&'a dyn Runner>, model: Option<&'a Model>, tolerances: Tolerances) -> Job<'a> {
-        Job { runners, model, selection: self.kernels.selection(), case_names: &self.case, seed: self.seed, tolerances }
-    }
-
-    fn export(
-        &self,
-        folder: &Path,
-        model: Option<&Model>,
-        tolerances: Tolerances,
-        console: &Console,
-    ) -> Result<ExitCode> {
-        let (device, progress) = (Absent::new(folder), Progress::new(console));
-        ensure!(
-            self.is_narrowed(),
-            Invalid,
-            "all the cases would take gigabytes; choose some with --op, --format or --case"
-        );
-        let names = exported::export(folder, &self.job(vec![&device], model, tolerances).cases(&progress)?, &progress)?;
-        model.map(Model::check_unchanged).transpose()?;
-        progress.clear();
-        console.print(&report::exported(folder, &names, console.json))?;
-        Ok(ExitCode::SUCCESS)
-    }
-
-    fn report(
-        &self,
-        runners: &[&dyn Runner],
-        findings: &Findings<'_>,
-        junit: Option<Target>,
-        console: &Console,
-    ) -> Result<ExitCode> {
-        let repeat_command = &|result: &CaseResult<'_>| self.repeat_command(result);
-        let kernels: Vec<_> = runners.iter().map(|runner| runner.about()).collect();
-        let report = VerifyReport {
-            kernels: &kernels,
-            seed: self.seed,
-            is_whole: !self.is_narrowed() && self.model.is_none(),
-            findings,
-            repeat_command,
+        let starting = |runners: &[&dyn Runner]| {
+            console.say(&report::adapters(runners))?;
+            signals::defer_the_first()
         };
+        let verification = &match &self.check_outputs {
+            Some(folder) => check_outputs(&options, folder)?,
+            None => verify(&options, starting, &progress)?,
+        };
+        progress.clear();
+
+        let report =
+            VerifyReport { verification, seed: self.seed, repeat_command: &|result| self.repeat_command(result) };
         console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
-        junit.map(|target| report.junit().and_then(|xml| Ok(target.write(xml.as_bytes())?))).transpose()?;
-        if let Some(kernel) = report.untested() {
+        Target::write_report(self.junit.as_deref(), &verification.inputs, || Ok(report.junit()?.into()))?;
+        if let Some(kernel) = verification.untested() {
             bail!(Invalid, "nothing was compared for {kernel}, so it is not shown to be right");
         }
-        Ok(exit::of_checks(report.passed()))
+        Ok(exit::of_checks(verification.passed()))
     }
 
-    fn repeat_command(&self, result: &CaseResult<'_>) -> String {
+    fn options(&self) -> Result<VerifyOptions> {
+        Ok(VerifyOptions {
+            kernels: self.kernels.options(),
+            model: self.model.clone(),
+            case_names: self.case.clone(),
+            only_forward: self.forward,
+            seed: self.seed,
+            tolerances: self.tolerances.load()?,
+            other_inputs: self.tolerances.file.iter().cloned().collect(),
+            reports: self.junit.iter().cloned().collect(),
+        })
+    }
+
+    fn repeat_command(&self, result: &CaseResult) -> String {
         let text = |path: &PathBuf| Some(path.display().to_string());
         let mut flags = match &result.kernel.origin {
             Origin::Own => Vec::new(),

@@ -16,7 +16,7 @@ use crate::output::{Batch, Inputs, PendingFile, Target, finish_all};
 
 const STEP_BYTES: usize = 4 << 20;
 
-pub struct Request {
+pub struct EditOptions {
     pub input: PathBuf,
     /// By default the input is replaced.
     pub output: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub struct Request {
     pub dry_run: bool,
 }
 
-pub struct Job {
+pub struct Edit {
     model: Model,
     edited: Metadata,
     /// Without the changes that leave a value as it was.
@@ -35,11 +35,25 @@ pub struct Job {
     pub targets: Vec<Target>,
 }
 
-impl Job {
-    pub fn open(request: &Request) -> Result<Self> {
-        let input = request.input.display();
-        ensure!(request.dry_run || !is_remote(&request.input), Invalid, "{input} is a URL; download it to edit it");
-        let inventory = Inventory::of(&request.input)?;
+/// `before_writing` is shown the changes once they have been checked. From then on the run may have temporary files.
+pub fn edit(
+    options: &EditOptions,
+    before_writing: impl FnOnce(&Edit) -> Result<()>,
+    monitor: &dyn Monitor,
+) -> Result<Edit> {
+    let edit = Edit::plan(options)?;
+    before_writing(&edit)?;
+    if !options.dry_run {
+        edit.write(monitor)?;
+    }
+    Ok(edit)
+}
+
+impl Edit {
+    fn plan(options: &EditOptions) -> Result<Self> {
+        let input = options.input.display();
+        ensure!(options.dry_run || !is_remote(&options.input), Invalid, "{input} is a URL; download it to edit it");
+        let inventory = Inventory::of(&options.input)?;
         ensure!(
             inventory.container == Container::Gguf,
             Unsupported,
@@ -47,12 +61,12 @@ impl Job {
         );
         let model = inventory.into_model()?;
 
-        let (edited, mut differences) = change::apply_all(&request.changes, model.metadata())?;
+        let (edited, mut differences) = change::apply_all(&options.changes, model.metadata())?;
         differences.retain(|difference| difference.before != difference.after);
         let added = check::Header::of(&model).added_in(&model.derive(edited.clone(), model.tensors().to_vec()));
         ensure!(added.is_empty(), Invalid, "{input} would fail its check, so nothing is written: {}", added.join("; "));
         let files = Vec::from_iter(model.files().map(Path::to_owned));
-        let targets = match &request.output {
+        let targets = match &options.output {
             None if differences.is_empty() => Vec::new(),
             None => vec![Target::new(&files[0], &Inputs::default(), true)?],
             Some(output) => {
@@ -63,7 +77,7 @@ impl Job {
                 };
                 let paths = if files.len() > 1 { shards::paths(&output, files.len()) } else { vec![output] };
                 let inputs = Inputs::from_iter(files);
-                let target = |path: &PathBuf| Target::new(path, &inputs, request.replace || request.dry_run);
+                let target = |path: &PathBuf| Target::new(path, &inputs, options.replace || options.dry_run);
                 paths.iter().map(target).collect::<Result<_, _>>()?
             }
         };
@@ -71,7 +85,7 @@ impl Job {
     }
 
     /// No file takes its name until all are whole.
-    pub fn run(&self, monitor: &dyn Monitor) -> Result<()> {
+    fn write(&self, monitor: &dyn Monitor) -> Result<()> {
         let written = self.model.files().take(self.targets.len());
         let bytes = written.map(|path| path.metadata().map_or(0, |status| status.len())).sum();
         self.targets.iter().take(1).try_for_each(|first| first.check_room(bytes))?;

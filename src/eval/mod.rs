@@ -3,23 +3,24 @@
 mod models;
 mod prompt;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use models::{ModelFile, Shard};
-pub use prompt::continue_prompt;
+pub use prompt::{PromptOptions, continue_prompt};
 use rayon::prelude::*;
 
 use crate::arch::{Heads, Network};
 use crate::error::{Result, ensure};
-use crate::forward::divergence::{Contest, Divergence};
+use crate::forward::divergence::Divergence;
 use crate::forward::sinks::{SinkLoss, first_tokens};
-use crate::forward::{Arithmetic, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, on_device, ready_to_compare};
+use crate::forward::{CHUNK_TOKENS, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, ModelSet, on_device};
 use crate::import;
 use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
-use crate::output::Inputs;
+use crate::ops::InputPrecision;
+use crate::output::{Inputs, Target};
 
-pub struct Request {
+pub struct EvalOptions {
     pub original: PathBuf,
     /// With none, and a cache type, the original is compared with itself.
     pub others: Vec<PathBuf>,
@@ -27,18 +28,14 @@ pub struct Request {
     /// By default, what each text has, up to 32.
     pub chunks: Option<usize>,
     pub cache: CacheTypes,
-    /// Whether the inputs of quantized matrices are rounded to 8 bits, as llama.cpp rounds them on a CPU.
-    pub rounds_inputs: bool,
+    /// Of the inputs of quantized matrices.
+    pub precision: InputPrecision,
     /// How many to try for lost attention sinks.
     pub first_tokens: Option<usize>,
     pub max_kld: Option<f64>,
     pub device: DeviceChoice,
-}
-
-pub struct Job {
-    pub request: Request,
-    /// The original comes first.
-    models: Vec<Model>,
+    /// Files that the caller will write. One that may not be is refused before any work.
+    pub reports: Vec<PathBuf>,
 }
 
 pub struct Evaluation {
@@ -54,6 +51,10 @@ pub struct Evaluation {
     pub caches: Vec<CacheUse>,
     /// What fails the limit.
     pub problems: Vec<String>,
+    /// Where the models ran.
+    pub device: String,
+    /// The files that no report may replace.
+    pub inputs: Inputs,
 }
 
 pub struct TextResult {
@@ -78,100 +79,80 @@ pub struct CacheUse {
     pub heads: Heads,
 }
 
-impl Request {
-    fn open_device(&self, monitor: &dyn Monitor) -> Result<Device> {
-        Device::open(&self.device, if self.rounds_inputs { Arithmetic::Int8 } else { Arithmetic::F32 }, monitor)
+pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluation> {
+    for format in [options.cache.keys, options.cache.values].into_iter().flatten() {
+        ensure!(format.can_encode(), Unsupported, "qtool cannot encode {format}, so no cache can be in it");
     }
+    let models = models::open(&options.original, &options.others, monitor)?;
+    let has_cache_type = options.cache != CacheTypes::default();
+    ensure!(
+        models.len() > 1 || has_cache_type || options.max_kld.is_none(),
+        Invalid,
+        "a limit on the divergence needs a second model or a cache type, or it would check nothing"
+    );
+    let inputs = models.iter().flat_map(import::files).chain(options.texts.clone()).collect();
+    Target::check_reports(&options.reports, &inputs)?;
+
+    let compared = if models.len() == 1 && has_cache_type { 0..1 } else { 1..models.len() };
+    let others = Vec::from_iter(&models[compared.clone()]);
+    let set = ModelSet::new(&models[0], &others, &options.texts, options.chunks, CHUNK_TOKENS)?;
+    let caches = CacheUse::all(options.cache, &set.original);
+    ensure!(
+        !caches.is_empty() || !has_cache_type,
+        Invalid,
+        "{}: this model stores nothing in that cache; latent attention has only a cache of keys",
+        options.original.display()
+    );
+
+    let device = Device::open(&options.device, options.precision, monitor)?;
+    let (mut texts, mut results, mut nlls) = (Vec::new(), Vec::new(), Vec::new());
+    for (text, found) in set.divergences(options.cache, &device, monitor)?.into_iter().enumerate() {
+        texts.push(TextResult {
+            path: options.texts[text].clone(),
+            chunks: found.original_nlls.len(),
+            scored_tokens: found.original_nlls.iter().map(Vec::len).sum(),
+            perplexity: Estimate::of_mean(&found.original_nlls).exp(),
+        });
+        nlls.extend(found.original_nlls);
+        let by_file = compared.clone().zip(found.divergences);
+        results.extend(by_file.map(|(file, divergence)| Comparison { file, text, divergence }));
+    }
+    results.sort_by_key(|result| result.file);
+    let sinks = match options.first_tokens {
+        Some(count) => lost_sinks(&models[0], &set, count, &device, monitor)?,
+        None => Vec::new(),
+    };
+
+    let files = models.par_iter().map(ModelFile::of).collect::<Result<Vec<_>>>()?;
+    let fails = |result: &Comparison| {
+        let (file, text) = (files[result.file].path.display(), texts[result.text].path.display());
+        Some(format!("{file}, on {text}: {}", result.divergence.beyond(options.max_kld?)?))
+    };
+    let (problems, perplexity) = (results.iter().filter_map(fails).collect(), Estimate::of_mean(&nlls).exp());
+    Ok(Evaluation { files, texts, perplexity, results, sinks, caches, problems, device: device.name(), inputs })
 }
 
-impl Job {
-    pub fn open(request: Request, monitor: &dyn Monitor) -> Result<Self> {
-        for format in [request.cache.keys, request.cache.values].into_iter().flatten() {
-            ensure!(format.can_encode(), Unsupported, "qtool cannot encode {format}, so no cache can be in it");
-        }
-        let models = models::open(&request.original, &request.others, monitor)?;
-        let compares = models.len() > 1 || request.cache != CacheTypes::default();
-        ensure!(
-            compares || request.max_kld.is_none(),
-            Invalid,
-            "a limit on the divergence needs a second model or a cache type, or it would check nothing"
-        );
-        Ok(Self { request, models })
-    }
-
-    /// The files that no report may replace.
-    pub fn inputs(&self) -> Inputs {
-        self.models.iter().flat_map(import::files).chain(self.request.texts.clone()).collect()
-    }
-
-    pub fn run(&self, monitor: &dyn Monitor) -> Result<Evaluation> {
-        let Self { request, models } = self;
-        let texts: Vec<&Path> = request.texts.iter().map(AsRef::as_ref).collect();
-        let (networks, chunks) = ready_to_compare(&models[0], &Vec::from_iter(&models[1..]), &texts, request.chunks)?;
-        let is_against_itself = models.len() == 1 && request.cache != CacheTypes::default();
-        let is_cached = !CacheUse::all(request.cache, &networks[0]).is_empty();
-        ensure!(
-            is_cached || request.cache == CacheTypes::default(),
-            Invalid,
-            "{}: this model stores nothing in that cache; latent attention has only a cache of keys",
-            request.original.display()
-        );
-        let compared = if is_against_itself { 0..1 } else { 1..models.len() };
-
-        let device = request.open_device(monitor)?;
-        let (original, others) = (&networks[0], &Vec::from_iter(&networks[compared.clone()]));
-        let contests: Vec<_> =
-            chunks.iter().map(|chunks| Contest { original, others, cache: request.cache, chunks }).collect();
-        monitor.start(Stage::Running, contests.iter().map(Contest::steps).sum());
-        let (mut texts, mut results, mut surprises) = (Vec::new(), Vec::new(), Vec::new());
-        for (text, contest) in contests.iter().enumerate() {
-            let standings = on_device!(device, monitor, |backend| contest.run(backend, monitor))?;
-            texts.push(TextResult {
-                path: request.texts[text].clone(),
-                chunks: contest.chunks.count(),
-                scored_tokens: standings.original_surprises.len(),
-                perplexity: Estimate::of_mean(&standings.original_surprises).exp(),
-            });
-            surprises.extend(standings.original_surprises);
-            let by_file = compared.clone().zip(standings.divergences);
-            results.extend(by_file.map(|(file, divergence)| Comparison { file, text, divergence }));
-        }
-        results.sort_by_key(|result| result.file);
-        let sinks = self.lost_sinks(&networks, &device, monitor)?;
-
-        let files = models.par_iter().map(ModelFile::of).collect::<Result<Vec<_>>>()?;
-        let fails = |result: &Comparison| {
-            let (file, text) = (files[result.file].path.display(), texts[result.text].path.display());
-            Some(format!("{file}, on {text}: {}", result.divergence.beyond(request.max_kld?)?))
-        };
-        let (problems, caches) = (results.iter().filter_map(fails).collect(), CacheUse::all(request.cache, original));
-        Ok(Evaluation {
-            files,
-            texts,
-            perplexity: Estimate::of_mean(&surprises).exp(),
-            results,
-            sinks,
-            caches,
-            problems,
-        })
-    }
-
-    fn lost_sinks(&self, networks: &[Network], device: &Device, monitor: &dyn Monitor) -> Result<Vec<SinkLoss>> {
-        let Some(count) = self.request.first_tokens else { return Ok(Vec::new()) };
-        let (original, others) = (&networks[0], &Vec::from_iter(&networks[1..]));
-        let tokens = &first_tokens(self.models[0].metadata(), original.vocabulary, count);
-        monitor.start(Stage::TryingSinks, SinkLoss::steps(original, others, tokens));
-        on_device!(device, monitor, |backend| SinkLoss::against(backend, original, others, tokens, monitor))
-    }
+fn lost_sinks(
+    original: &Model,
+    set: &ModelSet,
+    count: usize,
+    device: &Device,
+    monitor: &dyn Monitor,
+) -> Result<Vec<SinkLoss>> {
+    let tokens = &first_tokens(original.metadata(), set.original.vocabulary, count);
+    monitor.start(Stage::TryingSinks, SinkLoss::steps(&set.original, &set.others, tokens));
+    on_device!(device, monitor, |backend| SinkLoss::against(backend, &set.original, &set.others, tokens, monitor))
 }
 
 impl CacheUse {
     /// For each size of head that the network has.
     fn all(cache: CacheTypes, network: &Network) -> Vec<Self> {
         let mut uses = Vec::<Self>::new();
-        for (mixer, heads) in network.layers.iter().filter_map(|layer| Some((&layer.mixer, layer.mixer.heads()?))) {
-            if uses.iter().all(|earlier| earlier.heads != heads) {
-                let codecs = ["keys", "values"].into_iter().zip(cache.codecs(mixer));
+        for part in network.blocks.iter().map(|block| block.part.sublayer()) {
+            if let Some(heads) = part.heads()
+                && uses.iter().all(|earlier| earlier.heads != heads)
+            {
+                let codecs = ["keys", "values"].into_iter().zip(cache.codecs(part));
                 uses.extend(codecs.filter_map(|(part, codec)| Some(Self { part, codec: codec?, heads })));
             }
         }

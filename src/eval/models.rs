@@ -8,13 +8,11 @@ use crate::error::{Result, bail};
 use crate::format::measure::SquaredError;
 use crate::format::sample::typical_error;
 use crate::import;
-use crate::model::reader::Reader;
+use crate::model::reader::{Reader, SAMPLE_ROWS};
 use crate::model::{Model, Tensor};
 use crate::monitor::Monitor;
 use crate::output::is_same_place;
 use crate::transform::unequalized;
-
-const SAMPLE_ROWS: u64 = 8;
 
 pub struct ModelFile {
     pub path: PathBuf,

@@ -1,31 +1,50 @@
 //! What a model says after a prompt, to see that a file is sane.
 
+use std::path::PathBuf;
+
 use rayon::prelude::*;
 
-use super::Job;
+use super::models;
 use crate::arch::Network;
 use crate::error::{Result, ensure};
-use crate::forward::generate::{Sequences, likeliest};
-use crate::forward::{Backend, Tokenizer, network_to_run, on_device, tokenizer_to_run};
+use crate::forward::generate::{Generator, likeliest};
+use crate::forward::{Backend, Device, DeviceChoice, Tokenizer, network_to_run, on_device, tokenizer_to_run};
 use crate::monitor::{Monitor, Stage};
+use crate::ops::InputPrecision;
 use crate::text::plural;
 
-/// The original's greedy continuation, as text and as tokens. It stops after `most` tokens, or at the end of a turn.
-pub fn continue_prompt(job: &Job, prompt: &str, most: usize, monitor: &dyn Monitor) -> Result<(String, Vec<u32>)> {
-    let model = &job.models[0];
+pub struct PromptOptions {
+    pub model: PathBuf,
+    pub prompt: String,
+    pub most_tokens: usize,
+    pub precision: InputPrecision,
+    pub device: DeviceChoice,
+}
+
+pub struct Continuation {
+    pub text: String,
+    pub tokens: Vec<u32>,
+    /// Where the model ran.
+    pub device: String,
+}
+
+/// The greedy continuation. It stops early at the end of a turn.
+pub fn continue_prompt(options: &PromptOptions, monitor: &dyn Monitor) -> Result<Continuation> {
+    let model = &models::open(&options.model, &[], monitor)?[0];
     let (network, tokenizer) = (network_to_run(model)?, tokenizer_to_run(model)?);
-    let mut tokens = tokenizer.tokenize_with(prompt, true)?;
+    let mut tokens = tokenizer.tokenize_with(&options.prompt, true)?;
     tokens.splice(..0, tokenizer.start.filter(|start| tokens.first() != Some(start)));
     ensure!(!tokens.is_empty(), Invalid, "the prompt makes no tokens");
     let (count, context) = (plural(tokens.len(), "token"), network.context);
     ensure!(tokens.len() < context, Invalid, "the prompt has {count}, which leaves no room in a context of {context}");
 
-    let (device, end) = (job.request.open_device(monitor)?, context.min(tokens.len() + most));
+    let (device, end) =
+        (Device::open(&options.device, options.precision, monitor)?, context.min(tokens.len() + options.most_tokens));
     let all =
         on_device!(device, monitor, |backend| extend(backend, (&network, &tokenizer), tokens.clone(), end, monitor))?;
     model.check_unchanged()?;
     let continuation = all[tokens.len()..].to_vec();
-    Ok((tokenizer.text_of(&continuation)?, continuation))
+    Ok(Continuation { text: tokenizer.text_of(&continuation)?, tokens: continuation, device: device.name() })
 }
 
 fn extend(
@@ -36,9 +55,9 @@ fn extend(
     monitor: &dyn Monitor,
 ) -> Result<Vec<u32>> {
     monitor.start(Stage::Writing, end as u64);
-    let mut sequences = Sequences::new(backend, network, end);
+    let mut generator = Generator::new(backend, network, end);
     for position in 0..end - 1 {
-        let next: Vec<_> = sequences.append(vec![tokens[position]])?.map(|logits| likeliest(logits) as u32).collect();
+        let next: Vec<_> = generator.decode(vec![tokens[position]])?.map(|logits| likeliest(logits) as u32).collect();
         if position + 1 == tokens.len() {
             if tokenizer.ends_turn(next[0]) {
                 break;

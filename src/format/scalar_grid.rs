@@ -25,7 +25,7 @@ pub struct ScalarGrid {
 
 /// A weight is `scale * level + offset`, in the format's rotated domain if it has one.
 #[derive(Clone, Copy, Default)]
-pub struct Line {
+pub struct ScaleAndOffset {
     scale: f32,
     inverse: f32,
     offset: f32,
@@ -59,18 +59,18 @@ impl ScalarGrid {
     }
 
     /// One for each [`GROUP`] of weights.
-    pub fn lines(&self, blocks: &[u8]) -> Result<Vec<Line>, CodecError> {
+    pub fn lines(&self, blocks: &[u8]) -> Result<Vec<ScaleAndOffset>, CodecError> {
         let (span, highest) = self.levels[self.levels.len() - 1];
         let (low, high) = (self.decode_at(blocks, self.levels[0].1)?, self.decode_at(blocks, highest)?);
         let line = |(&offset, &top): (&f32, &f32)| {
             let scale = (top - offset) / span;
-            Line { scale, inverse: if scale.is_normal() { scale.recip() } else { 0.0 }, offset }
+            ScaleAndOffset { scale, inverse: if scale.is_normal() { scale.recip() } else { 0.0 }, offset }
         };
         Ok(low.iter().zip(&high).step_by(GROUP).map(line).collect())
     }
 
     /// Replaces each target with the nearest value on its line, and gives that value's code.
-    pub fn round(&self, lines: &[Line], targets: &mut [f32], codes: &mut [u8]) {
+    pub fn round(&self, lines: &[ScaleAndOffset], targets: &mut [f32], codes: &mut [u8]) {
         const RUN: usize = 64;
         let (span, _) = self.levels[self.levels.len() - 1];
         with_simd!(simd::level(), _ => if self.is_even {

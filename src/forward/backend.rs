@@ -4,31 +4,49 @@ use std::ops::Range;
 
 use faer::{MatMut, MatRef};
 
-use super::cache::CacheCodec;
+use super::cache_types::CacheCodec;
 use super::view::{Place, Shaped, View};
-use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Network, Norm, Rope, Scoring};
+use crate::arch::{Activation, DeltaNet, Embedding, Head, Heads, Linear, Norm, Pairing, Scoring};
 use crate::error::Result;
 use crate::model::Tensor;
+use crate::ops::InputPrecision;
+
+/// Tokens that go through a matrix together, so that decoding it takes a small share of the time.
+pub const BATCH_TOKENS: usize = 2048;
 
 /// Tokens come in whole chunks of `length`, each of which is part of a sequence of its own from position `first`.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct Positions {
     pub first: usize,
     pub length: usize,
 }
 
 /// Which keys a query sees.
 #[derive(Clone, Copy)]
-pub enum Reach {
+pub enum Mask {
     /// Those before it in its chunk of this length, and its own.
     Chunk(usize),
     /// There is one query for each sequence. The keys are in slots with one for each, and it sees so many slots.
     Slots(usize),
 }
 
+/// How rope turns the heads of a chunk's tokens.
+pub struct RopeTable {
+    pub pairing: Pairing,
+    /// Those that turn in a head.
+    pub pairs: usize,
+    /// For each position, a sine and a cosine for each pair.
+    pub turns: Vec<[f32; 2]>,
+}
+
+/// No op changes a matrix that it borrows, apart from the sums that it adds to and the place that it copies to.
+///
 /// A step that gives no `Result` may fail all the same, on a GPU. Then the next download does.
 pub trait Backend: Sync {
     type Matrix: Shaped;
+
+    /// What it rounds the inputs of a model's matrices to.
+    fn input_precision(&self) -> InputPrecision;
 
     /// How much it can spare for activations that would otherwise be computed twice.
     fn spare_bytes(&self) -> usize;
@@ -39,7 +57,7 @@ pub trait Backend: Sync {
     }
 
     /// Says that the weights used so far will not be needed again soon.
-    fn release_weights(&self) {}
+    fn release_weights(&self);
 
     fn zeros(&self, rows: usize, columns: usize) -> Self::Matrix;
 
@@ -57,7 +75,7 @@ pub trait Backend: Sync {
     /// For each column, the sum of its squares.
     fn squares(&self, of: View<'_, Self::Matrix>) -> Result<Vec<f32>>;
 
-    fn embed(&self, embedding: &Embedding, tokens: &[u32], span: Span) -> Result<Self::Matrix>;
+    fn embed(&self, embedding: &Embedding, tokens: &[u32], positions: Positions) -> Result<Self::Matrix>;
 
     /// Normalises each run of values that is as long as the norm's gain, so it serves for heads too.
     fn norm(&self, norm: &Norm, inputs: &Self::Matrix) -> Result<Self::Matrix>;
@@ -70,22 +88,18 @@ pub trait Backend: Sync {
     fn add(&self, values: &Self::Matrix, scale: f32, sums: &mut Self::Matrix);
 
     /// Multiplies each token by a factor. Those repeat if there are too few.
-    fn scale(&self, values: &mut Self::Matrix, factors: &[f32]);
+    fn scale(&self, values: Self::Matrix, factors: &[f32]) -> Self::Matrix;
 
     /// `part` of each run of `period` values.
     fn select(&self, values: &Self::Matrix, period: usize, part: Range<usize>) -> Self::Matrix;
 
-    fn rope(&self, rope: &Rope, head_width: usize, heads: &mut [&mut Self::Matrix], span: Span) -> Result<()>;
+    fn rope(&self, table: &RopeTable, head_width: usize, heads: Self::Matrix) -> Self::Matrix;
 
-    /// Replaces keys or values with what a cache would give back.
-    fn round_trip(&self, codec: CacheCodec, heads: &mut Self::Matrix) -> Result<()>;
-
-    /// Does to queries what is done before they meet keys in such a cache.
-    fn round_queries(&self, keys: CacheCodec, queries: &mut Self::Matrix) -> Result<()>;
+    /// What a cache would give back for these keys or values.
+    fn fake_quantize(&self, codec: CacheCodec, heads: Self::Matrix) -> Result<Self::Matrix>;
 
     /// From queries, keys and values, each head's weighted sum of values. Those may be of another width than keys.
-    fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&Self::Matrix; 3], reach: Reach)
-    -> Result<Self::Matrix>;
+    fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&Self::Matrix; 3], mask: Mask) -> Result<Self::Matrix>;
 
     /// Causal and depthwise. `taps` has a row for each value, the last of which is for the token itself.
     fn convolve(&self, taps: &Tensor, inputs: &Self::Matrix, chunk_length: usize) -> Result<Self::Matrix>;
@@ -145,28 +159,33 @@ pub trait Backend: Sync {
     }
 
     /// From what a forward pass returns.
-    fn logits(&self, network: &Network, inputs: &Self::Matrix) -> Result<Self::Matrix> {
-        let logits = self.linear(&network.output, inputs, network.logit_scale)?;
-        Ok(if let Some(cap) = network.logit_cap {
-            self.activate(Activation::SoftCap(cap), logits, None)
-        } else {
-            logits
+    fn logits(&self, head: &Head, inputs: &Self::Matrix) -> Result<Self::Matrix> {
+        let logits = self.linear(&head.output, inputs, head.scale)?;
+        Ok(match head.cap {
+            Some(cap) => self.activate(Activation::SoftCap(cap), logits, None),
+            None => logits,
         })
+    }
+
+    /// [`Backend::norm`], if there is a norm.
+    fn normed(&self, norm: Option<&Norm>, values: Self::Matrix) -> Result<Self::Matrix> {
+        if let Some(norm) = norm { self.norm(norm, &values) } else { Ok(values) }
+    }
+
+    /// A copy in memory that is soon used again.
+    fn duplicate(&self, values: &Self::Matrix) -> Self::Matrix {
+        self.select(values, values.rows(), 0..values.rows())
     }
 }
 
-impl Span {
-    pub fn positions(self) -> Range<usize> {
+impl Positions {
+    pub fn range(self) -> Range<usize> {
         self.first..self.first + self.length
     }
 }
 
-/// What matrices multiply their weights by.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arithmetic {
-    F32,
-    /// f16, where a GPU has matrix cores. That is noise beside any quantization, but a floor under a small divergence.
-    Fastest,
-    /// For quantized matrices, inputs that are rounded to 8 bits, as llama.cpp has on a CPU.
-    Int8,
+impl RopeTable {
+    pub fn chunk_length(&self) -> usize {
+        self.turns.len() / self.pairs.max(1)
+    }
 }

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use super::Tokenizer;
+use super::tokenizer::Tokenizer;
 use crate::arch::Network;
 use crate::error::{Context, Error, Remedy, Result, ensure, error};
-use crate::model::imatrix::CHUNK_TOKENS;
+
 use crate::text::{plural, size};
 use crate::user_file;
 
+/// As llama-imatrix and llama-perplexity cut text, unless they are told otherwise.
+pub const CHUNK_TOKENS: usize = 512;
 const MAX_TEXT_BYTES: u64 = 1_000_000_000;
 /// Half of a chunk is scored, and fewer scores than that say nothing.
 const FEWEST_TOKENS: usize = 16;
@@ -57,20 +59,26 @@ impl Text {
 }
 
 impl Chunks {
-    pub fn length_for(network: &Network) -> usize {
-        CHUNK_TOKENS.min(network.context)
+    /// The length that was asked for, or as much of it as the model was trained on.
+    pub fn length_for(network: &Network, wanted: usize) -> usize {
+        wanted.min(network.context)
     }
 
-    /// From the start of the text, as llama-perplexity takes them. A text that may be short, and fills no chunk, is one
+    /// How far one pass over them advances a monitor.
+    pub fn steps(&self, network: &Network) -> u64 {
+        (self.tokens.len() * network.blocks.len()) as u64
+    }
+
+    /// So many chunks of such a length, from the start of the text, as llama-perplexity takes them. A text that may be short, and fills no chunk, is one
     /// shorter chunk.
     pub fn of(
         text: &Text,
         tokenizer: &Tokenizer,
         network: &Network,
-        wanted: usize,
+        (wanted, length): (usize, usize),
         too_short: TooShort,
     ) -> Result<Self> {
-        let length = Self::length_for(network);
+        let length = Self::length_for(network, length);
         let mut tokens =
             tokenizer.tokenize(&text.text[..text.text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN)])?;
         tokens.splice(..0, tokenizer.start);
@@ -85,12 +93,11 @@ impl Chunks {
             return Err(Self::too_short(&text.name, (tokens.len(), text.file_bytes), (count, chunks), length));
         }
         tokens.truncate(count * length);
-        Self::started(tokens, tokenizer, network)
+        Self::started(tokens, length, tokenizer, network)
     }
 
     /// Each chunk's first token gives way to the one that the model expects there, if it does.
-    pub fn started(mut tokens: Vec<u32>, tokenizer: &Tokenizer, network: &Network) -> Result<Self> {
-        let length = Self::length_for(network);
+    pub fn started(mut tokens: Vec<u32>, length: usize, tokenizer: &Tokenizer, network: &Network) -> Result<Self> {
         if let Some(start) = tokenizer.start {
             tokens.iter_mut().step_by(length).for_each(|first| *first = start);
         }

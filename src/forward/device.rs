@@ -1,27 +1,31 @@
-//! Choosing where a model runs, and going on without a GPU that fails.
+//! Where a model runs. That is chosen once, and only a GPU that nobody asked for gives way to the CPU.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
-use super::backend::Arithmetic;
 use super::cpu::Cpu;
-use super::gpu::Card;
-use crate::error::{ErrorKind, Result};
-use crate::gpu::{Gpu, adapter};
+use super::gpu::GpuBackend;
+use crate::error::{Error, ErrorKind, Remedy, Result};
+use crate::gpu::workspace::Workspace;
+use crate::gpu::{Builtin, Gpu, GpuError, adapter};
 use crate::lock::locked;
 use crate::monitor::Monitor;
+use crate::ops::InputPrecision;
 
 #[derive(Clone, PartialEq)]
 pub enum DeviceChoice {
-    /// A GPU if there is a real one.
+    /// A GPU if there is a real one, and the CPU if that fails.
     Auto,
     Cpu,
     /// By part of its name or its index; by default the first. It may be a software one.
     Gpu(Option<String>),
 }
 
+/// Its clones share the GPU.
+#[derive(Clone)]
 pub struct Device {
-    card: Mutex<Option<Arc<Card>>>,
-    arithmetic: Arithmetic,
+    gpu: Arc<Mutex<Option<Arc<Workspace>>>>,
+    may_fall_back: bool,
+    precision: InputPrecision,
 }
 
 /// `on_device!(device, monitor, |backend| work)`. A closure cannot be generic, so this makes one for each backend.
@@ -33,48 +37,80 @@ macro_rules! on_device {
 pub(crate) use on_device;
 
 impl Device {
-    pub fn open(choice: &DeviceChoice, arithmetic: Arithmetic, monitor: &dyn Monitor) -> Result<Self> {
-        let open = |adapter| Card::new(Gpu::open(adapter)?, arithmetic);
-        let card = match choice {
+    pub fn open(choice: &DeviceChoice, precision: InputPrecision, monitor: &dyn Monitor) -> Result<Self> {
+        let device = Self { gpu: Arc::default(), may_fall_back: *choice == DeviceChoice::Auto, precision };
+        let adapter = match choice {
             DeviceChoice::Cpu => None,
-            DeviceChoice::Gpu(name) => Some(open(adapter::choose(name.as_deref())?)?),
-            DeviceChoice::Auto => {
-                let card = adapter::list().into_iter().find(|adapter| !adapter.info.is_software()).map(open);
-                card.and_then(|card| card.inspect_err(|error| monitor.warn(&format!("{error}; using the CPU"))).ok())
-            }
+            DeviceChoice::Gpu(name) => Some(adapter::choose(name.as_deref())?),
+            DeviceChoice::Auto => adapter::list().into_iter().find(|adapter| !adapter.info.is_software()),
         };
-        Ok(Self { card: card.map(Arc::new).into(), arithmetic })
+        if let Some(adapter) = adapter {
+            match Gpu::open(adapter).and_then(|gpu| Ok::<_, GpuError>((Builtin::new(&gpu)?, gpu))) {
+                Ok((builtin, gpu)) => *locked(&device.gpu) = Some(Arc::new(Workspace::new(gpu, builtin))),
+                Err(error) => device.fall_back(error.into(), monitor)?,
+            }
+        }
+        Ok(device)
     }
 
-    pub fn card(&self) -> Option<Arc<Card>> {
-        self.slot().clone()
+    pub fn with_precision(&self, precision: InputPrecision) -> Self {
+        Self { precision, ..self.clone() }
     }
 
-    pub fn give_up_card(&self, why: impl std::fmt::Display, monitor: &dyn Monitor) {
-        monitor.warn(&format!("{why}; using the CPU"));
-        self.slot().take();
+    /// With f16 on matrix cores, if it has any. That is noise beside any quantization, but a floor under a small divergence.
+    pub fn fastest(&self) -> Self {
+        let has_matrix_cores = self.gpu().is_some_and(|gpu| gpu.workspace.has_matrix_cores());
+        self.with_precision(if has_matrix_cores { InputPrecision::F16 } else { InputPrecision::F32 })
+    }
+
+    /// It starts with no weights loaded.
+    pub fn gpu(&self) -> Option<GpuBackend> {
+        locked(&self.gpu).clone().map(|workspace| GpuBackend::new(workspace, self.precision))
+    }
+
+    /// `cpu`, or the GPU's name.
+    pub fn name(&self) -> String {
+        self.gpu().map_or_else(|| "cpu".into(), |gpu| gpu.info().name.clone())
     }
 
     pub fn describe(&self) -> String {
-        self.card().map_or_else(|| "the CPU".into(), |card| card.info().describe())
+        self.gpu().map_or_else(|| "the CPU".into(), |gpu| gpu.info().describe())
+    }
+
+    /// Whether the CPU may do work that the GPU cannot.
+    pub fn may_fall_back(&self) -> bool {
+        self.may_fall_back
+    }
+
+    /// Leaves all further work to the CPU, or fails with `cause` if the GPU was asked for.
+    pub fn fall_back(&self, cause: Error, monitor: &dyn Monitor) -> Result<()> {
+        if !self.may_fall_back {
+            return Err(cause.with_remedy(Remedy::AllowCpu));
+        }
+        monitor.warn(&format!("{cause}; using the CPU"));
+        *locked(&self.gpu) = None;
+        Ok(())
     }
 
     /// The work must bear being started again.
     pub fn run<T>(
         &self,
         monitor: &dyn Monitor,
-        on_card: impl FnOnce(&Card) -> Result<T>,
+        on_gpu: impl FnOnce(&GpuBackend) -> Result<T>,
         on_cpu: impl FnOnce(&Cpu) -> Result<T>,
     ) -> Result<T> {
-        match self.card().map(|card| on_card(&card)) {
-            Some(Err(error)) if error.kind == ErrorKind::Gpu => self.give_up_card(error, monitor),
-            Some(result) => return result,
-            None => {}
+        if let Some(gpu) = self.gpu() {
+            match on_gpu(&gpu) {
+                Err(error) if error.kind == ErrorKind::Gpu => self.fall_back(error, monitor)?,
+                result => return result,
+            }
         }
-        on_cpu(&Cpu::new(self.arithmetic == Arithmetic::Int8))
+        on_cpu(&Cpu::new(self.precision))
     }
 
-    fn slot(&self) -> MutexGuard<'_, Option<Arc<Card>>> {
-        locked(&self.card)
+    /// As if it had been found by [`DeviceChoice::Auto`], which takes no software adapter.
+    #[cfg(test)]
+    pub fn into_found(self) -> Self {
+        Self { may_fall_back: true, ..self }
     }
 }

@@ -4,10 +4,12 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::backend::Backend;
+use super::cache_types::CacheTypes;
+use super::chunks::Chunks;
 use super::estimate::Estimate;
 use super::generate::likeliest;
+use super::pass::ForwardPass;
 use super::view::Shaped;
-use super::{CacheTypes, Chunks, ForwardPass};
 use crate::arch::Network;
 use crate::error::{Result, ensure};
 use crate::monitor::Monitor;
@@ -33,24 +35,24 @@ pub struct Divergence {
 }
 
 /// An original, and models with its vocabulary to compare with it on one text.
-pub struct Contest<'a> {
+pub struct KlEvaluation<'a> {
     pub original: &'a Network,
-    pub others: &'a [&'a Network],
+    pub others: &'a [Network],
     /// The others' cache. The original's is never quantized.
-    pub cache: CacheTypes,
+    pub cache_types: CacheTypes,
     pub chunks: &'a Chunks,
 }
 
-pub struct Standings {
-    /// For each scored token, minus the logarithm of the probability that the original gave the true next one.
-    pub original_surprises: Vec<f64>,
+pub struct KlResults {
+    /// For each scored token of each chunk, minus the logarithm of the probability that the original gave the true next one.
+    pub original_nlls: Vec<Vec<f64>>,
     pub divergences: Vec<Divergence>,
 }
 
 struct Score {
     kld: f64,
     agrees: bool,
-    surprise: f64,
+    nll: f64,
 }
 
 /// One token's logits, with what makes them probabilities.
@@ -61,54 +63,58 @@ struct Prediction<'a> {
     log_total: f64,
 }
 
-impl Contest<'_> {
-    /// How far [`Contest::run`] advances a monitor.
+impl KlEvaluation<'_> {
+    /// How far [`KlEvaluation::run`] advances a monitor.
     pub fn steps(&self) -> u64 {
-        self.others.iter().chain([&self.original]).map(|network| self.chunks.steps(network)).sum()
+        self.others.iter().chain([self.original]).map(|network| self.chunks.steps(network)).sum()
     }
 
     /// Each model runs once. Only the scored tokens' last activations are kept, and logits are made a batch at a time.
-    pub fn run(&self, backend: &impl Backend, monitor: &dyn Monitor) -> Result<Standings> {
+    pub fn run(&self, backend: &impl Backend, monitor: &dyn Monitor) -> Result<KlResults> {
         let Self { original, others, chunks, .. } = *self;
         let is_scored = |index: &usize| (chunks.length / 2..chunks.length - 1).contains(&(index % chunks.length));
         let scored: Vec<_> = (0..chunks.tokens.len()).filter(is_scored).collect();
         ensure!(!scored.is_empty(), Invalid, "the model's context is too short to score any token");
-        let run = |network, cache| -> Result<Vec<_>> {
-            let stream = ForwardPass { cache, ..ForwardPass::new(backend, network, chunks, monitor) }.run()?;
+        let run = |network, cache_types| -> Result<Vec<_>> {
+            let stream = ForwardPass { cache_types, ..ForwardPass::new(backend, network, chunks, monitor) }.run()?;
             // What is gathered may lie in reused memory of many times its size.
             Ok(scored.chunks(BATCH_TOKENS).map(|batch| backend.copy(backend.gather(&stream, batch).whole())).collect())
         };
         let theirs = run(original, CacheTypes::default())?;
-        let ours = others.iter().map(|other| run(other, self.cache)).collect::<Result<Vec<_>>>()?;
+        let ours = others.iter().map(|other| run(other, self.cache_types)).collect::<Result<Vec<_>>>()?;
 
-        let (mut original_surprises, mut scores) = (Vec::new(), Vec::from_iter(others.iter().map(|_| Vec::new())));
-        let logits_of = |network, inputs| {
-            let logits = backend.to_vec(&backend.logits(network, inputs)?);
+        let (mut original_nlls, mut scores) = (Vec::new(), Vec::from_iter(others.iter().map(|_| Vec::new())));
+        let logits_of = |network: &Network, inputs| {
+            let logits = backend.to_vec(&backend.logits(&network.head, inputs)?);
             backend.release_weights();
             logits
         };
         for (batch, indices) in scored.chunks(BATCH_TOKENS).enumerate() {
             let next = |token: usize| chunks.tokens[indices[token] + 1] as usize;
             let logits = logits_of(original, &theirs[batch])?;
-            let truths: Vec<_> = logits.par_chunks(original.vocabulary).map(Prediction::of).collect();
-            original_surprises.extend(truths.iter().enumerate().map(|(token, truth)| truth.surprise(next(token))));
+            let references: Vec<_> = logits.par_chunks(original.vocabulary).map(Prediction::of).collect();
+            original_nlls.extend(references.iter().enumerate().map(|(token, reference)| reference.nll(next(token))));
             for ((other, inputs), scores) in others.iter().zip(&ours).zip(&mut scores) {
                 monitor.check_interrupted()?;
                 let logits = logits_of(other, &inputs[batch])?;
-                let by_token = truths.par_iter().zip(logits.par_chunks(original.vocabulary)).enumerate();
-                scores
-                    .par_extend(by_token.map(|(token, (truth, ours))| Prediction::of(ours).score(truth, next(token))));
+                let by_token = references.par_iter().zip(logits.par_chunks(original.vocabulary)).enumerate();
+                scores.par_extend(
+                    by_token.map(|(token, (reference, ours))| Prediction::of(ours).score(reference, next(token))),
+                );
             }
         }
-        let original_perplexity = Estimate::of_mean(&original_surprises).exp();
+        let original_nlls = Vec::from_iter(original_nlls.chunks(scored.len() / chunks.count()).map(Vec::from));
+        let original_perplexity = Estimate::of_mean(&original_nlls).exp();
         let divergences = scores.iter().map(|scores| Divergence::of(scores, chunks, original_perplexity)).collect();
-        Ok(Standings { original_surprises, divergences })
+        Ok(KlResults { original_nlls, divergences })
     }
 }
 
 impl Divergence {
     fn of(scores: &[Score], chunks: &Chunks, original_perplexity: Estimate) -> Self {
-        let all = |of: fn(&Score) -> f64| scores.iter().map(of).collect::<Vec<_>>();
+        let all = |of: fn(&Score) -> f64| -> Vec<Vec<f64>> {
+            scores.chunks(scores.len() / chunks.count()).map(|chunk| chunk.iter().map(of).collect()).collect()
+        };
         let klds = all(|score| score.kld);
         Self {
             chunks: chunks.count(),
@@ -117,7 +123,7 @@ impl Divergence {
             kld_median: Estimate::of_quantile(&klds, 0.5),
             kld_p999: Estimate::of_quantile(&klds, 0.999),
             top_token_agreement: Estimate::of_mean(&all(|score| score.agrees.into())),
-            perplexity: Estimate::of_mean(&all(|score| score.surprise)).exp(),
+            perplexity: Estimate::of_mean(&all(|score| score.nll)).exp(),
             original_perplexity,
         }
     }
@@ -139,21 +145,21 @@ impl<'a> Prediction<'a> {
         }
     }
 
-    fn surprise(&self, token: usize) -> f64 {
+    fn nll(&self, token: usize) -> f64 {
         self.log_total - f64::from(self.logits[token] - self.logits[self.top])
     }
 
-    fn score(&self, truth: &Self, next: usize) -> Score {
-        let (our_top, their_top) = (self.logits[self.top], truth.logits[truth.top]);
+    fn score(&self, reference: &Self, next: usize) -> Score {
+        let (our_top, their_top) = (self.logits[self.top], reference.logits[reference.top]);
         let gap = |(ours, theirs): (&f32, &f32)| {
             let (ours, theirs) = (ours - our_top, theirs - their_top);
             f64::from(theirs.exp()) * f64::from(theirs - ours)
         };
-        let mean_gap = self.logits.iter().zip(truth.logits).map(gap).sum::<f64>() / truth.log_total.exp();
+        let mean_gap = self.logits.iter().zip(reference.logits).map(gap).sum::<f64>() / reference.log_total.exp();
         Score {
-            kld: mean_gap + (self.log_total - truth.log_total),
-            agrees: self.top == truth.top,
-            surprise: self.surprise(next),
+            kld: mean_gap + (self.log_total - reference.log_total),
+            agrees: self.top == reference.top,
+            nll: self.nll(next),
         }
     }
 }

@@ -3,33 +3,39 @@
 use rayon::prelude::*;
 
 use super::backend::Backend;
+use super::cache::Cache;
+use super::chunks::Chunks;
 use super::cpu::softmax;
-use super::{Chunks, ForwardPass, Past};
+use super::pass::ForwardPass;
 use crate::arch::Network;
 use crate::error::{Result, ensure};
 
-/// Several, side by side, so that each weight is read once for them all.
-pub struct Sequences<'a, B: Backend> {
+/// Decodes several sequences side by side, so that each weight is read once for them all.
+pub struct Generator<'a, B: Backend> {
     backend: &'a B,
     network: &'a Network,
-    past: Past<B::Matrix>,
+    /// None once a step has failed.
+    cache: Option<Cache<B::Matrix>>,
     logits: Vec<f32>,
 }
 
-impl<'a, B: Backend> Sequences<'a, B> {
-    /// Attention sees at most `remembered` tokens: the first few, and the latest.
-    pub fn new(backend: &'a B, network: &'a Network, remembered: usize) -> Self {
-        Self { backend, network, past: Past::new(network, remembered), logits: Vec::new() }
+impl<'a, B: Backend> Generator<'a, B> {
+    /// Attention sees at most `window` tokens: the first few, and the latest.
+    pub fn new(backend: &'a B, network: &'a Network, window: usize) -> Self {
+        Self { backend, network, cache: Some(Cache::for_decoding(network, window)), logits: Vec::new() }
     }
 
-    /// Appends a token to each sequence, and gives each one's logits for the next. The caller keeps within the context.
-    pub fn append(&mut self, tokens: Vec<u32>) -> Result<rayon::slice::ChunksMut<'_, f32>> {
+    /// Appends a token to each sequence, and gives each one's logits for the next. The caller keeps within the context, and
+    /// stops at an error.
+    pub fn decode(&mut self, tokens: Vec<u32>) -> Result<rayon::slice::ChunksMut<'_, f32>> {
         let Self { backend, network, .. } = *self;
         let (count, chunks) = (tokens.len(), Chunks::new(tokens, 1, network)?);
-        let outputs = ForwardPass::new(backend, network, &chunks, &()).step(&mut self.past)?;
+        let cache = self.cache.take().expect("no earlier step has failed");
+        let (outputs, cache) = ForwardPass::new(backend, network, &chunks, &()).decode(cache)?;
+        self.cache = Some(cache);
         self.logits.resize(count * network.vocabulary, 0.0);
         let logits = faer::MatMut::from_column_major_slice_mut(&mut self.logits, network.vocabulary, count);
-        backend.download(&backend.logits(network, &outputs)?, logits)?;
+        backend.download(&backend.logits(&network.head, &outputs)?, logits)?;
         let are_finite =
             self.logits.par_chunks(1 << 16).all(|part| part.iter().fold(true, |all, x| all & x.is_finite()));
         ensure!(are_finite, Damaged, "the model's logits are not finite");
@@ -37,7 +43,7 @@ impl<'a, B: Backend> Sequences<'a, B> {
     }
 }
 
-impl<B: Backend> Drop for Sequences<'_, B> {
+impl<B: Backend> Drop for Generator<'_, B> {
     fn drop(&mut self) {
         self.backend.release_weights();
     }

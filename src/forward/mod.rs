@@ -1,7 +1,9 @@
-//! Running a [`Network`](crate::arch::Network) on text, a layer at a time, over a [`Backend`]: the CPU, or a GPU.
+//! Running a [`Network`](crate::arch::Network) on text, a block at a time, over a [`Backend`]: the CPU, or a GPU.
 
 mod backend;
+pub mod block;
 mod cache;
+mod cache_types;
 mod chat;
 mod chunks;
 pub mod cpu;
@@ -10,6 +12,9 @@ pub mod divergence;
 mod estimate;
 pub mod generate;
 mod gpu;
+mod loaded;
+mod model_set;
+pub mod parts;
 mod pass;
 mod ready;
 pub mod sinks;
@@ -18,14 +23,17 @@ mod tests;
 mod tokenizer;
 mod view;
 
-pub use backend::{Arithmetic, Backend};
-pub use cache::{CacheCodec, CacheTypes};
+pub use backend::{BATCH_TOKENS, Backend, Mask, RopeTable};
+pub use cache::{Cache, cache_bytes};
+pub use cache_types::{CacheCodec, CacheTypes};
 pub use chat::ChatTemplate;
-pub use chunks::{Chunks, Text, TooShort};
+pub use chunks::{CHUNK_TOKENS, Chunks, Text};
 pub(crate) use device::on_device;
 pub use device::{Device, DeviceChoice};
 pub use estimate::Estimate;
-pub use pass::{BATCH_TOKENS, Drift, ForwardPass, Observer, Past, Seen, State, Tap, bytes_of_past, runnable};
-pub use ready::{network_to_run, ready_to_compare, tokenizer_to_run};
+pub use gpu::GpuBackend;
+pub use model_set::ModelSet;
+pub use pass::{ForwardPass, State};
+pub use ready::{network_to_run, runnable, tokenizer_to_run};
 pub use tokenizer::Tokenizer;
 pub use view::{Place, Shaped, strips};

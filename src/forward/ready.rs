@@ -1,14 +1,27 @@
-//! Readying a model to run, or several to run on the same texts.
+//! Whether a model can be run.
 
-use std::path::Path;
-
-use super::{Chunks, Text, Tokenizer, TooShort, runnable};
-use crate::arch::Network;
-use crate::error::{Context, Result, ensure};
+use super::tokenizer::Tokenizer;
+use crate::arch::{Network, Part};
+use crate::error::{Context, Result, bail, ensure};
 use crate::model::Model;
 
-/// Unless a number is asked for.
-const MOST_CHUNKS: usize = 32;
+/// Above the widest published model. The Hessian of such a site takes 17 GB.
+const MAX_WIDTH: usize = 1 << 16;
+
+/// The model's network, if it would be run exactly as llama.cpp runs it.
+pub fn runnable(model: &Model) -> Result<Network> {
+    let network = Network::of(model)?;
+    if let Some(setting) = &network.omitted_setting {
+        bail!(Unsupported, "{setting}");
+    }
+    for block in network.blocks.iter().filter(|block| matches!(block.part, Part::Experts(_))) {
+        let has_usual_norms = block.pre_norm.is_some() && block.post_norm.is_none();
+        ensure!(has_usual_norms, Unsupported, "its experts have no norm before them, or have one after");
+    }
+    let widest = network.sites().map(|id| network.site(id).width()).max().unwrap_or(0);
+    ensure!(widest <= MAX_WIDTH, Unsupported, "its layers are {widest} wide, and the limit is {MAX_WIDTH}");
+    Ok(network)
+}
 
 pub fn network_to_run(model: &Model) -> Result<Network> {
     runnable(model).with_context(|| cannot_run(model))
@@ -20,36 +33,4 @@ pub fn tokenizer_to_run(model: &Model) -> Result<Tokenizer> {
 
 fn cannot_run(model: &Model) -> String {
     format!("{}: qtool cannot run this model", model.path().display())
-}
-
-/// The networks of `original` and then of `others`, and each text's chunks. Every model must make the same tokens.
-pub fn ready_to_compare(
-    original: &Model,
-    others: &[&Model],
-    texts: &[&Path],
-    chunks: Option<usize>,
-) -> Result<(Vec<Network>, Vec<Chunks>)> {
-    let (count, too_short) = chunks.map_or((MOST_CHUNKS, TooShort::UseWhatThereIs), |count| (count, TooShort::Refuse));
-    let mut networks = vec![network_to_run(original)?];
-    let texts = texts.iter().map(|path| Text::read(path)).collect::<Result<Vec<_>>>()?;
-    let chunks_of = |model: &Model, network: &Network| -> Result<Vec<_>> {
-        let tokenizer = tokenizer_to_run(model)?;
-        texts.iter().map(|text| Chunks::of(text, &tokenizer, network, count, too_short)).collect()
-    };
-    let chunks = chunks_of(original, &networks[0])?;
-    for other in others {
-        let (network, both) =
-            (network_to_run(other)?, format!("{} and {}", original.path().display(), other.path().display()));
-        ensure!(network.vocabulary == networks[0].vocabulary, Invalid, "{both} have vocabularies of different sizes");
-        let others_chunks = chunks_of(other, &network)?;
-        let lengths_agree = others_chunks.iter().zip(&chunks).all(|(one, other)| one.length == other.length);
-        ensure!(lengths_agree, Invalid, "{both} have contexts of different lengths, one too short for a chunk");
-        ensure!(
-            others_chunks == chunks,
-            Invalid,
-            "{both} make different tokens of the text, so they cannot be compared"
-        );
-        networks.push(network);
-    }
-    Ok((networks, chunks))
 }

@@ -4,8 +4,9 @@
 //! whole text goes wrong. A first token attends only to itself, so a batch of one-token sequences tries thousands at once.
 
 use super::backend::Backend;
+use super::chunks::Chunks;
+use super::pass::{ForwardPass, State};
 use super::view::Shaped;
-use super::{Chunks, ForwardPass, State};
 use crate::arch::Network;
 use crate::error::Result;
 use crate::format::measure::median;
@@ -45,7 +46,7 @@ pub fn first_tokens(metadata: &Metadata, vocabulary: usize, count: usize) -> Chu
 
 /// After each of the first layers, up to the last that makes a sink. Empty if none does.
 pub fn up_to_the_sink<B: Backend>(pass: &ForwardPass<'_, B>) -> Result<Vec<Peaks>> {
-    let mut state = pass.start(1)?;
+    let mut state = pass.start()?;
     let (mut before, mut layers, mut depth) = (median(&Peaks::of(pass.backend, &state)?.largest), Vec::new(), 0);
     for _ in 0..deepest(pass.network) {
         state = pass.advance(state)?;
@@ -62,13 +63,13 @@ pub fn up_to_the_sink<B: Backend>(pass: &ForwardPass<'_, B>) -> Result<Vec<Peaks
 }
 
 fn deepest(network: &Network) -> usize {
-    network.layers.len().min(FIRST_LAYERS)
+    network.layer_count().min(FIRST_LAYERS)
 }
 
 impl Peaks {
     pub fn of<B: Backend>(backend: &B, state: &State<B::Matrix>) -> Result<Self> {
         let mut peaks = Self::default();
-        for batch in state.stream() {
+        for batch in &state.stream {
             for token in backend.to_vec(batch)?.chunks(batch.rows()) {
                 peaks.largest.push(token.iter().fold(0.0, |largest, value| value.abs().max(largest)));
                 peaks.norms.push(token.iter().map(|value| value * value).sum::<f32>().sqrt());
@@ -78,7 +79,7 @@ impl Peaks {
     }
 
     pub fn after<B: Backend>(pass: &ForwardPass<'_, B>, layers: usize) -> Result<Self> {
-        let state = (0..layers).try_fold(pass.start(1)?, |state, _| pass.advance(state))?;
+        let state = (0..layers).try_fold(pass.start()?, |state, _| pass.advance(state))?;
         Self::of(pass.backend, &state)
     }
 
@@ -97,7 +98,7 @@ impl SinkLoss {
     pub fn against(
         backend: &impl Backend,
         original: &Network,
-        others: &[&Network],
+        others: &[Network],
         tokens: &Chunks,
         monitor: &dyn Monitor,
     ) -> Result<Vec<Self>> {
@@ -107,7 +108,8 @@ impl SinkLoss {
     }
 
     /// How far [`SinkLoss::against`] advances a monitor.
-    pub fn steps(original: &Network, others: &[&Network], tokens: &Chunks) -> u64 {
-        others.iter().chain([&original]).map(|network| (2 * tokens.tokens.len() * deepest(network)) as u64).sum()
+    pub fn steps(original: &Network, others: &[Network], tokens: &Chunks) -> u64 {
+        let blocks = others.iter().chain([original]).map(|network| network.first_block(deepest(network)));
+        (tokens.tokens.len() * blocks.sum::<usize>()) as u64
     }
 }

@@ -8,11 +8,13 @@ use seeded::Family;
 use rayon::prelude::*;
 
 use super::cpu::Cpu;
-use super::generate::Sequences;
-use super::gpu::Card;
+use super::generate::Generator;
 use super::*;
-use crate::gpu::{Gpu, adapter};
+use crate::error::ErrorKind;
 use crate::model::Model;
+use crate::model::imatrix::Imatrix;
+use crate::model::importance::{Columns, Importance, Origin};
+use crate::ops::InputPrecision;
 use crate::{arch, import};
 
 fn imported(family: &Family) -> (tempfile::TempDir, Model) {
@@ -26,9 +28,10 @@ fn imported(family: &Family) -> (tempfile::TempDir, Model) {
 fn logits(backend: &impl Backend, model: &Model, tokens: &[u32]) -> Vec<Vec<f32>> {
     let (network, length) = (&runnable(model).unwrap(), tokens.len());
     let chunks = &Chunks { tokens: [vec![1; 5 * length], tokens.to_vec()].concat(), length };
-    let stream = ForwardPass::new(backend, network, chunks, &()).run().unwrap();
+    let stream =
+        ForwardPass { batch_tokens: 4 * length, ..ForwardPass::new(backend, network, chunks, &()) }.run().unwrap();
     let scored: Vec<_> = (5 * length + length / 2..6 * length - 1).collect();
-    let logits = backend.logits(network, &backend.gather(&stream, &scored)).unwrap();
+    let logits = backend.logits(&network.head, &backend.gather(&stream, &scored)).unwrap();
     backend.to_vec(&logits).unwrap().chunks(network.vocabulary).map(Vec::from).collect()
 }
 
@@ -51,15 +54,19 @@ fn every_family_gives_transformers_logits() {
     }
 }
 
-fn card() -> Card {
-    Card::new(Gpu::open(adapter::choose(None).unwrap()).unwrap(), Arithmetic::F32).unwrap()
+fn device(precision: InputPrecision) -> Device {
+    Device::open(&DeviceChoice::Gpu(None), precision, &()).unwrap()
+}
+
+fn card() -> GpuBackend {
+    device(InputPrecision::F32).gpu().unwrap()
 }
 
 /// The same a token at a time, beside another sequence.
-fn generated_logits(backend: &impl Backend, model: &Model, tokens: &[u32], remembered: usize) -> Vec<Vec<f32>> {
+fn generated_logits(backend: &impl Backend, model: &Model, tokens: &[u32], window: usize) -> Vec<Vec<f32>> {
     let network = &runnable(model).unwrap();
-    let mut sequences = Sequences::new(backend, network, remembered);
-    let append = |&token: &u32| Vec::from_par_iter(sequences.append(vec![1, token]).unwrap())[1].to_vec();
+    let mut generator = Generator::new(backend, network, window);
+    let append = |&token: &u32| Vec::from_par_iter(generator.decode(vec![1, token]).unwrap())[1].to_vec();
     Vec::from_iter(tokens[..tokens.len() - 1].iter().map(append)).split_off(tokens.len() / 2)
 }
 
@@ -80,16 +87,16 @@ fn every_family_gives_them_on_a_gpu_and_a_token_at_a_time() {
 }
 
 #[test]
-fn a_short_memory_keeps_the_first_tokens_and_the_latest() {
+fn a_short_window_keeps_the_first_tokens_and_the_latest() {
     let (_folder, model) = imported(&Family::named("llama"));
     let mut network = runnable(&model).unwrap();
     // In a later layer, a key would carry something of the tokens before it.
-    network.layers.truncate(1);
+    network.blocks.truncate(2);
     let last_logits = |changed: usize| {
         let cpu = Cpu::default();
-        let mut sequences = Sequences::new(&cpu, &network, 10);
+        let mut generator = Generator::new(&cpu, &network, 10);
         let append =
-            |place| Vec::from_par_iter(sequences.append(vec![7 + u32::from(place == changed)]).unwrap()).concat();
+            |place| Vec::from_par_iter(generator.decode(vec![7 + u32::from(place == changed)]).unwrap()).concat();
         Vec::from_iter((0..30).map(append)).pop()
     };
     assert_eq!(
@@ -99,35 +106,63 @@ fn a_short_memory_keeps_the_first_tokens_and_the_latest() {
 }
 
 #[test]
-fn massive_and_tiny_activations_survive_a_gpus_fastest_arithmetic() {
-    let card = Card::new(Gpu::open(adapter::choose(None).unwrap()).unwrap(), Arithmetic::Fastest).unwrap();
+fn massive_and_tiny_activations_survive_f16_operands() {
+    let card = device(InputPrecision::F16).gpu().unwrap();
     let (_folder, model) = imported(&Family::named("llama"));
-    let matrix = runnable(&model).unwrap().output;
+    let matrix = runnable(&model).unwrap().head.output;
     let inputs = faer::Mat::from_fn(matrix.inputs(), 3, |row, token| (row as f32).sin() * [1e-9, 1.0, 1e9][token]);
     fn outputs(backend: &impl Backend, matrix: &arch::Linear, inputs: &faer::Mat<f32>) -> Vec<f32> {
         backend.to_vec(&backend.linear(matrix, &backend.upload(inputs.as_ref()), 1.0).unwrap()).unwrap()
     }
     let (got, want) = (outputs(&card, &matrix, &inputs), outputs(&Cpu::default(), &matrix, &inputs));
     for (got, want) in got.chunks(matrix.outputs()).zip(want.chunks(matrix.outputs())) {
-        assert!(crate::format::measure::SquaredError::between(want, got).rel_rmse() < 2e-3);
+        // In f32 it would be under 1e-6, so this also shows that the operands were rounded.
+        let error = crate::format::measure::SquaredError::between(want, got).rel_rmse();
+        assert!((2e-5..2e-3).contains(&error), "{error}");
     }
 }
 
 #[test]
-fn work_goes_on_without_a_gpu_that_is_lost() {
+fn work_goes_on_without_a_lost_gpu_unless_that_was_asked_for() {
     let family = Family::named("llama");
-    let ((_folder, model), device) =
-        (imported(&family), Device::open(&DeviceChoice::Gpu(None), Arithmetic::F32, &()).unwrap());
+    let ((_folder, model), asked_for) = (imported(&family), device(InputPrecision::F32));
     let (network, chunks) =
         (&runnable(&model).unwrap(), &Chunks { tokens: family.tokens.clone(), length: family.tokens.len() });
-    let run = || {
+    let run = |device: &Device| {
         on_device!(device, &(), |backend| backend.to_vec(&ForwardPass::new(backend, network, chunks, &()).run()?[0]))
-            .unwrap()
     };
-    let before = run();
-    device.card().unwrap().workspace.lose_device();
-    assert!(run().iter().zip(before).all(|(after, before)| (after - before).abs() < 1e-3));
-    assert!(device.card().is_none());
+    let before = run(&asked_for).unwrap();
+    asked_for.gpu().unwrap().workspace.lose_device();
+    assert_eq!(run(&asked_for).unwrap_err().kind, ErrorKind::Gpu);
+
+    let found = asked_for.into_found();
+    assert!(run(&found).unwrap().iter().zip(before).all(|(after, before)| (after - before).abs() < 1e-3));
+    assert_eq!(found.name(), "cpu");
+}
+
+/// Their files have one layout, and decoding keeps every weight loaded.
+#[test]
+fn two_models_on_one_backend_keep_their_own_weights() {
+    fn check(backend: &impl Backend) {
+        let files = [1.0, 2.0].map(|value| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let mut importance = Importance::default();
+            let origin = Origin::Measured;
+            importance.insert("w".into(), Columns { values: vec![value; 32], tokens: vec![1.0], origin });
+            let imatrix = Imatrix { importance, dataset: None, chunks: 1, chunk_tokens: 1 };
+            std::fs::write(file.path(), imatrix.to_gguf()).unwrap();
+            file
+        });
+        let ones = backend.upload(faer::Mat::from_fn(32, 1, |_, _| 1.0).as_ref());
+        let sums = files.each_ref().map(|file| {
+            let weight = Model::open(file.path()).unwrap().tensors()[0].clone();
+            let linear = arch::Linear { weight, scale: None, bias: None, rows: 0..1, matrices: 1 };
+            backend.to_vec(&backend.linear(&linear, &ones, 1.0).unwrap()).unwrap()[0]
+        });
+        assert_eq!(sums, [32.0, 64.0]);
+    }
+    check(&Cpu::default());
+    check(&card());
 }
 
 /// The fast attention takes queries in blocks, and those tokens fill only one.

@@ -1,10 +1,10 @@
 //! A job that only reads a problem's weights: no kernel on them can be faster.
 
+use super::bound::Dispatch;
 use super::builtin::step::{Params, Step};
-use super::job::Dispatch;
 use super::kernel::Resource;
-use super::preprocess::Recipe;
-use super::{Builtin, Gpu, GpuError, Job, Resident};
+use super::preprocess::ShaderVariant;
+use super::{BoundKernel, Builtin, Gpu, GpuError, Resident};
 
 /// Threads in a workgroup, and 16-byte reads by each. Which is fastest depends on the size and the GPU.
 pub const READ_SHAPES: [(usize, usize); 3] = [(256, 2), (256, 4), (512, 8)];
@@ -15,13 +15,13 @@ impl Builtin {
         gpu: &'a Gpu,
         resident: &Resident,
         (threads, reads): (usize, usize),
-    ) -> Result<Job<'a>, GpuError> {
+    ) -> Result<BoundKernel<'a>, GpuError> {
         let threads = threads.min(gpu.device.limits().max_compute_workgroup_size_x as usize);
-        let recipe = Recipe {
+        let variant = ShaderVariant {
             files: vec![include_str!("../../shaders/ops/read.wgsl")],
             constants: vec![("THREADS", threads), ("ROWS", reads)],
             unroll: true,
-            ..Recipe::default()
+            ..ShaderVariant::default()
         };
         let limit = gpu.limits.groups_per_dimension;
         gpu.guarded(|| {
@@ -30,7 +30,7 @@ impl Builtin {
             for slice in &resident.slices {
                 let units = slice.part.problem.weight_bytes().div_ceil(16);
                 let params = Params { units: units as u32, ..Params::default() };
-                let step = Step::new(recipe.clone(), params, units.div_ceil(threads * reads));
+                let step = Step::new(variant.clone(), params, units.div_ceil(threads * reads));
                 let pass = self.pass(gpu, step, limit)?;
                 let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
                 for (dispatches, buffers) in rounds.iter_mut().zip(&slice.copies) {
@@ -42,7 +42,7 @@ impl Builtin {
                     dispatches.push(Dispatch::new(gpu, &pass, limit, window)?);
                 }
             }
-            Ok(Job::only_to_time(gpu, resident.slices[0].part.problem, rounds))
+            Ok(BoundKernel::only_to_time(gpu, resident.slices[0].part.problem, rounds))
         })
     }
 }

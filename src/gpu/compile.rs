@@ -6,7 +6,7 @@ use std::path::Path;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, StorageAccess};
-use regex_lite::{Captures, Regex};
+use regex::{Captures, Regex};
 
 use super::instrument::{self, Instruments};
 use super::specialize::specialize;
@@ -47,11 +47,26 @@ pub struct Pipeline {
     /// Each with the slot that the shader's text has for it.
     pub(super) slots: Vec<(Slot, Option<Slot>)>,
     pub(super) push_constant_words: usize,
+    /// Of the members of its uniform, and of the variables of group 0 by their bindings.
+    parameter_names: Vec<String>,
+    buffer_names: Vec<(u32, String)>,
 }
 
 impl Pipeline {
     pub(super) fn is_instrumented(&self) -> bool {
         self.slots.iter().any(|(_, declared)| declared.is_none())
+    }
+
+    /// Fails unless the shader has these parameters in this order, and these buffers at bindings from 0 on.
+    pub(super) fn check_names(&self, parameters: &[&str], buffers: &[&str]) -> Result<(), GpuError> {
+        let is_in_place = |(binding, name): &(u32, String)| buffers.get(*binding as usize) == Some(&name.as_str());
+        if self.parameter_names == parameters && self.buffer_names.iter().all(is_in_place) {
+            return Ok(());
+        }
+        Err(GpuError::Compile(format!(
+            "it has {:?} and {:?}, and is given {parameters:?} and {buffers:?}",
+            self.parameter_names, self.buffer_names
+        )))
     }
 }
 
@@ -151,6 +166,23 @@ impl Module {
     /// Those that the entry point uses.
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         self.buffers.iter().filter_map(|buffer| buffer.declared)
+    }
+
+    fn parameter_names(&self) -> Vec<String> {
+        let uniform = self.buffers.iter().find(|buffer| buffer.kind == wgpu::BufferBindingType::Uniform);
+        match uniform.map(|buffer| &self.naga.types[self.naga.global_variables[buffer.variable].ty].inner) {
+            Some(naga::TypeInner::Struct { members, .. }) => {
+                members.iter().filter_map(|member| member.name.clone()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn buffer_names(&self) -> Vec<(u32, String)> {
+        let named = |buffer: &Buffer| {
+            Some((buffer.declared?.binding, self.naga.global_variables[buffer.variable].name.clone()?))
+        };
+        self.buffers.iter().filter(|buffer| buffer.slot.group == 0).filter_map(named).collect()
     }
 
     /// Whether its threads exchange values, so that the width of a subgroup may matter.
@@ -262,7 +294,14 @@ impl Gpu {
             let create = || self.device.create_compute_pipeline(&descriptor);
             let handle = if checks == Checks::Off { unchecked::without_checks(create) } else { create() };
             let slots = module.buffers.iter().map(|buffer| (buffer.slot, buffer.declared)).collect();
-            Ok(Pipeline { handle, layouts, slots, push_constant_words: module.push_constant_bytes as usize / 4 })
+            Ok(Pipeline {
+                handle,
+                layouts,
+                slots,
+                push_constant_words: module.push_constant_bytes as usize / 4,
+                parameter_names: module.parameter_names(),
+                buffer_names: module.buffer_names(),
+            })
         });
         pipeline
             .map_err(|error| if let GpuError::Rejected(message) = error { GpuError::Compile(message) } else { error })

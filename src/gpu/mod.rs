@@ -1,9 +1,10 @@
 //! All that touches wgpu.
 //!
 //! A [`Kernel`], ours or the user's, says how to compute a problem. Its weights are uploaded as [`Resident`]; joined
-//! with inputs they make a [`Job`], which can be run and timed.
+//! with inputs they make a [`BoundKernel`], which can be run and timed.
 
 pub mod adapter;
+mod bound;
 mod builtin;
 mod ceiling;
 mod compile;
@@ -11,7 +12,6 @@ mod device;
 mod error;
 mod inputs;
 mod instrument;
-mod job;
 mod kernel;
 mod memory;
 mod preprocess;
@@ -35,12 +35,12 @@ mod unchecked {
 }
 pub mod workspace;
 
+pub use bound::BoundKernel;
 pub use builtin::Builtin;
 pub use ceiling::READ_SHAPES;
 pub use compile::{Checks, Module, Pipeline, Slot};
 pub use device::Gpu;
 pub use error::GpuError;
-pub use job::Job;
 pub use kernel::{Conventions, InputType, Kernel, Part, Pass, Resource};
 pub use resident::{Resident, split};
 pub use timing::{SAMPLE_TIME, Stopwatch, warm_up_time};

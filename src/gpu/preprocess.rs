@@ -17,14 +17,14 @@ macro_rules! common_files {
 }
 
 const COMMON: &[(&str, &str)] = common_files!(
-    "chunks" "codebook" "f32_levels" "fields" "forward" "fp4" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales"
-    "loads" "multiplicands" "params" "polar" "product" "quad" "rotation" "rounding" "row_results" "row_sums"
+    "chunks" "codebook" "f32_levels" "fields" "fp4" "grid" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales"
+    "loads" "multiplicands" "params" "polar" "product" "quad" "reduce" "rotation" "rounding" "row_results" "row_sums"
     "signed_points" "tiles" "turbo" "two_bit_planes" "unit"
 );
 
 /// Everything that makes one module differ from another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Recipe {
+pub struct ShaderVariant {
     pub files: Vec<&'static str>,
     pub constants: Vec<(&'static str, usize)>,
     pub flags: BTreeSet<&'static str>,
@@ -32,7 +32,7 @@ pub struct Recipe {
     pub unroll: bool,
 }
 
-impl Recipe {
+impl ShaderVariant {
     pub fn source(&self) -> String {
         // WGSL wants its directives before any declaration.
         let (directives, lines): (Vec<&str>, Vec<&str>) =

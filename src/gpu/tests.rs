@@ -7,14 +7,14 @@ use super::compile::{Module, validate};
 use super::tuning::{Entry, Hardware, SavedTuning, Sweep};
 use super::*;
 use crate::format::{Format, registry};
-use crate::ops::{Activations, Limits, Op, Problem};
+use crate::ops::{InputPrecision, Limits, Op, Problem};
 use crate::runner::{Device, OwnKernels};
 use crate::verify::{self, Selection, Tolerances, suite};
 
 /// One module for every way in which the source can differ, but for its constants.
-fn variants(kinds: &[Activations]) -> impl Iterator<Item = (String, Module)> {
+fn variants(kinds: &[InputPrecision]) -> impl Iterator<Item = (String, Module)> {
     let limits = Limits { binding_bytes: 1 << 30, groups_per_dimension: 65_535 };
-    let mut recipes = Vec::new();
+    let mut variants = Vec::new();
     for (exact_f16, settings) in
         [(true, "round_in_place=0 rows=2"), (false, "round_in_place=1 transpose_inputs=1 rows=2")]
     {
@@ -25,29 +25,92 @@ fn variants(kinds: &[Activations]) -> impl Iterator<Item = (String, Module)> {
                 let is_ragged = !exact_f16 && !format.is_quantized() && !op.reads_cache();
                 let problem = Problem { activations, ..op.problem(op, format, 3, if is_ragged { 255 } else { 256 }) };
                 let part = resident::split(limits, &problem, kernel.conventions()).unwrap()[0].1;
-                recipes.extend(kernel.steps(&part).into_iter().map(|step| (problem.label(), step.recipe)));
+                variants.extend(kernel.steps(&part).into_iter().map(|step| (problem.label(), step.variant)));
             }
         }
     }
-    recipes.into_iter().map(|(label, recipe)| {
+    variants.into_iter().map(|(label, variant)| {
         let module =
-            Module::from_wgsl(&recipe.source(), label.as_ref(), None).unwrap_or_else(|error| panic!("{error}"));
+            Module::from_wgsl(&variant.source(), label.as_ref(), None).unwrap_or_else(|error| panic!("{error}"));
         (label, module)
     })
 }
 
 #[test]
 fn every_variant_translates_for_metal_and_directx() {
-    for (label, Module { naga: module, .. }) in variants(&[Activations::F32, Activations::Int8]) {
-        let info = validate(&module).unwrap();
-        let metal = msl::Options { lang_version: (2, 1), ..Default::default() };
-        let (_, translated) = msl::write_string(&module, &info, &metal, &Default::default())
-            .unwrap_or_else(|error| panic!("{label}: {error}"));
-        assert!(translated.entry_point_names[0].is_ok(), "{label}");
+    for (label, module) in variants(&[InputPrecision::F32, InputPrecision::Int8]) {
+        assert_translates(&label, &module);
+    }
+}
 
-        let (options, pipeline) = (hlsl::Options::default(), hlsl::PipelineOptions::default());
-        let translated = hlsl::Writer::new(String::new(), &options, &pipeline).write(&module, &info, None);
-        assert!(translated.unwrap_or_else(|error| panic!("{label}: {error}")).entry_point_names[0].is_ok(), "{label}");
+fn assert_translates(label: &str, Module { naga: module, .. }: &Module) {
+    let info = validate(module).unwrap();
+    let metal = msl::Options { lang_version: (2, 1), ..Default::default() };
+    let (_, translated) = msl::write_string(module, &info, &metal, &Default::default())
+        .unwrap_or_else(|error| panic!("{label}: {error}"));
+    assert!(translated.entry_point_names[0].is_ok(), "{label}");
+
+    let (options, pipeline) = (hlsl::Options::default(), hlsl::PipelineOptions::default());
+    let translated = hlsl::Writer::new(String::new(), &options, &pipeline).write(module, &info, None);
+    assert!(translated.unwrap_or_else(|error| panic!("{label}: {error}")).entry_point_names[0].is_ok(), "{label}");
+}
+
+/// No driver checks them, so each of their indices is watched here.
+#[test]
+fn every_kernel_of_the_forward_pass_is_verified_stays_within_its_buffers_and_translates() {
+    let Device { gpu, mut builtin, .. } = Device::open(None).unwrap();
+    builtin.edit = Some(std::sync::Arc::new(|source| source));
+    let (results, workspace) = verify::forward::run(gpu, builtin.clone(), 7).unwrap();
+    for result in &results {
+        assert!(result.passed, "{} {}: {}", result.kernel, result.case, result.error);
+    }
+    assert_eq!(workspace.faults(), [""; 0]);
+
+    let compiled = builtin.compiled_sources();
+    for path in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/forward"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        let (name, text) = (path.file_stem().unwrap().to_str().unwrap(), std::fs::read_to_string(&path).unwrap());
+        assert!(results.iter().any(|result| result.kernel == name), "{name} has no case");
+        let sources = Vec::from_iter(compiled.iter().filter(|(file, _)| *file == text));
+        assert!(!sources.is_empty(), "no case runs {name}");
+        for (_, source) in sources {
+            assert_translates(name, &Module::from_wgsl(source, &path, None).unwrap());
+        }
+    }
+}
+
+/// One for each kernel, so that none has a case that cannot fail.
+#[test]
+fn bugs_in_the_forward_pass_fail_their_kernels_cases() {
+    let bugs = [
+        (
+            "zero",
+            "if index >= params.count { return; }\n    outputs[index] = 0.0",
+            "if index + 1u >= params.count { return; }\n    outputs[index] = 0.0",
+        ),
+        ("copy_block", "params.input_start + column", "column"),
+        ("add", "+= params.scale * inputs[index]", "+= inputs[index]"),
+        ("select", "+ params.first +", "+"),
+        ("scale", "column % params.factor_count", "min(column, params.factor_count - 1u)"),
+        ("move_columns", "+= weights[column]", "= weights[column]"),
+        ("prescale", "/ 1024.0", "/ 65536.0"),
+        ("finish_linear", "params.first_bias + row", "row"),
+        ("rope", "column % params.chunk_length", "min(column, 4u)"),
+        ("activate", "1.702", "1.7"),
+        ("round_to_int8", "round(inputs[i] * inverse)", "(inputs[i] * inverse)"),
+        ("squares", "params.start + i", "i"),
+        ("norm", "+ params.epsilon", ""),
+        ("product", "corner.y > corner.x", "corner.y >= corner.x"),
+        ("attend", "total *= kept;", ""),
+    ];
+    // Each has a run of its own, since the cases of some kernels use others.
+    for (kernel, right, wrong) in bugs {
+        let Device { gpu, mut builtin, .. } = Device::open(None).unwrap();
+        builtin.edit = Some(std::sync::Arc::new(move |source| source.replace(right, wrong)));
+        let (results, _) = verify::forward::run(gpu, builtin, 7).unwrap();
+        assert!(results.iter().any(|result| result.kernel == kernel && !result.passed), "{kernel}");
     }
 }
 
@@ -55,7 +118,7 @@ fn every_variant_translates_for_metal_and_directx() {
 #[test]
 fn the_variants_for_matrix_cores_translate_for_vulkan() {
     let options = naga::back::spv::Options { lang_version: (1, 6), ..Default::default() };
-    for (label, Module { naga: module, .. }) in variants(&[Activations::F16]) {
+    for (label, Module { naga: module, .. }) in variants(&[InputPrecision::F16]) {
         let words = naga::back::spv::write_vec(&module, &validate(&module).unwrap(), &options, None);
         assert!(!words.unwrap_or_else(|error| panic!("{label}: {error}")).is_empty());
     }
@@ -80,7 +143,7 @@ fn a_saved_tuning_serves_the_shapes_near_its_own() {
         let limits = Limits { binding_bytes: 1 << 30, groups_per_dimension: 65_535 };
         let part =
             resident::split(limits, &Problem::new(Op::Matvec, format, rows, 256), kernels.conventions()).unwrap()[0].1;
-        kernels.steps(&part)[0].recipe.constants.contains(&("ROWS", 7))
+        kernels.steps(&part)[0].variant.constants.contains(&("ROWS", 7))
     };
     assert!(is_tuned(&registry::Q4_0, 150) && !is_tuned(&registry::Q4_0, 250) && !is_tuned(&registry::Q4_1, 100));
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages;
 
-use super::job::record;
-use super::{Gpu, GpuError, Job};
+use super::bound::record;
+use super::{BoundKernel, Gpu, GpuError};
 
 /// An idle GPU lowers its clock within seconds, and needs up to 0.4 s of work to raise it again.
 const FULL_WARM_UP: Duration = Duration::from_millis(600);
@@ -27,7 +27,7 @@ pub struct Stopwatch {
 
 /// A job, and which copy of its weights comes next.
 struct Rotation<'a> {
-    job: &'a Job<'a>,
+    job: &'a BoundKernel<'a>,
     next: usize,
 }
 
@@ -42,7 +42,7 @@ impl Stopwatch {
 
     /// Samples of the microseconds that one round of the job takes, and the rounds in each. A sample takes about
     /// `sample_time`, unless a few rounds take longer.
-    pub fn time(&mut self, job: &Job<'_>, sample_time: Duration) -> Result<(Vec<f64>, usize), GpuError> {
+    pub fn time(&mut self, job: &BoundKernel<'_>, sample_time: Duration) -> Result<(Vec<f64>, usize), GpuError> {
         let mut rotation = Rotation { job, next: 0 };
         let samples = job.gpu.guarded(|| {
             let rounds = self.warm_up(&mut rotation, sample_time)?;

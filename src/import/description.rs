@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use regex_lite::Regex;
+use regex::Regex;
 use serde_json::{Value as Json, json};
 
 use crate::arch::Conversion;

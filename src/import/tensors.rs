@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::prequantized::Weight;
 use crate::arch::roles::{EMBEDDING, OUTPUT, layer_of};
-use crate::arch::scale_tensors::is_scale_applied;
+use crate::arch::scale_tensors::{is_scale_applied, scale_name};
 use crate::arch::{Family, Renamed, Sizes};
 use crate::error::{Result, ensure, error};
 use crate::model::Tensor;
@@ -67,7 +67,7 @@ fn join(mut parts: Vec<(Option<usize>, Weight)>, family: &Family, layers: usize)
         && !is_mixed
         && weights().any(|weight| weight.scale.is_some());
     let of_part = |weight: &Weight| vec![weight.scale.unwrap_or(1.0); weight.tensor.experts() as usize];
-    let scales = has_scales.then(|| (name.replace(".weight", ".scale"), weights().flat_map(of_part).collect()));
+    let scales = has_scales.then(|| (scale_name(&name), weights().flat_map(of_part).collect()));
 
     let tensor = |(_, weight): (_, Weight)| match weight {
         Weight { tensor, .. } if has_scales => Some(tensor),

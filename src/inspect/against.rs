@@ -6,9 +6,9 @@ use std::ops::AddAssign;
 use serde::Serialize;
 
 use crate::arch::scale_tensors::scale_of;
-use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::measure::{Agreement, SquaredError};
+use crate::model::importance::{Columns, Importance};
 use crate::model::reader::{Reader, sum_pieces};
 use crate::model::{Entry, Inventory, Metadata, Model, Scaling, Tensor};
 use crate::text::printable;
@@ -127,7 +127,7 @@ fn measure(copy: &Tensor, original: &Tensor, columns: Option<&Columns>) -> Resul
         let (ours, theirs) = (ours.decode(copy, &range)?, theirs.decode(original, &range)?);
         let weighted = columns.map(|columns| {
             importance.resize(ours.len(), 0.0);
-            columns.spread(range.start, importance);
+            columns.spread(original, range.start, importance);
             SquaredError::weighted(theirs, ours, importance)
         });
         Ok(Sums { plain: Agreement::between(theirs, ours), weighted: weighted.unwrap_or_default() })

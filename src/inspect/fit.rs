@@ -1,12 +1,12 @@
 //! Which contexts a model can have in some memory.
 
-use crate::arch::{Memory, Network, Session};
+use crate::arch::{ContextConfig, Memory, Network};
 use crate::error::{Context, Result};
 use crate::format::{Format, registry};
 use crate::model::Model;
 
 pub struct Fit {
-    pub session: Session,
+    pub session: ContextConfig,
     pub memory: Memory,
     /// What the cache would take with keys and values both in each of the usual types.
     pub caches: [(&'static Format, u64); 3],
@@ -16,15 +16,19 @@ pub struct Fit {
 }
 
 impl Fit {
-    pub fn of(model: &Model, session: Session, limit: Option<u64>) -> Result<Self> {
+    pub fn of(model: &Model, session: ContextConfig, limit: Option<u64>) -> Result<Self> {
         let network = &Network::of(model)
             .with_context(|| format!("{}: its memory cannot be worked out", model.path().display()))?;
         let memory = |session| Memory::of(model, network, session);
-        let cache = |format| (format, memory(Session { keys: format, values: format, ..session }).cache_bytes);
+        let cache = |format| (format, memory(ContextConfig { keys: format, values: format, ..session }).cache_bytes);
         let longest = |bytes| {
-            let contexts = Vec::from_iter((1..=network.context as u64).rev().step_by(Session::CONTEXT_STEP as usize));
+            let contexts =
+                Vec::from_iter((1..=network.context as u64).rev().step_by(ContextConfig::CONTEXT_STEP as usize));
             contexts
-                .get(contexts.partition_point(|&context| memory(Session { context, ..session }).total_bytes > bytes))
+                .get(
+                    contexts
+                        .partition_point(|&context| memory(ContextConfig { context, ..session }).total_bytes > bytes),
+                )
                 .copied()
         };
         Ok(Self {

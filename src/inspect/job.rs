@@ -3,29 +3,29 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::against::Comparison;
 use super::check;
 use super::fit::Fit;
 use super::stats::{Block, Stats};
 use super::summary::Summary;
-use crate::arch::Session;
-use crate::calibrate::importance::Importance;
+use crate::arch::ContextConfig;
+use crate::calibrate::coverage::importance_for;
 use crate::check::Header;
 use crate::error::{Context, Result, ensure, error};
-use crate::forward::cpu::Cpu;
-use crate::forward::divergence::{Contest, Divergence};
-use crate::forward::ready_to_compare;
+use crate::forward::divergence::Divergence;
+use crate::forward::{CHUNK_TOKENS, CacheTypes, Device, DeviceChoice, ModelSet};
 use crate::model::imatrix::Imatrix;
+use crate::model::importance::Importance;
 use crate::model::{Container, Entry, Inventory, Model, Value};
-use crate::monitor::{Monitor, Stage};
-use crate::output::Inputs;
+use crate::monitor::Monitor;
+use crate::output::{Inputs, Target};
 use crate::text::printable;
 use crate::{import, names};
 
 #[derive(Default)]
-pub struct Request {
+pub struct InspectOptions {
     /// Only the tensors and keys with a match in their name.
     pub filter: Option<Regex>,
     /// Only this key, and no tensor.
@@ -37,8 +37,10 @@ pub struct Request {
     pub check: bool,
     pub against: Option<Against>,
     /// To work out the memory for, and how much there is.
-    pub session: Option<Session>,
+    pub session: Option<ContextConfig>,
     pub memory: Option<u64>,
+    /// Files that the caller will write. One that may not be is refused before any work.
+    pub reports: Vec<PathBuf>,
 }
 
 /// A comparison with the original.
@@ -50,21 +52,16 @@ pub struct Against {
     /// By default, what the text has, up to 32.
     pub chunks: Option<usize>,
     pub max_kld: Option<f64>,
+    pub device: DeviceChoice,
 }
 
-pub struct Job {
-    request: Request,
-    subject: Inventory,
-    original: Option<Inventory>,
-}
-
-pub struct Findings<'a> {
+pub struct Findings {
     pub summary: Summary,
     /// These two are what the filter left.
-    pub entries: Vec<&'a Entry>,
-    pub keys: Vec<(&'a [u8], &'a Value)>,
+    pub entries: Vec<Entry>,
+    pub keys: Vec<(Vec<u8>, Value)>,
     /// By tensor name.
-    pub stats: HashMap<&'a [u8], Stats>,
+    pub stats: HashMap<Vec<u8>, Stats>,
     pub block: Option<Block>,
     pub comparison: Option<Comparison>,
     pub divergence: Option<Divergence>,
@@ -73,107 +70,131 @@ pub struct Findings<'a> {
     /// What a check had to leave out.
     pub unchecked: Option<String>,
     pub passed: bool,
+    /// The files that no report may replace.
+    pub inputs: Inputs,
 }
 
-impl Job {
-    pub fn open(path: &Path, request: Request) -> Result<Self> {
-        let mut subject = Inventory::of(path)?;
-        let mut original = request.against.as_ref().map(|against| Inventory::of(&against.original)).transpose()?;
-        // A checkpoint is compared with a GGUF, weighed and run as the GGUF that it would become.
-        if let Some((original, against)) = original.as_mut().zip(request.against.as_ref())
-            && (original.container != subject.container || against.text.is_some() || against.imatrix.is_some())
-        {
-            for side in [&mut subject, original].into_iter().filter(|side| side.container == Container::Safetensors) {
-                *side = Inventory::of_model(import::open(side.model.path())?.model);
-            }
+pub fn inspect(path: &Path, options: &InspectOptions, monitor: &dyn Monitor) -> Result<Findings> {
+    let (subject, original) = open(path, options)?;
+    let sides = || [&subject].into_iter().chain(&original);
+    let others = options.against.iter().flat_map(|against| against.imatrix.iter().chain(&against.text));
+    let inputs = sides().flat_map(|side| import::files(&side.model)).chain(others.cloned()).collect();
+    Target::check_reports(&options.reports, &inputs)?;
+
+    let keys = || subject.model.metadata().iter();
+    let tensor = look_up("tensor", &options.tensor, subject.entries.iter().map(|entry| &entry.name[..]))?;
+    let key = look_up("key", &options.key, keys().map(|(key, _)| key))?;
+    let is_selected = |only: Option<&[u8]>, name: &[u8]| {
+        only.is_none_or(|only| only == name)
+            && options.filter.as_ref().is_none_or(|filter| filter.is_match(&String::from_utf8_lossy(name)))
+    };
+    let entries = Vec::from_iter(
+        subject.entries.iter().filter(|entry| key.is_none() && is_selected(tensor, &entry.name)).cloned(),
+    );
+    let (max_error, max_kld) =
+        options.against.as_ref().map(|against| (against.max_error, against.max_kld)).unwrap_or_default();
+    ensure!(
+        max_error.is_none() || !entries.is_empty(),
+        Invalid,
+        "no tensor is selected, so the limit on their error would check nothing"
+    );
+
+    let readable = || entries.iter().filter_map(|entry| entry.tensor.as_ref().filter(|one| one.format().can_decode()));
+    let mut stats = HashMap::new();
+    if options.stats || tensor.is_some() && options.block.is_none() {
+        for tensor in readable() {
+            stats.insert(tensor.name.clone(), Stats::of(tensor)?);
         }
-        if request.session.is_some() && subject.container == Container::Safetensors {
-            subject = Inventory::of_model(import::open(path)?.model);
-        }
-        Ok(Self { request, subject, original })
     }
+    let first = || readable().next().ok_or_else(|| error!(Unsupported, "that tensor cannot be decoded"));
+    let block = options.block.map(|index| Block::of(first()?, index)).transpose()?;
 
-    /// The files that no report may replace.
-    pub fn inputs(&self) -> Inputs {
-        let models = [&self.subject].into_iter().chain(&self.original).flat_map(|side| import::files(&side.model));
-        let others = self.request.against.iter().flat_map(|against| against.imatrix.iter().chain(&against.text));
-        models.chain(others.cloned()).collect()
+    let mut problems: Vec<_> = subject.problems.iter().map(ToString::to_string).collect();
+    let header = (subject.container == Container::Gguf && problems.is_empty()).then(|| Header::of(&subject.model));
+    let mut unchecked = None;
+    if options.check {
+        problems.extend(check::problems(&subject, header.as_ref())?);
+        unchecked = header.as_ref().and_then(|header| header.gap.clone());
     }
-
-    pub fn run(&self, monitor: &dyn Monitor) -> Result<Findings<'_>> {
-        let Self { request, subject, .. } = self;
-        let keys = || subject.model.metadata().iter();
-        let tensor = look_up("tensor", &request.tensor, subject.entries.iter().map(|entry| &entry.name[..]))?;
-        let key = look_up("key", &request.key, keys().map(|(key, _)| key))?;
-        let is_selected = |only: Option<&[u8]>, name: &[u8]| {
-            only.is_none_or(|only| only == name)
-                && request.filter.as_ref().is_none_or(|filter| filter.is_match(&String::from_utf8_lossy(name)))
-        };
-        let entries: Vec<_> =
-            subject.entries.iter().filter(|entry| key.is_none() && is_selected(tensor, &entry.name)).collect();
-        let (max_error, max_kld) =
-            request.against.as_ref().map(|against| (against.max_error, against.max_kld)).unwrap_or_default();
-        ensure!(
-            max_error.is_none() || !entries.is_empty(),
-            Invalid,
-            "no tensor is selected, so the limit on their error would check nothing"
-        );
-
-        let readable =
-            || entries.iter().filter_map(|entry| entry.tensor.as_ref().filter(|one| one.format().can_decode()));
-        let mut stats = HashMap::new();
-        for tensor in readable().filter(|_| request.stats || tensor.is_some() && request.block.is_none()) {
-            stats.insert(tensor.name.as_slice(), Stats::of(tensor)?);
+    let (mut comparison, mut divergence) = (None, None);
+    if let (Some(original), Some(against)) = (&original, &options.against) {
+        problems.extend(original.problems.iter().map(ToString::to_string));
+        let importance = against.importance(&original.model, monitor)?;
+        divergence = against.divergence(&subject.model, &original.model, monitor)?;
+        let compared = Comparison::new(&subject, original, &importance, &|name| is_selected(tensor, name))?;
+        if let Some(limit) = max_error {
+            problems.extend(compared.beyond(limit));
         }
-        let first = || readable().next().ok_or_else(|| error!(Unsupported, "that tensor cannot be decoded"));
-        let block = request.block.map(|index| Block::of(first()?, index)).transpose()?;
-
-        let mut problems: Vec<_> = subject.problems.iter().map(ToString::to_string).collect();
-        let header = (subject.container == Container::Gguf && problems.is_empty()).then(|| Header::of(&subject.model));
-        if request.check {
-            problems.extend(check::problems(subject, header.as_ref())?);
+        if let (Some(limit), Some(divergence)) = (max_kld, &divergence) {
+            problems.extend(divergence.beyond(limit));
         }
-        let (mut comparison, mut divergence) = (None, None);
-        if let Some((original, against)) = self.original.as_ref().zip(request.against.as_ref()) {
-            problems.extend(original.problems.iter().map(ToString::to_string));
-            let importance = against.importance(&original.model, monitor)?;
-            divergence = against.divergence(&subject.model, &original.model, monitor)?;
-            let compared = Comparison::new(subject, original, &importance, &|name| is_selected(tensor, name))?;
-            problems.extend(max_error.into_iter().flat_map(|limit| compared.beyond(limit)));
-            problems.extend(max_kld.zip(divergence.as_ref()).and_then(|(limit, divergence)| divergence.beyond(limit)));
-            comparison = Some(compared);
-        }
-        // A type that qtool does not know is no fault of the file's, unless it is being checked.
-        let passed = match request.check || max_error.is_some() || max_kld.is_some() {
-            true => problems.is_empty(),
-            false => !subject.problems.iter().any(|problem| problem.is_incomplete()),
-        };
-        let fit = request.session.map(|session| Fit::of(&subject.model, session, request.memory)).transpose()?;
-        let unchecked = header.as_ref().filter(|_| request.check).and_then(|header| header.gap.clone());
-        let passed = passed && fit.as_ref().is_none_or(Fit::fits);
-        [subject].into_iter().chain(&self.original).try_for_each(|side| side.model.check_unchanged())?;
-        let (summary, keys) =
-            (Summary::of(subject, header.as_ref()), keys().filter(|(name, _)| is_selected(key, name)).collect());
-        Ok(Findings { summary, entries, keys, stats, block, comparison, divergence, fit, problems, unchecked, passed })
+        comparison = Some(compared);
     }
+    // A type that qtool does not know is no fault of the file's, unless it is being checked.
+    let is_sound = match options.check || max_error.is_some() || max_kld.is_some() {
+        true => problems.is_empty(),
+        false => !subject.problems.iter().any(|problem| problem.is_incomplete()),
+    };
+    let fit = options.session.map(|session| Fit::of(&subject.model, session, options.memory)).transpose()?;
+    let passed = is_sound && fit.as_ref().is_none_or(Fit::fits);
+    sides().try_for_each(|side| side.model.check_unchanged())?;
+
+    let summary = Summary::of(&subject, header.as_ref());
+    let keys =
+        keys().filter(|(name, _)| is_selected(key, name)).map(|(name, value)| (name.to_vec(), value.clone())).collect();
+    Ok(Findings {
+        summary,
+        entries,
+        keys,
+        stats,
+        block,
+        comparison,
+        divergence,
+        fit,
+        problems,
+        unchecked,
+        passed,
+        inputs,
+    })
+}
+
+/// The model, and its original if it is to be compared with one.
+fn open(path: &Path, options: &InspectOptions) -> Result<(Inventory, Option<Inventory>)> {
+    // A checkpoint is compared with a GGUF, weighed and run as the GGUF that it would become.
+    let as_gguf = |side: Inventory| -> Result<Inventory> {
+        match side.container {
+            Container::Safetensors => Ok(Inventory::of_model(import::open(side.model.path())?.model)),
+            Container::Gguf => Ok(side),
+        }
+    };
+    let (mut subject, mut original) = (Inventory::of(path)?, None);
+    if let Some(against) = &options.against {
+        let mut other = Inventory::of(&against.original)?;
+        if other.container != subject.container || against.text.is_some() || against.imatrix.is_some() {
+            (subject, other) = (as_gguf(subject)?, as_gguf(other)?);
+        }
+        original = Some(other);
+    }
+    if options.session.is_some() {
+        subject = as_gguf(subject)?;
+    }
+    Ok((subject, original))
 }
 
 impl Against {
     fn importance(&self, original: &Model, monitor: &dyn Monitor) -> Result<Importance> {
         let Some(path) = &self.imatrix else { return Ok(Importance::default()) };
         let (importance, coverage) =
-            Importance::from_imatrix(original, Imatrix::open(path)?).context(path.display())?;
+            importance_for(original, &Imatrix::open(path)?.importance).context(path.display())?;
         coverage.warnings("").iter().for_each(|warning| monitor.warn(warning));
         Ok(importance)
     }
 
     fn divergence(&self, copy: &Model, original: &Model, monitor: &dyn Monitor) -> Result<Option<Divergence>> {
         let Some(text) = &self.text else { return Ok(None) };
-        let (networks, chunks) = ready_to_compare(original, &[copy], &[text], self.chunks)?;
-        let (original, others, chunks) = (&networks[0], &[&networks[1]], &chunks[0]);
-        let contest = Contest { original, others, cache: Default::default(), chunks };
-        monitor.start(Stage::Running, contest.steps());
-        Ok(contest.run(&Cpu::default(), monitor)?.divergences.pop())
+        let set = ModelSet::new(original, &[copy], std::slice::from_ref(text), self.chunks, CHUNK_TOKENS)?;
+        let device = Device::open(&self.device, ModelSet::DEFAULT_PRECISION, monitor)?;
+        Ok(set.divergences(CacheTypes::default(), &device, monitor)?.remove(0).divergences.pop())
     }
 }
 

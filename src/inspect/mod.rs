@@ -10,4 +10,4 @@ pub mod stats;
 pub mod summary;
 
 pub use fit::Fit;
-pub use job::{Against, Findings, Job, Request};
+pub use job::{Against, Findings, InspectOptions, inspect};

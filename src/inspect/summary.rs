@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::arch::{self, roles::Role};
+use crate::arch::{self, Role};
 use crate::check::Header;
 use crate::format::runtime::Runtimes;
 use crate::model::{Container, Entry, Inventory};
@@ -53,7 +53,7 @@ impl Summary {
         let mut total = Share::default();
         inventory.entries.iter().for_each(|entry| total.add(entry));
         let role = |entry: &Entry| {
-            if entry.is_matrix() { Role::of(&gguf_name(entry)).describe() } else { "norms and biases" }.into()
+            if entry.is_matrix() { Role::from_name(&gguf_name(entry)).describe() } else { "norms and biases" }.into()
         };
         Self {
             architecture: text("general.architecture").or(text("config.model_type")),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::error::{ModelError, Problem};
+use super::mapping::Mapping;
 use super::read_at::{ReadAt, Sequential};
 use super::remote::{RemoteFile, is_remote};
 use super::sniff;
@@ -17,6 +18,7 @@ pub struct InputFile {
     /// Which of its model's files it is.
     pub index: usize,
     contents: Box<dyn ReadAt>,
+    may_be_mapped: bool,
 }
 
 impl InputFile {
@@ -25,12 +27,18 @@ impl InputFile {
             true => Box::new(RemoteFile::open(path).map_err(|error| ModelError::new(path, error.into()))?),
             false => Box::new(LocalFile::open(path).map_err(|problem| ModelError::new(path, problem))?),
         };
-        Ok(Arc::new(Self { path: path.to_owned(), index, contents }))
+        Ok(Arc::new(Self { path: path.to_owned(), index, contents, may_be_mapped: true }))
+    }
+
+    /// A file that this process is still writing to.
+    pub fn open_unfinished(path: &Path) -> Result<Arc<Self>, ModelError> {
+        let contents = Box::new(LocalFile::open(path).map_err(|problem| ModelError::new(path, problem))?);
+        Ok(Arc::new(Self { path: path.to_owned(), index: 0, contents, may_be_mapped: false }))
     }
 
     #[cfg(test)]
     pub fn in_memory(contents: Vec<u8>) -> Arc<Self> {
-        Arc::new(Self { path: PathBuf::new(), index: 0, contents: Box::new(contents) })
+        Arc::new(Self { path: PathBuf::new(), index: 0, contents: Box::new(contents), may_be_mapped: false })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -40,6 +48,19 @@ impl InputFile {
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), ModelError> {
         let result = self.contents.read_exact_at(buffer, offset);
         result.map_err(|error| ModelError::new(&self.path, Problem::of_read(error)))
+    }
+
+    /// None if it is not a file that can be mapped.
+    pub fn map(&self, offset: u64, bytes: usize) -> Result<Option<Mapping>, ModelError> {
+        match self.contents.handle() {
+            Some(handle) if self.may_be_mapped => {
+                self.check_unchanged()?;
+                let fault_message = ModelError::new(&self.path, Problem::Changed).to_string();
+                let mapping = Mapping::new(handle, offset, bytes, fault_message);
+                mapping.map(Some).map_err(|error| ModelError::new(&self.path, error.into()))
+            }
+            _ => Ok(None),
+        }
     }
 
     pub fn prefetch(&self, offset: u64, bytes: u64) {
@@ -77,7 +98,7 @@ impl InputFile {
 /// So that the tensors of a model that is opened twice are equal.
 impl PartialEq for InputFile {
     fn eq(&self, other: &Self) -> bool {
-        self.index == other.index
+        (&self.path, self.index) == (&other.path, other.index)
     }
 }
 
@@ -120,6 +141,10 @@ impl ReadAt for LocalFile {
         self.handle.read_exact_at(buffer, offset)
     }
 
+    fn handle(&self) -> Option<&Handle> {
+        Some(&self.handle)
+    }
+
     /// Other systems are left to their own read-ahead.
     #[cfg(target_os = "linux")]
     fn prefetch(&self, offset: u64, bytes: u64) {
@@ -135,7 +160,7 @@ impl ReadAt for LocalFile {
     }
 
     fn is_replaced(&self) -> io::Result<bool> {
-        let opened = same_file::Handle::from_file(self.handle.file()?.try_clone()?)?;
+        let opened = same_file::Handle::from_file(self.handle.file()?.try_clone()?.into_inner())?;
         Ok(opened != same_file::Handle::from_path(self.handle.path())?)
     }
 }

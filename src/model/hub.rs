@@ -36,7 +36,7 @@ pub fn path_of(name: &str) -> io::Result<String> {
     };
     // These two kinds of revision have slashes in them.
     let pattern = r"^([^/@]+/[^/@]+)(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?/(.+)$";
-    let parts = regex_lite::Regex::new(pattern).expect("the pattern is valid").captures(name);
+    let parts = regex::Regex::new(pattern).expect("the pattern is valid").captures(name);
     let parts = parts.ok_or_else(|| io::Error::other("name one file, as in hf://OWNER/REPO/FILE.gguf"))?;
     let revision = parts.get(2).map_or("main", |revision| revision.as_str()).replace('/', "%2F");
     Ok(format!("{kind}{}/resolve/{revision}/{}", &parts[1], &parts[3]))

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::file::InputFile;
 use super::gguf::{self, NewTensor};
+use super::importance::{Columns, Importance, Origin};
 use super::reader::MAX_WHOLE_WEIGHTS;
 use super::{Metadata, Model, Value, sniff};
 use crate::error::{Context, Result, bail, ensure, error};
@@ -16,19 +17,19 @@ const SUMS: &str = ".in_sum2";
 const COUNTS: &str = ".counts";
 const DATASETS_KEY: &str = "imatrix.datasets";
 const CHUNKS_KEY: &str = "imatrix.chunk_count";
-/// As llama-imatrix and llama-perplexity cut text. The older layout counts calls, one for each such chunk.
-pub const CHUNK_TOKENS: usize = 512;
+const CHUNK_SIZE_KEY: &str = "imatrix.chunk_size";
+/// llama-imatrix's default. The older layout counts calls, one for each chunk, and does not say how long those were.
+const USUAL_CHUNK_TOKENS: u32 = 512;
 const MAX_ENTRIES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 1 << 16;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Imatrix {
-    /// By tensor name: a value for each column, of each expert in turn. An expert that never ran has ones.
-    pub entries: BTreeMap<String, Vec<f32>>,
-    /// For each entry, how many tokens met each expert. The older layout has one count for them all.
-    tokens: BTreeMap<String, Vec<f32>>,
+    /// Every entry has counts. An expert that never ran has ones.
+    pub importance: Importance,
     pub dataset: Option<String>,
     pub chunks: u32,
+    pub chunk_tokens: u32,
 }
 
 impl Imatrix {
@@ -51,8 +52,8 @@ impl Imatrix {
         };
         let imatrix = imatrix.with_context(named)?;
         file.check_unchanged()?;
-        for (name, values) in &imatrix.entries {
-            if let Some(value) = values.iter().find(|value| !(value.is_finite() && **value >= 0.0)) {
+        for (name, columns) in imatrix.importance.iter() {
+            if let Some(value) = columns.values.iter().find(|value| !(value.is_finite() && **value >= 0.0)) {
                 bail!(Damaged, "{}: entry {name} holds {value}; make the importance matrix again", named());
             }
         }
@@ -60,26 +61,27 @@ impl Imatrix {
     }
 
     /// As if one run had seen the text of both: each expert's means count by its tokens.
-    pub fn merge(&mut self, mut other: Self) -> Result<()> {
-        for (name, theirs) in other.entries {
-            let their_tokens = other.tokens.remove(&name).unwrap_or_default();
-            let ours = self.entries.entry(name.clone()).or_insert_with(|| vec![1.0; theirs.len()]);
+    pub fn merge(&mut self, other: &Self) -> Result<()> {
+        for (name, theirs) in other.importance.iter() {
+            let Columns { values: theirs, tokens: their_tokens, .. } = &**theirs;
+            let unseen = || measured(vec![1.0; theirs.len()], vec![0.0]);
+            let Columns { values: ours, tokens, .. } = self.importance.entry(name.clone(), unseen);
             let (length, our_length) = (theirs.len(), ours.len());
             ensure!(
                 length == our_length,
                 Invalid,
                 "its entry {name} has {length} values, and the one before {our_length}; they are for different models"
             );
-            let tokens = self.tokens.entry(name).or_insert_with(|| vec![0.0]);
+
             let share = |tokens: &[f32], place: usize, places: usize| tokens[place * tokens.len() / places].max(0.0);
             for (place, (ours, theirs)) in ours.iter_mut().zip(theirs).enumerate() {
-                let (own, added) = (share(tokens, place, length), share(&their_tokens, place, length));
+                let (own, added) = (share(tokens, place, length), share(their_tokens, place, length));
                 let part = if added > 0.0 { added / (own + added) } else { 0.0 };
                 *ours = (1.0 - part) * *ours + part * theirs;
             }
             let experts = tokens.len().max(their_tokens.len());
             *tokens = (0..experts)
-                .map(|expert| share(tokens, expert, experts) + share(&their_tokens, expert, experts))
+                .map(|expert| share(tokens, expert, experts) + share(their_tokens, expert, experts))
                 .collect();
         }
         self.chunks = self.chunks.saturating_add(other.chunks);
@@ -87,23 +89,11 @@ impl Imatrix {
         Ok(())
     }
 
-    pub fn to_measured(&self) -> MeasuredImatrix {
-        let entry = |(name, values): (&String, &Vec<f32>)| {
-            let tokens = self.tokens[name].iter().map(|count| count.round() as usize).collect();
-            (name.clone(), MeasuredEntry { mean_squares: values.clone(), tokens })
-        };
-        MeasuredImatrix {
-            entries: self.entries.iter().map(entry).collect(),
-            chunks: self.chunks as usize,
-            chunk_tokens: CHUNK_TOKENS,
-        }
-    }
-
     fn from_gguf(file: &Model) -> Result<Self> {
         let tensors: BTreeMap<_, _> = file.tensors().iter().map(|tensor| (tensor.name(), tensor)).collect();
-        let (mut entries, mut tokens) = (BTreeMap::new(), BTreeMap::new());
+        let mut importance = Importance::default();
         for name in tensors.keys().filter_map(|name| name.strip_suffix(SUMS).or(name.strip_suffix(COUNTS))) {
-            if entries.contains_key(name) {
+            if importance.get(name).is_some() {
                 continue;
             }
             let read = |suffix| {
@@ -122,21 +112,21 @@ impl Imatrix {
             for (sums, count) in values.chunks_mut(columns).zip(&counts) {
                 sums.iter_mut().for_each(|sum| *sum = if count.round() == 0.0 { 1.0 } else { *sum / count.round() });
             }
-            entries.insert(name.to_owned(), values);
-            tokens.insert(name.to_owned(), counts);
+            importance.insert(name.to_owned(), measured(values, counts));
         }
-        ensure!(!entries.is_empty(), Damaged, "not an importance matrix: it is a GGUF with no {SUMS} tensors");
+        ensure!(!importance.is_empty(), Damaged, "not an importance matrix: it is a GGUF with no {SUMS} tensors");
         let dataset = file.metadata().array(DATASETS_KEY).and_then(|names| names.texts().next());
-        let chunks = file.metadata().get(CHUNKS_KEY).and_then(Value::as_u64).unwrap_or(0) as u32;
-        Ok(Self { entries, tokens, dataset, chunks })
+        let count = |key| file.metadata().get(key).and_then(Value::as_u64).map(|count| count as u32);
+        let chunk_tokens = count(CHUNK_SIZE_KEY).unwrap_or(USUAL_CHUNK_TOKENS);
+        Ok(Self { importance, dataset, chunks: count(CHUNKS_KEY).unwrap_or(0), chunk_tokens })
     }
 
     fn from_legacy(reader: &mut impl Read) -> Result<Self> {
-        let mut imatrix = Self::default();
+        let mut imatrix =
+            Self { importance: Importance::default(), dataset: None, chunks: 0, chunk_tokens: USUAL_CHUNK_TOKENS };
         for index in 0..length(reader, MAX_ENTRIES)? {
             let (name, values, calls) = legacy_entry(reader).with_context(|| format!("entry {index}"))?;
-            imatrix.tokens.insert(name.clone(), vec![calls * CHUNK_TOKENS as f32]);
-            imatrix.entries.insert(name, values);
+            imatrix.importance.insert(name, measured(values, vec![calls * USUAL_CHUNK_TOKENS as f32]));
         }
         // Early writers ended here.
         if let Ok(chunks) = integer(reader) {
@@ -145,44 +135,20 @@ impl Imatrix {
         }
         Ok(imatrix)
     }
-}
 
-/// One entry of an importance matrix that is being measured.
-#[derive(Default)]
-pub struct MeasuredEntry {
-    /// For each column, of each expert in turn.
-    pub mean_squares: Vec<f32>,
-    /// How many tokens met each expert; one count for a plain matrix.
-    pub tokens: Vec<usize>,
-}
-
-/// An importance matrix to write.
-pub struct MeasuredImatrix {
-    pub entries: BTreeMap<String, MeasuredEntry>,
-    pub chunks: usize,
-    pub chunk_tokens: usize,
-}
-
-impl MeasuredImatrix {
-    /// Follows a matrix's inputs being multiplied by `factors`, which repeat for each expert if there are too few.
-    pub fn multiply_inputs(&mut self, tensor_name: &[u8], factors: &[f32]) {
-        let squares =
-            self.entries.get_mut(&printable(tensor_name)).into_iter().flat_map(|entry| &mut entry.mean_squares);
-        squares.zip(factors.iter().cycle()).for_each(|(square, factor)| *square *= factor * factor);
-    }
-
-    pub fn to_gguf(&self, dataset: Option<&str>) -> Vec<u8> {
+    pub fn to_gguf(&self) -> Vec<u8> {
         let mut metadata = Metadata::default();
         metadata.set("general.type", "imatrix".into());
-        metadata.set(DATASETS_KEY, Value::array(dataset.map(Value::from)));
-        metadata.set(CHUNKS_KEY, Value::U32(self.chunks as u32));
-        metadata.set("imatrix.chunk_size", Value::U32(self.chunk_tokens as u32));
+        metadata.set(DATASETS_KEY, Value::array(self.dataset.as_deref().map(Value::from)));
+        metadata.set(CHUNKS_KEY, Value::U32(self.chunks));
+        metadata.set(CHUNK_SIZE_KEY, Value::U32(self.chunk_tokens));
 
         let mut tensors = Vec::new();
-        for (name, MeasuredEntry { mean_squares, tokens }) in &self.entries {
+        for (name, entry) in self.importance.iter() {
+            let Columns { values: mean_squares, tokens, .. } = &**entry;
             let (columns, experts) = (mean_squares.len() / tokens.len(), tokens.len());
             let shape = |first: usize| [first as u64, experts as u64][..experts.min(2)].to_vec();
-            let counts: Vec<_> = tokens.iter().map(|&count| count as f32).collect();
+            let counts: Vec<_> = tokens.iter().map(|count| count.round().max(0.0)).collect();
             let sums = mean_squares.iter().enumerate().map(|(index, mean)| mean * counts[index / columns]).collect();
             tensors.push((format!("{name}{SUMS}"), shape(columns), sums));
             tensors.push((format!("{name}{COUNTS}"), shape(1), counts));
@@ -198,6 +164,10 @@ impl MeasuredImatrix {
         file.resize(layout.file_bytes as usize, 0);
         file
     }
+}
+
+fn measured(values: Vec<f32>, tokens: Vec<f32>) -> Columns {
+    Columns { values, tokens, origin: Origin::Measured }
 }
 
 fn legacy_entry(reader: &mut impl Read) -> Result<(String, Vec<f32>, f32)> {

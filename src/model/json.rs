@@ -43,8 +43,8 @@ pub fn read_text(path: &Path) -> Result<String, ModelError> {
 
 /// Python writes `NaN` and `Infinity`, which are not JSON. As strings, they are refused by whatever needs a number.
 fn without_python_constants(text: &str) -> std::borrow::Cow<'_, str> {
-    let pattern = regex_lite::Regex::new(r#""(?:[^"\\]|\\.)*"|(NaN|-?Infinity)"#).expect("the pattern is valid");
-    let quoted = |found: &regex_lite::Captures<'_>| match found.get(1) {
+    let pattern = regex::Regex::new(r#""(?:[^"\\]|\\.)*"|(NaN|-?Infinity)"#).expect("the pattern is valid");
+    let quoted = |found: &regex::Captures<'_>| match found.get(1) {
         Some(constant) => format!("{:?}", constant.as_str()),
         None => found[0].to_owned(),
     };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::source::decode_blocks;
-use super::tensor::{Recipe, Source};
+use super::tensor::{RowSource, Source};
 use super::{ModelError, Tensor};
 use crate::format::registry;
 
@@ -33,7 +33,7 @@ impl Tensor {
     }
 }
 
-impl Recipe for LowRank {
+impl RowSource for LowRank {
     fn operand(&self) -> &Tensor {
         &self.base
     }

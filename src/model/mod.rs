@@ -21,9 +21,12 @@ mod file;
 pub(crate) mod gguf;
 mod hub;
 pub(crate) mod imatrix;
+pub(crate) mod importance;
 mod inventory;
 pub(crate) mod json;
+mod loaded;
 mod low_rank;
+pub(crate) mod mapping;
 mod metadata;
 pub(crate) mod packing;
 mod read_at;
@@ -45,11 +48,12 @@ use std::sync::Arc;
 pub use error::ModelError;
 use file::InputFile;
 pub(crate) use inventory::{Container, Inventory};
+pub(crate) use loaded::LoadedTensor;
 pub use metadata::{Array, Metadata, Value};
 pub(crate) use remote::is_remote;
 pub(crate) use scaling::Scaling;
 pub use tensor::Tensor;
-pub(crate) use tensor::{Entry, Function};
+pub(crate) use tensor::{Entry, Function, TensorId};
 pub(crate) use value_type::ValueType;
 
 /// An open model, of one file or several. Tensor data stays on disk until it is read.
@@ -77,6 +81,16 @@ impl Model {
             borrowed_files: self.borrowed_files.clone(),
             ..Self::new(self.path.clone(), self.files.clone(), metadata, tensors)
         }
+    }
+
+    /// With each of `replacements` in place of the tensor of its name.
+    pub(crate) fn with_tensors(&self, replacements: impl IntoIterator<Item = Tensor>) -> Self {
+        let mut tensors = self.tensors.clone();
+        for tensor in replacements {
+            let index = self.by_name[&tensor.name];
+            tensors[index] = tensor;
+        }
+        self.derive(self.metadata.clone(), tensors)
     }
 
     pub(crate) fn drawing_on(mut self, other: &Self) -> Self {
@@ -110,6 +124,11 @@ impl Model {
     /// The tensor of this name.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.by_name.get(name.as_bytes()).map(|&index| &self.tensors[index])
+    }
+
+    /// The tensor that has the name of `other`, which is another model's.
+    pub(crate) fn tensor_like(&self, other: &Tensor) -> Option<&Tensor> {
+        self.by_name.get(&other.name).map(|&index| &self.tensors[index])
     }
 
     /// Fills `buffer` with a tensor's stored bytes from `start` on. Any thread may call this.

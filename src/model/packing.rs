@@ -7,7 +7,7 @@ use std::sync::Arc;
 use half::f16;
 
 use super::source::decode_blocks;
-use super::tensor::{Recipe, Source, is_bounded};
+use super::tensor::{RowSource, Source, is_bounded};
 use super::{ModelError, Tensor};
 use crate::format::{Format, registry};
 
@@ -109,7 +109,7 @@ impl Packing {
     }
 }
 
-impl Recipe for Packing {
+impl RowSource for Packing {
     fn operand(&self) -> &Tensor {
         match self {
             Self::Blocks { weights: codes, .. } | Self::Mxfp4 { codes, .. } | Self::Nvfp4 { codes, .. } => codes,

@@ -4,6 +4,8 @@ use std::fmt::Debug;
 use std::io::{self, Read};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
+use crate::handle::Handle;
+
 const LEAST_FETCH: u64 = 1024;
 const MOST_FETCH: u64 = 32 << 20;
 
@@ -13,6 +15,11 @@ pub trait ReadAt: Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
     fn bytes(&self) -> u64;
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// If it is a file on this machine.
+    fn handle(&self) -> Option<&Handle> {
+        None
+    }
 
     /// A hint that these bytes will be read soon.
     fn prefetch(&self, _offset: u64, _bytes: u64) {}

@@ -4,10 +4,10 @@ use std::ops::{AddAssign, Range};
 
 use rayon::prelude::*;
 
-use super::Tensor;
+use super::{ModelError, Tensor};
 use crate::error::{Error, Result, ensure, error};
 use crate::format::measure::{SquaredError, first_beyond, median};
-use crate::format::{Effort, Format};
+use crate::format::{CodecError, Effort, Format, registry};
 
 /// A multiple of every block, and small enough to stay in the cache.
 const PIECE_WEIGHTS: u64 = 1 << 15;
@@ -16,10 +16,22 @@ const PIECE_WEIGHTS: u64 = 1 << 15;
 pub const MAX_WHOLE_WEIGHTS: u64 = 1 << 28;
 
 /// What is encoded to see how a tensor fares in a format. The second is a multiple of every block.
-const SAMPLE_ROWS: u64 = 8;
+pub const SAMPLE_ROWS: u64 = 8;
 const SAMPLE_WEIGHTS: u64 = 1 << 19;
 
 impl Tensor {
+    /// Reads the blocks of these weights into `buffer`.
+    pub(crate) fn read_blocks<'a>(
+        &self,
+        weights: &Range<u64>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8], ModelError> {
+        let (start, bytes) = self.format().extent(weights);
+        buffer.resize(bytes, 0);
+        self.read(start, buffer)?;
+        Ok(buffer)
+    }
+
     /// All the weights, which must be finite. For small tensors.
     pub(crate) fn to_vec(&self) -> Result<Vec<f32>> {
         let (name, weights) = (self.name(), self.weights());
@@ -67,29 +79,48 @@ pub struct Reader {
 impl Reader {
     /// `range` must be whole blocks.
     pub fn decode(&mut self, tensor: &Tensor, range: &Range<u64>) -> Result<&[f32]> {
-        let (start, bytes) = tensor.format().extent(range);
-        self.blocks.resize(bytes, 0);
         self.weights.resize((range.end - range.start) as usize, 0.0);
-        tensor.read(start, &mut self.blocks)?;
-        tensor.format().decode(&self.blocks, &mut self.weights)?;
+        tensor.format().decode(tensor.read_blocks(range, &mut self.blocks)?, &mut self.weights)?;
         Ok(&self.weights)
     }
 
     /// The same, refusing a weight that is not finite.
     pub fn decode_finite(&mut self, tensor: &Tensor, range: &Range<u64>) -> Result<&[f32]> {
         let weights = self.decode(tensor, range)?;
-        match first_beyond(weights, f32::MAX) {
-            Some((index, value)) => Err(bad_weight(tensor, range.start + index as u64, value, DAMAGED)),
-            None => Ok(weights),
-        }
+        check_finite(tensor, range.start, weights)?;
+        Ok(weights)
     }
 
+    /// Those that were decoded last.
     pub fn blocks(&self) -> &[u8] {
         &self.blocks
     }
 }
 
 pub const DAMAGED: &str = "; the model is damaged, so convert or download it again";
+
+/// `weights` are the tensor's from `first` on.
+pub fn check_finite(tensor: &Tensor, first: u64, weights: &[f32]) -> Result<()> {
+    match first_beyond(weights, f32::MAX) {
+        Some((index, value)) => Err(bad_weight(tensor, first + index as u64, value, DAMAGED)),
+        None => Ok(()),
+    }
+}
+
+/// Says where in the model the weight is, for an error about the tensor's weights from `first` on.
+pub fn locate(error: CodecError, tensor: &Tensor, first: u64) -> Error {
+    let (index, value, advice) = match error {
+        CodecError::NotFinite { index, value } => (index, value, DAMAGED),
+        CodecError::TooLarge { format, index, value } if *format == registry::F16 => {
+            (index, value, ", beyond the range of f16, the type planned for it; bf16 and f32 can hold it")
+        }
+        CodecError::TooLarge { index, value, .. } => (index, value, ", beyond the range of the new type; use f32"),
+        other => return other.into(),
+    };
+    let mut located = bad_weight(tensor, first + index as u64, value, advice);
+    located.kind = Error::from(error).kind;
+    located
+}
 
 /// `advice` continues the sentence.
 pub fn bad_weight(tensor: &Tensor, index: u64, value: f32, advice: &str) -> Error {

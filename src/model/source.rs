@@ -27,7 +27,7 @@ impl Tensor {
         path: &std::path::Path,
         places: impl Iterator<Item = (&'a Self, &'static Format, u64)>,
     ) -> Result<Vec<Self>, ModelError> {
-        let file = &InputFile::open(path, 0)?;
+        let file = &InputFile::open_unfinished(path)?;
         Ok(places
             .map(|(like, format, at)| Self::stored(like.name.clone(), like.shape.clone(), format, file, at))
             .collect())

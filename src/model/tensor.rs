@@ -44,10 +44,10 @@ pub(super) enum Source {
     /// Decoded to f32, and put through a function.
     Map(Arc<Tensor>, Function),
     /// Computed a row at a time: from a quantized checkpoint's codes and scales, or with an adapter.
-    Rows(Arc<dyn Recipe>),
+    Rows(Arc<dyn RowSource>),
 }
 
-pub(super) trait Recipe: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSafe {
+pub(super) trait RowSource: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSafe {
     /// The tensor that has most of the bytes.
     fn operand(&self) -> &Tensor;
 
@@ -59,7 +59,7 @@ pub(super) trait Recipe: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSa
     fn read(&self, whole: &Tensor, rows: Range<u64>, out: &mut [u8]) -> Result<(), ModelError>;
 }
 
-impl PartialEq for dyn Recipe {
+impl PartialEq for dyn RowSource {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::addr_eq(self, other)
     }
@@ -70,6 +70,13 @@ pub enum Function {
     PlusOne,
     MinusExp,
     Times(f32),
+}
+
+/// Tells the bytes of one tensor from those of every other, for as long as it or a clone is alive.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TensorId {
+    address: usize,
+    offset: u64,
 }
 
 /// Where in a model's files a tensor starts.
@@ -146,6 +153,22 @@ impl Tensor {
         }
     }
 
+    pub(crate) fn id(&self) -> TensorId {
+        let address = match &self.source {
+            Source::Stored { file, offset } => return TensorId { address: Arc::as_ptr(file).addr(), offset: *offset },
+            Source::Constant(bytes) => Arc::as_ptr(bytes).addr(),
+            Source::Stack(parts) => Arc::as_ptr(parts).addr(),
+            Source::Rows(source) => Arc::as_ptr(source).addr(),
+            // Each operation puts its operand behind a pointer of its own.
+            Source::GatherRows { of, .. }
+            | Source::Transpose(of)
+            | Source::Decode(of)
+            | Source::Scale(of, _)
+            | Source::Map(of, _) => Arc::as_ptr(of).addr(),
+        };
+        TensorId { address, offset: 0 }
+    }
+
     /// If its last step is to multiply by factors, those.
     pub(crate) fn scaling(&self) -> Option<&Scaling> {
         if let Source::Scale(_, scaling) = &self.source { Some(scaling) } else { None }
@@ -211,6 +234,7 @@ pub fn is_bounded(shape: &[u64]) -> bool {
 }
 
 /// A row of a tensor table, whether or not it makes sense.
+#[derive(Clone)]
 pub struct Entry {
     pub name: Vec<u8>,
     pub shape: Vec<u64>,

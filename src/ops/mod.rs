@@ -22,7 +22,7 @@ mod swiglu;
 pub use attention::mask;
 pub use operation::{Axis, InModel, Operation, Place};
 pub use precision::{Precision, Tolerance};
-pub use problem::{Activations, Layout, Limits, Op, Problem};
+pub use problem::{InputPrecision, Layout, Limits, Op, Problem};
 
 pub const MOST_FLOATS: usize = 1 << 26;
 const MOST_HEAD_SIZE: usize = 1024;

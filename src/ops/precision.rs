@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::problem::{Activations, Problem};
+use super::problem::{InputPrecision, Problem};
 use crate::format::UnknownName;
 use crate::names;
 
@@ -53,11 +53,11 @@ impl Precision {
         names::find("precision", name, Self::ALL.map(|precision| (precision.name(), precision)))
     }
 
-    pub fn of(activations: Activations) -> Self {
+    pub fn of(activations: InputPrecision) -> Self {
         match activations {
-            Activations::F32 => Self::F32,
-            Activations::Int8 => Self::Int8,
-            Activations::F16 => Self::F16,
+            InputPrecision::F32 => Self::F32,
+            InputPrecision::Int8 => Self::Int8,
+            InputPrecision::F16 => Self::F16,
         }
     }
 

@@ -29,9 +29,9 @@ impl Op {
     }
 
     /// `matvec`, or `matvec int8`.
-    pub fn label(self, activations: Activations) -> String {
+    pub fn label(self, activations: InputPrecision) -> String {
         match activations {
-            Activations::F32 => self.name().to_owned(),
+            InputPrecision::F32 => self.name().to_owned(),
             rounded => format!("{} {}", self.name(), rounded.name()),
         }
     }
@@ -44,14 +44,14 @@ impl Op {
 /// What a product multiplies the weights by. Inputs are always given as f32, and the kernel rounds them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Activations {
+pub enum InputPrecision {
     F32,
     Int8,
     /// The weights are rounded too, as matrix cores need.
     F16,
 }
 
-impl Activations {
+impl InputPrecision {
     pub const ALL: [Self; 3] = [Self::F32, Self::Int8, Self::F16];
 
     pub fn name(self) -> &'static str {
@@ -68,7 +68,7 @@ impl Activations {
 pub struct Problem {
     pub op: Op,
     pub format: &'static Format,
-    pub activations: Activations,
+    pub activations: InputPrecision,
     /// Of each matrix. In a cache, the number of keys.
     pub rows: usize,
     /// In a cache, the head size.
@@ -108,7 +108,7 @@ impl Problem {
         Self {
             op,
             format,
-            activations: Activations::F32,
+            activations: InputPrecision::F32,
             rows,
             cols,
             tokens: 1,

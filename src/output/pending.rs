@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,7 +10,7 @@ use tempfile::TempPath;
 
 use super::error::OutputError;
 use super::staging::Staging;
-use super::target::{Target, folder_of};
+use super::target::{Inputs, Target, folder_of};
 use crate::handle::Handle;
 
 /// Files that are written together, such as a model's shards. Those of one folder share a lock.
@@ -78,6 +78,16 @@ impl Target {
         Batch::new([self])?.create(self, bytes)
     }
 
+    /// Writes a report, if one was asked for.
+    pub fn write_report(
+        path: Option<&Path>,
+        inputs: &Inputs,
+        contents: impl FnOnce() -> crate::error::Result<Vec<u8>>,
+    ) -> crate::error::Result<()> {
+        let Some(path) = path else { return Ok(()) };
+        Ok(Self::for_report(path, inputs)?.write(&contents()?)?)
+    }
+
     /// Writes a small file whole.
     pub fn write(&self, contents: &[u8]) -> Result<(), OutputError> {
         let pending = self.create(contents.len() as u64)?;
@@ -87,6 +97,11 @@ impl Target {
 }
 
 impl PendingFile {
+    /// Where the contents are until it is finished.
+    pub fn temporary_path(&self) -> &Path {
+        &self.temporary
+    }
+
     /// Any thread may call this.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), OutputError> {
         self.handle.write_all_at(bytes, offset).map_err(|cause| self.target.failure(cause))?;
@@ -138,7 +153,6 @@ pub fn finish_all(files: Vec<PendingFile>) -> Result<(), OutputError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::output::Inputs;
 
     #[test]
     fn no_file_of_a_live_batch_can_be_started_by_another() {

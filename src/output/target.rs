@@ -69,20 +69,15 @@ impl Target {
         Ok(target)
     }
 
-    /// [`Target::for_report`] for each of `paths` that is given. No two may be one file.
-    pub fn for_reports<const N: usize>(
-        paths: [&Option<PathBuf>; N],
-        inputs: &Inputs,
-    ) -> Result<[Option<Self>; N], OutputError> {
-        let mut targets = [const { None::<Self> }; N];
-        for (index, path) in paths.into_iter().enumerate() {
-            let Some(path) = path else { continue };
-            if targets.iter().flatten().any(|earlier| is_same_place(&earlier.path, path)) {
+    /// Refuses now what [`Target::for_report`] would once the work is done, and two reports in one file.
+    pub fn check_reports(paths: &[PathBuf], inputs: &Inputs) -> Result<(), OutputError> {
+        for (index, path) in paths.iter().enumerate() {
+            if paths[..index].iter().any(|earlier| is_same_place(earlier, path)) {
                 return Err(OutputError::TwoReports(path.clone()));
             }
-            targets[index] = Some(Self::for_report(path, inputs)?);
+            Self::for_report(path, inputs)?;
         }
-        Ok(targets)
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

@@ -1,27 +1,27 @@
 //! The model that a run starts from: a file or a folder as it is, an adapter for a base, or a model with adapters merged in.
 
-use super::request::Request;
+use super::options::QuantizeOptions;
 use crate::arch::roles::adapted_matrix;
 use crate::error::{Context, Result, ensure};
 use crate::import::{self, Imported, adapter};
 use crate::model::{Model, is_remote};
 use crate::transform::{Scales, merged, named_for_adapter, unequalized};
 
-pub fn open(request: &Request) -> Result<Imported> {
-    let input = &request.input;
+pub fn open(options: &QuantizeOptions) -> Result<Imported> {
+    let input = &options.input;
     ensure!(
-        request.dry_run || !is_remote(input),
+        options.dry_run || !is_remote(input),
         Invalid,
         "{} is a URL, which only a dry run reads; download it",
         input.display()
     );
-    if let Some(base) = &request.base {
-        return for_base(request, &import::open(base)?.model);
+    if let Some(base) = &options.base {
+        return for_base(options, &import::open(base)?.model);
     }
     let Imported { mut model, mut warnings } =
-        if request.tensors_only { import::open_tensors_only(input) } else { import::open(input) }?;
+        if options.tensors_only { import::open_tensors_only(input) } else { import::open(input) }?;
     let scales = Scales::of(model.metadata())?;
-    for (path, scale) in &request.adapters {
+    for (path, scale) in &options.adapters {
         model = unequalized(&model)?;
         let Imported { model: adapter, warnings: its_own } = adapter::open(path, &model)?;
         let adapter = scales.undo_in_adapter(adapter, &model).context(path.display())?;
@@ -31,7 +31,7 @@ pub fn open(request: &Request) -> Result<Imported> {
         if let Some(tensor) = changed.map(|tensor| tensor.unscaled()).find(|tensor| tensor.format().is_quantized()) {
             let (name, format) = (tensor.name(), tensor.format());
             ensure!(
-                request.options.allow_requantize,
+                options.plan.allow_requantize,
                 Invalid + AllowRequantize,
                 "tensor {name} is already quantized, as {format}, so a merged model loses quality twice"
             );
@@ -43,9 +43,9 @@ pub fn open(request: &Request) -> Result<Imported> {
     Ok(Imported { model, warnings })
 }
 
-fn for_base(request: &Request, base: &Model) -> Result<Imported> {
-    let (scales, base, subject) = (Scales::of(base.metadata())?, &unequalized(base)?, request.input.display());
-    let Imported { model: adapter, warnings } = adapter::open(&request.input, base)?;
+fn for_base(options: &QuantizeOptions, base: &Model) -> Result<Imported> {
+    let (scales, base, subject) = (Scales::of(base.metadata())?, &unequalized(base)?, options.input.display());
+    let Imported { model: adapter, warnings } = adapter::open(&options.input, base)?;
     let adapter = scales.undo_in_adapter(adapter, base).context(&subject)?;
     for name in adapter.tensors().iter().map(|tensor| tensor.name()) {
         let is_loadable = adapted_matrix(&name).is_some_and(|matrix| base.tensor(matrix).is_some());

@@ -1,24 +1,27 @@
-//! Quantizing a model, in stages: [`plan`] decides every tensor's type, size and place; `importance` says which columns
-//! matter; `encode` turns weights into blocks; and `write` carries the plans out. A [`Job`] joins them.
+//! Quantizing a model. It flows one way, in [`quantize`]: open, transform, measure, plan, round, write, check.
 
-mod costs;
 mod encode;
 mod importance;
 mod input;
-mod job;
+mod method;
 mod naming;
+mod options;
 pub mod plan;
 mod planner;
 mod prepare;
-mod request;
+mod produce;
+mod run;
 mod self_check;
 mod sinks;
 mod sources;
 mod targets;
+mod types;
 mod write;
 
 pub use encode::Loss;
-pub use job::Job;
-pub use request::{Goal, ImatrixFilter, ImportanceSource, NamedRecipe, Replace, Request};
+pub use method::{EqualizePolicy, ImatrixFilter, ImportanceSource, Method};
+pub use options::{Goal, NamedRecipe, QuantizeOptions, Replace};
+pub use produce::Outcome;
+pub use run::{Forecast, InputNotes, Listener, Quantized, quantize};
 pub use self_check::SelfCheck;
-pub use write::{FileState, Outcome, Output};
+pub use write::{FileState, Output};

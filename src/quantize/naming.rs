@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::options::QuantizeOptions;
 use super::plan::Preset;
-use super::request::Request;
 use crate::error::{Result, bail};
 use crate::import;
 use crate::model::{is_remote, shards};
@@ -19,10 +19,10 @@ pub struct OutputName {
 
 impl OutputName {
     /// One for each of `labels`.
-    pub fn all(request: &Request, labels: &[String], are_sizes: bool) -> Result<Vec<Self>> {
-        let (beside_input, mut stem) = home_of(&request.input);
-        stem.extend(request.adapters.iter().map(|(path, _)| format!("-{}", import::adapter::name_of(path))));
-        let folder = match request.output.as_deref() {
+    pub fn all(options: &QuantizeOptions, labels: &[String], are_sizes: bool) -> Result<Vec<Self>> {
+        let (beside_input, mut stem) = home_of(&options.input);
+        stem.extend(options.adapters.iter().map(|(path, _)| format!("-{}", import::adapter::name_of(path))));
+        let folder = match options.output.as_deref() {
             Some(out) if out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator) => out,
             Some(out) if labels.len() == 1 => return Ok(vec![Self { path: out.to_owned(), takes_type: false }]),
             Some(out) if out.exists() || out.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf")) => {

@@ -3,80 +3,113 @@
 
 use std::sync::Arc;
 
-use super::costs::measure_costs;
 use super::encode::EncoderSettings;
+use super::method::EqualizePolicy;
+use super::options::{NamedRecipe, QuantizeOptions};
 use super::plan::{
-    Budget, BudgetSolver, Inspection, Plan, PlanOptions, PlanWarning, PlannedTensor, Recipe, Safeguards, SavedPlan,
+    Budget, BudgetSolver, Inspection, Plan, PlanOptions, PlanWarning, PlannedTensor, Safeguards, SavedPlan, TypeRecipe,
 };
-use super::prepare::{Inclination, Prepared, Preparer};
-use super::request::{NamedRecipe, Request};
+use super::prepare::{Prepared, Preparer};
 use super::sinks::{Means, SinkKeeper};
+use super::types::Types;
 use crate::error::{Context, Result};
 use crate::format::{Effort, Format};
 use crate::model::Model;
 use crate::monitor::Monitor;
+use crate::round::measure_costs;
 
 pub type Planned = (Plan, Arc<Prepared>);
 
 pub struct Planner<'a> {
-    pub request: &'a Request,
-    pub input: &'a Model,
-    pub options: &'a PlanOptions,
-    pub preparer: Preparer<'a>,
+    run: &'a QuantizeOptions,
+    input: &'a Model,
+    options: &'a PlanOptions,
+    preparer: Preparer<'a>,
     /// Refuses outputs of these sizes if they cannot be written.
-    pub before_measuring: &'a dyn Fn(&[u64]) -> Result<()>,
-    pub monitor: &'a dyn Monitor,
+    before_measuring: &'a dyn Fn(&[u64]) -> Result<()>,
+    /// For the model whose first tokens were tried last, unless it has no sinks.
+    keeper: Option<(Arc<Prepared>, Option<SinkKeeper<'a>>)>,
+    monitor: &'a dyn Monitor,
 }
 
 /// A plan for the input as it is. It refuses what it can before any measuring, and says what types to equalize for.
-struct Draft<'r> {
-    recipe: &'r Recipe,
+struct InitialPlan<'r> {
+    recipe: &'r TypeRecipe,
     options: PlanOptions,
     plan: Plan,
-    inclination: Inclination,
+    policy: EqualizePolicy,
     /// Why a preset that equalizes by default cannot.
-    obstacle: Option<String>,
+    why_not: Option<String>,
 }
 
-impl Planner<'_> {
-    pub fn for_recipes(&mut self, recipes: &[NamedRecipe]) -> Result<Vec<Planned>> {
-        let drafts = recipes.iter().map(|named| self.draft(&named.recipe)).collect::<Result<Vec<_>>>()?;
-        (self.before_measuring)(&Vec::from_iter(drafts.iter().map(|draft| draft.plan.output_bytes())))?;
-        drafts.into_iter().map(|draft| self.finish(draft)).collect()
+impl<'a> Planner<'a> {
+    pub fn new(
+        run: &'a QuantizeOptions,
+        input: &'a Model,
+        options: &'a PlanOptions,
+        preparer: Preparer<'a>,
+        before_measuring: &'a dyn Fn(&[u64]) -> Result<()>,
+        monitor: &'a dyn Monitor,
+    ) -> Self {
+        Self { run, input, options, preparer, before_measuring, keeper: None, monitor }
     }
 
-    pub fn for_saved(&mut self, saved: &SavedPlan) -> Result<Planned> {
-        let (recipe, options) = (Recipe::List(saved.types()?), self.options(saved.measured));
+    pub fn plan_all(mut self, types: &Types) -> Result<Vec<Planned>> {
+        let mut plans = match types {
+            Types::Recipes(recipes) => self.for_recipes(recipes)?,
+            Types::Saved(saved) => vec![self.for_saved(saved)?],
+            Types::Budgets(budgets, candidates) => self.for_budgets(budgets, candidates)?,
+        };
+        warn_of_twins(&mut plans, &types.labels());
+        Ok(plans)
+    }
+
+    fn for_recipes(&mut self, recipes: &[NamedRecipe]) -> Result<Vec<Planned>> {
+        let initial = recipes.iter().map(|named| self.initial_plan(&named.recipe)).collect::<Result<Vec<_>>>()?;
+        (self.before_measuring)(&Vec::from_iter(initial.iter().map(|initial| initial.plan.output_bytes())))?;
+        initial.into_iter().map(|initial| self.finish(initial)).collect()
+    }
+
+    fn for_saved(&mut self, saved: &SavedPlan) -> Result<Planned> {
+        let (recipe, options) = (TypeRecipe::List(saved.types()?), self.options(saved.measured));
         let unscaled = self.plan(self.input, &recipe, &options)?;
         let as_saved = self.preparer.prepare_saved(saved)?;
-        let prepared = as_saved.with_tensor_scales(saved.with_scales(&unscaled), self.request.measures())?;
+        let prepared = as_saved.with_tensor_scales(saved.with_scales(&unscaled), self.run.measures())?;
         let mut plan = self.plan(&prepared.model, &recipe, &options)?;
         saved.check_model(&plan)?;
         saved.restore_gains(&mut plan);
+        self.prepare_encoding(&prepared, &plan);
         explain_not_equalized(&mut plan, Some("its plan has no scales, so make a new plan".into()));
         Ok((plan, prepared))
     }
 
-    pub fn for_budgets(&mut self, budgets: &[Budget], candidates: &[&'static Format]) -> Result<Vec<Planned>> {
-        let drafts = budgets.iter().map(|&budget| self.draft_budget(budget, candidates)).collect::<Result<Vec<_>>>()?;
+    fn for_budgets(&mut self, budgets: &[Budget], candidates: &[&'static Format]) -> Result<Vec<Planned>> {
+        let checked =
+            budgets.iter().map(|&budget| self.check_budget(budget, candidates)).collect::<Result<Vec<_>>>()?;
         (self.before_measuring)(&Vec::from_iter(budgets.iter().map(|budget| budget.about_bytes(self.input))))?;
         // With calibration nothing is probed, so all the outputs are prepared alike.
         let (mut measured, mut plans) = (None, Vec::new());
-        for (&budget, (options, needs_importance)) in budgets.iter().zip(drafts) {
-            let prepared = self.preparer.prepare(Inclination::Neither, needs_importance, None)?;
+        for (&budget, (options, needs_importance)) in budgets.iter().zip(checked) {
+            let prepared = self.preparer.prepare(EqualizePolicy::Leave, needs_importance, None)?;
             let mut solver = self.solver(&prepared.model, budget, candidates, &options)?;
-            if let Some(text) = prepared.calibration.as_ref().filter(|_| measured.is_none()) {
-                measured = Some(measure_costs(text, self.monitor)?);
+            if let Some(calibration) = &prepared.calibration
+                && measured.is_none()
+            {
+                measured = Some(measure_costs(calibration, self.monitor)?);
             }
-            let (squares, costs) =
-                measured.as_ref().map_or((&prepared.measured, None), |(squares, costs)| (squares, Some(costs)));
-            let settings = EncoderSettings { effort: self.request.effort, importance: &prepared.importance(squares) };
+            let (squares, costs) = match &measured {
+                Some((squares, costs)) => (squares, Some(costs)),
+                None => (&prepared.measured, None),
+            };
+            if self.run.method.effort != Effort::Fast {
+                prepared.measure_first_inputs();
+            }
+            let settings =
+                EncoderSettings { effort: self.run.method.effort, importance: &prepared.importance(squares) };
             solver.price_all(&settings, costs, self.monitor)?;
-            let mut plan = solver.solve(&Safeguards::new())?;
-            if let Some(keeper) = SinkKeeper::new(&plan, self.monitor)? {
-                let (replan, takes_gains) = (&|floors: &Safeguards| solver.solve(floors), costs.is_none());
-                plan = keeper.keep(plan, &Means { settings, replan, is_pinned: false, takes_gains })?;
-            }
+            let replan = &|floors: &Safeguards| solver.solve(floors);
+            let means = Means { settings, replan, is_pinned: false, is_encoded_as_tried: costs.is_none() };
+            let mut plan = self.keep_sinks(solver.solve(&Safeguards::new())?, &prepared, &means)?;
             plan.warnings.extend(self.idle_equalizing(&prepared));
             plans.push((plan, Arc::clone(&prepared)));
         }
@@ -84,26 +117,24 @@ impl Planner<'_> {
     }
 
     /// Refuses an impossible size before any measuring. Also says whether its types need importance.
-    fn draft_budget(&self, budget: Budget, candidates: &[&'static Format]) -> Result<(PlanOptions, bool)> {
+    fn check_budget(&self, budget: Budget, candidates: &[&'static Format]) -> Result<(PlanOptions, bool)> {
         let measuring = self.options(true);
         let is_small = self.solver(self.input, budget, candidates, &measuring)?.would_use_importance();
         let demanding = candidates.iter().find(|format| format.needs_importance);
-        match (is_small || demanding.is_some()).then(|| self.preparer.check_importance()) {
-            Some(Ok(())) => Ok((measuring, true)),
-            Some(Err(error)) if let Some(format) = demanding => {
-                Err(error.about(format!("{format} needs measured importance")))
-            }
-            cause => {
-                let options = self.options_for(Inclination::Neither)?;
-                let solver = self.solver(self.input, budget, candidates, &options);
-                // If only the types that need importance reach this size, the error says why there is none.
-                solver.or_else(|error| {
-                    cause.transpose().context("so small a size needs measured importance")?;
-                    Err(error)
-                })?;
-                Ok((options, false))
+        let mut why_unmeasured = None;
+        if is_small || demanding.is_some() {
+            match (self.preparer.check_importance(), demanding) {
+                (Ok(()), _) => return Ok((measuring, true)),
+                (Err(error), Some(format)) => return Err(error.about(format!("{format} needs measured importance"))),
+                (Err(error), None) => why_unmeasured = Some(error),
             }
         }
+        let options = self.options_for(EqualizePolicy::Leave)?;
+        if let Err(error) = self.solver(self.input, budget, candidates, &options) {
+            // If only the types that need importance reach this size, the error says why there is none.
+            return Err(why_unmeasured.map_or(error, |cause| cause.about("so small a size needs measured importance")));
+        }
+        Ok((options, false))
     }
 
     fn solver<'m>(
@@ -113,115 +144,161 @@ impl Planner<'_> {
         candidates: &[&'static Format],
         options: &'m PlanOptions,
     ) -> Result<BudgetSolver<'m>> {
-        BudgetSolver::new(model, budget, candidates, options).context(self.request.input.display())
+        BudgetSolver::new(model, budget, candidates, options).context(self.run.input.display())
     }
 
-    fn draft<'r>(&self, recipe: &'r Recipe) -> Result<Draft<'r>> {
-        let (mut inclination, mut obstacle) = (Inclination::Neither, None);
-        match recipe {
-            Recipe::Preset(preset) if !preset.base.is_quantized() => inclination = Inclination::Undo,
-            Recipe::Preset(preset) if preset.base.rotate_input.is_some() => {
-                match self.preparer.will_equalize(Inclination::Equalize) {
-                    _ if self.request.effort == Effort::Fast => {
-                        obstacle = Some("the fastest effort runs no model".into())
-                    }
-                    Ok(_) => inclination = Inclination::Equalize,
-                    Err(error) => obstacle = Some(error.to_string()),
-                }
-            }
-            _ => {}
-        }
-        let mut options = self.options_for(inclination)?;
+    fn initial_plan<'r>(&self, recipe: &'r TypeRecipe) -> Result<InitialPlan<'r>> {
+        let (policy, why_not) = self.policy_of(recipe);
+        let mut options = self.options_for(policy)?;
         let mut plan = self.plan(self.input, recipe, &options)?;
         if let Some(tensor) = plan.tensors.iter().find(|tensor| tensor.needs_importance() && !options.measured) {
             self.preparer.check_importance().with_context(|| format!("{} needs measured importance", tensor.to))?;
             options.measured = true;
             plan = self.plan(self.input, recipe, &options)?;
         }
-        Ok(Draft { plan, recipe, options, inclination, obstacle })
+        Ok(InitialPlan { plan, recipe, options, policy, why_not })
     }
 
-    fn finish(&mut self, draft: Draft<'_>) -> Result<Planned> {
-        let needs_importance = draft.plan.tensors.iter().any(PlannedTensor::needs_importance);
-        let prepared = self.preparer.prepare(draft.inclination, needs_importance, Some(&draft.plan))?;
-        // Where the equalizer ran and found nothing to move, there is nothing to advise.
-        let expects_equalizing = draft.options.expects_equalizing && draft.inclination == Inclination::Neither;
-        let (mut options, recipe) = (PlanOptions { expects_equalizing, ..draft.options }, draft.recipe);
-        let mut refusal = None;
-        if let Recipe::Preset(preset) = recipe {
-            let plan = &self.plan(&prepared.model, recipe, &options)?;
-            let inspection = Inspection { model: &prepared.model, preset, plan, is_pure: options.pure };
-            match self.safeguards(&inspection, &prepared, draft.obstacle.as_deref()) {
-                Ok(safeguards) => options.safeguards = safeguards,
-                // The types and the size are still worth showing.
-                Err(error) if !self.request.measures() && error.remedy.is_some() => refusal = Some(error.to_string()),
-                Err(error) => return Err(error.about(self.request.input.display())),
-            }
+    /// What a recipe asks for and, if it would ask to be equalized and cannot be, why not.
+    fn policy_of(&self, recipe: &TypeRecipe) -> (EqualizePolicy, Option<String>) {
+        let TypeRecipe::Preset(preset) = recipe else { return (EqualizePolicy::Leave, None) };
+        if !preset.base.is_quantized() {
+            return (EqualizePolicy::Undo, None);
         }
-        let unscaled = self.plan(&prepared.model, recipe, &options)?;
-        let prepared = prepared.with_tensor_scales(unscaled.tensors.iter().collect(), self.request.measures())?;
-        let mut plan = self.plan_with_sinks(&prepared, recipe, &options)?;
-        explain_not_equalized(&mut plan, draft.obstacle);
-        plan.warnings
-            .extend(self.idle_equalizing(&prepared).into_iter().chain(refusal.map(PlanWarning::WouldBeRefused)));
+        if preset.base.rotate_input.is_none() {
+            return (EqualizePolicy::Leave, None);
+        }
+        if self.run.method.effort == Effort::Fast {
+            return (EqualizePolicy::Leave, Some("the fastest effort runs no model".into()));
+        }
+        match self.preparer.will_equalize(EqualizePolicy::Equalize) {
+            Ok(_) => (EqualizePolicy::Equalize, None),
+            Err(error) => (EqualizePolicy::Leave, Some(error.to_string())),
+        }
+    }
+
+    fn finish(&mut self, initial: InitialPlan<'_>) -> Result<Planned> {
+        let InitialPlan { recipe, mut options, mut plan, policy, why_not } = initial;
+        let needs_importance = plan.tensors.iter().any(PlannedTensor::needs_importance);
+        let unscaled = self.preparer.prepare(policy, needs_importance, Some(&plan))?;
+        if policy != EqualizePolicy::Leave || self.run.method.equalize.is_some() {
+            // Where the equalizer ran and found nothing to move, there is nothing to advise.
+            options.expects_equalizing = false;
+            plan = self.plan(&unscaled.model, recipe, &options)?;
+        }
+
+        let mut refusal = None;
+        match self.safeguards(recipe, &plan, &unscaled, why_not.as_deref()) {
+            Ok(safeguards) if safeguards.is_empty() => {}
+            Ok(safeguards) => {
+                options.safeguards = safeguards;
+                plan = self.plan(&unscaled.model, recipe, &options)?;
+            }
+            // The types and the size are still worth showing.
+            Err(error) if !self.run.measures() && error.remedy.is_some() => refusal = Some(error.to_string()),
+            Err(error) => return Err(error.about(self.run.input.display())),
+        }
+
+        let prepared = Arc::clone(&unscaled).with_tensor_scales(plan.tensors.iter().collect(), self.run.measures())?;
+        if !Arc::ptr_eq(&prepared, &unscaled) {
+            plan = self.plan(&prepared.model, recipe, &options)?;
+        }
+        self.prepare_encoding(&prepared, &plan);
+        if self.tries_first_tokens(&plan, &prepared) {
+            plan = self.keep_sinks_of_recipe(plan, &prepared, recipe, &options)?;
+        }
+        explain_not_equalized(&mut plan, why_not);
+        plan.warnings.extend(self.idle_equalizing(&prepared));
+        plan.warnings.extend(refusal.map(PlanWarning::WouldBeRefused));
         Ok((plan, prepared))
     }
 
-    /// `obstacle` is why a preset that equalizes by default does not.
+    /// `why_not` is why a preset that equalizes by default does not.
     fn safeguards(
         &self,
-        inspection: &Inspection<'_>,
+        recipe: &TypeRecipe,
+        plan: &Plan,
         prepared: &Prepared,
-        obstacle: Option<&str>,
+        why_not: Option<&str>,
     ) -> Result<Safeguards> {
-        // A pure file at the fastest effort is asked for as the reference encoder's bytes.
-        let is_reference = inspection.is_pure && self.request.effort == Effort::Fast;
-        let obstacle =
-            obstacle.filter(|_| self.request.equalize.is_none() && prepared.scales.is_empty() && !is_reference);
-        let mut safeguards = obstacle.map(|cause| inspection.outliers(cause)).transpose()?.unwrap_or_default();
-        if inspection.is_pure {
-            return Ok(Safeguards::new());
-        }
+        let TypeRecipe::Preset(preset) = recipe else { return Ok(Safeguards::new()) };
         let importance = &prepared.importance(&prepared.measured);
-        safeguards.extend(inspection.input_rounding(&EncoderSettings { effort: self.request.effort, importance })?);
-        safeguards.extend(inspection.off_grid()?);
-        safeguards.extend(inspection.missing_scales()?);
-        Ok(safeguards)
+        let inspection =
+            Inspection { model: &prepared.model, roles: &importance.roles, preset, plan, is_pure: self.options.pure };
+        let was_left_to_preset = self.run.method.equalize.is_none() && prepared.scales.is_empty();
+        let not_equalized = if was_left_to_preset { why_not } else { None };
+        inspection.safeguards(not_equalized, &EncoderSettings { effort: self.run.method.effort, importance })
     }
 
-    /// A run that runs the model anyway can afford to try first tokens. So can one whose codebooks are slow to search, and
-    /// those lose the most sinks.
-    fn plan_with_sinks(&self, prepared: &Prepared, recipe: &Recipe, options: &PlanOptions) -> Result<Plan> {
+    fn prepare_encoding(&self, prepared: &Prepared, plan: &Plan) {
+        let quantizes = plan.tensors.iter().any(|tensor| tensor.to.is_quantized() && !tensor.is_copied());
+        if quantizes && self.run.measures() && self.run.method.effort != Effort::Fast {
+            prepared.measure_first_inputs();
+        }
+    }
+
+    /// A run that runs the model anyway can afford to. So can one whose codebooks are slow to search, and those lose the most
+    /// sinks.
+    fn tries_first_tokens(&self, plan: &Plan, prepared: &Prepared) -> bool {
+        let runs_model = prepared.calibration.is_some() || prepared.probe.is_some() || !prepared.scales.is_empty();
+        let is_slow = plan.tensors.iter().any(|tensor| tensor.to.scheme().is_some() && !tensor.is_copied());
+        self.run.measures() && (runs_model || is_slow)
+    }
+
+    fn keep_sinks_of_recipe(
+        &mut self,
+        plan: Plan,
+        prepared: &Arc<Prepared>,
+        recipe: &TypeRecipe,
+        options: &PlanOptions,
+    ) -> Result<Plan> {
+        if self.keeper_for(&plan, prepared)?.is_none() {
+            return Ok(plan);
+        }
+        let calibrates = prepared.calibration.is_some();
+        let measured = if calibrates { &self.preparer.probed_importance(prepared)? } else { &prepared.measured };
+        let (settings, input) = (
+            EncoderSettings { effort: self.run.method.effort, importance: &prepared.importance(measured) },
+            &self.run.input,
+        );
         let replan = &|raised: &Safeguards| {
             let safeguards = options.safeguards.clone().into_iter().chain(raised.clone()).collect();
-            self.plan(&prepared.model, recipe, &PlanOptions { safeguards, ..options.clone() })
+            Plan::new(&prepared.model, recipe, &PlanOptions { safeguards, ..options.clone() }).context(input.display())
         };
-        let (plan, calibrates) = (self.plan(&prepared.model, recipe, options)?, prepared.calibration.is_some());
-        let is_slow = plan.tensors.iter().any(|tensor| tensor.to.scheme().is_some() && !tensor.is_copied());
-        let tries = self.request.measures()
-            && (calibrates || is_slow || prepared.probe.is_some() || !prepared.scales.is_empty());
-        let Some(keeper) = tries.then(|| SinkKeeper::new(&plan, self.monitor)).transpose()?.flatten() else {
-            return Ok(plan);
-        };
-        let probed = calibrates.then(|| self.preparer.probed_importance(prepared)).transpose()?;
-        let importance = &prepared.importance(probed.as_ref().unwrap_or(&prepared.measured));
-        let settings = EncoderSettings { effort: self.request.effort, importance };
-        let is_pinned = options.pure || !matches!(recipe, Recipe::Preset(_));
-        keeper.keep(plan, &Means { settings, replan, is_pinned, takes_gains: !calibrates })
+        let is_pinned = options.pure || !matches!(recipe, TypeRecipe::Preset(_));
+        self.keep_sinks(plan, prepared, &Means { settings, replan, is_pinned, is_encoded_as_tried: !calibrates })
+    }
+
+    fn keep_sinks(&mut self, plan: Plan, prepared: &Arc<Prepared>, means: &Means<'_>) -> Result<Plan> {
+        match self.keeper_for(&plan, prepared)? {
+            Some(keeper) => keeper.keep(plan, means),
+            None => Ok(plan),
+        }
+    }
+
+    /// None if the plan can lose no sinks. Outputs that are prepared alike share the original's passes and the encoded matrices.
+    fn keeper_for(&mut self, plan: &Plan, prepared: &Arc<Prepared>) -> Result<Option<&mut SinkKeeper<'a>>> {
+        if !SinkKeeper::is_needed(plan) {
+            return Ok(None);
+        }
+        if !self.keeper.as_ref().is_some_and(|(model, _)| Arc::ptr_eq(model, prepared)) {
+            self.keeper = Some((Arc::clone(prepared), SinkKeeper::new(plan, self.monitor)?));
+        }
+        Ok(self.keeper.as_mut().and_then(|(_, keeper)| keeper.as_mut()))
     }
 
     fn idle_equalizing(&self, prepared: &Prepared) -> Option<PlanWarning> {
         let already = self.preparer.is_input_equalized();
-        (self.request.equalize == Some(true) && (already || prepared.scales.is_empty()))
+        (self.run.method.equalize == Some(EqualizePolicy::Equalize) && (already || prepared.scales.is_empty()))
             .then_some(PlanWarning::IdleEqualizing { already })
     }
 
-    fn plan(&self, model: &Model, recipe: &Recipe, options: &PlanOptions) -> Result<Plan> {
-        Plan::new(model, recipe, options).context(self.request.input.display())
+    fn plan(&self, model: &Model, recipe: &TypeRecipe, options: &PlanOptions) -> Result<Plan> {
+        Plan::new(model, recipe, options).context(self.run.input.display())
     }
 
-    fn options_for(&self, inclination: Inclination) -> Result<PlanOptions> {
-        Ok(self.options(self.preparer.probes(self.preparer.will_equalize(inclination)?)))
+    fn options_for(&self, policy: EqualizePolicy) -> Result<PlanOptions> {
+        Ok(self.options(self.preparer.probes(self.preparer.will_equalize(policy)?)))
     }
 
     fn options(&self, is_probed: bool) -> PlanOptions {
@@ -232,5 +309,18 @@ impl Planner<'_> {
 fn explain_not_equalized(plan: &mut Plan, cause: Option<String>) {
     if let Some(warning) = plan.warnings.iter_mut().find(|warning| **warning == PlanWarning::NotEqualized(None)) {
         *warning = PlanWarning::NotEqualized(cause);
+    }
+}
+
+/// Rows that fit no block, or a size that is larger than the model needs, can make two outputs alike.
+fn warn_of_twins(plans: &mut [Planned], labels: &[String]) {
+    let types = |plan: &Plan| Vec::from_iter(plan.tensors.iter().map(|tensor| tensor.to));
+    for later in 1..plans.len() {
+        let is_twin = |(plan, prepared): &Planned| {
+            Arc::ptr_eq(prepared, &plans[later].1) && types(plan) == types(&plans[later].0)
+        };
+        if let Some(earlier) = plans[..later].iter().position(is_twin) {
+            plans[later].0.warnings.push(PlanWarning::SameTensors([earlier, later].map(|index| labels[index].clone())));
+        }
     }
 }

@@ -2,17 +2,18 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::importance::ColumnImportance;
+use super::importance::ImportanceLookup;
+use super::method::{EqualizePolicy, ImportanceSource};
+use super::options::QuantizeOptions;
 use super::plan::{Plan, PlannedTensor, SavedPlan, needs_tensor_scale};
-use super::request::{ImportanceSource, Request};
 use crate::arch::Network;
 use crate::arch::scale_tensors::can_add_scale;
-use crate::calibrate::importance::Importance;
 use crate::calibrate::{Calibration, FirstInputs, Probe};
 use crate::error::{Context, Remedy, Result, ensure};
 use crate::forward::{Tokenizer, network_to_run, tokenizer_to_run};
+use crate::model::importance::Importance;
 use crate::model::{Model, Tensor, is_remote};
 use crate::monitor::Monitor;
 use crate::transform::equalize::Equalizer;
@@ -26,13 +27,20 @@ pub struct Prepared {
     pub probe: Option<Probe>,
     pub(super) measured: Importance,
     pub(super) calibration: Option<Calibration>,
-    first_inputs: Option<Arc<FirstInputs>>,
+    first_inputs: OnceLock<Option<Arc<FirstInputs>>>,
 }
 
 impl Prepared {
     /// `measured` is its own, or stands in for what calibration will measure.
-    pub(super) fn importance<'a>(&'a self, measured: &'a Importance) -> ColumnImportance<'a> {
-        ColumnImportance::new(&self.model, measured, self.first_inputs.as_ref())
+    pub(super) fn importance<'a>(&'a self, measured: &'a Importance) -> ImportanceLookup<'a> {
+        ImportanceLookup::new(&self.model, measured, self.first_inputs.get().and_then(Option::as_ref))
+    }
+
+    /// Before a matrix is encoded with a search. It is done once, and not on a thread of the pool, whose work it would wait for.
+    pub(super) fn measure_first_inputs(&self) {
+        if !is_remote(self.model.path()) {
+            self.first_inputs.get_or_init(|| FirstInputs::of(&self.model).map(Arc::new));
+        }
     }
 
     /// With a `.scale` tensor for each of these matrices that needs one and can have one.
@@ -52,7 +60,7 @@ impl Prepared {
         }
         let model = with_tensor_scales(&self.model, &matrices, measures)?;
         Ok(Arc::new(Self {
-            calibration: self.calibration.as_ref().map(|text| text.of_another(&model)).transpose()?,
+            calibration: self.calibration.as_ref().map(|text| text.with_model(&model)).transpose()?,
             model,
             scales: self.scales.clone(),
             probe: self.probe.clone(),
@@ -62,17 +70,8 @@ impl Prepared {
     }
 }
 
-/// What an output's recipe asks for, where the request leaves it open.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Inclination {
-    Equalize,
-    /// Give an equalized model's tensors back as the original had them.
-    Undo,
-    Neither,
-}
-
 pub struct Preparer<'a> {
-    request: &'a Request,
+    options: &'a QuantizeOptions,
     input: &'a Model,
     /// The scales that the input has, and the input without them. All importance is measured on the latter.
     recorded: Scales,
@@ -83,14 +82,14 @@ pub struct Preparer<'a> {
     /// These three are made once, for all the outputs that need them.
     tokenizer: OnceCell<Tokenizer>,
     probe: OnceCell<Probe>,
-    from_text: OnceCell<Importance>,
+    from_text: OnceCell<Probe>,
     /// Outputs that are prepared alike share a reading of the model.
     made: Vec<Arc<Prepared>>,
 }
 
 impl<'a> Preparer<'a> {
     pub fn new(
-        request: &'a Request,
+        options: &'a QuantizeOptions,
         input: &'a Model,
         imatrix: &'a Importance,
         calibration: Option<&'a Calibration>,
@@ -99,7 +98,7 @@ impl<'a> Preparer<'a> {
         let (original, recorded) = (unequalized(input)?, Scales::of(input.metadata())?);
         let (tokenizer, probe, from_text, made) = Default::default();
         Ok(Self {
-            request,
+            options,
             input,
             recorded,
             original,
@@ -114,9 +113,8 @@ impl<'a> Preparer<'a> {
     }
 
     /// Whether [`Preparer::prepare`] will choose new scales. It fails if it should, and the model cannot be run.
-    pub fn will_equalize(&self, inclination: Inclination) -> Result<bool> {
-        let equalizes =
-            self.recorded.is_empty() && self.request.equalize.unwrap_or(inclination == Inclination::Equalize);
+    pub fn will_equalize(&self, policy: EqualizePolicy) -> Result<bool> {
+        let equalizes = self.recorded.is_empty() && self.policy(policy) == EqualizePolicy::Equalize;
         if equalizes {
             self.network()?;
         }
@@ -124,6 +122,11 @@ impl<'a> Preparer<'a> {
             self.tokenizer()?;
         }
         Ok(equalizes)
+    }
+
+    /// The method's own, or else what an output's recipe asks for.
+    fn policy(&self, of_recipe: EqualizePolicy) -> EqualizePolicy {
+        self.options.method.equalize.unwrap_or(of_recipe)
     }
 
     /// Fails unless importance is given or can be probed for.
@@ -140,7 +143,7 @@ impl<'a> Preparer<'a> {
     }
 
     pub fn probes(&self, needs_importance: bool) -> bool {
-        match self.request.importance {
+        match self.options.method.importance {
             ImportanceSource::Probe => true,
             ImportanceSource::Estimate => needs_importance,
             ImportanceSource::Imatrix { .. } | ImportanceSource::Calibration { .. } => false,
@@ -150,15 +153,14 @@ impl<'a> Preparer<'a> {
     /// `types` is a plan for the input as it is, unless a size target is still to choose the types.
     pub fn prepare(
         &mut self,
-        inclination: Inclination,
+        policy: EqualizePolicy,
         needs_importance: bool,
         types: Option<&Plan>,
     ) -> Result<Arc<Prepared>> {
-        let (equalize, measures) = (self.request.equalize, self.request.measures() || types.is_none());
-        let equalizes = self.will_equalize(inclination)?;
-        let probe = (measures && self.probes(equalizes || needs_importance)).then(|| self.probe()).transpose()?;
+        let (measures, equalizes) = (self.options.measures() || types.is_none(), self.will_equalize(policy)?);
+        let probe = if measures && self.probes(equalizes || needs_importance) { Some(self.probe()?) } else { None };
         if !equalizes {
-            let undoes = equalize.map_or(inclination == Inclination::Undo, |equalize| !equalize);
+            let undoes = self.policy(policy) == EqualizePolicy::Undo;
             return self.share(if undoes { Scales::default() } else { self.recorded.clone() }, probe);
         }
         let network = self.network()?;
@@ -169,14 +171,16 @@ impl<'a> Preparer<'a> {
         if !measures || equalizer.is_idle() {
             return self.share(equalizer.stand_in(), probe);
         }
-        let probed = probe.as_ref().map(|probe| probe.importance(&network)).transpose()?;
-        let inputs = probed.as_ref().or(self.importance_from_text(&network)?).unwrap_or(self.imatrix);
+        let mut inputs = match (&probe, self.calibration) {
+            (Some(probe), _) => probe.importance(&network)?,
+            (None, Some(calibration)) => self.quick_probe(calibration)?.importance(&network)?,
+            (None, None) => self.imatrix.clone(),
+        };
         // An importance matrix may cover only some tensors, and a rotated format needs every site equalized.
-        let has_gaps = !equalizer.is_covered_by(&|tensor| Some(&inputs.of(tensor)?.values[..]));
-        let filler = (has_gaps && self.tokenizer().is_ok()).then(|| self.probe()?.importance(&network)).transpose()?;
-        let mean_squares =
-            |tensor: &Tensor| Some(&inputs.of(tensor).or_else(|| filler.as_ref()?.of(tensor))?.values[..]);
-        let scales = equalizer.scales(&mean_squares, self.monitor)?;
+        if !equalizer.is_covered_by(&inputs) && self.tokenizer().is_ok() {
+            inputs = inputs.filled_from(&self.probe()?.importance(&network)?);
+        }
+        let scales = equalizer.scales(&inputs, self.monitor)?;
         self.share(scales, probe)
     }
 
@@ -184,12 +188,12 @@ impl<'a> Preparer<'a> {
     pub fn prepare_saved(&mut self, saved: &SavedPlan) -> Result<Arc<Prepared>> {
         let is_equalized = !saved.scales.is_empty();
         ensure!(
-            self.request.equalize.is_none_or(|equalize| equalize == is_equalized),
+            self.options.method.equalize.is_none_or(|policy| (policy == EqualizePolicy::Equalize) == is_equalized),
             Invalid,
             "the plan is for a model that is {}equalized; make a new plan to change that",
             if is_equalized { "" } else { "not " }
         );
-        let probe = match (&self.request.importance, &saved.probe) {
+        let probe = match (&self.options.method.importance, &saved.probe) {
             (ImportanceSource::Estimate | ImportanceSource::Probe, Some(probe)) => Some(probe.clone()),
             (ImportanceSource::Probe, None) => Some(self.probe()?),
             _ => None,
@@ -212,8 +216,8 @@ impl<'a> Preparer<'a> {
             scales.apply(&self.original)?
         };
         let measured = self.importance_in(&model, &scales, probe.as_ref())?;
-        let calibration = self.calibration.map(|text| text.of_another(&model)).transpose()?;
-        let first_inputs = (!is_remote(model.path())).then(|| FirstInputs::of(&model)).flatten().map(Arc::new);
+        let calibration = self.calibration.map(|text| text.with_model(&model)).transpose()?;
+        let first_inputs = OnceLock::new();
         self.made.push(Arc::new(Prepared { model, scales, probe, measured, calibration, first_inputs }));
         Ok(Arc::clone(&self.made[self.made.len() - 1]))
     }
@@ -229,24 +233,29 @@ impl<'a> Preparer<'a> {
             Some(probe) => probe.importance(&Network::of(model)?)?,
             None => self.imatrix.clone(),
         };
-        for (name, factors) in scales.by_consumer(model)? {
-            importance.divide_inputs(&name, &factors);
-        }
+        scales.apply_to_importance(&mut importance, model)?;
         Ok(importance)
     }
 
     fn probe(&self) -> Result<Probe> {
-        if self.probe.get().is_none() {
-            let _ = self.probe.set(Probe::run(&self.network()?, self.tokenizer()?, self.monitor)?);
+        if let Some(probe) = self.probe.get() {
+            return Ok(probe.clone());
         }
-        Ok(self.probe.get().expect("it was just set").clone())
+        let probe = Probe::run(&self.network()?, self.tokenizer()?, self.monitor)?;
+        Ok(self.probe.get_or_init(|| probe).clone())
     }
 
-    fn importance_from_text(&self, network: &Network) -> Result<Option<&Importance>> {
-        if let Some(calibration) = self.calibration.filter(|_| self.from_text.get().is_none()) {
-            let _ = self.from_text.set(calibration.glance(self.monitor)?.importance(network)?);
+    /// From the user's text. A run that can be resumed, or that has text to write, takes the built-in sample, so that its plan is
+    /// made before any long work and is the same on every device.
+    fn quick_probe(&self, calibration: &Calibration) -> Result<Probe> {
+        if self.options.method.journal || calibration.corpus.own_chunks > 0 {
+            return self.probe();
         }
-        Ok(self.from_text.get())
+        if let Some(probe) = self.from_text.get() {
+            return Ok(probe.clone());
+        }
+        let probe = calibration.quick_importance(self.monitor)?;
+        Ok(self.from_text.get_or_init(|| probe).clone())
     }
 
     fn network(&self) -> Result<Network> {

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use super::write::Output;
 use crate::arch::Network;
 use crate::calibrate::Calibration;
 use crate::error::{Result, ensure};
-use crate::forward::divergence::Contest;
+use crate::forward::divergence::KlEvaluation;
 use crate::forward::sinks::{SinkLoss, first_tokens};
-use crate::forward::{CacheTypes, Chunks, Device, Tokenizer, network_to_run, on_device};
+use crate::forward::{CacheTypes, Chunks, ModelSet, Tokenizer, network_to_run, on_device};
 use crate::model::Model;
 use crate::monitor::{Monitor, Stage};
 
@@ -46,20 +47,39 @@ pub struct SelfCheck {
     pub sinks: SinkLoss,
 }
 
+/// For each output that this run wrote. The files are whole by now, so what keeps one from being checked is only a warning.
+pub fn check_outputs(
+    outputs: &[Output],
+    calibration: &Calibration,
+    warnings: &mut Vec<String>,
+    monitor: &dyn Monitor,
+) -> Vec<Option<SelfCheck>> {
+    let mut checks = vec![None; outputs.len()];
+    for (output, check) in outputs.iter().zip(&mut checks).filter(|(output, _)| output.is_written()) {
+        let path = &output.files[0].0;
+        match SelfCheck::of(path, calibration, monitor) {
+            Ok(result) => *check = Some(result),
+            Err(error) => warnings.push(format!("{} was written, and not checked: {error}", path.display())),
+        }
+    }
+    checks
+}
+
 impl SelfCheck {
-    pub fn of(written: &Path, calibration: &Calibration, device: &Device, monitor: &dyn Monitor) -> Result<Self> {
+    fn of(written: &Path, calibration: &Calibration, monitor: &dyn Monitor) -> Result<Self> {
+        let device = calibration.device.with_precision(ModelSet::DEFAULT_PRECISION);
         let (model, original) = (Model::open(written)?, &calibration.network);
-        let ours = &network_to_run(&model)?;
+        let others = &[network_to_run(&model)?];
         let chunks = &passages(&calibration.corpus.tokenizer, original)?;
         let count = calibration.corpus.tokens().0 / TEXT_PER_FIRST_TOKEN;
         let count = count.clamp(*FIRST_TOKENS.start(), *FIRST_TOKENS.end());
         let tokens = &first_tokens(model.metadata(), original.vocabulary, count);
 
-        let contest = Contest { original, others: &[ours], cache: CacheTypes::default(), chunks };
-        monitor.start(Stage::Checking, contest.steps() + SinkLoss::steps(original, &[ours], tokens));
-        let divergence = on_device!(device, monitor, |backend| contest.run(backend, monitor))?.divergences.remove(0);
+        let evaluation = KlEvaluation { original, others, cache_types: CacheTypes::default(), chunks };
+        monitor.start(Stage::Checking, evaluation.steps() + SinkLoss::steps(original, others, tokens));
+        let divergence = on_device!(device, monitor, |backend| evaluation.run(backend, monitor))?.divergences.remove(0);
         let sinks =
-            on_device!(device, monitor, |backend| SinkLoss::against(backend, original, &[ours], tokens, monitor))?[0];
+            on_device!(device, monitor, |backend| SinkLoss::against(backend, original, others, tokens, monitor))?[0];
         Ok(Self { kld: divergence.kld.mean, scored_tokens: divergence.tokens, sinks })
     }
 }

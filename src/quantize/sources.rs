@@ -1,20 +1,23 @@
-//! Opening what a request takes importance from: importance matrices, or text.
+//! Opening what a run takes importance from: importance matrices, or text.
 
 use std::hash::Hasher;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::plan::{PlanOptions, Provenance, read_rules};
-use super::request::{ImatrixFilter, ImportanceSource, Replace, Request};
-use super::write::{Journal, input_digest};
-use crate::calibrate::importance::{Coverage, Importance};
+use super::method::{ImatrixFilter, ImportanceSource, Method};
+use super::options::{QuantizeOptions, Replace};
+use super::plan::{PlanOptions, Provenance};
+use super::write::input_digest;
+use crate::calibrate::coverage::{Coverage, importance_for};
 use crate::calibrate::{Calibration, Corpus};
 use crate::error::{Context, Result, ensure};
-use crate::forward::{Arithmetic, Device};
+use crate::forward::Device;
 use crate::model::Model;
-use crate::model::imatrix::{Imatrix, MeasuredImatrix};
+use crate::model::imatrix::Imatrix;
+use crate::model::importance::Importance;
 use crate::monitor::Monitor;
+use crate::ops::InputPrecision;
 use crate::output::{Inputs, Target};
+use crate::round::Journal;
 use crate::transform::unequalized;
 
 /// What provenance calls the text that a model wrote.
@@ -23,14 +26,14 @@ const OWN_TEXT: &str = "its own text";
 /// All is for the input as it was before any equalizing.
 #[derive(Default)]
 pub struct Sources {
-    pub(super) measured: Importance,
-    pub(super) calibration: Option<Calibration>,
+    pub measured: Importance,
+    pub calibration: Option<Calibration>,
     /// The importance matrices as one, if that is to be saved.
-    pub(super) merged: Option<MeasuredImatrix>,
-    pub(super) provenance: Option<Provenance>,
-    pub(super) calibration_digest: Option<u64>,
+    pub merged: Option<Imatrix>,
+    pub provenance: Option<Provenance>,
+    pub calibration_digest: Option<u64>,
     /// The name of the text.
-    pub(super) dataset: Option<String>,
+    pub dataset: Option<String>,
     /// The parts of the importance matrix's filter that match none of its entries.
     pub idle_filter_parts: Vec<String>,
     pub coverage: Coverage,
@@ -38,16 +41,16 @@ pub struct Sources {
 
 impl Sources {
     /// `inputs` are the files that no output may replace. A `journal` keeps the text that the model writes.
-    pub(super) fn open(
-        request: &Request,
+    pub fn open(
+        options: &QuantizeOptions,
         model: &Model,
         inputs: &Inputs,
         journal: Option<&Journal>,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
-        let (text, device, save_text) = match &request.importance {
+        let (text, device, save_text) = match &options.method.importance {
             ImportanceSource::Estimate | ImportanceSource::Probe => return Ok(Self::default()),
-            ImportanceSource::Imatrix { paths, filter } => return Self::of_imatrices(request, model, paths, filter),
+            ImportanceSource::Imatrix { paths, filter } => return Self::of_imatrices(options, model, paths, filter),
             ImportanceSource::Calibration { text, device, save_text } => (text, device, save_text),
         };
         let original = unequalized(model)?;
@@ -61,16 +64,16 @@ impl Sources {
             ensure!(corpus.own_chunks > 0, Invalid, "the files fill every chunk, so the model writes no text to save");
             // The run that is resumed may have saved it.
             let is_ours = corpus.own_text.is_some() && std::fs::read_to_string(path).ok() == corpus.own_text;
-            let file = Target::new(path, inputs, request.replace == Replace::Anything || is_ours)?;
+            let file = Target::new(path, inputs, options.replace == Replace::Anything || is_ours)?;
             file.check_room(0)?;
             corpus.save_own_text.push(file);
         }
         let names = text.files.iter().map(|path| file_name(path)).chain(text.writes_own.then(|| OWN_TEXT.into()));
         let dataset = Vec::from_iter(names).join(", ");
-        let calibration_digest = Some(corpus.digest(request.is_best.into()));
-        let device = Arc::new(Device::open(device, Arithmetic::Fastest, monitor)?);
+        let calibration_digest = Some(corpus.digest(options.method.correct.into()));
+        let device = Device::open(device, InputPrecision::F32, monitor)?.fastest();
         Ok(Self {
-            calibration: Some(Calibration::new(&original, corpus.into(), device, request.is_best)?),
+            calibration: Some(Calibration::new(&original, corpus.into(), device)?),
             provenance: Some(Provenance::Calibration { text: dataset.clone(), chunks: text.chunks }),
             dataset: Some(dataset),
             calibration_digest,
@@ -78,21 +81,26 @@ impl Sources {
         })
     }
 
-    fn of_imatrices(request: &Request, model: &Model, paths: &[PathBuf], filter: &ImatrixFilter) -> Result<Self> {
+    fn of_imatrices(
+        options: &QuantizeOptions,
+        model: &Model,
+        paths: &[PathBuf],
+        filter: &ImatrixFilter,
+    ) -> Result<Self> {
         let mut imatrix = Imatrix::open(&paths[0])?;
         for path in &paths[1..] {
-            imatrix.merge(Imatrix::open(path)?).context(path.display())?;
+            imatrix.merge(&Imatrix::open(path)?).context(path.display())?;
         }
         let name = Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(", ");
-        let is_idle = |part: &&String| !imatrix.entries.keys().any(|name| name.contains(*part));
+        let is_idle = |part: &&String| !imatrix.importance.iter().any(|(name, _)| name.contains(*part));
         let idle_filter_parts = filter.parts().iter().filter(is_idle).cloned().collect();
-        imatrix.entries.retain(|name, _| filter.keeps(name));
-        ensure!(!imatrix.entries.is_empty(), Invalid, "the choice of weights leaves no entry of {name}");
+        imatrix.importance.retain(|name, _| filter.keeps(name));
+        ensure!(!imatrix.importance.is_empty(), Invalid, "the choice of weights leaves no entry of {name}");
 
         let files = Vec::from_iter(paths.iter().map(|path| file_name(path))).join(", ");
         let (provenance, dataset) = (Some(Provenance::of_imatrix(files, &imatrix)), imatrix.dataset.clone());
-        let merged = request.save_imatrix.as_ref().map(|_| imatrix.to_measured());
-        let (measured, coverage) = Importance::from_imatrix(model, imatrix).context(name)?;
+        let merged = options.save_imatrix.is_some().then(|| imatrix.clone());
+        let (measured, coverage) = importance_for(model, &imatrix.importance).context(name)?;
         Ok(Self {
             measured,
             calibration: None,
@@ -107,15 +115,11 @@ impl Sources {
 }
 
 /// Of the input, and of the settings that have nothing to do with importance or with the files' layout.
-pub(super) fn request_digest(request: &Request, model: &Model, monitor: &dyn Monitor) -> Result<u64> {
-    let PlanOptions { pure, embedding, output, leave_output, rules, pruned_layers, overrides, .. } = &request.options;
-    let mut rules = rules.clone();
-    for path in &request.rule_files {
-        rules.extend(read_rules(path)?);
-    }
+pub fn request_digest(options: &PlanOptions, method: &Method, model: &Model, monitor: &dyn Monitor) -> Result<u64> {
+    let PlanOptions { pure, embedding, output, leave_output, rules, pruned_layers, overrides, .. } = options;
     let rules = Vec::from_iter(rules.iter().map(ToString::to_string));
     let settings =
-        (pure, embedding, output, leave_output, rules, pruned_layers, overrides, request.effort, request.equalize);
+        (pure, embedding, output, leave_output, rules, pruned_layers, overrides, method.effort, method.equalize);
     Ok(xxhash_rust::xxh3::xxh3_64_with_seed(format!("{settings:?}").as_bytes(), input_digest(model, monitor)?))
 }
 

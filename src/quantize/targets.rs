@@ -2,22 +2,24 @@
 //! output is replaced without being asked for, and only what came from the same input and settings is kept.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::method::ImportanceSource;
 use super::naming::OutputName;
+use super::options::{QuantizeOptions, Replace};
 use super::plan::{Digests, Plan, Split};
 use super::prepare::Prepared;
-use super::request::{ImportanceSource, Replace, Request};
-use super::sources::request_digest;
-use super::write::{FileState, Journal, Output, Writer};
+use super::write::{FileState, Output, Writer};
 use crate::error::{Result, ensure};
 use crate::model::{Inventory, Model, shards};
 use crate::monitor::Monitor;
 use crate::output::{Inputs, Target, is_same_place};
+use crate::round::Journal;
 use crate::text::{listing, plural};
 
 pub struct Targets<'a> {
-    pub request: &'a Request,
-    pub input: &'a Model,
+    pub options: &'a QuantizeOptions,
+
     /// The files that no output may replace.
     pub inputs: &'a Inputs,
     pub monitor: &'a dyn Monitor,
@@ -26,16 +28,19 @@ pub struct Targets<'a> {
 impl Targets<'_> {
     /// Refuses what it can before any measuring. The shards' names are not known before the plan is.
     pub fn check(&self, names: &[OutputName], split: Split) -> Result<()> {
-        let request = self.request;
+        let options = self.options;
         self.plan()?;
         if let Some(file) = self.imatrix()? {
             file.check_room(0)?;
         }
-        for (index, path) in request.other_outputs().enumerate() {
-            refuse_twice(path, request.other_outputs().take(index))?;
+        for (index, path) in options.other_outputs().enumerate() {
+            refuse_twice(path, options.other_outputs().take(index))?;
         }
-        for path in names.iter().filter(|_| split == Split::None).flat_map(OutputName::candidates) {
-            let may_be_kept = (request.skip_existing || request.resume) && Model::open(&path).is_ok();
+        if split != Split::None {
+            return Ok(());
+        }
+        for path in names.iter().flat_map(OutputName::candidates) {
+            let may_be_kept = (options.skip_existing || options.resume) && Model::open(&path).is_ok();
             if !may_be_kept {
                 self.model(&path, false)?;
             }
@@ -44,40 +49,61 @@ impl Targets<'_> {
     }
 
     pub fn plan(&self) -> Result<Option<Target>> {
-        let Some(path) = &self.request.save_plan else { return Ok(None) };
+        let Some(path) = &self.options.save_plan else { return Ok(None) };
         Ok(Some(Target::for_report(path, self.inputs)?))
     }
 
     pub fn imatrix(&self) -> Result<Option<Target>> {
-        let Some(path) = &self.request.save_imatrix else { return Ok(None) };
-        Ok(Some(Target::new(path, self.inputs, self.request.replace == Replace::Anything)?))
+        let Some(path) = &self.options.save_imatrix else { return Ok(None) };
+        Ok(Some(Target::new(path, self.inputs, self.options.replace == Replace::Anything)?))
     }
 
-    pub fn output(&self, plan: Plan, prepared: std::sync::Arc<Prepared>, name: &OutputName) -> Result<Output> {
-        let (request, count) = (self.request, plan.files.len());
-        if let Some(shard) = request.only_shard {
+    /// `request_digest` reads the whole input, so it is only asked for where it is needed.
+    pub fn output(
+        &self,
+        plan: Plan,
+        prepared: Arc<Prepared>,
+        name: &OutputName,
+        request_digest: &dyn Fn() -> Result<u64>,
+    ) -> Result<Output> {
+        let (options, count) = (self.options, plan.files.len());
+        if let Some(shard) = options.only_shard {
             ensure!(shard <= count, Invalid, "there is no shard {shard}: the plan has {}", plural(count, "shard"));
         }
         let path = name.with_type(plan.commonest_type());
         let paths = if plan.files[0].is_shard() { shards::paths(&path, count) } else { vec![path] };
-        let states =
-            Writer::with(&prepared, request.effort, self.monitor, |writer| self.states(writer, &plan, &paths))?;
+        let importance = prepared.importance(&prepared.measured);
+        let writer = Writer::new(&prepared.model, options.method.effort, &importance, self.monitor);
+        let states = self.states(&writer, &plan, &paths, request_digest)?;
         let is_written = states.iter().any(|state| matches!(state, FileState::Written(_)));
-        if is_written && !request.is_best && !request.dry_run && request.replace != Replace::Anything {
+        if is_written && !options.method.journal && !options.dry_run && options.replace != Replace::Anything {
             Journal::check_none_for(&name.path)?;
         }
-        Ok(Output { plan, prepared, files: paths.into_iter().zip(states).collect(), journal: journal(request, name)? })
+        Ok(Output { plan, prepared, files: paths.into_iter().zip(states).collect(), journal: journal(options, name)? })
     }
 
-    fn states(&self, writer: &Writer<'_>, plan: &Plan, paths: &[PathBuf]) -> Result<Vec<FileState>> {
-        let request = self.request;
-        let resumes_shards = request.resume && !request.is_best;
-        let may_be_kept = (request.skip_existing || request.resume && request.is_best)
+    fn states(
+        &self,
+        writer: &Writer<'_>,
+        plan: &Plan,
+        paths: &[PathBuf],
+        request_digest: &dyn Fn() -> Result<u64>,
+    ) -> Result<Vec<FileState>> {
+        let options = self.options;
+        let resumes_shards = options.resume && !options.method.journal;
+        let may_be_kept = (options.skip_existing || options.resume && options.method.journal)
             && paths.iter().all(|path| path.exists())
             && Model::open(&paths[0]).is_ok();
-        let is_kept = may_be_kept && (self.is_calibrated_twin(plan, &paths[0])? || writer.is_written(plan, paths)?);
+        let is_kept = if !may_be_kept {
+            false
+        } else if options.method.calibrates() {
+            // Its bytes take hours and differ between devices, so the file records what it was made from.
+            plan.describes(&Model::open(&paths[0])?)
+        } else {
+            self.is_calibrated_twin(plan, &paths[0], request_digest)? || writer.is_written(plan, paths)?
+        };
         ensure!(
-            is_kept || !may_be_kept || resumes_shards || request.replace == Replace::Anything,
+            is_kept || !may_be_kept || resumes_shards || options.replace == Replace::Anything,
             Invalid + ReplaceOutput,
             "{} already exists, and came from another input or other settings, or has been changed since",
             paths[0].display()
@@ -85,7 +111,7 @@ impl Targets<'_> {
         let set = if resumes_shards && !is_kept { Some(writer.set_digest(plan)?) } else { None };
         let (mut states, mut stale) = (Vec::new(), Vec::new());
         for (file, path) in paths.iter().enumerate() {
-            let state = if request.only_shard.is_some_and(|only| only != file + 1) {
+            let state = if options.only_shard.is_some_and(|only| only != file + 1) {
                 FileState::Skipped
             } else if is_kept || set.map_or(Ok(false), |set| writer.is_finished(path, plan, set, file))? {
                 FileState::Kept
@@ -107,12 +133,12 @@ impl Targets<'_> {
 
     /// Whether the file is this very output but for having been calibrated, in a run that asks for no importance. A
     /// publisher calibrates the small files of a ladder, and then fills in the rest.
-    fn is_calibrated_twin(&self, plan: &Plan, path: &Path) -> Result<bool> {
-        let is_plain = matches!(self.request.importance, ImportanceSource::Estimate) && plan.preset.is_some();
-        let recorded = Model::open(path)?.metadata().get(Digests::KEYS[0]).cloned();
-        let Some(recorded) = recorded.filter(|_| is_plain) else { return Ok(false) };
-        let request = request_digest(self.request, self.input, self.monitor)?;
-        let is_twin = Digests { request, calibration: 0 }.values(plan.preset)[0] == recorded;
+    fn is_calibrated_twin(&self, plan: &Plan, path: &Path, request_digest: &dyn Fn() -> Result<u64>) -> Result<bool> {
+        if !matches!(self.options.method.importance, ImportanceSource::Estimate) || plan.preset.is_none() {
+            return Ok(false);
+        }
+        let Some(recorded) = Model::open(path)?.metadata().get(Digests::KEYS[0]).cloned() else { return Ok(false) };
+        let is_twin = Digests { request: request_digest()?, calibration: 0 }.values(plan.preset)[0] == recorded;
         if is_twin {
             self.monitor.note(&format!("{} is kept: it was calibrated, from the same input", path.display()));
         }
@@ -120,25 +146,25 @@ impl Targets<'_> {
     }
 
     fn model(&self, path: &Path, quantizes: bool) -> Result<Target> {
-        let request = self.request;
-        refuse_twice(path, request.other_outputs())?;
-        let replaces = match request.replace {
+        let options = self.options;
+        refuse_twice(path, options.other_outputs())?;
+        let replaces = match options.replace {
             // A dry run replaces nothing, so an existing output does not stop it.
-            _ if request.dry_run => true,
+            _ if options.dry_run => true,
             Replace::Anything => true,
             Replace::AllButOriginals => !(quantizes && is_original(path)),
-            Replace::Nothing => request.resume && is_our_shard(path),
+            Replace::Nothing => options.resume && is_our_shard(path),
         };
         Ok(Target::new(path, self.inputs, replaces)?)
     }
 }
 
 /// A dry run keeps none.
-pub fn journal(request: &Request, name: &OutputName) -> Result<Option<Journal>> {
-    if !request.is_best || request.dry_run {
+pub fn journal(options: &QuantizeOptions, name: &OutputName) -> Result<Option<Journal>> {
+    if !options.method.journal || options.dry_run {
         return Ok(None);
     }
-    Journal::new(&name.path, request.resume, request.replace != Replace::Nothing).map(Some)
+    Journal::new(&name.path, options.resume, options.replace != Replace::Nothing).map(Some)
 }
 
 /// Whether it is a model in floats or an importance matrix, which a quantized model can only be replacing by mistake.

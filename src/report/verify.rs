@@ -10,22 +10,18 @@ use serde_json::json;
 use super::table::Table;
 use crate::error::Result;
 use crate::ops::{InModel, Op};
-use crate::runner::{About, Origin, Runner};
+use crate::runner::{About, Runner};
 use crate::text::{distinct, listing, plural, printable};
-use crate::verify::{CaseResult, Failure, Findings, Skipped};
+use crate::verify::{CaseResult, Failure, ForwardResult, Skipped, Verification};
 
 /// One bug fails many cases; the rest of the failures are in the JSON and JUnit reports.
 const MOST_FAILURES_SHOWN: usize = 5;
 
 pub struct VerifyReport<'a> {
-    /// At least one.
-    pub kernels: &'a [&'a About],
+    pub verification: &'a Verification,
     pub seed: u64,
-    /// Whether it is of every seeded case, and not a selection.
-    pub is_whole: bool,
-    pub findings: &'a Findings<'a>,
     /// The command that runs one case again.
-    pub repeat_command: &'a dyn Fn(&CaseResult<'_>) -> String,
+    pub repeat_command: &'a dyn Fn(&CaseResult) -> String,
 }
 
 /// Where the kernels are about to run.
@@ -49,37 +45,25 @@ pub fn exported(folder: &Path, names: &[String], as_json: bool) -> String {
 }
 
 impl VerifyReport<'_> {
-    pub fn passed(&self) -> bool {
-        self.failures().next().is_none() && self.untested().is_none()
-    }
-
-    /// A kernel none of whose cases was compared, though the user asked for them.
-    pub fn untested(&self) -> Option<&str> {
-        let is_untested =
-            |kernel: &&&About| self.findings.results.iter().all(|result| result.kernel.name != kernel.name);
-        let must_run = |kernel: &&&About| {
-            self.findings.results.is_empty() || self.is_whole && !matches!(kernel.origin, Origin::Ggml { .. })
-        };
-        self.kernels.iter().filter(must_run).find(is_untested).map(|kernel| kernel.name.as_str())
-    }
-
-    fn failures(&self) -> impl Iterator<Item = (&CaseResult<'_>, &Failure)> {
-        self.findings.results.iter().filter_map(|result| Some((result, result.failure()?)))
+    fn failures(&self) -> impl Iterator<Item = (&CaseResult, &Failure)> {
+        self.verification.findings.results.iter().filter_map(|result| Some((result, result.failure()?)))
     }
 
     /// `text`, after the kernel's name if there are several.
     fn of_kernel(&self, kernel: &str, text: &str) -> String {
-        printable(if self.kernels.len() > 1 { format!("{kernel}: {text}") } else { text.into() }.as_bytes())
+        printable(
+            if self.verification.kernels.len() > 1 { format!("{kernel}: {text}") } else { text.into() }.as_bytes(),
+        )
     }
 
     pub fn text(&self, colour: bool) -> String {
-        let results = &self.findings.results;
-        let table = |results: &[CaseResult<'_>]| match self.kernels.len() {
+        let results = &self.verification.findings.results;
+        let table = |results: &[CaseResult]| match self.verification.kernels.len() {
             1 => table(results, colour),
             _ => format!("{}\n{}", printable(results[0].kernel.name.as_bytes()), table(results, colour)),
         };
         let tables: Vec<_> = results.chunk_by(|a, b| a.kernel.name == b.kernel.name).map(table).collect();
-        let mut text = tables.join("\n") + &self.exceptions();
+        let mut text = tables.join("\n") + &self.exceptions() + &self.forward_text();
         // Those that say most come first, and one for each op and format before any has two.
         let mut failures: Vec<_> = self.failures().collect();
         failures.sort_by_key(|(_, failure)| std::cmp::Reverse(failure.patterns.len()));
@@ -90,21 +74,48 @@ impl VerifyReport<'_> {
                 self.of_kernel(&result.kernel.name, &format!("{}, case {}", result.problem.label(), result.name));
             let _ = write!(text, "\nFAILED {case}\n{}", self.explain(result, failure));
         }
-        let cases = plural(results.len(), "case");
-        text + &match failures.len() {
-            0 if self.untested().is_some() => String::new(),
+        let forward = &self.verification.forward;
+        let cases = plural(results.len() + forward.len(), "case");
+        text + &match failures.len() + forward.iter().filter(|result| !result.passed).count() {
+            0 if self.verification.untested().is_some() => String::new(),
             0 => format!("\nPassed: {cases}.\n"),
             failed @ ..=MOST_FAILURES_SHOWN => format!("\nFailed: {failed} of {cases}.\n"),
             failed => format!("\nFailed: {failed} of {cases}; --json and --junit have them all.\n"),
         }
     }
 
+    fn forward_text(&self) -> String {
+        let results = &self.verification.forward;
+        if results.is_empty() {
+            return String::new();
+        }
+        let kernels = plural(distinct(results.iter().map(|result| result.kernel)).len(), "kernel");
+        let passed = results.iter().filter(|result| result.passed).count();
+        let mut text = format!("\nForward pass: {passed} of {} ok, for {kernels}\n", plural(results.len(), "case"));
+        for result in results.iter().filter(|result| !result.passed) {
+            let _ = write!(
+                text,
+                "\nFAILED {}, case {}\n  fault:   {}\n",
+                result.kernel,
+                result.case,
+                forward_fault(result)
+            );
+        }
+        text
+    }
+
     /// A line for each reason for which cases were skipped, or failed as expected.
     fn exceptions(&self) -> String {
-        let skipped = self.findings.skipped.iter().map(|case| (("skipped", &case.kernel, &*case.reason), &case.name));
-        let failed = self.findings.results.iter().filter(|result| result.verdict.failure.is_some());
-        let expected = failed
-            .filter_map(|result| Some((("failed as expected", &result.kernel.name, result.expected?), &result.name)));
+        let skipped = self
+            .verification
+            .findings
+            .skipped
+            .iter()
+            .map(|case| (("skipped", &case.kernel, &*case.reason), &case.name));
+        let failed = self.verification.findings.results.iter().filter(|result| result.verdict.failure.is_some());
+        let expected = failed.filter_map(|result| {
+            Some((("failed as expected", &result.kernel.name, result.expected.as_deref()?), &result.name))
+        });
         let all: Vec<_> = skipped.chain(expected).collect();
         let line = |group @ (what, kernel, reason): (&str, &String, &str)| {
             let names: Vec<_> = all.iter().filter(|(of, _)| *of == group).map(|(_, name)| name).collect();
@@ -115,7 +126,7 @@ impl VerifyReport<'_> {
         if lines.is_empty() { lines } else { format!("\n{lines}") }
     }
 
-    fn explain(&self, result: &CaseResult<'_>, failure: &Failure) -> String {
+    fn explain(&self, result: &CaseResult, failure: &Failure) -> String {
         let repeat = printable((self.repeat_command)(result).as_bytes());
         format!(
             "  shape:   {}\n{}  repeat:  {repeat}\n",
@@ -125,7 +136,7 @@ impl VerifyReport<'_> {
     }
 
     pub fn json(&self) -> String {
-        let case = |result: &CaseResult<'_>| {
+        let case = |result: &CaseResult| {
             let (problem, verdict) = (&result.problem, &result.verdict);
             json!({
                 "kernel": result.kernel.name,
@@ -138,7 +149,7 @@ impl VerifyReport<'_> {
                 "tokens": problem.tokens,
                 "detail": problem.op.detail(problem),
                 "passed": result.failure().is_none(),
-                "expected_failure": result.expected.filter(|_| verdict.failure.is_some()),
+                "expected_failure": if verdict.failure.is_some() { &result.expected } else { &None },
                 "precision": result.precision.name(),
                 "max_abs_error": verdict.comparison.max_abs_error,
                 "nmse": verdict.comparison.nmse,
@@ -151,17 +162,19 @@ impl VerifyReport<'_> {
             let (op, format, activations) = (problem.op, problem.format.name(), problem.activations);
             json!({ "kernel": kernel, "op": op, "format": format, "activations": activations, "case": name, "reason": reason })
         };
-        let left_out = self.findings.skipped.iter().filter(|case| case.reason == Skipped::UNSUPPORTED_SHAPE);
-        let kernel = |about: &&About| json!({ "name": about.name, "adapter": about.adapter });
+        let left_out =
+            self.verification.findings.skipped.iter().filter(|case| case.reason == Skipped::UNSUPPORTED_SHAPE);
+        let kernel = |about: &About| json!({ "name": about.name, "adapter": about.adapter });
         super::json(json!({
-            "passed": self.passed(),
-            "adapter": self.kernels[0].adapter,
-            "kernel": self.kernels[0].name,
-            "kernels": self.kernels.iter().map(kernel).collect::<Vec<_>>(),
+            "passed": self.verification.passed(),
+            "adapter": self.verification.kernels[0].adapter,
+            "kernel": self.verification.kernels[0].name,
+            "kernels": self.verification.kernels.iter().map(kernel).collect::<Vec<_>>(),
             "seed": self.seed,
+            "forward": self.verification.forward,
             "left_out": left_out.map(Skipped::id).collect::<Vec<_>>(),
-            "skipped": self.findings.skipped.iter().map(skipped).collect::<Vec<_>>(),
-            "cases": self.findings.results.iter().map(case).collect::<Vec<_>>(),
+            "skipped": self.verification.findings.skipped.iter().map(skipped).collect::<Vec<_>>(),
+            "cases": self.verification.findings.results.iter().map(case).collect::<Vec<_>>(),
         }))
     }
 
@@ -172,13 +185,13 @@ impl VerifyReport<'_> {
             status
         };
         let mut report = Report::new("qtool verify");
-        let label = |result: &CaseResult<'_>| self.of_kernel(&result.kernel.name, &result.problem.label());
-        for results in self.findings.results.chunk_by(|a, b| label(a) == label(b)) {
-            let (label, kernel) = (label(&results[0]), results[0].kernel);
+        let label = |result: &CaseResult| self.of_kernel(&result.kernel.name, &result.problem.label());
+        for results in self.verification.findings.results.chunk_by(|a, b| label(a) == label(b)) {
+            let (label, kernel) = (label(&results[0]), &results[0].kernel);
             let mut suite = TestSuite::new(&label);
             suite.add_properties([("adapter", kernel.adapter.describe().as_str()), ("kernel", &kernel.name)]);
             for result in results {
-                let status = match (&result.verdict.failure, result.expected) {
+                let status = match (&result.verdict.failure, &result.expected) {
                     (None, _) => TestCaseStatus::success(),
                     (Some(_), Some(reason)) => skip(&format!("failed as expected: {reason}")),
                     (Some(failure), None) => {
@@ -193,13 +206,27 @@ impl VerifyReport<'_> {
             }
             report.add_test_suite(suite);
         }
-        if !self.findings.skipped.is_empty() {
-            let mut suite = TestSuite::new("skipped");
-            let case = |case: &Skipped| TestCase::new(self.of_kernel(&case.kernel, &case.id()), skip(&case.reason));
-            suite.add_test_cases(self.findings.skipped.iter().map(case));
+        if !self.verification.forward.is_empty() {
+            let mut suite = TestSuite::new("forward pass");
+            for result in &self.verification.forward {
+                let mut status = TestCaseStatus::success();
+                if !result.passed {
+                    status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+                    status.set_message(forward_fault(result));
+                }
+                let mut case = TestCase::new(&result.case, status);
+                case.set_classname(format!("forward.{}", result.kernel));
+                suite.add_test_case(case);
+            }
             report.add_test_suite(suite);
         }
-        if self.untested().is_some() {
+        if !self.verification.findings.skipped.is_empty() {
+            let mut suite = TestSuite::new("skipped");
+            let case = |case: &Skipped| TestCase::new(self.of_kernel(&case.kernel, &case.id()), skip(&case.reason));
+            suite.add_test_cases(self.verification.findings.skipped.iter().map(case));
+            report.add_test_suite(suite);
+        }
+        if self.verification.untested().is_some() {
             let mut suite = TestSuite::new("qtool verify");
             suite.add_test_case(TestCase::new(
                 "some case is compared",
@@ -211,8 +238,12 @@ impl VerifyReport<'_> {
     }
 }
 
-fn table(all: &[CaseResult<'_>], colour: bool) -> String {
-    let kind_of = |result: &CaseResult<'_>| (result.problem.op, result.problem.activations);
+fn forward_fault(ForwardResult { error, tolerance, .. }: &ForwardResult) -> String {
+    format!("a result is off the CPU's by {error:.1e} of its token's largest, and the limit is {tolerance:.1e}")
+}
+
+fn table(all: &[CaseResult], colour: bool) -> String {
+    let kind_of = |result: &CaseResult| (result.problem.op, result.problem.activations);
     let mut kinds: Vec<_> = all.iter().map(kind_of).collect();
     kinds.sort_unstable();
     kinds.dedup();

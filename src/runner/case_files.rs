@@ -10,7 +10,7 @@ use crate::error::{Context, Result, ensure, error};
 use crate::format::Format;
 use crate::ops::data::{Data, InputSet, Weights};
 use crate::ops::output::Output;
-use crate::ops::{Activations, Layout, Limits, Op, Problem};
+use crate::ops::{InputPrecision, Layout, Limits, Op, Problem};
 use crate::text::printable;
 use crate::user_file;
 
@@ -149,7 +149,7 @@ impl Fields {
         let least = op.problem(op, format, self.size("rows")?, self.size("cols")?);
         let (binding_bytes, groups_per_dimension) = (self.number("binding_bytes")?, self.number("max_groups")? as u32);
         let problem = Problem {
-            activations: Activations::by_name(self.text("activations")?)?,
+            activations: InputPrecision::by_name(self.text("activations")?)?,
             tokens: self.size("tokens")?,
             matrices: self.size("matrices")?,
             per_token: self.size("per_token")?,

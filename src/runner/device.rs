@@ -7,7 +7,7 @@ use super::interface::{Loaded, Purpose, Stop, Timing};
 use crate::error::Result;
 use crate::format::registry;
 use crate::gpu::tuning::SavedTuning;
-use crate::gpu::{Builtin, Gpu, GpuError, Job, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
+use crate::gpu::{BoundKernel, Builtin, Gpu, GpuError, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
 use crate::lock::locked;
 use crate::ops::data::{Data, Weights};
 use crate::ops::output::Output;
@@ -28,7 +28,7 @@ pub struct PlainRead<'a>(LoadedJob<'a>);
 
 struct LoadedJob<'a> {
     device: &'a Device,
-    job: Job<'a>,
+    job: BoundKernel<'a>,
 }
 
 impl Device {
@@ -63,7 +63,10 @@ impl Device {
         purpose: Purpose,
     ) -> Result<Box<dyn Loaded + '_>, Stop> {
         let resident = self.upload(kernel, problem, &data.weights, purpose)?;
-        Ok(Box::new(LoadedJob { device: self, job: Job::new(&self.gpu, kernel, problem, &resident, &data.sets)? }))
+        Ok(Box::new(LoadedJob {
+            device: self,
+            job: BoundKernel::new(&self.gpu, kernel, problem, &resident, &data.sets)?,
+        }))
     }
 
     fn upload(

@@ -9,12 +9,12 @@ use crate::gpu::GpuError;
 use crate::gpu::adapter::AdapterInfo;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
-use crate::ops::{Activations, Limits, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
 
 pub trait Runner: Sync {
     fn about(&self) -> &About;
 
-    fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool;
+    fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool;
 
     /// The nearest problem that it claims to handle, if there is one.
     fn adapt(&self, problem: Problem) -> Option<Problem>;

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::format::Format;
 use crate::gpu::Builtin;
 use crate::ops::data::Data;
-use crate::ops::{Activations, Limits, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
 
 pub struct OwnKernels<'a> {
     device: &'a Device,
@@ -37,7 +37,7 @@ impl Runner for OwnKernels<'_> {
         &self.about
     }
 
-    fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
+    fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool {
         self.kernels.implements(op, format, activations)
     }
 

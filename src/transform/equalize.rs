@@ -14,7 +14,7 @@ use crate::format::measure::median;
 use crate::format::sample::typical_error;
 use crate::format::{Format, registry};
 use crate::model::Tensor;
-
+use crate::model::importance::Importance;
 use crate::monitor::{Monitor, Stage};
 
 /// For most types, and for a tensor whose type is not known yet or is a float that may be quantized later.
@@ -34,8 +34,6 @@ const MOST_EIGHTHS: f32 = 64.0;
 
 /// The type that a tensor will have, if that is known.
 pub type PlannedType<'a> = &'a dyn Fn(&Tensor) -> Option<&'static Format>;
-/// A matrix's mean square inputs, if they were measured: one row's worth, or one for each expert in turn.
-pub type MeanSquares<'a> = &'a dyn Fn(&Tensor) -> Option<&'a [f32]>;
 
 /// How strongly each site that is worth equalizing will be.
 pub struct Equalizer<'a> {
@@ -65,10 +63,10 @@ impl<'a> Equalizer<'a> {
     }
 
     /// Whether `inputs` has something for every site.
-    pub fn is_covered_by(&self, inputs: MeanSquares<'_>) -> bool {
+    pub fn is_covered_by(&self, inputs: &Importance) -> bool {
         self.strengths
             .iter()
-            .all(|&(id, _)| self.network.site(id).all_consumers().any(|matrix| inputs(matrix).is_some()))
+            .all(|&(id, _)| self.network.site(id).all_consumers().any(|matrix| inputs.of(matrix).is_some()))
     }
 
     /// Scales that touch the tensors, and take the room, that the real ones will: enough to show a plan.
@@ -78,7 +76,7 @@ impl<'a> Equalizer<'a> {
     }
 
     /// Reads each matrix once.
-    pub fn scales(&self, inputs: MeanSquares<'_>, monitor: &dyn Monitor) -> Result<Scales> {
+    pub fn scales(&self, inputs: &Importance, monitor: &dyn Monitor) -> Result<Scales> {
         monitor.start(Stage::Equalizing, self.strengths.len() as u64);
         let mut entries = BTreeMap::new();
         for layer in self.strengths.chunk_by(|a, b| a.0.layer == b.0.layer) {
@@ -176,7 +174,7 @@ impl Columns {
     fn of(
         site: &Site<'_>,
         producer: &Producer<'_>,
-        inputs: MeanSquares<'_>,
+        inputs: &Importance,
         stats: &HashMap<Vec<u8>, WeightStats>,
     ) -> Option<Self> {
         let (site_columns, outputs) = (site.columns(), producer.outputs());
@@ -189,7 +187,7 @@ impl Columns {
         let group = outputs.min(site.width());
         let zeros = || vec![0.0; outputs];
         let mut columns = Self { site_columns, group, inputs: zeros(), squares: zeros(), peaks: zeros() };
-        let measured = site.all_consumers().find_map(inputs)?;
+        let measured = site.all_consumers().find_map(|matrix| inputs.of(matrix))?.values.as_slice();
         let copies = (measured.len() / outputs).max(1) as f32;
         by_output(&mut columns.inputs, &measured.iter().map(|square| square / copies).collect::<Vec<_>>(), |a, b| {
             a + b

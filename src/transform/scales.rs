@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::arch::roles::{LORA_A, adapted_matrix};
 use crate::arch::{Network, Producer, SiteKind, SiteTable, from_eighths};
 use crate::error::{Context, Result, ensure, error};
+use crate::model::importance::Importance;
 use crate::model::{Metadata, Model, Scaling, Tensor, Value};
+use crate::text::printable;
 
 /// What the keys start with. There is one for each kind of site, an array of i8, and a scale is `2^(entry / 8)`.
 pub const SCALE_KEYS: &str = "qtool.equalize.";
@@ -114,10 +116,20 @@ impl Scales {
         }
     }
 
-    /// For each matrix that has them, the scales of its columns: one row's worth, or one for each expert in turn.
-    pub fn by_consumer(&self, model: &Model) -> Result<HashMap<Vec<u8>, Vec<f32>>> {
-        let scalings = self.scalings(model, 1)?.into_iter().filter(|(_, scaling)| !scaling.columns.is_empty());
-        Ok(scalings.map(|(name, scaling)| (name, scaling.columns)).collect())
+    /// From the importance of the model without these scales to that of `model`, which has them.
+    pub fn apply_to_importance(&self, importance: &mut Importance, model: &Model) -> Result<()> {
+        self.scale_importance(importance, model, 1)
+    }
+
+    pub fn undo_in_importance(&self, importance: &mut Importance, model: &Model) -> Result<()> {
+        self.scale_importance(importance, model, -1)
+    }
+
+    fn scale_importance(&self, importance: &mut Importance, model: &Model, power: i32) -> Result<()> {
+        for (name, scaling) in self.scalings(model, power)? {
+            importance.divide_inputs(&printable(&name), &scaling.columns);
+        }
+        Ok(())
     }
 
     fn scaled_tensors(&self, model: &Model, power: i32) -> Result<Vec<Tensor>> {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::format::Format;
 use crate::model::{Model, ModelError, Tensor};
 use crate::ops::data::{self, Blocks, Data, Inputs, Weights};
-use crate::ops::{Activations, Op, Problem};
+use crate::ops::{InputPrecision, Op, Problem};
 use crate::runner::Runner;
 
 pub struct Case<'a> {
@@ -87,20 +87,24 @@ impl Case<'_> {
 pub struct Selection {
     pub formats: Vec<&'static Format>,
     pub ops: Vec<Op>,
-    pub activations: Vec<Activations>,
+    pub activations: Vec<InputPrecision>,
 }
 
 impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.formats.is_empty() && self.ops.is_empty() && self.activations.is_empty()
+    }
+
     /// The selected combinations that a kernel implements, in the order of the registry.
-    pub fn within(&self, runner: &dyn Runner) -> Vec<(&'static Format, Op, Activations)> {
+    pub fn within(&self, runner: &dyn Runner) -> Vec<(&'static Format, Op, InputPrecision)> {
         fn selected<T: PartialEq>(all: impl IntoIterator<Item = T>, wanted: &[T]) -> impl Iterator<Item = T> {
             all.into_iter().filter(move |item| wanted.is_empty() || wanted.contains(item))
         }
         let mut combinations = Vec::new();
         for format in selected(Format::all(), &self.formats) {
             for op in selected(Op::ALL, &self.ops) {
-                let implemented =
-                    selected(Activations::ALL, &self.activations).filter(|&kind| runner.implements(op, format, kind));
+                let implemented = selected(InputPrecision::ALL, &self.activations)
+                    .filter(|&kind| runner.implements(op, format, kind));
                 combinations.extend(implemented.map(|kind| (format, op, kind)));
             }
         }

@@ -13,7 +13,7 @@ use crate::monitor::{Monitor, Stage};
 use crate::names::normalise;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
-use crate::ops::{Activations, Layout, MOST_FLOATS, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Layout, MOST_FLOATS, Op, Precision, Problem};
 use crate::runner::case_files::{self, Stored};
 use crate::runner::{About, Loaded, Origin, Purpose, Runner, Stop, Timing};
 use crate::user_file;
@@ -22,7 +22,7 @@ use crate::user_file;
 const UNSUPPORTED: &str = "unsupported.txt";
 
 /// That device, as a runner. It is taken to do everything, in f32.
-pub struct Absent {
+pub struct OfflineRunner {
     about: About,
     /// The case that is being judged.
     current: std::sync::Mutex<PathBuf>,
@@ -30,7 +30,7 @@ pub struct Absent {
 
 struct Recorded(Output);
 
-impl Absent {
+impl OfflineRunner {
     pub fn new(folder: &Path) -> Self {
         let (name, backend) = (folder.display().to_string(), "exported cases".into());
         let adapter = AdapterInfo {
@@ -52,7 +52,7 @@ impl Absent {
         selection: &Selection,
         names: &[String],
         tolerances: &Tolerances,
-    ) -> Result<Findings<'_>> {
+    ) -> Result<Findings> {
         let entries = folder.read_dir().with_context(|| folder.display().to_string())?;
         let mut folders: Vec<_> =
             entries.flatten().map(|entry| entry.path()).filter(|path| case_files::is_case(path)).collect();
@@ -108,13 +108,13 @@ pub fn export(folder: &Path, cases: &Cases<'_>, monitor: &dyn Monitor) -> Result
     Ok(names)
 }
 
-impl Runner for Absent {
+impl Runner for OfflineRunner {
     fn about(&self) -> &About {
         &self.about
     }
 
-    fn implements(&self, _: Op, format: &'static Format, activations: Activations) -> bool {
-        format.can_decode() && activations == Activations::F32
+    fn implements(&self, _: Op, format: &'static Format, activations: InputPrecision) -> bool {
+        format.can_decode() && activations == InputPrecision::F32
     }
 
     fn adapt(&self, problem: Problem) -> Option<Problem> {

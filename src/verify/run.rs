@@ -16,20 +16,20 @@ use crate::ops::reference::Reference;
 use crate::ops::{Precision, Problem, Tolerance};
 use crate::runner::{About, Exception, Loaded, Purpose, Runner, Stop};
 
-pub struct Findings<'a> {
-    pub results: Vec<CaseResult<'a>>,
+pub struct Findings {
+    pub results: Vec<CaseResult>,
     pub skipped: Vec<Skipped>,
 }
 
-pub struct CaseResult<'a> {
-    pub kernel: &'a About,
+pub struct CaseResult {
+    pub kernel: About,
     pub name: String,
     pub problem: Problem,
     pub precision: Precision,
     pub tolerance: Tolerance,
     pub verdict: Verdict,
     /// Why its author expects it to fail.
-    pub expected: Option<&'a str>,
+    pub expected: Option<String>,
     pub elapsed: Duration,
 }
 
@@ -39,10 +39,10 @@ pub struct Verdict {
     pub failure: Option<Failure>,
 }
 
-impl CaseResult<'_> {
+impl CaseResult {
     /// The failure, unless it was expected.
     pub fn failure(&self) -> Option<&Failure> {
-        self.verdict.failure.as_ref().filter(|_| self.expected.is_none())
+        if self.expected.is_some() { None } else { self.verdict.failure.as_ref() }
     }
 }
 
@@ -52,8 +52,8 @@ pub fn threads() -> usize {
 }
 
 /// Runs every case. A wrong result is a failed case; only being unable to run any more is an error.
-pub fn run<'a>(cases: Cases<'a>, tolerances: &Tolerances, monitor: &dyn Monitor) -> Result<Findings<'a>> {
-    let one = |case: &Case<'a>| {
+pub fn run(cases: Cases<'_>, tolerances: &Tolerances, monitor: &dyn Monitor) -> Result<Findings> {
+    let one = |case: &Case<'_>| {
         let outcome = case
             .data()
             .map_err(Into::into)
@@ -76,19 +76,19 @@ pub fn run<'a>(cases: Cases<'a>, tolerances: &Tolerances, monitor: &dyn Monitor)
     Ok(findings)
 }
 
-pub(super) fn run_case<'a>(
-    runner: &'a dyn Runner,
+pub(super) fn run_case(
+    runner: &dyn Runner,
     name: &str,
     problem: &Problem,
     data: &Data,
     tolerances: &Tolerances,
-) -> Result<Either<CaseResult<'a>, Skipped>> {
+) -> Result<Either<CaseResult, Skipped>> {
     let (started, precision) = (Instant::now(), tolerances.precision_of(runner, problem));
     let tolerance = tolerances.for_case(problem, precision, data.is_one_hot());
     let skipped = |reason: &str| Ok(Either::Right(Skipped::new(runner, name, problem, reason)));
     let expected = match runner.exception(problem, name) {
         Some(Exception::Skip(reason)) => return skipped(reason),
-        Some(Exception::ExpectFailure(reason)) => Some(reason),
+        Some(Exception::ExpectFailure(reason)) => Some(reason.to_owned()),
         None => None,
     };
 
@@ -103,20 +103,23 @@ pub(super) fn run_case<'a>(
         Err(Stop::Fatal(error)) => return Err(error),
     };
     for (condition, variation) in runner.variations() {
-        match verdict.failure.is_none().then(|| verdict_of(variation)) {
-            Some(Ok(Verdict { failure: Some(mut failure), comparison })) => {
+        if verdict.failure.is_some() {
+            break;
+        }
+        match verdict_of(variation) {
+            Ok(Verdict { failure: Some(mut failure), comparison }) => {
                 failure.patterns.push(format!("it is right with this adapter's own subgroups, and wrong {condition}"));
                 verdict = Verdict { failure: Some(failure), comparison };
             }
             // It has just run, so this is the driver's slowness or fault, and not the kernel's.
-            Some(Err(Stop::Failed(reason))) => {
+            Err(Stop::Failed(reason)) => {
                 return skipped(&format!("it passes, but could not be run {condition}: {reason}"));
             }
-            Some(Err(Stop::Fatal(error))) => return Err(error),
+            Err(Stop::Fatal(error)) => return Err(error),
             _ => {}
         }
     }
-    let (kernel, name, problem, elapsed) = (runner.about(), name.into(), *problem, started.elapsed());
+    let (kernel, name, problem, elapsed) = (runner.about().clone(), name.into(), *problem, started.elapsed());
     Ok(Either::Left(CaseResult { kernel, name, problem, precision, tolerance, verdict, expected, elapsed }))
 }
 
@@ -141,20 +144,21 @@ pub fn judge(
     }
 }
 
-impl<'a> Findings<'a> {
-    pub(super) fn add(&mut self, outcome: Either<CaseResult<'a>, Skipped>) {
+impl Findings {
+    pub(super) fn add(&mut self, outcome: Either<CaseResult, Skipped>) {
         outcome.either(|result| self.results.push(result), |skipped| self.skipped.push(skipped));
     }
 
     /// An expectation that outlived its bug would hide the next one.
     fn fail_stale_expectations(&mut self) {
-        let rule = |result: &CaseResult<'a>| Some((&result.kernel.name, result.problem.format, result.expected?));
+        let rule =
+            |result: &CaseResult| Some((result.kernel.name.clone(), result.problem.format, result.expected.clone()?));
         let mut settled: Vec<_> =
             self.results.iter().filter(|result| result.verdict.failure.is_some()).filter_map(rule).collect();
         for result in &mut self.results {
             if let Some(stale) = rule(result).filter(|rule| !settled.contains(rule)) {
-                settled.push(stale);
                 let reason = format!("it is expected to fail ({}), and passes; take it out of `expect_fail`", stale.2);
+                settled.push(stale);
                 (result.verdict.failure, result.expected) = (Some(Failure::because(reason)), None);
             }
         }

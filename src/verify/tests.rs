@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::*;
 use crate::format::{Format, registry};
 use crate::gpu::Builtin;
-use crate::ops::{Activations, Op};
+use crate::ops::{InputPrecision, Op};
 use crate::runner::{Device, OwnKernels};
 
 static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::open(None).unwrap());
@@ -18,7 +18,7 @@ pub fn failures(device: &Device, kernels: Builtin, selection: &Selection, names:
     cases.cases.retain(|case| names.contains(&case.name.as_str()));
     let results = run::run(cases, tolerances, &()).unwrap().results;
     assert!(results.len() >= selection.formats.len());
-    let says = |result: &CaseResult<'_>| {
+    let says = |result: &CaseResult| {
         let Failure { reasons, patterns, .. } = result.failure()?;
         Some(format!("{}, {}: {reasons:?} {patterns:?}", result.problem.label(), result.name))
     };
@@ -32,7 +32,13 @@ fn with_bug((from, to): (&'static str, &'static str)) -> Builtin {
     kernels
 }
 
-fn findings(format: &'static Format, op: Op, activations: Activations, from: &'static str, to: &'static str) -> String {
+fn findings(
+    format: &'static Format,
+    op: Op,
+    activations: InputPrecision,
+    from: &'static str,
+    to: &'static str,
+) -> String {
     let selection = Selection { formats: vec![format], ops: vec![op], activations: vec![activations] };
     failures(&DEVICE, with_bug((from, to)), &selection, USUAL, 1).concat()
 }
@@ -40,9 +46,9 @@ fn findings(format: &'static Format, op: Op, activations: Activations, from: &'s
 #[track_caller]
 fn assert_caught(format: &'static Format, ops: &[Op], (from, to): (&'static str, &'static str), words: &[&str]) {
     for &op in ops {
-        for activations in Activations::ALL
+        for activations in InputPrecision::ALL
             .into_iter()
-            .filter(|&kind| kind != Activations::F16 && DEVICE.builtin.implements(op, format, kind))
+            .filter(|&kind| kind != InputPrecision::F16 && DEVICE.builtin.implements(op, format, kind))
         {
             let findings = findings(format, op, activations, from, to);
             assert!(words.iter().all(|word| findings.contains(word)), "{format} {op:?} {activations:?}: {findings}");
@@ -52,7 +58,7 @@ fn assert_caught(format: &'static Format, ops: &[Op], (from, to): (&'static str,
 
 #[test]
 fn an_unchanged_shader_passes() {
-    assert_eq!(findings(&registry::Q4_0, Op::Matvec, Activations::F32, "no such text", ""), "");
+    assert_eq!(findings(&registry::Q4_0, Op::Matvec, InputPrecision::F32, "no such text", ""), "");
 }
 
 #[test]
@@ -82,7 +88,7 @@ fn a_wrong_table_entry_fails_for_every_seed() {
         with_bug(("return codebook[index];", "return codebook[select(index, 0u, index == 1234u)];"));
     for (format, kernels) in [(&registry::Q4_POLAR, slightly_off), (&registry::IQ1_S, one_point_of_2048)] {
         for (op, seed) in [Op::Dequant, Op::Matvec].into_iter().flat_map(|op| (1..5).map(move |seed| (op, seed))) {
-            let selection = Selection { formats: vec![format], ops: vec![op], activations: vec![Activations::F32] };
+            let selection = Selection { formats: vec![format], ops: vec![op], activations: vec![InputPrecision::F32] };
             assert_eq!(
                 failures(&DEVICE, kernels.clone(), &selection, &["every-code"], seed).len(),
                 1,

@@ -26,7 +26,7 @@ struct Scope {
     precision: Option<Precision>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tolerances {
     /// From the least specific to the most.
     rules: Vec<(Scope, Overrides)>,

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use fastrand::Rng;
 use qtool::model::{Model, Value};
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::support::gguf::Builder;
 use crate::support::seeded::Family;

@@ -142,9 +142,8 @@ fn a_saved_plan_carries_the_probe_and_the_scales() {
     scratch.edit("plan.json", "\"attention_input\": \"", "\"attention_input\": \"00");
     scratch.refuses("quantize in.gguf --plan plan.json", &["does not fit", "attention_input"]);
 
-    scratch.ok("quantize in.gguf --to turbo3 --no-equalize --save-plan old.json --dry-run");
-    assert_says(&scratch.text("old.json"), &["\"qtool_plan\": 1"]);
-    assert_eq!(scratch.json("quantize in.gguf --plan old.json")["equalized"], false);
+    scratch.ok("quantize in.gguf --to turbo3 --no-equalize --save-plan plain.json --dry-run");
+    assert_eq!(scratch.json("quantize in.gguf --plan plain.json")["equalized"], false);
 }
 
 #[test]

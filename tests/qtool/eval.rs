@@ -39,7 +39,7 @@ fn many_files_and_texts_give_what_each_gives_alone() {
     );
     let in_f32 = scratch.json(&format!("eval in.gguf in-Q8_0.gguf {RUN} --activations f32"));
     let inspected = scratch.json(&format!("inspect in-Q8_0.gguf --against in.gguf {RUN}"));
-    assert_eq!(in_f32["results"][0]["kld"], inspected["divergence"]["kld"]["mean"]);
+    assert_eq!(report["results"][2]["kld"], inspected["divergence"]["kld"]["mean"]);
     assert!(number(&in_f32["results"][0], "kld") < number(&report["results"][2], "kld"));
 }
 

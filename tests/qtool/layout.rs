@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::support::project_file;
 
@@ -13,7 +14,8 @@ const LAYERS: &[&[&str]] = &[
     &["report"],
     &["bench"],
     &["quantize", "inspect", "eval", "edit", "verify"],
-    &["calibrate", "check"],
+    &["round", "check"],
+    &["calibrate"],
     &["forward"],
     &["transform", "import"],
     &["runner"],
@@ -53,9 +55,9 @@ fn sources() -> BTreeMap<Module, String> {
 
 /// `a::{b, c::d}` as `a::b` and `a::c::d`.
 fn flatten(tree: &str) -> Vec<String> {
-    let innermost = Regex::new(r"([\w:]*)\{([^{}]*)\}").unwrap();
+    static INNERMOST: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([\w:]*)\{([^{}]*)\}").unwrap());
     let mut text = tree.to_owned();
-    while let Some(group) = innermost.captures(&text) {
+    while let Some(group) = INNERMOST.captures(&text) {
         let paths = group[2].split(',').map(str::trim).filter(|item| !item.is_empty());
         let paths: Vec<_> = paths.map(|item| format!("{}{item}", &group[1])).collect();
         text = text.replacen(&group[0], &paths.join(","), 1);
@@ -92,12 +94,13 @@ fn resolve(sources: &BTreeMap<Module, String>, from: &Module, path: &str) -> Opt
 
 /// Each path that a file imports, and whether it is re-exported.
 fn imports(code: &str) -> Vec<(String, bool)> {
-    let statement = Regex::new(r"(?m)^ *(pub(?:\(\w+\))? )?use ([^;]+);").unwrap();
-    let paths = |found: regex_lite::Captures<'_>| {
+    static STATEMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m)^ *(pub(?:\(\w+\))? )?use ([^;]+);").unwrap());
+    let paths = |found: regex::Captures<'_>| {
         let is_public = found.get(1).is_some();
         flatten(&found[2]).into_iter().map(move |path| (path, is_public))
     };
-    statement.captures_iter(code).flat_map(paths).collect()
+    STATEMENT.captures_iter(code).flat_map(paths).collect()
 }
 
 /// The files that each file uses. A re-export counts only if the file itself uses the item too.

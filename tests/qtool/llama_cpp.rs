@@ -313,7 +313,7 @@ fn llama_cpp_takes_an_edited_template_token_and_number() {
 #[test]
 #[ignore = "needs llama.cpp"]
 fn the_cache_is_the_size_that_llama_cpp_logs_in_every_family() {
-    let size = regex_lite::Regex::new(r"(?:KV|RS) buffer size = +(\S+) MiB").unwrap();
+    let size = regex::Regex::new(r"(?:KV|RS) buffer size = +(\S+) MiB").unwrap();
     for name in ["llama", "gemma3_text", "gemma4_text", "gpt_oss", "deepseek_v3", "qwen3_next", "lfm2"] {
         let scratch = checkpoint::of_family(&Family::named(name));
         scratch.ok("quantize model m.gguf --to f16");

@@ -115,7 +115,7 @@ fn assert_only_grows(file: &str, current: BTreeSet<String>) {
 #[test]
 fn no_flag_or_name_is_dropped() {
     let (scratch, mut current) = (Scratch::new(), BTreeSet::new());
-    let flag = regex_lite::Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+)( <)?").unwrap();
+    let flag = regex::Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+)( <)?").unwrap();
     for command in ["quantize", "inspect", "eval", "edit", "verify", "bench", "formats", "adapters", "completions"] {
         for found in flag.captures_iter(&scratch.ok(&format!("{command} -h")).stdout) {
             let value = if found.get(3).is_some() { " VALUE" } else { "" };

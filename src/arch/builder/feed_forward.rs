@@ -35,7 +35,7 @@ impl Builder<'_> {
     }
 
     /// For the families in which `expert_count` decides.
-    pub fn swiglu_or_experts(&mut self) -> Result<FeedForward> {
+    pub fn swiglu_or_experts(&mut self) -> Result<Part> {
         if self.count("expert_count") == 0 {
             return Ok(self.swiglu()?.into());
         }
@@ -44,7 +44,7 @@ impl Builder<'_> {
 
     /// As in DeepSeek-V3: some dense layers, and then experts whose router is set by the model's keys, with a shared one.
     /// `score` and `renormalises` are what the family has where no key says.
-    pub fn dense_then_experts(&mut self, score: Score, renormalises: bool) -> Result<FeedForward> {
+    pub fn dense_then_experts(&mut self, score: Score, renormalises: bool) -> Result<Part> {
         const HIDDEN: &str = "expert_feed_forward_length";
         if self.layer < self.count("leading_dense_block_count") {
             return Ok(self.swiglu()?.into());

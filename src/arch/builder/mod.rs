@@ -53,7 +53,7 @@ impl<'a> Builder<'a> {
         };
         builder.width = builder.size("embedding_length")?;
         let network = network(&mut builder)?;
-        let drafts = network.layers.len() as u64..builder.size("block_count")? as u64;
+        let drafts = network.layer_count() as u64..builder.size("block_count")? as u64;
         let mut names = model.tensors().iter().map(Tensor::name);
         if let Some(name) = names.find(|name| layer_of(name).is_some_and(|layer| layer >= drafts.end)) {
             bail!(Damaged, "it has a tensor {name}, and {} is {}", builder.key("block_count"), drafts.end);
@@ -79,8 +79,8 @@ impl<'a> Builder<'a> {
         Ok(Network { omitted_setting, ..network })
     }
 
-    /// An embedding, layers of the two sublayers that `sublayers` gives, and an output matrix.
-    pub fn decoder<M: Into<Mixer>, F: Into<FeedForward>>(
+    /// An embedding, a head, and layers of two blocks: attention or what stands in its place, and a feed-forward part.
+    pub fn decoder<M: Into<Part>, F: Into<Part>>(
         &mut self,
         norm: NormKind,
         sublayers: impl Fn(&mut Self) -> Result<(M, F)>,
@@ -96,33 +96,22 @@ impl<'a> Builder<'a> {
             Linear { weight: tokens.clone(), scale: None, bias: None, rows: 0..vocabulary, matrices: 1 }
         };
 
-        let mut layers = Vec::new();
+        let mut blocks = Vec::new();
         for layer in 0..self.main_layers()? {
             self.layer = layer;
             let mixer_norm = self.named_norm(norm, &self.in_layer("attn_norm"), width)?;
             let (mixer, feed_forward) = sublayers(self)?;
-            layers.push(Layer {
-                mixer_norm,
-                mixer: mixer.into(),
-                mixer_post_norm: None,
-                feed_forward_norm: self.named_norm(norm, &self.in_layer(self.feed_forward_norm), width)?,
-                feed_forward: feed_forward.into(),
-                feed_forward_post_norm: None,
-                own_embedding: None,
-                output_scale: None,
-            });
+            let feed_forward_norm = self.named_norm(norm, &self.in_layer(self.feed_forward_norm), width)?;
+            blocks.push(Block::new(layer, Some(mixer_norm), mixer));
+            blocks.push(Block::new(layer, Some(feed_forward_norm), feed_forward));
         }
         Ok(Network {
             width,
             vocabulary,
             context: self.size("context_length")?,
             embedding: Embedding { tokens, columns: 0..width, scale: 1.0, positions: None },
-            layers,
-            residual_scale: 1.0,
-            output_norm,
-            output,
-            logit_scale: 1.0,
-            logit_cap: None,
+            blocks,
+            head: Head { norm: output_norm, output, scale: 1.0, cap: None },
             omitted_setting: None,
         })
     }

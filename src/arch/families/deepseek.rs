@@ -162,7 +162,7 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
     // GLM-4.7-Flash was first converted with no key for its router, and llama.cpp knows it by these sizes.
     let is_glm = (47..=48).contains(&model.main_layers()?) && model.count("vocab_size") == 154_880;
     model.decoder(NormKind::Rms, |layer| {
-        let attention = Mixer::Latent(latent_attention(layer, &rope, magnitude)?.into());
+        let attention = latent_attention(layer, &rope, magnitude)?;
         Ok((attention, layer.dense_then_experts(if is_glm { Score::Sigmoid } else { Score::Softmax }, false)?))
     })
 }

@@ -96,12 +96,12 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
 
 /// What Gemma 4 has too.
 pub(super) fn with_shared_parts(model: &mut Builder<'_>, mut network: Network) -> Result<Network> {
-    for (index, layer) in network.layers.iter_mut().enumerate() {
-        model.layer = index;
-        layer.mixer_post_norm = Some(model.norm("post_attention_norm", model.width)?);
-        layer.feed_forward_post_norm = Some(model.norm("post_ffw_norm", model.width)?);
+    for block in &mut network.blocks {
+        model.layer = block.layer;
+        let stem = if block.part.attention().is_some() { "post_attention_norm" } else { "post_ffw_norm" };
+        block.post_norm = Some(model.norm(stem, model.width)?);
     }
     network.embedding.scale = (model.width as f32).sqrt();
-    network.logit_cap = model.number("final_logit_softcapping");
+    network.head.cap = model.number("final_logit_softcapping");
     Ok(network)
 }

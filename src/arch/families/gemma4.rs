@@ -153,22 +153,31 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
     let network = model.decoder(NormKind::Rms, |layer| Ok((attention(layer, own_layers)?, feed_forward(layer)?)))?;
     let mut network = gemma3::with_shared_parts(model, network)?;
     if model.get("final_logit_softcapping").is_none() {
-        network.logit_cap = Some(DEFAULT_LOGIT_CAP);
+        network.head.cap = Some(DEFAULT_LOGIT_CAP);
     }
-    let (vocabulary, heads): (_, Vec<_>) =
-        (network.vocabulary, network.layers.iter().map(|layer| layer.mixer.heads()).collect());
-    for (index, layer) in network.layers.iter_mut().enumerate() {
-        model.layer = index;
-        layer.output_scale = model.optional_tensor(&model.in_layer("layer_output_scale.weight"), &[1])?;
-        layer.own_embedding = own_embedding(model, layers, vocabulary)?.map(Box::new);
-        if let Mixer::Attention(attention) = &layer.mixer
+    for layer in 0..layers {
+        if let Some(attention) = network.attention(layer)
             && let KeySource::Layer(source) = attention.source
         {
+            let source_heads = network.attention(source).map(|source| source.heads);
             ensure!(
-                heads[source] == heads[index],
+                source_heads == Some(attention.heads),
                 Unsupported,
-                "layer {index} takes keys of another size from layer {source}"
+                "layer {layer} takes keys of another size from layer {source}"
             );
+        }
+    }
+    for mut block in std::mem::take(&mut network.blocks) {
+        model.layer = block.layer;
+        if let Part::DenseAndExperts(_) = block.part {
+            block.pre_norm = None;
+        }
+        let ends_layer = block.part.attention().is_none();
+        network.blocks.push(block);
+        if ends_layer {
+            network.blocks.extend(own_embedding(model, layers, &network.embedding)?);
+            let last = network.blocks.last_mut().expect("a block was just added");
+            last.stream_scale = model.optional_tensor(&model.in_layer("layer_output_scale.weight"), &[1])?;
         }
     }
     Ok(network)
@@ -207,7 +216,7 @@ fn attention(layer: &mut Builder<'_>, own_layers: usize) -> Result<Attention> {
     Ok(Attention { scoring: Scoring { window, ..Scoring::scaled(1.0) }, ..attention })
 }
 
-fn feed_forward(layer: &mut Builder<'_>) -> Result<FeedForward> {
+fn feed_forward(layer: &mut Builder<'_>) -> Result<Part> {
     let (dense, width) = (layer.gated_mlp(Activation::Gelu)?, layer.width);
     if !layer.has("ffn_gate_inp") {
         return Ok(dense.into());
@@ -215,29 +224,31 @@ fn feed_forward(layer: &mut Builder<'_>) -> Result<FeedForward> {
     let gain = layer.tensor(&layer.in_layer("ffn_gate_inp.scale"), &[width])?;
     let gain = gain.mapped(Function::Times((width as f32).sqrt().recip())).expect("a network's tensors can be decoded");
     let experts_norm = layer.norm("pre_ffw_norm_2", width)?;
-    Ok(FeedForward::Both(Box::new(DenseAndExperts {
+    Ok(Part::from(DenseAndExperts {
+        dense_norm: layer.norm("ffn_norm", width)?,
         dense,
         dense_post_norm: layer.norm("post_ffw_norm_1", width)?,
         router_norm: Norm { gain, ..experts_norm.clone() },
         experts_norm,
         experts: layer.experts("expert_feed_forward_length", Activation::Gelu)?,
         experts_post_norm: layer.norm("post_ffw_norm_2", width)?,
-    })))
+    }))
 }
 
-fn own_embedding(layer: &mut Builder<'_>, layers: usize, vocabulary: usize) -> Result<Option<LayerEmbedding>> {
+fn own_embedding(layer: &mut Builder<'_>, layers: usize, main: &Embedding) -> Result<Option<Block>> {
     let (width, each) = (layer.width, layer.count("embedding_length_per_layer_input"));
     if each == 0 {
         return Ok(None);
     }
     let own = layer.layer * each..(layer.layer + 1) * each;
-    let tokens = layer.tensor(PER_LAYER_EMBEDDING, &[layers * each, vocabulary])?;
-    Ok(Some(LayerEmbedding {
+    let tokens = layer.tensor(PER_LAYER_EMBEDDING, &[layers * each, main.tokens.rows() as usize])?;
+    let part = LayerEmbedding {
+        main_embedding: main.clone(),
         projection: layer.named_linear("per_layer_model_proj", &[width, layers * each])?.part(own.clone()),
         projection_norm: layer.named_norm(NormKind::Rms, "per_layer_proj_norm", each)?,
         embedding: Embedding { tokens, columns: own, scale: (each as f32).sqrt(), positions: None },
         gate: layer.linear("inp_gate", &[width, each])?,
         output: layer.linear("proj", &[each, width])?,
-        post_norm: layer.norm("post_norm", width)?,
-    }))
+    };
+    Ok(Some(Block { post_norm: Some(layer.norm("post_norm", width)?), ..Block::new(layer.layer, None, part) }))
 }

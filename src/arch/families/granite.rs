@@ -65,8 +65,11 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
         Ok((attention, layer.swiglu_or_experts()?))
     })?;
     network.embedding.scale = model.number("embedding_scale").unwrap_or(1.0);
-    network.residual_scale = model.number("residual_scale").unwrap_or(1.0);
+    let residual_scale = model.number("residual_scale").unwrap_or(1.0);
+    for block in &mut network.blocks {
+        block.scale = residual_scale;
+    }
     let divisor = model.number("logit_scale").ok_or_else(|| error!(Damaged, "it has no logit_scale above 0"))?;
-    network.logit_scale = divisor.recip();
+    network.head.scale = divisor.recip();
     Ok(network)
 }

@@ -105,11 +105,11 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
     Ok(())
 }
 
-fn network(model: &mut Builder<'_>, feed_forward: fn(&mut Builder<'_>) -> Result<FeedForward>) -> Result<Network> {
+fn network(model: &mut Builder<'_>, feed_forward: fn(&mut Builder<'_>) -> Result<Part>) -> Result<Network> {
     model.output_norm = "token_embd_norm";
     model.decoder(NormKind::Rms, |layer| {
         let mixer = if layer.count("attention.head_count_kv") == 0 {
-            Mixer::ShortConvolution(convolution(layer)?.into())
+            Part::from(convolution(layer)?)
         } else {
             let rope = layer.rope(Pairing::Halves)?;
             let mut attention = layer.attention_with_head_norms(Some(&rope))?;

@@ -161,13 +161,13 @@ fn convert_experts(conversion: &mut Conversion) -> Result<()> {
 fn network(
     model: &mut Builder<'_>,
     are_tiled: bool,
-    feed_forward: fn(&mut Builder<'_>) -> Result<FeedForward>,
+    feed_forward: fn(&mut Builder<'_>) -> Result<Part>,
 ) -> Result<Network> {
     let (rope, period) = (model.partial_rope(Pairing::Halves)?, model.size_or("full_attention_interval", 4)?);
     model.feed_forward_norm = "post_attention_norm";
     model.decoder(NormKind::Rms, |layer| {
         let mixer = if layer.flag("attention.recurrent_layers").unwrap_or(!(layer.layer + 1).is_multiple_of(period)) {
-            Mixer::DeltaNet(delta_net(layer, are_tiled)?.into())
+            Part::from(delta_net(layer, are_tiled)?)
         } else {
             let attention = layer.attention_with(layer.heads()?, true, Some(&rope))?;
             layer.with_head_norms(attention)?.into()
@@ -214,7 +214,7 @@ fn apart_or_joined(layer: &mut Builder<'_>, parts: [(&str, usize); 2], joined: &
     Ok([both.part(0..first_rows), both.part(first_rows..both.outputs())])
 }
 
-fn experts(layer: &mut Builder<'_>) -> Result<FeedForward> {
+fn experts(layer: &mut Builder<'_>) -> Result<Part> {
     let experts = layer.experts("expert_feed_forward_length", Activation::Silu)?;
     let shared = Some(layer.shared_expert(layer.size("expert_shared_feed_forward_length")?)?);
     Ok(Experts { shared, shared_gate: Some(layer.linear("ffn_gate_inp_shexp", &[layer.width, 1])?), ..experts }.into())

@@ -1,14 +1,9 @@
-//! The sublayers that work on each token by itself.
+//! The parts that work on each token by itself.
 
-use super::{Linear, Norm};
+use super::site::{Producer, Role, Site, SiteKind};
+use super::sublayer::Sublayer;
+use super::weights::{Embedding, Linear, Norm};
 use crate::model::Tensor;
-
-pub enum FeedForward {
-    Dense(Box<Mlp>),
-    Experts(Box<Experts>),
-    /// Gemma 4's: the sum of the two, each with norms of its own.
-    Both(Box<DenseAndExperts>),
-}
 
 /// `down(activation(gate) * up)`, or with no gate `down(activation(up))`.
 #[derive(Clone)]
@@ -32,6 +27,7 @@ pub enum Activation {
     ClampedSwiglu,
 }
 
+#[derive(Clone)]
 pub struct Experts {
     pub router: Router,
     pub stacked: Mlp,
@@ -42,6 +38,7 @@ pub struct Experts {
 }
 
 /// Each token goes through the `used` experts that score highest, and their scores are their weights.
+#[derive(Clone)]
 pub struct Router {
     pub logits: Linear,
     pub used: usize,
@@ -67,55 +64,54 @@ pub struct Groups {
     pub used: usize,
 }
 
+/// Gemma 4's: the sum of the two, each with norms of its own. Its block has no pre-norm, since these three take the stream.
+#[derive(Clone)]
 pub struct DenseAndExperts {
-    pub dense: Mlp,
-    pub dense_post_norm: Norm,
-    /// These two take the residual stream, as the layer's own norm does for the dense part.
+    pub dense_norm: Norm,
     pub router_norm: Norm,
     pub experts_norm: Norm,
+    pub dense: Mlp,
+    pub dense_post_norm: Norm,
     pub experts: Experts,
     pub experts_post_norm: Norm,
 }
 
-impl FeedForward {
-    /// What every token goes through.
-    pub fn dense(&self) -> Option<&Mlp> {
-        match self {
-            Self::Dense(mlp) => Some(mlp),
-            Self::Experts(experts) => experts.shared.as_ref(),
-            Self::Both(both) => Some(&both.dense),
-        }
-    }
-
-    pub fn experts(&self) -> Option<&Experts> {
-        match self {
-            Self::Dense(_) => None,
-            Self::Experts(experts) => Some(experts),
-            Self::Both(both) => Some(&both.experts),
-        }
-    }
-}
-
-impl From<Mlp> for FeedForward {
-    fn from(mlp: Mlp) -> Self {
-        Self::Dense(mlp.into())
-    }
-}
-
-impl From<Experts> for FeedForward {
-    fn from(experts: Experts) -> Self {
-        Self::Experts(experts.into())
-    }
+/// Gemma 4's third part of a layer: `output(gelu(gate(stream)) * input)`, where the input is the layer's own embedding of the
+/// token, plus a projection of the main one.
+#[derive(Clone)]
+pub struct LayerEmbedding {
+    pub embedding: Embedding,
+    pub main_embedding: Embedding,
+    pub projection: Linear,
+    pub projection_norm: Norm,
+    pub gate: Linear,
+    pub output: Linear,
 }
 
 impl Mlp {
-    pub fn inputs(&self) -> impl Iterator<Item = &Linear> {
-        [&self.up].into_iter().chain(&self.gate)
+    fn inputs(&self) -> impl Iterator<Item = (Role, &Linear)> {
+        [(Role::Up, &self.up)].into_iter().chain(self.gate.iter().map(|gate| (Role::Gate, gate)))
     }
 
-    /// With no gate, the activation function comes after the up matrix.
-    pub fn is_linear_in_up(&self) -> bool {
-        self.gate.is_some() && self.activation != Activation::ClampedSwiglu
+    /// With no gate, the activation function comes after the up matrix, and the hidden units are not linear in that.
+    fn hidden_producer(&self) -> Option<Producer<'_>> {
+        let is_linear_in_up = self.gate.is_some() && self.activation != Activation::ClampedSwiglu;
+        is_linear_in_up.then_some(Producer::Rows { linear: &self.up, heads: None })
+    }
+
+    fn hidden_site(&self, kind: SiteKind) -> Site<'_> {
+        Site::new(kind, self.hidden_producer()).feeding([(Role::Down, &self.down)])
+    }
+}
+
+impl Sublayer for Mlp {
+    fn sites<'a>(&'a self, pre_norm: Option<&'a Norm>) -> Vec<Site<'a>> {
+        let input = Site::after_norm(SiteKind::FeedForwardInput, pre_norm).feeding(self.inputs());
+        vec![input, self.hidden_site(SiteKind::FeedForwardHidden)]
+    }
+
+    fn output(&self) -> Option<&Linear> {
+        Some(&self.down)
     }
 }
 
@@ -124,5 +120,57 @@ impl Experts {
         let Mlp { up, gate, activation, down } = &self.stacked;
         let gate = gate.as_ref().map(|gate| gate.matrix(index));
         Mlp { up: up.matrix(index), gate, activation: *activation, down: down.matrix(index) }
+    }
+
+    fn hidden_site(&self) -> Site<'_> {
+        let site = Site::new(SiteKind::FeedForwardHidden, self.stacked.hidden_producer());
+        site.feeding_stacks([(Role::Down, &self.stacked.down)])
+    }
+}
+
+impl Sublayer for Experts {
+    fn sites<'a>(&'a self, pre_norm: Option<&'a Norm>) -> Vec<Site<'a>> {
+        let input = Site::after_norm(SiteKind::FeedForwardInput, pre_norm)
+            .feeding([(Role::Gate, &self.router.logits)])
+            .feeding(self.shared.iter().flat_map(Mlp::inputs))
+            .feeding(self.shared_gate.iter().map(|gate| (Role::Gate, gate)))
+            .feeding_stacks(self.stacked.inputs());
+        match &self.shared {
+            Some(shared) => vec![input, shared.hidden_site(SiteKind::SharedHidden), self.hidden_site()],
+            None => vec![input, self.hidden_site()],
+        }
+    }
+
+    fn output(&self) -> Option<&Linear> {
+        self.shared.as_ref().map(|shared| &shared.down)
+    }
+}
+
+impl Sublayer for DenseAndExperts {
+    fn sites<'a>(&'a self, _: Option<&'a Norm>) -> Vec<Site<'a>> {
+        let expert_input = Site::after_norm(SiteKind::ExpertInput, Some(&self.experts_norm));
+        vec![
+            Site::after_norm(SiteKind::FeedForwardInput, Some(&self.dense_norm)).feeding(self.dense.inputs()),
+            self.dense.hidden_site(SiteKind::SharedHidden),
+            expert_input.feeding_stacks(self.experts.stacked.inputs()),
+            self.experts.hidden_site(),
+        ]
+    }
+
+    fn output(&self) -> Option<&Linear> {
+        Some(&self.dense.down)
+    }
+}
+
+impl Sublayer for LayerEmbedding {
+    fn sites<'a>(&'a self, pre_norm: Option<&'a Norm>) -> Vec<Site<'a>> {
+        vec![
+            Site::after_norm(SiteKind::LayerEmbeddingInput, pre_norm).feeding([(Role::Other, &self.gate)]),
+            Site::new(SiteKind::LayerEmbeddingHidden, None).feeding([(Role::Other, &self.output)]),
+        ]
+    }
+
+    fn output(&self) -> Option<&Linear> {
+        Some(&self.output)
     }
 }

@@ -1,149 +1,160 @@
-//! A decoder-only language model as typed parts, each holding its tensors. The shapes have been checked.
+//! A language model as a list of residual blocks between an embedding and a head. Each part holds its tensors, whose shapes
+//! have been checked.
 
+mod attention;
 mod feed_forward;
-mod mixer;
+mod recurrent;
+mod site;
+mod sublayer;
+mod weights;
 
-use std::ops::Range;
-
+pub use attention::*;
 pub use feed_forward::*;
-pub use mixer::*;
+pub use recurrent::*;
+pub use site::*;
+pub use sublayer::*;
+pub use weights::*;
 
-use crate::error::Result;
-use crate::format::registry;
 use crate::model::Tensor;
 
+#[derive(Clone)]
 pub struct Network {
     pub width: usize,
     pub vocabulary: usize,
     /// The most tokens that it was trained to see at once.
     pub context: usize,
     pub embedding: Embedding,
-    /// Without the draft layers, which only speculative decoding runs.
-    pub layers: Vec<Layer>,
-    /// What each sublayer's output is multiplied by before it is added to the residual stream.
-    pub residual_scale: f32,
-    pub output_norm: Norm,
-    /// The embedding itself, in a tied model.
-    pub output: Linear,
-    pub logit_scale: f32,
-    /// A logit `x` becomes `cap * tanh(x / cap)`.
-    pub logit_cap: Option<f32>,
+    /// In the order of their layers. Draft layers, which only speculative decoding runs, are left out.
+    pub blocks: Vec<Block>,
+    pub head: Head,
     /// A setting of the model that changes what it computes, and that these parts leave out. Such a network can be
     /// imported and checked, but not run.
     pub omitted_setting: Option<String>,
 }
 
-pub struct Embedding {
-    pub tokens: Tensor,
-    /// The part of a token's row that is taken.
-    pub columns: Range<usize>,
+/// It adds `scale * post_norm(part(pre_norm(stream)))` to the residual stream.
+#[derive(Clone)]
+pub struct Block {
+    /// The number that its tensors have in their names. A layer is usually two blocks.
+    pub layer: usize,
+    pub pre_norm: Option<Norm>,
+    pub part: Part,
+    pub post_norm: Option<Norm>,
     pub scale: f32,
-    /// A row to add for each position.
-    pub positions: Option<Tensor>,
+    /// One value, which then multiplies the whole stream.
+    pub stream_scale: Option<Tensor>,
 }
 
-/// Two sublayers, each of which normalises the residual stream and adds its output to it. A post-norm is on that output.
-pub struct Layer {
-    pub mixer_norm: Norm,
-    pub mixer: Mixer,
-    pub mixer_post_norm: Option<Norm>,
-    pub feed_forward_norm: Norm,
-    pub feed_forward: FeedForward,
-    pub feed_forward_post_norm: Option<Norm>,
-    pub own_embedding: Option<Box<LayerEmbedding>>,
-    /// One value, which multiplies the whole stream after the layer.
-    pub output_scale: Option<Tensor>,
-}
-
-/// Gemma 4's third sublayer. It adds `post_norm(output(gelu(gate(stream)) * input))`, where the input is the layer's own
-/// embedding of the token, plus a projection of the main one.
-pub struct LayerEmbedding {
-    pub embedding: Embedding,
-    pub projection: Linear,
-    pub projection_norm: Norm,
-    pub gate: Linear,
+/// From the last state of the stream to logits.
+#[derive(Clone)]
+pub struct Head {
+    pub norm: Norm,
+    /// The embedding itself, in a tied model.
     pub output: Linear,
-    pub post_norm: Norm,
+    pub scale: f32,
+    /// A logit `x` becomes `cap * tanh(x / cap)`.
+    pub cap: Option<f32>,
 }
 
-#[derive(Clone)]
-pub struct Norm {
-    pub kind: NormKind,
-    pub epsilon: f32,
-    pub gain: Tensor,
-    pub bias: Option<Tensor>,
+/// Declares [`Part`], with a variant for each type of [`Sublayer`].
+macro_rules! parts {
+    ($($kind:ident),*) => {
+        #[derive(Clone)]
+        pub enum Part {
+            $($kind(Box<$kind>)),*
+        }
+
+        impl Part {
+            pub fn sublayer(&self) -> &dyn Sublayer {
+                match self {
+                    $(Self::$kind(part) => &**part),*
+                }
+            }
+        }
+
+        $(impl From<$kind> for Part {
+            fn from(part: $kind) -> Self {
+                Self::$kind(Box::new(part))
+            }
+        })*
+    };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum NormKind {
-    Rms,
-    /// Subtracts the mean too.
-    Layer,
-}
-
-/// Some rows of a matrix, or the same rows of each matrix in a stack.
-#[derive(Clone)]
-pub struct Linear {
-    pub weight: Tensor,
-    /// What the product is multiplied by: a value for each matrix of the whole tensor.
-    pub scale: Option<Tensor>,
-    /// A value for each row of the whole tensor.
-    pub bias: Option<Tensor>,
-    /// Among those of the whole tensor; for a stack, its first matrix's.
-    pub rows: Range<usize>,
-    /// Only a single one can be multiplied by.
-    pub matrices: usize,
-}
+parts!(Attention, LatentAttention, DeltaNet, ShortConvolution, Mlp, Experts, DenseAndExperts, LayerEmbedding);
 
 impl Network {
     pub fn is_tied(&self) -> bool {
-        self.output.weight.name == self.embedding.tokens.name
+        self.head.output.weight.name == self.embedding.tokens.name
+    }
+
+    pub fn layer_count(&self) -> usize {
+        self.blocks.last().map_or(0, |block| block.layer + 1)
+    }
+
+    /// The index of a layer's first block or, past the last layer, the number of blocks.
+    pub fn first_block(&self, layer: usize) -> usize {
+        self.blocks.partition_point(|block| block.layer < layer)
+    }
+
+    pub fn layer(&self, layer: usize) -> &[Block] {
+        &self.blocks[self.first_block(layer)..self.first_block(layer + 1)]
+    }
+
+    /// A layer's attention, unless it has something else in its place.
+    pub fn attention(&self, layer: usize) -> Option<&Attention> {
+        self.layer(layer).iter().find_map(|block| block.part.attention())
+    }
+
+    /// In the order of the forward pass.
+    pub fn sites(&self) -> impl Iterator<Item = SiteId> {
+        self.blocks.iter().flat_map(Block::site_ids).chain([self.output_site()])
+    }
+
+    pub fn output_site(&self) -> SiteId {
+        SiteId { layer: self.layer_count(), kind: SiteKind::Output }
+    }
+
+    /// `id` is one of [`Network::sites`].
+    pub fn site(&self, id: SiteId) -> Site<'_> {
+        if id.kind == SiteKind::Output {
+            // It has no producer, since the output matrix is often the embedding too, which a scale would change.
+            return Site::new(id.kind, None).feeding([(Role::Output, &self.head.output)]);
+        }
+        let mut sites = self.layer(id.layer).iter().flat_map(Block::sites);
+        sites.find(|site| site.kind == id.kind).expect("the network has this site")
+    }
+
+    /// Whether the site's matrix is also the embedding, whose rows are looked up with no inputs to weigh them.
+    pub fn is_looked_up(&self, id: SiteId) -> bool {
+        id.kind == SiteKind::Output && self.is_tied()
     }
 }
 
-impl Linear {
-    pub fn inputs(&self) -> usize {
-        self.weight.row_length() as usize
+impl Block {
+    /// With no post-norm and no scales.
+    pub fn new(layer: usize, pre_norm: Option<Norm>, part: impl Into<Part>) -> Self {
+        Self { layer, pre_norm, part: part.into(), post_norm: None, scale: 1.0, stream_scale: None }
     }
 
-    /// Of each matrix.
-    pub fn outputs(&self) -> usize {
-        self.rows.len()
+    pub fn sites(&self) -> Vec<Site<'_>> {
+        self.part.sublayer().sites(self.pre_norm.as_ref())
     }
 
-    /// Its place in its stack.
-    pub fn index(&self) -> usize {
-        (self.rows.start as u64 * self.weight.experts() / self.weight.rows()) as usize
+    pub fn site_ids(&self) -> Vec<SiteId> {
+        self.sites().iter().map(|site| SiteId { layer: self.layer, kind: site.kind }).collect()
+    }
+}
+
+impl Part {
+    pub fn attention(&self) -> Option<&Attention> {
+        if let Self::Attention(attention) = self { Some(attention) } else { None }
     }
 
-    pub fn own_scale(&self) -> Result<f32> {
-        self.scale.as_ref().map_or(Ok(1.0), |scales| Ok(scales.values(self.index()..self.index() + 1)?[0]))
-    }
-
-    /// The blocks in which llama.cpp rounds its inputs to 8 bits on a CPU. Of the rotated formats, only q4_polar has a
-    /// runtime that multiplies by it.
-    pub fn input_block(&self) -> Option<usize> {
-        let format = self.weight.format();
-        format.input_block().filter(|_| format.rotate_input.is_none() || *format == registry::Q4_POLAR)
-    }
-
-    /// `rows` count from its own first.
-    pub(super) fn part(&self, rows: Range<usize>) -> Self {
-        Self { rows: self.rows.start + rows.start..self.rows.start + rows.end, ..self.clone() }
-    }
-
-    /// One of a stack.
-    pub fn matrix(&self, index: usize) -> Self {
-        Self { rows: self.rows_of(index), matrices: 1, ..self.clone() }
-    }
-
-    /// The tensor's rows that it takes, a matrix after another.
-    pub fn all_rows(&self) -> impl Iterator<Item = usize> {
-        (0..self.matrices).flat_map(|index| self.rows_of(index))
-    }
-
-    fn rows_of(&self, matrix: usize) -> Range<usize> {
-        let first = matrix * self.weight.rows() as usize / self.matrices;
-        first + self.rows.start..first + self.rows.end
+    pub fn experts(&self) -> Option<&Experts> {
+        match self {
+            Self::Experts(experts) => Some(experts),
+            Self::DenseAndExperts(both) => Some(&both.experts),
+            _ => None,
+        }
     }
 }

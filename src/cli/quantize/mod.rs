@@ -1,14 +1,15 @@
 //! `qtool quantize`.
 
 mod flags;
-mod request;
+mod options;
 
 pub use flags::Args;
 
 use super::progress::Progress;
 use super::{Console, signals};
 use crate::error::{Error, Remedy, Result};
-use crate::quantize::{ImportanceSource, Job, Outcome, Output};
+use crate::model::Model;
+use crate::quantize::{Forecast, InputNotes, Listener, Outcome, Output, QuantizeOptions, Quantized, quantize};
 use crate::report;
 use crate::report::quantize::{QuantizeReport, forecast_line, ladder, warnings};
 use crate::text::distinct;
@@ -18,28 +19,23 @@ const MOST_THREADS: usize = 1024;
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<()> {
-        let (request, threads) = self.request()?;
-        self.start_threads(threads, matches!(request.importance, ImportanceSource::Calibration { .. }))?;
-        let progress = Progress::new(console);
-        let job = Job::open(request, &progress)?;
-        let mut notes = warnings::about_inputs(&job);
-        notes.extend(request::output_named_like_a_preset(&job.request));
-        notes.iter().for_each(|note| console.warn(note));
-        job.forecast(&progress)?.map(|forecast| console.say(&forecast_line(&forecast))).transpose()?;
+        let (options, threads) = self.options()?;
+        self.start_threads(threads, options.method.calibrates())?;
+        let progress = &Progress::new(console);
+        let mut printer = Printer { options: &options, console, progress, notes: Vec::new(), warnings: Vec::new() };
+        let Quantized { input, outputs, outcome } = quantize(&options, &mut printer, progress)?;
+        progress.clear();
 
-        signals::defer();
-        let outputs = job.plan(&progress)?;
         if let (Some(imatrix), []) = (&self.save_imatrix, &outputs[..]) {
-            job.run(&outputs, &progress)?;
-            progress.clear();
-            let json = report::json(serde_json::json!({ "imatrix": imatrix.to_string_lossy(), "warnings": notes }));
-            return console.print(&if console.json { json } else { format!("Wrote {}\n", imatrix.display()) });
+            let device = outcome.and_then(|outcome| outcome.device);
+            let json = serde_json::json!({ "imatrix": imatrix.to_string_lossy(), "device": device, "warnings": printer.notes });
+            return console.print(&if console.json {
+                report::json(json)
+            } else {
+                format!("Wrote {}\n", imatrix.display())
+            });
         }
-        progress.clear();
-        let warnings = announce(console, &reports(&job, &outputs, None, console), &notes, self.dry_run)?;
-        let outcome = (!self.dry_run).then(|| job.run(&outputs, &progress)).transpose()?;
-        progress.clear();
-        conclude(console, &reports(&job, &outputs, outcome.as_ref(), console), outcome.as_ref(), warnings)
+        conclude(console, &printer.reports(&input, &outputs, outcome.as_ref()), outcome.as_ref(), printer.warnings)
     }
 
     fn start_threads(&self, asked: Option<u16>, calibrates: bool) -> Result<()> {
@@ -53,24 +49,63 @@ impl Args {
     }
 }
 
-fn reports<'a>(
-    job: &'a Job,
-    outputs: &'a [Output],
-    outcome: Option<&'a Outcome>,
-    console: &Console,
-) -> Vec<QuantizeReport<'a>> {
-    let report = |(index, output): (usize, &'a Output)| QuantizeReport {
-        model: &job.model,
-        plan: &output.plan,
-        is_equalized: !output.prepared.scales.is_empty(),
-        is_probed: output.prepared.probe.is_some(),
-        is_corrected: job.request.is_best,
-        files: &output.files,
-        losses: outcome.map(|outcome| &outcome.losses[index][..]),
-        self_check: outcome.and_then(|outcome| outcome.self_checks[index]),
-        colour: console.colour,
-    };
-    outputs.iter().enumerate().map(report).collect()
+/// Says what is known while the run goes on.
+struct Printer<'a> {
+    options: &'a QuantizeOptions,
+    console: &'a Console,
+    progress: &'a Progress<'a>,
+    /// The warnings so far: about the inputs, and for each output.
+    notes: Vec<String>,
+    warnings: Vec<Vec<String>>,
+}
+
+impl Listener for Printer<'_> {
+    fn opened(&mut self, notes: &InputNotes<'_>) -> Result<()> {
+        self.notes = warnings::about_inputs(notes, &self.options.method.importance);
+        self.notes.extend(options::output_named_like_a_preset(self.options));
+        self.notes.iter().for_each(|note| self.console.warn(note));
+        Ok(())
+    }
+
+    fn starting(&mut self, forecast: Option<&Forecast>) -> Result<()> {
+        if let Some(forecast) = forecast {
+            self.console.say(&forecast_line(forecast))?;
+        }
+        signals::defer();
+        Ok(())
+    }
+
+    fn planned(&mut self, input: &Model, outputs: &[Output]) -> Result<()> {
+        if !outputs.is_empty() {
+            self.progress.clear();
+            self.warnings =
+                announce(self.console, &self.reports(input, outputs, None), &self.notes, self.options.dry_run)?;
+        }
+        Ok(())
+    }
+}
+
+impl Printer<'_> {
+    fn reports<'r>(
+        &self,
+        model: &'r Model,
+        outputs: &'r [Output],
+        outcome: Option<&'r Outcome>,
+    ) -> Vec<QuantizeReport<'r>> {
+        let report = |(index, output): (usize, &'r Output)| QuantizeReport {
+            model,
+            plan: &output.plan,
+            is_equalized: !output.prepared.scales.is_empty(),
+            is_probed: output.prepared.probe.is_some(),
+            is_corrected: self.options.method.correct,
+            files: &output.files,
+            losses: outcome.map(|outcome| &outcome.losses[index][..]),
+            self_check: outcome.and_then(|outcome| *outcome.self_checks.get(index)?),
+            device: outcome.and_then(|outcome| outcome.device.as_deref()),
+            colour: self.console.colour,
+        };
+        outputs.iter().enumerate().map(report).collect()
+    }
 }
 
 /// Prints the plans, and returns each one's warnings after `notes`, which were printed before.

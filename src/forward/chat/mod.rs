@@ -54,7 +54,7 @@ impl ChatTemplate {
             environment.add_global(name, text.unwrap_or_default());
         }
         // transformers has a tag of its own, which marks the assistant's words and writes nothing.
-        let generation = regex_lite::Regex::new(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})").expect("it is valid");
+        let generation = regex::Regex::new(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})").expect("it is valid");
         let source = generation.replace_all(source, "${1}with${2}").into_owned();
         ensure!(source.len() <= MOST_BYTES, Invalid, "the model's chat template is over {}", size(MOST_BYTES as u64));
         let compiler = std::thread::Builder::new().stack_size((1 << 20) + STACK_PER_BYTE * source.len());

@@ -12,6 +12,7 @@ use super::matrix::Matrix;
 use crate::arch::{Activation, Heads, Norm, NormKind, Pairing, Rope, Scoring};
 use crate::error::Result;
 use crate::format::simd::{self, with_simd};
+use crate::forward::backend::RopeTable;
 use crate::model::Tensor;
 
 /// Queries that attend together. Each such block skips the keys after its last.
@@ -38,14 +39,13 @@ pub fn round_to_int8(block: &mut [f32]) {
     });
 }
 
-/// For each position, a sine and a cosine for each pair.
-pub fn rope_turns(rope: &Rope, positions: Range<usize>) -> Result<Vec<(f32, f32)>> {
+pub fn rope_table(rope: &Rope, positions: Range<usize>) -> Result<RopeTable> {
     let frequencies = rope_frequencies(rope, &values_or_none(&rope.factors)?);
     let turns_at = |position: usize| {
         let turns = frequencies.iter().map(move |radians| libm::sincosf(position as f32 * radians));
-        turns.map(|(sin, cos)| (sin * rope.magnitude, cos * rope.magnitude))
+        turns.map(|(sin, cos)| [sin * rope.magnitude, cos * rope.magnitude])
     };
-    Ok(positions.flat_map(turns_at).collect())
+    Ok(RopeTable { pairing: rope.pairing, pairs: rope.width / 2, turns: positions.flat_map(turns_at).collect() })
 }
 
 /// Radians a position, for each pair. `factors` may be empty. libm's functions give the same bits on every platform.
@@ -69,8 +69,8 @@ fn rope_frequencies(rope: &Rope, factors: &[f32]) -> Vec<f32> {
 }
 
 /// Turns the first pairs of a head's values by `turns`, a sine and cosine for each pair.
-pub fn rotate(head: &mut [f32], pairing: Pairing, turns: &[(f32, f32)]) {
-    for (pair, &(sin, cos)) in turns.iter().enumerate() {
+pub fn rotate(head: &mut [f32], pairing: Pairing, turns: &[[f32; 2]]) {
+    for (pair, &[sin, cos]) in turns.iter().enumerate() {
         let (a, b) = if pairing == Pairing::Neighbours { (2 * pair, 2 * pair + 1) } else { (pair, pair + turns.len()) };
         (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
     }
@@ -122,7 +122,7 @@ pub fn attend(attention: &Attention<'_>, [queries, keys, values]: [MatRef<'_, f3
 }
 
 /// Attention for one new token. Each key and value is read once for all the heads, since they are too many for any cache.
-pub fn attend_past<'a>(
+pub fn attend_cached<'a>(
     attention: &Attention<'_>,
     queries: &[f32],
     past: impl ExactSizeIterator<Item = [&'a [f32]; 2]> + Clone,

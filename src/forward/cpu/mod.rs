@@ -14,19 +14,22 @@ pub use activations::Activations;
 use activations::Pool;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
-pub use kernels::{rope_turns, sigmoid, softmax, values_or_none};
+use kernels::values_or_none;
+pub use kernels::{rope_table, sigmoid, softmax};
 pub use matrix::{Matrix, copy_columns};
 use rayon::prelude::*;
 use recurrent::DeltaRule;
 
-use super::backend::{Backend, Reach, Span};
-use super::cache::CacheCodec;
+use super::backend::{Backend, Mask, Positions, RopeTable};
+use super::cache_types::CacheCodec;
+use super::loaded::LoadedWeights;
 use super::view::{Place, View};
-use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Rope, Scoring};
+use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Scoring};
 use crate::error::Result;
 use crate::lock::locked;
-use crate::model::Tensor;
 use crate::model::reader::Reader;
+use crate::model::{LoadedTensor, Tensor};
+use crate::ops::InputPrecision;
 
 /// How much of a matrix is held as floats at once, and how much of that a thread decodes at a time.
 const SLAB_WEIGHTS: usize = 1 << 24;
@@ -36,20 +39,22 @@ pub const SPARE_BYTES: usize = 1 << 30;
 #[derive(Default)]
 pub struct Cpu {
     pool: Pool,
+    weights: LoadedWeights<LoadedTensor>,
     slab: Mutex<Vec<f32>>,
     is_reproducible: bool,
     rounds_inputs: bool,
 }
 
 impl Cpu {
-    /// Its results have the same bits on every CPU and thread count. It suits a few hundred tokens.
+    /// Its results have the same bits on every CPU and thread count. It suits a few hundred tokens. It needs each
+    /// weight once, so it reads them as a conversion does, and maps nothing.
     pub fn reproducible() -> Self {
         Self { is_reproducible: true, ..Self::default() }
     }
 
-    /// It may round the inputs of quantized matrices to 8 bits, as llama.cpp does on a CPU.
-    pub fn new(rounds_inputs: bool) -> Self {
-        Self { rounds_inputs, ..Self::default() }
+    /// A CPU gains nothing from f16, so that stays f32.
+    pub fn new(precision: InputPrecision) -> Self {
+        Self { rounds_inputs: precision == InputPrecision::Int8, ..Self::default() }
     }
 
     /// A copy, with `change` applied to each run of `length` values.
@@ -64,6 +69,8 @@ impl Cpu {
 
     fn add_decoded(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
         let (columns, rows) = (linear.inputs(), linear.outputs());
+        let weights =
+            self.weights.get(&linear.weight, 0..linear.weight.weights(), || LoadedTensor::new(&linear.weight))?;
         let (slab_rows, mut slab) = ((SLAB_WEIGHTS / columns).max(1), locked(&self.slab));
         for first in (0..rows).step_by(slab_rows) {
             let count = slab_rows.min(rows - first);
@@ -71,14 +78,10 @@ impl Cpu {
                 slab.resize(count * columns, 0.0);
             }
             let slab = &mut slab[..count * columns];
-            slab.par_chunks_mut(PIECE_WEIGHTS).enumerate().try_for_each_init(
-                Reader::default,
-                |reader, (index, piece)| {
-                    let start = ((linear.rows.start + first) * columns + index * PIECE_WEIGHTS) as u64;
-                    let weights = reader.decode_finite(&linear.weight, &(start..start + piece.len() as u64));
-                    weights.map(|weights| piece.copy_from_slice(weights))
-                },
-            )?;
+            slab.par_chunks_mut(PIECE_WEIGHTS).enumerate().try_for_each_init(Vec::new, |buffer, (index, piece)| {
+                let start = (linear.rows.start + first) * columns + index * PIECE_WEIGHTS;
+                weights.decode(start as u64, piece, buffer).map(drop)
+            })?;
             let (part, weights) =
                 (sums.matrix.view_mut().subrows_mut(first, count), MatRef::from_row_major_slice(slab, count, columns));
             matmul(part, Accum::Add, weights, inputs.matrix.view(), scale, Par::rayon(0));
@@ -90,8 +93,16 @@ impl Cpu {
 impl Backend for Cpu {
     type Matrix = Activations;
 
+    fn input_precision(&self) -> InputPrecision {
+        if self.rounds_inputs { InputPrecision::Int8 } else { InputPrecision::F32 }
+    }
+
     fn spare_bytes(&self) -> usize {
         SPARE_BYTES
+    }
+
+    fn release_weights(&self) {
+        self.weights.clear();
     }
 
     /// These are often large and kept for long, so they stay out of the pool.
@@ -121,7 +132,7 @@ impl Backend for Cpu {
         Ok(products::squares(of.get()))
     }
 
-    fn embed(&self, embedding: &Embedding, tokens: &[u32], span: Span) -> Result<Activations> {
+    fn embed(&self, embedding: &Embedding, tokens: &[u32], positions: Positions) -> Result<Activations> {
         let (Range { start, end }, block) = (embedding.columns.clone(), embedding.tokens.format().block_weights());
         let row = |index: usize| {
             let first = index as u64 * embedding.tokens.row_length();
@@ -132,8 +143,8 @@ impl Backend for Cpu {
             let values = out.token_mut(index);
             let weights = &reader.decode_finite(&embedding.tokens, &row(token as usize))?[start % block..];
             values.iter_mut().zip(weights).for_each(|(value, weight)| *value = weight * embedding.scale);
-            if let Some(positions) = &embedding.positions {
-                add_scaled(values, reader.decode_finite(positions, &row(span.first + index % span.length))?, 1.0);
+            if let Some(table) = &embedding.positions {
+                add_scaled(values, reader.decode_finite(table, &row(positions.first + index % positions.length))?, 1.0);
             }
         }
         Ok(out)
@@ -151,7 +162,7 @@ impl Backend for Cpu {
     }
 
     fn add_linear(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
-        let block = linear.input_block().filter(|_| self.rounds_inputs);
+        let block = if self.rounds_inputs { linear.input_block() } else { None };
         let rounded = block.map(|block| self.map_runs(inputs, block, kernels::round_to_int8));
         let inputs = rounded.as_ref().unwrap_or(inputs);
         let own_scale = linear.own_scale()?;
@@ -160,7 +171,8 @@ impl Backend for Cpu {
         } else {
             self.add_decoded(linear, inputs, scale * own_scale, sums)?;
         }
-        if let Some(biases) = linear.bias.as_ref().map(|biases| biases.values(linear.rows.clone())).transpose()? {
+        if let Some(biases) = &linear.bias {
+            let biases = biases.values(linear.rows.clone())?;
             sums.par_tokens_mut().for_each(|token| add_scaled(token, &biases, scale));
         }
         Ok(())
@@ -170,11 +182,12 @@ impl Backend for Cpu {
         sums.par_tokens_mut().enumerate().for_each(|(token, sums)| add_scaled(sums, values.token(token), scale));
     }
 
-    fn scale(&self, values: &mut Activations, factors: &[f32]) {
+    fn scale(&self, mut values: Activations, factors: &[f32]) -> Activations {
         values.par_tokens_mut().enumerate().for_each(|(token, values)| {
             let factor = factors[token % factors.len()];
             values.iter_mut().for_each(|value| *value *= factor);
         });
+        values
     }
 
     fn select(&self, values: &Activations, period: usize, part: Range<usize>) -> Activations {
@@ -186,39 +199,34 @@ impl Backend for Cpu {
         out
     }
 
-    fn rope(&self, rope: &Rope, head_width: usize, heads: &mut [&mut Activations], span: Span) -> Result<()> {
-        let (turns, pairs) = (rope_turns(rope, span.positions())?, rope.width / 2);
-        for heads in heads {
-            heads.par_tokens_mut().enumerate().for_each(|(token, values)| {
-                let turns = &turns[token % span.length * pairs..][..pairs];
-                values.chunks_mut(head_width).for_each(|head| kernels::rotate(head, rope.pairing, turns));
-            });
-        }
-        Ok(())
+    fn rope(&self, table: &RopeTable, head_width: usize, mut heads: Activations) -> Activations {
+        let length = table.chunk_length().max(1);
+        heads.par_tokens_mut().enumerate().for_each(|(token, values)| {
+            let turns = &table.turns[token % length * table.pairs..][..table.pairs];
+            values.chunks_mut(head_width).for_each(|head| kernels::rotate(head, table.pairing, turns));
+        });
+        heads
     }
 
-    fn round_trip(&self, codec: CacheCodec, heads: &mut Activations) -> Result<()> {
-        heads.par_tokens_mut().try_for_each(|token| codec.round_trip(token))
+    fn fake_quantize(&self, codec: CacheCodec, mut heads: Activations) -> Result<Activations> {
+        heads.par_tokens_mut().try_for_each(|token| codec.fake_quantize(token))?;
+        Ok(heads)
     }
 
-    fn round_queries(&self, keys: CacheCodec, queries: &mut Activations) -> Result<()> {
-        keys.for_queries().filter(|_| self.rounds_inputs).map_or(Ok(()), |codec| self.round_trip(codec, queries))
-    }
-
-    fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&Activations; 3], reach: Reach) -> Result<Activations> {
+    fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&Activations; 3], mask: Mask) -> Result<Activations> {
         let (value_width, sinks) = (inputs[2].width / heads.key_value, &values_or_none(&scoring.sinks)?[..]);
         let attention = &kernels::Attention { heads, value_width, scoring, sinks };
         let mut mixed = self.pool.take(heads.query * value_width, inputs[0].tokens);
-        let (Reach::Chunk(chunk_length), false) = (reach, self.is_reproducible) else {
+        let (Mask::Chunk(chunk_length), false) = (mask, self.is_reproducible) else {
             let sequences = inputs[0].tokens;
-            mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| match reach {
-                Reach::Chunk(length) => {
+            mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| match mask {
+                Mask::Chunk(length) => {
                     let seen = token - token % length + attention.first_seen(token % length)..token + 1;
                     ordered::attend(attention, inputs, seen, token, mixed);
                 }
-                Reach::Slots(slots) => {
+                Mask::Slots(slots) => {
                     let at = |slot: usize| [1, 2].map(|part| inputs[part].token(slot * sequences + token));
-                    kernels::attend_past(attention, inputs[0].token(token), (0..slots).map(at), mixed);
+                    kernels::attend_cached(attention, inputs[0].token(token), (0..slots).map(at), mixed);
                 }
             });
             return Ok(mixed);

@@ -1,42 +1,77 @@
 //! Multiplying by a model's weights, with the `matmul` that `verify` checks and `bench` times.
 
-use super::{Card, Matrix};
+use super::matrix::Matrix;
+use super::weights::GpuWeights;
 use crate::arch::Linear;
 use crate::error::Result;
-use crate::forward::backend::Arithmetic;
-use crate::gpu::workspace::{Arguments, Kernel};
-use crate::ops::Activations;
+use crate::gpu::workspace::Workspace;
+use crate::gpu::workspace::kernels::{FinishLinear, Prescale, RoundToInt8};
+use crate::ops::InputPrecision;
 
-impl Card {
-    /// `finishing` has the scale, and says whether to add to `out`.
-    pub(super) fn multiply(&self, linear: &Linear, inputs: &Matrix, finishing: Arguments, out: &Matrix) -> Result<()> {
-        let (workspace, tokens) = (&self.workspace, inputs.columns);
-        let block = linear.input_block().filter(|_| self.arithmetic == Arithmetic::Int8);
+pub struct Multiplier<'a> {
+    pub workspace: &'a Workspace,
+    pub weights: &'a GpuWeights,
+    pub precision: InputPrecision,
+}
+
+impl Multiplier<'_> {
+    /// Writes the scaled products to `outputs` or, if it `accumulates`, adds them.
+    pub fn multiply(
+        &self,
+        linear: &Linear,
+        inputs: &Matrix,
+        scale: f32,
+        outputs: &Matrix,
+        accumulates: bool,
+    ) -> Result<()> {
+        let (workspace, tokens) = (self.workspace, inputs.columns);
+        let block = if self.precision == InputPrecision::Int8 { linear.input_block() } else { None };
         let rounded = block.map(|block| self.rounded(inputs, block));
         let inputs = rounded.as_ref().unwrap_or(inputs);
-        let (factors, shrunk) = (self.take(1, tokens), self.take(inputs.rows.next_multiple_of(8), tokens));
-        let arguments = Arguments { a: [shrunk.rows, 0, 0, 0], ..inputs.arguments() };
-        workspace.run(Kernel::Runs("find_factors"), arguments, &[], &factors.buffer, &[&inputs.buffer]);
-        workspace.run(Kernel::Runs("shrink"), arguments, &[], &shrunk.buffer, &[&inputs.buffer, &factors.buffer]);
 
-        let activations = if self.uses_matrix_cores() { Activations::F16 } else { Activations::F32 };
-        let biases = linear.bias.as_ref().map(|biases| self.resident.vector(workspace, biases)).transpose()?;
-        let (own_scale, mut first) = (linear.own_scale()?, 0);
-        for part in &self.resident.rows(workspace, &linear.weight, linear.rows.clone())?[..] {
-            let products = workspace.matmul(part, &shrunk.buffer, tokens, activations);
-            let (a, b) = ([biases.is_some().into(), linear.rows.start + first, 0, 0], [first, out.rows, 0, 0]);
-            let inputs = [&products, &factors.buffer, biases.as_ref().map_or(&products, |biases| &biases[0].buffer)];
-            let arguments = Arguments { rows: part.rows, a, b, ..finishing };
-            self.elements("finish_linear", arguments, &[own_scale.to_bits()], out, &inputs);
-            first += part.rows;
+        let divisors = Matrix::new(workspace, 1, tokens);
+        let prescaled = Matrix::new(workspace, inputs.rows.next_multiple_of(8), tokens);
+        workspace.run(Prescale {
+            width: inputs.rows,
+            padded_width: prescaled.rows,
+            tokens,
+            inputs: &inputs.buffer,
+            outputs: &prescaled.buffer,
+            divisors: &divisors.buffer,
+        });
+
+        // Inputs that were rounded to 8 bits are floats again by now.
+        let operands = if self.precision == InputPrecision::F16 { InputPrecision::F16 } else { InputPrecision::F32 };
+        let biases = linear.bias.as_ref().map(|biases| self.weights.vector(workspace, biases)).transpose()?;
+        let (weight_scale, mut first_row) = (linear.own_scale()?, 0);
+        for part in self.weights.rows(workspace, &linear.weight, linear.rows.clone())?.iter() {
+            workspace.run(FinishLinear {
+                rows: part.rows,
+                columns: tokens,
+                first_row,
+                first_bias: linear.rows.start + first_row,
+                output_stride: outputs.rows,
+                weight_scale,
+                scale,
+                products: &workspace.matmul(part, &prescaled.buffer, tokens, operands),
+                divisors: &divisors.buffer,
+                biases: biases.as_deref(),
+                outputs: &outputs.buffer,
+                accumulates,
+            });
+            first_row += part.rows;
         }
         Ok(())
     }
 
     fn rounded(&self, inputs: &Matrix, block: usize) -> Matrix {
-        let out = self.take(inputs.rows, inputs.columns);
-        let arguments = Arguments { rows: out.rows / block, a: [block, 0, 0, 0], ..out.arguments() };
-        self.elements("round_to_int8", arguments, &[], &out, &[&inputs.buffer]);
-        out
+        let rounded = Matrix::new(self.workspace, inputs.rows, inputs.columns);
+        self.workspace.run(RoundToInt8 {
+            count: inputs.count() / block,
+            block,
+            inputs: &inputs.buffer,
+            outputs: &rounded.buffer,
+        });
+        rounded
     }
 }

@@ -2,69 +2,42 @@
 //! to the CPU.
 
 mod linear;
+mod matrix;
 mod weights;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use faer::{MatMut, MatRef};
-use weights::Resident;
+use linear::Multiplier;
+use matrix::Matrix;
+use weights::GpuWeights;
 
-use super::backend::{Arithmetic, Backend, Reach, Span};
-use super::cache::CacheCodec;
-use super::cpu::{Activations, Cpu, rope_turns, values_or_none};
-use super::view::{Place, Shaped, View};
-use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, NormKind, Pairing, Rope, Scoring};
+use super::backend::{Backend, Mask, Positions, RopeTable};
+use super::cache_types::CacheCodec;
+use super::cpu::{Activations, Cpu};
+use super::view::{Place, View};
+use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, NormKind, Pairing, Scoring};
 use crate::error::Result;
-use crate::gpu::Gpu;
 use crate::gpu::adapter::AdapterInfo;
-use crate::gpu::workspace::{Arguments, Buffer, Kernel, Workspace};
+use crate::gpu::workspace::{Workspace, kernels};
 use crate::model::Tensor;
+use crate::ops::InputPrecision;
 
 /// For an adapter whose driver does not say.
 const ASSUMED_MEMORY: u64 = 6 << 30;
 
-pub struct Card {
-    pub(super) workspace: Workspace,
-    resident: Resident,
-    arithmetic: Arithmetic,
+pub struct GpuBackend {
+    pub workspace: Arc<Workspace>,
+    weights: GpuWeights,
+    precision: InputPrecision,
     cpu: Cpu,
 }
 
-pub struct Matrix {
-    buffer: Buffer,
-    rows: usize,
-    columns: usize,
-}
-
-impl Shaped for Matrix {
-    fn rows(&self) -> usize {
-        self.rows
-    }
-
-    fn columns(&self) -> usize {
-        self.columns
-    }
-}
-
-impl Matrix {
-    fn arguments(&self) -> Arguments {
-        Arguments { rows: self.rows, columns: self.columns, scale: 1.0, ..Arguments::default() }
-    }
-}
-
-impl View<'_, Matrix> {
-    /// Its first element, the step to the next row, and the step to the next column.
-    fn steps(&self) -> [usize; 3] {
-        let (start, stride) = (self.columns.start * self.of.rows + self.rows.start, self.of.rows);
-        if self.is_transposed { [start, stride, 1] } else { [start, 1, stride] }
-    }
-}
-
-impl Card {
-    pub fn new(gpu: Gpu, arithmetic: Arithmetic) -> Result<Self> {
-        let cpu = Cpu::new(arithmetic == Arithmetic::Int8);
-        Ok(Self { workspace: Workspace::new(gpu)?, resident: Resident::default(), arithmetic, cpu })
+impl GpuBackend {
+    pub fn new(workspace: Arc<Workspace>, precision: InputPrecision) -> Self {
+        Self { workspace, weights: GpuWeights::default(), precision, cpu: Cpu::default() }
     }
 
     pub fn info(&self) -> &AdapterInfo {
@@ -75,41 +48,40 @@ impl Card {
         self.info().memory_bytes.unwrap_or(ASSUMED_MEMORY)
     }
 
-    pub fn uses_matrix_cores(&self) -> bool {
-        self.arithmetic == Arithmetic::Fastest && self.workspace.has_matrix_cores()
+    fn matrix(&self, rows: usize, columns: usize) -> Matrix {
+        Matrix::new(&self.workspace, rows, columns)
     }
 
-    /// It holds whatever was there.
-    fn take(&self, rows: usize, columns: usize) -> Matrix {
-        Matrix { buffer: self.workspace.buffer(4 * rows * columns), rows, columns }
-    }
-
-    fn elements(&self, entry: &'static str, arguments: Arguments, list: &[u32], result: &Matrix, inputs: &[&Buffer]) {
-        self.workspace.run(Kernel::Elements(entry), arguments, list, &result.buffer, inputs);
+    fn multiplier(&self) -> Multiplier<'_> {
+        Multiplier { workspace: &self.workspace, weights: &self.weights, precision: self.precision }
     }
 
     fn to_cpu(&self, matrix: &Matrix) -> Result<Activations> {
         let mut values = self.cpu.zeros(matrix.rows, matrix.columns);
-        self.download(matrix, values.matrix.view_mut()).map(|()| values)
+        self.download(matrix, values.matrix.view_mut())?;
+        Ok(values)
     }
 
-    fn change_on_cpu(&self, matrix: &mut Matrix, change: impl FnOnce(&mut Activations) -> Result<()>) -> Result<()> {
-        let mut values = self.to_cpu(matrix)?;
-        change(&mut values).map(|()| self.upload_to(values.matrix.view(), matrix, 0))
+    fn to_gpu(&self, values: &Activations) -> Matrix {
+        self.upload(values.matrix.view())
     }
 }
 
 /// For each batch that some of `tokens` lie in, their places in it and among `tokens`.
-fn by_batch(tokens: &[usize], batch_tokens: usize) -> BTreeMap<usize, Vec<(u32, u32)>> {
+fn by_batch(tokens: &[usize], batch_tokens: usize) -> BTreeMap<usize, Vec<[u32; 2]>> {
     let mut batches = BTreeMap::<_, Vec<_>>::new();
     for (token, index) in tokens.iter().zip(0..) {
-        batches.entry(token / batch_tokens).or_default().push(((token % batch_tokens) as u32, index));
+        batches.entry(token / batch_tokens).or_default().push([(token % batch_tokens) as u32, index]);
     }
     batches
 }
 
-impl Backend for Card {
+impl Backend for GpuBackend {
     type Matrix = Matrix;
+
+    fn input_precision(&self) -> InputPrecision {
+        self.precision
+    }
 
     fn spare_bytes(&self) -> usize {
         (self.memory_bytes() / 6) as usize
@@ -120,13 +92,13 @@ impl Backend for Card {
     }
 
     fn release_weights(&self) {
-        self.resident.clear();
+        self.weights.clear();
         self.workspace.trim();
     }
 
     fn zeros(&self, rows: usize, columns: usize) -> Matrix {
-        let zeros = self.take(rows, columns);
-        self.elements("zero", zeros.arguments(), &[], &zeros, &[]);
+        let zeros = self.matrix(rows, columns);
+        self.workspace.run(kernels::Zero { count: zeros.count(), outputs: &zeros.buffer });
         zeros
     }
 
@@ -142,120 +114,183 @@ impl Backend for Card {
     }
 
     fn copy_to(&self, from: View<'_, Matrix>, to: &mut Matrix, (row, column): (usize, usize)) {
-        let ((rows, columns), [start, _, stride]) = (from.shape(), from.steps());
+        let ((rows, columns), steps) = (from.shape(), from.steps());
         assert!(row + rows <= to.rows && column + columns <= to.columns);
-        let (a, b) = ([start, stride, rows, 0], [column * to.rows + row, to.rows, 0, 0]);
-        self.elements("copy", Arguments { rows, columns, a, b, ..to.arguments() }, &[], to, &[&from.of.buffer]);
+        self.workspace.run(kernels::CopyBlock {
+            rows,
+            columns,
+            input_start: steps.start,
+            input_stride: steps.across,
+            output_start: column * to.rows + row,
+            output_stride: to.rows,
+            inputs: &from.of.buffer,
+            outputs: &to.buffer,
+        });
     }
 
     fn add_product(&self, [left, right]: [View<'_, Matrix>; 2], scale: f32, sums: &mut Matrix, place: Place) {
-        let ((rows, length), (_, columns)) = (left.shape(), right.shape());
-        let ([left_start, down, along], [right_start, right_along, across]) = (left.steps(), right.steps());
-        let (first, mode) = if let Place::Row(row) = place { (row, 0) } else { (0, 1) };
-        assert!(length == right.shape().0 && first + rows <= sums.rows && columns <= sums.columns);
-        let (a, b) = ([left_start, down, along, length], [right_start, across, right_along, 0]);
-        let arguments = Arguments { rows: if length > 0 { rows } else { 0 }, columns, scale, mode, a, b };
-        let factors = [&left.of.buffer, &right.of.buffer];
-        self.workspace.run(Kernel::Product, arguments, &[first as u32, sums.rows as u32], &sums.buffer, &factors);
+        let ((rows, depth), (_, columns)) = (left.shape(), right.shape());
+        let first_row = if let Place::Row(row) = place { row } else { 0 };
+        assert!(depth == right.shape().0 && first_row + rows <= sums.rows && columns <= sums.columns);
+        if depth == 0 {
+            return;
+        }
+        let (left_steps, right_steps) = (left.steps(), right.steps());
+        self.workspace.make_room_for_product(rows, columns, depth);
+        self.workspace.run(kernels::Product {
+            rows,
+            columns,
+            depth,
+            scale,
+            left_start: left_steps.start,
+            left_row_step: left_steps.down,
+            left_depth_step: left_steps.across,
+            right_start: right_steps.start,
+            right_column_step: right_steps.across,
+            right_depth_step: right_steps.down,
+            sums_start: first_row,
+            sums_stride: sums.rows,
+            left: &left.of.buffer,
+            right: &right.of.buffer,
+            sums: &sums.buffer,
+            is_lower: place == Place::Lower,
+        });
     }
 
     fn squares(&self, of: View<'_, Matrix>) -> Result<Vec<f32>> {
-        let ((rows, columns), [start, down, across]) = (of.shape(), of.steps());
-        let sums = self.take(columns, 1);
-        self.elements(
-            "squares",
-            Arguments { a: [start, down, across, rows], ..sums.arguments() },
-            &[],
-            &sums,
-            &[&of.of.buffer],
-        );
+        let ((rows, columns), steps) = (of.shape(), of.steps());
+        let sums = self.matrix(columns, 1);
+        self.workspace.run(kernels::Squares {
+            count: columns,
+            line_length: rows,
+            start: steps.start,
+            step_along: steps.down,
+            step_across: steps.across,
+            inputs: &of.of.buffer,
+            sums: &sums.buffer,
+        });
         self.to_vec(&sums)
     }
 
-    fn embed(&self, embedding: &Embedding, tokens: &[u32], span: Span) -> Result<Matrix> {
-        Ok(self.upload(self.cpu.embed(embedding, tokens, span)?.matrix.view()))
+    fn embed(&self, embedding: &Embedding, tokens: &[u32], positions: Positions) -> Result<Matrix> {
+        Ok(self.to_gpu(&self.cpu.embed(embedding, tokens, positions)?))
     }
 
     fn norm(&self, norm: &Norm, inputs: &Matrix) -> Result<Matrix> {
-        let gains = self.resident.vector(&self.workspace, &norm.gain)?;
-        let biases = self.resident.vector(&self.workspace, norm.bias.as_ref().unwrap_or(&norm.gain))?;
-        let (rows, out) = (gains[0].cols, self.take(inputs.rows, inputs.columns));
-        let a = [(norm.kind == NormKind::Layer).into(), norm.bias.is_some().into(), 0, 0];
-        let arguments =
-            Arguments { rows, columns: out.rows / rows * out.columns, scale: norm.epsilon, a, ..out.arguments() };
-        let inputs = [&inputs.buffer, &gains[0].buffer, &biases[0].buffer];
-        self.workspace.run(Kernel::Runs("norm"), arguments, &[], &out.buffer, &inputs);
-        Ok(out)
+        let gains = self.weights.vector(&self.workspace, &norm.gain)?;
+        let biases = norm.bias.as_ref().map(|bias| self.weights.vector(&self.workspace, bias)).transpose()?;
+        let (width, outputs) = (norm.gain.weights() as usize, self.matrix(inputs.rows, inputs.columns));
+        self.workspace.run(kernels::Norm {
+            width,
+            runs: inputs.count() / width,
+            epsilon: norm.epsilon,
+            inputs: &inputs.buffer,
+            gains: &gains,
+            biases: biases.as_deref(),
+            outputs: &outputs.buffer,
+            subtracts_mean: norm.kind == NormKind::Layer,
+        });
+        Ok(outputs)
     }
 
     fn linear(&self, linear: &Linear, inputs: &Matrix, scale: f32) -> Result<Matrix> {
-        let out = self.take(linear.outputs(), inputs.columns);
-        self.multiply(linear, inputs, Arguments { scale, ..out.arguments() }, &out).map(|()| out)
+        let outputs = self.matrix(linear.outputs(), inputs.columns);
+        self.multiplier().multiply(linear, inputs, scale, &outputs, false)?;
+        Ok(outputs)
     }
 
     fn add_linear(&self, linear: &Linear, inputs: &Matrix, scale: f32, sums: &mut Matrix) -> Result<()> {
-        self.multiply(linear, inputs, Arguments { scale, mode: 1, ..sums.arguments() }, sums)
+        self.multiplier().multiply(linear, inputs, scale, sums, true)
     }
 
     fn add(&self, values: &Matrix, scale: f32, sums: &mut Matrix) {
-        let (a, b) = ([0, values.rows, values.rows, 0], [0, sums.rows, 0, 0]);
-        self.elements("copy", Arguments { scale, mode: 1, a, b, ..sums.arguments() }, &[], sums, &[&values.buffer]);
+        assert!((values.rows, values.columns) == (sums.rows, sums.columns));
+        self.workspace.run(kernels::Add { count: sums.count(), scale, inputs: &values.buffer, sums: &sums.buffer });
     }
 
-    fn scale(&self, values: &mut Matrix, factors: &[f32]) {
-        let arguments = Arguments { a: [factors.len(), 0, 0, 0], ..values.arguments() };
-        self.elements("scale_columns", arguments, bytemuck::cast_slice(factors), values, &[]);
+    fn scale(&self, values: Matrix, factors: &[f32]) -> Matrix {
+        let Matrix { rows, columns, .. } = values;
+        self.workspace.run(kernels::Scale {
+            rows,
+            columns,
+            factor_count: factors.len(),
+            factors,
+            values: &values.buffer,
+        });
+        values
     }
 
     fn select(&self, values: &Matrix, period: usize, part: Range<usize>) -> Matrix {
-        let out = self.take(values.rows / period * part.len(), values.columns);
-        let (a, b) = ([part.start, values.rows, part.len(), period], [0, out.rows, 0, 0]);
-        self.elements("copy", Arguments { a, b, ..out.arguments() }, &[], &out, &[&values.buffer]);
-        out
+        let outputs = self.matrix(values.rows / period * part.len(), values.columns);
+        self.workspace.run(kernels::Select {
+            count: outputs.count(),
+            period,
+            first: part.start,
+            taken: part.len(),
+            inputs: &values.buffer,
+            outputs: &outputs.buffer,
+        });
+        outputs
     }
 
-    fn rope(&self, rope: &Rope, head_width: usize, heads: &mut [&mut Matrix], span: Span) -> Result<()> {
-        let turns = rope_turns(rope, span.positions())?;
-        let list = Vec::from_iter(turns.into_iter().flat_map(|(sin, cos)| [sin.to_bits(), cos.to_bits()]));
-        let a = [head_width, rope.width / 2, span.length, (rope.pairing == Pairing::Neighbours).into()];
-        for heads in heads {
-            let arguments = Arguments { rows: heads.rows / head_width * (rope.width / 2), a, ..heads.arguments() };
-            self.elements("rope", arguments, &list, heads, &[]);
-        }
-        Ok(())
+    fn rope(&self, table: &RopeTable, head_width: usize, heads: Matrix) -> Matrix {
+        self.workspace.run(kernels::Rope {
+            rows: heads.rows / head_width * table.pairs,
+            columns: heads.columns,
+            head_width,
+            pairs: table.pairs,
+            chunk_length: table.chunk_length(),
+            turns: &table.turns,
+            heads: &heads.buffer,
+            pairs_neighbours: table.pairing == Pairing::Neighbours,
+        });
+        heads
     }
 
-    fn round_trip(&self, codec: CacheCodec, heads: &mut Matrix) -> Result<()> {
-        self.change_on_cpu(heads, |heads| self.cpu.round_trip(codec, heads))
+    fn fake_quantize(&self, codec: CacheCodec, heads: Matrix) -> Result<Matrix> {
+        Ok(self.to_gpu(&self.cpu.fake_quantize(codec, self.to_cpu(&heads)?)?))
     }
 
-    fn round_queries(&self, keys: CacheCodec, queries: &mut Matrix) -> Result<()> {
-        self.change_on_cpu(queries, |queries| self.cpu.round_queries(keys, queries))
-    }
-
-    fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&Matrix; 3], reach: Reach) -> Result<Matrix> {
-        let (value_width, tokens, sinks) =
-            (inputs[2].rows / heads.key_value, inputs[0].columns, values_or_none(&scoring.sinks)?);
-        let (length, window, before, b) = match reach {
-            Reach::Chunk(length) => (length, scoring.window.unwrap_or(length).min(length), 0, [length, 1, 0, 0]),
-            Reach::Slots(slots) => (1, slots, slots - 1, [1, tokens, 0, 0]),
+    fn attend(
+        &self,
+        heads: Heads,
+        scoring: &Scoring,
+        [queries, keys, values]: [&Matrix; 3],
+        mask: Mask,
+    ) -> Result<Matrix> {
+        let (value_width, tokens) = (values.rows / heads.key_value, queries.columns);
+        let sinks = scoring.sinks.as_ref().map(Tensor::to_vec).transpose()?;
+        let outputs = self.matrix(heads.query * value_width, tokens);
+        let chunk_length = if let Mask::Chunk(length) = mask { length } else { 1 };
+        let in_chunks = kernels::Attend {
+            heads: heads.query,
+            key_heads: heads.key_value,
+            chunks: tokens / chunk_length,
+            chunk_length,
+            window: scoring.window.unwrap_or(chunk_length).min(chunk_length),
+            earlier_keys: 0,
+            chunk_step: chunk_length,
+            key_step: 1,
+            scale: scoring.scale,
+            queries: &queries.buffer,
+            keys: &keys.buffer,
+            values: &values.buffer,
+            sinks: sinks.as_deref(),
+            outputs: &outputs.buffer,
+            width: heads.width,
+            value_width,
         };
-        let (a, mode) = ([length, heads.key_value, window, before], (!sinks.is_empty()).into());
-        let arguments = Arguments { rows: heads.query, columns: tokens / length, scale: scoring.scale, mode, a, b };
-        let (kernel, mixed) =
-            (Kernel::Attend { width: heads.width, value_width }, self.take(heads.query * value_width, tokens));
-        self.workspace.run(
-            kernel,
-            arguments,
-            bytemuck::cast_slice(&sinks),
-            &mixed.buffer,
-            &inputs.map(|input| &input.buffer),
-        );
-        Ok(mixed)
+        self.workspace.run(match mask {
+            Mask::Chunk(_) => in_chunks,
+            Mask::Slots(slots) => {
+                kernels::Attend { window: slots, earlier_keys: slots - 1, key_step: tokens, ..in_chunks }
+            }
+        });
+        Ok(outputs)
     }
 
     fn convolve(&self, taps: &Tensor, inputs: &Matrix, chunk_length: usize) -> Result<Matrix> {
-        Ok(self.upload(self.cpu.convolve(taps, &self.to_cpu(inputs)?, chunk_length)?.matrix.view()))
+        Ok(self.to_gpu(&self.cpu.convolve(taps, &self.to_cpu(inputs)?, chunk_length)?))
     }
 
     fn delta_rule(
@@ -266,39 +301,50 @@ impl Backend for Card {
         states: &mut Vec<f32>,
     ) -> Result<Matrix> {
         let [mixed, betas, alphas] = inputs.map(|input| self.to_cpu(input));
-        Ok(self.upload(self.cpu.delta_rule(net, [&mixed?, &betas?, &alphas?], chunk_length, states)?.matrix.view()))
+        Ok(self.to_gpu(&self.cpu.delta_rule(net, [&mixed?, &betas?, &alphas?], chunk_length, states)?))
     }
 
     fn activate(&self, activation: Activation, up: Matrix, gate: Option<Matrix>) -> Matrix {
-        let (mode, scale) = match activation {
-            Activation::Identity => (0, 0.0),
-            Activation::Sigmoid => (1, 0.0),
-            Activation::Silu => (2, 0.0),
-            Activation::Gelu => (3, 0.0),
-            Activation::SoftCap(cap) => (4, cap),
-            Activation::ClampedSwiglu => (5, 0.0),
+        let (function, cap) = match activation {
+            Activation::Identity => ("identity", 0.0),
+            Activation::Sigmoid => ("sigmoid", 0.0),
+            Activation::Silu => ("silu", 0.0),
+            Activation::Gelu => ("gelu", 0.0),
+            Activation::SoftCap(cap) => ("soft_cap", cap),
+            Activation::ClampedSwiglu => ("clamped_swiglu", 0.0),
         };
-        let arguments = Arguments { mode, scale, a: [gate.is_some().into(), 0, 0, 0], ..up.arguments() };
-        self.elements("activate", arguments, &[], &up, &Vec::from_iter(gate.iter().map(|gate| &gate.buffer)));
+        let gates = gate.as_ref().map(|gate| &gate.buffer);
+        self.workspace.run(kernels::Activate { count: up.count(), cap, gates, values: &up.buffer, function });
         up
     }
 
     fn gather(&self, batches: &[Matrix], tokens: &[usize]) -> Matrix {
-        let out = self.take(batches[0].rows, tokens.len());
+        let outputs = self.matrix(batches[0].rows, tokens.len());
         for (batch, places) in by_batch(tokens, batches[0].columns) {
-            let list = Vec::from_iter(places.iter().flat_map(|&(from, to)| [from, to, 1f32.to_bits()]));
-            let arguments = Arguments { columns: places.len(), ..out.arguments() };
-            self.elements("move_columns", arguments, &list, &out, &[&batches[batch].buffer]);
+            self.workspace.run(kernels::MoveColumns {
+                rows: outputs.rows,
+                columns: places.len(),
+                places: &places,
+                weights: None,
+                inputs: &batches[batch].buffer,
+                outputs: &outputs.buffer,
+            });
         }
-        out
+        outputs
     }
 
     fn scatter_add(&self, values: &Matrix, tokens: &[usize], weights: &[f32], batches: &mut [Matrix]) {
-        for (batch, places) in by_batch(tokens, batches[0].columns) {
-            let list =
-                Vec::from_iter(places.iter().flat_map(|&(to, from)| [from, to, weights[from as usize].to_bits()]));
-            let arguments = Arguments { columns: places.len(), mode: 1, ..values.arguments() };
-            self.elements("move_columns", arguments, &list, &batches[batch], &[&values.buffer]);
+        for (batch, gathered) in by_batch(tokens, batches[0].columns) {
+            let places = Vec::from_iter(gathered.iter().map(|&[in_batch, in_values]| [in_values, in_batch]));
+            let weights = Vec::from_iter(gathered.iter().map(|&[_, in_values]| weights[in_values as usize]));
+            self.workspace.run(kernels::MoveColumns {
+                rows: values.rows,
+                columns: places.len(),
+                places: &places,
+                weights: Some(&weights),
+                inputs: &values.buffer,
+                outputs: &batches[batch].buffer,
+            });
         }
     }
 }

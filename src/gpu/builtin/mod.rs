@@ -10,15 +10,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 use plan::{PREPARED_INPUT, Plan, op_file};
 use step::{Params, Step};
 
+use super::bound::{Dispatch, record};
 use super::compile::{Checks, Module, Pipeline, Slot};
-use super::job::{Dispatch, record};
 use super::kernel::{Conventions, Part, Pass, Resource};
-use super::preprocess::Recipe;
+use super::preprocess::ShaderVariant;
 use super::tuning::{Hardware, SavedTuning, Settings, Sweep, Tuning};
 use super::{Gpu, GpuError, Kernel};
 use crate::format::{Format, registry};
 use crate::lock::locked;
-use crate::ops::{Activations, Op, Problem};
+use crate::ops::{InputPrecision, Op, Problem};
 
 type Compiled = Arc<OnceLock<Result<Arc<Pipeline>, GpuError>>>;
 
@@ -29,11 +29,11 @@ pub struct Builtin {
     /// In place of parts of the tuning chosen for each problem.
     pub settings: Settings,
     /// What those bear on. It implements nothing else.
-    scope: (&'static [Op], &'static [Activations]),
+    scope: (&'static [Op], &'static [InputPrecision]),
     pub saved: Option<Arc<SavedTuning>>,
     /// Applied to every module's source, which is then instrumented. Tests plant bugs with it.
     pub(crate) edit: Option<Arc<dyn Fn(String) -> String + Send + Sync>>,
-    pipelines: Arc<Mutex<HashMap<Recipe, Compiled>>>,
+    pipelines: Arc<Mutex<HashMap<ShaderVariant, Compiled>>>,
 }
 
 impl Builtin {
@@ -51,7 +51,7 @@ impl Builtin {
             hardware,
             name: "qtool".into(),
             settings: Settings::new(),
-            scope: (&Op::ALL, &Activations::ALL),
+            scope: (&Op::ALL, &InputPrecision::ALL),
             saved: None,
             edit: None,
             pipelines: Arc::default(),
@@ -68,17 +68,17 @@ impl Builtin {
         sweep.combinations.iter().map(variant).collect()
     }
 
-    pub fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
+    pub fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool {
         let Some(shader) = format.shader else { return false };
-        let defines = |flag| Recipe { files: vec![shader.source], ..Recipe::default() }.defines(flag);
+        let defines = |flag| ShaderVariant { files: vec![shader.source], ..ShaderVariant::default() }.defines(flag);
         match (op, activations) {
             _ if !self.scope.0.contains(&op) || !self.scope.1.contains(&activations) => false,
-            (Op::Scores | Op::Attention, Activations::F32) => shader.key_cache,
-            (_, Activations::F32) => true,
-            (Op::Matvec | Op::Swiglu | Op::Experts, Activations::Int8) => {
+            (Op::Scores | Op::Attention, InputPrecision::F32) => shader.key_cache,
+            (_, InputPrecision::F32) => true,
+            (Op::Matvec | Op::Swiglu | Op::Experts, InputPrecision::Int8) => {
                 defines("INTEGER_CODES") || defines("INT8_PRODUCT")
             }
-            (Op::Matmul, Activations::F16) => self.hardware.matrix_cores,
+            (Op::Matmul, InputPrecision::F16) => self.hardware.matrix_cores,
             _ => false,
         }
     }
@@ -116,20 +116,27 @@ impl Builtin {
         Plan { part, hardware: self.hardware, tuning: self.tuning_for(&part.problem) }.steps()
     }
 
-    /// Compiles a step's shader, unless that has been done, and folds its grid.
-    pub(super) fn pass(&self, gpu: &Gpu, step: Step, groups_per_dimension: u32) -> Result<Pass, GpuError> {
-        let compiled = Arc::clone(locked(&self.pipelines).entry(step.recipe.clone()).or_default());
+    /// Compiles one of our shaders, unless that has been done. Every one that runs comes from here.
+    pub(super) fn pipeline(&self, gpu: &Gpu, variant: &ShaderVariant) -> Result<Arc<Pipeline>, GpuError> {
+        let compiled = Arc::clone(locked(&self.pipelines).entry(variant.clone()).or_default());
         let pipeline = compiled.get_or_init(|| {
             let module = |source: String| Module::from_wgsl(&source, Path::new("built-in"), None);
             Ok(Arc::new(match &self.edit {
-                Some(edit) => gpu.compile(&module(edit(step.recipe.source()))?.instrumented(true), &[], Checks::On)?,
-                None => gpu.compile(&module(step.recipe.source())?, &[], Checks::Off)?,
+                Some(edit) => gpu.compile(&module(edit(variant.source()))?.instrumented(true), &[], Checks::On)?,
+                None => gpu.compile(&module(variant.source())?, &[], Checks::Off)?,
             }))
         });
+        pipeline.clone()
+    }
 
-        let (along, across) = (step.groups.0 as u64, step.groups.1 as u64);
-        let height = along.div_ceil(groups_per_dimension.into());
-        let width = along.div_ceil(height);
+    /// For each shader that it has compiled, its first file and its whole source.
+    #[cfg(test)]
+    pub fn compiled_sources(&self) -> Vec<(&'static str, String)> {
+        locked(&self.pipelines).keys().map(|variant| (variant.files[0], variant.source())).collect()
+    }
+
+    pub(super) fn pass(&self, gpu: &Gpu, step: Step, groups_per_dimension: u32) -> Result<Pass, GpuError> {
+        let ([width, height], across) = (fold_grid(step.groups.0, groups_per_dimension), step.groups.1 as u64);
         let weights = Resource::Weights(0);
         let resources = [
             Resource::Params,
@@ -144,7 +151,7 @@ impl Builtin {
             Resource::Indices,
         ];
         Ok(Pass {
-            pipeline: pipeline.clone()?,
+            pipeline: self.pipeline(gpu, &step.variant)?,
             bindings: (0..).map(|binding| Slot { group: 0, binding }).zip(resources).collect(),
             params: bytemuck::cast_slice(&[Params { grid_width: width as u32, ..step.params }]).to_vec(),
             scratch_bytes: step.scratch_bytes,
@@ -163,9 +170,15 @@ impl Kernel for Builtin {
     }
 }
 
+/// A width and a height that have at least so many groups, since one dimension may not.
+pub(super) fn fold_grid(groups: usize, groups_per_dimension: u32) -> [u64; 2] {
+    let height = (groups as u64).div_ceil(groups_per_dimension.into());
+    [(groups as u64).div_ceil(height), height]
+}
+
 fn converts_f16_exactly(gpu: &Gpu) -> Result<bool, GpuError> {
-    let recipe = Recipe { files: vec![op_file!("probe_f16")], ..Recipe::default() };
-    let step = Step::new(recipe, Params::default(), 65_536 / 128);
+    let variant = ShaderVariant { files: vec![op_file!("probe_f16")], ..ShaderVariant::default() };
+    let step = Step::new(variant, Params::default(), 65_536 / 128);
     let pass = match Builtin::assuming(Hardware::LEAST).pass(gpu, step, u32::MAX) {
         Err(GpuError::Compile(_)) => return Ok(false),
         result => result?,

@@ -3,10 +3,10 @@
 use super::step::{Params, Step};
 use crate::format::Format;
 use crate::gpu::kernel::{Part, Resource};
-use crate::gpu::preprocess::Recipe;
+use crate::gpu::preprocess::ShaderVariant;
 use crate::gpu::tuning::{Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
 use crate::ops::layout::Strides;
-use crate::ops::{Activations, Op, Problem};
+use crate::ops::{InputPrecision, Op, Problem};
 
 macro_rules! op_file {
     ($name:literal) => {
@@ -54,7 +54,7 @@ impl Plan<'_> {
             if op == Op::Dequant { Strides { row: 0, matrix: 0, ..self.part.strides } } else { self.part.strides };
         let mut step = self.step(file, format, strides, (units * unit_weights(format) / 4).div_ceil(threads));
         (step.params.cols, step.params.units) = (cols as u32, units as u32);
-        step.recipe.flags.remove("RAGGED");
+        step.variant.flags.remove("RAGGED");
         let flags = [("DEQUANT", true), ("RAGGED", !cols.is_multiple_of(unit_weights(format)))];
         step.with(&[("THREADS", threads)], &flags).across(tokens)
     }
@@ -75,7 +75,7 @@ impl Plan<'_> {
 
     fn matmul(&self) -> Step {
         let problem = &self.part.problem;
-        let on_cores = problem.activations == Activations::F16;
+        let on_cores = self.hardware.uses_matrix_cores(problem);
         let tile = self.tuning.tile(problem, self.hardware);
         let (threads, piece) = (tile.threads(on_cores), if on_cores { 8 } else { 4 });
         let square = if on_cores { 16 } else { 1 };
@@ -94,7 +94,8 @@ impl Plan<'_> {
         let file = if on_cores { op_file!("matmul_cores") } else { op_file!("matmul") };
         let groups = problem.rows.div_ceil(tile.rows) * problem.tokens.div_ceil(tile.tokens);
         let step = self.step(file, problem.format, self.part.strides, groups);
-        step.with(&constants, &[("CODES_AS_HALVES", self.hardware.exact_f16)])
+        let rounds_operands = problem.activations == InputPrecision::F16 && !on_cores;
+        step.with(&constants, &[("CODES_AS_HALVES", self.hardware.exact_f16), ("F16_OPERANDS", rounds_operands)])
     }
 
     fn attention(&self) -> Vec<Step> {
@@ -134,19 +135,20 @@ impl Plan<'_> {
         let (problem, tuning) = (&self.part.problem, self.tuning);
         let vectors = problem.op.input_vectors(problem);
         let quads = vectors * self.part.input_stride / 4;
-        let int8 = problem.activations == Activations::Int8;
+        let int8 = problem.activations == InputPrecision::Int8;
         let unaligned = Strides { row: 1, ..self.part.strides };
         let with_format = |file| self.step(file, problem.format, unaligned, quads.div_ceil(PREPARE_THREADS));
 
         let mut step = if vectors == 0 {
             return None;
         } else if problem.op == Op::Matmul {
-            with_format(op_file!("order_inputs")).with(&[], &[("HALVES", problem.activations == Activations::F16)])
+            with_format(op_file!("order_inputs")).with(&[], &[("HALVES", self.hardware.uses_matrix_cores(problem))])
         } else if problem.format.rotate_input.is_some() {
             with_format(op_file!("rotate_inputs")).with(&[], &[("INT8", int8)])
         } else if int8 && !tuning.round_in_place {
-            let recipe = Recipe { files: vec![op_file!("round_inputs")], unroll: true, ..Recipe::default() };
-            Step::new(recipe, with_format("").params, (quads / 4).div_ceil(PREPARE_THREADS))
+            let variant =
+                ShaderVariant { files: vec![op_file!("round_inputs")], unroll: true, ..ShaderVariant::default() };
+            Step::new(variant, with_format("").params, (quads / 4).div_ceil(PREPARE_THREADS))
         } else if !int8 && tuning.transpose_inputs && problem.op != Op::Attention {
             with_format(op_file!("transpose_inputs"))
         } else {
@@ -159,7 +161,7 @@ impl Plan<'_> {
     /// An op built on `product.wgsl`.
     fn product(&self, file: &'static str, groups: usize) -> Step {
         let (problem, tuning) = (&self.part.problem, self.tuning);
-        let (int8, is_rotated) = (problem.activations == Activations::Int8, problem.format.rotate_input.is_some());
+        let (int8, is_rotated) = (problem.activations == InputPrecision::Int8, problem.format.rotate_input.is_some());
         let flags = [
             ("TRANSPOSED", !int8 && (tuning.transpose_inputs || is_rotated)),
             ("INT8", int8),
@@ -185,7 +187,8 @@ impl Plan<'_> {
             ("ALIGNMENT", 1 << (addresses | block_step | 16).trailing_zeros()),
         ];
         let decoder = format.shader.expect("only formats with a shader are implemented").source;
-        let recipe = Recipe { files: vec![decoder, file], unroll: !self.hardware.software, ..Recipe::default() };
+        let variant =
+            ShaderVariant { files: vec![decoder, file], unroll: !self.hardware.software, ..ShaderVariant::default() };
         let params = Params {
             rows: problem.rows as u32,
             cols: problem.cols as u32,
@@ -200,6 +203,6 @@ impl Plan<'_> {
             ..Params::default()
         };
         let flags = [("EXACT_F16", self.hardware.exact_f16), ("RAGGED", !problem.cols.is_multiple_of(unit))];
-        Step::new(recipe, params, groups).with(&constants, &flags)
+        Step::new(variant, params, groups).with(&constants, &flags)
     }
 }

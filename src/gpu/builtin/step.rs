@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::gpu::kernel::Resource;
-use crate::gpu::preprocess::Recipe;
+use crate::gpu::preprocess::ShaderVariant;
 
 /// The twin of `Params` in `shaders/common/params.wgsl`, which describes the fields.
 #[repr(C)]
@@ -24,7 +24,7 @@ pub struct Params {
 }
 
 pub struct Step {
-    pub recipe: Recipe,
+    pub variant: ShaderVariant,
     pub params: Params,
     /// Workgroups along the rows, which are folded, and across heads, tokens or experts.
     pub groups: (usize, usize),
@@ -33,8 +33,8 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new(recipe: Recipe, params: Params, groups: usize) -> Self {
-        Self { recipe, params, groups: (groups, 1), input: Resource::Input, scratch_bytes: 0 }
+    pub fn new(variant: ShaderVariant, params: Params, groups: usize) -> Self {
+        Self { variant, params, groups: (groups, 1), input: Resource::Input, scratch_bytes: 0 }
     }
 
     pub fn across(self, count: usize) -> Self {
@@ -42,8 +42,8 @@ impl Step {
     }
 
     pub fn with(mut self, constants: &[(&'static str, usize)], flags: &[(&'static str, bool)]) -> Self {
-        self.recipe.constants.extend(constants);
-        self.recipe.flags.extend(flags.iter().filter_map(|&(flag, set)| set.then_some(flag)));
+        self.variant.constants.extend(constants);
+        self.variant.flags.extend(flags.iter().filter_map(|&(flag, set)| set.then_some(flag)));
         self
     }
 }

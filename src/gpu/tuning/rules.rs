@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::tiles::{CORE_TILES, F32_TILES, Tile};
 use crate::error::{Result, bail};
 use crate::format::Format;
-use crate::ops::{Activations, Op, Problem};
+use crate::ops::{InputPrecision, Op, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
@@ -42,6 +42,10 @@ pub struct Hardware {
 impl Hardware {
     /// What WebGPU guarantees.
     pub const LEAST: Self = Self { exact_f16: false, software: false, matrix_cores: false, workgroup_bytes: 16 << 10 };
+
+    pub fn uses_matrix_cores(self, problem: &Problem) -> bool {
+        self.matrix_cores && problem.activations == InputPrecision::F16
+    }
 }
 
 /// The most keys in a chunk, times the threads. The scores of larger chunks take so much workgroup memory that
@@ -83,31 +87,31 @@ impl Shape {
 }
 
 /// Where a sweep beat the rules for a matvec of one token by 5% or more: the threads, and the rows for each.
-const EXCEPTIONS: &[(&str, Activations, Shape, usize, usize)] = &[
-    ("q2_k", Activations::Int8, Shape::Long, 256, 8),
-    ("q2_k", Activations::Int8, Shape::Tall, 128, 16),
-    ("q4_k", Activations::Int8, Shape::Large, 64, 3),
-    ("q5_k", Activations::Int8, Shape::Large, 64, 4),
-    ("q5_k", Activations::Int8, Shape::Long, 256, 16),
-    ("q5_k", Activations::Int8, Shape::Tall, 64, 16),
-    ("q5_0", Activations::Int8, Shape::Long, 256, 16),
-    ("iq4_xs", Activations::Int8, Shape::Large, 64, 8),
-    ("iq4_xs", Activations::Int8, Shape::Tall, 128, 11),
-    ("mxfp4", Activations::Int8, Shape::Long, 256, 11),
-    ("q1_0", Activations::F32, Shape::Large, 64, 11),
-    ("q1_0", Activations::F32, Shape::Long, 256, 11),
-    ("q2_k", Activations::F32, Shape::Large, 64, 11),
-    ("q2_k", Activations::F32, Shape::Long, 256, 11),
-    ("q2_k", Activations::F32, Shape::Tall, 128, 11),
-    ("q3_k", Activations::F32, Shape::Long, 128, 4),
-    ("q4_k", Activations::F32, Shape::Tall, 64, 6),
-    ("q8_0", Activations::F32, Shape::Large, 128, 3),
-    ("mxfp4", Activations::F32, Shape::Long, 256, 4),
-    ("nvfp4", Activations::F32, Shape::Long, 256, 4),
-    ("nvfp4", Activations::F32, Shape::Tall, 128, 8),
-    ("tq2_0", Activations::F32, Shape::Long, 128, 4),
-    ("tbq3_0", Activations::F32, Shape::Large, 32, 6),
-    ("turbo3", Activations::F32, Shape::Long, 256, 4),
+const EXCEPTIONS: &[(&str, InputPrecision, Shape, usize, usize)] = &[
+    ("q2_k", InputPrecision::Int8, Shape::Long, 256, 8),
+    ("q2_k", InputPrecision::Int8, Shape::Tall, 128, 16),
+    ("q4_k", InputPrecision::Int8, Shape::Large, 64, 3),
+    ("q5_k", InputPrecision::Int8, Shape::Large, 64, 4),
+    ("q5_k", InputPrecision::Int8, Shape::Long, 256, 16),
+    ("q5_k", InputPrecision::Int8, Shape::Tall, 64, 16),
+    ("q5_0", InputPrecision::Int8, Shape::Long, 256, 16),
+    ("iq4_xs", InputPrecision::Int8, Shape::Large, 64, 8),
+    ("iq4_xs", InputPrecision::Int8, Shape::Tall, 128, 11),
+    ("mxfp4", InputPrecision::Int8, Shape::Long, 256, 11),
+    ("q1_0", InputPrecision::F32, Shape::Large, 64, 11),
+    ("q1_0", InputPrecision::F32, Shape::Long, 256, 11),
+    ("q2_k", InputPrecision::F32, Shape::Large, 64, 11),
+    ("q2_k", InputPrecision::F32, Shape::Long, 256, 11),
+    ("q2_k", InputPrecision::F32, Shape::Tall, 128, 11),
+    ("q3_k", InputPrecision::F32, Shape::Long, 128, 4),
+    ("q4_k", InputPrecision::F32, Shape::Tall, 64, 6),
+    ("q8_0", InputPrecision::F32, Shape::Large, 128, 3),
+    ("mxfp4", InputPrecision::F32, Shape::Long, 256, 4),
+    ("nvfp4", InputPrecision::F32, Shape::Long, 256, 4),
+    ("nvfp4", InputPrecision::F32, Shape::Tall, 128, 8),
+    ("tq2_0", InputPrecision::F32, Shape::Long, 128, 4),
+    ("tbq3_0", InputPrecision::F32, Shape::Large, 32, 6),
+    ("turbo3", InputPrecision::F32, Shape::Long, 256, 4),
 ];
 
 /// For the formats whose decoding, and not memory, limits the speed: the rows that a thread best works on at once.
@@ -159,8 +163,10 @@ impl Tuning {
             (Op::Matvec, _) if has_codebook && problem.tokens == 1 && problem.rows >= SMALL_ROWS => {
                 Self::for_codebook(problem, stage_codebook).within(problem)
             }
-            (_, Activations::F32 | Activations::F16) => Self::for_f32(problem).with_exception(problem).within(problem),
-            (_, Activations::Int8) => Self::for_int8(problem).with_exception(problem).within(problem),
+            (_, InputPrecision::F32 | InputPrecision::F16) => {
+                Self::for_f32(problem).with_exception(problem).within(problem)
+            }
+            (_, InputPrecision::Int8) => Self::for_int8(problem).with_exception(problem).within(problem),
         };
         Self { stage_codebook, ..tuning }
     }
@@ -217,7 +223,7 @@ impl Tuning {
 
     /// Looking points up limits these formats. Many rows share the cost of a staged codebook, which takes the room of more.
     fn for_codebook(problem: &Problem, is_staged: bool) -> Self {
-        let (is_int8, rows) = (problem.activations == Activations::Int8, if is_staged { 8 } else { 11 });
+        let (is_int8, rows) = (problem.activations == InputPrecision::Int8, if is_staged { 8 } else { 11 });
         let tuning = match Shape::of(problem) {
             Some(Shape::Large) => Self::of(64, if is_int8 { rows } else { 8 }),
             Some(Shape::Long) => Self::of(256, if is_int8 { rows } else { 4 }),
@@ -234,7 +240,7 @@ impl Tuning {
             Some(&(_, activations, shape, threads, rows)) => Self {
                 threads,
                 rows,
-                round_in_place: activations == Activations::Int8 && shape != Shape::Large,
+                round_in_place: activations == InputPrecision::Int8 && shape != Shape::Large,
                 ..self
             },
             None => self,
@@ -252,7 +258,7 @@ impl Tuning {
     }
 
     pub fn tile(&self, problem: &Problem, hardware: Hardware) -> Tile {
-        let on_cores = problem.activations == Activations::F16;
+        let on_cores = hardware.uses_matrix_cores(problem);
         let tiles = if on_cores { CORE_TILES } else { F32_TILES };
         let chosen = tiles[self.tile.unwrap_or(if hardware.software { 2 } else { usize::from(problem.tokens <= 64) })];
         let fits = |tile: &Tile| tile.workgroup_bytes(on_cores) <= hardware.workgroup_bytes;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::rules::Tuning;
 use crate::error::{Context, Result, ensure, error};
-use crate::ops::{Activations, Op};
+use crate::ops::{InputPrecision, Op};
 
 /// Values in place of those that the rules give.
 pub type Settings = BTreeMap<String, usize>;
@@ -14,16 +14,16 @@ pub type Settings = BTreeMap<String, usize>;
 pub struct Sweep {
     pub combinations: Vec<Settings>,
     pub ops: &'static [Op],
-    pub activations: &'static [Activations],
+    pub activations: &'static [InputPrecision],
 }
 
 const ROW_SUMS: &[Op] = &[Op::Matvec, Op::Swiglu, Op::Experts];
-const SEARCH: [(&[Op], &[Activations], &str); 5] = [
-    (ROW_SUMS, &[Activations::F32], "threads=32,64,128,256 rows=2,4,6,8,11 transpose_inputs=0,1"),
-    (ROW_SUMS, &[Activations::Int8], "threads=32,64,128,256 rows=3,4,8,11,16 round_in_place=0,1"),
-    (&[Op::Scores], &Activations::ALL, "threads=32,64,128 rows=2,4,8 batches=2,4"),
-    (&[Op::Matmul], &Activations::ALL, "tile=0,1,2,3,4,5,6,7"),
-    (&[Op::Attention], &Activations::ALL, "threads=32,64,128 rows=2,4,8 chunk=256,512"),
+const SEARCH: [(&[Op], &[InputPrecision], &str); 5] = [
+    (ROW_SUMS, &[InputPrecision::F32], "threads=32,64,128,256 rows=2,4,6,8,11 transpose_inputs=0,1"),
+    (ROW_SUMS, &[InputPrecision::Int8], "threads=32,64,128,256 rows=3,4,8,11,16 round_in_place=0,1"),
+    (&[Op::Scores], &InputPrecision::ALL, "threads=32,64,128 rows=2,4,8 batches=2,4"),
+    (&[Op::Matmul], &InputPrecision::ALL, "tile=0,1,2,3,4,5,6,7"),
+    (&[Op::Attention], &InputPrecision::ALL, "threads=32,64,128 rows=2,4,8 chunk=256,512"),
 ];
 
 impl Sweep {
@@ -54,6 +54,6 @@ impl Sweep {
             ensure!(extended.len() <= 1024, Invalid, "too many combinations");
             combinations = extended;
         }
-        Ok(Self { combinations, ops: &Op::ALL, activations: &Activations::ALL })
+        Ok(Self { combinations, ops: &Op::ALL, activations: &InputPrecision::ALL })
     }
 }

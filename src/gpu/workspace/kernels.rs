@@ -1,38 +1,169 @@
-//! The kernels of `shaders/forward/`, which describe their arguments.
+//! The kernels of `shaders/forward/`, which describe their fields. Each has a method of the CPU's backend for its twin, and
+//! `verify` compares the two.
 
+use super::pool::Buffer;
+use super::typed::{THREADS, kernel};
+
+/// As `product.wgsl` and `attend.wgsl` have them.
 const PRODUCT_TILE: usize = 128;
 const QUERIES_AT_ONCE: usize = 4;
 
-/// The first two kinds are named by their entry points.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kernel {
-    Elements(&'static str),
-    Runs(&'static str),
-    Product,
-    Attend { width: usize, value_width: usize },
+fn per_element(count: usize) -> usize {
+    count.div_ceil(THREADS)
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Arguments {
-    pub rows: usize,
-    pub columns: usize,
-    pub scale: f32,
-    pub mode: usize,
-    pub a: [usize; 4],
-    pub b: [usize; 4],
-}
-
-impl Kernel {
-    pub(super) fn threads(self) -> usize {
-        if matches!(self, Self::Attend { .. }) { 64 } else { 256 }
+kernel! {
+    Zero in "zero" {
+        params { count: usize }
+        buffers { outputs: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.count)
     }
+}
 
-    pub(super) fn groups(self, Arguments { rows, columns, a, .. }: Arguments) -> usize {
-        match self {
-            Self::Elements(_) => (rows * columns).div_ceil(self.threads()),
-            Self::Runs(_) => columns,
-            Self::Product => rows.div_ceil(PRODUCT_TILE) * columns.div_ceil(PRODUCT_TILE),
-            Self::Attend { .. } => rows * columns * a[0].div_ceil(QUERIES_AT_ONCE),
+kernel! {
+    CopyBlock in "copy_block" {
+        params {
+            rows: usize, columns: usize, input_start: usize, input_stride: usize, output_start: usize,
+            output_stride: usize
         }
+        buffers { inputs: &'a Buffer, outputs: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.rows * it.columns)
+    }
+}
+
+kernel! {
+    Add in "add" {
+        params { count: usize, scale: f32 }
+        buffers { inputs: &'a Buffer, sums: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.count)
+    }
+}
+
+kernel! {
+    Select in "select" {
+        params { count: usize, period: usize, first: usize, taken: usize }
+        buffers { inputs: &'a Buffer, outputs: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.count)
+    }
+}
+
+kernel! {
+    Scale in "scale" {
+        params { rows: usize, columns: usize, factor_count: usize }
+        buffers { factors: &'a [f32], values: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.rows * it.columns)
+    }
+}
+
+kernel! {
+    MoveColumns in "move_columns" {
+        params { rows: usize, columns: usize }
+        buffers { places: &'a [[u32; 2]], weights: Option<&'a [f32]>, inputs: &'a Buffer, outputs: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.rows * it.columns)
+    }
+}
+
+kernel! {
+    Prescale in "prescale" {
+        params { width: usize, padded_width: usize, tokens: usize }
+        buffers { inputs: &'a Buffer, outputs: &'a Buffer, divisors: &'a Buffer }
+        threads THREADS
+        groups |it| it.tokens
+    }
+}
+
+kernel! {
+    FinishLinear in "finish_linear" {
+        params {
+            rows: usize, columns: usize, first_row: usize, first_bias: usize, output_stride: usize, weight_scale: f32,
+            scale: f32
+        }
+        buffers { products: &'a Buffer, divisors: &'a Buffer, biases: Option<&'a Buffer>, outputs: &'a Buffer }
+        flags { accumulates: bool }
+        threads THREADS
+        groups |it| per_element(it.rows * it.columns)
+    }
+}
+
+kernel! {
+    Rope in "rope" {
+        params { rows: usize, columns: usize, head_width: usize, pairs: usize, chunk_length: usize }
+        buffers { turns: &'a [[f32; 2]], heads: &'a Buffer }
+        flags { pairs_neighbours: bool }
+        threads THREADS
+        groups |it| per_element(it.rows * it.columns)
+    }
+}
+
+kernel! {
+    Activate in "activate" {
+        params { count: usize, cap: f32 }
+        buffers { gates: Option<&'a Buffer>, values: &'a Buffer }
+        flags { function: &'static str }
+        threads THREADS
+        groups |it| per_element(it.count)
+    }
+}
+
+kernel! {
+    RoundToInt8 in "round_to_int8" {
+        params { count: usize, block: usize }
+        buffers { inputs: &'a Buffer, outputs: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.count)
+    }
+}
+
+kernel! {
+    Squares in "squares" {
+        params { count: usize, line_length: usize, start: usize, step_along: usize, step_across: usize }
+        buffers { inputs: &'a Buffer, sums: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.count)
+    }
+}
+
+kernel! {
+    Norm in "norm" {
+        params { width: usize, runs: usize, epsilon: f32 }
+        buffers { inputs: &'a Buffer, gains: &'a Buffer, biases: Option<&'a Buffer>, outputs: &'a Buffer }
+        flags { subtracts_mean: bool }
+        threads THREADS
+        groups |it| it.runs
+    }
+}
+
+kernel! {
+    Product in "product" {
+        params {
+            rows: usize, columns: usize, depth: usize, scale: f32, left_start: usize, left_row_step: usize,
+            left_depth_step: usize, right_start: usize, right_column_step: usize, right_depth_step: usize,
+            sums_start: usize, sums_stride: usize
+        }
+        buffers { left: &'a Buffer, right: &'a Buffer, sums: &'a Buffer }
+        flags { is_lower: bool }
+        threads THREADS
+        groups |it| it.rows.div_ceil(PRODUCT_TILE) * it.columns.div_ceil(PRODUCT_TILE)
+    }
+}
+
+kernel! {
+    Attend in "attend" {
+        params {
+            heads: usize, key_heads: usize, chunks: usize, chunk_length: usize, window: usize, earlier_keys: usize,
+            chunk_step: usize, key_step: usize, scale: f32
+        }
+        buffers {
+            queries: &'a Buffer, keys: &'a Buffer, values: &'a Buffer, sinks: Option<&'a [f32]>, outputs: &'a Buffer
+        }
+        constants { width: "WIDTH", value_width: "VALUE_WIDTH" }
+        threads 64
+        groups |it| it.heads * it.chunks * it.chunk_length.div_ceil(QUERIES_AT_ONCE)
     }
 }

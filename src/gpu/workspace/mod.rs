@@ -1,35 +1,37 @@
 //! A GPU as a place to keep matrices and work on them. Dispatches are queued and run in order. A failure is kept, makes
 //! all later work idle, and is reported by the next download.
 
-mod kernels;
+pub mod kernels;
 mod pool;
-mod run;
 mod staging;
 mod transfer;
+mod typed;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub use kernels::{Arguments, Kernel};
 pub use pool::Buffer;
 use pool::Pool;
 use staging::Staging;
+use typed::{Binding, Call};
 
 use super::adapter::AdapterInfo;
-use super::compile::Pipeline;
+use super::bound::{Dispatch, record};
+use super::builtin::fold_grid;
+use super::compile::{Pipeline, Slot};
 use super::inputs::{ALIGNMENT_WORDS, Window};
-use super::job::{Dispatch, record};
-use super::kernel::{Part, Pass, Resource};
-use super::{Builtin, Gpu, GpuError};
+use super::instrument::FINDING_WORDS;
+use super::kernel::{Part, Resource};
+use super::{Builtin, Gpu, GpuError, Kernel};
 use crate::format::Format;
 use crate::lock::locked;
 use crate::ops::layout::Strides;
-use crate::ops::{Activations, Op, Problem};
+use crate::ops::{InputPrecision, Op, Problem};
 
 /// Submissions stay short, since some drivers reset a GPU that is busy for two seconds.
 const MOST_QUEUED: usize = 64;
 /// For the arguments and lists of the queued dispatches.
-const ARENA_WORDS: usize = 1 << 20;
+const ARENA_WORDS: usize = 1 << 22;
 
 pub struct Workspace {
     gpu: Gpu,
@@ -38,8 +40,10 @@ pub struct Workspace {
     arena: wgpu::Buffer,
     queue: Mutex<Queue>,
     staging: Staging,
-    pipelines: Mutex<HashMap<Kernel, Arc<Pipeline>>>,
-    codebooks: Mutex<HashMap<&'static str, wgpu::Buffer>>,
+    /// Where instrumented shaders note what they did wrong.
+    findings: wgpu::Buffer,
+
+    codebooks: Mutex<HashMap<&'static str, Arc<Buffer>>>,
     failure: OnceLock<GpuError>,
 }
 
@@ -61,10 +65,11 @@ pub struct Weights {
 }
 
 impl Workspace {
-    pub fn new(gpu: Gpu) -> Result<Self, GpuError> {
-        let (builtin, arena, staging) = (Builtin::new(&gpu)?, gpu.buffer(4 * ARENA_WORDS), Staging::new(&gpu));
-        let (pool, queue, pipelines, codebooks, failure) = Default::default();
-        Ok(Self { gpu, builtin, pool, arena, queue, staging, pipelines, codebooks, failure })
+    pub fn new(gpu: Gpu, builtin: Builtin) -> Self {
+        let (arena, findings, staging) =
+            (gpu.buffer(4 * ARENA_WORDS), gpu.buffer(4 * FINDING_WORDS), Staging::new(&gpu));
+        let (pool, queue, codebooks, failure) = Default::default();
+        Self { gpu, builtin, pool, arena, queue, staging, findings, codebooks, failure }
     }
 
     pub fn info(&self) -> &AdapterInfo {
@@ -96,8 +101,28 @@ impl Workspace {
         });
     }
 
+    /// Queues one of [`kernels`].
+    pub fn run<'a>(&self, kernel: impl Into<Call<'a>>) {
+        let call = kernel.into();
+        if call.groups == 0 {
+            return;
+        }
+
+        self.attempt(|| {
+            let pipeline = self.builtin.pipeline(&self.gpu, &call.variant)?;
+            let (names, words): (Vec<_>, Vec<_>) =
+                call.params.iter().map(|&(name, param)| (name, param.word())).unzip();
+            let buffer_names = call.buffers.iter().map(|(name, _)| *name);
+            pipeline.check_names(&names, &Vec::from_iter(["params"].into_iter().chain(buffer_names)))?;
+
+            let bindings = [Binding::Words(&words)].into_iter().chain(call.buffers.iter().map(|(_, binding)| *binding));
+            let [width, height] = fold_grid(call.groups, self.gpu.limits.groups_per_dimension);
+            self.enqueue(&pipeline, [width, height, 1], &Vec::from_iter(bindings))
+        });
+    }
+
     /// The inputs are f32, each token's padded with zeros to a multiple of eight.
-    pub fn matmul(&self, weights: &Weights, inputs: &Buffer, tokens: usize, activations: Activations) -> Buffer {
+    pub fn matmul(&self, weights: &Weights, inputs: &Buffer, tokens: usize, activations: InputPrecision) -> Buffer {
         let Weights { format, rows, cols, .. } = *weights;
         let problem = Problem { tokens, activations, ..Problem::new(Op::Matmul, format, rows, cols) };
         let (strides, input_stride) = (Strides::new(&problem, format, 1, None), cols.next_multiple_of(8));
@@ -106,14 +131,17 @@ impl Workspace {
         self.attempt(|| {
             let codebook = self.codebook(format);
             self.make_room_for_product(rows, tokens, cols);
-            for pass in super::Kernel::passes(&self.builtin, &self.gpu, &part)? {
-                self.queue_pass(&pass, &[], |resource| match resource {
-                    Resource::Weights(_) => weights.buffer.handle(),
-                    Resource::Input => inputs.handle(),
-                    Resource::Output => outputs.handle(),
-                    Resource::Codebook => &codebook,
-                    _ => ordered.handle(),
-                })?;
+            for pass in self.builtin.passes(&self.gpu, &part)? {
+                let binding = |&(_, resource): &(Slot, Resource)| match resource {
+                    Resource::Params => Binding::Words(&pass.params),
+                    Resource::Weights(_) => Binding::Buffer(&weights.buffer),
+                    Resource::Input => Binding::Buffer(inputs),
+                    Resource::Output => Binding::Buffer(&outputs),
+                    Resource::Codebook => Binding::Buffer(&codebook),
+                    Resource::Scratch(_) => Binding::Buffer(&ordered),
+                    Resource::Indices | Resource::Mask | Resource::Findings => Binding::Absent,
+                };
+                self.enqueue(&pass.pipeline, pass.groups, &Vec::from_iter(pass.bindings.iter().map(binding)))?;
             }
             Ok(())
         });
@@ -125,14 +153,25 @@ impl Workspace {
         self.gpu.device.destroy();
     }
 
-    fn codebook(&self, format: &'static Format) -> wgpu::Buffer {
-        let words = || format.shader.map_or(Vec::new(), |shader| (shader.codebook)());
-        let upload = || self.gpu.buffer_with(bytemuck::cast_slice(&words()));
-        locked(&self.codebooks).entry(format.name()).or_insert_with(upload).clone()
+    /// What instrumented shaders have done wrong.
+    #[cfg(test)]
+    pub fn faults(&self) -> Vec<String> {
+        let slots = (0..).map(|binding| (0, binding));
+        super::instrument::Findings::read(&self.gpu.read(&self.findings).unwrap(), slots).faults
+    }
+
+    fn codebook(&self, format: &'static Format) -> Arc<Buffer> {
+        let upload = || {
+            let words = format.shader.map_or(Vec::new(), |shader| (shader.codebook)());
+            let buffer = self.buffer(size_of_val(&words[..]));
+            self.upload(&[bytemuck::cast_slice(&words)], &buffer, 0);
+            Arc::new(buffer)
+        };
+        Arc::clone(locked(&self.codebooks).entry(format.name()).or_insert_with(upload))
     }
 
     /// Submits what is queued if one more product of these sizes would keep the GPU busy for too long.
-    fn make_room_for_product(&self, rows: usize, columns: usize, length: usize) {
+    pub fn make_room_for_product(&self, rows: usize, columns: usize, length: usize) {
         let (mut queue, flops) = (locked(&self.queue), 2 * rows as u64 * columns as u64 * length as u64);
         if queue.flops + flops > self.info().flops_at_once() {
             self.submit(&mut queue);
@@ -140,31 +179,44 @@ impl Workspace {
         queue.flops += flops;
     }
 
-    /// `list` is bound as [`Resource::Indices`].
-    fn queue_pass<'a>(
-        &'a self,
-        pass: &Pass,
-        list: &[u32],
-        buffer: impl Fn(Resource) -> &'a wgpu::Buffer,
-    ) -> Result<(), GpuError> {
+    /// `bindings` are those of group 0, in order.
+    fn enqueue(&self, pipeline: &Arc<Pipeline>, groups: [u64; 3], bindings: &[Binding<'_>]) -> Result<(), GpuError> {
         let mut queue = locked(&self.queue);
-        let room = |words: &[u32]| (words.len() + 1).next_multiple_of(ALIGNMENT_WORDS);
-        if queue.dispatches.len() == MOST_QUEUED || queue.words.len() + room(&pass.params) + room(list) > ARENA_WORDS {
+        let room = |words: &[u32]| words.len().max(1).next_multiple_of(ALIGNMENT_WORDS);
+        let lists = bindings.iter().map(|binding| if let Binding::Words(words) = binding { room(words) } else { 0 });
+        let needed = lists.sum::<usize>();
+        if needed > ARENA_WORDS {
+            return Err(GpuError::TooLarge(4 * needed));
+        }
+        if queue.dispatches.len() == MOST_QUEUED || queue.words.len() + needed > ARENA_WORDS {
             self.submit(&mut queue);
         }
-        let [params, list] = [&pass.params[..], list].map(|words| -> Window<'_> {
-            let start = queue.words.len();
-            queue.words.extend(words);
-            queue.words.resize(start + room(words), 0);
-            (&self.arena, Some((start, room(words))))
-        });
-        let dispatch =
-            Dispatch::new(&self.gpu, pass, self.gpu.limits.groups_per_dimension, |resource| match resource {
-                Resource::Params => params,
-                Resource::Indices => list,
-                other => (buffer(other), None),
+        let mut windows = Vec::<Option<Window<'_>>>::new();
+        for binding in bindings {
+            windows.push(match binding {
+                Binding::Buffer(buffer) => Some(buffer.window()),
+                Binding::Words(words) => {
+                    let start = queue.words.len();
+                    queue.words.extend(*words);
+                    queue.words.resize(start + room(words), 0);
+                    Some((&self.arena, Some((start, room(words)))))
+                }
+                Binding::Absent => None,
             });
-        queue.dispatches.push(dispatch?);
+        }
+        let window = |slot: Option<Slot>| match slot {
+            Some(slot) => {
+                windows[slot.binding as usize].expect("no variant of a shader uses a buffer that it is not given")
+            }
+            None => (&self.findings, None),
+        };
+        queue.dispatches.push(Dispatch::bind(
+            &self.gpu,
+            pipeline,
+            groups,
+            self.gpu.limits.groups_per_dimension,
+            window,
+        )?);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use crate::gpu::Gpu;
+use crate::gpu::inputs::Window;
 use crate::lock::locked;
 
 /// By size.
@@ -12,6 +13,8 @@ pub struct Pool(Arc<Mutex<HashMap<u64, Vec<wgpu::Buffer>>>>);
 
 pub struct Buffer {
     handle: wgpu::Buffer,
+    /// What was asked for. It may have more.
+    bytes: usize,
     pool: Pool,
 }
 
@@ -23,7 +26,7 @@ impl Pool {
             .next_multiple_of((bytes.next_power_of_two() / 16).max(256))
             .min(gpu.limits.binding_bytes / 16 * 16);
         let free = locked(&self.0).get_mut(&(size as u64)).and_then(Vec::pop);
-        Buffer { handle: free.unwrap_or_else(|| gpu.buffer(size)), pool: self.clone() }
+        Buffer { handle: free.unwrap_or_else(|| gpu.buffer(size)), bytes, pool: self.clone() }
     }
 
     pub fn clear(&self) {
@@ -34,6 +37,11 @@ impl Pool {
 impl Buffer {
     pub(super) fn handle(&self) -> &wgpu::Buffer {
         &self.handle
+    }
+
+    /// No more than was asked for, in whole quads, so that an instrumented shader shows an overrun.
+    pub(super) fn window(&self) -> Window<'_> {
+        (&self.handle, Some((0, self.bytes.next_multiple_of(16) / 4)))
     }
 }
 

@@ -104,7 +104,7 @@ pub fn write_keys(folder: &Path, size: usize, conversion: &mut Conversion) -> Re
 
     let surroundings = match &tokenizer {
         Some(tokenizer) => tokenizer.surroundings(),
-        None => special::Surroundings {
+        None => special::BosEos {
             adds_start_by_default: [native::SENTENCEPIECE, tekken::FILE].contains(&file),
             ..Default::default()
         },

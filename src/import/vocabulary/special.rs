@@ -18,7 +18,7 @@ pub const KINDS: [(&str, &str); 6] =
 
 /// What a tokenizer puts around every text.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct BosEos {
     pub before: Vec<String>,
     pub after: Vec<String>,
     /// Whether it is known to add no more, whatever `add_bos_token` and `add_eos_token` say.
@@ -35,11 +35,11 @@ pub fn named_in<'a>(file: &'a Json, kind: &str) -> Option<&'a str> {
 pub(super) fn write_keys(
     folder: &Path,
     settings: &Json,
-    around: Surroundings,
+    around: BosEos,
     tokens: &[Token],
     conversion: &mut Conversion,
 ) -> Result<()> {
-    let Surroundings { before, after, adds_nothing_else, adds_start_by_default } = around;
+    let BosEos { before, after, adds_nothing_else, adds_start_by_default } = around;
     ensure!(
         before.len() <= 1 && after.len() <= 1,
         Unsupported,

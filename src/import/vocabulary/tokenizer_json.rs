@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::special::Surroundings;
+use super::special::BosEos;
 use super::tokens::{AddedToken, Kind, Token, Vocabulary};
 use crate::arch::vocabulary::{DIGIT, GPT2_WORDS, PRE_TOKENIZERS, PreTokenizer, SPACE_MARK, token_type};
 use crate::error::{Error, Result, error};
@@ -89,12 +89,12 @@ impl Tokenizer {
     }
 
     /// What its post-processor puts around a text.
-    pub(super) fn surroundings(&self) -> Surroundings {
+    pub(super) fn surroundings(&self) -> BosEos {
         let processors = steps(&self.post_processor, "processors");
         let template = processors.iter().find_map(|step| step["single"].as_array()).filter(|pieces| pieces.len() > 1);
         let special = |piece: &Json| piece["SpecialToken"]["id"].as_str().map(str::to_owned);
         let pieces = template.into_iter().flatten();
-        Surroundings {
+        BosEos {
             before: pieces.clone().map_while(special).collect(),
             after: pieces.rev().map_while(special).collect(),
             adds_nothing_else: processors.iter().any(|step| step["type"] == "ByteLevel"),

@@ -15,6 +15,8 @@ struct Row {
     weights: Range<usize>,
     /// Its first weight's column.
     column: usize,
+    /// What a move of its columns by their leverage adds to its output for the mean input.
+    reach: f32,
     /// What the moves so far add to its output for the mean input.
     moved: f32,
     least_loss: f32,
@@ -28,23 +30,19 @@ pub fn encode_without_bias(
     blocks: &mut [u8],
     encode: impl Fn(&[f32], &mut [u8]) -> Result<Encoded, CodecError>,
 ) -> Result<Encoded, CodecError> {
-    let (means, squares) = (&inputs.means.values, &inputs.squares.values);
-    let mut rows = rows_in(first, weights.len(), means.len());
-    // The cheapest move is in the columns whose inputs vary least about their means.
-    let floor = squares.iter().sum::<f32>() / squares.len() as f32;
-    let leverage = Vec::from_iter(means.iter().zip(squares).map(|(mean, square)| mean / (square + floor)));
+    let FirstInputs { means, leverage, squares, .. } = inputs;
+    let (squares, mut rows) = (&squares.values, rows_in(first, weights.len(), inputs));
 
     let encoded = encode(weights, blocks)?;
     let (mut tried, mut targets, mut decoded) = (blocks.to_vec(), weights.to_vec(), vec![0.0; weights.len()]);
     for attempt in 1..=TRIES {
         format.decode(&tried, &mut decoded)?;
         for row in &mut rows {
-            let (mut bias, mut noise, mut reach) = (0.0, 0.0, f32::MIN_POSITIVE);
+            let (mut bias, mut noise) = (0.0, 0.0);
             for (weight, column) in row.weights.clone().zip(row.column..) {
                 let (error, mean) = (decoded[weight] - weights[weight], means[column]);
                 bias += error * mean;
                 noise += error * error * (squares[column] - mean * mean);
-                reach += leverage[column] * mean;
             }
             if bias * bias + noise < row.least_loss {
                 row.least_loss = bias * bias + noise;
@@ -53,7 +51,7 @@ pub fn encode_without_bias(
             }
             row.moved -= bias * 2.0 / (1 + attempt) as f32;
             for (weight, column) in row.weights.clone().zip(row.column..) {
-                targets[weight] = weights[weight] + row.moved / reach * leverage[column];
+                targets[weight] = weights[weight] + row.moved / row.reach * leverage[column];
             }
         }
         // Weights at the very end of a format's range may have been moved out of it.
@@ -64,12 +62,14 @@ pub fn encode_without_bias(
     Ok(encoded)
 }
 
-fn rows_in(first: u64, weights: usize, row_length: usize) -> Vec<Row> {
-    let (mut rows, mut start) = (Vec::new(), 0);
+fn rows_in(first: u64, weights: usize, inputs: &FirstInputs) -> Vec<Row> {
+    let (row_length, mut rows, mut start) = (inputs.means.len(), Vec::new(), 0);
     while start < weights {
         let column = ((first + start as u64) % row_length as u64) as usize;
         let end = weights.min(start + row_length - column);
-        rows.push(Row { weights: start..end, column, moved: 0.0, least_loss: f32::INFINITY });
+        let columns = column..column + end - start;
+        let reach = columns.fold(f32::MIN_POSITIVE, |sum, column| sum + inputs.leverage[column] * inputs.means[column]);
+        rows.push(Row { weights: start..end, column, reach, moved: 0.0, least_loss: f32::INFINITY });
         start = end;
     }
     rows

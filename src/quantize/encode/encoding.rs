@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use super::bias::encode_without_bias;
 use crate::calibrate::FirstInputs;
-use crate::calibrate::importance::{Columns, Origin};
+
 use crate::error::Result;
 use crate::format::{CodecError, Effort, Encoded, Format};
 use crate::model::Tensor;
-use crate::quantize::importance::ColumnImportance;
+use crate::model::importance::{Columns, Origin};
+use crate::quantize::importance::ImportanceLookup;
 
 /// What holds for every tensor of a run.
 #[derive(Clone, Copy)]
 pub struct EncoderSettings<'a> {
     pub effort: Effort,
-    pub importance: &'a ColumnImportance<'a>,
+    pub importance: &'a ImportanceLookup<'a>,
 }
 
 pub struct Encoding {
@@ -42,7 +43,7 @@ impl EncoderSettings<'_> {
             (None, effort) => (self.importance.known_or_estimated(tensor, format)?, effort),
         };
         let cancels_bias = self.effort != Effort::Fast && format.is_quantized();
-        let first_inputs = self.importance.first_inputs(tensor).filter(|_| cancels_bias).cloned();
+        let first_inputs = if cancels_bias { self.importance.first_inputs(tensor).cloned() } else { None };
         Ok(Encoding { format, effort, importance, gain: 1.0, first_inputs })
     }
 
@@ -63,19 +64,20 @@ impl Encoding {
     /// Adds all that decides its bytes, apart from the weights and any feedback.
     pub fn fingerprint(&self, hash: &mut impl std::hash::Hasher) {
         hash.write(format!("{} {:?} {}", self.format, self.effort, self.gain).as_bytes());
-        hash.write(self.first_inputs.as_ref().map_or(&[], |inputs| bytemuck::cast_slice(&inputs.means.values)));
+        hash.write(self.first_inputs.as_ref().map_or(&[], |inputs| bytemuck::cast_slice(&inputs.means)));
         hash.write(self.importance.as_ref().map_or(&[], |columns| bytemuck::cast_slice(&columns.values)));
     }
 
     /// Encodes the tensor's weights from `first` on. `scratch` is as long as `weights`.
     pub fn encode(
         &self,
+        tensor: &Tensor,
         first: u64,
         weights: &[f32],
         blocks: &mut [u8],
         scratch: &mut [f32],
     ) -> Result<Encoded, CodecError> {
-        let importance = self.importance.as_ref().map(|columns| columns.for_run(first, scratch));
+        let importance = self.importance.as_ref().map(|columns| columns.for_run(tensor, first, scratch));
         let encode = |weights: &[f32], blocks: &mut [u8]| self.format.encode(weights, importance, self.effort, blocks);
         match &self.first_inputs {
             _ if self.gain != 1.0 => encode(&Vec::from_iter(weights.iter().map(|weight| weight * self.gain)), blocks),
@@ -85,8 +87,14 @@ impl Encoding {
     }
 
     /// Encodes runs of one length, which start at `starts` in the tensor.
-    pub fn encode_sample(&self, starts: &[u64], weights: &[f32], blocks: &mut [u8]) -> Result<Encoded, CodecError> {
-        let importance = self.importance.as_ref().map(|columns| columns.for_runs(starts, weights.len()));
+    pub fn encode_sample(
+        &self,
+        tensor: &Tensor,
+        starts: &[u64],
+        weights: &[f32],
+        blocks: &mut [u8],
+    ) -> Result<Encoded, CodecError> {
+        let importance = self.importance.as_ref().map(|columns| columns.for_runs(tensor, starts, weights.len()));
         self.format.encode(weights, importance.as_deref(), self.effort, blocks)
     }
 }

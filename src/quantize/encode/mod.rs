@@ -1,15 +1,9 @@
-//! Turning weights into blocks. An [`Encoding`] says all that decides how, and is what streaming, calibration and the
-//! pricing of a size target each run.
+//! Turning weights into blocks with no text to round against. An [`Encoding`] says all that decides how, and is what the
+//! writer, a trial of first tokens and the pricing of a size target each run.
 
 mod bias;
 mod encoding;
-mod feedback;
-mod fitted;
-mod site;
 mod transcode;
 
 pub use encoding::{EncoderSettings, Encoding};
-pub use feedback::{ErrorFeedback, feedback_kind};
-pub use fitted::{Fitting, PANEL_ROWS};
-pub use site::{feedback_at, finite_diagonal};
-pub use transcode::{Loss, Transcoder, in_memory};
+pub use transcode::{Blocks, Loss, Transcoder, in_memory};

@@ -5,11 +5,11 @@ use std::ops::AddAssign;
 use rayon::prelude::*;
 
 use super::Encoding;
-use crate::error::{Error, Result};
-use crate::format::measure::{SquaredError, first_beyond};
-use crate::format::{CodecError, Encoded, Format, registry};
+use crate::error::Result;
+use crate::format::measure::SquaredError;
+use crate::format::{CodecError, Encoded, Format};
 use crate::model::Tensor;
-use crate::model::reader::{DAMAGED, bad_weight};
+use crate::model::reader::{check_finite, locate};
 
 /// Weights handled at a time: a multiple of every tile, and small enough that the original and its
 /// decoded copy stay in the L2 cache between the passes over them.
@@ -27,6 +27,14 @@ impl AddAssign for Loss {
         self.error += other.error;
         self.clamped_blocks += other.clamped_blocks;
     }
+}
+
+/// A tensor that has been encoded.
+#[derive(Clone, Debug)]
+pub struct Blocks {
+    pub tensor: Tensor,
+    /// How many had their scales clamped.
+    pub clamped: usize,
 }
 
 /// One thread's working memory.
@@ -91,7 +99,7 @@ impl Transcoder {
     ) -> Result<Encoded> {
         self.load(tensor, first, input)?;
         let weights = if tensor.scaling().is_some() { &self.scaled } else { &self.original };
-        encoding.encode(first, weights, output, &mut self.scratch).map_err(|error| locate(error, tensor, first))
+        encoding.encode(tensor, first, weights, output, &mut self.scratch).map_err(|error| locate(error, tensor, first))
     }
 
     fn load(&mut self, tensor: &Tensor, first: u64, input: &[u8]) -> Result<()> {
@@ -121,27 +129,23 @@ impl Transcoder {
             return Ok(());
         }
         for (first, blocks) in (first..).step_by(BATCH_WEIGHTS).zip(blocks.chunks(format.bytes_for(BATCH_WEIGHTS))) {
-            if let Some((index, value)) = first_beyond(decode(format, blocks, &mut self.original)?, f32::MAX) {
-                return Err(locate(CodecError::NotFinite { index, value }, tensor, first));
-            }
+            check_finite(tensor, first, decode(format, blocks, &mut self.original)?)?;
         }
         Ok(())
     }
 }
 
 /// The tensor as it would be written.
-pub fn in_memory(tensor: &Tensor, encoding: &Encoding) -> Result<Tensor> {
-    let (source, format) = (tensor.unscaled(), encoding.format);
+pub fn in_memory(tensor: &Tensor, encoding: &Encoding) -> Result<Blocks> {
+    let format = encoding.format;
     let mut blocks = vec![0; format.bytes_for(tensor.weights() as usize)];
     let batches = blocks.par_chunks_mut(format.bytes_for(BATCH_WEIGHTS)).enumerate().with_min_len(8);
-    batches.try_for_each_init(<(Transcoder, Vec<u8>)>::default, |(transcoder, input), (index, output)| {
+    let clamped = batches.map_init(<(Transcoder, Vec<u8>)>::default, |(transcoder, input), (index, output)| {
         let first = (index * BATCH_WEIGHTS) as u64;
-        let (start, bytes) = source.format().extent(&(first..first + weights_in(format, output) as u64));
-        input.resize(bytes, 0);
-        source.read(start, input)?;
-        transcoder.encode(tensor, first, input, encoding, output).map(drop)
-    })?;
-    Ok(tensor.with_blocks(format, blocks))
+        let input = tensor.unscaled().read_blocks(&(first..first + weights_in(format, output) as u64), input)?;
+        Ok(transcoder.encode(tensor, first, input, encoding, output)?.clamped_blocks)
+    });
+    Ok(Blocks { clamped: clamped.sum::<Result<usize>>()?, tensor: tensor.with_blocks(format, blocks) })
 }
 
 fn weights_in(format: &Format, blocks: &[u8]) -> usize {
@@ -152,19 +156,4 @@ fn decode<'a>(format: &'static Format, blocks: &[u8], weights: &'a mut Vec<f32>)
     weights.resize(weights_in(format, blocks), 0.0);
     format.decode(blocks, weights)?;
     Ok(weights)
-}
-
-/// Says where in the model the weight is, for an error about the tensor's weights from `first` on.
-pub(super) fn locate(error: CodecError, tensor: &Tensor, first: u64) -> Error {
-    let (index, value, advice) = match error {
-        CodecError::NotFinite { index, value } => (index, value, DAMAGED),
-        CodecError::TooLarge { format, index, value } if *format == registry::F16 => {
-            (index, value, ", beyond the range of f16, the type planned for it; bf16 and f32 can hold it")
-        }
-        CodecError::TooLarge { index, value, .. } => (index, value, ", beyond the range of the new type; use f32"),
-        other => return other.into(),
-    };
-    let mut located = bad_weight(tensor, first + index as u64, value, advice);
-    located.kind = Error::from(error).kind;
-    located
 }

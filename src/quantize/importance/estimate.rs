@@ -5,11 +5,11 @@
 //! size, most often small, and so is the gain of the norm before them.
 
 use crate::arch::kept::reason_to_keep;
-use crate::arch::roles::{self, Role, layer_of, norm_before};
-use crate::calibrate::importance::{Columns, with_floor};
+use crate::arch::{MatrixRole, Role};
 use crate::error::Result;
 use crate::format::Format;
 use crate::format::measure::median;
+use crate::model::importance::{Columns, Origin};
 use crate::model::reader::Reader;
 use crate::model::{Model, Tensor};
 
@@ -35,32 +35,31 @@ pub fn helps(format: &Format) -> bool {
 /// The output matrix multiplies normalised values times the last norm's gains, so the square of a gain estimates its
 /// column's importance. Those can differ a hundredfold: in GPT-2, a few such columns cause as much divergence as all the
 /// layers together.
-pub fn for_output(model: &Model, tensor: &Tensor) -> Option<Columns> {
-    let is_output = Role::in_model(&tensor.name(), roles::is_tied(model)) == Role::Output;
+pub fn for_output(model: &Model, tensor: &Tensor, role: &MatrixRole) -> Option<Columns> {
+    let is_output = role.role == Role::Output;
     if !is_output || tensor.weights() == 0 || reason_to_keep(tensor, model.metadata().architecture()).is_some() {
         return None;
     }
-    let gains = gains_before(model, tensor).filter(|gains| gains.iter().all(|gain| gain.abs() < 1e18))?;
-    Some(Columns::estimated(tensor, with_floor(gains.iter().map(|gain| gain * gain).collect())))
+    let gains = gains_before(role).filter(|gains| gains.iter().all(|gain| gain.abs() < 1e18))?;
+    Some(Columns::new(gains.iter().map(|gain| gain * gain).collect(), Origin::Estimated).with_floor())
 }
 
 /// The gains of the norm that feeds a matrix. A damaged norm is reported when it is copied.
-fn gains_before(model: &Model, tensor: &Tensor) -> Option<Vec<f32>> {
-    norm_before(model, tensor)?.to_vec().ok()
+fn gains_before(role: &MatrixRole) -> Option<Vec<f32>> {
+    role.input_gains.as_ref()?.to_vec().ok()
 }
 
 /// Whether [`for_layer`] is worth encoding with. It is not for a matrix with too few rows to sample.
-pub fn is_layer_matrix(tensor: &Tensor) -> bool {
-    has_marks(tensor) && tensor.rows() >= RUNS * RUN_ROWS
+pub fn is_layer_matrix(tensor: &Tensor, role: &MatrixRole) -> bool {
+    has_marks(tensor, role) && tensor.rows() >= RUNS * RUN_ROWS
 }
 
 /// Experts have none, since each has inputs of its own. Nor has the first attention's output, whose small columns are not
 /// those that a first token needs.
-fn has_marks(tensor: &Tensor) -> bool {
-    let name = tensor.name();
-    let has_role = match Role::of(&name) {
+fn has_marks(tensor: &Tensor, role: &MatrixRole) -> bool {
+    let has_role = match role.role {
         Role::Output | Role::Embedding | Role::Other => false,
-        Role::AttentionOutput => layer_of(&name) != Some(0),
+        Role::AttentionOutput | Role::RecurrentOutput => role.layer != Some(0),
         _ => true,
     };
     has_role && matches!(tensor.trimmed_shape(), &[1..=MAX_COLUMNS, rows] if rows >= FEWEST_ROWS)
@@ -68,31 +67,30 @@ fn has_marks(tensor: &Tensor) -> bool {
 
 /// Whether its weights and its norm show inputs that are far larger than the rest. A down matrix needs only one, since
 /// that is where a massive activation enters the stream.
-pub fn has_outliers(model: &Model, tensor: &Tensor) -> Result<bool> {
-    if !has_marks(tensor) {
+pub fn has_outliers(tensor: &Tensor, role: &MatrixRole) -> Result<bool> {
+    if !has_marks(tensor, role) {
         return Ok(false);
     }
-    let values = for_layer(model, tensor)?.values;
-    let is_massive = Role::of(&tensor.name()) == Role::Down && values.contains(&MOST_IMPORTANCE);
+    let values = for_layer(tensor, role)?.values;
+    let is_massive = role.role == Role::Down && values.contains(&MOST_IMPORTANCE);
     Ok(is_massive || values.iter().sum::<f32>() > UNEVEN * values.len() as f32)
 }
 
-pub fn for_layer(model: &Model, tensor: &Tensor) -> Result<Columns> {
-    let role = Role::of(&tensor.name());
+pub fn for_layer(tensor: &Tensor, role: &MatrixRole) -> Result<Columns> {
     // The powers were chosen by the error under measured importance, on GPT-2 and two sizes of SmolLM2.
     let mut importance: Vec<_> = relative(column_energies(tensor)?)
         .map(|energy| if energy < 1.0 { (energy * energy).recip() } else { energy })
         .collect();
-    let squared_gains = gains_before(model, tensor).unwrap_or_default().iter().map(|gain| gain * gain).collect();
+    let squared_gains = gains_before(role).unwrap_or_default().iter().map(|gain| gain * gain).collect();
     for (importance, square) in importance.iter_mut().zip(relative(squared_gains)) {
-        *importance *= match role {
+        *importance *= match role.role {
             _ if square < 1.0 => (square + 0.05).recip().max(1.0),
             Role::Up | Role::Gate => square,
             _ => square * square,
         };
     }
     importance.iter_mut().for_each(|importance| *importance = importance.min(MOST_IMPORTANCE));
-    Ok(Columns::estimated(tensor, importance))
+    Ok(Columns::new(importance, Origin::Estimated))
 }
 
 /// Each column's share of the sampled rows' squared weights, every row counting alike.

@@ -7,35 +7,35 @@ use std::sync::{Arc, Mutex, Weak};
 
 pub use estimate::has_outliers;
 
+use crate::arch::MatrixRoles;
 use crate::calibrate::FirstInputs;
-use crate::calibrate::importance::{Columns, Importance};
 use crate::error::Result;
 use crate::format::Format;
 use crate::lock::locked;
+use crate::model::importance::{Columns, Importance};
 use crate::model::{Model, Tensor};
 
-pub struct ColumnImportance<'a> {
-    model: &'a Model,
+pub struct ImportanceLookup<'a> {
+    pub roles: MatrixRoles<'a>,
     measured: &'a Importance,
     first_inputs: Option<&'a Arc<FirstInputs>>,
-
     for_output: Importance,
     /// By tensor name. An estimate is made by the first thread to ask, and freed when the last has finished with it.
     for_layers: HashMap<&'a [u8], Mutex<Weak<Columns>>>,
 }
 
-impl<'a> ColumnImportance<'a> {
+impl<'a> ImportanceLookup<'a> {
     pub fn new(model: &'a Model, measured: &'a Importance, first_inputs: Option<&'a Arc<FirstInputs>>) -> Self {
-        let (mut for_output, mut for_layers) = (Importance::default(), HashMap::new());
+        let (roles, mut for_output, mut for_layers) = (MatrixRoles::of(model), Importance::default(), HashMap::new());
         for tensor in model.tensors().iter().filter(|tensor| measured.of(tensor).is_none()) {
-            if let Some(columns) = estimate::for_output(model, tensor) {
-                for_output.insert(tensor, columns);
-            } else if estimate::is_layer_matrix(tensor) {
+            let role = &roles.get(tensor);
+            if let Some(columns) = estimate::for_output(model, tensor, role) {
+                for_output.insert(tensor.name(), columns);
+            } else if estimate::is_layer_matrix(tensor, role) {
                 for_layers.insert(&tensor.name[..], Mutex::default());
             }
         }
-
-        Self { model, measured, first_inputs, for_output, for_layers }
+        Self { roles, measured, first_inputs, for_output, for_layers }
     }
 
     /// If they are this matrix's.
@@ -50,16 +50,19 @@ impl<'a> ColumnImportance<'a> {
 
     /// What is known or else, if it would help `format`, an estimate from a sample of the tensor's rows.
     pub fn known_or_estimated(&self, tensor: &Tensor, format: &Format) -> Result<Option<Arc<Columns>>> {
-        if let Some(inputs) =
-            self.first_inputs(tensor).filter(|_| estimate::helps(format) && self.known(tensor).is_none())
-        {
-            return Ok(Some(Arc::new(inputs.squares.clone())));
+        let known = self.known(tensor);
+        if known.is_some() || !estimate::helps(format) {
+            return Ok(known.cloned());
         }
-        let Some(shared) = self.for_layers.get(&tensor.name[..]).filter(|_| estimate::helps(format)) else {
-            return Ok(self.known(tensor).cloned());
-        };
+        if let Some(inputs) = self.first_inputs(tensor) {
+            return Ok(Some(Arc::clone(&inputs.squares)));
+        }
+        let Some(shared) = self.for_layers.get(&tensor.name[..]) else { return Ok(None) };
         let mut shared = locked(shared);
-        let columns = shared.upgrade().map_or_else(|| estimate::for_layer(self.model, tensor).map(Arc::new), Ok)?;
+        let columns = match shared.upgrade() {
+            Some(columns) => columns,
+            None => Arc::new(estimate::for_layer(tensor, &self.roles.get(tensor))?),
+        };
         *shared = Arc::downgrade(&columns);
         Ok(Some(columns))
     }

@@ -1,4 +1,4 @@
-//! Sharing spare bytes among tensors: each starts at its smallest type, and the step up that saves the most damage for
+//! Sharing spare bytes among tensors: each starts at its smallest type, and the step up that saves the most divergence for
 //! its bytes is taken until none fits.
 
 use std::collections::BinaryHeap;
@@ -11,7 +11,7 @@ pub struct Candidate {
     pub format: &'static Format,
     pub bytes: u64,
     /// The KL divergence that it is expected to cause.
-    pub damage: f64,
+    pub predicted_kld: f64,
 }
 
 /// Each tensor's candidates are in rising order of bytes. Returns the index of the one that it gets, when there are
@@ -35,9 +35,11 @@ pub fn allocate(tensors: &[Vec<Candidate>], mut spare: u64) -> Vec<usize> {
 fn best_step(candidates: &[Candidate], from: usize, spare: u64) -> Option<(u64, usize)> {
     let now = candidates[from];
     let steps = candidates.iter().enumerate().skip(from + 1);
-    let steps = steps.filter(|(_, next)| next.damage < now.damage && next.bytes - now.bytes <= spare);
+    let steps = steps.filter(|(_, next)| next.predicted_kld < now.predicted_kld && next.bytes - now.bytes <= spare);
     // Positive floats order as their bits do.
-    steps.map(|(to, next)| (((now.damage - next.damage) / (next.bytes - now.bytes) as f64).to_bits(), to)).max()
+    steps
+        .map(|(to, next)| (((now.predicted_kld - next.predicted_kld) / (next.bytes - now.bytes) as f64).to_bits(), to))
+        .max()
 }
 
 #[cfg(test)]
@@ -46,7 +48,7 @@ mod tests {
     use crate::format::registry::Q4_0;
 
     fn candidates(pairs: &[(u64, f64)]) -> Vec<Candidate> {
-        pairs.iter().map(|&(bytes, damage)| Candidate { format: &Q4_0, bytes, damage }).collect()
+        pairs.iter().map(|&(bytes, predicted_kld)| Candidate { format: &Q4_0, bytes, predicted_kld }).collect()
     }
 
     #[test]
@@ -68,14 +70,19 @@ mod tests {
             let (tensors, spare): (Vec<_>, _) = ((0..5).map(&mut ladder).collect(), rng.u64(..50));
             let totals = |chosen: &[usize]| {
                 let chosen = chosen.iter().zip(&tensors).map(|(&index, candidates)| candidates[index]);
-                chosen.fold((0, 0.0), |(bytes, damage), one| (bytes + one.bytes, damage + one.damage))
+                chosen.fold((0, 0.0), |(bytes, predicted_kld), one| {
+                    (bytes + one.bytes, predicted_kld + one.predicted_kld)
+                })
             };
             let every = (0..1024).map(|code| totals(&[0, 2, 4, 6, 8].map(|shift| code >> shift & 3)));
-            let best = every.filter(|(bytes, _)| *bytes <= spare).map(|(_, damage)| damage).fold(f64::MAX, f64::min);
-            let (bytes, damage) = totals(&allocate(&tensors, spare));
-            let one_tensor = tensors.iter().map(|candidates| candidates[0].damage).fold(0.0, f64::max);
-            assert!(bytes <= spare && damage <= best + one_tensor);
-            (ours_in_all, best_in_all) = (ours_in_all + damage, best_in_all + best);
+            let best = every
+                .filter(|(bytes, _)| *bytes <= spare)
+                .map(|(_, predicted_kld)| predicted_kld)
+                .fold(f64::MAX, f64::min);
+            let (bytes, predicted_kld) = totals(&allocate(&tensors, spare));
+            let one_tensor = tensors.iter().map(|candidates| candidates[0].predicted_kld).fold(0.0, f64::max);
+            assert!(bytes <= spare && predicted_kld <= best + one_tensor);
+            (ours_in_all, best_in_all) = (ours_in_all + predicted_kld, best_in_all + best);
         }
         assert!(ours_in_all < 1.03 * best_in_all, "{ours_in_all} against {best_in_all}");
     }

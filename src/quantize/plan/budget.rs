@@ -1,18 +1,18 @@
-//! Choosing each tensor's type for the least damage within a size. Every candidate type is priced on sampled rows.
+//! Choosing each tensor's type for the least predicted divergence within a size. Every candidate type is priced on sampled rows.
 
 use rayon::prelude::*;
 
 use super::allocate::{Candidate, allocate};
 use super::preset::commonest_type;
-use super::sensitivity::{Outline, Sample, Sensitivity};
+use super::sensitivity::{Sample, Sensitivity};
 use super::tensor::would_abort;
-use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Recipe, Safeguards, TypeList, check_writable};
-use crate::arch::roles::Role;
-use crate::calibrate::importance::Importance;
+use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Safeguards, TypeList, TypeRecipe, check_writable};
+
 use crate::error::{Result, bail, ensure};
 use crate::format::runtime::Runtimes;
 use crate::format::{Format, registry};
 use crate::model::Model;
+use crate::model::importance::Importance;
 use crate::monitor::Monitor;
 use crate::quantize::encode::EncoderSettings;
 use crate::text::size;
@@ -52,7 +52,7 @@ pub struct BudgetSolver<'a> {
     model: &'a Model,
     budget: Budget,
     options: &'a PlanOptions,
-    outline: Outline,
+
     /// The tensors whose type no option or rule decides, and for each its candidates, the smallest first.
     open: Vec<PlannedTensor>,
     candidates: Vec<Vec<Candidate>>,
@@ -88,11 +88,11 @@ impl<'a> BudgetSolver<'a> {
     ) -> Result<Self> {
         check_writable(formats.iter().copied())?;
         let formats = if formats.is_empty() { default_formats(options.measured) } else { formats.to_vec() };
-        let mut open = Plan::new(model, &Recipe::Copy, options)?.tensors;
-        let outline = Outline::of(model);
+        let mut open = Plan::new(model, &TypeRecipe::Copy, options)?.tensors;
+
         open.retain(|tensor| tensor.reason.is_by_recipe());
         let candidates = open.iter().map(|tensor| candidates_for(tensor, &formats)).collect();
-        let mut solver = Self { model, budget, options, outline, open, candidates, spare_bits: 0.0 };
+        let mut solver = Self { model, budget, options, open, candidates, spare_bits: 0.0 };
 
         let smallest = solver.smallest_plan(&solver.candidates)?;
         let beside = match budget {
@@ -173,15 +173,15 @@ impl<'a> BudgetSolver<'a> {
         if candidates.len() == 1 {
             return Ok(candidates);
         }
-        let (source, name) = (&tensor.source, tensor.name());
+        let source = &tensor.source;
         let importance = settings.importance.known(source);
         let costs = feedback_costs.and_then(|costs| costs.of(source));
         let sample = Sample::of(source, importance.map(AsRef::as_ref), costs.or(importance).map(AsRef::as_ref))?;
-        let role = Role::in_model(&name, self.outline.is_tied);
-        let sensitivity = Sensitivity::new(&sample, role, &name, self.outline);
+        let sensitivity = Sensitivity::new(&sample, &settings.importance.roles);
 
         let mut held = None;
-        for Candidate { format, damage, .. } in candidates.iter_mut().filter(|one| one.format != source.format()) {
+        for Candidate { format, predicted_kld, .. } in candidates.iter_mut().filter(|one| one.format != source.format())
+        {
             // Feedback itself would need every Hessian kept, so its scales are fitted and `costs` stands for the rest.
             let encoding = match costs {
                 Some(_) => settings.calibrated(format, importance.cloned()),
@@ -189,9 +189,9 @@ impl<'a> BudgetSolver<'a> {
             };
             // Held so that an estimate of importance is made once for all the candidates.
             held = encoding.importance.clone().or(held);
-            *damage = sensitivity.price(&encoding);
+            *predicted_kld = sensitivity.price(&encoding);
         }
-        candidates.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.damage.total_cmp(&b.damage)));
+        candidates.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.predicted_kld.total_cmp(&b.predicted_kld)));
         Ok(candidates)
     }
 
@@ -221,7 +221,7 @@ impl<'a> BudgetSolver<'a> {
         let commonest = commonest_type(formats().zip(self.open.iter().map(|tensor| tensor.source.weights())));
         let file_type = commonest.and_then(|name| Preset::by_name(name).ok()?.file_type);
         let list = TypeList { source: "the size target".into(), file_type, types };
-        Plan::new(self.model, &Recipe::List(list), self.options)
+        Plan::new(self.model, &TypeRecipe::List(list), self.options)
     }
 }
 
@@ -232,7 +232,7 @@ fn candidates_for(copied: &PlannedTensor, formats: &[&'static Format]) -> Vec<Ca
     let candidate = |format: &'static Format| Candidate {
         format,
         bytes: format.stored_bytes(source.weights()).unwrap_or(u64::MAX),
-        damage: 0.0,
+        predicted_kld: 0.0,
     };
     let as_it_is = candidate(copied.to);
     let mut candidates: Vec<_> = formats.iter().copied().filter(fits).map(candidate).collect();

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use super::mix::{ModelFacts, Position};
-use super::options::{PlanOptions, Recipe};
+use super::options::{PlanOptions, TypeRecipe};
 use super::preset::Preset;
 use super::reason::{Reason, TypeOverride};
 use super::rules::RuleIndex;
 use super::tensor::would_abort;
+use crate::arch::Role;
 use crate::arch::kept::reason_to_keep;
-use crate::arch::roles::{OUTPUT, PER_LAYER_EMBEDDING, Role};
+use crate::arch::roles::{OUTPUT, PER_LAYER_EMBEDDING};
 use crate::error::{Result, error};
 use crate::format::{Format, registry};
 use crate::model::Tensor;
@@ -20,14 +21,14 @@ type Choice = (&'static Format, Reason);
 /// Must be given the tensors in the order of the output, since the mixes count those of each role.
 pub struct TypeChooser<'a> {
     facts: ModelFacts,
-    recipe: &'a Recipe,
+    recipe: &'a TypeRecipe,
     options: &'a PlanOptions,
     rules: &'a RuleIndex<'a>,
     seen_by_role: HashMap<Role, u64>,
 }
 
 impl<'a> TypeChooser<'a> {
-    pub fn new(facts: ModelFacts, recipe: &'a Recipe, options: &'a PlanOptions, rules: &'a RuleIndex<'a>) -> Self {
+    pub fn new(facts: ModelFacts, recipe: &'a TypeRecipe, options: &'a PlanOptions, rules: &'a RuleIndex<'a>) -> Self {
         Self { facts, recipe, options, rules, seen_by_role: HashMap::new() }
     }
 
@@ -36,15 +37,15 @@ impl<'a> TypeChooser<'a> {
         if let Some(cause) = reason_to_keep(tensor, &self.facts.architecture) {
             return Ok((tensor.format(), Reason::Kept(cause)));
         }
-        let seen = self.seen_by_role.entry(Role::of(name)).or_default();
-        let position = self.facts.position(name, Role::of(name), *seen);
+        let seen = self.seen_by_role.entry(Role::from_name(name)).or_default();
+        let position = self.facts.position(name, Role::from_name(name), *seen);
         *seen += 1;
         let safeguard = self.options.safeguards.get(name).map(|&(format, why)| (format, Reason::Safeguard(why)));
         match (self.by_option(tensor, name).or(safeguard), self.recipe) {
             (Some(choice), _) => Ok(choice),
-            (None, Recipe::Preset(preset)) => Ok(self.by_preset(preset, tensor, position)),
-            (None, Recipe::Copy) => Ok((tensor.unscaled().format(), Reason::Copied)),
-            (None, Recipe::List(list)) => (list.types.get(name).cloned())
+            (None, TypeRecipe::Preset(preset)) => Ok(self.by_preset(preset, tensor, position)),
+            (None, TypeRecipe::Copy) => Ok((tensor.unscaled().format(), Reason::Copied)),
+            (None, TypeRecipe::List(list)) => (list.types.get(name).cloned())
                 .ok_or_else(|| error!(Invalid + SetTensorType, "tensor {name} is not in {}", list.source)),
         }
     }
@@ -57,7 +58,7 @@ impl<'a> TypeChooser<'a> {
         let rule = self.rules.matching(name).next().map(|(_, rule)| (rule.format, Reason::Rule(rule.clone())));
         set(Some(tensor.format()), options.leave_output && name == OUTPUT, TypeOverride::LeaveOutput)
             .or(rule.clone().filter(|_| name == PER_LAYER_EMBEDDING))
-            .or(set(options.embedding, Role::of(name) == Role::Embedding, TypeOverride::Embedding))
+            .or(set(options.embedding, Role::from_name(name) == Role::Embedding, TypeOverride::Embedding))
             .or(set(options.output, self.facts.role(name) == Role::Output, TypeOverride::Output))
             .or(rule)
     }

@@ -99,8 +99,8 @@ fn describe_formats(metadata: &mut Metadata, formats: &[&Format]) {
 
 impl Provenance {
     pub fn of_imatrix(file: String, imatrix: &Imatrix) -> Self {
-        let Imatrix { entries, dataset, chunks, .. } = imatrix;
-        Self::Imatrix { file, dataset: dataset.clone(), entries: entries.len(), chunks: *chunks }
+        let Imatrix { importance, dataset, chunks, .. } = imatrix;
+        Self::Imatrix { file, dataset: dataset.clone(), entries: importance.iter().count(), chunks: *chunks }
     }
 
     pub(super) fn write(&self, metadata: &mut Metadata) {

@@ -1,6 +1,7 @@
 //! Applying a preset's rules to the tensors of one model.
 
-use crate::arch::roles::{Role, layer_of, numbered_layers};
+use crate::arch::Role;
+use crate::arch::roles::{layer_of, numbered_layers};
 use crate::format::Format;
 use crate::model::{Metadata, Tensor, Value};
 
@@ -76,13 +77,13 @@ impl ModelFacts {
         let heads = number("attention.head_count").unwrap_or(0);
         Self {
             architecture: architecture.to_owned(),
-            tied: !names().any(|name| Role::of(&name) == Role::Output),
+            tied: !names().any(|name| Role::from_name(&name) == Role::Output),
             measured,
             layers: number("block_count").unwrap_or_else(|| numbered_layers(names())),
             heads,
             key_heads: number("attention.head_count_kv").unwrap_or(heads),
             experts: number("expert_count").unwrap_or(0),
-            value_tensors: names().filter(|name| Role::of(name) == Role::Value).count() as u64,
+            value_tensors: names().filter(|name| Role::from_name(name) == Role::Value).count() as u64,
         }
     }
 

@@ -27,7 +27,7 @@ use choose::TypeChooser;
 pub use keys::{Digests, Provenance};
 pub use layout::{PlannedFile, Split};
 use mix::ModelFacts;
-pub use options::{PlanOptions, Recipe, Safeguards, TypeList};
+pub use options::{PlanOptions, Safeguards, TypeList, TypeRecipe};
 pub use overrides::KeyOverride;
 use overrides::overridden;
 use preset::commonest_type;
@@ -62,7 +62,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(model: &Model, recipe: &Recipe, options: &PlanOptions) -> Result<Self> {
+    pub fn new(model: &Model, recipe: &TypeRecipe, options: &PlanOptions) -> Result<Self> {
         ensure!(!model.tensors().is_empty(), Invalid, "the file has no tensors, so there is nothing to quantize");
         let is_imatrix = model.metadata().text("general.type") == Some("imatrix");
         ensure!(!is_imatrix, Invalid, "it is an importance matrix, and not a model");

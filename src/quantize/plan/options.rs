@@ -13,7 +13,7 @@ use crate::model::{Model, Value};
 
 /// What gives a type to the tensors that no option names.
 #[derive(Clone, Debug)]
-pub enum Recipe {
+pub enum TypeRecipe {
     Preset(&'static Preset),
     /// Every tensor keeps its type.
     Copy,
@@ -60,7 +60,7 @@ pub struct PlanOptions {
     pub drops_provenance: bool,
 }
 
-impl Recipe {
+impl TypeRecipe {
     pub fn name(&self) -> Option<&'static str> {
         match self {
             Self::Preset(preset) => Some(preset.name()),

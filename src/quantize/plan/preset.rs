@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::mix::Condition::*;
 use super::mix::{Rule, rule};
+use crate::arch::Role::*;
 use crate::arch::kept::GLM5_NEXT;
-use crate::arch::roles::Role::*;
 use crate::error::always_of_kind;
 use crate::format::registry::*;
 use crate::format::{Format, UnknownName};

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::arch::{KeySource, Layer, Mixer, Network};
+use crate::arch::{Attention, Block, KeySource, Network, Part};
 use crate::check::Header;
 use crate::error::{Result, bail, ensure};
 use crate::model::{Metadata, Model, Value};
@@ -62,13 +62,13 @@ pub fn drop_layers(input: &Model, metadata: &mut Metadata, pruned: &BTreeSet<u64
 
 /// Where a period would no longer give the layers their kinds, an entry for each layer takes its place.
 fn spell_out_patterns(network: &Network, metadata: &mut Metadata, pruned: &BTreeSet<u64>, all_layers: u64) {
-    type Test = fn(&Layer) -> bool;
+    type Test = fn(&Block) -> bool;
     let patterns: [(&str, Test); 2] = [
-        ("attention.sliding_window_pattern", |layer| Kind::of(layer).window.is_some()),
-        ("attention.recurrent_layers", |layer| matches!(layer.mixer, Mixer::DeltaNet(_))),
+        ("attention.sliding_window_pattern", |block| Kind::of(block.part.attention()).window.is_some()),
+        ("attention.recurrent_layers", |block| matches!(block.part, Part::DeltaNet(_))),
     ];
     for (setting, test) in patterns {
-        let before = Vec::from_iter((0..all_layers as usize).map(|layer| network.layers.get(layer).is_some_and(test)));
+        let before = Vec::from_iter((0..all_layers as usize).map(|layer| network.layer(layer).iter().any(test)));
         let after = (0..).zip(&before).filter(|(layer, _)| !pruned.contains(layer)).map(|(_, flag)| flag);
         // LFM2's window is for every layer that attends.
         if after.zip(&before).any(|(own, by_number)| own != by_number) && !metadata.architecture().starts_with("lfm2") {
@@ -89,9 +89,9 @@ pub fn check(input: &Model, output: &Model, pruned: &BTreeSet<u64>) -> Result<()
     let (Ok(before), Ok(after)) = (Network::of(input), Network::of(output)) else {
         return check_unknown_family(input.metadata(), pruned);
     };
-    let kept = Vec::from_iter((0..before.layers.len()).filter(|&layer| !pruned.contains(&(layer as u64))));
-    for (&number, layer) in kept.iter().zip(&after.layers) {
-        let (was, mut is) = (Kind::of(&before.layers[number]), Kind::of(layer));
+    let kept = Vec::from_iter((0..before.layer_count()).filter(|&layer| !pruned.contains(&(layer as u64))));
+    for (&number, new_number) in kept.iter().zip(0..after.layer_count()) {
+        let (was, mut is) = (Kind::of(before.attention(number)), Kind::of(after.attention(new_number)));
         is.key_source = is.key_source.map(|source| kept[source]);
         let changed = match () {
             () if is.window != was.window => "sliding window",
@@ -127,8 +127,8 @@ fn check_unknown_family(metadata: &Metadata, pruned: &BTreeSet<u64>) -> Result<(
 }
 
 impl Kind {
-    fn of(layer: &Layer) -> Self {
-        let Mixer::Attention(attention) = &layer.mixer else {
+    fn of(attention: Option<&Attention>) -> Self {
+        let Some(attention) = attention else {
             return Self { window: None, rope_base: None, score_scale: 1.0, key_source: None };
         };
         Self {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::rules::TypeRule;
-use crate::arch::roles::Role;
+use crate::arch::Role;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {

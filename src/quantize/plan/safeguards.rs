@@ -2,13 +2,13 @@
 
 use rayon::prelude::*;
 
-use super::sensitivity::{Outline, Sample, Sensitivity};
+use super::sensitivity::{Sample, Sensitivity};
 use super::{Plan, PlannedTensor, Preset, Reason, Safeguard, Safeguards};
-use crate::arch::roles::{Role, is_routed, layer_of};
+use crate::arch::MatrixRoles;
 use crate::arch::scale_tensors::can_add_scale;
 use crate::error::{Result, ensure};
 use crate::format::sample::typical_error;
-use crate::format::{Format, registry};
+use crate::format::{Effort, Format, registry};
 use crate::model::Model;
 use crate::quantize::encode::EncoderSettings;
 use crate::quantize::importance::has_outliers;
@@ -22,6 +22,7 @@ const WITHOUT_SCALE: [(&Format, f64, &Format); 2] =
 /// A preset's plan for a model.
 pub struct Inspection<'a> {
     pub model: &'a Model,
+    pub roles: &'a MatrixRoles<'a>,
     pub preset: &'a Preset,
     pub plan: &'a Plan,
     /// Whether the user wants every matrix in the base type, so that no other can be given.
@@ -34,15 +35,34 @@ pub fn needs_tensor_scale(tensor: &PlannedTensor) -> bool {
 }
 
 impl Inspection<'_> {
+    /// Fails if the preset would ruin the model. `not_equalized` is why one that equalizes by default does not.
+    pub fn safeguards(&self, not_equalized: Option<&str>, settings: &EncoderSettings<'_>) -> Result<Safeguards> {
+        let mut safeguards = Safeguards::new();
+        // A pure file at the fastest effort is asked for as the reference encoder's bytes.
+        let is_reference = self.is_pure && settings.effort == Effort::Fast;
+        if let Some(cause) = not_equalized
+            && !is_reference
+        {
+            safeguards = self.outliers(cause)?;
+        }
+        if self.is_pure {
+            return Ok(Safeguards::new());
+        }
+        safeguards.extend(self.input_rounding(settings)?);
+        safeguards.extend(self.off_grid()?);
+        safeguards.extend(self.missing_scales()?);
+        Ok(safeguards)
+    }
+
     /// llama.cpp rounds the inputs of q6_k in blocks of 256, where one huge input erases the rest. Those of q5_0 are rounded
     /// in blocks of 32, so it is at times both smaller and better for the output matrix.
-    pub fn input_rounding(&self, settings: &EncoderSettings<'_>) -> Result<Safeguards> {
-        let (outline, mut safeguards) = (Outline::of(self.model), Safeguards::new());
+    fn input_rounding(&self, settings: &EncoderSettings<'_>) -> Result<Safeguards> {
+        let mut safeguards = Safeguards::new();
         for tensor in self.open().filter(|tensor| self.preset.is_ours() && *tensor.to == registry::Q6_K) {
             let (source, name) = (&tensor.source, tensor.name());
             let Some(importance) = settings.importance.known(source) else { continue };
             let sample = Sample::of(source, Some(importance), Some(importance))?;
-            let sensitivity = Sensitivity::new(&sample, Role::in_model(&name, outline.is_tied), &name, outline);
+            let sensitivity = Sensitivity::new(&sample, self.roles);
             let price = |format| settings.encoding(source, format).map(|encoding| sensitivity.price(&encoding));
             if price(&registry::Q5_0)? < price(tensor.to)? {
                 safeguards.insert(name, (&registry::Q5_0, Safeguard::InputRounding));
@@ -53,11 +73,12 @@ impl Inspection<'_> {
 
     /// For a rotated preset in a model that is not equalized, with the `cause` of that. A rotation spreads error over every
     /// column of a block, so a matrix with huge inputs gets a type that can spare their columns.
-    pub fn outliers(&self, cause: &str) -> Result<Safeguards> {
-        let at_risk = self.those_with_the_base_type(|tensor| has_outliers(self.model, &tensor.source))?;
+    fn outliers(&self, cause: &str) -> Result<Safeguards> {
+        let at_risk =
+            self.those_with_the_base_type(|tensor| has_outliers(&tensor.source, &self.roles.get(&tensor.source)))?;
         let is_coarse = self.preset.base.bits_per_weight() < 4.0;
         // Experts have the inputs of the layers around them, and no marks that would tell which are at risk.
-        let experts = self.open().filter(|tensor| is_routed(&tensor.name()) && !at_risk.is_empty());
+        let experts = self.open().filter(|tensor| self.roles.get(&tensor.source).is_routed && !at_risk.is_empty());
         let can_spare =
             if self.is_pure { at_risk.is_empty() } else { !self.are_most(at_risk.iter().copied().chain(experts)) };
         ensure!(
@@ -70,7 +91,7 @@ impl Inspection<'_> {
     }
 
     /// For nvfp4 and f8_e4m3.
-    pub fn missing_scales(&self) -> Result<Safeguards> {
+    fn missing_scales(&self) -> Result<Safeguards> {
         let Some(&(format, limit, other)) = WITHOUT_SCALE.iter().find(|(format, ..)| *format == self.preset.base)
         else {
             return Ok(Safeguards::new());
@@ -83,7 +104,7 @@ impl Inspection<'_> {
     }
 
     /// For the binary and ternary presets, which fail unless most weights were trained for them.
-    pub fn off_grid(&self) -> Result<Safeguards> {
+    fn off_grid(&self) -> Result<Safeguards> {
         let format = self.preset.base;
         let is_binary_or_ternary = format.bits_per_weight() < 2.5 && format.scheme().is_none();
         let Some(usual) = is_binary_or_ternary.then(|| typical_error(format)).flatten() else {
@@ -122,7 +143,7 @@ impl Inspection<'_> {
 
     /// By the weights of the layers, if there are layers: a small model's embedding can outweigh them all.
     fn are_most<'t>(&self, tensors: impl Iterator<Item = &'t PlannedTensor>) -> bool {
-        let in_layer = |tensor: &&PlannedTensor| layer_of(&tensor.name()).is_some();
+        let in_layer = |tensor: &&PlannedTensor| self.roles.get(&tensor.source).layer.is_some();
         let has_layers = self.open().any(|tensor| in_layer(&tensor));
         let weights =
             |tensor: &PlannedTensor| if in_layer(&tensor) || !has_layers { tensor.source.weights() } else { 0 };

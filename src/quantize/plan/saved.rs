@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::tensor::GAINS;
-use super::{Plan, PlanOptions, PlannedTensor, Reason, Split, TypeList, needs_tensor_scale};
+use super::{Plan, PlanOptions, PlannedTensor, Reason, Split, TypeList};
 use crate::arch::scale_tensors::scale_name;
 use crate::calibrate::Probe;
 use crate::error::{Context, Error, Result, bail, ensure, error};
@@ -16,7 +16,7 @@ use crate::transform::Scales;
 use crate::user_file;
 
 /// Version 2 added `scales` and `probe`, 3 shards by their number of tensors, and 4 a tensor's `gain` and the `.scale` tensors
-/// that a run adds. A plan is written in the earliest that holds it, so that older releases read it.
+/// that a run adds. Each only added fields, so one struct reads them all.
 const VERSION: u32 = 4;
 /// Scales and a probe take four bytes for each column of each expert.
 const MAX_BYTES: u64 = 400_000_000;
@@ -60,16 +60,8 @@ impl SavedPlan {
             reason: tensor.explain(),
             gain: Some(tensor.gain).filter(|&gain| gain != 1.0),
         });
-        let is_recent = |tensor: &PlannedTensor| {
-            tensor.gain != 1.0 || needs_tensor_scale(tensor) && tensor.source.scaling().is_some()
-        };
         Self {
-            qtool_plan: match options.split {
-                _ if plan.tensors.iter().any(is_recent) => 4,
-                Split::MaxTensors(_) => 3,
-                _ if !scales.is_empty() || probe.is_some() => 2,
-                _ => 1,
-            },
+            qtool_plan: VERSION,
             label: label.into(),
             file_type: plan.file_type,
             split: options.split,

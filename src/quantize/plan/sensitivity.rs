@@ -2,14 +2,13 @@
 //!
 //! The factors were measured by quantizing one role at a time in GPT-2 and SmolLM2-135M.
 
-use crate::arch::Network;
-use crate::arch::roles::{Role, is_fused_qkv, is_tied, numbered_layers};
-use crate::calibrate::importance::{Columns, Origin};
+use crate::arch::{MatrixRole, MatrixRoles, Role};
 use crate::error::Result;
 use crate::format::Format;
 use crate::format::measure::{SquaredError, median};
+use crate::model::Tensor;
+use crate::model::importance::{Columns, Origin};
 use crate::model::reader::Reader;
-use crate::model::{Model, Tensor};
 use crate::quantize::encode::Encoding;
 
 /// One row in so many is sampled, within these bounds.
@@ -19,9 +18,12 @@ const SAMPLE_ROWS: std::ops::RangeInclusive<u64> = 8..=512;
 const SAMPLE_COLUMNS: u64 = 1 << 16;
 /// A column whose importance is more than so many times the median has huge inputs.
 const HUGE: f32 = 16.0;
+/// Not measured, as both models are tied: a looked-up row is taken for one layer's output.
+const LOOK_UP_FACTOR: f64 = 0.5;
 
 /// Some rows of a tensor, with a value for each weight.
-pub struct Sample {
+pub struct Sample<'a> {
+    tensor: &'a Tensor,
     /// Where in the tensor each row starts.
     pub starts: Vec<u64>,
     pub weights: Vec<f32>,
@@ -32,9 +34,9 @@ pub struct Sample {
     is_estimated: bool,
 }
 
-impl Sample {
+impl<'a> Sample<'a> {
     /// `costs` weighs errors in place of `importance`, where feedback will make up for part of them.
-    pub fn of(tensor: &Tensor, importance: Option<&Columns>, costs: Option<&Columns>) -> Result<Self> {
+    pub fn of(tensor: &'a Tensor, importance: Option<&Columns>, costs: Option<&Columns>) -> Result<Self> {
         let (length, rows) = (tensor.row_length(), tensor.rows());
         let count = (rows / SAMPLE_STRIDE).clamp(*SAMPLE_ROWS.start(), *SAMPLE_ROWS.end()).min(rows);
         let columns = length.min(SAMPLE_COLUMNS);
@@ -47,36 +49,20 @@ impl Sample {
             weights.extend_from_slice(reader.decode_finite(tensor, &(start..start + columns))?);
         }
         let spread = |columns: Option<&Columns>| {
-            columns.map_or_else(|| vec![1.0; weights.len()], |columns| columns.for_runs(&starts, weights.len()))
+            columns.map_or_else(|| vec![1.0; weights.len()], |columns| columns.for_runs(tensor, &starts, weights.len()))
         };
         let is_estimated = importance.is_some_and(|columns| columns.origin == Origin::Estimated);
-        Ok(Self { importance: spread(importance), costs: spread(costs), starts, weights, is_estimated })
-    }
-}
-
-/// What a tensor's damage depends on beyond itself.
-#[derive(Clone, Copy)]
-pub struct Outline {
-    pub layers: u64,
-    /// What the output matrix's products are multiplied by.
-    pub logit_scale: f64,
-    pub is_tied: bool,
-}
-
-impl Outline {
-    pub fn of(model: &Model) -> Self {
-        let layers = numbered_layers(model.tensors().iter().map(Tensor::name)).max(1);
-        let logit_scale = Network::of(model).map_or(1.0, |network| network.logit_scale.into());
-        Self { layers, logit_scale, is_tied: is_tied(model) }
+        Ok(Self { tensor, importance: spread(importance), costs: spread(costs), starts, weights, is_estimated })
     }
 }
 
 /// Judges what the types do to one sample.
 pub struct Sensitivity<'a> {
-    sample: &'a Sample,
-    role: Role,
+    sample: &'a Sample<'a>,
+    role: MatrixRole,
     factor: f64,
-    network: Outline,
+    /// What the output matrix's products are multiplied by.
+    logit_scale: f64,
     /// Mean square inputs.
     squares: Vec<f32>,
     /// The size of the rows' outputs.
@@ -88,15 +74,16 @@ pub struct Sensitivity<'a> {
 }
 
 impl<'a> Sensitivity<'a> {
-    pub fn new(sample: &'a Sample, role: Role, name: &str, network: Outline) -> Self {
+    pub fn new(sample: &'a Sample<'a>, roles: &MatrixRoles<'_>) -> Self {
+        let role = roles.get(sample.tensor);
         let Sample { weights, importance, costs, .. } = sample;
         let cap = HUGE * median(&importance[..importance.len() / sample.starts.len()]);
         let capped = |values: &[f32]| values.iter().map(|value| value.min(cap)).collect::<Vec<_>>();
         Self {
             sample,
+            factor: factor(&role, roles.layers),
             role,
-            factor: factor(role, name, network.layers),
-            network,
+            logit_scale: roles.logit_scale.into(),
             squares: if sample.is_estimated { peaks_from_gains(importance) } else { importance.clone() },
             energy: energy(weights, importance),
             ordinary_costs: capped(costs),
@@ -108,36 +95,40 @@ impl<'a> Sensitivity<'a> {
     pub fn price(&self, encoding: &Encoding) -> f64 {
         let (Sample { starts, weights, .. }, format) = (self.sample, encoding.format);
         let (mut blocks, mut decoded) = (vec![0; format.bytes_for(weights.len())], vec![0.0; weights.len()]);
-        let encoded = encoding.encode_sample(starts, weights, &mut blocks);
-        encoded.and_then(|_| format.decode(&blocks, &mut decoded)).map_or(f64::MAX, |()| self.damage(format, &decoded))
+        let encoded = encoding.encode_sample(self.sample.tensor, starts, weights, &mut blocks);
+        encoded
+            .and_then(|_| format.decode(&blocks, &mut decoded))
+            .map_or(f64::MAX, |()| self.predicted_kld(format, &decoded))
     }
 
-    fn damage(&self, format: &Format, decoded: &[f32]) -> f64 {
+    fn predicted_kld(&self, format: &Format, decoded: &[f32]) -> f64 {
         let Sample { starts, weights, costs, .. } = self.sample;
         let error = |costs: &[f32]| SquaredError::weighted(weights, decoded, costs).error;
-        let in_inputs = if self.role == Role::Embedding { 0.0 } else { input_rounding(format, weights, &self.squares) };
+        let in_inputs =
+            if self.role.role == Role::Embedding { 0.0 } else { input_rounding(format, weights, &self.squares) };
         let whole = error(costs) + in_inputs;
         let relative = (whole / self.energy).max(error(&self.ordinary_costs) / self.ordinary_energy);
-        if self.role != Role::Output {
+        if self.role.role != Role::Output {
             return self.factor * relative;
         }
         // Logits are in nats, so here the error counts as it is, and not relative to the weights.
-        let in_logits = self.factor * self.network.logit_scale.powi(2) * whole / starts.len() as f64;
+        let in_logits = self.factor * self.logit_scale.powi(2) * whole / starts.len() as f64;
         let looked_up = SquaredError::between(weights, decoded);
-        let in_lookups = factor(Role::Embedding, "", 1) * looked_up.error / looked_up.original.max(f64::MIN_POSITIVE);
-        if self.network.is_tied { in_logits.max(in_lookups) } else { in_logits }
+        let in_lookups = LOOK_UP_FACTOR * looked_up.error / looked_up.original.max(f64::MIN_POSITIVE);
+        if self.role.is_looked_up { in_logits.max(in_lookups) } else { in_logits }
     }
 }
 
-fn factor(role: Role, name: &str, layers: u64) -> f64 {
-    let in_all_layers = match role {
+fn factor(role: &MatrixRole, layers: u64) -> f64 {
+    let in_all_layers = match role.role {
         Role::Output => return 0.2,
-        // Not measured, as both models are tied: a looked-up row is taken for one layer's output.
-        Role::Embedding => return 0.5,
-        Role::Value if is_fused_qkv(name) => 4.5,
+        Role::Embedding => return LOOK_UP_FACTOR,
+        Role::Value if role.is_fused_qkv => 4.5,
         Role::Query | Role::Key | Role::AttentionOutput => 0.9,
         Role::Value => 2.0,
-        Role::Up | Role::Gate | Role::Other => 2.7,
+        Role::Up | Role::Gate => 2.7,
+        // Neither model has these.
+        Role::RecurrentOutput | Role::Other => 2.7,
         Role::Down => 3.0,
     };
     in_all_layers / layers as f64

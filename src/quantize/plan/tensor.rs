@@ -1,11 +1,12 @@
 //! One tensor of a plan: from the type that it is meant to have to the one that its rows allow.
 
 use super::reason::Reason;
-use crate::arch::roles::{Role, is_read_by_row};
+use crate::arch::Role;
+use crate::arch::roles::is_read_by_row;
 use crate::error::{Result, ensure};
 use crate::format::{Format, registry};
 use crate::model::Tensor;
-use crate::quantize::encode::{EncoderSettings, Encoding};
+use crate::quantize::encode::{Blocks, EncoderSettings, Encoding};
 use crate::text::printable;
 
 /// What a tensor's gain may be.
@@ -22,6 +23,8 @@ pub struct PlannedTensor {
     meant: &'static Format,
     /// What its weights are multiplied by before they are encoded, where the shrinking that comes of that loses sinks.
     pub gain: f32,
+    /// Its bytes, if they have been worked out already.
+    pub blocks: Option<Blocks>,
     /// Which of the plan's files it is in, and where.
     pub file: usize,
     pub offset: u64,
@@ -63,7 +66,17 @@ impl PlannedTensor {
                  give it another type, such as q5_k"
             );
         }
-        Ok(Self { source: source.clone(), name: output_name, to, reason, meant, gain: 1.0, file: 0, offset: 0 })
+        Ok(Self {
+            source: source.clone(),
+            name: output_name,
+            to,
+            reason,
+            meant,
+            gain: 1.0,
+            blocks: None,
+            file: 0,
+            offset: 0,
+        })
     }
 
     pub fn name(&self) -> String {
@@ -86,7 +99,7 @@ impl PlannedTensor {
     pub fn needs_importance(&self) -> bool {
         self.to.needs_importance
             && !self.is_copied()
-            && !matches!(Role::of(&self.name()), Role::Embedding | Role::Output)
+            && !matches!(Role::from_name(&self.name()), Role::Embedding | Role::Output)
     }
 
     /// The type that the rows did not fit.

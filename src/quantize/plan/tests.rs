@@ -2,15 +2,15 @@ use super::*;
 use crate::error::{ErrorKind, Remedy};
 use crate::format::registry::*;
 use crate::quantize::encode::EncoderSettings;
-use crate::quantize::importance::ColumnImportance;
+use crate::quantize::importance::ImportanceLookup;
 
 /// Two layers, 256 wide, with a tied embedding.
 fn tiny() -> Model {
     Model::open(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/tiny-F16.gguf")).unwrap()
 }
 
-fn preset(name: &str) -> Recipe {
-    Recipe::Preset(Preset::by_name(name).unwrap())
+fn preset(name: &str) -> TypeRecipe {
+    TypeRecipe::Preset(Preset::by_name(name).unwrap())
 }
 
 fn with_rules(rules: &[&str]) -> PlanOptions {
@@ -25,7 +25,7 @@ fn planned<'a>(plan: &'a Plan, name: &str) -> (&'static Format, &'a Reason) {
 fn solve(model: &Model, budget: Budget, options: &PlanOptions) -> Result<Plan> {
     let measured = Default::default();
     let settings =
-        EncoderSettings { effort: Default::default(), importance: &ColumnImportance::new(model, &measured, None) };
+        EncoderSettings { effort: Default::default(), importance: &ImportanceLookup::new(model, &measured, None) };
     let mut solver = BudgetSolver::new(model, budget, &[], options)?;
     solver.price_all(&settings, None, &())?;
     solver.solve(&Default::default())

@@ -35,9 +35,9 @@ const GROWTH: u64 = 30;
 /// For encoded matrices that are tried again and again.
 const ROOM: u64 = 1 << 30;
 
+/// It serves all the plans for one model and one importance.
 pub struct SinkKeeper<'a> {
     trial: Trial<'a>,
-    first_look: Batch,
 }
 
 /// What a run lets the keeper do.
@@ -47,8 +47,8 @@ pub struct Means<'a> {
     pub replan: &'a dyn Fn(&Safeguards) -> Result<Plan>,
     /// Whether the user chose every type.
     pub is_pinned: bool,
-    /// Not if error feedback will round the matrices.
-    pub takes_gains: bool,
+    /// Whether the matrices will be written as they are tried, and not rounded with error feedback.
+    pub is_encoded_as_tried: bool,
 }
 
 #[derive(Clone, Default)]
@@ -67,27 +67,38 @@ struct Attempt {
 }
 
 impl<'a> SinkKeeper<'a> {
-    /// None if there are no sinks to keep, or no telling.
-    pub fn new(plan: &Plan, monitor: &'a dyn Monitor) -> Result<Option<Self>> {
-        if plan.tensors.iter().all(|tensor| tensor.is_copied() || tensor.to.bits_per_weight() >= 8.0) {
-            return Ok(None);
-        }
-        let Some((mut trial, mut first_look)) = Trial::new(plan, FIRST_LOOK, monitor)? else { return Ok(None) };
-        if plan.tensors.iter().any(|tensor| tensor.to.bits_per_weight() < 4.0) {
-            (first_look, trial.room) = (trial.batch(plan, FIRST_LOOK_BELOW_4_BITS)?, ROOM);
-        }
-        Ok(Some(Self { trial, first_look }))
+    /// Whether the plan has types that could lose a sink.
+    pub fn is_needed(plan: &Plan) -> bool {
+        plan.tensors.iter().any(|tensor| !tensor.is_copied() && tensor.to.bits_per_weight() < 8.0)
     }
 
-    pub fn keep(mut self, plan: Plan, means: &Means<'_>) -> Result<Plan> {
-        let settings = &means.settings;
-        let shares = self.trial.shares(&plan, settings, &self.first_look)?;
+    /// None if there are no sinks to keep, or no telling.
+    pub fn new(plan: &Plan, monitor: &'a dyn Monitor) -> Result<Option<Self>> {
+        Ok(Trial::new(plan, FIRST_LOOK, monitor)?.map(|trial| Self { trial }))
+    }
+
+    pub fn keep(&mut self, plan: Plan, means: &Means<'_>) -> Result<Plan> {
+        let mut plan = self.mend(plan, means)?;
+        if means.is_encoded_as_tried {
+            self.trial.hand_over_blocks(&mut plan);
+        }
+        Ok(plan)
+    }
+
+    fn mend(&mut self, plan: Plan, means: &Means<'_>) -> Result<Plan> {
+        let (settings, mut first_look) = (&means.settings, FIRST_LOOK);
+        if plan.tensors.iter().any(|tensor| tensor.to.bits_per_weight() < 4.0) {
+            (first_look, self.trial.room) = (FIRST_LOOK_BELOW_4_BITS, ROOM);
+        }
+        let first_look = self.trial.batch(&plan, first_look)?;
+        let shares = self.trial.shares(&plan, settings, &first_look)?;
         if shares[0] >= WEAKENED && shares.iter().filter(|&&share| share < WEAKENED).count() < 2 {
             return Ok(plan);
         }
         self.trial.room = ROOM;
+        let all = self.trial.batch(&plan, ALL_TOKENS)?;
         let (trial, most_bytes) = (&self.trial, plan.output_bytes() + plan.output_bytes() / GROWTH);
-        let all = trial.batch(&plan, ALL_TOKENS)?;
+
         let shares = trial.shares(&plan, settings, &all)?;
         let (first_tokens, (batch, shares)) = (shares.len(), all.weakest(&shares, WEAK_TOKENS));
 
@@ -99,7 +110,7 @@ impl<'a> SinkKeeper<'a> {
         };
 
         let mut best = Attempt { remedies: Remedies::default(), plan, shares, first_tokens };
-        if means.takes_gains && !best.is_enough() {
+        if means.is_encoded_as_tried && !best.is_enough() {
             let with_type = |(index, gain): (usize, f32)| ((index, best.plan.tensors[index].to.name()), gain);
             let gains = trial.gains(&best.plan, settings)?.into_iter().map(with_type).collect();
             let next = attempt(Remedies { gains, ..Remedies::default() }, (means.replan)(&Safeguards::new())?)?;
@@ -115,8 +126,10 @@ impl<'a> SinkKeeper<'a> {
             let worst = faults.iter().max_by(|a, b| a.1.total_cmp(&b.1));
             culprit = worst.map(|&(index, _)| (index, is_pinned(index)));
             let remedies = best.with_more_bits(faults.into_iter().filter(|&(index, _)| !is_pinned(index)), most_bytes);
-            let is_new = remedies.raised != best.remedies.raised;
-            let Some(Ok(plan)) = is_new.then(|| (means.replan)(&remedies.raised)) else { break };
+            if remedies.raised == best.remedies.raised {
+                break;
+            }
+            let Ok(plan) = (means.replan)(&remedies.raised) else { break };
             let next = attempt(remedies, plan)?;
             if !next.improves_on(&best) {
                 break;

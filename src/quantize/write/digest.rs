@@ -28,10 +28,8 @@ pub fn input_digest(model: &Model, monitor: &dyn Monitor) -> Result<u64> {
     for tensor in model.tensors() {
         monitor.check_interrupted()?;
         let Wrapping(weights) = sum_pieces(tensor.weights(), |blocks: &mut Vec<u8>, range| {
-            let (start, bytes) = tensor.format().extent(&range);
-            blocks.resize(bytes, 0);
-            tensor.read(start, blocks)?;
-            Ok(Wrapping(xxh3_64_with_seed(blocks, start)))
+            let (start, _) = tensor.format().extent(&range);
+            Ok(Wrapping(xxh3_64_with_seed(tensor.read_blocks(&range, blocks)?, start)))
         })?;
         hash.update(format!("{} {:?} {} {weights}", tensor.name(), tensor.shape(), tensor.format()).as_bytes());
     }
@@ -44,9 +42,8 @@ impl Writer<'_> {
         let mut hash = Xxh3::new();
         hash.update(format!("{} {:?}", env!("CARGO_PKG_VERSION"), self.settings.effort).as_bytes());
         plan.files.iter().for_each(|file| hash.update(&file.header(0, 0)));
-        if let Some(calibration) = self.calibration {
-            hash.update(bytemuck::cast_slice(&calibration.chunks(self.monitor)?.tokens));
-            hash.update(&[calibration.corrects.into()]);
+        if let Some(digest) = self.rounding_digest {
+            hash.update(&digest.to_le_bytes());
         }
         for planned in &plan.tensors {
             planned.source.fingerprint(&mut hash);
@@ -78,7 +75,7 @@ impl Writer<'_> {
     }
 
     /// Of every file. It reads all of the input.
-    pub(super) fn whole_digest(&self, plan: &Plan) -> Result<u64> {
+    pub fn whole_digest(&self, plan: &Plan) -> Result<u64> {
         let set = self.set_digest(plan)?;
         (0..plan.files.len()).try_fold(0u64, |sum, file| Ok(sum.wrapping_add(self.digest(plan, set, file)?)))
     }

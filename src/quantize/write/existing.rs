@@ -8,17 +8,13 @@ use super::pieces::Pieces;
 use super::writer::Writer;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::model::Model;
+
 use crate::quantize::encode::Transcoder;
 use crate::quantize::plan::Plan;
 
 impl Writer<'_> {
     /// `paths` has an existing file for each of the plan's.
     pub fn is_written(&self, plan: &Plan, paths: &[PathBuf]) -> Result<bool> {
-        if self.calibration.is_some() {
-            // Its bytes take hours and differ between devices, so the file records what it was made from.
-            return Ok(Model::open(&paths[0]).is_ok_and(|model| plan.describes(&model)));
-        }
         if !plan.files[0].is_shard() {
             return self.has_the_same_bytes(plan, &paths[0]);
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 
-use super::journal::Journal;
 use crate::output::{Batch, OutputError, PendingFile, Target};
 use crate::quantize::plan::{Plan, PlannedTensor};
 use crate::quantize::prepare::Prepared;
+use crate::round::Journal;
 
 /// One model to write.
 pub struct Output {
@@ -15,7 +15,7 @@ pub struct Output {
     pub prepared: Arc<Prepared>,
     /// For each of the plan's files.
     pub files: Vec<(PathBuf, FileState)>,
-    /// If it is corrected for its own errors, which takes a pass of its own.
+    /// Where its rounding is kept, if that can be resumed.
     pub journal: Option<Journal>,
 }
 
@@ -29,7 +29,7 @@ pub enum FileState {
 }
 
 impl Output {
-    pub(super) fn writes(&self, tensor: usize) -> bool {
+    pub(in crate::quantize) fn writes(&self, tensor: usize) -> bool {
         self.target(self.plan.tensors[tensor].file).is_some()
     }
 
@@ -39,7 +39,7 @@ impl Output {
     }
 
     /// The files that this run writes, by index.
-    pub(super) fn targets(&self) -> impl Iterator<Item = (usize, &Target)> {
+    pub(in crate::quantize) fn targets(&self) -> impl Iterator<Item = (usize, &Target)> {
         (0..self.files.len()).filter_map(|file| Some((file, self.target(file)?)))
     }
 
@@ -58,13 +58,14 @@ pub struct OpenFiles<'a> {
 }
 
 impl<'a> OpenFiles<'a> {
-    pub fn new(output: &'a Output) -> Result<Self, OutputError> {
-        Ok(Self {
+    /// `batch` has the output's targets.
+    pub fn new(output: &'a Output, batch: Batch) -> Self {
+        Self {
             output,
-            batch: Batch::new(output.targets().map(|(_, target)| target))?,
+            batch,
             open: output.files.iter().map(|_| RwLock::new(None)).collect(),
             replaces: output.targets().any(|(_, target)| target.path().exists()),
-        })
+        }
     }
 
     /// Writes part of a tensor, from its byte `start`.
@@ -80,7 +81,10 @@ impl<'a> OpenFiles<'a> {
     /// For a file whose tensors are all there.
     pub fn complete(&self, file: usize, header: &[u8]) -> Result<(), OutputError> {
         self.write_at(file, 0, header)?;
-        self.open[file].write().expect(UNPOISONED).take_if(|_| !self.replaces).map_or(Ok(()), PendingFile::finish)
+        if self.replaces {
+            return Ok(());
+        }
+        self.open[file].write().expect(UNPOISONED).take().map_or(Ok(()), PendingFile::finish)
     }
 
     /// Once every file is complete, those that have yet to take their names.
@@ -102,12 +106,13 @@ impl<'a> OpenFiles<'a> {
     }
 }
 
-/// Each output's index and plan for one tensor, in groups that have the same bytes, which are encoded once.
+/// For the outputs that write a tensor, each one's index and plan for it, in groups that have the same bytes, which are encoded once.
 pub fn by_type<'a>(files: &[OpenFiles<'a>], tensor: usize) -> Vec<Vec<(usize, &'a PlannedTensor)>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (index, OpenFiles { output, .. }) in files.iter().enumerate() {
+    for (index, OpenFiles { output, .. }) in files.iter().enumerate().filter(|(_, files)| files.output.writes(tensor)) {
         let planned = &output.plan.tensors[tensor];
-        groups.entry((planned.to.name(), planned.gain.to_bits())).or_default().push((index, planned));
+        let blocks = planned.blocks.as_ref().map(|blocks| blocks.tensor.id());
+        groups.entry((planned.to.name(), planned.gain.to_bits(), blocks)).or_default().push((index, planned));
     }
     groups.into_values().collect()
 }

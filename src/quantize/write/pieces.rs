@@ -16,10 +16,7 @@ pub struct Piece {
 
 impl Piece {
     pub fn read(&self, plan: &Plan, input: &mut Vec<u8>) -> Result<(), ModelError> {
-        let source = plan.tensors[self.tensor].source.unscaled();
-        let (start, bytes) = source.format().extent(&self.weights);
-        input.resize(bytes, 0);
-        source.read(start, input)
+        plan.tensors[self.tensor].source.unscaled().read_blocks(&self.weights, input).map(drop)
     }
 }
 

@@ -14,10 +14,11 @@ use super::digest;
 use super::files::{OpenFiles, by_type};
 use super::pieces::{Piece, Pieces};
 use super::writer::Writer;
-use crate::calibrate::importance::Columns;
 use crate::error::{Error, Result};
+use crate::model::importance::Columns;
+use crate::monitor::Stage;
 use crate::quantize::encode::{Loss, Transcoder};
-use crate::quantize::plan::Plan;
+use crate::quantize::plan::{Plan, PlannedTensor};
 
 /// How far ahead of the encoders the input is requested.
 const PREFETCH_PIECES: usize = 64;
@@ -26,8 +27,6 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 struct Stream<'a> {
     writer: &'a Writer<'a>,
     files: &'a [OpenFiles<'a>],
-    /// For each output, whether each tensor is still to be written.
-    wanted: Vec<Vec<bool>>,
     pieces: Pieces<'a>,
     next_piece: AtomicUsize,
     stopped: AtomicBool,
@@ -42,20 +41,19 @@ struct Done {
 type Report = (usize, Result<Done>);
 
 impl Writer<'_> {
-    /// Writes the tensors that have no entry in `losses` yet, and completes the files.
-    pub(super) fn stream_the_rest(&self, files: &[OpenFiles<'_>], losses: &mut [Vec<Option<Loss>>]) -> Result<()> {
-        let wanted_by = |(files, losses): (&OpenFiles<'_>, &Vec<Option<Loss>>)| -> Vec<_> {
-            losses.iter().enumerate().map(|(tensor, loss)| loss.is_none() && files.output.writes(tensor)).collect()
-        };
-        let wanted: Vec<_> = files.iter().zip(&*losses).map(wanted_by).collect();
+    /// Writes outputs that share the model, from one reading of it, and completes their files. Returns what each lost, in the
+    /// order of its plan: none for a tensor that it does not write.
+    pub fn write(&self, files: &[OpenFiles<'_>]) -> Result<Vec<Vec<Option<Loss>>>> {
         let plan = &files[0].output.plan;
-        let pieces =
-            Pieces::new(plan, (0..plan.tensors.len()).filter(|&tensor| wanted.iter().any(|wanted| wanted[tensor])));
-        let stream = Stream { writer: self, files, wanted, pieces, next_piece: 0.into(), stopped: false.into() };
+        let written = (0..plan.tensors.len()).filter(|&tensor| files.iter().any(|files| files.output.writes(tensor)));
+        self.monitor
+            .start(Stage::Quantizing, written.clone().map(|tensor| plan.tensors[tensor].source.weights()).sum());
+        let pieces = Pieces::new(plan, written);
+        let stream = Stream { writer: self, files, pieces, next_piece: 0.into(), stopped: false.into() };
 
         let (sender, reports) = mpsc::channel();
         std::thread::scope(|scope| {
-            let tally = || stream.tally(reports, losses).inspect_err(|_| stream.stopped.store(true, Relaxed));
+            let tally = || stream.tally(reports).inspect_err(|_| stream.stopped.store(true, Relaxed));
             let tally = std::thread::Builder::new().spawn_scoped(scope, tally).map_err(Error::no_threads)?;
             rayon::broadcast(|_| stream.work(&sender));
             drop(sender);
@@ -87,46 +85,57 @@ impl Stream<'_> {
             self.stopped.fetch_or(result.is_err(), Relaxed);
             // If nobody is listening, the run has already failed.
             let _ = reports.send((index, result));
-            // With calibration, the forward pass takes nearly all the time, and is what the progress counts.
-            if self.writer.calibration.is_none() {
-                self.writer.monitor.advance(piece.weights.end - piece.weights.start);
-            }
+            self.writer.monitor.advance(piece.weights.end - piece.weights.start);
         }
     }
 
     fn process(&self, piece: &Piece, buffers: &mut Buffers) -> Result<Done> {
-        let Buffers { input, output, transcoder, importance } = buffers;
-        piece.read(self.pieces.plan, input)?;
-        let source = &self.pieces.plan.tensors[piece.tensor].source;
+        piece.read(self.pieces.plan, &mut buffers.input)?;
         let mut losses = vec![None; self.files.len()];
-        for mut alike in by_type(self.files, piece.tensor) {
-            alike.retain(|&(index, _)| self.wanted[index][piece.tensor]);
-            let Some((_, first)) = alike.first() else { continue };
-            let (start, bytes) = first.to.extent(&piece.weights);
-            let (loss, bytes) = if first.is_copied() {
-                transcoder.check(source, piece.weights.start, input)?;
-                (Loss::default(), &*input)
-            } else {
-                output.resize(bytes, 0);
-                let encoding = first.encoding(&self.writer.settings)?;
-                *importance = encoding.importance.clone().or(importance.take());
-                (transcoder.convert(source, piece.weights.start, input, &encoding, output)?, &*output)
-            };
+        for alike in by_type(self.files, piece.tensor) {
+            let (_, first) = alike[0];
+            let ((loss, bytes), (start, _)) = (self.convert(first, piece, buffers)?, first.to.extent(&piece.weights));
             for (index, planned) in alike {
                 self.files[index].write(planned, start, bytes)?;
                 losses[index] = Some(loss);
             }
         }
         let is_sharded = self.pieces.plan.files[0].is_shard();
-        Ok(Done { losses, digest: if is_sharded { digest::of_piece(piece, input) } else { 0 } })
+        Ok(Done { losses, digest: if is_sharded { digest::of_piece(piece, &buffers.input) } else { 0 } })
+    }
+
+    /// The bytes to write for a piece that has been read, and what they lose of it.
+    fn convert<'b>(
+        &self,
+        planned: &PlannedTensor,
+        piece: &Piece,
+        buffers: &'b mut Buffers,
+    ) -> Result<(Loss, &'b [u8])> {
+        let Buffers { input, output, transcoder, importance } = buffers;
+        let (source, first) = (&planned.source, piece.weights.start);
+        if planned.is_copied() {
+            transcoder.check(source, first, input)?;
+            return Ok((Loss::default(), input));
+        }
+        if let Some(blocks) = &planned.blocks {
+            let output = blocks.tensor.read_blocks(&piece.weights, output)?;
+            let error = transcoder.measure(source, first, input, (planned.to, output))?;
+            return Ok((Loss { error, clamped_blocks: if first == 0 { blocks.clamped } else { 0 } }, output));
+        }
+        let encoding = planned.encoding(&self.writer.settings)?;
+        *importance = encoding.importance.clone().or(importance.take());
+        output.resize(planned.to.extent(&piece.weights).1, 0);
+        Ok((transcoder.convert(source, first, input, &encoding, output)?, output))
     }
 
     /// Takes pieces in order, so that the sums, and which bad weight is named, do not depend on the threads.
-    fn tally(&self, reports: Receiver<Report>, losses: &mut [Vec<Option<Loss>>]) -> Result<()> {
+    fn tally(&self, reports: Receiver<Report>) -> Result<Vec<Vec<Option<Loss>>>> {
+        let mut losses = vec![vec![None; self.pieces.plan.tensors.len()]; self.files.len()];
         let mut digests = vec![0u64; self.pieces.plan.tensors.len()];
         let mut unfinished: Vec<_> =
             self.files.iter().map(|files| files.output.targets().map(|(file, _)| file).peekable()).collect();
-        let set_of = |plan: &Plan| plan.files[0].is_shard().then(|| self.writer.set_digest(plan)).transpose();
+        let set_of =
+            |plan: &Plan| if plan.files[0].is_shard() { self.writer.set_digest(plan).map(Some) } else { Ok(None) };
         let sets = self.files.iter().map(|files| set_of(&files.output.plan)).collect::<Result<Vec<_>>>()?;
         let (mut early, mut flushed) = (BTreeMap::new(), Instant::now());
         for index in 0..=self.pieces.len() {
@@ -147,7 +156,9 @@ impl Stream<'_> {
             let Some(done) = early.remove(&index).transpose()? else { break };
             digests[tensor] = digests[tensor].wrapping_add(done.digest);
             for (losses, loss) in losses.iter_mut().zip(done.losses) {
-                loss.into_iter().for_each(|loss| *losses[tensor].get_or_insert_default() += loss);
+                if let Some(loss) = loss {
+                    *losses[tensor].get_or_insert_default() += loss;
+                }
             }
             // This keeps the disk busy while the encoders run, so that the last sync has little left to do.
             if flushed.elapsed() > FLUSH_INTERVAL {
@@ -155,7 +166,7 @@ impl Stream<'_> {
                 flushed = Instant::now();
             }
         }
-        Ok(())
+        Ok(losses)
     }
 
     /// `set` is there for a shard, and `digests` are of each tensor's input.

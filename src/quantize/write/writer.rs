@@ -1,43 +1,27 @@
-//! What the steps of writing share, and what they report.
+//! What the steps of writing share.
 
-use std::time::Duration;
-
-use crate::calibrate::Calibration;
 use crate::format::Effort;
 use crate::model::Model;
 use crate::monitor::Monitor;
-use crate::quantize::encode::{EncoderSettings, Loss};
-use crate::quantize::self_check::SelfCheck;
-
-use crate::quantize::prepare::Prepared;
+use crate::quantize::encode::EncoderSettings;
+use crate::quantize::importance::ImportanceLookup;
 
 pub struct Writer<'a> {
     pub model: &'a Model,
     pub settings: EncoderSettings<'a>,
-    pub calibration: Option<&'a Calibration>,
+    /// Stands for whatever else decided the blocks that the plans come with.
+    pub rounding_digest: Option<u64>,
     /// An interruption deletes what the run has not finished.
     pub monitor: &'a dyn Monitor,
 }
 
-impl Writer<'_> {
-    pub fn with<T>(
-        prepared: &Prepared,
+impl<'a> Writer<'a> {
+    pub fn new(
+        model: &'a Model,
         effort: Effort,
-        monitor: &dyn Monitor,
-        work: impl FnOnce(&Writer<'_>) -> T,
-    ) -> T {
-        let Prepared { model, measured, calibration, .. } = prepared;
-        let settings = EncoderSettings { effort, importance: &prepared.importance(measured) };
-        work(&Writer { model, settings, calibration: calibration.as_ref(), monitor })
+        importance: &'a ImportanceLookup<'a>,
+        monitor: &'a dyn Monitor,
+    ) -> Self {
+        Self { model, settings: EncoderSettings { effort, importance }, rounding_digest: None, monitor }
     }
-}
-
-#[derive(Default)]
-pub struct Outcome {
-    /// For each output, in the order of its plan; none for a tensor that this run did not write.
-    pub losses: Vec<Vec<Option<Loss>>>,
-    /// For each output, if it was calibrated.
-    pub self_checks: Vec<Option<SelfCheck>>,
-    pub warnings: Vec<String>,
-    pub elapsed: Duration,
 }

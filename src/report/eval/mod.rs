@@ -109,6 +109,7 @@ impl EvalReport<'_> {
             "shards": Vec::from_iter(files.iter().flat_map(|file| &file.shards).map(shard)),
             "results": results.iter().map(|result| self.result_json(result)).collect::<Vec<_>>(),
             "problems": problems,
+            "device": self.evaluation.device,
         }))
     }
 

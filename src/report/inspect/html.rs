@@ -64,7 +64,7 @@ fn map(report: &InspectReport<'_>) -> String {
     // Every layer has a cell for every kind, so further kinds get rows of their own.
     const MOST_COLUMNS: usize = 64;
     let mut kinds = std::collections::HashSet::new();
-    for &entry in report.found.entries.iter().filter(|entry| entry.is_matrix()) {
+    for entry in report.found.entries.iter().filter(|entry| entry.is_matrix()) {
         let name = gguf_name(entry);
         let part = within_layer(&name).trim_end_matches(".weight").to_owned();
         let rank = LAYER_ORDER.iter().position(|usual| *usual == part).unwrap_or(LAYER_ORDER.len());
@@ -81,7 +81,7 @@ fn map(report: &InspectReport<'_>) -> String {
         .found
         .entries
         .iter()
-        .filter_map(|entry| error(entry))
+        .filter_map(&error)
         .filter(|error| error.is_finite())
         .fold(f64::MIN_POSITIVE, f64::max);
     let cell = |entry: &Entry| {

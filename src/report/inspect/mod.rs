@@ -20,7 +20,7 @@ use crate::text::{count, plural, printable, size};
 const BAR_WIDTH: u64 = 50;
 
 pub struct InspectReport<'a> {
-    pub found: &'a Findings<'a>,
+    pub found: &'a Findings,
     pub colour: bool,
 }
 
@@ -108,7 +108,7 @@ impl InspectReport<'_> {
     fn tensor_table<'e>(
         &self,
         headings: &[&str],
-        entries: impl IntoIterator<Item = &'e &'e Entry>,
+        entries: impl IntoIterator<Item = &'e Entry>,
         cells: impl Fn(&Entry) -> Vec<String>,
     ) -> String {
         let mut table = Table::new(&[&["tensor", "type"], headings].concat(), self.colour);
@@ -217,7 +217,7 @@ impl InspectReport<'_> {
     }
 
     pub fn json(&self) -> String {
-        let tensor = |entry: &&Entry| {
+        let tensor = |entry: &Entry| {
             let mut value = json!({
                 "name": values::unicode(&entry.name),
                 "type": entry.type_name,

@@ -11,10 +11,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::table::{Table, relative_error};
-use crate::calibrate::Forecast;
 use crate::format::measure::SquaredError;
 use crate::format::runtime::Runtimes;
 use crate::model::Model;
+use crate::quantize::Forecast;
 use crate::quantize::plan::{Plan, PlannedTensor, Reason};
 use crate::quantize::{FileState, Loss, SelfCheck};
 use crate::text::{count, listing, plural, printable_path, size};
@@ -31,6 +31,8 @@ pub struct QuantizeReport<'a> {
     /// After a run; none for a tensor that it did not write.
     pub losses: Option<&'a [Option<Loss>]>,
     pub self_check: Option<SelfCheck>,
+    /// Where the model ran on text, if it did.
+    pub device: Option<&'a str>,
     pub colour: bool,
 }
 
@@ -233,6 +235,9 @@ impl QuantizeReport<'_> {
         if let Some(SelfCheck { kld, sinks, .. }) = self.self_check {
             report["self_check"] = json!({ "kld": kld, "first_tokens": sinks.first_tokens, "sinks_lost": sinks.lost });
         }
+        if let Some(device) = self.device {
+            report["device"] = device.into();
+        }
         report
     }
 }
@@ -245,9 +250,9 @@ fn state_name(state: &FileState) -> &'static str {
     }
 }
 
-pub fn forecast_line(Forecast { time, host_bytes, card_bytes, device, writes_on_cpu }: &Forecast) -> String {
-    let on_card = card_bytes.map_or(String::new(), |bytes| format!(", and {} on the card", size(bytes)));
-    let text = if *writes_on_cpu { ". The model does not fit the card, so the CPU writes its text" } else { "" };
+pub fn forecast_line(Forecast { time, memory, device }: &Forecast) -> String {
+    let on_card = memory.gpu_bytes.map_or(String::new(), |bytes| format!(", and {} on the card", size(bytes)));
+    let text = if memory.writes_on_cpu { ". The model does not fit the card, so the CPU writes its text" } else { "" };
     let time = indicatif::HumanDuration((*time).max(Duration::from_secs(1)));
-    format!("This takes about {time} on {device}, with {} of memory{on_card}{text}\n", size(*host_bytes))
+    format!("This takes about {time} on {device}, with {} of memory{on_card}{text}\n", size(memory.host_bytes))
 }

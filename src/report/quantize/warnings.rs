@@ -8,24 +8,21 @@ use crate::format::Format;
 use crate::format::sample::typical_error;
 use crate::forward::sinks::SinkLoss;
 use crate::quantize::plan::{Plan, PlanWarning, PlannedTensor, Reason, TypeOverride};
-use crate::quantize::{ImatrixFilter, ImportanceSource, Job, Loss};
+use crate::quantize::{ImatrixFilter, ImportanceSource, InputNotes, Loss};
 use crate::report::table::relative_error;
 use crate::text::{plural, size};
 
-pub fn about_inputs(job: &Job) -> Vec<String> {
-    let flag = match job.request.importance {
+pub fn about_inputs(notes: &InputNotes<'_>, importance: &ImportanceSource) -> Vec<String> {
+    let flag = match importance {
         ImportanceSource::Imatrix { filter: ImatrixFilter::Only(_), .. } => "--include-weights",
         _ => "--exclude-weights",
     };
-    let idle = job
-        .sources
-        .idle_filter_parts
-        .iter()
-        .map(|part| format!("{flag} {part} matches no entry of the importance matrix"));
-    let example = job.sources.coverage.uncovered.first().map_or("", |name| within_layer(name));
+    let idle =
+        notes.idle_filter_parts.iter().map(|part| format!("{flag} {part} matches no entry of the importance matrix"));
+    let example = notes.coverage.uncovered.first().map_or("", |name| within_layer(name));
     let advice =
         format!("; they are fitted without it, so consider more bits for them, as with --tensor-type {example}=q6_k");
-    job.import_warnings.iter().cloned().chain(idle).chain(job.sources.coverage.warnings(&advice)).collect()
+    notes.import_warnings.iter().cloned().chain(idle).chain(notes.coverage.warnings(&advice)).collect()
 }
 
 /// All but the fallbacks.

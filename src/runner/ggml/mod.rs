@@ -20,7 +20,7 @@ use crate::format::{Format, registry};
 use crate::monitor::Monitor;
 use crate::names;
 use crate::ops::data::Data;
-use crate::ops::{Activations, Layout, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Layout, Op, Precision, Problem};
 
 /// They compute nothing themselves, or only help the CPU with some products.
 const ONLY_WHEN_NAMED: [&str; 2] = ["rpc", "blas"];
@@ -95,10 +95,10 @@ impl Runner for Ggml {
     }
 
     /// It chooses for itself what to round the inputs to.
-    fn implements(&self, _: Op, format: &'static Format, activations: Activations) -> bool {
+    fn implements(&self, _: Op, format: &'static Format, activations: InputPrecision) -> bool {
         // It can store f64, and its CPU back end claims to support ops on it, but has none.
         let is_computed = format.can_decode() && *format != registry::F64;
-        is_computed && activations == Activations::F32 && self.formats.contains(&format)
+        is_computed && activations == InputPrecision::F32 && self.formats.contains(&format)
     }
 
     /// Its tensors start where its allocator puts them.

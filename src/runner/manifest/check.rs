@@ -4,7 +4,7 @@ use super::schema::{Contents, Dispatch, Manifest};
 use crate::error::{Result, bail, ensure};
 use crate::format::Format;
 use crate::gpu::Module;
-use crate::ops::{Activations, InModel, Problem};
+use crate::ops::{InModel, InputPrecision, Problem};
 
 const MAX_ROWS: u32 = 1 << 24;
 const MAX_COLS: u32 = 1 << 17;
@@ -98,7 +98,7 @@ fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
     if least.input_floats() > 0 {
         ensure!(inputs == 1, Invalid, "bind one of \"input\", \"rotated_input\", \"input_f16\" and \"input_q8_1\"");
     } else {
-        ensure!(inputs == 0 && manifest.activations != Some(Activations::Int8), Invalid, "{op} has no input");
+        ensure!(inputs == 0 && manifest.activations != Some(InputPrecision::Int8), Invalid, "{op} has no input");
     }
     let uses_tokens = manifest.dispatch == Dispatch::PerToken || !manifest.shapes.tokens.is_empty();
     ensure!(least.op.most_tokens() > 1 || !uses_tokens, Invalid, "{op} has no tokens");

@@ -7,16 +7,16 @@ use super::variables::Variable;
 use crate::format::Format;
 use crate::gpu::{Conventions, InputType, Part, split};
 use crate::names::normalise;
-use crate::ops::{Activations, Layout, Limits, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Layout, Limits, Op, Precision, Problem};
 use crate::runner::interface::Exception;
 
 const LARGEST_OFFSET: usize = 1 << 20;
 
 impl Manifest {
-    pub fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
+    pub fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool {
         self.ops.contains(&op)
             && self.formats.contains(&format)
-            && activations == self.activations.unwrap_or(Activations::F32)
+            && activations == self.activations.unwrap_or(InputPrecision::F32)
     }
 
     pub fn precision_for(&self, problem: &Problem) -> Precision {

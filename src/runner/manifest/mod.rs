@@ -21,7 +21,7 @@ use super::server;
 use crate::error::{Context, Result, ensure};
 use crate::format::Format;
 use crate::ops::data::Data;
-use crate::ops::{Activations, Limits, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
 use crate::text::printable;
 use crate::user_file;
 
@@ -189,7 +189,7 @@ impl Runner for UserRunner<'_> {
         &self.about
     }
 
-    fn implements(&self, op: Op, format: &'static Format, activations: Activations) -> bool {
+    fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool {
         self.kernel.manifest.implements(op, format, activations)
     }
 

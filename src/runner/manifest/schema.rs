@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::expression::Expression;
 use crate::format::Format;
-use crate::ops::{Activations, Op, Precision};
+use crate::ops::{InputPrecision, Op, Precision};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,7 +34,7 @@ pub struct Manifest {
     #[serde(default, deserialize_with = "precision")]
     pub precision: Option<Precision>,
     #[serde(default, deserialize_with = "activations")]
-    pub activations: Option<Activations>,
+    pub activations: Option<InputPrecision>,
     #[serde(default)]
     pub bindings: Vec<Binding>,
     #[serde(default)]
@@ -154,8 +154,8 @@ fn precision<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Precision>, D
     Precision::by_name(&String::deserialize(input)?).map(Some).map_err(de::Error::custom)
 }
 
-fn activations<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Activations>, D::Error> {
-    Activations::by_name(&String::deserialize(input)?).map(Some).map_err(de::Error::custom)
+fn activations<'de, D: Deserializer<'de>>(input: D) -> Result<Option<InputPrecision>, D::Error> {
+    InputPrecision::by_name(&String::deserialize(input)?).map(Some).map_err(de::Error::custom)
 }
 
 fn formats<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<&'static Format>, D::Error> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use regex::{Captures, Regex};
 
 use super::expression::Expression;
 use crate::error::{Context, Result, bail, ensure, error};
@@ -93,7 +93,7 @@ impl Source {
     /// The compiler's message, with each place in the joined text turned into one in a file.
     pub fn locate(&self, error: GpuError) -> GpuError {
         let GpuError::Compile(message) = error else { return error };
-        let place = pattern(&format!(r"{}:(\d+)", regex_lite::escape(&self.files[0].to_string_lossy())));
+        let place = pattern(&format!(r"{}:(\d+)", regex::escape(&self.files[0].to_string_lossy())));
         let located = place.replace_all(&message, |found: &Captures<'_>| {
             let origin = found[1].parse::<usize>().ok().and_then(|line| self.origins.get(line.checked_sub(1)?));
             origin.map_or(found[0].into(), |(file, line)| format!("{}:{line}", self.files[*file].display()))

@@ -1,0 +1,41 @@
+// RMS norm or, with `subtracts_mean`, layer norm. A workgroup takes one run of values.
+
+#import grid
+#import reduce
+
+struct Params {
+    width: u32,
+    runs: u32,
+    epsilon: f32,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage, read> inputs: array<f32>;
+@group(0) @binding(2) var<storage, read> gains: array<f32>;
+@group(0) @binding(3) var<storage, read> biases: array<f32>;
+@group(0) @binding(4) var<storage, read_write> outputs: array<f32>;
+
+@compute @workgroup_size(THREADS)
+fn main(at: Invocation) {
+    if group_of(at) >= params.runs { return; }
+    let start = group_of(at) * params.width;
+    var mean = 0.0;
+#if subtracts_mean
+    for (var i = at.thread; i < params.width; i += THREADS) {
+        mean += inputs[start + i];
+    }
+    mean = workgroup_sum(mean, at.thread) / f32(params.width);
+#endif
+    var squares = 0.0;
+    for (var i = at.thread; i < params.width; i += THREADS) {
+        squares += (inputs[start + i] - mean) * (inputs[start + i] - mean);
+    }
+    let factor = inverseSqrt(workgroup_sum(squares, at.thread) / f32(params.width) + params.epsilon);
+    for (var i = at.thread; i < params.width; i += THREADS) {
+        var value = (inputs[start + i] - mean) * factor * gains[i];
+#if biases
+        value += biases[i];
+#endif
+        outputs[start + i] = value;
+    }
+}

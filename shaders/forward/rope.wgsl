@@ -1,0 +1,36 @@
+// Rotates pairs of each head's values: neighbours with `pairs_neighbours`, and otherwise those half the rotated width apart.
+
+#import grid
+
+struct Params {
+    // The pairs that turn in all the heads of a token.
+    rows: u32,
+    columns: u32,
+    head_width: u32,
+    // In one head.
+    pairs: u32,
+    chunk_length: u32,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+// For each position in a chunk, a sine and a cosine for each pair.
+@group(0) @binding(1) var<storage, read> turns: array<vec2f>;
+@group(0) @binding(2) var<storage, read_write> heads: array<f32>;
+
+@compute @workgroup_size(THREADS)
+fn main(at: Invocation) {
+    let row = element_of(at) % params.rows;
+    let column = element_of(at) / params.rows;
+    if column >= params.columns { return; }
+    let pair = row % params.pairs;
+    let turn = turns[column % params.chunk_length * params.pairs + pair];
+#if pairs_neighbours
+    let in_head = 2u * pair + vec2u(0u, 1u);
+#else
+    let in_head = pair + vec2u(0u, params.pairs);
+#endif
+    let places = element_of(at) / params.pairs * params.head_width + in_head;
+    let values = vec2f(heads[places.x], heads[places.y]);
+    heads[places.x] = values.x * turn.y - values.y * turn.x;
+    heads[places.y] = values.x * turn.x + values.y * turn.y;
+}

@@ -1,0 +1,125 @@
+//! From open runners and what was asked for to timed cases.
+
+use super::catalogue::Catalogue;
+use super::cpu;
+use super::kernels::{Bench, Rejected};
+use super::record::Run;
+use super::sampling::Sampler;
+use super::stats::Summary;
+use super::workload::Workload;
+use crate::error::{Result, ensure};
+use crate::format::Format;
+
+use crate::monitor::{Monitor, Stage};
+use crate::ops::Problem;
+use crate::runner::{Device, Exception, Origin, Runner};
+use crate::text::{distinct, printable};
+use crate::verify::Tolerances;
+
+/// Times the codecs of `formats`, or of all formats if there are none.
+pub fn time_codecs(formats: &[&'static Format], sampler: Sampler<'_>, monitor: &dyn Monitor) -> Result<Run> {
+    let is_wanted = |format: &&'static Format| format.can_encode() && (formats.is_empty() || formats.contains(format));
+    let formats: Vec<_> = Format::all().filter(is_wanted).collect();
+    ensure!(!formats.is_empty(), Invalid, "nothing is selected: qtool has no encoder for those formats");
+    let keys = cpu::keys(&formats);
+    if let Some(gate) = sampler.gate {
+        gate.check_comparable(&cpu::adapter(), &keys)?;
+    }
+    monitor.start(Stage::Cases, keys.len() as u64);
+    Ok(cpu::run(&formats, sampler, &|| monitor.advance(1))?)
+}
+
+pub struct TimedRun<'a> {
+    /// There is one unless the machine has no adapter, and no runner needs one.
+    pub device: Option<&'a Device>,
+    pub runners: Vec<&'a dyn Runner>,
+    pub catalogue: Catalogue,
+    /// Whose shapes and formats to time, in place of the catalogue's.
+    pub workload: Option<Workload>,
+    pub tolerances: Tolerances,
+    pub sampler: Sampler<'a>,
+}
+
+impl<'a> TimedRun<'a> {
+    pub fn run(mut self, monitor: &dyn Monitor) -> Result<(Run, Vec<Rejected>)> {
+        let workload = self.workload.take();
+        let cases = self.cases(workload.as_ref(), monitor);
+        ensure!(
+            !cases.is_empty(),
+            Invalid,
+            "nothing is selected: there is no kernel for those formats, ops and shapes"
+        );
+        let Self { device, tolerances, sampler, .. } = self;
+        let adapter = device.map_or(&cases[0].0.about().adapter, |device| &device.gpu.info).clone();
+        let bench = Bench { device, cases, tolerances, sampler, monitor };
+        if let Some(gate) = sampler.gate {
+            gate.check_comparable(&adapter, &bench.keys())?;
+        }
+
+        monitor.start(Stage::Cases, bench.cases.len() as u64);
+        let timed = bench.run()?;
+        ensure!(!timed.results.is_empty() || !timed.rejected.is_empty(), Invalid, "every case was left out");
+        if let Some(gate) = sampler.gate
+            && timed.rejected.is_empty()
+        {
+            // A runner may have turned down every case that it was given.
+            gate.check_comparable(
+                &adapter,
+                &timed.results.iter().map(|result| result.key.clone()).collect::<Vec<_>>(),
+            )?;
+        }
+        let launch_us = device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
+        let clock = device
+            .map(Device::clock)
+            .or(timed.results.first().map(|result| result.clock.as_str()))
+            .unwrap_or("")
+            .to_owned();
+        let run = Run { launch_us, ..Run::new(adapter, &clock, timed.results) };
+        let bound = workload.as_ref().and_then(|workload| workload.bound(&run));
+        if workload.is_some() && bound.is_none() {
+            monitor.warn(
+                "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
+            );
+        }
+        Ok((Run { model: bound, estimate: workload.map(|workload| workload.estimate(&run)), ..run }, timed.rejected))
+    }
+
+    /// Users' kernels set the problems if there are any, and the other runners are timed beside them where they can be.
+    fn cases(&self, workload: Option<&Workload>, monitor: &dyn Monitor) -> Vec<(&'a dyn Runner, Problem)> {
+        let is_users = |runner: &dyn Runner| matches!(runner.about().origin, Origin::Manifest(_));
+        let has_users = self.runners.iter().any(|runner| is_users(*runner));
+        let (mut cases, mut warnings) = (Vec::new(), Vec::new());
+        for &runner in self.runners.iter().filter(|runner| !has_users || is_users(**runner)) {
+            let (mut problems, skipped) = match workload {
+                Some(workload) => {
+                    (self.catalogue.among(&workload.problems(&self.catalogue.tokens), runner), Vec::new())
+                }
+                None => self.catalogue.problems(runner, is_slow(&self.runners)),
+            };
+            warnings.extend(skipped);
+            problems.retain(|problem| {
+                let Some(Exception::Skip(reason)) = runner.exception(problem, "") else { return true };
+                warnings.push(format!("{} is left out: {}", problem.label(), printable(reason.as_bytes())));
+                false
+            });
+            cases.extend(problems.into_iter().map(|problem| (runner, problem)));
+        }
+        distinct(warnings).iter().for_each(|reason| monitor.warn(reason));
+
+        let leading: Vec<_> = cases.iter().map(|(_, problem)| *problem).collect();
+        for &runner in self.runners.iter().filter(|runner| has_users && !is_users(**runner)) {
+            let mut beside: Vec<_> = Vec::new();
+            for problem in leading.iter().filter_map(|problem| Catalogue::beside(runner, problem)) {
+                beside.extend(Some(problem).filter(|problem| !beside.contains(problem)));
+            }
+            cases.extend(beside.into_iter().map(|problem| (runner, problem)));
+        }
+        cases.sort_by_key(|(_, problem)| (problem.op, problem.tokens));
+        cases
+    }
+}
+
+/// All are timed at the same shapes, so the slowest decides them.
+pub fn is_slow(runners: &[&dyn Runner]) -> bool {
+    runners.iter().any(|runner| runner.about().adapter.is_slow())
+}

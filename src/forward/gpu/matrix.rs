@@ -1,0 +1,50 @@
+//! A matrix on a GPU.
+
+use crate::forward::view::{Shaped, View};
+use crate::gpu::workspace::{Buffer, Workspace};
+
+pub struct Matrix {
+    pub(super) buffer: Buffer,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+}
+
+/// Where a view's elements lie in its matrix.
+pub struct Steps {
+    pub start: usize,
+    /// To the next row, and to the next column.
+    pub down: usize,
+    pub across: usize,
+}
+
+impl Matrix {
+    /// It holds whatever was there.
+    pub(super) fn new(workspace: &Workspace, rows: usize, columns: usize) -> Self {
+        Self { buffer: workspace.buffer(size_of::<f32>() * rows * columns), rows, columns }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.rows * self.columns
+    }
+}
+
+impl Shaped for Matrix {
+    fn rows(&self) -> usize {
+        self.rows
+    }
+
+    fn columns(&self) -> usize {
+        self.columns
+    }
+}
+
+impl View<'_, Matrix> {
+    pub(super) fn steps(&self) -> Steps {
+        let (start, stride) = (self.columns.start * self.of.rows + self.rows.start, self.of.rows);
+        if self.is_transposed {
+            Steps { start, down: stride, across: 1 }
+        } else {
+            Steps { start, down: 1, across: stride }
+        }
+    }
+}

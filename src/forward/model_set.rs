@@ -1,0 +1,85 @@
+//! Models that are compared with their original on the same texts. `eval` and `inspect` both measure divergence through this.
+
+use std::path::PathBuf;
+
+use super::cache_types::CacheTypes;
+use super::chunks::{Chunks, Text, TooShort};
+use super::device::{Device, on_device};
+use super::divergence::{KlEvaluation, KlResults};
+use super::ready::{network_to_run, tokenizer_to_run};
+use crate::arch::Network;
+use crate::error::{Result, ensure};
+use crate::model::Model;
+use crate::monitor::{Monitor, Stage};
+use crate::ops::InputPrecision;
+
+/// Unless a number is asked for.
+const MOST_CHUNKS: usize = 32;
+
+pub struct ModelSet {
+    pub original: Network,
+    pub others: Vec<Network>,
+    pub texts: Vec<Chunks>,
+}
+
+impl ModelSet {
+    /// As llama.cpp runs a file on a CPU.
+    pub const DEFAULT_PRECISION: InputPrecision = InputPrecision::Int8;
+
+    /// With so many chunks of each text, or by default what it has. Every model must make the same tokens.
+    pub fn new(
+        original: &Model,
+        others: &[&Model],
+        texts: &[PathBuf],
+        chunks: Option<usize>,
+        chunk_length: usize,
+    ) -> Result<Self> {
+        let (count, too_short) = match chunks {
+            Some(count) => (count, TooShort::Refuse),
+            None => (MOST_CHUNKS, TooShort::UseWhatThereIs),
+        };
+        let network = network_to_run(original)?;
+        let texts = texts.iter().map(|path| Text::read(path)).collect::<Result<Vec<_>>>()?;
+        let chunks_of = |model: &Model, network: &Network| -> Result<Vec<_>> {
+            let tokenizer = tokenizer_to_run(model)?;
+            texts.iter().map(|text| Chunks::of(text, &tokenizer, network, (count, chunk_length), too_short)).collect()
+        };
+        let mut set = Self { texts: chunks_of(original, &network)?, original: network, others: Vec::new() };
+        for other in others {
+            let network = network_to_run(other)?;
+            let both = format!("{} and {}", original.path().display(), other.path().display());
+            ensure!(
+                network.vocabulary == set.original.vocabulary,
+                Invalid,
+                "{both} have vocabularies of different sizes"
+            );
+            let chunks = chunks_of(other, &network)?;
+            let lengths_agree = chunks.iter().zip(&set.texts).all(|(one, other)| one.length == other.length);
+            ensure!(lengths_agree, Invalid, "{both} have contexts of different lengths, one too short for a chunk");
+            ensure!(
+                chunks == set.texts,
+                Invalid,
+                "{both} make different tokens of the text, so they cannot be compared"
+            );
+            set.others.push(network);
+        }
+        Ok(set)
+    }
+
+    /// For each text. `cache_types` are the others'.
+    pub fn divergences(
+        &self,
+        cache_types: CacheTypes,
+        device: &Device,
+        monitor: &dyn Monitor,
+    ) -> Result<Vec<KlResults>> {
+        let (original, others) = (&self.original, &self.others[..]);
+        let evaluations =
+            Vec::from_iter(self.texts.iter().map(|chunks| KlEvaluation { original, others, cache_types, chunks }));
+        monitor.start(Stage::Running, evaluations.iter().map(KlEvaluation::steps).sum());
+        evaluations
+            .iter()
+            .map(|evaluation| on_device!(device, monitor, |backend| evaluation.run(backend, monitor)))
+            .collect()
+    }
+}

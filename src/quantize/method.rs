@@ -1,0 +1,78 @@
+//! How a model is quantized, whatever its types and files are.
+
+use std::path::PathBuf;
+
+use crate::calibrate::TextOptions;
+use crate::format::Effort;
+use crate::forward::DeviceChoice;
+use crate::round::RoundOptions;
+
+pub struct Method {
+    /// With calibration, matrices are also rounded with error feedback.
+    pub importance: ImportanceSource,
+    /// By default, what each output's preset needs.
+    pub equalize: Option<EqualizePolicy>,
+    pub effort: Effort,
+    /// With calibration: whether each matrix also makes up for the errors of those before it.
+    pub correct: bool,
+    /// With calibration: whether finished layers are kept beside the output, so that an interrupted run can go on.
+    pub journal: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EqualizePolicy {
+    Equalize,
+    /// Give an equalized model's tensors back as the original had them.
+    Undo,
+    /// Keep whatever scales the input has.
+    Leave,
+}
+
+pub enum ImportanceSource {
+    /// From the weights and the norms; for an output that is being equalized or whose types need more, from a probe.
+    Estimate,
+    Probe,
+    /// Several are merged.
+    Imatrix {
+        paths: Vec<PathBuf>,
+        filter: ImatrixFilter,
+    },
+    Calibration {
+        text: TextOptions,
+        device: DeviceChoice,
+        /// Where to save what the model writes.
+        save_text: Option<PathBuf>,
+    },
+}
+
+/// Which entries of an importance matrix to use, by parts of their names.
+pub enum ImatrixFilter {
+    Only(Vec<String>),
+    AllBut(Vec<String>),
+}
+
+impl Method {
+    pub fn calibrates(&self) -> bool {
+        matches!(self.importance, ImportanceSource::Calibration { .. })
+    }
+
+    pub(super) fn rounding(&self) -> RoundOptions {
+        RoundOptions { effort: self.effort, correct: self.correct }
+    }
+
+    /// Whether outputs that start from one model can share a pass over the text.
+    pub(super) fn shares_passes(&self) -> bool {
+        !self.correct && !self.journal
+    }
+}
+
+impl ImatrixFilter {
+    pub fn parts(&self) -> &[String] {
+        let (Self::Only(parts) | Self::AllBut(parts)) = self;
+        parts
+    }
+
+    pub fn keeps(&self, name: &str) -> bool {
+        self.parts().iter().any(|part| name.contains(part)) == matches!(self, Self::Only(_))
+    }
+}

@@ -1,0 +1,219 @@
+//! How long rounding will take. A little of each kind of work is timed, on the device that will do it, and multiplied.
+
+use std::mem::discriminant;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+
+use super::feedback::ErrorFeedback;
+use super::fitting::{Fitting, PANEL_ROWS};
+use super::memory::error_width;
+use super::options::RoundOptions;
+use crate::arch::{Block, Network};
+use crate::calibrate::own_text::{GenerationPlan, WINDOW};
+use crate::calibrate::{Calibration, Collector, Consumer, HookPoint, Observer, SiteInputs, Statistics, streams};
+use crate::error::Result;
+use crate::format::Format;
+use crate::format::sample::gaussian;
+use crate::forward::cpu::{Cpu, Matrix};
+use crate::forward::generate::{Generator, sample};
+use crate::forward::{Backend, Chunks, ForwardPass, Place, Shaped, on_device};
+use crate::model::Tensor;
+use crate::monitor::Monitor;
+
+/// Work is made larger until it takes this long, so that the clock and the device's latency count for little.
+const LEAST_SECONDS: f64 = 0.02;
+const TIMED_CHUNK_TOKENS: usize = 128;
+const MOST_TIMED_TOKENS: usize = 8192;
+/// Of the matrices whose rounding and products are timed.
+const TIMED_WIDTH: usize = 1024;
+
+/// With a pass over the text for each of `formats`.
+pub fn forecast_time(
+    calibration: &Calibration,
+    formats: &[&'static Format],
+    options: RoundOptions,
+    monitor: &dyn Monitor,
+) -> Result<Duration> {
+    let Calibration { network, corpus, device, .. } = calibration;
+    let (tokens, to_write) = corpus.tokens();
+    let mut seconds = on_device!(device, monitor, |backend| passes(backend, network, tokens, formats, options))?;
+    if to_write > 0 {
+        let GenerationPlan { is_on_gpu, batch, .. } = GenerationPlan::choose(network, device);
+        let step = if is_on_gpu {
+            on_device!(device, monitor, |backend| decoding_step(backend, network, batch))?
+        } else {
+            decoding_step(&Cpu::default(), network, batch)?
+        };
+        seconds += step * to_write as f64 / batch as f64;
+    }
+    Ok(Duration::from_secs_f64(seconds))
+}
+
+fn passes(
+    backend: &impl Backend,
+    network: &Network,
+    tokens: usize,
+    formats: &[&'static Format],
+    options: RoundOptions,
+) -> Result<f64> {
+    let mut each = large_products(network, options) / products_per_second(backend)?;
+    for (one_block, count) in one_block_of_each_kind(network) {
+        each += count * statistics(backend, &one_block, tokens, options)?;
+    }
+    let weights_at = |site| network.site(site).all_consumers().map(Tensor::weights).sum::<u64>();
+    let weights = network.sites().map(weights_at).sum::<u64>() as f64;
+    formats.iter().map(|format| Ok(each + weights * rounding_a_weight(backend, format, weights, options)?)).sum()
+}
+
+/// A network of the first block with each kind of part, and how many blocks have that kind.
+fn one_block_of_each_kind(network: &Network) -> Vec<(Network, f64)> {
+    let mut kinds = Vec::<(Network, f64)>::new();
+    for block in &network.blocks {
+        match kinds.iter_mut().find(|(known, _)| discriminant(&known.blocks[0].part) == discriminant(&block.part)) {
+            Some((_, count)) => *count += 1.0,
+            None => kinds.push((Network { blocks: vec![Block { layer: 0, ..block.clone() }], ..network.clone() }, 1.0)),
+        }
+    }
+    kinds
+}
+
+/// Tokens from all over the vocabulary, so that they reach every expert.
+fn any_tokens(network: &Network, count: usize) -> Vec<u32> {
+    let rng = &mut fastrand::Rng::with_seed(0);
+    (0..count).map(|_| rng.u32(..network.vocabulary as u32)).collect()
+}
+
+fn seconds_for(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let started = Instant::now();
+    work()?;
+    Ok(started.elapsed().as_secs_f64())
+}
+
+/// Taking so many tokens through one block and adding up its statistics. Two sizes are timed, to tell the cost of a token
+/// from that of loading the weights.
+fn statistics(backend: &impl Backend, network: &Network, tokens: usize, options: RoundOptions) -> Result<f64> {
+    let length = TIMED_CHUNK_TOKENS.min(network.context);
+    let time = |count: usize| {
+        let chunks = &Chunks { tokens: any_tokens(network, count), length };
+        let pass = &ForwardPass::new(backend, network, chunks, &());
+        let (state, consumer) = (streams::start(pass, options.correct)?, &mut Unused);
+        seconds_for(|| streams::observe_layer(pass, state, &mut SumsOnly(Collector::new(pass, consumer))).map(drop))
+    };
+    // The first use compiles a GPU's kernels, and reads the weights from the disk.
+    time(length)?;
+    let (for_few, mut many) = (time(length)?, 4 * length);
+    loop {
+        let for_many = time(many)?;
+        if for_many > (2.0 * for_few).max(LEAST_SECONDS) || many >= tokens.min(MOST_TIMED_TOKENS) {
+            let per_token = (for_many - for_few).max(0.0) / (many - length) as f64;
+            return Ok(for_few + per_token * tokens.saturating_sub(length) as f64);
+        }
+        many *= 4;
+    }
+}
+
+/// Adds statistics up as a real pass does, and then drops them.
+struct SumsOnly<'a, B: Backend>(Collector<'a, B>);
+
+impl<B: Backend> Observer<B::Matrix> for SumsOnly<'_, B> {
+    fn observe(&mut self, point: HookPoint, inputs: SiteInputs<'_, B::Matrix>) -> Result<()> {
+        self.0.observe(point, inputs)
+    }
+
+    fn finish(&mut self, point: HookPoint) -> Result<()> {
+        self.0.discard(point);
+        Ok(())
+    }
+}
+
+struct Unused;
+
+impl<M> Consumer<M> for Unused {
+    fn consume(&mut self, _: &Statistics<'_, M>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Fitting scales and choosing codes, on a matrix of noise. It is no larger than a small share of a model of `model_weights`.
+fn rounding_a_weight(
+    backend: &impl Backend,
+    format: &'static Format,
+    model_weights: f64,
+    options: RoundOptions,
+) -> Result<f64> {
+    if !format.is_quantized() {
+        return Ok(0.0);
+    }
+    let rows = (model_weights as usize / (64 * TIMED_WIDTH)).clamp(1, PANEL_ROWS * rayon::current_num_threads());
+    let weights = gaussian(&mut fastrand::Rng::with_seed(0), rows * TIMED_WIDTH, 0.02);
+    let matrix = Tensor::constant("", &weights).reshaped(&[TIMED_WIDTH as u64, rows as u64]).expect("the sizes agree");
+    let mut hessian = Matrix::zeros(TIMED_WIDTH, TIMED_WIDTH);
+    hessian.view_mut().diagonal_mut().column_vector_mut().fill(1.0);
+    let feedback = ErrorFeedback::new(backend, &hessian, 0.1, format)?;
+    let fitting = Fitting {
+        backend,
+        format,
+        effort: options.effort,
+        mean_squares: Some(&[1.0; TIMED_WIDTH]),
+        feedback: feedback.as_ref(),
+        correction: None,
+        monitor: &(),
+    };
+    let time = || seconds_for(|| fitting.encode(&matrix, 0, &|_, _| Ok(())).map(drop));
+    Ok(time()?.min(time()?) / weights.len() as f64)
+}
+
+/// The multiplications that grow faster than the weights do, and would take too long to time at their real sizes.
+fn large_products(network: &Network, options: RoundOptions) -> f64 {
+    let at_site = |id| {
+        let site = network.site(id);
+        let (width, hessians) = (site.width() as f64, (site.consumers.len().min(1) + site.experts()) as f64);
+        let weights = site.all_consumers().map(Tensor::weights).sum::<u64>() as f64;
+        let factoring = hessians * width.powi(3) / 6.0;
+        // Each of three fits multiplies the errors by a triangle.
+        let feedback = 3.0 * weights * (width - TIMED_WIDTH as f64).max(0.0) / 2.0;
+        let correcting = factoring + (hessians * width * width + weights) * error_width(network, id) as f64;
+        factoring + feedback + if options.correct { correcting } else { 0.0 }
+    };
+    network.sites().map(at_site).sum()
+}
+
+fn products_per_second(backend: &impl Backend) -> Result<f64> {
+    let time = |side: usize| {
+        let (factor, mut sums) = (backend.zeros(side, side), backend.zeros(side, side));
+        seconds_for(|| {
+            backend.add_product([factor.whole(), factor.whole()], 1.0, &mut sums, Place::Row(0));
+            backend.squares(sums.some_columns(0..1)).map(drop)
+        })
+    };
+    let mut side = TIMED_WIDTH / 4;
+    loop {
+        let seconds = time(side)?.min(time(side)?);
+        if seconds > LEAST_SECONDS / 4.0 || side == 4 * TIMED_WIDTH {
+            backend.release_weights();
+            return Ok((side as f64).powi(3) / seconds);
+        }
+        side *= 2;
+    }
+}
+
+/// One token for each of `batch` sequences.
+fn decoding_step(backend: &impl Backend, network: &Network, batch: usize) -> Result<f64> {
+    let time = |network: &Network| {
+        let mut generator = Generator::new(backend, network, WINDOW);
+        let mut step = || {
+            seconds_for(|| {
+                generator.decode(any_tokens(network, batch))?.for_each(|logits| _ = sample(logits, 0.5));
+                Ok(())
+            })
+        };
+        Ok::<_, crate::error::Error>(step()?.min(step()?))
+    };
+    let head = time(&Network { blocks: Vec::new(), ..network.clone() })?;
+    let mut seconds = head;
+    for (one_block, count) in one_block_of_each_kind(network) {
+        seconds += count * (time(&one_block)? - head).max(0.0);
+    }
+    Ok(seconds)
+}

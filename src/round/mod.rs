@@ -1,0 +1,101 @@
+//! From a model and text to a model of chosen codes and scales. It knows nothing of plans or output files.
+
+mod costs;
+mod feedback;
+mod fitting;
+mod forecast;
+mod journal;
+mod memory;
+mod options;
+mod rounder;
+mod site;
+mod store;
+
+use std::path::Path;
+
+pub use costs::measure_costs;
+pub use forecast::forecast_time;
+pub use journal::Journal;
+pub use memory::{MemoryUse, fit_to_memory};
+use options::formats_of;
+pub use options::{RoundOptions, Types};
+use rounder::{Rounder, Tally};
+use store::{BlockStore, Layout};
+
+use crate::calibrate::Calibration;
+use crate::error::Result;
+use crate::forward::on_device;
+use crate::model::imatrix::Imatrix;
+use crate::model::{Model, Tensor};
+use crate::monitor::{Monitor, Stage};
+use crate::output::{Inputs, PendingFile, Target};
+
+/// Where the blocks are kept.
+pub enum Storage<'a> {
+    /// So that a later run can go on from this one. `digest` stands for all that decides the blocks.
+    Journal { journal: &'a Journal, digest: u64 },
+    /// In a temporary file beside this path.
+    Beside(&'a Path),
+}
+
+pub struct Rounded {
+    /// For each output, the calibration's model with its rounded matrices. Those that no text reaches are as they were.
+    pub models: Vec<Model>,
+    /// Of the inputs that the matrices were fitted to, unless the pass went on from an earlier one.
+    pub imatrix: Option<Imatrix>,
+    tally: Tally,
+    /// Dropping it deletes the blocks.
+    _temporary: Option<PendingFile>,
+}
+
+/// Rounds with error feedback, for all the outputs in one pass over the text.
+pub fn round(
+    calibration: &Calibration,
+    types: &[Types],
+    options: RoundOptions,
+    storage: Storage<'_>,
+    monitor: &dyn Monitor,
+) -> Result<Rounded> {
+    assert!(types.len() == 1 || !options.correct, "each output has errors of its own to correct");
+    let Calibration { model, network, device, .. } = calibration;
+    calibration.chunks(monitor)?;
+    let matrices = Vec::from_iter(network.sites().flat_map(|site| Vec::from_iter(network.site(site).all_consumers())));
+    let in_each_type = |&matrix| formats_of(types, matrix).into_iter().map(move |format| (matrix, format));
+    let layout = Layout(matrices.iter().flat_map(in_each_type).collect());
+
+    let (store, checkpoints, temporary) = match storage {
+        Storage::Journal { journal, digest } => {
+            let (store, checkpoints) = journal.open(&layout, digest, monitor)?;
+            (store, Some(checkpoints), None)
+        }
+        Storage::Beside(path) => {
+            let file =
+                Target::new(&path.with_added_extension("blocks"), &Inputs::default(), true)?.create(layout.bytes())?;
+            (BlockStore::open(file.temporary_path(), &layout)?, None, Some(file))
+        }
+    };
+    let rounder = Rounder { model, types, options, store: &store, checkpoints: checkpoints.as_ref() };
+    let result =
+        on_device!(device, monitor, |backend| rounder.run(&calibration.pass(backend, Stage::Rounding, monitor)?));
+    let (tally, imatrix) = result.map_err(|error| match storage {
+        Storage::Journal { journal, .. } => journal.mention(error),
+        Storage::Beside(_) => error,
+    })?;
+
+    let with_blocks = |types: &Types| {
+        let rounded = matrices.iter().filter_map(|matrix| Some(store.tensor(&matrix.name, types.get(&matrix.name)?)));
+        model.with_tensors(rounded.cloned())
+    };
+    Ok(Rounded { models: types.iter().map(with_blocks).collect(), imatrix, tally, _temporary: temporary })
+}
+
+impl Rounded {
+    /// For a rounded matrix of one of the models.
+    pub fn clamped_blocks(&self, matrix: &Tensor) -> usize {
+        self.tally.clamped_blocks(matrix)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.tally.warnings()
+    }
+}

@@ -1,0 +1,266 @@
+//! Holding the kernels of the forward pass to their twins, the methods of the CPU's backend.
+//!
+//! Each case is written once against [`Backend`], and run on both with the same seed. Sizes are odd, and larger than a
+//! workgroup or a tile, so that edges and loops are met.
+
+use std::sync::Arc;
+
+use faer::MatRef;
+use fastrand::Rng;
+use serde::Serialize;
+
+use crate::arch::{Activation, Heads, Linear, Norm, NormKind, Pairing, Scoring};
+use crate::error::Result;
+use crate::format::sample::gaussian;
+use crate::format::{Effort, Format, registry};
+use crate::forward::cpu::Cpu;
+use crate::forward::{Backend, GpuBackend, Mask, Place, RopeTable, Shaped};
+use crate::gpu::workspace::Workspace;
+use crate::gpu::{Builtin, Gpu};
+use crate::model::Tensor;
+use crate::ops::InputPrecision;
+
+/// An error is a share of the largest right value of its token.
+const EXACT: f32 = 0.0;
+/// Sums of a few hundred terms in f32, and an exponential, which WGSL allows an error of some dozens of units in the last place.
+const IN_F32: f32 = 1e-4;
+/// Each operand is within 2^-11, and their errors add at random. This leaves a factor of about ten.
+const IN_F16: f32 = 4e-3;
+
+#[derive(Serialize)]
+pub struct ForwardResult {
+    /// A file in `shaders/forward/`.
+    pub kernel: &'static str,
+    pub case: String,
+    pub error: f32,
+    pub tolerance: f32,
+    pub passed: bool,
+}
+
+/// What a backend gave for one case.
+struct Outputs {
+    kernel: &'static str,
+    case: String,
+    tolerance: f32,
+    rows: usize,
+    values: Vec<f32>,
+}
+
+struct Cases<'a, B> {
+    backend: &'a B,
+    rng: Rng,
+    outputs: Vec<Outputs>,
+}
+
+/// Also returns the workspace that they ran in.
+pub fn run(gpu: Gpu, kernels: Builtin, seed: u64) -> Result<(Vec<ForwardResult>, Arc<Workspace>)> {
+    let (workspace, mut results) = (Arc::new(Workspace::new(gpu, kernels)), Vec::new());
+    for precision in InputPrecision::ALL {
+        let got = Cases::all(&GpuBackend::new(Arc::clone(&workspace), precision), precision, seed)?;
+        let want = Cases::all(&Cpu::new(precision), precision, seed)?;
+        results.extend(got.into_iter().zip(want).map(|(got, want)| compare(got, &want.values)));
+    }
+    Ok((results, workspace))
+}
+
+fn compare(Outputs { kernel, case, tolerance, rows, values }: Outputs, want: &[f32]) -> ForwardResult {
+    let mut error = 0f32;
+    for (got, want) in values.chunks(rows).zip(want.chunks(rows)) {
+        let size = want.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+        for (got, want) in got.iter().zip(want) {
+            error = error.max(if got.is_finite() { (got - want).abs() / size } else { f32::MAX });
+        }
+    }
+    ForwardResult { kernel, case, error, tolerance, passed: error <= tolerance }
+}
+
+impl<'a, B: Backend> Cases<'a, B> {
+    fn all(backend: &'a B, precision: InputPrecision, seed: u64) -> Result<Vec<Outputs>> {
+        let mut cases = Self { backend, rng: Rng::with_seed(seed), outputs: Vec::new() };
+        match precision {
+            InputPrecision::F32 => {
+                cases.moves()?;
+                cases.products()?;
+                cases.norms()?;
+                cases.activations()?;
+                cases.ropes()?;
+                cases.attention()?;
+                cases.linears("f32", IN_F32)?;
+            }
+            InputPrecision::F16 => cases.linears("f16", IN_F16)?,
+            InputPrecision::Int8 => cases.rounded_inputs()?,
+        }
+        Ok(cases.outputs)
+    }
+
+    fn add(&mut self, kernel: &'static str, case: &str, tolerance: f32, result: B::Matrix) -> Result<()> {
+        let values = self.backend.to_vec(&result)?;
+        self.outputs.push(Outputs { kernel, case: case.into(), tolerance, rows: result.rows(), values });
+        Ok(())
+    }
+
+    fn matrix(&self, values: &[f32], rows: usize) -> B::Matrix {
+        self.backend.upload(MatRef::from_column_major_slice(values, rows, values.len() / rows))
+    }
+
+    fn random(&mut self, rows: usize, columns: usize) -> B::Matrix {
+        let values = gaussian(&mut self.rng, rows * columns, 1.0);
+        self.matrix(&values, rows)
+    }
+
+    fn vector(&mut self, length: usize) -> Tensor {
+        Tensor::constant("", &gaussian(&mut self.rng, length, 1.0))
+    }
+
+    fn moves(&mut self) -> Result<()> {
+        let (backend, values) = (self.backend, self.random(90, 7));
+        // The memory of this one is then used again.
+        drop(self.random(301, 3));
+        self.add("zero", "used-memory", EXACT, backend.zeros(301, 3))?;
+        let mut target = self.random(101, 9);
+        backend.copy_to(values.block(3..88, 2..6), &mut target, (11, 4));
+        self.add("copy_block", "inner-block", EXACT, target)?;
+        self.add("select", "runs", EXACT, backend.select(&values, 30, 7..26))?;
+        let mut sums = self.random(90, 7);
+        backend.add(&values, -0.3, &mut sums);
+        self.add("add", "scaled", IN_F32, sums)?;
+        self.add("scale", "repeating-factors", IN_F32, backend.scale(backend.duplicate(&values), &[0.5, -3.0, 7.0]))?;
+
+        let (mut batches, tokens) = ([values, self.random(90, 4)], [9, 0, 6, 7, 3]);
+        self.add("move_columns", "gather", EXACT, backend.gather(&batches, &tokens))?;
+        backend.scatter_add(&self.random(90, 5), &tokens, &[0.1, 0.2, -0.3, 4.0, 5.0], &mut batches);
+        self.add("move_columns", "scatter", IN_F32, backend.gather(&batches, &Vec::from_iter(0..11)))
+    }
+
+    fn products(&mut self) -> Result<()> {
+        let (backend, left, right) = (self.backend, self.random(140, 21), self.random(21, 131));
+        let mut sums = self.random(150, 133);
+        backend.add_product([left.block(3..139, 1..20), right.some_rows(2..21)], -0.5, &mut sums, Place::Row(9));
+        self.add("product", "blocks", IN_F32, sums)?;
+        self.add(
+            "product",
+            "transposed",
+            IN_F32,
+            backend.product([right.whole().transposed(), left.whole().transposed()]),
+        )?;
+
+        // What lies above the diagonal may be left out, so it is not compared.
+        let mut square = backend.zeros(140, 140);
+        backend.add_product([left.whole(), left.whole().transposed()], 1.0, &mut square, Place::Lower);
+        let mut lower = backend.to_vec(&square)?;
+        lower.chunks_mut(140).enumerate().for_each(|(column, values)| values[..column].fill(0.0));
+        self.add("product", "lower", IN_F32, self.matrix(&lower, 140))?;
+
+        let wide = self.random(33, 300);
+        for (case, view) in [("columns", wide.block(1..32, 2..299)), ("rows", wide.whole().transposed())] {
+            self.add("squares", case, IN_F32, self.matrix(&backend.squares(view)?, 1))?;
+        }
+        Ok(())
+    }
+
+    fn norms(&mut self) -> Result<()> {
+        let inputs = self.random(600, 3);
+        for (case, kind, width, has_bias) in [
+            ("rms", NormKind::Rms, 600, false),
+            ("each-head", NormKind::Rms, 40, false),
+            ("layer", NormKind::Layer, 600, true),
+        ] {
+            let norm =
+                Norm { kind, epsilon: 0.01, gain: self.vector(width), bias: has_bias.then(|| self.vector(width)) };
+            self.add("norm", case, IN_F32, self.backend.norm(&norm, &inputs)?)?;
+        }
+        Ok(())
+    }
+
+    fn activations(&mut self) -> Result<()> {
+        let functions = [
+            ("identity", Activation::Identity),
+            ("sigmoid", Activation::Sigmoid),
+            ("silu", Activation::Silu),
+            ("gelu", Activation::Gelu),
+            ("soft-cap", Activation::SoftCap(30.0)),
+            ("clamped-swiglu", Activation::ClampedSwiglu),
+        ];
+        for (name, function) in functions {
+            // The second token reaches the clamps, and the third would overflow an exponential.
+            let backend = self.backend;
+            let [up, gate] = [(); 2].map(|()| backend.scale(self.random(301, 3), &[1.0, 6.0, 200.0]));
+            self.add("activate", name, IN_F32, self.backend.activate(function, self.backend.duplicate(&up), None))?;
+            self.add("activate", &format!("gated-{name}"), IN_F32, self.backend.activate(function, up, Some(gate)))?;
+        }
+        Ok(())
+    }
+
+    fn ropes(&mut self) -> Result<()> {
+        for (case, pairing) in [("neighbours", Pairing::Neighbours), ("halves", Pairing::Halves)] {
+            // Two chunks of five tokens, with three heads of 40 of which 24 values turn.
+            let turns = (0..5 * 12).map(|_| (7.0 * self.rng.f32()).sin_cos().into()).collect();
+            let heads = self.random(120, 10);
+            self.add("rope", case, IN_F32, self.backend.rope(&RopeTable { pairing, pairs: 12, turns }, 40, heads))?;
+        }
+        Ok(())
+    }
+
+    fn attention(&mut self) -> Result<()> {
+        let (heads, plain) = (Heads { query: 4, key_value: 2, width: 24 }, Scoring::scaled(0.3));
+        let cases = [
+            ("causal", plain.clone(), Mask::Chunk(75), 24),
+            ("window", Scoring { window: Some(9), ..plain.clone() }, Mask::Chunk(75), 24),
+            ("sinks", Scoring { sinks: Some(self.vector(4)), ..plain.clone() }, Mask::Chunk(75), 24),
+            ("large-scores", Scoring::scaled(10.0), Mask::Chunk(75), 24),
+            ("wide-values", plain.clone(), Mask::Chunk(75), 70),
+            ("cached", plain, Mask::Slots(70), 24),
+        ];
+        for (case, scoring, mask, value_width) in cases {
+            let queries = self.random(4 * 24, if let Mask::Slots(_) = mask { 2 } else { 150 });
+            let (keys, values) = (self.random(2 * 24, 150), self.random(2 * value_width, 150));
+            self.add("attend", case, IN_F32, self.backend.attend(heads, &scoring, [&queries, &keys, &values], mask)?)?;
+        }
+        Ok(())
+    }
+
+    fn linears(&mut self, precision: &str, tolerance: f32) -> Result<()> {
+        let backend = self.backend;
+        // A rotated format, and a row that is no multiple of eight.
+        for (format, width) in [(&registry::Q4_POLAR, 384), (&registry::F16, 301)] {
+            let linear = linear(&gaussian(&mut self.rng, 70 * width, 0.05), width, format)?;
+            let inputs = backend.scale(self.random(width, 3), &[1e-9, 1.0, 1e9]);
+            self.add(
+                "prescale",
+                &format!("{format}-tiny-and-massive-in-{precision}"),
+                tolerance,
+                backend.linear(&linear, &inputs, 1.0)?,
+            )?;
+        }
+        let whole = linear(&gaussian(&mut self.rng, 70 * 64, 0.05), 64, &registry::Q8_0)?;
+        let part =
+            Linear { rows: 5..66, bias: Some(self.vector(70)), scale: Some(Tensor::constant("", &[3.0])), ..whole };
+        let (inputs, mut sums) = (self.random(64, 5), self.random(61, 5));
+        self.add("finish_linear", &format!("biased-in-{precision}"), tolerance, backend.linear(&part, &inputs, 0.7)?)?;
+        backend.add_linear(&part, &inputs, -2.0, &mut sums)?;
+        self.add("finish_linear", &format!("added-in-{precision}"), tolerance, sums)
+    }
+
+    /// An identity matrix shows the rounded inputs. None of them is near a tie, which either side could round either way.
+    fn rounded_inputs(&mut self) -> Result<()> {
+        const WIDTH: usize = 256;
+        let identity = Vec::from_iter((0..WIDTH * WIDTH).map(|index| f32::from(index % (WIDTH + 1) == 0)));
+        for format in [&registry::Q8_0, &registry::Q6_K] {
+            let block = format.block_weights();
+            let step = |index: usize| 0.01 * (1 + index / block % 5) as f32;
+            let mut code =
+                |index: usize| if index % block == 3 { -127.0 } else { self.rng.i32(-126..126) as f32 + 0.3 };
+            let values = Vec::from_iter((0..40 * WIDTH).map(|index| code(index) * step(index)));
+            let outputs = self.backend.linear(&linear(&identity, WIDTH, format)?, &self.matrix(&values, WIDTH), 1.0)?;
+            self.add("round_to_int8", &format!("blocks-of-{block}"), IN_F32, outputs)?;
+        }
+        Ok(())
+    }
+}
+
+fn linear(weights: &[f32], width: usize, format: &'static Format) -> Result<Linear> {
+    let (rows, mut blocks) = (weights.len() / width, vec![0; format.bytes_for(weights.len())]);
+    format.encode(weights, None, Effort::Fast, &mut blocks)?;
+    let floats = Tensor::constant("", weights).reshaped(&[width as u64, rows as u64]).expect("the sizes agree");
+    Ok(Linear { weight: floats.with_blocks(format, blocks), scale: None, bias: None, rows: 0..rows, matrices: 1 })
+}

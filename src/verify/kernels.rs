@@ -1,0 +1,68 @@
+//! Which kernels `verify` and `bench` run, and opening them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::case::Selection;
+use crate::error::{Result, ensure};
+use crate::gpu::tuning::SavedTuning;
+use crate::import;
+use crate::model::Model;
+use crate::monitor::Monitor;
+use crate::runner::Device;
+use crate::runner::ggml::{Ggml, Wanted};
+use crate::runner::manifest::UserKernel;
+
+pub struct KernelOptions {
+    pub selection: Selection,
+    pub manifests: Vec<PathBuf>,
+    /// Folders of llama.cpp, and which of their back ends; by default each that has a device.
+    pub ggml: Vec<PathBuf>,
+    pub backends: Vec<String>,
+    /// For our own kernels.
+    pub tuning: Option<PathBuf>,
+    /// For one answer from a back end or a harness.
+    pub timeout: Duration,
+    pub adapter: Option<String>,
+}
+
+impl KernelOptions {
+    pub fn user_kernels(&self) -> Result<Vec<UserKernel>> {
+        let kernels = self
+            .manifests
+            .iter()
+            .map(|path| UserKernel::load(path, &self.selection.formats))
+            .collect::<Result<Vec<_>>>()?;
+        for (index, kernel) in kernels.iter().enumerate() {
+            let is_new = kernels[..index].iter().all(|earlier| earlier.name != kernel.name);
+            ensure!(
+                is_new,
+                Invalid,
+                "two kernels are called {:?}; give one another `name` in its manifest",
+                kernel.name
+            );
+        }
+        Ok(kernels)
+    }
+
+    pub fn open_device(&self, monitor: &dyn Monitor) -> Result<Device> {
+        let saved = self.tuning.as_deref().map(SavedTuning::load).transpose()?;
+        let device = Device::open(self.adapter.as_deref())?;
+        if let Some(saved) = saved.as_ref().filter(|saved| !saved.adapter.is_same_card(&device.gpu.info)) {
+            monitor.warn(&format!("the tuning is for another adapter, {}", saved.adapter.describe()));
+        }
+        Ok(device.with_tuning(saved.map(Arc::new)))
+    }
+
+    pub fn open_ggml(&self, monitor: &dyn Monitor) -> Result<Vec<Ggml>> {
+        let wanted = Wanted { backends: &self.backends, device: self.adapter.as_deref(), timeout: self.timeout };
+        Ggml::open_all(&self.ggml, &wanted, monitor)
+    }
+
+    /// The files that a run on these kernels and this model reads.
+    pub fn files(&self, kernels: &[UserKernel], model: Option<&Model>) -> Vec<PathBuf> {
+        let of_model = model.into_iter().flat_map(import::files);
+        kernels.iter().flat_map(UserKernel::files).chain(of_model).chain(self.tuning.clone()).collect()
+    }
+}
