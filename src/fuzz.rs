@@ -12,7 +12,7 @@ use crate::format::registry;
 use crate::forward::{ChatTemplate, Text, Tokenizer, runnable};
 use crate::model::imatrix::Imatrix;
 use crate::model::{Metadata, Model, remote};
-use crate::ops::{Op, Problem};
+use crate::ops::Op;
 use crate::quantize::plan::{Plan, PlanOptions, Preset, SavedPlan, Split, TypeRecipe, read_rules};
 use crate::report::bench::BenchReport;
 use crate::report::inspect::{InspectReport, html};
@@ -107,7 +107,9 @@ fn case(bytes: &[u8]) -> Result<()> {
     let folder = folder_of_parts(["case.txt", "weights.bin", "input.bin", "indices.bin", "output.bin"], bytes);
     let case_files::Stored { problem, data, .. } = case_files::Stored::read(folder.path())?;
     let output = case_files::read_output(folder.path(), &problem, data.sets.len());
-    output.map(|_| drop(problem.op.reference(&problem, &data))).map_err(|_| error!(Invalid, "its output is refused"))
+    output
+        .map(|_| drop(problem.operation().reference(&problem, &data)))
+        .map_err(|_| error!(Invalid, "its output is refused"))
 }
 
 /// A `.jsonl` of conversations.
@@ -160,7 +162,7 @@ fn manifest(bytes: &[u8]) -> Result<()> {
     // Not `load`, which would run the manifest's `build`.
     let mut kernel = UserKernel::read(&folder.path().join("manifest.toml"))?;
     kernel.load_shaders(&[])?;
-    kernel.adapt(Problem { tokens: 3, ..Problem::new(Op::Matvec, &registry::Q4_0, 37, 96) });
+    kernel.adapt(Op::Matvec.problem(&registry::Q4_0, 37, 96).with_batch(3));
     Ok(())
 }
 

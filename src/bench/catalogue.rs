@@ -21,25 +21,28 @@ impl Catalogue {
         let (mut problems, mut skipped) = (Vec::new(), Vec::new());
         let (is_op_named, has_shapes) = (!self.selection.ops.is_empty(), !self.shapes.is_empty());
         for (format, op, activations) in self.combinations(runner) {
-            let shapes = if has_shapes { self.shapes.clone() } else { op.bench_shapes(is_slow) };
+            let shapes = if has_shapes { self.shapes.clone() } else { op.operation().bench_shapes(is_slow) };
             for (index, &(rows, cols)) in shapes.iter().enumerate() {
-                let least = op.bench_problem(op.problem(op, format, rows, cols), is_slow);
+                let base = op.problem(format, rows, cols);
+                let least = base.operation().bench_problem(base, is_slow);
                 for tokens in self.token_counts(runner, op, format, (!has_shapes).then_some(index)) {
-                    let wanted = Problem { activations, tokens, ..least };
+                    let wanted = Problem { activations, ..least.with_batch(tokens) };
                     // A kernel may choose the nearest shape that it has, unless one was asked for.
                     let is_as_asked = |problem: &Problem| {
                         (!has_shapes || (problem.rows, problem.cols) == (rows, cols))
-                            && (self.tokens.is_empty() || problem.tokens == tokens)
+                            && (self.tokens.is_empty() || problem.counts().batch == tokens)
                     };
                     let is_possible = wanted.is_within_limits();
                     match runner.adapt(wanted).filter(|problem| is_possible && is_as_asked(problem)) {
-                        _ if op.reads_cache() && !is_op_named && (cols > 512 || !wanted.has_whole_blocks()) => {}
+                        _ if op.operation().reads_cache()
+                            && !is_op_named
+                            && (cols > 512 || !wanted.has_whole_blocks()) => {}
                         _ if !wanted.has_whole_blocks() => skipped.push(format!(
                             "{format} is left out at {rows}x{cols}: its block is {} weights",
                             format.block_weights()
                         )),
                         Some(problem) if !problems.contains(&problem) => problems.push(problem),
-                        None if is_op_named || is_possible && !op.reads_cache() => skipped.push(format!(
+                        None if is_op_named || is_possible && !op.operation().reads_cache() => skipped.push(format!(
                             "{} is left out: the kernel does not support {}",
                             wanted.label(),
                             wanted.describe_shape()
@@ -56,7 +59,7 @@ impl Catalogue {
     /// Those of a model's problems that are selected, with each of the runner's activations.
     pub fn among(&self, problems: &[Problem], runner: &dyn Runner) -> Vec<Problem> {
         let of_kind = |(format, op, activations): (&'static Format, Op, InputPrecision)| {
-            let alike = problems.iter().filter(move |problem| (problem.format, problem.op) == (format, op));
+            let alike = problems.iter().filter(move |problem| (problem.format, problem.op()) == (format, op));
             alike.map(move |problem| Problem { activations, ..*problem })
         };
         self.combinations(runner)
@@ -69,7 +72,7 @@ impl Catalogue {
     /// The same problem for another runner, with the same activations if it has them.
     pub fn beside(runner: &dyn Runner, problem: &Problem) -> Option<Problem> {
         let kinds = [problem.activations, InputPrecision::F32];
-        let activations = kinds.into_iter().find(|&kind| runner.implements(problem.op, problem.format, kind))?;
+        let activations = kinds.into_iter().find(|&kind| runner.implements(problem.op(), problem.format, kind))?;
         Some(Problem { activations, ..*problem }).filter(|&problem| runner.adapt(problem) == Some(problem))
     }
 
@@ -88,11 +91,11 @@ impl Catalogue {
     /// None where a run leaves the format out by default.
     fn token_counts(&self, runner: &dyn Runner, op: Op, format: &Format, nth_shape: Option<usize>) -> Vec<usize> {
         let is_named = !self.selection.formats.is_empty() || matches!(runner.about().origin, Origin::Manifest(_));
-        let is_usual = op.is_timed_by_default(format) && (format.can_encode() || format.is_for_caches());
-        match op.most_tokens() {
+        let is_usual = op.operation().is_timed_by_default(format) && (format.can_encode() || format.is_for_caches());
+        match op.operation().most_tokens() {
             _ if !is_named && !is_usual => Vec::new(),
             1 => vec![1],
-            _ if self.tokens.is_empty() => op.bench_tokens(format, nth_shape),
+            _ if self.tokens.is_empty() => op.operation().bench_tokens(format, nth_shape),
             _ => self.tokens.clone(),
         }
     }

@@ -74,10 +74,10 @@ impl Bench<'_> {
     /// Cases that differ only in their kernel, tokens and activations, and so share their weights.
     fn time_group(&self, group: &[(&dyn Runner, Problem)], timed: &mut Timed) -> Result<()> {
         let weights = data::weights(&mut Rng::with_seed(1), &group[0].1, Blocks::Arbitrary);
-        for alike in group.chunk_by(|a, b| a.1.tokens == b.1.tokens) {
+        for alike in group.chunk_by(|a, b| a.1.counts().batch == b.1.counts().batch) {
             let first = &alike[0].1;
             let data = data::with_inputs(&mut Rng::with_seed(2), first, Arc::clone(&weights), Inputs::ToTime);
-            let reference = first.op.reference(first, &data);
+            let reference = first.operation().reference(first, &data);
             let (ceiling, control) = self.ceiling(first, &weights, timed)?;
             for &(runner, problem) in alike {
                 let key = key(runner, &problem);
@@ -86,9 +86,9 @@ impl Bench<'_> {
                 let beside = (ceiling.filter(|_| is_on_device), control.as_ref().filter(|_| is_on_device));
                 match self.measure(runner, &problem, &data, &reference, beside) {
                     Ok(Ok(measurement)) => timed.results.push(measurement),
-                    Ok(Err(failure)) => timed.rejected.push(Rejected { key, op: problem.op, failure }),
+                    Ok(Err(failure)) => timed.rejected.push(Rejected { key, op: problem.op(), failure }),
                     Err(Stop::Failed(reason)) => {
-                        timed.rejected.push(Rejected { key, op: problem.op, failure: Failure::because(reason) });
+                        timed.rejected.push(Rejected { key, op: problem.op(), failure: Failure::because(reason) });
                     }
                     Err(Stop::Skipped(reason)) => self.monitor.warn(&format!("{key} is left out: {reason}")),
                     Err(Stop::Fatal(error)) => return Err(error),
@@ -122,13 +122,13 @@ impl Bench<'_> {
             runtime_checks: about.runtime_checks,
             device: Some(about.adapter.describe())
                 .filter(|_| self.device.is_none_or(|device| device.gpu.info != about.adapter)),
-            ..Measurement::new(key(runner, problem), problem.op.bytes_moved(problem))
+            ..Measurement::new(key(runner, problem), problem.operation().bytes_moved(problem))
         };
         let control = |sample_time| match control {
             Some(read) => Ok(read.time(sample_time)?),
             None => Ok(sampling::time_host(sample_time)),
         };
-        Ok(Ok(self.sampler.measure(blank, problem.op.flop(problem), || case.time(), control)?))
+        Ok(Ok(self.sampler.measure(blank, problem.operation().flop(problem), || case.time(), control)?))
     }
 
     /// The speed of reading as many bytes as the problem moves, and that read if the sampler needs it.
@@ -138,7 +138,9 @@ impl Bench<'_> {
         weights: &Arc<Weights>,
         timed: &mut Timed,
     ) -> Result<(Option<f64>, Option<PlainRead<'_>>)> {
-        let (Some(device), bytes) = (self.device, problem.op.bytes_moved(problem)) else { return Ok((None, None)) };
+        let (Some(device), bytes) = (self.device, problem.operation().bytes_moved(problem)) else {
+            return Ok((None, None));
+        };
         let known = timed.ceilings.get(&bytes).copied();
         if known.is_some() && !self.sampler.is_thorough() {
             return Ok((known.map(|ceiling| ceiling.gb_s), None));

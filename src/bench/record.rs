@@ -223,13 +223,13 @@ impl Key {
     pub(super) fn of(kernel: &str, problem: &Problem) -> Self {
         Self {
             kernel: kernel.into(),
-            op: problem.op.name().into(),
+            op: problem.op().name().into(),
             format: problem.format.name().into(),
             rows: problem.rows as u64,
             cols: problem.cols as u64,
-            tokens: problem.tokens as u64,
+            tokens: problem.counts().batch as u64,
             activations: problem.activations.name().into(),
-            detail: problem.op.detail(problem),
+            detail: problem.operation().detail(problem),
         }
     }
 

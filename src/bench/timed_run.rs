@@ -114,7 +114,7 @@ impl<'a> TimedRun<'a> {
             }
             cases.extend(beside.into_iter().map(|problem| (runner, problem)));
         }
-        cases.sort_by_key(|(_, problem)| (problem.op, problem.tokens));
+        cases.sort_by_key(|(_, problem)| (problem.op(), problem.counts().batch));
         cases
     }
 }

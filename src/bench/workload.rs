@@ -7,11 +7,12 @@ use crate::arch::roles::is_read_by_row;
 use crate::arch::{CacheShape, ContextConfig, MatrixRole, MatrixRoles, Network, Part, Role};
 
 use crate::model::{Model, Tensor, Value};
-use crate::ops::{InModel, Op, Problem};
+use crate::ops::shape::{Attention, Experts, GetRows, Matmul, Matvec};
+use crate::ops::{InModel, Problem};
 use crate::verify::from_model;
 
 /// Problems, each with how many times it is done.
-type Counts = Vec<(Problem, u64)>;
+type Repeats = Vec<(Problem, u64)>;
 
 pub struct Workload {
     name: String,
@@ -19,13 +20,13 @@ pub struct Workload {
     prompt: usize,
     cache: String,
     /// One token's, with each expert in use as a matrix of its own.
-    matrices: Counts,
-    generating: Counts,
-    prompting: Counts,
+    matrices: Repeats,
+    generating: Repeats,
+    prompting: Repeats,
     left_out: Vec<String>,
 }
 
-fn add(counts: &mut Counts, problem: Problem, times: u64) {
+fn add(counts: &mut Repeats, problem: Problem, times: u64) {
     match counts.iter_mut().find(|(known, _)| *known == problem) {
         Some((_, count)) => *count += times,
         None => counts.push((problem, times)),
@@ -60,19 +61,15 @@ impl Workload {
 
     fn add_tensor(&mut self, tensor: &Tensor, role: &MatrixRole, experts_used: Option<u64>) {
         let (name, stacked) = (tensor.name(), tensor.shape()[2..].iter().product::<u64>());
-        let problem = |op, tokens| Problem {
-            tokens,
-            ..Problem::new(op, tensor.format(), tensor.shape()[1] as usize, tensor.row_length() as usize)
-        };
-        let (one, many) = (problem(Op::Matvec, 1), problem(Op::Matmul, self.prompt));
+        let (format, rows, cols) = (tensor.format(), tensor.shape()[1] as usize, tensor.row_length() as usize);
+        let (one, many) = (
+            Problem::new(Matvec { tokens: 1 }, format, rows, cols),
+            Problem::new(Matmul { tokens: self.prompt }, format, rows, cols),
+        );
         if is_read_by_row(&name) {
             // How long the table is makes no difference, and a whole one may not fit a binding.
-            let rows = one.rows.min(4096);
-            self.add_both(
-                Problem { rows, ..problem(Op::GetRows, 1) },
-                Problem { rows, ..problem(Op::GetRows, self.prompt) },
-                1,
-            );
+            let look_up = |tokens| Problem::new(GetRows { tokens }, format, rows.min(4096), cols);
+            self.add_both(look_up(1), look_up(self.prompt), 1);
         }
         let used = if role.is_routed { experts_used.map(|used| used.clamp(1, stacked)) } else { None };
         match (role.role, used) {
@@ -80,11 +77,7 @@ impl Workload {
             (Role::Output, _) => self.add_both(one, one, 1),
             _ if is_read_by_row(&name) => return,
             (_, Some(used)) => {
-                let experts = |tokens| Problem {
-                    matrices: stacked as usize,
-                    per_token: used as usize,
-                    ..problem(Op::Experts, tokens)
-                };
+                let experts = |tokens| one.with(Experts { tokens, experts: stacked as usize, used: used as usize });
                 self.add_both(experts(1), experts(self.prompt), 1);
             }
             (_, None) => self.add_both(one, many, stacked),
@@ -101,13 +94,9 @@ impl Workload {
             return;
         };
         let (heads, window) = (attention.heads, attention.scoring.window.unwrap_or(usize::MAX));
-        let problem = |keys: usize, tokens| Problem {
-            tokens,
-            matrices: heads.key_value,
-            per_token: heads.query,
-            value_format: Some(config.values),
-            ..Problem::new(Op::Attention, config.keys, keys, heads.width)
-        };
+        let shape =
+            |tokens| Attention { tokens, heads: heads.query, key_heads: heads.key_value, value_format: config.values };
+        let problem = |keys: usize, tokens| Problem::new(shape(tokens), config.keys, keys, heads.width);
         self.add_both(problem(self.context.min(window), 1), problem(self.prompt, self.prompt), 1);
     }
 
@@ -118,10 +107,8 @@ impl Workload {
 
     /// Each once. The matvecs are with each of `token_counts`, if there are any.
     pub fn problems(&self, token_counts: &[usize]) -> Vec<Problem> {
-        let with_counts = self
-            .matrices
-            .iter()
-            .flat_map(|&(one, _)| token_counts.iter().map(move |&tokens| Problem { tokens, ..one }));
+        let with_counts =
+            self.matrices.iter().flat_map(|&(one, _)| token_counts.iter().map(move |&tokens| one.with_batch(tokens)));
         let usual =
             [&self.matrices, &self.generating, &self.prompting].into_iter().flatten().map(|(problem, _)| *problem);
         let mut all = Vec::new();
@@ -154,7 +141,7 @@ impl Workload {
 }
 
 /// In microseconds, with the fastest path for each problem.
-fn total(counts: &Counts, run: &Run, kernel: Option<&str>) -> Option<f64> {
+fn total(counts: &Repeats, run: &Run, kernel: Option<&str>) -> Option<f64> {
     let time = |(problem, count): &(Problem, u64)| {
         let key = Key::of("", problem);
         let results = run.results.iter().filter(|result| kernel.is_none_or(|kernel| result.key.kernel == kernel));

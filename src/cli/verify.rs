@@ -109,7 +109,7 @@ impl Args {
         };
         flags.extend([
             ("--format", Some(result.problem.format.to_string())),
-            ("--op", Some(result.problem.op.name().into())),
+            ("--op", Some(result.problem.op().name().into())),
             ("--activations", Some(result.problem.activations.name().into())),
             ("--case", Some(result.name.clone())),
             ("--seed", self.check_outputs.is_none().then(|| self.seed.to_string())),

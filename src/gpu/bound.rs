@@ -119,7 +119,7 @@ impl<'a> BoundKernel<'a> {
     }
 
     fn collect(&self) -> Result<Output, GpuError> {
-        let (problem, width) = (&self.problem, self.problem.op.output_shape(&self.problem).1);
+        let (problem, width) = (&self.problem, self.problem.operation().output_shape(&self.problem).1);
         let mut all = Output::default();
         let mut sets = vec![vec![UNWRITTEN; problem.output_floats()]; self.input_sets];
         for output in &self.outputs {
@@ -127,7 +127,7 @@ impl<'a> BoundKernel<'a> {
                 for (set, words) in sets.iter_mut().zip(words.chunks(output.words_per_set)) {
                     let (results, guards) = words.split_at(output.results_per_set);
                     all.check_guards(guards);
-                    if problem.op.row_axis() == Some(Axis::Width) {
+                    if problem.operation().row_axis() == Some(Axis::Width) {
                         for (line, results) in set.chunks_mut(width).zip(results.chunks(output.rows.len())) {
                             line[output.rows.clone()].copy_from_slice(results);
                         }

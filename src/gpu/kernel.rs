@@ -51,7 +51,7 @@ pub struct Part {
 impl Part {
     /// With joined values, where they start.
     pub fn values_offset(&self) -> usize {
-        let extent = self.strides.extent(self.problem.rows, self.problem.matrices);
+        let extent = self.strides.extent(self.problem.rows, self.problem.counts().matrices);
         (self.problem.layout.offset + extent + SLACK_BYTES).next_multiple_of(16)
     }
 }

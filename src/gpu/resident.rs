@@ -35,7 +35,7 @@ impl Resident {
         copies: usize,
     ) -> Result<Self, GpuError> {
         let slices = split(gpu.limits, problem, conventions)?.into_iter().map(|(rows, part)| {
-            let is_joined = conventions.joined_values && problem.value_format.is_some();
+            let is_joined = conventions.joined_values && problem.counts().value_format.is_some();
             let buffers = buffers(&part, &rows, conventions);
             let buffers =
                 buffers.chunks(1 + usize::from(is_joined)).map(|joined| upload(gpu, joined, weights)).collect();
@@ -72,22 +72,22 @@ pub fn split(
     conventions: Conventions,
 ) -> Result<Vec<(Range<usize>, Part)>, GpuError> {
     let limits = problem.lowered_limits.unwrap_or(limits);
-    let matrices = if conventions.separate_matrices { 1 } else { problem.matrices };
+    let matrices = if conventions.separate_matrices { 1 } else { problem.counts().matrices };
     let input_stride = if conventions.padded_input { problem.cols.next_multiple_of(8) } else { problem.cols };
     let part = |rows: usize| {
         let problem = Problem { rows, ..*problem };
-        let [strides, value_strides] = [problem.format, problem.value_format.unwrap_or(problem.format)]
+        let [strides, value_strides] = [problem.format, problem.counts().value_format.unwrap_or(problem.format)]
             .map(|format| Strides::new(&problem, format, matrices, conventions.padding));
         Part { problem, limits, strides, value_strides, input_stride }
     };
     let bytes = |rows: usize| {
         let Part { problem, strides, value_strides, .. } = part(rows);
         let [keys, values] = [strides, value_strides].map(|strides| strides.extent(rows, matrices));
-        let is_joined = conventions.joined_values && problem.value_format.is_some();
+        let is_joined = conventions.joined_values && problem.counts().value_format.is_some();
         (if is_joined { keys + values } else { keys.max(values) }).max(4 * problem.output_floats())
     };
 
-    let least_rows = if problem.op.row_axis().is_some() { 1 } else { problem.rows };
+    let least_rows = if problem.operation().row_axis().is_some() { 1 } else { problem.rows };
     let room = limits.binding_bytes.saturating_sub(problem.layout.offset + SLACK_BYTES + RESERVED_BYTES);
     let most_rows = room / bytes(least_rows).max(32) * least_rows;
     if most_rows == 0 {
@@ -99,14 +99,14 @@ pub fn split(
 
 fn buffers(part: &Part, rows: &Range<usize>, conventions: Conventions) -> Vec<Buffer> {
     let (problem, padding) = (&part.problem, conventions.padding);
-    let per_buffer = if conventions.separate_matrices { 1 } else { problem.matrices };
+    let per_buffer = if conventions.separate_matrices { 1 } else { problem.counts().matrices };
     let buffer = |first: usize| {
-        let values = problem.value_format.filter(|_| first >= problem.matrices);
+        let values = problem.counts().value_format.filter(|_| first >= problem.counts().matrices);
         let (format, strides) = values.map_or((problem.format, part.strides), |format| (format, part.value_strides));
         let (matrices, offset) = (first..first + per_buffer, problem.layout.offset);
         Buffer { format, matrices, rows: rows.clone(), offset, strides, padding }
     };
-    (0..problem.formats().count() * problem.matrices).step_by(per_buffer).map(buffer).collect()
+    (0..problem.formats().count() * problem.counts().matrices).step_by(per_buffer).map(buffer).collect()
 }
 
 /// One buffer on the GPU, with each of `buffers` in turn.

@@ -22,8 +22,8 @@ fn variants(kinds: &[InputPrecision]) -> impl Iterator<Item = (String, Module)> 
         let kernel = Builtin::assuming(hardware).variants(&Sweep::parse(settings).unwrap()).remove(0);
         for (format, op) in Format::all().flat_map(|format| Op::ALL.map(|op| (format, op))) {
             for &activations in kinds.iter().filter(|&&kind| kernel.implements(op, format, kind)) {
-                let is_ragged = !exact_f16 && !format.is_quantized() && !op.reads_cache();
-                let problem = Problem { activations, ..op.problem(op, format, 3, if is_ragged { 255 } else { 256 }) };
+                let is_ragged = !exact_f16 && !format.is_quantized() && !op.operation().reads_cache();
+                let problem = Problem { activations, ..op.problem(format, 3, if is_ragged { 255 } else { 256 }) };
                 let part = resident::split(limits, &problem, kernel.conventions()).unwrap()[0].1;
                 variants.extend(kernel.steps(&part).into_iter().map(|step| (problem.label(), step.variant)));
             }
@@ -141,8 +141,7 @@ fn a_saved_tuning_serves_the_shapes_near_its_own() {
     kernels.saved = Some(SavedTuning { schema: 1, adapter: Default::default(), entries: vec![entry] }.into());
     let is_tuned = |format, rows| {
         let limits = Limits { binding_bytes: 1 << 30, groups_per_dimension: 65_535 };
-        let part =
-            resident::split(limits, &Problem::new(Op::Matvec, format, rows, 256), kernels.conventions()).unwrap()[0].1;
+        let part = resident::split(limits, &Op::Matvec.problem(format, rows, 256), kernels.conventions()).unwrap()[0].1;
         kernels.steps(&part)[0].variant.constants.contains(&("ROWS", 7))
     };
     assert!(is_tuned(&registry::Q4_0, 150) && !is_tuned(&registry::Q4_0, 250) && !is_tuned(&registry::Q4_1, 100));
@@ -206,7 +205,7 @@ fn kernels_stay_within_their_buffers() {
 #[test]
 fn a_tensor_larger_than_the_devices_binding_is_split() {
     let device = device_with(wgpu::Limits { max_storage_buffer_binding_size: 1 << 19, ..wgpu::Limits::default() });
-    let problem = Problem::new(Op::Matvec, &registry::F32, 11, 14336);
+    let problem = Op::Matvec.problem(&registry::F32, 11, 14336);
     assert!(resident::split(device.gpu.limits, &problem, device.builtin.conventions()).unwrap().len() > 1);
     let selection = Selection { formats: vec![&registry::F32], ops: Op::ALL[..3].into(), ..Selection::default() };
     assert_eq!(verify::tests::failures(&device, device.builtin.clone(), &selection, &["long-row"], 2), [""; 0]);

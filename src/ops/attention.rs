@@ -10,8 +10,9 @@ use half::f16;
 use super::cases::Cases;
 use super::data::{Blocks, Data, Inputs};
 use super::operation::{Axis, Operation, Place};
-use super::problem::{Layout, Op, Problem};
+use super::problem::{Layout, Problem};
 use super::reference::{Expected, Reference, dot, largest, norm};
+use super::shape::{Attention, Counts, OpShape};
 use crate::format::{Format, registry};
 use crate::text::plural;
 
@@ -19,11 +20,24 @@ use crate::text::plural;
 const ORDINARY_SCORES: f64 = 1.5;
 const LARGE_SCORES: f64 = 50.0;
 
-pub struct Attention;
-
 impl Operation for Attention {
-    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
-        Problem { matrices: 2, per_token: 8, value_format: Some(format), ..Problem::new(op, format, rows, cols) }
+    fn counts(&self) -> Counts {
+        Counts {
+            batch: self.tokens,
+            matrices: self.key_heads,
+            lines_each: self.heads,
+            value_format: Some(self.value_format),
+        }
+    }
+
+    fn with_counts(&self, counts: Counts) -> OpShape {
+        Self {
+            tokens: counts.batch,
+            heads: counts.lines_each,
+            key_heads: counts.matrices,
+            value_format: counts.value_format.unwrap_or(self.value_format),
+        }
+        .into()
     }
 
     fn words(&self) -> (&'static str, &'static str) {
@@ -31,30 +45,30 @@ impl Operation for Attention {
     }
 
     fn describe(&self, problem: &Problem) -> String {
-        let (keys, tokens) = (plural(problem.rows, "key"), plural(problem.tokens, "token"));
+        let (keys, tokens) = (plural(problem.rows, "key"), plural(self.tokens, "token"));
         format!("{keys} of {}, {}, {tokens}", problem.cols, self.detail(problem))
     }
 
     fn detail(&self, problem: &Problem) -> String {
-        let values = problem.value_format.filter(|values| *values != problem.format);
-        let values = values.map(|values| format!(", {values} values")).unwrap_or_default();
-        format!("{} on {}{values}", plural(problem.per_token, "head"), problem.matrices)
+        let values =
+            if self.value_format == problem.format { String::new() } else { format!(", {} values", self.value_format) };
+        format!("{} on {}{values}", plural(self.heads, "head"), self.key_heads)
     }
 
-    fn input_vectors(&self, problem: &Problem) -> usize {
-        problem.tokens * problem.per_token
+    fn input_vectors(&self) -> usize {
+        self.tokens * self.heads
     }
 
-    fn indices(&self, problem: &Problem) -> usize {
-        problem.tokens
+    fn indices(&self) -> usize {
+        self.tokens
     }
 
     fn index_range(&self, problem: &Problem) -> Range<usize> {
         1..problem.rows + 1
     }
 
-    fn is_sound(&self, problem: &Problem) -> bool {
-        problem.per_token.is_multiple_of(problem.matrices)
+    fn is_sound(&self) -> bool {
+        self.heads.is_multiple_of(self.key_heads)
     }
 
     /// The softmax turns an error in a score into the same share of its weight.
@@ -71,15 +85,15 @@ impl Operation for Attention {
     }
 
     fn output_shape(&self, problem: &Problem) -> (usize, usize) {
-        (self.input_vectors(problem), problem.cols)
+        (self.input_vectors(), problem.cols)
     }
 
     fn row_axis(&self) -> Option<Axis> {
         None
     }
 
-    fn matrix_of(&self, problem: &Problem, _: &[u32], line: usize) -> usize {
-        line % problem.per_token / (problem.per_token / problem.matrices)
+    fn matrix_of(&self, _: &[u32], line: usize) -> usize {
+        line % self.heads / (self.heads / self.key_heads)
     }
 
     /// Runtimes pad a cache to a multiple of 256 and mask the rest, so one of such a size is not full, unless it is timed.
@@ -93,29 +107,24 @@ impl Operation for Attention {
             set.floats.iter_mut().for_each(|query| *query *= factor);
             let is_padded = problem.rows.is_multiple_of(256) && inputs != Inputs::ToTime;
             let filled = problem.rows - if is_padded { rng.usize(1..200) } else { 0 };
-            set.indices = (0..problem.tokens).rev().map(|later| filled.saturating_sub(later).max(1) as u32).collect();
+            set.indices = (0..self.tokens).rev().map(|later| filled.saturating_sub(later).max(1) as u32).collect();
         }
     }
 
     fn reference(&self, problem: &Problem, data: &Data) -> Reference {
-        let decoded: Vec<_> = (0..2 * problem.matrices).map(|matrix| data.weights.decode(problem, matrix)).collect();
+        let decoded: Vec<_> = (0..2 * self.key_heads).map(|matrix| data.weights.decode(problem, matrix)).collect();
         let mut values = Vec::new();
         for set in &data.sets {
             for (line, query) in set.floats.chunks(problem.cols).enumerate() {
-                let (head, seen) = (self.matrix_of(problem, &[], line), set.indices[line / problem.per_token]);
-                values.extend(attend(query, &decoded[head], &decoded[problem.matrices + head], seen as usize));
+                let (head, seen) = (self.matrix_of(&[], line), set.indices[line / self.heads]);
+                values.extend(attend(query, &decoded[head], &decoded[self.key_heads + head], seen as usize));
             }
         }
-        Reference { distinct_lines: self.input_vectors(problem), distinct_width: problem.cols, values }
+        Reference { distinct_lines: self.input_vectors(), distinct_width: problem.cols, values }
     }
 
-    fn place(&self, problem: &Problem, _: &Data, _: usize, line: usize, index: usize) -> Place {
-        Place {
-            row: line % problem.per_token,
-            token: Some(line / problem.per_token),
-            column: Some(index),
-            matrix: None,
-        }
+    fn place(&self, _: &Problem, _: &Data, _: usize, line: usize, index: usize) -> Place {
+        Place { row: line % self.heads, token: Some(line / self.heads), column: Some(index), matrix: None }
     }
 
     fn add_cases(&self, cases: &mut Cases<'_>) {
@@ -126,22 +135,26 @@ impl Operation for Attention {
         cases.add("large-activations", base, Blocks::Realistic, Inputs::Large);
         cases.add_edges();
         // The one key has all the weight, so the results are the values themselves.
-        let heads = Problem { rows: 1, matrices: 64, per_token: 256, ..base };
+        let heads = Problem { rows: 1, ..base }.with(Self { key_heads: 64, heads: 256, ..*self });
         cases.add("every-code", heads, Blocks::EveryCode, Inputs::Gaussian);
         cases.add_shape("odd-keys", Problem { rows: 37, ..base });
-        cases.add_shape("many-keys", Problem { rows: 2304, matrices: 1, per_token: 4, ..base });
+        cases.add_shape("many-keys", Problem { rows: 2304, ..base }.with(Self { key_heads: 1, heads: 4, ..*self }));
         cases.add_shape("token-stride", Problem { layout, ..base });
-        cases.add_shape("causal", Problem { tokens: 3, layout, ..base });
-        cases.add_shape("prompt", Problem { tokens: 35, matrices: 1, per_token: 4, layout, ..base });
-        cases.add_shape("ungrouped-heads", Problem { matrices: 3, per_token: 3, ..base });
-        cases.add_shape("head-size-256", Problem { cols: 256, per_token: 6, ..base });
+        cases.add_shape("causal", Problem { layout, ..base }.with(Self { tokens: 3, ..*self }));
+        cases
+            .add_shape("prompt", Problem { layout, ..base }.with(Self { tokens: 35, key_heads: 1, heads: 4, ..*self }));
+        cases.add_shape("ungrouped-heads", base.with(Self { key_heads: 3, heads: 3, ..*self }));
+        cases.add_shape("head-size-256", Problem { cols: 256, ..base }.with(Self { heads: 6, ..*self }));
         if base.format.block_weights() <= 64 {
             cases.add_shape("head-size-64", Problem { cols: 64, ..base });
         }
         let other = if *base.format == registry::F16 { &registry::Q8_0 } else { &registry::F16 };
-        cases.add_shape("other-values", Problem { value_format: Some(other), ..base });
+        cases.add_shape("other-values", base.with(Self { value_format: other, ..*self }));
         if base.format.is_for_caches() {
-            cases.add_full_size("long-context", Problem { rows: 32_768, matrices: 8, per_token: 32, layout, ..base });
+            cases.add_full_size(
+                "long-context",
+                Problem { rows: 32_768, layout, ..base }.with(Self { key_heads: 8, heads: 32, ..*self }),
+            );
         }
     }
 
@@ -151,7 +164,7 @@ impl Operation for Attention {
 
     /// The heads of an 8B Llama.
     fn bench_problem(&self, least: Problem, is_slow: bool) -> Problem {
-        if is_slow { least } else { Problem { matrices: 8, per_token: 32, ..least } }
+        if is_slow { least } else { least.with(Self { key_heads: 8, heads: 32, ..*self }) }
     }
 
     fn is_timed_by_default(&self, format: &Format) -> bool {

@@ -39,11 +39,11 @@ pub struct Cases<'a> {
 impl<'a> Cases<'a> {
     /// For the op, format and activations of `like`.
     pub fn of(like: &Problem, reach: &'a Reach<'a>) -> Vec<Template> {
-        let (op, block) = (like.op, like.format.block_weights());
-        let cols = if op.reads_cache() { block.max(128) } else { 3 * block.max(32) };
-        let base = Problem { activations: like.activations, ..op.problem(op, like.format, ROWS, cols) };
+        let (op, block) = (like.op(), like.format.block_weights());
+        let cols = if op.operation().reads_cache() { block.max(128) } else { 3 * block.max(32) };
+        let base = Problem { activations: like.activations, ..op.problem(like.format, ROWS, cols) };
         let mut cases = Self { base, reach, found: Vec::new() };
-        op.add_cases(&mut cases);
+        base.operation().add_cases(&mut cases);
         cases.found
     }
 
@@ -76,7 +76,7 @@ impl<'a> Cases<'a> {
         ] {
             self.add(name, self.base, blocks, Inputs::Gaussian);
         }
-        let cols = if self.base.op.reads_cache() { self.base.cols } else { 1024 };
+        let cols = if self.base.operation().reads_cache() { self.base.cols } else { 1024 };
         self.add("round-shape", Problem { rows: 64, cols, ..self.base }, Blocks::Realistic, Inputs::Gaussian);
     }
 
@@ -84,10 +84,10 @@ impl<'a> Cases<'a> {
     pub(super) fn add_kinds_of_inputs(&mut self, several: Problem) {
         self.add("large-activations", self.base, Blocks::Realistic, Inputs::Large);
         // A dispatch for each column: fewer rows keep that short.
-        if several.tokens != self.base.tokens {
+        if several.counts().batch != self.base.counts().batch {
             self.add("one-hot", Problem { rows: 7, ..self.base }, Blocks::Arbitrary, Inputs::OneHot);
         }
-        let name = format!("one-hot-{}-tokens", several.tokens);
+        let name = format!("one-hot-{}-tokens", several.counts().batch);
         self.add(&name, Problem { rows: 7, ..several }, Blocks::Arbitrary, Inputs::OneHot);
         self.add_every_code(several);
     }
@@ -148,6 +148,10 @@ impl<'a> Cases<'a> {
     }
 
     pub(super) fn narrow(&self, like: Problem) -> Problem {
-        if like.op.reads_cache() { like } else { Problem { cols: like.format.block_weights().max(32), ..like } }
+        if like.operation().reads_cache() {
+            like
+        } else {
+            Problem { cols: like.format.block_weights().max(32), ..like }
+        }
     }
 }

@@ -49,7 +49,8 @@ impl Weights {
 
     /// The distinct rows of a matrix. Those of values follow those of keys.
     pub fn decode(&self, problem: &Problem, matrix: usize) -> Vec<f32> {
-        let format = problem.value_format.filter(|_| matrix >= problem.matrices).unwrap_or(problem.format);
+        let format =
+            problem.counts().value_format.filter(|_| matrix >= problem.counts().matrices).unwrap_or(problem.format);
         let mut weights = vec![0.0; self.distinct_rows * problem.cols];
         format.decode(&self.matrices[matrix], &mut weights).expect("cases are whole blocks of formats that decode");
         weights
@@ -93,7 +94,7 @@ pub enum Inputs {
 
 pub fn weights(rng: &mut Rng, problem: &Problem, blocks: Blocks) -> Arc<Weights> {
     let fixed = &mut Rng::with_seed(1);
-    let (rng, distinct_rows) = match (blocks, problem.value_format) {
+    let (rng, distinct_rows) = match (blocks, problem.counts().value_format) {
         (Blocks::EveryCode, _) => (fixed, problem.rows.min(DISTINCT_KEYS)),
         (_, Some(_)) => (rng, problem.rows.min(DISTINCT_KEYS)),
         (_, None) => (rng, problem.rows.min(DISTINCT_ROWS)),
@@ -105,7 +106,7 @@ pub fn weights(rng: &mut Rng, problem: &Problem, blocks: Blocks) -> Arc<Weights>
         }
         bytes
     };
-    let formats = problem.formats().flat_map(|format| std::iter::repeat_n(format, problem.matrices));
+    let formats = problem.formats().flat_map(|format| std::iter::repeat_n(format, problem.counts().matrices));
     Arc::new(Weights { matrices: formats.map(matrix).collect(), distinct_rows })
 }
 
@@ -196,8 +197,8 @@ fn half_scale(rng: &mut Rng, blocks: Blocks) -> u16 {
 pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Arc<Weights>, inputs: Inputs) -> Data {
     let floats = problem.input_floats();
     let count = match inputs {
-        Inputs::ToTime if problem.op.indices(problem) > 0 => {
-            (problem.weight_bytes() / problem.op.bytes_moved(problem)).clamp(1, 16)
+        Inputs::ToTime if problem.operation().indices() > 0 => {
+            (problem.weight_bytes() / problem.operation().bytes_moved(problem)).clamp(1, 16)
         }
         Inputs::Gaussian | Inputs::Large if floats > 0 => LEAST_RESULTS.div_ceil(problem.output_floats()),
         _ => 1,
@@ -210,16 +211,16 @@ pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Arc<Weights>, inpu
         (0..count).map(|_| InputSet { floats: draw(), ..InputSet::default() }).collect()
     };
     let mut data = Data { weights, sets };
-    problem.op.complete(rng, problem, inputs, &mut data);
+    problem.operation().complete(rng, problem, inputs, &mut data);
     data
 }
 
 fn one_hot_sets(rng: &mut Rng, problem: &Problem) -> Vec<InputSet> {
-    let (vectors, cols) = (problem.op.input_vectors(problem), problem.cols);
+    let (vectors, cols) = (problem.operation().input_vectors(), problem.cols);
     let mut columns: Vec<_> = (0..cols).collect();
     rng.shuffle(&mut columns);
     // With several key heads, each has to meet every column.
-    let sharing = if problem.op.reads_cache() { vectors / problem.matrices } else { vectors };
+    let sharing = if problem.operation().reads_cache() { vectors / problem.counts().matrices } else { vectors };
     let set = |set: usize| {
         let hot_columns: Vec<_> =
             (0..vectors).map(|vector| columns[(set * sharing + vector % sharing) % cols]).collect();

@@ -5,16 +5,23 @@ use super::data::Data;
 use super::operation::{Axis, InModel, Operation, Place};
 use super::problem::Problem;
 use super::reference::{self, Reference};
+use super::shape::{Counts, Dequant, OpShape};
 use crate::text::plural;
 
-pub struct Dequant;
-
 impl Operation for Dequant {
+    fn counts(&self) -> Counts {
+        Counts::of_batch(1)
+    }
+
+    fn with_counts(&self, _: Counts) -> OpShape {
+        Self.into()
+    }
+
     fn describe(&self, problem: &Problem) -> String {
         format!("{} of {}", plural(problem.rows, "row"), problem.cols)
     }
 
-    fn input_vectors(&self, _: &Problem) -> usize {
+    fn input_vectors(&self) -> usize {
         0
     }
 

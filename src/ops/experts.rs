@@ -8,56 +8,59 @@ use super::cases::Cases;
 use super::data::{Data, Inputs};
 use super::matvec;
 use super::operation::{InModel, Operation};
-use super::problem::{Op, Problem};
+use super::problem::Problem;
+use super::shape::{Counts, Experts, OpShape};
 use crate::format::Format;
 use crate::text::plural;
 
-pub struct Experts;
-
 impl Operation for Experts {
-    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
-        Problem { matrices: 5, per_token: 2, ..Problem::new(op, format, rows, cols) }
+    fn counts(&self) -> Counts {
+        Counts { batch: self.tokens, matrices: self.experts, lines_each: self.used, value_format: None }
+    }
+
+    fn with_counts(&self, counts: Counts) -> OpShape {
+        Self { tokens: counts.batch, experts: counts.matrices, used: counts.lines_each }.into()
     }
 
     fn describe(&self, problem: &Problem) -> String {
-        let (rows, tokens) = (plural(problem.rows, "row"), plural(problem.tokens, "token"));
+        let (rows, tokens) = (plural(problem.rows, "row"), plural(self.tokens, "token"));
         format!("{} with {rows} of {}, {tokens}", self.detail(problem), problem.cols)
     }
 
-    fn detail(&self, problem: &Problem) -> String {
-        format!("{} of {}", problem.per_token, plural(problem.matrices, "expert"))
+    fn detail(&self, _: &Problem) -> String {
+        format!("{} of {}", self.used, plural(self.experts, "expert"))
     }
 
-    fn indices(&self, problem: &Problem) -> usize {
-        problem.tokens * problem.per_token
+    fn indices(&self) -> usize {
+        self.tokens * self.used
     }
 
-    fn index_range(&self, problem: &Problem) -> Range<usize> {
-        0..problem.matrices
+    fn index_range(&self, _: &Problem) -> Range<usize> {
+        0..self.experts
     }
 
-    fn is_sound(&self, problem: &Problem) -> bool {
-        problem.per_token <= problem.matrices
+    fn is_sound(&self) -> bool {
+        self.used <= self.experts
     }
 
     fn output_shape(&self, problem: &Problem) -> (usize, usize) {
-        (self.indices(problem), problem.rows)
+        (self.indices(), problem.rows)
     }
 
-    fn matrix_of(&self, _: &Problem, indices: &[u32], line: usize) -> usize {
+    fn matrix_of(&self, indices: &[u32], line: usize) -> usize {
         indices[line] as usize
     }
 
     /// Experts are dealt from a pack, so a token never has one twice, and all have a turn before any has two.
-    fn complete(&self, rng: &mut Rng, problem: &Problem, _: Inputs, data: &mut Data) {
+    fn complete(&self, rng: &mut Rng, _: &Problem, _: Inputs, data: &mut Data) {
         let mut pack: Vec<u32> = Vec::new();
         for set in &mut data.sets {
-            for _ in 0..problem.tokens {
-                if pack.len() < problem.per_token {
-                    pack = (0..problem.matrices as u32).collect();
+            for _ in 0..self.tokens {
+                if pack.len() < self.used {
+                    pack = (0..self.experts as u32).collect();
                     rng.shuffle(&mut pack);
                 }
-                set.indices.extend(pack.drain(..problem.per_token));
+                set.indices.extend(pack.drain(..self.used));
             }
         }
     }
@@ -69,14 +72,17 @@ impl Operation for Experts {
     fn add_cases(&self, cases: &mut Cases<'_>) {
         let base = cases.base;
         cases.add_kinds_of_blocks();
-        cases.add_kinds_of_inputs(Problem { tokens: 8, ..base });
+        cases.add_kinds_of_inputs(base.with(Self { tokens: 8, ..*self }));
         cases.add_edges();
         cases.add_shape("one-block", Problem { cols: base.format.block_weights(), ..base });
-        cases.add_shape("one-expert", Problem { matrices: 1, per_token: 1, ..base });
-        cases.add_shape("every-expert", Problem { matrices: 4, per_token: 4, tokens: 3, ..base });
-        cases.add_shape("many-experts", Problem { rows: 5, matrices: 257, per_token: 8, tokens: 33, ..base });
-        cases.add_shape("many-tokens", Problem { rows: 19, tokens: 131, ..base });
-        cases.add_full_size("model-experts", Problem { rows: 768, cols: 2048, matrices: 32, per_token: 8, ..base });
+        cases.add_shape("one-expert", base.with(Self { experts: 1, used: 1, ..*self }));
+        cases.add_shape("every-expert", base.with(Self { experts: 4, used: 4, tokens: 3 }));
+        cases.add_shape("many-experts", Problem { rows: 5, ..base }.with(Self { experts: 257, used: 8, tokens: 33 }));
+        cases.add_shape("many-tokens", Problem { rows: 19, ..base }.with(Self { tokens: 131, ..*self }));
+        cases.add_full_size(
+            "model-experts",
+            Problem { rows: 768, cols: 2048, ..base }.with(Self { experts: 32, used: 8, ..*self }),
+        );
         cases.add_limits(139, 12);
     }
 
@@ -87,7 +93,7 @@ impl Operation for Experts {
 
     fn bench_problem(&self, least: Problem, is_slow: bool) -> Problem {
         let fitting = ((1 << 28) / (least.rows * least.cols)).clamp(8, 128);
-        Problem { matrices: if is_slow { 16 } else { fitting }, per_token: 8, ..least }
+        least.with(Self { experts: if is_slow { 16 } else { fitting }, used: 8, ..*self })
     }
 
     fn is_timed_by_default(&self, format: &Format) -> bool {
@@ -95,6 +101,6 @@ impl Operation for Experts {
     }
 
     fn bytes_moved(&self, problem: &Problem) -> usize {
-        self.indices(problem).min(problem.matrices) * problem.rows * problem.row_bytes()
+        self.indices().min(self.experts) * problem.rows * problem.row_bytes()
     }
 }

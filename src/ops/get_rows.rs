@@ -6,27 +6,30 @@ use super::cases::Cases;
 use super::data::{Blocks, Data, Inputs};
 use super::matvec;
 use super::operation::{Axis, InModel, Operation, Place};
-use super::problem::{Op, Problem};
+use super::problem::Problem;
 use super::reference::{self, Reference};
+use super::shape::{Counts, GetRows, OpShape};
 use crate::format::Format;
 
-pub struct GetRows;
-
 impl Operation for GetRows {
-    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
-        Problem { tokens: 41, ..Problem::new(op, format, rows, cols) }
+    fn counts(&self) -> Counts {
+        Counts::of_batch(self.tokens)
     }
 
-    fn input_vectors(&self, _: &Problem) -> usize {
+    fn with_counts(&self, counts: Counts) -> OpShape {
+        Self { tokens: counts.batch }.into()
+    }
+
+    fn input_vectors(&self) -> usize {
         0
     }
 
-    fn indices(&self, problem: &Problem) -> usize {
-        problem.tokens
+    fn indices(&self) -> usize {
+        self.tokens
     }
 
     fn output_shape(&self, problem: &Problem) -> (usize, usize) {
-        (problem.tokens, problem.cols)
+        (self.tokens, problem.cols)
     }
 
     fn row_axis(&self) -> Option<Axis> {
@@ -36,10 +39,10 @@ impl Operation for GetRows {
     /// The last row is always among them, and no row comes twice until all have come.
     fn complete(&self, rng: &mut Rng, problem: &Problem, _: Inputs, data: &mut Data) {
         for set in &mut data.sets {
-            let mut rows = rng.choose_multiple(0..problem.rows as u32 - 1, problem.tokens - 1);
+            let mut rows = rng.choose_multiple(0..problem.rows as u32 - 1, self.tokens - 1);
             rows.push(problem.rows as u32 - 1);
             rng.shuffle(&mut rows);
-            set.indices = rows.into_iter().cycle().take(problem.tokens).collect();
+            set.indices = rows.into_iter().cycle().take(self.tokens).collect();
         }
     }
 
@@ -48,7 +51,7 @@ impl Operation for GetRows {
         let row = |&index: &u32| &table[index as usize % data.weights.distinct_rows * cols..][..cols];
         let rows = data.sets.iter().flat_map(|set| &set.indices).map(row);
         let values = rows.flat_map(|row| reference::decoded(problem, row)).collect();
-        Reference { distinct_lines: problem.tokens, distinct_width: cols, values }
+        Reference { distinct_lines: self.tokens, distinct_width: cols, values }
     }
 
     fn place(&self, _: &Problem, data: &Data, set: usize, line: usize, index: usize) -> Place {
@@ -62,10 +65,10 @@ impl Operation for GetRows {
     fn add_cases(&self, cases: &mut Cases<'_>) {
         let base = cases.base;
         cases.add_kinds_of_blocks();
-        cases.add_every_code(Problem { tokens: 769, ..base });
+        cases.add_every_code(base.with(Self { tokens: 769 }));
         cases.add_edges();
         cases.add_row_lengths();
-        cases.add_shape("one-token", Problem { tokens: 1, ..base });
+        cases.add_shape("one-token", base.with(Self { tokens: 1 }));
         cases.add("many-rows", Problem { rows: 70_001, ..cases.narrow(base) }, Blocks::Arbitrary, Inputs::Gaussian);
         cases.add_many_blocks();
     }
@@ -83,6 +86,6 @@ impl Operation for GetRows {
     }
 
     fn bytes_moved(&self, problem: &Problem) -> usize {
-        problem.tokens * (problem.row_bytes() + 4 * problem.cols)
+        self.tokens * (problem.row_bytes() + 4 * problem.cols)
     }
 }

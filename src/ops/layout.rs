@@ -55,10 +55,10 @@ impl Buffer {
     pub fn whole(problem: &Problem) -> impl Iterator<Item = Self> {
         problem.formats().enumerate().map(|(index, format)| Self {
             format,
-            matrices: index * problem.matrices..(index + 1) * problem.matrices,
+            matrices: index * problem.counts().matrices..(index + 1) * problem.counts().matrices,
             rows: 0..problem.rows,
             offset: problem.layout.offset,
-            strides: Strides::new(problem, format, problem.matrices, None),
+            strides: Strides::new(problem, format, problem.counts().matrices, None),
             padding: None,
         })
     }

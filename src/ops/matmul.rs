@@ -3,15 +3,17 @@
 use super::cases::Cases;
 use super::matvec;
 use super::operation::{InModel, Operation};
-use super::problem::{Op, Problem};
+use super::problem::Problem;
+use super::shape::{Counts, Matmul, OpShape};
 use crate::format::Format;
 
-pub struct Matmul;
-
 impl Operation for Matmul {
-    /// More tokens than runtimes give to their matvec kernels, and a prime.
-    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
-        Problem { tokens: 19, ..Problem::new(op, format, rows, cols) }
+    fn counts(&self) -> Counts {
+        Counts::of_batch(self.tokens)
+    }
+
+    fn with_counts(&self, counts: Counts) -> OpShape {
+        Self { tokens: counts.batch }.into()
     }
 
     fn in_model(&self) -> InModel {
@@ -21,14 +23,14 @@ impl Operation for Matmul {
     fn add_cases(&self, cases: &mut Cases<'_>) {
         let base = cases.base;
         cases.add_kinds_of_blocks();
-        cases.add_kinds_of_inputs(Problem { tokens: 32, ..base });
+        cases.add_kinds_of_inputs(base.with(Self { tokens: 32 }));
         cases.add_edges();
         cases.add_row_lengths();
-        cases.add_shape("one-token", Problem { tokens: 1, ..base });
-        cases.add_shape("whole-tiles", Problem { rows: 128, cols: 256, tokens: 128, ..base });
-        cases.add_shape("ragged-tiles", Problem { rows: 139, cols: 256, tokens: 131, ..base });
-        cases.add_full_size("short-prompt", Problem { rows: 4099, cols: 14336, tokens: 32, ..base });
-        cases.add_full_size("long-prompt", Problem { rows: 4096, cols: 1024, tokens: 512, ..base });
+        cases.add_shape("one-token", base.with(Self { tokens: 1 }));
+        cases.add_shape("whole-tiles", Problem { rows: 128, cols: 256, ..base }.with(Self { tokens: 128 }));
+        cases.add_shape("ragged-tiles", Problem { rows: 139, cols: 256, ..base }.with(Self { tokens: 131 }));
+        cases.add_full_size("short-prompt", Problem { rows: 4099, cols: 14336, ..base }.with(Self { tokens: 32 }));
+        cases.add_full_size("long-prompt", Problem { rows: 4096, cols: 1024, ..base }.with(Self { tokens: 512 }));
         cases.add_limits(1031, 40);
     }
 
@@ -45,6 +47,6 @@ impl Operation for Matmul {
     }
 
     fn flop(&self, problem: &Problem) -> Option<f64> {
-        Some(2.0 * (problem.rows * problem.cols) as f64 * problem.tokens as f64)
+        Some(2.0 * (problem.rows * problem.cols) as f64 * self.tokens as f64)
     }
 }

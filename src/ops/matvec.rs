@@ -3,6 +3,7 @@
 use super::cases::Cases;
 use super::operation::{InModel, Operation};
 use super::problem::Problem;
+use super::shape::{Counts, Matvec, OpShape};
 use crate::format::{Format, registry};
 
 /// The down, up and output matrices of an 8B Llama.
@@ -16,9 +17,15 @@ pub(super) fn is_common(format: &Format) -> bool {
         .contains(&format)
 }
 
-pub struct Matvec;
-
 impl Operation for Matvec {
+    fn counts(&self) -> Counts {
+        Counts::of_batch(self.tokens)
+    }
+
+    fn with_counts(&self, counts: Counts) -> OpShape {
+        Self { tokens: counts.batch }.into()
+    }
+
     fn most_tokens(&self) -> usize {
         MOST_TOKENS
     }
@@ -46,11 +53,11 @@ impl Operation for Matvec {
 pub(super) fn add_cases(cases: &mut Cases<'_>, token_counts: std::ops::Range<usize>) {
     let base = cases.base;
     cases.add_kinds_of_blocks();
-    cases.add_kinds_of_inputs(Problem { tokens: MOST_TOKENS, ..base });
+    cases.add_kinds_of_inputs(base.with_batch(MOST_TOKENS));
     cases.add_edges();
     cases.add_row_lengths();
     for tokens in token_counts.chain([MOST_TOKENS]) {
-        cases.add_shape(&format!("{tokens}-tokens"), Problem { tokens, cols: 2304, ..base });
+        cases.add_shape(&format!("{tokens}-tokens"), Problem { cols: 2304, ..base.with_batch(tokens) });
     }
     for (name, rows, cols) in [("down-matrix", 4099, 14336), ("up-matrix", 14339, 4096), ("output-matrix", 32771, 4096)]
     {

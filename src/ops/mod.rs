@@ -17,36 +17,85 @@ mod precision;
 mod problem;
 pub mod reference;
 mod scores;
+pub mod shape;
 mod swiglu;
 
 pub use attention::mask;
 pub use operation::{Axis, InModel, Operation, Place};
 pub use precision::{Precision, Tolerance};
-pub use problem::{InputPrecision, Layout, Limits, Op, Problem};
+pub use problem::{InputPrecision, Layout, Limits, Problem};
+pub use shape::{Counts, Op, OpShape};
+
+use crate::format::Format;
 
 pub const MOST_FLOATS: usize = 1 << 26;
 const MOST_HEAD_SIZE: usize = 1024;
 
-impl std::ops::Deref for Op {
-    type Target = dyn Operation;
-
-    fn deref(&self) -> &Self::Target {
+impl OpShape {
+    pub fn operation(&self) -> &dyn Operation {
         match self {
-            Self::Dequant => &dequant::Dequant,
-            Self::Matvec => &matvec::Matvec,
-            Self::Swiglu => &swiglu::Swiglu,
-            Self::Scores => &scores::Scores,
-            Self::Matmul => &matmul::Matmul,
-            Self::Experts => &experts::Experts,
-            Self::GetRows => &get_rows::GetRows,
-            Self::Attention => &attention::Attention,
+            Self::Dequant(shape) => shape,
+            Self::Matvec(shape) => shape,
+            Self::Swiglu(shape) => shape,
+            Self::Scores(shape) => shape,
+            Self::Matmul(shape) => shape,
+            Self::Experts(shape) => shape,
+            Self::GetRows(shape) => shape,
+            Self::Attention(shape) => shape,
         }
     }
 }
 
+impl Op {
+    /// For what does not depend on the shape.
+    pub fn operation(self) -> &'static dyn Operation {
+        self.base_shape().operation()
+    }
+
+    /// With the shape that its cases start from. Any values have the keys' format.
+    pub fn problem(self, format: &'static Format, rows: usize, cols: usize) -> Problem {
+        let base = self.operation();
+        Problem::new(base.with_counts(Counts { value_format: Some(format), ..base.counts() }), format, rows, cols)
+    }
+}
+
 impl Problem {
+    pub fn operation(&self) -> &dyn Operation {
+        self.shape.operation()
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.operation().counts()
+    }
+
+    pub fn with_counts(self, counts: Counts) -> Self {
+        self.with(self.operation().with_counts(counts))
+    }
+
+    pub fn with_batch(self, batch: usize) -> Self {
+        self.with_counts(Counts { batch, ..self.counts() })
+    }
+
+    /// That of the weights or keys, then that of the values if there are any.
+    pub fn formats(&self) -> impl Iterator<Item = &'static Format> + use<> {
+        [self.format].into_iter().chain(self.counts().value_format)
+    }
+
+    pub fn has_whole_blocks(&self) -> bool {
+        self.formats().all(|format| format.fits_row(self.cols as u64))
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        self.formats().map(|format| self.counts().matrices * self.rows * format.bytes_for(self.cols)).sum()
+    }
+
+    /// Whether one upload of weights serves both.
+    pub fn has_same_weights(&self, other: &Self) -> bool {
+        Self { activations: other.activations, ..self.with_batch(other.counts().batch) } == *other
+    }
+
     pub fn describe_shape(&self) -> String {
-        let mut text = self.op.describe(self);
+        let mut text = self.operation().describe(self);
         if self.layout.interleaved {
             text += ", interleaved";
         }
@@ -61,22 +110,22 @@ impl Problem {
     pub fn is_within_limits(&self) -> bool {
         const MOST_WEIGHT_BYTES: usize = 1 << 33;
         const MOST_RESULTS: usize = 1 << 29;
-        self.tokens <= self.op.most_tokens()
+        self.counts().batch <= self.operation().most_tokens()
             && self.weight_bytes() <= MOST_WEIGHT_BYTES
             && self.output_floats() <= MOST_RESULTS
             && self.input_floats() <= MOST_FLOATS
-            && (self.op.row_axis().is_some() || self.output_floats() <= MOST_FLOATS)
-            && (self.value_format.is_none() || self.cols <= MOST_HEAD_SIZE)
+            && (self.operation().row_axis().is_some() || self.output_floats() <= MOST_FLOATS)
+            && (self.counts().value_format.is_none() || self.cols <= MOST_HEAD_SIZE)
     }
 
     /// The floats in one set of inputs.
     pub fn input_floats(&self) -> usize {
-        self.op.input_vectors(self) * self.cols
+        self.operation().input_vectors() * self.cols
     }
 
     /// The floats that one set of inputs gives.
     pub fn output_floats(&self) -> usize {
-        let (lines, width) = self.op.output_shape(self);
+        let (lines, width) = self.operation().output_shape(self);
         lines * width
     }
 }

@@ -1,4 +1,4 @@
-//! What an op has to say about itself. The defaults are those of a matrix times some tokens.
+//! What an op has to say about itself, as methods of its shape. The defaults are those of a matrix times some tokens.
 
 use std::ops::Range;
 
@@ -6,8 +6,9 @@ use fastrand::Rng;
 
 use super::cases::Cases;
 use super::data::{Data, Inputs};
-use super::problem::{Op, Problem};
+use super::problem::Problem;
 use super::reference::Reference;
+use super::shape::{Counts, OpShape};
 use crate::format::Format;
 use crate::text::plural;
 
@@ -42,10 +43,10 @@ pub struct Place {
 }
 
 pub trait Operation: Sync {
-    /// The least problem with matrices of this size.
-    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
-        Problem::new(op, format, rows, cols)
-    }
+    fn counts(&self) -> Counts;
+
+    /// It ignores those that it does not have.
+    fn with_counts(&self, counts: Counts) -> OpShape;
 
     /// What reports call a row and a token.
     fn words(&self) -> (&'static str, &'static str) {
@@ -53,7 +54,7 @@ pub trait Operation: Sync {
     }
 
     fn describe(&self, problem: &Problem) -> String {
-        format!("{} of {}, {}", plural(problem.rows, "row"), problem.cols, plural(problem.tokens, "token"))
+        format!("{} of {}, {}", plural(problem.rows, "row"), problem.cols, plural(self.counts().batch, "token"))
     }
 
     /// What tells two problems of equal rows, columns and tokens apart.
@@ -62,12 +63,12 @@ pub trait Operation: Sync {
     }
 
     /// Vectors of `cols` floats in one set of inputs. With none, the results are weights, and nothing is summed.
-    fn input_vectors(&self, problem: &Problem) -> usize {
-        problem.tokens
+    fn input_vectors(&self) -> usize {
+        self.counts().batch
     }
 
     /// Integers in one set of inputs.
-    fn indices(&self, _: &Problem) -> usize {
+    fn indices(&self) -> usize {
         0
     }
 
@@ -76,10 +77,9 @@ pub trait Operation: Sync {
         0..problem.rows
     }
 
-    /// Whether `matrices` and `per_token` are possible, in a problem that was read from a file.
-    fn is_sound(&self, problem: &Problem) -> bool {
-        let least = self.problem(problem.op, problem.format, 1, 1);
-        (problem.matrices, problem.per_token) == (least.matrices, least.per_token)
+    /// Whether its sizes agree with each other, in a shape that was read from a file.
+    fn is_sound(&self) -> bool {
+        true
     }
 
     /// The NMSE that rounding the inputs gives a result, against what it gives a plain sum.
@@ -98,7 +98,7 @@ pub trait Operation: Sync {
 
     /// The lines of one set's output, and their width.
     fn output_shape(&self, problem: &Problem) -> (usize, usize) {
-        (problem.tokens, problem.rows)
+        (self.counts().batch, problem.rows)
     }
 
     /// Where the output has the rows, if each row's results need no other row, so that a large tensor can be split.
@@ -107,7 +107,7 @@ pub trait Operation: Sync {
     }
 
     /// The matrix that a line of the output is a product with.
-    fn matrix_of(&self, _: &Problem, _indices: &[u32], _line: usize) -> usize {
+    fn matrix_of(&self, _indices: &[u32], _line: usize) -> usize {
         0
     }
 
@@ -116,13 +116,13 @@ pub trait Operation: Sync {
 
     fn reference(&self, problem: &Problem, data: &Data) -> Reference {
         Reference::products(problem, data, self.output_shape(problem).0, |set, line| {
-            self.matrix_of(problem, &data.sets[set].indices, line)
+            self.matrix_of(&data.sets[set].indices, line)
         })
     }
 
-    fn place(&self, problem: &Problem, data: &Data, set: usize, line: usize, index: usize) -> Place {
-        let (set, token) = (&data.sets[set], line / problem.per_token);
-        let matrix = Some(self.matrix_of(problem, &set.indices, line));
+    fn place(&self, _: &Problem, data: &Data, set: usize, line: usize, index: usize) -> Place {
+        let (set, token) = (&data.sets[set], line / self.counts().lines_each);
+        let matrix = Some(self.matrix_of(&set.indices, line));
         Place { row: index, token: Some(token), column: set.hot_columns.get(token).copied(), matrix }
     }
 

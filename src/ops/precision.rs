@@ -69,7 +69,7 @@ impl Precision {
     /// One-hot inputs lose nothing by rounding to int8, and their sums have one term.
     pub fn tolerance(self, problem: &Problem, one_hot: bool) -> Tolerance {
         let is_summed = problem.input_floats() > 0;
-        let terms = match problem.value_format {
+        let terms = match problem.counts().value_format {
             _ if one_hot || !is_summed => 1.0,
             Some(_) => problem.cols.max(problem.rows) as f64,
             None => problem.cols as f64,
@@ -79,7 +79,7 @@ impl Precision {
             Tolerance { atol: terms * F16_STEP, rtol: 4.0 * F16_ROUNDING, nmse: (4.0 * F16_ROUNDING).powi(2) };
         // Each addition rounds a partial sum, and those errors add up as a random walk.
         let sums = Tolerance { atol: 0.0, rtol: terms.sqrt() * F16_ROUNDING, nmse: terms * F16_ROUNDING.powi(2) / 3.0 };
-        let blocks = Tolerance { nmse: Q8.nmse * problem.op.error_gain(), ..Q8 };
+        let blocks = Tolerance { nmse: Q8.nmse * problem.operation().error_gain(), ..Q8 };
         match self {
             Self::F32 | Self::Int8 if !is_summed => DECODING,
             Self::F32 => SUMMING,

@@ -2,42 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::shape::{Op, OpShape};
 use crate::format::{Format, UnknownName};
 use crate::names;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Op {
-    Dequant,
-    Matvec,
-    Swiglu,
-    Scores,
-    Matmul,
-    Experts,
-    GetRows,
-    Attention,
-}
-
 impl Op {
-    pub const ALL: [Self; 8] = {
-        use Op::*;
-        [Dequant, Matvec, Swiglu, Scores, Matmul, Experts, GetRows, Attention]
-    };
-
-    pub fn name(self) -> &'static str {
-        ["dequant", "matvec", "swiglu", "scores", "matmul", "experts", "get_rows", "attention"][self as usize]
-    }
-
     /// `matvec`, or `matvec int8`.
     pub fn label(self, activations: InputPrecision) -> String {
         match activations {
             InputPrecision::F32 => self.name().to_owned(),
             rounded => format!("{} {}", self.name(), rounded.name()),
         }
-    }
-
-    pub fn by_name(name: &str) -> Result<Self, UnknownName> {
-        names::find("op", name, Self::ALL.map(|op| (op.name(), op)))
     }
 }
 
@@ -63,24 +38,14 @@ impl InputPrecision {
     }
 }
 
-/// A size that an op does not have is 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Problem {
-    pub op: Op,
+    pub shape: OpShape,
+    /// Of each matrix.
     pub format: &'static Format,
-    pub activations: InputPrecision,
-    /// Of each matrix. In a cache, the number of keys.
     pub rows: usize,
-    /// In a cache, the head size.
     pub cols: usize,
-    /// `scores` has one token, and keeps its number of query heads here.
-    pub tokens: usize,
-    /// A gate and an up matrix are two; otherwise the number of experts, or of key heads.
-    pub matrices: usize,
-    /// The experts that each token uses, or the query heads that it has.
-    pub per_token: usize,
-    /// With this there are as many matrices again, of values.
-    pub value_format: Option<&'static Format>,
+    pub activations: InputPrecision,
     pub layout: Layout,
     /// Limits below the adapter's own, to reach with little data the paths that large tensors take.
     pub lowered_limits: Option<Limits>,
@@ -103,46 +68,25 @@ pub struct Limits {
 }
 
 impl Problem {
-    /// One matrix and one token. [`Operation::problem`](super::Operation::problem) adds what an op needs beyond that.
-    pub fn new(op: Op, format: &'static Format, rows: usize, cols: usize) -> Self {
-        Self {
-            op,
-            format,
-            activations: InputPrecision::F32,
-            rows,
-            cols,
-            tokens: 1,
-            matrices: 1,
-            per_token: 1,
-            value_format: None,
-            layout: Layout::default(),
-            lowered_limits: None,
-        }
+    /// In f32, and dense.
+    pub fn new(shape: impl Into<OpShape>, format: &'static Format, rows: usize, cols: usize) -> Self {
+        let (activations, layout) = (InputPrecision::F32, Layout::default());
+        Self { shape: shape.into(), format, rows, cols, activations, layout, lowered_limits: None }
+    }
+
+    pub fn with(self, shape: impl Into<OpShape>) -> Self {
+        Self { shape: shape.into(), ..self }
+    }
+
+    pub fn op(&self) -> Op {
+        self.shape.op()
     }
 
     pub fn label(&self) -> String {
-        format!("{} {}", self.format, self.op.label(self.activations))
-    }
-
-    /// That of the weights or keys, then that of the values if there are any.
-    pub fn formats(&self) -> impl Iterator<Item = &'static Format> + use<> {
-        [self.format].into_iter().chain(self.value_format)
-    }
-
-    pub fn has_whole_blocks(&self) -> bool {
-        self.formats().all(|format| format.fits_row(self.cols as u64))
+        format!("{} {}", self.format, self.op().label(self.activations))
     }
 
     pub fn row_bytes(&self) -> usize {
         self.format.bytes_for(self.cols)
-    }
-
-    pub fn weight_bytes(&self) -> usize {
-        self.formats().map(|format| self.matrices * self.rows * format.bytes_for(self.cols)).sum()
-    }
-
-    /// Whether one upload of weights serves both.
-    pub fn has_same_weights(&self, other: &Self) -> bool {
-        Self { tokens: other.tokens, activations: other.activations, ..*self } == *other
     }
 }

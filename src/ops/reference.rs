@@ -37,7 +37,7 @@ impl Reference {
         let (mut decoded, mut values) = (HashMap::new(), Vec::new());
         for (index, set) in data.sets.iter().enumerate() {
             for line in 0..lines {
-                let (matrix, token) = (matrix_of(index, line), line / problem.per_token);
+                let (matrix, token) = (matrix_of(index, line), line / problem.counts().lines_each);
                 let (rows, norms) = decoded.entry(matrix).or_insert_with(|| {
                     let rows = data.weights.decode(problem, matrix);
                     let norms: Vec<_> = rows.chunks(problem.cols).map(norm).collect();

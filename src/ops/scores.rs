@@ -4,23 +4,30 @@ use super::cases::Cases;
 use super::data::{Blocks, Inputs};
 use super::operation::Operation;
 use super::problem::{Layout, Problem};
+use super::shape::{Counts, OpShape, Scores};
 use crate::format::Format;
 use crate::text::plural;
 
-pub struct Scores;
-
 impl Operation for Scores {
+    fn counts(&self) -> Counts {
+        Counts { matrices: self.key_heads, ..Counts::of_batch(self.heads) }
+    }
+
+    fn with_counts(&self, counts: Counts) -> OpShape {
+        Self { heads: counts.batch, key_heads: counts.matrices }.into()
+    }
+
     fn words(&self) -> (&'static str, &'static str) {
         ("key", "head")
     }
 
     fn describe(&self, problem: &Problem) -> String {
-        let (heads, key_heads) = (plural(problem.tokens, "query head"), plural(problem.matrices, "key head"));
+        let (heads, key_heads) = (plural(self.heads, "query head"), plural(self.key_heads, "key head"));
         format!("{} of {}, {heads} on {key_heads}", plural(problem.rows, "key"), problem.cols)
     }
 
-    fn is_sound(&self, problem: &Problem) -> bool {
-        problem.per_token == 1 && problem.tokens.is_multiple_of(problem.matrices)
+    fn is_sound(&self) -> bool {
+        self.heads.is_multiple_of(self.key_heads)
     }
 
     fn most_tokens(&self) -> usize {
@@ -31,22 +38,25 @@ impl Operation for Scores {
         true
     }
 
-    fn matrix_of(&self, problem: &Problem, _: &[u32], head: usize) -> usize {
-        head / (problem.tokens / problem.matrices)
+    fn matrix_of(&self, _: &[u32], head: usize) -> usize {
+        head / (self.heads / self.key_heads)
     }
 
     fn add_cases(&self, cases: &mut Cases<'_>) {
         let (base, layout) = (cases.base, Layout { interleaved: true, ..cases.unaligned() });
         cases.add_kinds_of_blocks();
-        cases.add_kinds_of_inputs(Problem { tokens: 8, matrices: 2, ..base });
+        cases.add_kinds_of_inputs(base.with(Self { heads: 8, key_heads: 2 }));
         cases.add_edges();
         cases.add_shape("many-keys", Problem { rows: 1543, ..base });
         cases.add_shape("head-size-256", Problem { cols: 256, ..base });
         cases.add("one-hot-256", Problem { cols: 256, ..base }, Blocks::Arbitrary, Inputs::OneHot);
-        cases.add_shape("several-heads", Problem { tokens: 3, matrices: 3, ..base });
-        cases.add_shape("token-stride", Problem { tokens: 3, matrices: 3, layout, ..base });
-        cases.add_shape("grouped-heads", Problem { tokens: 16, matrices: 2, layout, ..base });
-        cases.add_shape("grouped-heads-256", Problem { cols: 256, tokens: 6, matrices: 2, layout, ..base });
+        cases.add_shape("several-heads", base.with(Self { heads: 3, key_heads: 3 }));
+        cases.add_shape("token-stride", Problem { layout, ..base }.with(Self { heads: 3, key_heads: 3 }));
+        cases.add_shape("grouped-heads", Problem { layout, ..base }.with(Self { heads: 16, key_heads: 2 }));
+        cases.add_shape(
+            "grouped-heads-256",
+            Problem { cols: 256, layout, ..base }.with(Self { heads: 6, key_heads: 2 }),
+        );
         cases.add_limits(20_011, 150);
     }
 

@@ -4,18 +4,20 @@ use super::cases::Cases;
 use super::data::Data;
 use super::matvec;
 use super::operation::{InModel, Operation};
-use super::problem::{Op, Problem};
+use super::problem::Problem;
 use super::reference::{Expected, Reference};
-use crate::format::Format;
+use super::shape::{Counts, OpShape, Swiglu};
 
 /// The steepest that silu gets.
 const SILU_SLOPE: f64 = 1.1;
 
-pub struct Swiglu;
-
 impl Operation for Swiglu {
-    fn problem(&self, op: Op, format: &'static Format, rows: usize, cols: usize) -> Problem {
-        Problem { matrices: 2, ..Problem::new(op, format, rows, cols) }
+    fn counts(&self) -> Counts {
+        Counts { matrices: 2, ..Counts::of_batch(self.tokens) }
+    }
+
+    fn with_counts(&self, counts: Counts) -> OpShape {
+        Self { tokens: counts.batch }.into()
     }
 
     /// Each of the two factors brings its own.
@@ -28,7 +30,7 @@ impl Operation for Swiglu {
     }
 
     fn reference(&self, problem: &Problem, data: &Data) -> Reference {
-        let [gate, up] = [0, 1].map(|matrix| Reference::products(problem, data, problem.tokens, |_, _| matrix));
+        let [gate, up] = [0, 1].map(|matrix| Reference::products(problem, data, self.tokens, |_, _| matrix));
         Reference { values: gate.values.into_iter().zip(up.values).map(expected).collect(), ..gate }
     }
 

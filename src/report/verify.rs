@@ -131,7 +131,7 @@ impl VerifyReport<'_> {
         format!(
             "  shape:   {}\n{}  repeat:  {repeat}\n",
             result.problem.describe_shape(),
-            explain(result.problem.op, failure)
+            explain(result.problem.op(), failure)
         )
     }
 
@@ -140,14 +140,14 @@ impl VerifyReport<'_> {
             let (problem, verdict) = (&result.problem, &result.verdict);
             json!({
                 "kernel": result.kernel.name,
-                "op": problem.op,
+                "op": problem.op(),
                 "format": problem.format.name(),
                 "activations": problem.activations,
                 "case": result.name,
                 "rows": problem.rows,
                 "cols": problem.cols,
-                "tokens": problem.tokens,
-                "detail": problem.op.detail(problem),
+                "tokens": problem.counts().batch,
+                "detail": problem.operation().detail(problem),
                 "passed": result.failure().is_none(),
                 "expected_failure": if verdict.failure.is_some() { &result.expected } else { &None },
                 "precision": result.precision.name(),
@@ -159,7 +159,7 @@ impl VerifyReport<'_> {
             })
         };
         let skipped = |Skipped { kernel, name, problem, reason }: &Skipped| {
-            let (op, format, activations) = (problem.op, problem.format.name(), problem.activations);
+            let (op, format, activations) = (problem.op(), problem.format.name(), problem.activations);
             json!({ "kernel": kernel, "op": op, "format": format, "activations": activations, "case": name, "reason": reason })
         };
         let left_out =
@@ -243,7 +243,7 @@ fn forward_fault(ForwardResult { error, tolerance, .. }: &ForwardResult) -> Stri
 }
 
 fn table(all: &[CaseResult], colour: bool) -> String {
-    let kind_of = |result: &CaseResult| (result.problem.op, result.problem.activations);
+    let kind_of = |result: &CaseResult| (result.problem.op(), result.problem.activations);
     let mut kinds: Vec<_> = all.iter().map(kind_of).collect();
     kinds.sort_unstable();
     kinds.dedup();
@@ -284,7 +284,7 @@ pub fn explain(op: Op, failure: &Failure) -> String {
         let _ = writeln!(text, "  pattern: {}", failure.patterns.join("; "));
     }
     let Some(worst) = &failure.worst else { return text };
-    let (row, token) = op.words();
+    let (row, token) = op.operation().words();
     let column = worst.column.map(|column| format!(", column {column}")).unwrap_or_default();
     let token = worst.token.map(|index| format!(", {token} {index}")).unwrap_or_default();
     let got = if worst.written { format!("{:.7e}", worst.got) } else { "nothing".into() };
@@ -298,7 +298,7 @@ pub fn explain(op: Op, failure: &Failure) -> String {
         return text;
     }
     let scales: Vec<_> = worst.scales.iter().map(|scale| format!("{scale:.4e}")).collect();
-    let whose = if op.in_model() == InModel::GatesWithUps { "the gate's row" } else { "the row" };
+    let whose = if op.operation().in_model() == InModel::GatesWithUps { "the gate's row" } else { "the row" };
     let _ = writeln!(text, "  block:   {} of {whose}, with scale {}", worst.block, scales.join(" and "));
     for line in worst.bytes.chunks(24) {
         let _ = writeln!(text, "          {}", line.iter().map(|byte| format!(" {byte:02x}")).collect::<String>());

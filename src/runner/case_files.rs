@@ -10,7 +10,7 @@ use crate::error::{Context, Result, ensure, error};
 use crate::format::Format;
 use crate::ops::data::{Data, InputSet, Weights};
 use crate::ops::output::Output;
-use crate::ops::{InputPrecision, Layout, Limits, Op, Problem};
+use crate::ops::{Counts, InputPrecision, Layout, Limits, Op, Problem};
 use crate::text::printable;
 use crate::user_file;
 
@@ -31,10 +31,10 @@ pub struct Stored {
 
 /// `extra` is further lines for the description.
 pub fn write(folder: &Path, problem: &Problem, data: &Data, copies: usize, extra: &[(&str, String)]) -> Result<()> {
-    let values = problem.value_format.unwrap_or(problem.format);
+    let values = problem.counts().value_format.unwrap_or(problem.format);
     let limits = problem.lowered_limits.map_or((0, 0), |limits| (limits.binding_bytes, limits.groups_per_dimension));
     let names = [
-        ("op", problem.op.name()),
+        ("op", problem.op().name()),
         ("format", problem.format.name()),
         ("value_format", values.name()),
         ("activations", problem.activations.name()),
@@ -42,15 +42,15 @@ pub fn write(folder: &Path, problem: &Problem, data: &Data, copies: usize, extra
     let numbers = [
         ("rows", problem.rows),
         ("cols", problem.cols),
-        ("tokens", problem.tokens),
-        ("matrices", problem.matrices),
-        ("per_token", problem.per_token),
+        ("tokens", problem.counts().batch),
+        ("matrices", problem.counts().matrices),
+        ("per_token", problem.counts().lines_each),
         ("distinct_rows", data.weights.distinct_rows),
         ("row_bytes", problem.row_bytes()),
         ("value_row_bytes", values.bytes_for(problem.cols)),
         ("sets", data.sets.len()),
         ("input_floats", problem.input_floats()),
-        ("indices", problem.op.indices(problem)),
+        ("indices", problem.operation().indices()),
         ("output_floats", problem.output_floats()),
         ("copies", copies),
         ("one_hot", data.is_one_hot().into()),
@@ -93,14 +93,15 @@ impl Stored {
         let (problem, distinct_rows, sets, copies) =
             Result::<_>::with_context(described(), || path.display().to_string())?;
 
-        let sizes =
-            problem.formats().flat_map(|format| vec![distinct_rows * format.bytes_for(problem.cols); problem.matrices]);
+        let sizes = problem
+            .formats()
+            .flat_map(|format| vec![distinct_rows * format.bytes_for(problem.cols); problem.counts().matrices]);
         let sizes: Vec<_> = sizes.collect();
         let bytes = read_exactly(folder, "weights.bin", sizes.iter().map(|&size| size as u128).sum())?;
         let mut rest = &bytes[..];
         let matrices = sizes.iter().filter_map(|&size| rest.split_off(..size)).map(Vec::from).collect();
 
-        let (floats, indices) = (problem.input_floats(), problem.op.indices(&problem));
+        let (floats, indices) = (problem.input_floats(), problem.operation().indices());
         let all_floats = read_exactly(folder, "input.bin", 4 * sets as u128 * floats as u128)?;
         let all_indices = read_exactly(folder, "indices.bin", 4 * sets as u128 * indices as u128)?;
         ensure!(sets <= 1 << 16 && (sets == 1 || floats + indices > 0), Invalid, "{}: too many sets", path.display());
@@ -108,12 +109,12 @@ impl Stored {
             let floats: Vec<f32> = bytemuck::pod_collect_to_vec(&all_floats[4 * set * floats..][..4 * floats]);
             let hot = |vector: &[f32]| vector.iter().position(|&input| input != 0.0).unwrap_or(0);
             let is_one_hot = fields.number("one_hot").is_ok_and(|flag| flag == 1);
-            let hot_columns = floats.chunks(problem.cols).filter(|_| is_one_hot).map(hot).collect();
+            let hot_columns = if is_one_hot { floats.chunks(problem.cols).map(hot).collect() } else { Vec::new() };
             let indices = bytemuck::pod_collect_to_vec(&all_indices[4 * set * indices..][..4 * indices]);
             InputSet { floats, indices, hot_columns }
         };
         let data = Data { weights: Arc::new(Weights { matrices, distinct_rows }), sets: (0..sets).map(set).collect() };
-        let range = problem.op.index_range(&problem);
+        let range = problem.operation().index_range(&problem);
         let are_in_range =
             data.sets.iter().flat_map(|set| &set.indices).all(|&index| range.contains(&(index as usize)));
         ensure!(are_in_range, Invalid, "{}: indices.bin has an index out of range", folder.display());
@@ -146,26 +147,29 @@ impl Fields {
         let version = self.number("protocol")?;
         ensure!(version == PROTOCOL as usize, Invalid, "it is of protocol {version}, and this qtool reads {PROTOCOL}");
         let (op, format) = (Op::by_name(self.text("op")?)?, Format::by_name(self.text("format")?)?);
-        let least = op.problem(op, format, self.size("rows")?, self.size("cols")?);
+        let least = op.problem(format, self.size("rows")?, self.size("cols")?);
         let (binding_bytes, groups_per_dimension) = (self.number("binding_bytes")?, self.number("max_groups")? as u32);
+        let counts = Counts {
+            batch: self.size("tokens")?,
+            matrices: self.size("matrices")?,
+            lines_each: self.size("per_token")?,
+            value_format: least.counts().value_format.and(Some(Format::by_name(self.text("value_format")?)?)),
+        };
         let problem = Problem {
             activations: InputPrecision::by_name(self.text("activations")?)?,
-            tokens: self.size("tokens")?,
-            matrices: self.size("matrices")?,
-            per_token: self.size("per_token")?,
-            value_format: least.value_format.and(Some(Format::by_name(self.text("value_format")?)?)),
             layout: Layout { offset: self.number("offset")?, interleaved: self.number("interleaved")? == 1 },
             lowered_limits: (binding_bytes > 0).then_some(Limits { binding_bytes, groups_per_dimension }),
-            ..least
+            ..least.with_counts(counts)
         };
-        let sizes = [problem.rows, problem.cols, problem.matrices.max(problem.per_token)];
+        let sizes = [problem.rows, problem.cols, counts.matrices.max(counts.lines_each)];
         let is_sound = sizes.iter().map(|&size| size as u128).product::<u128>() <= MOST_WEIGHTS
-            && problem.matrices <= 1 << 16
+            && problem.counts().matrices <= 1 << 16
             && problem.is_within_limits()
             && self.size("distinct_rows")? <= problem.rows
             && problem.has_whole_blocks()
             && problem.formats().all(Format::can_decode)
-            && op.is_sound(&problem);
+            && problem.counts() == counts
+            && problem.operation().is_sound();
         ensure!(is_sound, Invalid, "its sizes and formats do not make a case of {}", op.name());
         Ok(problem)
     }

@@ -92,8 +92,8 @@ impl Device {
 
     /// In each of the shapes that may be the fastest, for as many bytes as the problem moves.
     pub fn plain_reads(&self, problem: &Problem, weights: &Arc<Weights>) -> Result<Vec<PlainRead<'_>>, GpuError> {
-        let bytes = problem.op.bytes_moved(problem);
-        let resident = if bytes == problem.weight_bytes() && problem.op.row_axis().is_some() {
+        let bytes = problem.operation().bytes_moved(problem);
+        let resident = if bytes == problem.weight_bytes() && problem.operation().row_axis().is_some() {
             self.upload(&self.builtin, problem, weights, Purpose::Time)?
         } else {
             self.filler(bytes.div_ceil(4096), 1024, Purpose::Time)?
@@ -111,7 +111,7 @@ impl Device {
     }
 
     fn filler(&self, rows: usize, cols: usize, purpose: Purpose) -> Result<Arc<Resident>, GpuError> {
-        let problem = Problem::new(Op::Matvec, &registry::F32, rows, cols);
+        let problem = Op::Matvec.problem(&registry::F32, rows, cols);
         // The GPU repeats these rows, and takes longer over many short copies.
         let distinct_rows = rows.min(64);
         let weights = Weights { matrices: vec![vec![0x3c; distinct_rows * problem.row_bytes()]], distinct_rows };

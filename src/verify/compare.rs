@@ -84,7 +84,7 @@ fn stretches<'a>(
     reference: &'a Reference,
     output: &'a Output,
 ) -> impl Iterator<Item = Stretch<'a>> {
-    let width = problem.op.output_shape(problem).1;
+    let width = problem.operation().output_shape(problem).1;
     let sets = output.sets.iter().enumerate();
     let lines = sets.flat_map(move |(set, bits)| bits.chunks(width).enumerate().map(move |line| (set, line)));
     lines.flat_map(move |(set, (line, bits))| {
@@ -158,10 +158,11 @@ mod tests {
     #[test]
     fn an_error_in_a_repeated_row_is_found_and_placed() {
         use crate::ops::data::{self, Blocks, Inputs};
-        let problem = Problem::new(crate::ops::Op::Matvec, &crate::format::registry::Q4_0, 5000, 256);
+        let problem = crate::ops::Op::Matvec.problem(&crate::format::registry::Q4_0, 5000, 256);
         let rng = &mut fastrand::Rng::with_seed(1);
         let weights = data::weights(rng, &problem, Blocks::Arbitrary);
-        let reference = problem.op.reference(&problem, &data::with_inputs(rng, &problem, weights, Inputs::ToTime));
+        let reference =
+            problem.operation().reference(&problem, &data::with_inputs(rng, &problem, weights, Inputs::ToTime));
         let period = reference.line(0, 0);
         assert!(period.len() < 2000);
         let right = period.iter().cycle().take(5000).map(|expected| (expected.want as f32).to_bits());

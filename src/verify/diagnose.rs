@@ -84,7 +84,7 @@ impl Evidence<'_> {
     }
 
     fn place(&self, element: &Element) -> Place {
-        self.problem.op.place(self.problem, self.data, element.set, element.line, element.index)
+        self.problem.operation().place(self.problem, self.data, element.set, element.line, element.index)
     }
 
     /// The index and bytes of the block behind an element, if one row is; for `swiglu`, in the gate.

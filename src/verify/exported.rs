@@ -71,7 +71,7 @@ impl OfflineRunner {
             ensure!(is_small, Invalid, "{}: it is larger than any case that qtool exports", folder.display());
             let is_named = names.is_empty() || names.iter().any(|wanted| normalise(wanted) == normalise(name));
             unseen.retain(|wanted| normalise(wanted) != normalise(name));
-            if is_named && combinations.contains(&(problem.format, problem.op, problem.activations)) {
+            if is_named && combinations.contains(&(problem.format, problem.op(), problem.activations)) {
                 *locked(&self.current) = folder;
                 findings.add(run_case(self, name, problem, &case.data, tolerances)?);
             }
@@ -95,7 +95,7 @@ pub fn export(folder: &Path, cases: &Cases<'_>, monitor: &dyn Monitor) -> Result
             .take(80)
             .map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' })
             .collect();
-        names.push(format!("{index:05}-{}-{}-{plain}", case.problem.format, case.problem.op.name()));
+        names.push(format!("{index:05}-{}-{}-{plain}", case.problem.format, case.problem.op().name()));
         case_files::write(
             &folder.join(&names[index]),
             &case.problem,

@@ -4,7 +4,7 @@ use super::case::{Case, Cases, Selection, Skipped, Source};
 use crate::arch::roles::{is_read_by_row, is_routed, up_for_gate};
 use crate::model::{Model, Tensor};
 use crate::ops::data::Inputs;
-use crate::ops::{InModel, Problem};
+use crate::ops::{Counts, InModel, Problem};
 use crate::runner::Runner;
 
 /// Larger tensors become several cases, which bounds the memory and the length of a submission.
@@ -19,9 +19,11 @@ pub fn cases<'a>(model: &'a Model, runner: &'a dyn Runner, selection: &Selection
     let mut found = Cases::default();
     for (format, op, activations) in selection.within(runner) {
         let mut widths_seen = Vec::new();
-        for tensors in operands(model, op.in_model()).into_iter().filter(|tensors| tensors[0].format() == format) {
+        for tensors in
+            operands(model, op.operation().in_model()).into_iter().filter(|tensors| tensors[0].format() == format)
+        {
             let (name, cols) = (tensors[0].name(), tensors[0].row_length() as usize);
-            let least = Problem { activations, ..op.problem(op, format, 1, cols) };
+            let least = Problem { activations, ..op.problem(format, 1, cols) };
             let mut add = |name: String, wanted: Problem, starts, inputs| {
                 let has_same_weights =
                     |problem: &Problem| problem.weight_bytes() == wanted.weight_bytes() && problem.cols == cols;
@@ -42,16 +44,17 @@ pub fn cases<'a>(model: &'a Model, runner: &'a dyn Runner, selection: &Selection
 
             let (pieces, is_first) = (pieces(&tensors, &least), !widths_seen.contains(&cols));
             widths_seen.push(cols);
-            let count = if op.flop(&least).is_none() { pieces.len() } else { is_first.into() };
+            let count = if least.operation().flop(&least).is_none() { pieces.len() } else { is_first.into() };
             for (problem, starts) in pieces.iter().take(count) {
                 let name = if pieces.len() > 1 { format!("{name}@{}", starts[0].1) } else { name.clone() };
                 add(name, *problem, starts.clone(), Inputs::Gaussian);
             }
             if is_first && least.input_floats() > 0 {
-                let ((first, starts), tokens) = (&pieces[0], if cols <= 16384 { least.tokens.max(8) } else { 1 });
+                let ((first, starts), tokens) =
+                    (&pieces[0], if cols <= 16384 { least.counts().batch.max(8) } else { 1 });
                 add(
                     format!("{name}@one-hot"),
-                    Problem { rows: first.rows.min(8), tokens, ..*first },
+                    Problem { rows: first.rows.min(8), ..first.with_batch(tokens) },
                     starts.clone(),
                     Inputs::OneHot,
                 );
@@ -63,9 +66,9 @@ pub fn cases<'a>(model: &'a Model, runner: &'a dyn Runner, selection: &Selection
 
 /// Problems that cover the tensors between them, each with the row at which its matrices start.
 fn pieces<'a>(tensors: &[&'a Tensor], least: &Problem) -> Vec<(Problem, Vec<(&'a Tensor, usize)>)> {
-    let (in_model, all_rows) = (least.op.in_model(), tensors[0].weights() as usize / least.cols);
+    let (in_model, all_rows) = (least.operation().in_model(), tensors[0].weights() as usize / least.cols);
     let matrix_rows = if in_model == InModel::StacksOfExperts { tensors[0].shape()[1] as usize } else { all_rows };
-    let most_rows = if in_model == InModel::Tables { least.op.most_tokens() } else { usize::MAX };
+    let most_rows = if in_model == InModel::Tables { least.operation().most_tokens() } else { usize::MAX };
     let step = (MOST_WEIGHTS / least.cols).clamp(1, most_rows);
 
     let (firsts, mut pieces): (Vec<_>, _) = ((0..all_rows).step_by(matrix_rows).collect(), Vec::new());
@@ -74,8 +77,9 @@ fn pieces<'a>(tensors: &[&'a Tensor], least: &Problem) -> Vec<(Problem, Vec<(&'a
             let of_tensor = |&tensor| firsts.iter().map(move |first| (tensor, first + start));
             let (starts, rows): (Vec<_>, _) =
                 (tensors.iter().flat_map(of_tensor).collect(), step.min(matrix_rows - start));
-            let tokens = if in_model == InModel::Tables { rows } else { least.tokens };
-            pieces.push((Problem { rows, tokens, matrices: starts.len(), per_token: firsts.len(), ..*least }, starts));
+            let batch = if in_model == InModel::Tables { rows } else { least.counts().batch };
+            let counts = Counts { batch, matrices: starts.len(), lines_each: firsts.len(), value_format: None };
+            pieces.push((Problem { rows, ..least.with_counts(counts) }, starts));
         }
     }
     pieces

@@ -92,7 +92,7 @@ pub(super) fn run_case(
         None => None,
     };
 
-    let reference = &problem.op.reference(problem, data);
+    let reference = &problem.operation().reference(problem, data);
     let verdict_of = |runner: &dyn Runner| {
         judge(&mut *runner.load(problem, data, Purpose::Check)?, problem, data, reference, tolerance)
     };

@@ -21,7 +21,7 @@ pub fn cases<'a>(runner: &'a dyn Runner, selection: &Selection, tolerances: &Tol
             rows_to_overflow_grid: &|problem| runner.rows_to_overflow_grid(problem),
         };
         let mut added = Vec::new();
-        for template in cases::Cases::of(&Problem { activations, ..Problem::new(op, format, 1, 1) }, &reach) {
+        for template in cases::Cases::of(&Problem { activations, ..op.problem(format, 1, 1) }, &reach) {
             let Template { ref name, blocks, inputs, .. } = template;
             match fitted(runner, &template, tolerances) {
                 // A duplicate would overstate the coverage.

@@ -167,10 +167,8 @@ fn only_the_families_and_llama_quantizes_rules_spell_a_layers_tensors() {
 #[test]
 fn only_runners_ask_which_op_it_is() {
     let names = "Op::(Dequant|Matvec|Swiglu|Scores|Matmul|Experts|GetRows|Attention)";
-    assert_only_in(
-        &format!(r"(==|!=|\|) {names}|{names}( =>| \||, [\w:]+\) =>)"),
-        &["gpu/builtin", "gpu/tuning", "runner/ggml/graph"],
-    );
+    assert_only_in(&format!(r"(==|!=|\|) {names}|{names}( =>| \||, [\w:]+\) =>)"), &["gpu/builtin", "gpu/tuning"]);
+    assert_only_in("OpShape::[A-Z]", &["gpu/builtin", "gpu/tuning", "runner/"]);
 }
 
 #[test]

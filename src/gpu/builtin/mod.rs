@@ -84,7 +84,7 @@ impl Builtin {
     }
 
     pub fn supports(&self, problem: &Problem) -> bool {
-        match problem.op {
+        match problem.op() {
             Op::Scores => [128, 256].contains(&problem.cols),
             Op::Attention => [64, 128, 256].contains(&problem.cols) && problem.formats().all(Format::is_for_caches),
             _ => true,
@@ -96,7 +96,7 @@ impl Builtin {
     pub fn rows_to_overflow_grid(&self, gpu: &Gpu, problem: &Problem) -> Option<usize> {
         let tuning = self.tuning_for(problem);
         let groups = gpu.limits.groups_per_dimension as usize + 2;
-        match problem.op {
+        match problem.op() {
             _ if *problem.format != registry::Q4_0 => None,
             Op::Dequant => Some((groups * tuning.threads * 4).div_ceil(problem.cols)),
             Op::Matvec | Op::Swiglu => Some(groups * tuning.rows),

@@ -6,7 +6,8 @@ use crate::gpu::kernel::{Part, Resource};
 use crate::gpu::preprocess::ShaderVariant;
 use crate::gpu::tuning::{Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
 use crate::ops::layout::Strides;
-use crate::ops::{InputPrecision, Op, Problem};
+use crate::ops::shape::{Attention, Matmul, Scores};
+use crate::ops::{InputPrecision, Op, OpShape};
 
 macro_rules! op_file {
     ($name:literal) => {
@@ -29,14 +30,21 @@ pub struct Plan<'a> {
 impl Plan<'_> {
     pub fn steps(&self) -> Vec<Step> {
         let problem = &self.part.problem;
-        let mut steps = match problem.op {
-            Op::Dequant | Op::GetRows => vec![self.decoding()],
-            Op::Matvec => vec![self.row_sums(op_file!("matvec"), problem.matrices, problem.tokens)],
-            Op::Swiglu => vec![self.row_sums(op_file!("swiglu"), problem.matrices, problem.tokens)],
-            Op::Experts => vec![self.row_sums(op_file!("experts"), 1, 1).across(problem.tokens * problem.per_token)],
-            Op::Scores => vec![self.scores()],
-            Op::Matmul => vec![self.matmul()],
-            Op::Attention => self.attention(),
+        let mut steps = match problem.shape {
+            OpShape::Dequant(_) => vec![self.decoding(
+                op_file!("dequant"),
+                problem.rows * problem.cols,
+                Strides { row: 0, matrix: 0, ..self.part.strides },
+            )],
+            OpShape::GetRows(shape) => {
+                vec![self.decoding(op_file!("get_rows"), problem.cols, self.part.strides).across(shape.tokens)]
+            }
+            OpShape::Matvec(shape) => vec![self.row_sums(op_file!("matvec"), 1, shape.tokens)],
+            OpShape::Swiglu(shape) => vec![self.row_sums(op_file!("swiglu"), 2, shape.tokens)],
+            OpShape::Experts(shape) => vec![self.row_sums(op_file!("experts"), 1, 1).across(shape.tokens * shape.used)],
+            OpShape::Scores(shape) => vec![self.scores(shape)],
+            OpShape::Matmul(shape) => vec![self.matmul(shape)],
+            OpShape::Attention(shape) => self.attention(shape),
         };
         if let Some(before) = self.preparing() {
             steps[0].input = PREPARED_INPUT;
@@ -45,18 +53,15 @@ impl Plan<'_> {
         steps
     }
 
-    fn decoding(&self) -> Step {
-        let Problem { op, format, rows, cols, tokens, .. } = self.part.problem;
-        let (file, cols) =
-            if op == Op::Dequant { (op_file!("dequant"), rows * cols) } else { (op_file!("get_rows"), cols) };
+    /// Of runs of `cols` weights.
+    fn decoding(&self, file: &'static str, cols: usize, strides: Strides) -> Step {
+        let format = self.part.problem.format;
         let (units, threads) = (cols.div_ceil(unit_weights(format)), self.tuning.threads);
-        let strides =
-            if op == Op::Dequant { Strides { row: 0, matrix: 0, ..self.part.strides } } else { self.part.strides };
         let mut step = self.step(file, format, strides, (units * unit_weights(format) / 4).div_ceil(threads));
         (step.params.cols, step.params.units) = (cols as u32, units as u32);
         step.variant.flags.remove("RAGGED");
         let flags = [("DEQUANT", true), ("RAGGED", !cols.is_multiple_of(unit_weights(format)))];
-        step.with(&[("THREADS", threads)], &flags).across(tokens)
+        step.with(&[("THREADS", threads)], &flags)
     }
 
     fn row_sums(&self, file: &'static str, matrices: usize, tokens: usize) -> Step {
@@ -65,15 +70,15 @@ impl Plan<'_> {
         step.with(&[("TOKENS", tokens), ("MATRICES", matrices), ("SUMS", matrices * rows * tokens)], &[])
     }
 
-    fn scores(&self) -> Step {
+    fn scores(&self, shape: Scores) -> Step {
         let (problem, tuning) = (&self.part.problem, self.tuning);
         let (heads, lanes) = (heads_at_once(problem), problem.cols / unit_weights(problem.format));
         let groups = problem.rows.div_ceil(tuning.threads / lanes * tuning.rows * tuning.batches);
         let constants = [("TOKENS", heads), ("LANES", lanes), ("BATCHES", tuning.batches)];
-        self.product(op_file!("scores"), groups).with(&constants, &[]).across(problem.tokens / heads)
+        self.product(op_file!("scores"), groups).with(&constants, &[]).across(shape.heads / heads)
     }
 
-    fn matmul(&self) -> Step {
+    fn matmul(&self, shape: Matmul) -> Step {
         let problem = &self.part.problem;
         let on_cores = self.hardware.uses_matrix_cores(problem);
         let tile = self.tuning.tile(problem, self.hardware);
@@ -92,16 +97,16 @@ impl Plan<'_> {
             ("PIECES_EACH", (tile.tokens * tile.depth / piece).div_ceil(threads)),
         ];
         let file = if on_cores { op_file!("matmul_cores") } else { op_file!("matmul") };
-        let groups = problem.rows.div_ceil(tile.rows) * problem.tokens.div_ceil(tile.tokens);
+        let groups = problem.rows.div_ceil(tile.rows) * shape.tokens.div_ceil(tile.tokens);
         let step = self.step(file, problem.format, self.part.strides, groups);
         let rounds_operands = problem.activations == InputPrecision::F16 && !on_cores;
         step.with(&constants, &[("CODES_AS_HALVES", self.hardware.exact_f16), ("F16_OPERANDS", rounds_operands)])
     }
 
-    fn attention(&self) -> Vec<Step> {
+    fn attention(&self, shape: Attention) -> Vec<Step> {
         let (part, problem) = (self.part, &self.part.problem);
-        let (keys, values) = (problem.format, problem.value_format.unwrap_or(problem.format));
-        let (heads, lines) = (heads_at_once(problem), problem.tokens * problem.per_token);
+        let (keys, values) = (problem.format, shape.value_format);
+        let (heads, lines) = (heads_at_once(problem), shape.tokens * shape.heads);
         let chunk = self.tuning.chunk(problem, self.hardware);
         let chunks = problem.rows.div_ceil(chunk);
         let shared = [("CHUNK", chunk), ("HEAD_QUADS", problem.cols / 4)];
@@ -133,7 +138,7 @@ impl Plan<'_> {
     /// The pass that rotates, rounds or reorders the inputs, if the op needs one.
     fn preparing(&self) -> Option<Step> {
         let (problem, tuning) = (&self.part.problem, self.tuning);
-        let vectors = problem.op.input_vectors(problem);
+        let vectors = problem.operation().input_vectors();
         let quads = vectors * self.part.input_stride / 4;
         let int8 = problem.activations == InputPrecision::Int8;
         let unaligned = Strides { row: 1, ..self.part.strides };
@@ -141,7 +146,7 @@ impl Plan<'_> {
 
         let mut step = if vectors == 0 {
             return None;
-        } else if problem.op == Op::Matmul {
+        } else if problem.op() == Op::Matmul {
             with_format(op_file!("order_inputs")).with(&[], &[("HALVES", self.hardware.uses_matrix_cores(problem))])
         } else if problem.format.rotate_input.is_some() {
             with_format(op_file!("rotate_inputs")).with(&[], &[("INT8", int8)])
@@ -149,7 +154,7 @@ impl Plan<'_> {
             let variant =
                 ShaderVariant { files: vec![op_file!("round_inputs")], unroll: true, ..ShaderVariant::default() };
             Step::new(variant, with_format("").params, (quads / 4).div_ceil(PREPARE_THREADS))
-        } else if !int8 && tuning.transpose_inputs && problem.op != Op::Attention {
+        } else if !int8 && tuning.transpose_inputs && problem.op() != Op::Attention {
             with_format(op_file!("transpose_inputs"))
         } else {
             return None;
@@ -197,9 +202,9 @@ impl Plan<'_> {
             row_stride: strides.row as u32,
             matrix_stride: strides.matrix as u32,
             input_stride: (self.part.input_stride / 4) as u32,
-            tokens: problem.tokens as u32,
+            tokens: problem.counts().batch as u32,
             heads_per_key: heads_per_key(problem) as u32,
-            per_token: problem.per_token as u32,
+            per_token: problem.counts().lines_each as u32,
             ..Params::default()
         };
         let flags = [("EXACT_F16", self.hardware.exact_f16), ("RAGGED", !problem.cols.is_multiple_of(unit))];

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::tiles::{CORE_TILES, F32_TILES, Tile};
 use crate::error::{Result, bail};
 use crate::format::Format;
-use crate::ops::{InputPrecision, Op, Problem};
+use crate::ops::{InputPrecision, Op, OpShape, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
@@ -134,7 +134,11 @@ pub fn unit_weights(format: &Format) -> usize {
 }
 
 pub fn heads_per_key(problem: &Problem) -> usize {
-    (if problem.op == Op::Scores { problem.tokens } else { problem.per_token }) / problem.matrices
+    match problem.shape {
+        OpShape::Scores(shape) => shape.heads / shape.key_heads,
+        OpShape::Attention(shape) => shape.heads / shape.key_heads,
+        _ => 1,
+    }
 }
 
 /// How many query heads share each decoded key. Their queries have to stay in registers.
@@ -151,7 +155,7 @@ impl Tuning {
     pub fn for_problem(problem: &Problem, hardware: Hardware) -> Self {
         let stage_codebook = (1..=MOST_STAGED_WORDS).contains(&codebook_words(problem.format));
         let has_codebook = problem.format.scheme().is_some();
-        let tuning = match (problem.op, problem.activations) {
+        let tuning = match (problem.op(), problem.activations) {
             (Op::Dequant | Op::GetRows | Op::Matmul, _) => return Self::of(128, 1),
             // Small kernels, since compiling them is what takes the time there.
             _ if hardware.software => Self::of(32, 2),
@@ -160,7 +164,7 @@ impl Tuning {
             (Op::Experts, _) => Self { round_in_place: true, ..Self::of(128, 4).within_row(problem) },
             (Op::Scores, _) if !is_rotated(problem) => Self::of(64, 4),
             (Op::Scores, _) => Self::of(32, if problem.rows >= 1 << 20 { 8 } else { 4 }),
-            (Op::Matvec, _) if has_codebook && problem.tokens == 1 && problem.rows >= SMALL_ROWS => {
+            (Op::Matvec, _) if has_codebook && problem.counts().batch == 1 && problem.rows >= SMALL_ROWS => {
                 Self::for_codebook(problem, stage_codebook).within(problem)
             }
             (_, InputPrecision::F32 | InputPrecision::F16) => {
@@ -190,16 +194,17 @@ impl Tuning {
     fn for_f32(problem: &Problem) -> Self {
         let format = problem.format;
         let is_large = problem.rows >= LARGE_ROWS;
-        let transpose_inputs =
-            format.is_quantized() && problem.rows >= SMALL_ROWS && (format.block_weights() < 256 || problem.tokens > 2);
-        let (threads, rows) = match problem.tokens {
+        let transpose_inputs = format.is_quantized()
+            && problem.rows >= SMALL_ROWS
+            && (format.block_weights() < 256 || problem.counts().batch > 2);
+        let (threads, rows) = match problem.counts().batch {
             3.. => (64, 4),
             _ if !format.is_quantized() => (128, 2),
             1 if format.block_bytes().is_multiple_of(16) => (if is_large { 32 } else { 128 }, 4),
             1 if transpose_inputs && !is_large => (128, 4),
             _ => (if is_large { 64 } else { 128 }, 8),
         };
-        Self { transpose_inputs, ..Self::of(threads, (rows / problem.matrices).max(2)) }
+        Self { transpose_inputs, ..Self::of(threads, (rows / problem.counts().matrices).max(2)) }
     }
 
     /// A pass that rounds the inputs takes 3 µs. Up to a large matrix, rounding them again in every
@@ -208,13 +213,13 @@ impl Tuning {
         let (is_large, is_long) = (problem.rows >= LARGE_ROWS, problem.cols > LONG_COLS);
         let slow_rows = slow_rows(problem.format);
         let in_place = |threads, rows| Self { round_in_place: true, ..Self::of(threads, rows) };
-        match problem.tokens {
+        match problem.counts().batch {
             5.. => Self::of(32, 4),
             2.. => Self::of(64, 4),
             _ if is_large && let Some(rows) = slow_rows => Self::of(if rows <= 4 { 32 } else { 128 }, rows),
             _ if is_large && problem.format.bits_per_weight() < 2.5 => Self::of(32, 8),
             _ if is_large => Self::of(128, 3),
-            _ if problem.op == Op::Swiglu => in_place(128, 6),
+            _ if problem.op() == Op::Swiglu => in_place(128, 6),
             _ if is_long && slow_rows.is_some() => Self::of(256, 4),
             _ if is_long => in_place(256, 11),
             _ => in_place(128, slow_rows.map_or(12, |rows| rows.max(6))),
@@ -233,7 +238,7 @@ impl Tuning {
     }
 
     fn with_exception(self, problem: &Problem) -> Self {
-        let shape = Shape::of(problem).filter(|_| problem.op == Op::Matvec && problem.tokens == 1);
+        let shape = Shape::of(problem).filter(|_| problem.op() == Op::Matvec && problem.counts().batch == 1);
         let key = (problem.format.name(), problem.activations, shape);
         match EXCEPTIONS.iter().find(|row| (row.0, row.1, Some(row.2)) == key) {
             // Below a large matrix, an int8 exception was swept with the inputs rounded in place.
@@ -260,7 +265,8 @@ impl Tuning {
     pub fn tile(&self, problem: &Problem, hardware: Hardware) -> Tile {
         let on_cores = hardware.uses_matrix_cores(problem);
         let tiles = if on_cores { CORE_TILES } else { F32_TILES };
-        let chosen = tiles[self.tile.unwrap_or(if hardware.software { 2 } else { usize::from(problem.tokens <= 64) })];
+        let chosen =
+            tiles[self.tile.unwrap_or(if hardware.software { 2 } else { usize::from(problem.counts().batch <= 64) })];
         let fits = |tile: &Tile| tile.workgroup_bytes(on_cores) <= hardware.workgroup_bytes;
         [chosen, tiles[3]].into_iter().find(fits).unwrap_or(tiles[2])
     }
@@ -269,7 +275,7 @@ impl Tuning {
     pub fn chunk(&self, problem: &Problem, hardware: Hardware) -> usize {
         let batch = self.threads * self.rows * 32 / problem.cols;
         let room = hardware.workgroup_bytes / 16 - self.threads * self.rows - 4;
-        let across = problem.tokens * problem.per_token / heads_at_once(problem);
+        let across = problem.counts().batch * problem.counts().lines_each / heads_at_once(problem);
         let filling =
             if hardware.software { 128 } else { (problem.rows * across / RESIDENT_WORKGROUPS).next_power_of_two() };
         (self.chunk.unwrap_or(filling.clamp(64, CHUNK_BY_THREADS / self.threads)).min(room) / batch).max(1) * batch
@@ -277,7 +283,7 @@ impl Tuning {
 
     /// Lowered until the sums for each row fit the workgroup.
     pub fn fitted(mut self, problem: &Problem, hardware: Hardware) -> Self {
-        let sums_per_row = match problem.op {
+        let sums_per_row = match problem.op() {
             Op::Dequant | Op::GetRows | Op::Matmul => return self,
             Op::Attention => {
                 return Self {
@@ -288,7 +294,7 @@ impl Tuning {
             }
             Op::Experts => 1,
             Op::Scores => heads_at_once(problem),
-            Op::Matvec | Op::Swiglu => problem.matrices * problem.tokens,
+            Op::Matvec | Op::Swiglu => problem.counts().matrices * problem.counts().batch,
         };
         let shares = MOST_SHARES.min(hardware.workgroup_bytes / 4 * 3 / 4);
         let room = shares - if self.stage_codebook { codebook_words(problem.format) } else { 0 };

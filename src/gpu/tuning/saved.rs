@@ -50,7 +50,8 @@ impl SavedTuning {
 
     /// Those of the nearest shape.
     pub fn settings_for(&self, problem: &Problem) -> Option<&Settings> {
-        let kind = (problem.op.name(), problem.format.name(), problem.activations.name(), problem.tokens as u64);
+        let kind =
+            (problem.op().name(), problem.format.name(), problem.activations.name(), problem.counts().batch as u64);
         let distance = |entry: &Entry| {
             (entry.rows as f64 / problem.rows as f64).ln().abs() + (entry.cols as f64 / problem.cols as f64).ln().abs()
         };

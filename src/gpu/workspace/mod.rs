@@ -26,7 +26,8 @@ use super::{Builtin, Gpu, GpuError, Kernel};
 use crate::format::Format;
 use crate::lock::locked;
 use crate::ops::layout::Strides;
-use crate::ops::{InputPrecision, Op, Problem};
+use crate::ops::shape::Matmul;
+use crate::ops::{InputPrecision, Problem};
 
 /// Submissions stay short, since some drivers reset a GPU that is busy for two seconds.
 const MOST_QUEUED: usize = 64;
@@ -124,7 +125,7 @@ impl Workspace {
     /// The inputs are f32, each token's padded with zeros to a multiple of eight.
     pub fn matmul(&self, weights: &Weights, inputs: &Buffer, tokens: usize, activations: InputPrecision) -> Buffer {
         let Weights { format, rows, cols, .. } = *weights;
-        let problem = Problem { tokens, activations, ..Problem::new(Op::Matmul, format, rows, cols) };
+        let problem = Problem { activations, ..Problem::new(Matmul { tokens }, format, rows, cols) };
         let (strides, input_stride) = (Strides::new(&problem, format, 1, None), cols.next_multiple_of(8));
         let part = Part { problem, limits: self.gpu.limits, strides, value_strides: strides, input_stride };
         let (ordered, outputs) = (self.buffer(4 * tokens * input_stride), self.buffer(4 * tokens * rows));

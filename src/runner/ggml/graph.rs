@@ -7,7 +7,8 @@ use super::backend::Backend;
 use crate::format::{Format, registry};
 use crate::ops::data::InputSet;
 use crate::ops::layout::Buffer;
-use crate::ops::{Op, Problem, mask};
+use crate::ops::shape::{Attention, Experts, GetRows, Matmul, Matvec, Scores, Swiglu};
+use crate::ops::{OpShape, Problem, mask};
 use crate::runner::interface::Stop;
 
 const PRECISION_F32: c_int = 10;
@@ -56,7 +57,7 @@ impl<'a> Context<'a> {
 
     /// A tensor for the buffer's bytes, and the matrices within it: the same, unless there are gaps between them.
     pub fn weights(&self, problem: &Problem, buffer: &Buffer) -> Result<(Handle, Handle), Stop> {
-        let (cols, rows, matrices) = (problem.cols, problem.rows, problem.matrices);
+        let (cols, rows, matrices) = (problem.cols, problem.rows, buffer.matrices.len());
         if !problem.layout.interleaved {
             return self.tensor(buffer.format, [cols, rows, matrices]).map(|whole| (whole, whole));
         }
@@ -77,22 +78,28 @@ impl<'a> Context<'a> {
         set: &InputSet,
         fillings: &mut Vec<Filling>,
     ) -> Result<Handle, Stop> {
-        let (api, context, Problem { rows, cols, tokens, per_token, .. }) = (self.api(), self.handle, *problem);
+        let (api, context, Problem { rows, cols, .. }) = (self.api(), self.handle, *problem);
         let mut filled = |format, shape, bytes: &[u8]| {
             self.tensor(format, shape).inspect(|&tensor| fillings.push((tensor, bytes.to_vec())))
         };
         let (floats, indices) = (bytemuck::cast_slice(&set.floats), bytemuck::cast_slice(&set.indices));
         let (f32, i32) = (&registry::F32, &registry::I32);
-        Ok(match problem.op {
-            Op::Dequant => (api.cast)(context, weights[0], self.backend.type_of(f32).unwrap_or(0)),
-            Op::Matvec | Op::Matmul => (api.mul_mat)(context, weights[0], filled(f32, [cols, tokens, 1], floats)?),
-            Op::Scores => (api.mul_mat)(context, weights[0], filled(f32, [cols, 1, tokens], floats)?),
-            Op::GetRows => (api.get_rows)(context, weights[0], filled(i32, [tokens, 1, 1], indices)?),
-            Op::Experts => {
-                let input = filled(f32, [cols, 1, tokens], floats)?;
-                (api.mul_mat_id)(context, weights[0], input, filled(i32, [per_token, tokens, 1], indices)?)
+        Ok(match problem.shape {
+            OpShape::Dequant(_) => (api.cast)(context, weights[0], self.backend.type_of(f32).unwrap_or(0)),
+            OpShape::Matvec(Matvec { tokens }) | OpShape::Matmul(Matmul { tokens }) => {
+                (api.mul_mat)(context, weights[0], filled(f32, [cols, tokens, 1], floats)?)
             }
-            Op::Swiglu => {
+            OpShape::Scores(Scores { heads, .. }) => {
+                (api.mul_mat)(context, weights[0], filled(f32, [cols, 1, heads], floats)?)
+            }
+            OpShape::GetRows(GetRows { tokens }) => {
+                (api.get_rows)(context, weights[0], filled(i32, [tokens, 1, 1], indices)?)
+            }
+            OpShape::Experts(Experts { tokens, used, .. }) => {
+                let input = filled(f32, [cols, 1, tokens], floats)?;
+                (api.mul_mat_id)(context, weights[0], input, filled(i32, [used, tokens, 1], indices)?)
+            }
+            OpShape::Swiglu(Swiglu { tokens }) => {
                 let swiglu =
                     api.library.function::<extern "C" fn(Handle, Handle, Handle) -> Handle>("ggml_swiglu_split");
                 let swiglu = swiglu.ok_or_else(|| Stop::Skipped("this ggml has no swiglu".into()))?;
@@ -100,16 +107,18 @@ impl<'a> Context<'a> {
                 let [gate, up] = [weights[0], weights[1]].map(|matrix| (api.mul_mat)(context, matrix, input));
                 swiglu(context, gate, up)
             }
-            Op::Attention => {
-                let queries = filled(f32, [cols, per_token, tokens], floats)?;
-                let by_head = self.view(queries, [cols, tokens, per_token], [4 * cols * per_token, 4 * cols], 0);
+            OpShape::Attention(Attention { tokens, heads, .. }) => {
+                let queries = filled(f32, [cols, heads, tokens], floats)?;
+                let by_head = self.view(queries, [cols, tokens, heads], [4 * cols * heads, 4 * cols], 0);
                 let mask = filled(&registry::F16, [rows, tokens, 1], bytemuck::cast_slice(&mask(rows, &set.indices)))?;
                 let scale = (cols as f32).sqrt().recip();
                 let result = (api.flash_attn_ext)(context, by_head, weights[0], weights[1], mask, scale, 0.0, 0.0);
                 let setters = ["ggml_flash_attn_ext_set_prec", "ggml_prec_set_acc"];
                 let set_precision =
                     setters.iter().find_map(|name| api.library.function::<extern "C" fn(Handle, c_int)>(name));
-                set_precision.inspect(|set_precision| set_precision(result, PRECISION_F32));
+                if let Some(set_precision) = set_precision {
+                    set_precision(result, PRECISION_F32);
+                }
                 result
             }
         })

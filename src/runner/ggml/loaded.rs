@@ -7,9 +7,10 @@ use super::backend::Backend;
 use super::graph::Context;
 use crate::format::registry;
 use crate::gpu::warm_up_time;
+use crate::ops::OpShape;
 use crate::ops::Problem;
 use crate::ops::data::InputSet;
-use crate::ops::layout::Buffer;
+use crate::ops::layout::{Buffer, Strides};
 use crate::ops::output::{GUARD_WORDS, Output, UNWRITTEN};
 use crate::runner::case_files::Stored;
 use crate::runner::interface::{Loaded, Stop, Timing};
@@ -44,19 +45,20 @@ impl<'a> LoadedGraph<'a> {
     pub fn new(backend: &'a Backend, case: &Stored) -> Result<Self, Stop> {
         backend.start_case()?;
         let (api, problem) = (&backend.api, case.problem);
+        let mut buffers = Vec::from_iter(Buffer::whole(&problem));
         // A gate and an up matrix are two tensors; experts and heads are a dimension of one.
-        let is_stacked = problem.op.reads_cache() || problem.op.indices(&problem) > 0;
-        let each = Problem { matrices: if is_stacked { problem.matrices } else { 1 }, ..problem };
-        let buffers = (0..problem.matrices / each.matrices).flat_map(|first| {
-            Buffer::whole(&each).map(move |whole| Buffer {
-                matrices: whole.matrices.start + first..whole.matrices.end + first,
-                ..whole
-            })
-        });
-        let buffers: Vec<_> = buffers.collect();
+        if let OpShape::Swiglu(_) = problem.shape {
+            buffers = [0..1, 1..2]
+                .map(|matrices| Buffer {
+                    matrices,
+                    strides: Strides::new(&problem, problem.format, 1, None),
+                    ..buffers[0].clone()
+                })
+                .into();
+        }
 
         let mut context = Context::new(backend, 4 * case.copies);
-        let copy = |_| buffers.iter().map(|buffer| context.weights(&each, buffer)).collect::<Result<Vec<_>, _>>();
+        let copy = |_| buffers.iter().map(|buffer| context.weights(&problem, buffer)).collect::<Result<Vec<_>, _>>();
         let tensors = (0..case.copies).map(copy).collect::<Result<Vec<_>, _>>()?;
         let copies: Vec<Vec<_>> =
             tensors.iter().map(|copy| copy.iter().map(|(_, operand)| *operand).collect()).collect();

@@ -68,14 +68,14 @@ fn check_format(manifest: &Manifest, format: &Format) -> Result<()> {
 
 fn check_calling(manifest: &Manifest) -> Result<()> {
     ensure!((1..=3).contains(&manifest.workgroups.len()), Invalid, "`workgroups` must have one, two or three counts");
-    manifest.ops.iter().try_for_each(|&op| check_contents(manifest, &op.problem(op, manifest.formats[0], 1, 32)))
+    manifest.ops.iter().try_for_each(|&op| check_contents(manifest, &op.problem(manifest.formats[0], 1, 32)))
 }
 
 fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
-    let (binds, op) = (|contents| manifest.binds(contents), least.op.name());
+    let (binds, op) = (|contents| manifest.binds(contents), least.op().name());
     ensure!(binds(Contents::Output), Invalid, "no binding holds \"output\"");
     if binds(Contents::Gate) || binds(Contents::Up) {
-        let has_both = least.op.in_model() == InModel::GatesWithUps;
+        let has_both = least.operation().in_model() == InModel::GatesWithUps;
         ensure!(has_both, Invalid, "only swiglu has \"gate\" and \"up\"; bind \"weights\"");
         ensure!(
             binds(Contents::Gate) && binds(Contents::Up) && !binds(Contents::Weights),
@@ -85,10 +85,10 @@ fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
     } else {
         ensure!(binds(Contents::Weights), Invalid, "no binding holds \"weights\"");
     }
-    let has_values = least.value_format.is_some();
+    let has_values = least.counts().value_format.is_some();
     ensure!(binds(Contents::Values) == has_values, Invalid, "attention, and no other op, binds \"values\"");
     ensure!(has_values || !binds(Contents::Mask), Invalid, "{op} has no mask");
-    match (least.op.indices(least) > 0, binds(Contents::Indices)) {
+    match (least.operation().indices() > 0, binds(Contents::Indices)) {
         (true, false) => ensure!(binds(Contents::Mask), Invalid, "{op} needs a binding that holds \"indices\""),
         (has_indices, is_bound) => ensure!(has_indices == is_bound, Invalid, "{op} has no indices"),
     }
@@ -101,7 +101,7 @@ fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
         ensure!(inputs == 0 && manifest.activations != Some(InputPrecision::Int8), Invalid, "{op} has no input");
     }
     let uses_tokens = manifest.dispatch == Dispatch::PerToken || !manifest.shapes.tokens.is_empty();
-    ensure!(least.op.most_tokens() > 1 || !uses_tokens, Invalid, "{op} has no tokens");
+    ensure!(least.operation().most_tokens() > 1 || !uses_tokens, Invalid, "{op} has no tokens");
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use super::variables::Variable;
 use crate::format::Format;
 use crate::gpu::{Conventions, InputType, Part, split};
 use crate::names::normalise;
-use crate::ops::{InputPrecision, Layout, Limits, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Layout, Limits, Op, OpShape, Operation, Precision, Problem};
 use crate::runner::interface::Exception;
 
 const LARGEST_OFFSET: usize = 1 << 20;
@@ -29,7 +29,7 @@ impl Manifest {
 
     pub fn exception(&self, problem: &Problem, case: &str) -> Option<Exception<'_>> {
         let covers = |rule: &&Rule| {
-            (rule.ops.is_empty() || rule.ops.contains(&problem.op))
+            (rule.ops.is_empty() || rule.ops.contains(&problem.op()))
                 && (rule.formats.is_empty() || rule.formats.contains(&problem.format))
                 && (rule.cases.is_empty() || rule.cases.iter().any(|name| normalise(name) == normalise(case)))
         };
@@ -57,7 +57,10 @@ impl Manifest {
     }
 
     pub fn adapt(&self, problem: Problem) -> Option<Problem> {
-        if problem.value_format.is_some_and(|values| values != problem.format && !self.value_formats.contains(&values))
+        if problem
+            .counts()
+            .value_format
+            .is_some_and(|values| values != problem.format && !self.value_formats.contains(&values))
         {
             return None;
         }
@@ -97,20 +100,33 @@ impl Manifest {
     fn simplify(&self, mut problem: Problem) -> Problem {
         use Variable::*;
         let knows = |variables: &[Variable]| self.command.is_some() || self.uses(variables);
-        let (per_token, has_heads_too) = (self.dispatch == Dispatch::PerToken, problem.value_format.is_some());
+        let is_per_token = self.dispatch == Dispatch::PerToken;
         let offset =
             if self.uses(&[WeightOffset]) && problem.layout.offset > 0 { self.offset_for(&problem) } else { 0 };
         problem.layout = Layout { offset, interleaved: problem.layout.interleaved && self.uses(&[RowStride]) };
-        if !(per_token || knows(&[Tokens]) || !has_heads_too && knows(&[Heads])) {
-            problem.tokens = 1;
-        }
-        problem.tokens = nearest(problem.tokens, &self.shapes.tokens).min(problem.op.most_tokens());
-        if !knows(&[if has_heads_too { Heads } else { ExpertsUsed }]) {
-            problem.per_token = 1;
-        }
-        let finds_key_head = knows(&[KeyHeads, KeyHead]) || per_token && !has_heads_too && knows(&[WeightOffset]);
-        if problem.op.reads_cache() && !(finds_key_head && problem.op.is_sound(&problem)) {
-            problem.matrices = 1;
+
+        let is_attention = matches!(problem.shape, OpShape::Attention(_));
+        // Except in attention, `heads` is another name for the batch.
+        let knows_batch = is_per_token || knows(&[Tokens]) || !is_attention && knows(&[Heads]);
+        let batch = nearest(if knows_batch { problem.counts().batch } else { 1 }, &self.shapes.tokens);
+        problem = problem.with_batch(batch.min(problem.operation().most_tokens()));
+        match &mut problem.shape {
+            OpShape::Experts(shape) if !knows(&[ExpertsUsed]) => shape.used = 1,
+            OpShape::Scores(shape) => {
+                let finds_key_head = knows(&[KeyHeads, KeyHead]) || is_per_token && knows(&[WeightOffset]);
+                if !finds_key_head || !shape.is_sound() {
+                    shape.key_heads = 1;
+                }
+            }
+            OpShape::Attention(shape) => {
+                if !knows(&[Heads]) {
+                    shape.heads = 1;
+                }
+                if !knows(&[KeyHeads, KeyHead]) || !shape.is_sound() {
+                    shape.key_heads = 1;
+                }
+            }
+            _ => {}
         }
         if !self.uses(&[MaxGroups]) || !self.shapes.rows.is_empty() {
             problem.lowered_limits = None;

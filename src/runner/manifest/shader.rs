@@ -127,7 +127,7 @@ impl Kernel for Call<'_> {
             gpu.compile(instrumented.as_ref().unwrap_or(&shader.module), &constants, Checks::On).map(Arc::new)
         });
         let pipeline = pipeline.clone()?;
-        let dispatches = if manifest.dispatch == Dispatch::PerToken { part.problem.tokens } else { 1 };
+        let dispatches = if manifest.dispatch == Dispatch::PerToken { part.problem.counts().batch } else { 1 };
         let passes: Result<_, _> = (0..dispatches).map(|token| self.pass(&pipeline, part, token)).collect();
         passes.map_err(|fault| GpuError::Rejected(format!("{}: {fault}", self.path.display())))
     }

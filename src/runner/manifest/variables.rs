@@ -2,6 +2,7 @@
 
 use crate::format::{UnknownName, registry};
 use crate::gpu::Part;
+use crate::ops::{OpShape, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Variable {
@@ -54,19 +55,20 @@ impl Variable {
     pub fn value(self, part: &Part, token: usize) -> i64 {
         let problem = &part.problem;
         let blocks_per_row = problem.cols / problem.format.block_weights();
-        // Attention has tokens and heads. The other ops have one or the other, under either name.
-        let (has_both, reads_cache) = (problem.value_format.is_some(), problem.op.reads_cache());
-        let key_head = if reads_cache && !has_both { problem.op.matrix_of(problem, &[], token) } else { 0 };
+        let counts = problem.counts();
+        // Only the dispatches of `scores` each belong to one key head.
+        let key_head = if let OpShape::Scores(shape) = problem.shape { shape.matrix_of(&[], token) } else { 0 };
         let value = match self {
             Rows => problem.rows,
             Cols => problem.cols,
-            Tokens => problem.tokens,
+            Tokens => counts.batch,
             Token => token,
-            Heads if has_both => problem.per_token,
-            Heads => problem.tokens,
-            Experts => problem.matrices,
-            ExpertsUsed => problem.per_token,
-            KeyHeads if reads_cache => problem.matrices,
+            Heads if let OpShape::Attention(shape) = problem.shape => shape.heads,
+            // The other ops have tokens or heads, under either name.
+            Heads => counts.batch,
+            Experts => counts.matrices,
+            ExpertsUsed => counts.lines_each,
+            KeyHeads if problem.operation().reads_cache() => counts.matrices,
             KeyHeads => 1,
             KeyHead => key_head,
             Blocks => problem.rows * blocks_per_row,
@@ -79,8 +81,8 @@ impl Variable {
             ValueRowStride => part.value_strides.row,
             ValueHeadStride => part.value_strides.matrix,
             WeightOffset => problem.layout.offset + key_head * part.strides.matrix,
-            InputOffset => token * problem.op.input_vectors(problem) / problem.tokens * part.input_stride,
-            OutputOffset => token * problem.output_floats() / problem.tokens,
+            InputOffset => token * problem.operation().input_vectors() / counts.batch * part.input_stride,
+            OutputOffset => token * problem.output_floats() / counts.batch,
             Qjl => (*problem.format == registry::Q4_POLAR_QJL).into(),
             MaxGroups => part.limits.groups_per_dimension as usize,
         };
