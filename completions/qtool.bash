@@ -531,7 +531,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__inspect)
-            opts="-q -h --tensors --metadata --key --filter --stats --tensor --block --check --against --max-error --imatrix --text --chunks --max-kld --html --context --cache-type-k --cache-type-v --memory --json --quiet --help"
+            opts="-q -h --tensors --metadata --key --filter --stats --tensor --block --check --against --max-error --imatrix --text --chunks --max-kld --device --adapter --html --context --cache-type-k --cache-type-v --memory --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -574,6 +574,14 @@ _qtool() {
                     return 0
                     ;;
                 --max-kld)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --device)
+                    COMPREPLY=($(compgen -W "auto cpu gpu" -- "${cur}"))
+                    return 0
+                    ;;
+                --adapter)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -763,7 +771,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__verify)
-            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --case --seed --junit --export-cases --check-outputs --precision --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --case --forward --seed --junit --export-cases --check-outputs --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

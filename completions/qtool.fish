@@ -310,6 +310,10 @@ complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l imatrix -d 'Also
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l text -d 'Run both models on this text: KL divergence, top-token agreement and perplexity' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l chunks -d 'How many chunks of 512 tokens to run [default: what the text has, up to 32]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l max-kld -d 'Exit 1 if the mean KL divergence is above this' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l device -d 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one' -r -f -a "auto\t''
+cpu\t''
+gpu\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l html -d 'Also write a page with the sizes, and a map of types and errors by layer' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l context -d 'Count the memory that llama.cpp takes with a context of so many tokens' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l cache-type-k -d 'The type of the cache\'s keys [default: f16]' -r -f -a "q4_polar\t''
@@ -551,6 +555,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand verify" -l atol -d 'A result
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l tolerances -d 'A TOML file that sets those three by op and format; the flags win over it' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l forward -d 'Only the kernels that qtool runs whole models with, which a run of the whole suite includes'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -s h -l help -d 'Print help'

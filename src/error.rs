@@ -153,4 +153,4 @@ pub(crate) use always_of_kind;
 
 always_of_kind!(Io: std::io::Error, csv::Error, quick_junit::SerializeError, rayon::ThreadPoolBuildError);
 always_of_kind!(Invalid: std::num::ParseIntError, std::num::ParseFloatError, std::str::ParseBoolError);
-always_of_kind!(Invalid: regex::Error, serde_json::Error, toml::de::Error, crate::names::UnknownName);
+always_of_kind!(Invalid: regex::Error, serde_json::Error, toml::de::Error);

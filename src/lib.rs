@@ -3,6 +3,7 @@
 //! This is the library behind the `qtool` command. Start at [`format::Format`] or [`model::Model`].
 
 mod arch;
+mod base;
 mod bench;
 mod calibrate;
 mod check;
@@ -15,22 +16,16 @@ mod forward;
 #[doc(hidden)]
 pub mod fuzz;
 mod gpu;
-mod handle;
 mod import;
 mod inspect;
-mod lock;
 pub mod model;
-mod monitor;
-mod names;
 mod ops;
 mod output;
 mod quantize;
 mod report;
 mod round;
 mod runner;
-mod text;
 mod transform;
-mod user_file;
 mod verify;
 
 pub use error::ErrorKind;

@@ -36,8 +36,25 @@ jobs:
           name: ${{ matrix.target }}
           path: dist
 
+  test:
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2025]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v5
+      - shell: bash
+        run: scripts/test
+
+  cuda-example:
+    runs-on: ubuntu-24.04
+    container: nvidia/cuda:12.8.1-devel-ubuntu24.04
+    steps:
+      - uses: actions/checkout@v5
+      - run: nvcc -O3 -arch=sm_90 examples/harnesses/q4_0.cu -o /tmp/q4_0_cuda
+
   draft:
-    needs: build
+    needs: [build, test, cuda-example]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -1,7 +1,8 @@
 // What attention leaves for join_chunks. For each token, query head and chunk of CHUNK keys there are LINE_QUADS quads:
 // the values weighted by `exp(score - top)`, and then one with the chunk's top score and the sum of those weights.
 
-#import params
+#pragma once
+#include "params.wgsl"
 
 @group(0) @binding(5) var<storage, read_write> partials: array<vec4f>;
 // How many keys each token sees.

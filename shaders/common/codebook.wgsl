@@ -1,11 +1,12 @@
 // A table of POINTS values of the type Point, which the host supplies.
 
+#pragma once
 #define CODEBOOK
 #define INTEGER_CODES
 
 @group(0) @binding(8) var<storage, read> codebook: array<Point, POINTS>;
 
-#if STAGED_CODEBOOK
+#ifdef STAGED_CODEBOOK
 var<workgroup> staged: array<Point, POINTS>;
 
 fn stage_codebook(thread: u32) {

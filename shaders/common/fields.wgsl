@@ -1,5 +1,7 @@
 // Cutting codes out of four words at a time, leaving one code in each byte.
 
+#pragma once
+
 // `width` bits of every byte, from bit `start` up.
 fn field(bytes: vec4u, start: u32, width: u32) -> vec4u {
     return (bytes >> vec4u(start)) & vec4u(((1u << width) - 1u) * 0x01010101u);

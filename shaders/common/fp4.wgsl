@@ -1,8 +1,9 @@
 // Four-bit floats under a power of two. Doubled, their magnitudes are the integers 0 1 2 3 4 6 8 12,
 // and arithmetic on whole words finds those faster than a table.
 
+#pragma once
 #define INTEGER_CODES
-#import fields
+#include "fields.wgsl"
 
 const ZERO = 16;
 
@@ -28,7 +29,7 @@ fn signed_codes(nibbles: vec4u) -> array<vec4u, 2> {
 // The scale is 2^(e - 128).
 fn unit_under_exponent(e: u32, nibbles: vec4u) -> Unit {
     let codes = signed_codes(nibbles);
-#if DEQUANT
+#ifdef DEQUANT
     // Below 2 it is subnormal and a GPU may flush it, though the weights themselves need not be.
     let tiny = e < 2u;
     var unit = unit_of(codes[0], codes[1], vec2f(bitcast<f32>(select(e - 1u, e + 1u, tiny) << 23u)));

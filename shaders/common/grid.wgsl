@@ -1,5 +1,7 @@
 // The grid of the kernels in `forward/`. It is folded into two dimensions, which leaves surplus groups at its end.
 
+#pragma once
+
 struct Invocation {
     @builtin(workgroup_id) group: vec3u,
     @builtin(num_workgroups) groups: vec3u,

@@ -1,6 +1,7 @@
 // A unit's worth of f32 activations, and its product with a unit.
 
-#import multiplicands
+#pragma once
+#include "multiplicands.wgsl"
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
 
@@ -14,7 +15,7 @@ fn load_input(token: u32, u: u32) -> Input {
     var input: Input;
     #unroll
     for (var k = 0u; k < QUADS; k++) {
-#if TRANSPOSED
+#ifdef TRANSPOSED
         // An earlier pass left the same quad of every unit together, which reads 8 times as fast.
         let quad = inputs[first + k * params.units + u];
 #else

@@ -1,8 +1,9 @@
 // A unit's worth of activations rounded to int8, and its product with a unit.
 
-#import rounding
+#pragma once
+#include "rounding.wgsl"
 
-#if ROUND_IN_PLACE
+#ifdef ROUND_IN_PLACE
 // Each thread rounds what it needs. That repeats work, and saves a dispatch.
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
 
@@ -35,7 +36,7 @@ fn load_input(token: u32, u: u32) -> Input {
     return Input(load_run(starts.x, u), load_run(starts.y, u));
 }
 
-#if INTEGER_CODES
+#ifdef INTEGER_CODES
 // The sum of `level * input` over a run. A format with INT8_PRODUCT has its own.
 fn run_product(codes: vec4u, run: RoundedRun) -> f32 {
     var sum = -ZERO * run.totals.sum;

@@ -1,6 +1,7 @@
 // The IQ1 formats. Levels are in eighths: -8, 0 or 8, and then one more or one less.
 
-#import codebook
+#pragma once
+#include "codebook.wgsl"
 
 alias Point = u32;
 const POINTS = 2048u;

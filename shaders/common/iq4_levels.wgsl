@@ -5,9 +5,10 @@
 // WGSL has no byte shuffle, so one bit of all 32 levels is worked out at a time. A table is about as fast, and is limited by
 // workgroup memory and not by arithmetic, so with int8 activations every other row uses one.
 
+#pragma once
 #define INTEGER_CODES
 #define SIGNED
-#import fields
+#include "fields.wgsl"
 
 const ZERO = 0;
 
@@ -38,7 +39,7 @@ fn of_planes(table: u32, planes: vec4u) -> u32 {
     return choose_bits(planes.w, of_three_planes(table >> 8u, planes), of_three_planes(table, planes));
 }
 
-#if INT8
+#ifdef INT8
 #define TABLE
 
 alias Level = u32;
@@ -57,7 +58,7 @@ fn run_by_table(n: vec4u, start: u32) -> vec4u {
 #endif
 
 fn unit_of_nibbles(nibbles: vec4u, scale: f32) -> Unit {
-#if INT8
+#ifdef INT8
     if is_even_row {
         return unit_of(run_by_table(nibbles, 0u), run_by_table(nibbles, 4u), vec2f(scale));
     }

@@ -1,10 +1,11 @@
 // The first 16 bytes of q4_k and q5_k: f16 `d` and `dmin`, then eight 6-bit scales and minima.
 // A unit is 16 bytes of nibbles: half of each of two neighbouring groups of 32.
 
+#pragma once
 #define INTEGER_CODES
 #define MINIMUM
 #define SPLIT_RUNS
-#import fields
+#include "fields.wgsl"
 
 const ZERO = 0;
 

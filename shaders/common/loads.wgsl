@@ -4,6 +4,8 @@
 // ALIGNMENT is what every block's address is known to be a multiple of; a field of 4 or 16 bytes must
 // be as aligned within its block. Reads go up to 64 bytes past the last block.
 
+#pragma once
+
 // One buffer, seen two ways. Codes are never bound as f16: drivers rewrite what looks like a NaN.
 @group(0) @binding(1) var<storage, read> words: array<u32>;
 @group(0) @binding(2) var<storage, read> wide_words: array<vec4u>;
@@ -89,7 +91,7 @@ fn load_half(at: u32) -> f32 {
 }
 
 fn two_halves(word: u32) -> vec2f {
-#if EXACT_F16
+#ifdef EXACT_F16
     return unpack2x16float(word);
 #else
     // WGSL lets the built-in flush subnormals, which are ordinary scales in q6_k, and this adapter does.

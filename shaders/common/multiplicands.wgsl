@@ -1,13 +1,14 @@
 // A quad of levels is `multiplicands * PRESCALE - PENDING_ZERO`.
 
-#if !INTEGER_CODES
+#pragma once
+#ifndef INTEGER_CODES
 #define DIRECT
 #endif
-#if SIGNED
+#ifdef SIGNED
 #define DIRECT
 #endif
 
-#if DIRECT
+#ifdef DIRECT
 const PRESCALE = 1.0;
 const PENDING_ZERO = 0.0;
 
@@ -19,7 +20,7 @@ fn multiplicands(unit: Unit, quad: u32) -> vec4f {
 // too small by a power of two that the inputs make up for, and ZERO is taken off the run's sum.
 const PENDING_ZERO = f32(ZERO);
 
-#if CODES_AS_HALVES
+#ifdef CODES_AS_HALVES
 // Read as an f16, a byte is a subnormal: `code * 2^-24`. This conversion leaves the integer units free.
 const PRESCALE = 0x1p24f;
 

@@ -1,5 +1,7 @@
 // What changes from one dispatch to the next. `Params` in src/gpu/builtin/step.rs is its twin.
 
+#pragma once
+
 struct Params {
     rows: u32,
     cols: u32,

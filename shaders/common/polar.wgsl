@@ -1,5 +1,6 @@
 // q4_polar: f16 `d`, 64 bytes of 4-bit codes, 16 for QJL. A block is `H(levels) * d / 128`.
 
+#pragma once
 #define TABLE
 #define ROTATED
 
@@ -11,7 +12,7 @@ const NORMALISER = 1.0 / 128.0;
 const FLIPS_BEFORE = vec4u();
 const FLIPS_AFTER = vec4u();
 
-#if !INT8
+#ifndef INT8
 alias Level = f32;
 const LEVELS = array<Level, 16>(
     -OUTER.w, -OUTER.z, -OUTER.y, -OUTER.x, -INNER.w, -INNER.z, -INNER.y, -INNER.x,

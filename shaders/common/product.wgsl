@@ -1,17 +1,18 @@
 // `load_input` and `add_product`, for whichever activations the kernel is built for.
 
-#import unit
-#if INT8
-#import inputs_int8
+#pragma once
+#include "unit.wgsl"
+#ifdef INT8
+#include "inputs_int8.wgsl"
 #else
-#import inputs_f32
+#include "inputs_f32.wgsl"
 #endif
 
 // Adds a unit's share, given each run's sum of `level * input` and sum of inputs.
 fn add_runs(sum: f32, unit: Unit, products: vec2f, input_sums: vec2f) -> f32 {
     let scale = unit.scale * unit.factor;
     var total = fma(scale.y, products.y, fma(scale.x, products.x, sum));
-#if MINIMUM
+#ifdef MINIMUM
     total = fma(-unit.minimum.y, input_sums.y, fma(-unit.minimum.x, input_sums.x, total));
 #endif
     return total;

@@ -1,8 +1,9 @@
 // Decoding to f32. Writing is what takes the time, so a thread makes one quad, and neighbours write neighbours.
 
-#import unit
-#if ROTATED
-#import rotation
+#pragma once
+#include "unit.wgsl"
+#ifdef ROTATED
+#include "rotation.wgsl"
 #endif
 
 struct Quad {
@@ -26,10 +27,10 @@ fn decode_quad(row: u32, index: u32, thread: u32) -> Quad {
         chosen = select(chosen, levels(unit, k), k == quad);
     }
     var weights = chosen * select(unit.scale.x, unit.scale.y, second_run) * unit.factor;
-#if MINIMUM
+#ifdef MINIMUM
     weights -= select(unit.minimum.x, unit.minimum.y, second_run);
 #endif
-#if ROTATED
+#ifdef ROTATED
     weights = rotate_back(weights, thread);
 #endif
 

@@ -1,5 +1,7 @@
 // Combining one value from each thread of a workgroup. All its threads must call these.
 
+#pragma once
+
 var<workgroup> parts: array<f32, THREADS>;
 
 fn reduce(value: f32, thread: u32, is_sum: bool) -> f32 {

@@ -1,6 +1,8 @@
 // The rotation of a block of up to 128 values by neighbouring threads, each with a quad: signs, a
 // Hadamard transform, NORMALISER, and signs again. Every thread of the workgroup must take part.
 
+#pragma once
+
 var<workgroup> exchange: array<vec4f, THREADS>;
 
 // Negates the values whose bits are set in a 128-bit mask.

@@ -1,5 +1,7 @@
 // Rounding a run of 16 activations to int8, with a step of its own.
 
+#pragma once
+
 struct StepAndSum {
     step: f32,
     // Of the 16 codes.

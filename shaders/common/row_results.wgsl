@@ -1,6 +1,7 @@
 // The entry point of an op with one result for each row and token. The op makes it from the sums, in `result`.
 
-#import row_sums
+#pragma once
+#include "row_sums.wgsl"
 
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;
 

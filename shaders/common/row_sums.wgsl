@@ -1,7 +1,8 @@
 // The core of matvec, swiglu and experts: a workgroup multiplies ROWS rows of each of MATRICES matrices by
 // TOKENS inputs. A thread decodes each unit once for all tokens, and loads each input once for all rows.
 
-#import product
+#pragma once
+#include "product.wgsl"
 
 // For each matrix. SUMS counts them all.
 const RESULTS = ROWS * TOKENS;

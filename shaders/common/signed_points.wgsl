@@ -1,7 +1,8 @@
 // The IQ2 and IQ3 formats: a point has 64 plus a magnitude in each byte, and the signs are stored apart.
 
-#import codebook
-#import fields
+#pragma once
+#include "codebook.wgsl"
+#include "fields.wgsl"
 
 const ZERO = 64;
 

@@ -4,8 +4,9 @@
 //     fn put_weights(row: u32, quad: u32, weights: vec4f)
 //     fn put_inputs(token: u32, piece: u32, bits: vec4u)      a piece is 16 bytes: PIECE inputs
 
-#import unit
-#import multiplicands
+#pragma once
+#include "unit.wgsl"
+#include "multiplicands.wgsl"
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4u>;
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;

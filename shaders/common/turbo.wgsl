@@ -1,6 +1,7 @@
 // turbo3 in either layout. A format supplies `load_part`: the scale of 32 weights, two words of their low bits and one
 // of their high bits.
 
+#pragma once
 #define ROTATED
 #define INT8_PRODUCT
 
@@ -9,15 +10,15 @@ const FLIPS_BEFORE = vec4u(0xe46a0359u, 0x42f85949u, 0xa4c63bbbu, 0x49f250a9u);
 const FLIPS_AFTER = vec4u(0x16acee90u, 0x3f628fdcu, 0xb7a5357au, 0xbea56562u);
 
 // The magnitudes of the levels.
-#if LEVELS_V2
+#ifdef LEVELS_V2
 const M = vec4f(0.021663, 0.066822, 0.118786, 0.190207);
 #else
 const M = vec4f(0.021460, 0.065717, 0.117832, 0.190685);
 #endif
 
-#if !INT8
+#ifndef INT8
 #define TABLE
-#import fields
+#include "fields.wgsl"
 
 alias Level = f32;
 // Twice over, since the top bit of a nibble is left as it falls.
@@ -47,7 +48,7 @@ fn levels(unit: Unit, quad: u32) -> vec4f {
     return vec4f(look_up(w[0], 4u * quad), look_up(w[1], 4u * quad), look_up(w[2], 4u * quad), look_up(w[3], 4u * quad));
 }
 #else
-#import rounding
+#include "rounding.wgsl"
 
 // The levels are not integers, but they are odd about the middle code. So each is exactly a weighted sum
 // of four bits, the code's three and their parity, and a run's product is four integer products.

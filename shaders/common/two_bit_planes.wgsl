@@ -1,9 +1,10 @@
 // How q2_k and q3_k lay out 2-bit codes: every 128 weights have 32 bytes, and each 32 of them has two
 // bits of those bytes. A unit is one nibble of 16 bytes: two groups of 16 that lie 32 apart.
 
+#pragma once
 #define INTEGER_CODES
 #define SPLIT_RUNS
-#import fields
+#include "fields.wgsl"
 
 // The first of the unit's two groups. The other is two further on.
 fn first_group(part: u32) -> u32 {

@@ -11,8 +11,9 @@
 // Other flags: SIGNED codes; a MINIMUM to subtract; a TABLE of 16 LEVELS; a CODEBOOK; blocks that are
 // ROTATED; an INT8_PRODUCT of its own, for levels that are not integers.
 
-#import params
-#import loads
+#pragma once
+#include "params.wgsl"
+#include "loads.wgsl"
 
 // A weight is `scale * level * factor - minimum`, with the scale and minimum of its run.
 struct Unit {
@@ -45,7 +46,7 @@ fn unit_of(first: vec4u, second: vec4u, scale: vec2f) -> Unit {
 // Unit `u` of the row at address `row`.
 fn load_unit(row: u32, u: u32) -> Unit {
     var unit = decode(row + u / UNITS_PER_BLOCK * BLOCK_STEP, u % UNITS_PER_BLOCK);
-#if RAGGED
+#ifdef RAGGED
     // A row of floats can end inside a unit, and what follows it may not be finite.
     let bytes = min(params.cols - u * UNIT_WEIGHTS, UNIT_WEIGHTS) * min(BLOCK_BYTES, 4u);
     #unroll
@@ -58,16 +59,16 @@ fn load_unit(row: u32, u: u32) -> Unit {
 
 // The quads of a row at which the runs of unit `u` start.
 fn runs_of(u: u32) -> vec2u {
-#if SPLIT_RUNS
+#ifdef SPLIT_RUNS
     return u / UNITS_PER_BLOCK * (BLOCK_WEIGHTS / 4u) + run_starts(u % UNITS_PER_BLOCK);
 #else
     return u * QUADS + vec2u(0u, RUN);
 #endif
 }
 
-#if INTEGER_CODES
+#ifdef INTEGER_CODES
 fn levels(unit: Unit, quad: u32) -> vec4f {
-#if SIGNED
+#ifdef SIGNED
     return vec4f(unpack4xI8(unit.words[quad]));
 #else
     return vec4f(unpack4xU8(unit.words[quad])) - f32(ZERO);
@@ -75,7 +76,7 @@ fn levels(unit: Unit, quad: u32) -> vec4f {
 }
 #endif
 
-#if TABLE
+#ifdef TABLE
 // Indexing a constant array at run time is ten times slower. These 16 entries lie in different
 // banks, so any mixture of lookups takes one cycle.
 var<workgroup> table: array<Level, 16>;
@@ -97,13 +98,13 @@ fn look_up_four(word: u32, start: u32, step: u32) -> vec4<Level> {
 
 // Every thread calls this before its first `load_unit`.
 fn prepare_format(thread: u32) {
-#if TABLE
+#ifdef TABLE
     if thread == 0u {
         table = LEVELS;
     }
     workgroupBarrier();
 #endif
-#if CODEBOOK
+#ifdef CODEBOOK
     stage_codebook(thread);
 #endif
 }

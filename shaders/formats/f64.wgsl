@@ -21,4 +21,4 @@ fn decode(block: u32, part: u32) -> Unit {
     return unit_of(narrow_four(block), narrow_four(block + 32u), vec2f(1.0));
 }
 
-#import f32_levels
+#include "f32_levels.wgsl"

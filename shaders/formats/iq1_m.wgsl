@@ -1,7 +1,7 @@
 // 32 low bytes of indices; a nibble for each, of 3 high bits and the shift's sign; four u16, each of four
 // 3-bit steps under one nibble of `d`.
 
-#import iq1_points
+#include "iq1_points.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     let nibbles = vec4u(load2(block + 32u + 2u * part)) >> vec4u(0u, 4u, 8u, 12u);

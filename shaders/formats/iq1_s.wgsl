@@ -1,6 +1,6 @@
 // f16 `d`; 32 low bytes of indices; for each 32 weights, 4 x 3 high bits, a 3-bit step and the shift's sign.
 
-#import iq1_points
+#include "iq1_points.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     let high = load2(block + 34u + 2u * part);

@@ -1,6 +1,6 @@
 // f16 `d`; 32 low bytes of indices; 32 bytes of signs; the indices' high two bits; a 4-bit step for each 16.
 
-#import signed_points
+#include "signed_points.wgsl"
 
 alias Point = vec2u;
 const POINTS = 1024u;

@@ -1,6 +1,6 @@
 // f16 `d`; for each 8 weights, a 9-bit index under 7 signs; a 4-bit step for each 16.
 
-#import signed_points
+#include "signed_points.wgsl"
 
 alias Point = vec2u;
 const POINTS = 512u;

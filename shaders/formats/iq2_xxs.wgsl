@@ -1,6 +1,6 @@
 // f16 `d`; for each 32 weights, four indices and a word of 4 x 7 signs under a 4-bit step.
 
-#import signed_points
+#include "signed_points.wgsl"
 
 alias Point = vec2u;
 const POINTS = 256u;

@@ -1,6 +1,6 @@
 // f16 `d`; 64 low bytes of indices; their ninth bits; 32 bytes of signs; a 4-bit step for each 32.
 
-#import signed_points
+#include "signed_points.wgsl"
 
 alias Point = u32;
 const POINTS = 512u;

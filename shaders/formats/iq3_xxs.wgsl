@@ -1,6 +1,6 @@
 // f16 `d`; 64 indices; for each 32 weights, a word of 4 x 7 signs under a 4-bit step.
 
-#import signed_points
+#include "signed_points.wgsl"
 
 alias Point = u32;
 const POINTS = 256u;

@@ -1,6 +1,6 @@
 // f16 `d`, 16 bytes of nibbles.
 
-#import iq4_levels
+#include "iq4_levels.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     let loaded = load_scale_and_codes(block);

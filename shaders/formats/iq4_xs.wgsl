@@ -1,6 +1,6 @@
 // f16 `d`; the high two bits, then the low four, of eight scales; 16 bytes of nibbles for each 32.
 
-#import iq4_levels
+#include "iq4_levels.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     let start = load4(block);

@@ -1,6 +1,6 @@
 // The exponent `e`, then a 4-bit stream. An `e` of 255 makes the block NaN.
 
-#import fp4
+#include "fp4.wgsl"
 
 // The 16 nibbles of two words, one to a byte.
 fn spread_nibbles(stream: vec2u) -> vec4u {

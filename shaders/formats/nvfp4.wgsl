@@ -1,6 +1,6 @@
 // An unsigned E4M3 for each 16 weights; then for each 16, code j and code j + 8 in byte j.
 
-#import fp4
+#include "fp4.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     let codes = signed_codes(load16(block + 4u + 16u * part));

@@ -1,7 +1,7 @@
 // 16 bytes of scale (low nibble) and minimum, 64 of 2-bit codes, f16 `d` and `dmin`.
 
 #define MINIMUM
-#import two_bit_planes
+#include "two_bit_planes.wgsl"
 
 const ZERO = 0;
 

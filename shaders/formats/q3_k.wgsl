@@ -1,6 +1,6 @@
 // 32 bytes of third bits, 64 of 2-bit codes, 12 of 6-bit scales, f16 `d`.
 
-#import two_bit_planes
+#include "two_bit_planes.wgsl"
 
 const ZERO = 4;
 

@@ -1,7 +1,7 @@
 // f16 `d`, 16 bytes of nibbles.
 
 #define INTEGER_CODES
-#import fields
+#include "fields.wgsl"
 
 const ZERO = 8;
 

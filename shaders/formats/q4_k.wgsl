@@ -1,6 +1,6 @@
 // 16 bytes of scales, 128 of nibbles.
 
-#import k_scales
+#include "k_scales.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     let nibbles = load16(block + 16u + 16u * part);

@@ -1,19 +1,19 @@
 // With the QJL correction off.
 
 #define INT8_PRODUCT
-#import polar
+#include "polar.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     return decode_codes(block, part);
 }
 
-#if !INT8
+#ifndef INT8
 fn levels(unit: Unit, quad: u32) -> vec4f {
     return centroids(unit, quad);
 }
 #else
-#import fields
-#import rounding
+#include "fields.wgsl"
+#include "rounding.wgsl"
 
 // The levels are not integers, so each is held as three signed digits in base 256. Two would be off by up to 3 in 10,000.
 const STEPS = 2097152.0;

@@ -1,7 +1,7 @@
 // With the QJL correction on: every level moves by a fixed amount, up or down by a fixed pattern that
 // one bit of the block inverts.
 
-#import polar
+#include "polar.wgsl"
 
 const CORRECTION = 0.044194173824159216;
 // The low bits of a xorshift generator seeded with 42.

@@ -1,7 +1,7 @@
 // f16 `d`, 4 bytes of fifth bits, 16 of nibbles.
 
 #define INTEGER_CODES
-#import fields
+#include "fields.wgsl"
 
 const ZERO = 16;
 

@@ -2,7 +2,7 @@
 
 #define INTEGER_CODES
 #define MINIMUM
-#import fields
+#include "fields.wgsl"
 
 const ZERO = 0;
 

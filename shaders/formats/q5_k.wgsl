@@ -1,6 +1,6 @@
 // 16 bytes of scales, 32 of fifth bits (bit g for group g), 128 of nibbles.
 
-#import k_scales
+#include "k_scales.wgsl"
 
 fn decode(block: u32, part: u32) -> Unit {
     let fifth_bits = load16_from_bit(block + 16u + part % 2u * 16u, part & 6u);

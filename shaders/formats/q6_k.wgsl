@@ -3,7 +3,7 @@
 
 #define INTEGER_CODES
 #define SPLIT_RUNS
-#import fields
+#include "fields.wgsl"
 
 const ZERO = 32;
 

@@ -1,6 +1,6 @@
 // 64 bytes of 2-bit codes, f16 `d`.
 
-#import two_bit_planes
+#include "two_bit_planes.wgsl"
 
 const ZERO = 1;
 

@@ -1,6 +1,6 @@
 // f16 `d`, a 2-bit stream of the codes' low bits, a 1-bit stream of their high bit.
 
-#import turbo
+#include "turbo.wgsl"
 
 fn load_part(block: u32, part: u32) -> ScaleAndCodes {
     let low = block + 2u + 8u * part;

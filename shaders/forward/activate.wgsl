@@ -1,10 +1,10 @@
 // Replaces each value with `function(gate) * value` or, with no gates, `function(value)`. A flag names the function.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     count: u32,
-    // For `soft_cap`.
+    // For SOFT_CAP.
     cap: f32,
 }
 
@@ -20,26 +20,26 @@ fn sigmoid(x: f32) -> f32 {
 fn main(at: Invocation) {
     let index = element_of(at);
     if index >= params.count { return; }
-#if gates
+#ifdef GATES
     var up = values[index];
     var x = gates[index];
 #else
     var up = 1.0;
     var x = values[index];
 #endif
-#if sigmoid
+#ifdef SIGMOID
     x = sigmoid(x);
 #endif
-#if silu
+#ifdef SILU
     x *= sigmoid(x);
 #endif
-#if gelu
+#ifdef GELU
     x *= sigmoid(1.595769 * (x + 0.044715 * x * x * x));
 #endif
-#if soft_cap
+#ifdef SOFT_CAP
     x = params.cap * (2.0 * sigmoid(2.0 * x / params.cap) - 1.0);
 #endif
-#if clamped_swiglu
+#ifdef CLAMPED_SWIGLU
     up = clamp(up, -7.0, 7.0) + 1.0;
     x = min(x, 7.0) * sigmoid(1.702 * min(x, 7.0));
 #endif

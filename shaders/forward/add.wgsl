@@ -1,6 +1,6 @@
 // sums += scale * inputs.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     count: u32,

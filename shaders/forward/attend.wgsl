@@ -1,6 +1,6 @@
 // Attention in f32. A workgroup takes one head for four neighbouring queries of a chunk, which share its keys.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     heads: u32,
@@ -49,7 +49,7 @@ fn main(at: Invocation) {
     let first_line = chunk * params.chunk_step * params.key_heads + head / (params.heads / params.key_heads);
     let line_step = params.key_step * params.key_heads;
 
-#if sinks
+#ifdef SINKS
     var top = vec4f(sinks[head]);
     var total = vec4f(1.0);
 #else

@@ -1,6 +1,6 @@
 // Copies a block of one matrix into another. Like all those here, they lie a column after another.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     rows: u32,

@@ -1,7 +1,7 @@
 // Runs after matmul, on the products with some rows of a matrix. It undoes `prescale`, and applies the biases and scales.
-// With `accumulates`, it adds to the outputs.
+// With ACCUMULATES, it adds to the outputs.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     rows: u32,
@@ -27,11 +27,11 @@ fn main(at: Invocation) {
     let column = element_of(at) / params.rows;
     if column >= params.columns { return; }
     var value = products[element_of(at)] * divisors[column] * params.weight_scale;
-#if biases
+#ifdef BIASES
     value += biases[params.first_bias + row];
 #endif
     let place = column * params.output_stride + params.first_row + row;
-#if accumulates
+#ifdef ACCUMULATES
     outputs[place] += params.scale * value;
 #else
     outputs[place] = params.scale * value;

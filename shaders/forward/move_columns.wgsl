@@ -1,6 +1,6 @@
 // Copies some columns of one matrix to columns of another or, with `weights`, adds multiples of them there.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     rows: u32,
@@ -21,7 +21,7 @@ fn main(at: Invocation) {
     let column = element_of(at) / params.rows;
     if column >= params.columns { return; }
     let place = places[column] * params.rows + row;
-#if weights
+#ifdef WEIGHTS
     outputs[place.y] += weights[column] * inputs[place.x];
 #else
     outputs[place.y] = inputs[place.x];

@@ -1,7 +1,7 @@
-// RMS norm or, with `subtracts_mean`, layer norm. A workgroup takes one run of values.
+// RMS norm or, with SUBTRACTS_MEAN, layer norm. A workgroup takes one run of values.
 
-#import grid
-#import reduce
+#include "grid.wgsl"
+#include "reduce.wgsl"
 
 struct Params {
     width: u32,
@@ -20,7 +20,7 @@ fn main(at: Invocation) {
     if group_of(at) >= params.runs { return; }
     let start = group_of(at) * params.width;
     var mean = 0.0;
-#if subtracts_mean
+#ifdef SUBTRACTS_MEAN
     for (var i = at.thread; i < params.width; i += THREADS) {
         mean += inputs[start + i];
     }
@@ -33,7 +33,7 @@ fn main(at: Invocation) {
     let factor = inverseSqrt(workgroup_sum(squares, at.thread) / f32(params.width) + params.epsilon);
     for (var i = at.thread; i < params.width; i += THREADS) {
         var value = (inputs[start + i] - mean) * factor * gains[i];
-#if biases
+#ifdef BIASES
         value += biases[i];
 #endif
         outputs[start + i] = value;

@@ -1,8 +1,8 @@
 // Runs before matmul, with a workgroup for each token. It divides the token by the power of two that brings its largest
 // value to about 1024. A massive activation then fits f16, even after a rotation, and tiny values keep their precision.
 
-#import grid
-#import reduce
+#include "grid.wgsl"
+#include "reduce.wgsl"
 
 struct Params {
     width: u32,

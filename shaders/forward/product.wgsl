@@ -1,7 +1,7 @@
 // sums += scale * left * right, in f32, for factors with any strides: so either may be transposed, as in X X^T. With
-// `is_lower`, the tiles above the diagonal are skipped.
+// IS_LOWER, the tiles above the diagonal are skipped.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     rows: u32,
@@ -66,7 +66,7 @@ fn main(at: Invocation) {
     let down = (params.rows + TILE - 1u) / TILE;
     let corner = TILE * vec2u(group_of(at) % down, group_of(at) / down);
     if corner.y >= params.columns { return; }
-#if is_lower
+#ifdef IS_LOWER
     if corner.y > corner.x { return; }
 #endif
     let left_slot = slot(params.left_row_step, at.thread);

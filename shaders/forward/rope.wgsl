@@ -1,6 +1,6 @@
-// Rotates pairs of each head's values: neighbours with `pairs_neighbours`, and otherwise those half the rotated width apart.
+// Rotates pairs of each head's values: neighbours with PAIRS_NEIGHBOURS, and otherwise those half the rotated width apart.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     // The pairs that turn in all the heads of a token.
@@ -24,7 +24,7 @@ fn main(at: Invocation) {
     if column >= params.columns { return; }
     let pair = row % params.pairs;
     let turn = turns[column % params.chunk_length * params.pairs + pair];
-#if pairs_neighbours
+#ifdef PAIRS_NEIGHBOURS
     let in_head = 2u * pair + vec2u(0u, 1u);
 #else
     let in_head = pair + vec2u(0u, params.pairs);

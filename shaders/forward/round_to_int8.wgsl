@@ -1,6 +1,6 @@
 // Rounds each block of values to 255 steps, with a thread for each block.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     // Of the blocks.

@@ -1,6 +1,6 @@
 // Multiplies each column by a factor. The factors repeat if there are too few.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     rows: u32,

@@ -1,6 +1,6 @@
 // Takes `taken` values from each run of `period`, from the one at `first` on.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     // Of the outputs.

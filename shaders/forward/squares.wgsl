@@ -1,6 +1,6 @@
 // The sum of the squares of each line of a matrix, with a thread for each line.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     // Of the lines.

@@ -1,6 +1,6 @@
 // Fills a buffer with zeros.
 
-#import grid
+#include "grid.wgsl"
 
 struct Params {
     count: u32,

@@ -4,8 +4,8 @@
 // through the values with the sums there. A module has one decoder, so if KEYS and VALUES differ in format, each half is
 // a dispatch of its own.
 
-#import product
-#import chunks
+#include "product.wgsl"
+#include "chunks.wgsl"
 
 const KEYS_AT_ONCE = THREADS / LANES;
 const BATCH_KEYS = KEYS_AT_ONCE * ROWS;
@@ -153,14 +153,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let keys = params.offset + head * params.matrix_stride + chunk * CHUNK * params.row_stride;
     let handed_at = (group.z * chunk_count(params.rows) + chunk) * CHUNK;
 
-#if KEYS
+#ifdef KEYS
     score(keys, count, line, thread);
 #else
     for (var key = thread; key < count; key += THREADS) {
         scores[key] = handed_over[handed_at + key];
     }
 #endif
-#if VALUES
+#ifdef VALUES
     soften(count, line, chunk, thread);
     sum_values(keys + params.values_offset, count, line, chunk, thread);
 #else

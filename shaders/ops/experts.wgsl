@@ -1,6 +1,6 @@
 // output[token][slot][row] = dot(row of expert indices[token][slot], input[token])
 
-#import row_sums
+#include "row_sums.wgsl"
 
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;
 @group(0) @binding(9) var<storage, read> indices: array<u32>;

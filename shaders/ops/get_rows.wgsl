@@ -1,8 +1,8 @@
 // output[token] = the row indices[token] as f32
 
-#import quad
+#include "quad.wgsl"
 
-#if RAGGED
+#ifdef RAGGED
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;
 #else
 @group(0) @binding(4) var<storage, read_write> output: array<vec4f>;
@@ -15,7 +15,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let row = params.offset + indices[token] * params.row_stride;
     let quad = decode_quad(row, group_index(group) * THREADS + thread, thread);
     if quad.is_in_row {
-#if RAGGED
+#ifdef RAGGED
         for (var i = 0u; i < min(params.cols - 4u * quad.place, 4u); i++) {
             output[token * params.cols + 4u * quad.place + i] = quad.weights[i];
         }

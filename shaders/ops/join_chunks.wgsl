@@ -1,9 +1,9 @@
 // Runs after attention: a workgroup joins one query head's chunks, and rotates the sum back once if the values are rotated.
 
-#import unit
-#import chunks
-#if ROTATED
-#import rotation
+#include "unit.wgsl"
+#include "chunks.wgsl"
+#ifdef ROTATED
+#include "rotation.wgsl"
 #endif
 
 @group(0) @binding(4) var<storage, read_write> output: array<vec4f>;
@@ -59,7 +59,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         sum += sums[other];
     }
     var result = sum / total;
-#if ROTATED
+#ifdef ROTATED
     result = rotate_back(result, thread);
 #endif
     if thread < HEAD_QUADS {

@@ -1,6 +1,6 @@
 // output[token][row] = dot(row, input[token]), in f32. A thread sums OWN_ROWS rows for each of OWN_TOKENS tokens.
 
-#import tiles
+#include "tiles.wgsl"
 
 // One quad of padding puts the same quad of neighbouring rows in different banks.
 const STEP_QUADS = DEPTH / 4u;
@@ -12,7 +12,7 @@ const TOKEN_THREADS = TILE_TOKENS / OWN_TOKENS;
 
 // F16_OPERANDS rounds as matrix cores do. It gains no speed, and lets their arithmetic be tested on any adapter.
 fn operand(values: vec4f) -> vec4f {
-#if F16_OPERANDS
+#ifdef F16_OPERANDS
     return vec4f(unpack2x16float(pack2x16float(values.xy)), unpack2x16float(pack2x16float(values.zw)));
 #else
     return values;

@@ -3,7 +3,7 @@
 enable f16;
 enable wgpu_cooperative_matrix;
 
-#import tiles
+#include "tiles.wgsl"
 
 // Two quads of padding keep a line aligned to 16 bytes, and put eight lines in different banks.
 const LINE = DEPTH / 4u + 2u;

@@ -1,6 +1,6 @@
 // output[token][row] = dot(row, input[token])
 
-#import row_results
+#include "row_results.wgsl"
 
 fn result(thread: u32) -> f32 {
     return total(0u, thread);

@@ -1,15 +1,15 @@
 // Runs before matmul: puts each token's inputs in the order in which units hold their weights, rotated if they are.
 
-#if HALVES
+#ifdef HALVES
 enable f16;
 alias Ordered = vec4<f16>;
 #else
 alias Ordered = vec4f;
 #endif
 
-#import unit
-#if ROTATED
-#import rotation
+#include "unit.wgsl"
+#ifdef ROTATED
+#include "rotation.wgsl"
 #endif
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
@@ -23,7 +23,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let quad = index % params.input_stride;
     let starts = runs_of(quad / QUADS);
     var input = inputs[index - quad + select(starts.x, starts.y, quad % QUADS >= RUN) + quad % RUN];
-#if ROTATED
+#ifdef ROTATED
     input = rotate(input, thread);
 #endif
     if wanted < quads {

@@ -1,6 +1,6 @@
 // Reads `params.units` times 16 bytes and does nothing with them: the ceiling for every other kernel.
 
-#import params
+#include "params.wgsl"
 
 @group(0) @binding(2) var<storage, read> wide_words: array<vec4u>;
 @group(0) @binding(4) var<storage, read_write> output: array<u32>;

@@ -1,10 +1,10 @@
 // Runs before a product with a rotated format. Rotating the inputs once spares rotating every block back.
 
-#import unit
-#import rotation
+#include "unit.wgsl"
+#include "rotation.wgsl"
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
-#if INT8
+#ifdef INT8
 @group(0) @binding(5) var<storage, read_write> rounded_codes: array<vec4u>;
 @group(0) @binding(6) var<storage, read_write> rounded_steps: array<StepAndSum>;
 #else
@@ -16,7 +16,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let quads = params.tokens * params.input_stride;
     let index = group_index(group) * THREADS + thread;
     let rotated = rotate(inputs[min(index, quads - 1u)], thread);
-#if INT8
+#ifdef INT8
     exchange[thread] = rotated;
     workgroupBarrier();
     if index < quads && thread % 4u == 0u {

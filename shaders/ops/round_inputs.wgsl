@@ -1,7 +1,7 @@
 // Runs before a product with int8 activations. A thread rounds one run of 16.
 
-#import params
-#import rounding
+#include "params.wgsl"
+#include "rounding.wgsl"
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
 @group(0) @binding(5) var<storage, read_write> rounded_codes: array<vec4u>;

@@ -3,7 +3,7 @@
 // LANES threads share a key, a unit each. A thread keeps its part of TOKENS queries, which share a key
 // head, in registers while it goes through BATCHES batches of ROWS keys.
 
-#import product
+#include "product.wgsl"
 
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;
 

@@ -1,6 +1,6 @@
 // output[token][row] = silu(dot(gate row, input[token])) * dot(up row, input[token])
 
-#import row_results
+#include "row_results.wgsl"
 
 fn silu(g: f32) -> f32 {
     // WGSL promises nothing once `exp` overflows, so it only ever sees what is not positive.

@@ -1,7 +1,7 @@
 // Runs before a product that reads enough f32 inputs for their order to matter. It leaves them as
 // `load_input` wants them under TRANSPOSED: by quad within the unit, then by unit.
 
-#import unit
+#include "unit.wgsl"
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
 @group(0) @binding(7) var<storage, read_write> transposed: array<vec4f>;

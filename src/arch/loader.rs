@@ -92,7 +92,10 @@ fn bias_fault(model: &Model, rules: &Rules) -> Option<String> {
     let needed = HashSet::<_>::from_iter(rules.needed_biases.split(' '));
     let optional = HashSet::<_>::from_iter(rules.optional_biases.split(' ').chain(shared.split(' ')));
     model.tensors().iter().map(Tensor::name).find_map(|name| {
-        let stem = name.strip_suffix(".weight").filter(|_| !EXTRAS[..4].iter().any(|part| name.contains(part)))?;
+        if EXTRAS[..4].iter().any(|part| name.contains(part)) {
+            return None;
+        }
+        let stem = name.strip_suffix(".weight")?;
         let kind = if layer_of(&name).is_some() { within_layer(stem) } else { stem };
 
         let has_bias = model.tensor(&format!("{stem}.bias")).is_some();

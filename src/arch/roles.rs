@@ -104,7 +104,8 @@ pub(super) fn norm_before<'a>(model: &'a Model, matrix: &Tensor) -> Option<&'a T
 /// For a gate matrix, the up matrix that it gates.
 pub fn up_for_gate<'a>(model: &'a Model, gate: &Tensor) -> Option<&'a Tensor> {
     let name = gate.name();
-    model.tensor(&name.replace("ffn_gate", "ffn_up")).filter(|_| name.contains("ffn_gate"))
+    let (before, after) = name.split_once("ffn_gate")?;
+    model.tensor(&format!("{before}ffn_up{after}"))
 }
 
 /// Converters differ in which matrices of one input they join. These are the other names that a matrix's rows may have.

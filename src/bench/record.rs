@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::stats::Summary;
+use crate::base::text::printable;
+use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure};
 use crate::gpu::adapter::AdapterInfo;
 use crate::ops::Problem;
-use crate::text::printable;
-use crate::user_file;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -156,7 +156,10 @@ impl Labelled {
     pub fn load_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
         let label = |path: &PathBuf| {
             let is_unique = paths.iter().filter(|other| other.file_stem() == path.file_stem()).count() == 1;
-            path.file_stem().filter(|_| is_unique).unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+            match path.file_stem() {
+                Some(stem) if is_unique => stem.to_string_lossy().into_owned(),
+                _ => path.to_string_lossy().into_owned(),
+            }
         };
         paths.iter().map(|path| Ok(Self { label: label(path), run: Run::load(path)? })).collect()
     }

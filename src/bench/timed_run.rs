@@ -10,10 +10,10 @@ use super::workload::Workload;
 use crate::error::{Result, ensure};
 use crate::format::Format;
 
-use crate::monitor::{Monitor, Stage};
+use crate::base::monitor::{Monitor, Stage};
+use crate::base::text::{distinct, printable};
 use crate::ops::Problem;
 use crate::runner::{Device, Exception, Origin, Runner};
-use crate::text::{distinct, printable};
 use crate::verify::Tolerances;
 
 /// Times the codecs of `formats`, or of all formats if there are none.

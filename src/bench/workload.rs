@@ -112,7 +112,10 @@ impl Workload {
         let usual =
             [&self.matrices, &self.generating, &self.prompting].into_iter().flatten().map(|(problem, _)| *problem);
         let mut all = Vec::new();
-        with_counts.chain(usual.filter(|_| token_counts.is_empty())).for_each(|problem| add(&mut all, problem, 1));
+        with_counts.for_each(|problem| add(&mut all, problem, 1));
+        if token_counts.is_empty() {
+            usual.into_iter().for_each(|problem| add(&mut all, problem, 1));
+        }
         let is_possible = |problem: &Problem| problem.has_whole_blocks() && problem.is_within_limits();
         all.into_iter().map(|(problem, _)| problem).filter(is_possible).collect()
     }

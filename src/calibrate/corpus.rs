@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 use super::conversations;
 use super::own_text::{TextSampler, Turns};
 use crate::arch::Network;
+use crate::base::monitor::Monitor;
+use crate::base::text::{plural, printable, size};
 use crate::error::{Remedy, Result};
 use crate::forward::{ChatTemplate, Chunks, Device, Text, Tokenizer, network_to_run, tokenizer_to_run};
 use crate::model::Model;
-use crate::monitor::Monitor;
 use crate::output::Target;
-use crate::text::{plural, printable, size};
 
 /// Enough for a token of most text, so that most chunks take one try.
 const USUAL_BYTES_PER_TOKEN: usize = 6;

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use crate::arch::kept::reason_to_keep;
 use crate::arch::roles::joined_or_apart;
 use crate::arch::{MatrixRole, MatrixRoles};
+use crate::base::text::{listing, plural};
 use crate::error::{Result, bail, ensure};
 use crate::model::importance::{Columns, Importance, Origin};
 use crate::model::{Model, Tensor};
-use crate::text::{listing, plural};
 
 /// The entries that are of use for the model's matrices, under those matrices' names.
 pub fn importance_for(model: &Model, entries: &Importance) -> Result<(Importance, Coverage)> {

@@ -31,12 +31,12 @@ pub use probe::Probe;
 use squares::ImatrixCollector;
 
 use crate::arch::Network;
+use crate::base::monitor::{Monitor, Stage};
 use crate::error::Result;
 use crate::forward::cpu::Cpu;
 use crate::forward::{Backend, Chunks, Device, ForwardPass, State, on_device, runnable};
 use crate::model::Model;
 use crate::model::imatrix::Imatrix;
-use crate::monitor::{Monitor, Stage};
 
 /// Mean squares alone settle within a few hundred tokens.
 const QUICK_CHUNKS: usize = 2;

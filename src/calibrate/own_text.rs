@@ -8,12 +8,12 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use crate::arch::Network;
+use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure, error};
 use crate::forward::cpu::Cpu;
 use crate::forward::generate::{Generator, sample};
 use crate::forward::{Backend, ChatTemplate, Device, Tokenizer, cache_bytes};
 use crate::model::{Model, Tensor};
-use crate::monitor::{Monitor, Stage};
 
 /// Passages that are written side by side. With fewer than the least, reading the weights takes most of the time.
 const BATCH: std::ops::RangeInclusive<usize> = 16..=128;

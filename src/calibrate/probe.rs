@@ -9,11 +9,11 @@ use super::observer::{HookPoint, Observer, SiteInputs};
 use super::squares::SquareSums;
 use super::streams;
 use crate::arch::{Network, SiteId, SiteTable, from_eighths, to_eighths};
+use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure};
 use crate::forward::cpu::{Activations, Cpu};
 use crate::forward::{Chunks, ForwardPass, Tokenizer};
 use crate::model::importance::{Columns, Importance, Origin};
-use crate::monitor::{Monitor, Stage};
 
 /// Each part is cut to so many tokens, so that no vocabulary lets one kind of text crowd out the others. A token costs two
 /// operations a weight, and 128 measure about as well as 16,000.

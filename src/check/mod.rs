@@ -11,10 +11,10 @@ mod vocabulary;
 
 use crate::arch::roles::EMBEDDING;
 use crate::arch::{Network, keys};
+use crate::base::text::printable;
 use crate::error::ErrorKind;
 use crate::model::gguf::ALIGNMENT_KEY;
 use crate::model::{Metadata, Model, Value};
-use crate::text::printable;
 
 /// What the header of a GGUF with a sound tensor table shows. No weight is read for it.
 pub struct Header<'a> {

@@ -6,9 +6,9 @@ use super::architectures::is_in_b9222;
 use super::{sizes, tensors};
 use crate::arch::roles::{EMBEDDING, layer_of, within_layer};
 use crate::arch::{Network, family_of, loader};
+use crate::base::text::printable;
 use crate::error::{ErrorKind, Result};
 use crate::model::{Array, Model, Tensor, Value};
-use crate::text::printable;
 
 /// llama.cpp reads these for every architecture.
 const SIZES: [&str; 3] = ["context_length", "embedding_length", "block_count"];
@@ -22,14 +22,20 @@ pub fn problem(model: &Model, network: &Result<Network>) -> Option<String> {
     } else {
         needed.find(|key| metadata.get(key).is_none())
     };
-    if let Some(key) = missing.filter(|_| model.tensor(EMBEDDING).is_some()) {
+    if let Some(key) = missing
+        && model.tensor(EMBEDDING).is_some()
+    {
         return Some(format!("it has no {}, which llama.cpp refuses", printable(key.as_bytes())));
     }
-    let of_family = || loader::fault(model).or_else(|| sizes::fault(metadata).filter(|_| family_of(model).is_ok()));
+    let of_family = || match loader::fault(model) {
+        None if family_of(model).is_ok() => sizes::fault(metadata),
+        fault => fault,
+    };
     let fault = match network {
         Ok(network) => of_keys(model, network).or_else(of_family).or_else(|| of_biases(model))?,
         Err(error) if error.kind == ErrorKind::Damaged => error.to_string(),
-        Err(_) => of_family().or_else(|| tensors::of_outline(model).filter(|_| is_in_b9222(architecture)))?,
+        Err(_) if is_in_b9222(architecture) => of_family().or_else(|| tensors::of_outline(model))?,
+        Err(_) => of_family()?,
     };
     Some(format!("it is not a sound {architecture}: {fault}"))
 }

@@ -2,8 +2,8 @@
 //! compute with.
 
 use crate::arch::keys::Expected;
+use crate::base::text::printable;
 use crate::model::{Metadata, Value};
-use crate::text::printable;
 
 const MOST_LAYERS: u64 = 512;
 /// llama.cpp b9222 takes half as many.
@@ -28,7 +28,8 @@ pub fn problems(metadata: &Metadata) -> Vec<String> {
         let key = printable(key);
         let Some(name) = key.strip_prefix(architecture).and_then(|rest| rest.strip_prefix('.')) else { continue };
         let is_by_layer = Expected::of(&key, architecture) == Some(Expected::ByLayer);
-        if let Some(fault) = of_value(name, value, count("block_count").filter(|_| is_by_layer)) {
+        let layers = if is_by_layer { count("block_count") } else { None };
+        if let Some(fault) = of_value(name, value, layers) {
             problems.push(format!("{key} {fault}"));
         }
     }

@@ -3,9 +3,9 @@
 use regex::Regex;
 
 use crate::arch::vocabulary::token_type;
+use crate::base::text::printable;
 use crate::forward::ChatTemplate;
 use crate::model::{Metadata, Value};
-use crate::text::printable;
 
 /// Those that Jinja has, and llama.cpp `f5e6915c2` has not.
 #[rustfmt::skip]

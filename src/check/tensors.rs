@@ -72,7 +72,11 @@ pub fn of_outline(model: &Model) -> Option<String> {
 fn lone_gap(layers: &BTreeMap<u64, BTreeSet<String>>) -> Option<String> {
     let fullest = layers.values().max_by_key(|names| names.len())?;
     let mut others = layers.iter().filter(|(_, names)| *names != fullest);
-    let (&layer, names) = others.next().filter(|_| layers.len() > ENOUGH_ALIKE && others.next().is_none())?;
-    let missing = fullest.difference(names).next().filter(|_| layer > 0 && names.is_subset(fullest))?;
+    let (&layer, names) = others.next()?;
+    let is_alone = layers.len() > ENOUGH_ALIKE && others.next().is_none();
+    if !is_alone || layer == 0 || !names.is_subset(fullest) {
+        return None;
+    }
+    let missing = fullest.difference(names).next()?;
     Some(format!("layer {layer} alone has no {missing}"))
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use crate::arch::keys::is_token_id;
 use crate::arch::vocabulary::token_type;
+use crate::base::text::{plural, printable};
 use crate::model::{Array, Metadata, Value};
-use crate::text::{plural, printable};
 
 pub const DUPLICATE: &str = "duplicate token";
 /// These two lists are those of llama.cpp `f5e6915c2`.
@@ -29,7 +29,9 @@ pub fn problems(metadata: &Metadata) -> Vec<String> {
     };
     problems.extend(unknown("tokenizer.ggml.model", MODELS));
     problems.extend(unknown("tokenizer.ggml.metaspace.prepend_scheme", "always first never"));
-    problems.extend(unknown("tokenizer.ggml.pre", PRE_TOKENIZERS).filter(|_| model == Some("gpt2")));
+    if model == Some("gpt2") {
+        problems.extend(unknown("tokenizer.ggml.pre", PRE_TOKENIZERS));
+    }
     let needed: &[_] = match model {
         None if tokens.is_some() => &["model"],
         None | Some("no_vocab" | "none" | "test") => &[],
@@ -94,8 +96,8 @@ fn of_bytes(metadata: &Metadata, tokens: &Array) -> Option<String> {
     let types = metadata.array("tokenizer.ggml.token_type").into_iter().flat_map(Array::iter);
     let mut bytes = tokens.texts().zip(types).filter(|(_, kind)| *kind == Value::I32(token_type::BYTE));
     let model = metadata.text("tokenizer.ggml.model")?;
-    if let Some((text, _)) =
-        bytes.find(|(text, _)| !is_byte(text)).filter(|_| ["llama", "gemma4", "gpt2", "t5"].contains(&model))
+    if ["llama", "gemma4", "gpt2", "t5"].contains(&model)
+        && let Some((text, _)) = bytes.find(|(text, _)| !is_byte(text))
     {
         return Some(format!(
             "token \"{}\" is of the byte type, and is not written as <0xNN>",

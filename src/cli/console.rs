@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::builder::styling::{AnsiColor, Style};
 
+use crate::base::text::printable;
 use crate::error::{Context, Result};
-use crate::text::printable;
 
 pub struct Console {
     pub json: bool,

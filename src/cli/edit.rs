@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use super::progress::Progress;
 use super::{Console, signals};
 use crate::arch::vocabulary::token_type;
+use crate::base::names;
 use crate::edit::{Change, Edit, EditOptions, edit};
 use crate::error::{Result, error};
-use crate::{names, report};
+use crate::report;
 
 const EXAMPLES: &str = "\
 Examples:

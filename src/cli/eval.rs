@@ -5,16 +5,16 @@ use std::process::ExitCode;
 
 use super::progress::Progress;
 use super::{Console, device, exit, values};
+use crate::base::names::{self, UnknownName};
+use crate::base::text::printable;
 use crate::error::Result;
 use crate::eval::{EvalOptions, PromptOptions, continue_prompt, evaluate};
 use crate::format::Format;
 use crate::forward::{CacheTypes, ModelSet};
-use crate::names::{self, UnknownName};
 use crate::ops::InputPrecision;
 use crate::output::Target;
 use crate::report;
 use crate::report::eval::EvalReport;
-use crate::text::printable;
 
 const ACTIVATIONS: [InputPrecision; 2] = [InputPrecision::F32, InputPrecision::Int8];
 

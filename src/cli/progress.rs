@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::{Console, signals};
-use crate::lock::locked;
-use crate::monitor::{Monitor, Stage};
+use crate::base::lock::locked;
+use crate::base::monitor::{Monitor, Stage};
 
 /// How often a log gets a line, where a terminal would have a bar.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);

@@ -7,10 +7,11 @@ use serde_json::Value as Json;
 use super::intent;
 use super::tokens::{TOKEN_TYPES, TOKENS, Tokens};
 use crate::arch::keys::{Expected, is_layout, is_token_id};
+use crate::base::names;
+use crate::base::text::printable;
+use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::model::{Metadata, Value, ValueType};
-use crate::text::printable;
-use crate::{names, user_file};
 
 #[derive(Clone)]
 pub enum Change {
@@ -76,8 +77,7 @@ pub fn apply_all(changes: &[Change], original: &Metadata) -> Result<(Metadata, V
 }
 
 fn read_value(path: &Path) -> Result<String> {
-    let (text, replaced) = user_file::decode_counting(&user_file::read(path)?);
-    ensure!(replaced == 0, Invalid, "{} is not text in UTF-8 or UTF-16", path.display());
+    let text = user_file::read_text(path)?;
     Ok(text.replace("\r\n", "\n"))
 }
 
@@ -145,11 +145,11 @@ fn parse(text: &str, before: Option<&Value>, expected: Option<Expected>) -> Resu
         (None, Some(value)) => (Some(value.value_type()), false),
         (None, None) => (None, list.is_some()),
     };
-    let elements = match list.filter(|_| is_array) {
-        Some(list) => list,
+    let elements = match list {
+        Some(list) if is_array => list,
         None if is_array => bail!(Invalid, "it is an array; write it in JSON, as in [1, 2] or [\"en\", \"fr\"]"),
-        None if kind == Some(ValueType::String) => vec![text.into()],
-        None => vec![serde_json::from_str(text).unwrap_or(text.into())],
+        _ if kind == Some(ValueType::String) => vec![text.into()],
+        _ => vec![serde_json::from_str(text).unwrap_or(text.into())],
     };
     let texts =
         Vec::from_iter(elements.iter().map(|json| json.as_str().map_or_else(|| json.to_string(), String::from)));

@@ -1,9 +1,9 @@
 //! Refusing a change that is well formed, and that nobody could have meant.
 
 use crate::arch::keys;
+use crate::base::text::printable;
 use crate::error::{Result, bail, ensure};
 use crate::model::sniff;
-use crate::text::printable;
 
 const TEMPLATE: &str = "tokenizer.chat_template";
 /// The one template that llama.cpp knows by name.

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 pub use change::{Change, Difference};
 
+use crate::base::monitor::{Monitor, Stage};
 use crate::check;
 use crate::error::{Context, Result, ensure};
 use crate::model::{Container, Inventory, Metadata, Model, is_remote, shards};
-use crate::monitor::{Monitor, Stage};
 use crate::output::{Batch, Inputs, PendingFile, Target, finish_all};
 
 const STEP_BYTES: usize = 4 << 20;

@@ -1,8 +1,8 @@
 //! A vocabulary that is being changed.
 
+use crate::base::text::printable;
 use crate::error::{Result, bail, error};
 use crate::model::{Metadata, Value};
-use crate::text::printable;
 
 pub const TOKENS: &str = "tokenizer.ggml.tokens";
 pub const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";

@@ -10,13 +10,13 @@ pub use prompt::{PromptOptions, continue_prompt};
 use rayon::prelude::*;
 
 use crate::arch::{Heads, Network};
+use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure};
 use crate::forward::divergence::Divergence;
 use crate::forward::sinks::{SinkLoss, first_tokens};
 use crate::forward::{CHUNK_TOKENS, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, ModelSet, on_device};
 use crate::import;
 use crate::model::Model;
-use crate::monitor::{Monitor, Stage};
 use crate::ops::InputPrecision;
 use crate::output::{Inputs, Target};
 

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use crate::base::monitor::Monitor;
 use crate::error::{Result, bail};
 use crate::format::measure::SquaredError;
 use crate::format::sample::typical_error;
 use crate::import;
 use crate::model::reader::{Reader, SAMPLE_ROWS};
 use crate::model::{Model, Tensor};
-use crate::monitor::Monitor;
 use crate::output::is_same_place;
 use crate::transform::unequalized;
 

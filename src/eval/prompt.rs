@@ -6,12 +6,12 @@ use rayon::prelude::*;
 
 use super::models;
 use crate::arch::Network;
+use crate::base::monitor::{Monitor, Stage};
+use crate::base::text::plural;
 use crate::error::{Result, ensure};
 use crate::forward::generate::{Generator, likeliest};
 use crate::forward::{Backend, Device, DeviceChoice, Tokenizer, network_to_run, on_device, tokenizer_to_run};
-use crate::monitor::{Monitor, Stage};
 use crate::ops::InputPrecision;
-use crate::text::plural;
 
 pub struct PromptOptions {
     pub model: PathBuf,

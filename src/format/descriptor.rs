@@ -23,7 +23,7 @@ pub struct Format {
     /// For blocks stored in a rotated domain: takes whole blocks of inputs there.
     pub(crate) rotate_input: Option<fn(&mut [f32])>,
     /// `name:bytes` or `name:f16` for each field of a block, repeated until the block is full.
-    pub(super) fields: &'static str,
+    pub(crate) fields: &'static str,
     /// Larger weights are refused. Block formats clamp their scale instead, and report that.
     pub(super) largest_weight: f32,
     /// What to write instead when a row is not a whole number of blocks.

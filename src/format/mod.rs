@@ -32,6 +32,6 @@ pub(crate) mod simd;
 #[cfg(test)]
 mod tests;
 
-pub use crate::names::UnknownName;
+pub use crate::base::names::UnknownName;
 pub use codec::{Effort, Encoded};
 pub use descriptor::{CodecError, Format};

@@ -25,68 +25,68 @@ macro_rules! wgsl {
 formats! {
     Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
         .with_fields("d:f16 qs:64 qjl:16")
-        .gpu(wgsl!("q4_polar"), Half(&[0])).for_keys().rotated(polar::rotate_input);
+        .gpu(wgsl!("q4_polar"), Half).for_keys().rotated(polar::rotate_input);
     // The same bytes as q4_polar: only a file's metadata says that the correction is on.
     Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:64 qjl:16")
-        .gpu(wgsl!("q4_polar_qjl"), Half(&[0])).for_keys().rotated(polar::rotate_input);
+        .gpu(wgsl!("q4_polar_qjl"), Half).for_keys().rotated(polar::rotate_input);
     // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
     TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:8 signs:4")
-        .gpu(wgsl!("turbo3"), Half(&[0, 14, 28, 42])).for_keys().rotated(turbo::rotate_input);
+        .gpu(wgsl!("turbo3"), Half).for_keys().rotated(turbo::rotate_input);
     TBQ3_0 = codec::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).or(&F16).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12")
-        .gpu(wgsl!("tbq3_0"), Half(&[0])).for_keys().rotated(tbq::rotate_input);
+        .gpu(wgsl!("tbq3_0"), Half).for_keys().rotated(tbq::rotate_input);
 
     Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
-        .gpu(wgsl!("q2_k"), Half(&[80, 82]));
+        .gpu(wgsl!("q2_k"), Half).slow_to_decode(4);
     Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0).with_fields("hmask:32 qs:64 scales:12 d:f16")
-        .gpu(wgsl!("q3_k"), Half(&[108]));
+        .gpu(wgsl!("q3_k"), Half).slow_to_decode(4);
     Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0).with_fields("d:f16 dmin:f16 scales:12 qs:128")
-        .gpu(wgsl!("q4_k"), Half(&[0, 2]));
+        .gpu(wgsl!("q4_k"), Half);
     Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1).with_fields("d:f16 dmin:f16 scales:12 qh:32 qs:128")
-        .gpu(wgsl!("q5_k"), Half(&[0, 2]));
+        .gpu(wgsl!("q5_k"), Half);
     Q6_K = codec::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0).with_fields("ql:128 qh:64 scales:16 d:f16")
-        .gpu(wgsl!("q6_k"), Half(&[208]));
+        .gpu(wgsl!("q6_k"), Half);
 
     Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16).with_fields("d:f16 qs:16")
-        .gpu(wgsl!("q4_0"), Half(&[0])).for_keys();
+        .gpu(wgsl!("q4_0"), Half).for_keys();
     Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16).with_fields("d:f16 m:f16 qs:16")
-        .gpu(wgsl!("q4_1"), Half(&[0, 2]));
+        .gpu(wgsl!("q4_1"), Half);
     Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16).with_fields("d:f16 qh:4 qs:16")
-        .gpu(wgsl!("q5_0"), Half(&[0]));
+        .gpu(wgsl!("q5_0"), Half);
     Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16).with_fields("d:f16 m:f16 qh:4 qs:16")
-        .gpu(wgsl!("q5_1"), Half(&[0, 2]));
+        .gpu(wgsl!("q5_1"), Half);
     Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16).with_fields("d:f16 qs:32")
-        .gpu(wgsl!("q8_0"), Half(&[0])).for_keys();
+        .gpu(wgsl!("q8_0"), Half).for_keys();
 
     IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16).with_fields("d:f16 qs:16")
-        .gpu(wgsl!("iq4_nl"), Half(&[0]));
+        .gpu(wgsl!("iq4_nl"), Half).slow_to_decode(8);
     IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL).with_fields("d:f16 scales_h:2 scales_l:4 qs:128")
-        .gpu(wgsl!("iq4_xs"), Half(&[0]));
+        .gpu(wgsl!("iq4_xs"), Half).slow_to_decode(8);
 
     MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16).with_fields("e:1 qs:16")
-        .gpu(wgsl!("mxfp4"), Exponent(0));
+        .gpu(wgsl!("mxfp4"), Exponent(0)).slow_to_decode(11);
     // No id: stored under mxfp4's, it would load and come out shuffled.
     MXFP4_INTERLEAVED = codec::<fp4::Mxfp4Interleaved, _, _>("mxfp4_interleaved").loads_in(Runtimes::NONE)
         .with_fields("e:1 qs:16")
-        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0));
+        .gpu(wgsl!("mxfp4_interleaved"), Exponent(0)).slow_to_decode(11);
     NVFP4 = codec::<fp4::Nvfp4, _, _>("nvfp4").id(40).or(&Q4_0).with_fields("d:4 qs:32")
-        .gpu(wgsl!("nvfp4"), E4m3(&[0, 1, 2, 3]));
+        .gpu(wgsl!("nvfp4"), E4m3(&[0, 1, 2, 3])).slow_to_decode(11);
 
     Q1_0 = codec::<lowbit::Q1_0, _, _>("q1_0").id(41).or(&Q4_0).with_fields("d:f16 qs:16")
-        .gpu(wgsl!("q1_0"), Half(&[0]));
+        .gpu(wgsl!("q1_0"), Half);
     Q2_0 = codec::<lowbit::Q2_0, _, _>("q2_0").id(42).or(&Q4_0).loads_in(Runtimes::RECENT_UPSTREAM)
         .with_fields("d:f16 qs:16")
-        .gpu(wgsl!("q2_0"), Half(&[0]));
+        .gpu(wgsl!("q2_0"), Half);
     TQ1_0 = codec::<ternary::Tq1_0, _, _>("tq1_0").id(34).or(&Q4_0).with_fields("qs:48 qh:4 d:f16")
-        .gpu(wgsl!("tq1_0"), Half(&[52]));
+        .gpu(wgsl!("tq1_0"), Half).slow_to_decode(11);
     TQ2_0 = codec::<ternary::Tq2_0, _, _>("tq2_0").id(35).or(&Q4_0).with_fields("qs:64 d:f16")
-        .gpu(wgsl!("tq2_0"), Half(&[64]));
+        .gpu(wgsl!("tq2_0"), Half);
 
     F32 = sized("f32", 1, 4).id(0).alias(&["fp32"]).floats(float::decode_f32, float::encode_f32, f32::MAX)
         .gpu(wgsl!("f32"), Exponent(23));
     F16 = sized("f16", 1, 2).id(1).alias(&["fp16"]).floats(float::decode_f16, float::encode_f16, float::LARGEST_F16)
-        .gpu(wgsl!("f16"), Half(&[0])).for_keys();
+        .gpu(wgsl!("f16"), Half).for_keys();
     BF16 = sized("bf16", 1, 2).id(30).floats(float::decode_bf16, float::encode_bf16, float::LARGEST_BF16)
         .gpu(wgsl!("bf16"), Exponent(7));
     // It shares its id with turbo3_b128. A file's sizes tell the two apart.
@@ -97,36 +97,36 @@ formats! {
 
     IQ1_S = points::<iq::Iq1S, _>("iq1_s").id(19).or(&IQ4_NL).needing_importance()
         .with_fields("d:f16 qs:32 qh:16")
-        .gpu(wgsl!("iq1_s"), Half(&[0])).reading(iq::iq1_for_shaders);
+        .gpu(wgsl!("iq1_s"), Half).reading(iq::iq1_for_shaders);
     IQ1_M = points::<iq::Iq1M, _>("iq1_m").id(29).or(&IQ4_NL).needing_importance()
         .with_fields("qs:32 qh:16 scales:8")
         .gpu(wgsl!("iq1_m"), HalfInNibbles([49, 51, 53, 55])).reading(iq::iq1_for_shaders);
     IQ2_XXS = points::<iq::Iq2Xxs, _>("iq2_xxs").id(16).or(&IQ4_NL).needing_importance()
         .with_fields("d:f16 qs:64")
-        .gpu(wgsl!("iq2_xxs"), Half(&[0])).reading(iq::iq2_xxs_for_shaders);
+        .gpu(wgsl!("iq2_xxs"), Half).reading(iq::iq2_xxs_for_shaders);
     IQ2_XS = points::<iq::Iq2Xs, _>("iq2_xs").id(17).or(&IQ4_NL).needing_importance()
         .with_fields("d:f16 qs:64 scales:8")
-        .gpu(wgsl!("iq2_xs"), Half(&[0])).reading(iq::iq2_xs_for_shaders);
+        .gpu(wgsl!("iq2_xs"), Half).reading(iq::iq2_xs_for_shaders);
     IQ2_S = points::<iq::Iq2S, _>("iq2_s").id(22).or(&IQ4_NL).needing_importance()
         .with_fields("d:f16 qs:64 qh:8 scales:8")
-        .gpu(wgsl!("iq2_s"), Half(&[0])).reading(iq::iq2_s_for_shaders);
+        .gpu(wgsl!("iq2_s"), Half).reading(iq::iq2_s_for_shaders);
     IQ3_XXS = points::<iq::Iq3Xxs, _>("iq3_xxs").id(18).or(&IQ4_NL).needing_importance()
         .with_fields("d:f16 qs:96")
-        .gpu(wgsl!("iq3_xxs"), Half(&[0])).reading(iq::iq3_xxs_for_shaders);
+        .gpu(wgsl!("iq3_xxs"), Half).reading(iq::iq3_xxs_for_shaders);
     IQ3_S = points::<iq::Iq3S, _>("iq3_s").id(21).or(&IQ4_NL)
         .with_fields("d:f16 qs:64 qh:8 signs:32 scales:4")
-        .gpu(wgsl!("iq3_s"), Half(&[0])).reading(iq::iq3_s_for_shaders);
+        .gpu(wgsl!("iq3_s"), Half).reading(iq::iq3_s_for_shaders);
 
     Q2_0_G128 = decoder::<lowbit::Q2_0G128, _, _>("q2_0_g128").id(142).loads_in(Runtimes::PRISM)
         .with_fields("d:f16 qs:32")
-        .gpu(wgsl!("q2_0"), Half(&[0]));
+        .gpu(wgsl!("q2_0"), Half);
     TURBO3_B128 = decoder::<turbo::Turbo3B128<false>, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:32 signs:16")
-        .gpu(wgsl!("turbo3_b128"), Half(&[0])).for_keys().rotated(turbo::rotate_input);
+        .gpu(wgsl!("turbo3_b128"), Half).for_keys().rotated(turbo::rotate_input);
     // A file does not say which levels it has, so these are for kernels alone.
     TURBO3_B128_V2 = decoder::<turbo::Turbo3B128<true>, _, _>("turbo3_b128_v2").loads_in(Runtimes::NONE)
         .with_fields("d:f16 qs:32 signs:16")
-        .gpu(concat!("#define LEVELS_V2\n", wgsl!("turbo3_b128")), Half(&[0])).for_keys().rotated(turbo::rotate_input);
+        .gpu(concat!("#define LEVELS_V2\n", wgsl!("turbo3_b128")), Half).for_keys().rotated(turbo::rotate_input);
 
     Q8_1 = sized("q8_1", 32, 36).id(9);
     Q8_K = sized("q8_k", 256, 292).id(15);
@@ -148,7 +148,7 @@ impl Format {
             let names = std::iter::once(&format.name).chain(format.aliases);
             names.map(move |name| (*name, format))
         });
-        crate::names::find("format", name, known)
+        crate::base::names::find("format", name, known)
     }
 
     /// The format of a GGUF tensor type id. Forks reuse ids from 42 up; 43 gives turbo3_b128, and is f8_e4m3's too.
@@ -215,11 +215,15 @@ impl Format {
     }
 
     const fn gpu(self, source: &'static str, scales: Scales) -> Self {
-        Self { shader: Some(Shader { source, scales, key_cache: false, codebook: Vec::new }), ..self }
+        Self { shader: Some(Shader { source, scales, key_cache: false, slow_rows: None, codebook: Vec::new }), ..self }
     }
 
     const fn reading(self, codebook: fn() -> Vec<u32>) -> Self {
         Self { shader: Some(Shader { codebook, ..self.shader.unwrap() }), ..self }
+    }
+
+    const fn slow_to_decode(self, rows: usize) -> Self {
+        Self { shader: Some(Shader { slow_rows: Some(rows), ..self.shader.unwrap() }), ..self }
     }
 
     const fn for_keys(self) -> Self {

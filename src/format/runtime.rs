@@ -4,19 +4,25 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Runtimes(u8);
 
+const IN_QTOOL: u8 = 1 << 0;
+const IN_ELIZA: u8 = 1 << 1;
+const IN_NEWEST: u8 = 1 << 2;
+const IN_B9222: u8 = 1 << 3;
+const IN_PRISM: u8 = 1 << 4;
+
 impl Runtimes {
     pub const NONE: Self = Self(0);
-    pub const QTOOL: Self = Self(1);
+    pub const QTOOL: Self = Self(IN_QTOOL);
     /// elizaOS's fork of llama.cpp.
-    pub const ELIZA: Self = Self(1 | 2);
+    pub const ELIZA: Self = Self(IN_QTOOL | IN_ELIZA);
     /// PrismML's fork.
-    pub const PRISM: Self = Self(1 | 16);
+    pub const PRISM: Self = Self(IN_QTOOL | IN_PRISM);
     /// Upstream llama.cpp after b9222.
-    pub const RECENT_UPSTREAM: Self = Self(1 | 4 | 16);
+    pub const RECENT_UPSTREAM: Self = Self(IN_QTOOL | IN_NEWEST | IN_PRISM);
     /// The same, but too recent for PrismML's fork.
-    pub const NEWEST_UPSTREAM: Self = Self(1 | 4);
+    pub const NEWEST_UPSTREAM: Self = Self(IN_QTOOL | IN_NEWEST);
     /// Upstream llama.cpp, and so its forks.
-    pub const UPSTREAM: Self = Self(1 | 2 | 4 | 8 | 16);
+    pub const UPSTREAM: Self = Self(IN_QTOOL | IN_ELIZA | IN_NEWEST | IN_B9222 | IN_PRISM);
 
     /// The runtimes that load a file holding both.
     pub fn and(self, other: Self) -> Self {

@@ -54,7 +54,9 @@ impl ScalarGrid {
     /// Takes whole blocks of weights or inputs to the domain in which codes stand for weights.
     pub fn rotated<'a>(&self, values: &'a [f32]) -> Cow<'a, [f32]> {
         let mut values = Cow::from(values);
-        self.format.rotate_input.inspect(|rotate| rotate(values.to_mut()));
+        if let Some(rotate) = self.format.rotate_input {
+            rotate(values.to_mut());
+        }
         values
     }
 
@@ -125,7 +127,24 @@ impl ScalarGrid {
         self.merge(&mut blocks, &self.packed(&vec![code; self.format.block_weights]));
         let mut weights = vec![0.0; blocks.len() / self.format.block_bytes * self.format.block_weights];
         self.format.decode(&blocks, &mut weights)?;
-        self.format.rotate_input.inspect(|rotate| rotate(&mut weights));
+        if let Some(rotate) = self.format.rotate_input {
+            rotate(&mut weights);
+        }
         Ok(weights)
+    }
+}
+
+impl Format {
+    /// For q4_0, q5_0 and q8_0, whose weights are a block's scale times whole numbers around zero.
+    pub(crate) fn pack_levels(&self, scales: &[f32], levels: &[i32], blocks: &mut [u8]) {
+        let Some(Codes::Scalars(Levels::Even(count), pack)) = self.codes else {
+            unreachable!("{self} has no even levels")
+        };
+        // q8_0's -128 comes round to the code that no search uses.
+        let codes = Vec::from_iter(levels.iter().map(|level| (level + count as i32 / 2) as u8));
+        pack(simd::level(), &codes, blocks);
+        for (block, &scale) in blocks.chunks_mut(self.block_bytes).zip(scales) {
+            block[..2].copy_from_slice(&half::f16::from_f32(scale).to_le_bytes());
+        }
     }
 }

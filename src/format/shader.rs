@@ -2,6 +2,7 @@
 
 use super::bits::f16_at;
 use super::family::float::e4m3;
+use super::fields::half_offsets;
 
 /// A format's WGSL decoder, and the facts that test data for it is made from.
 #[derive(Clone, Copy)]
@@ -11,6 +12,8 @@ pub struct Shader {
     pub scales: Scales,
     /// Whether runtimes keep attention's keys and values in this format.
     pub key_cache: bool,
+    /// If decoding limits its speed, and not memory: the rows that a thread best works on at once.
+    pub slow_rows: Option<usize>,
     /// The table that the decoder reads, if it has one that is too large to be a constant.
     pub codebook: fn() -> Vec<u32>,
 }
@@ -18,8 +21,8 @@ pub struct Shader {
 /// Where a block keeps the fields that set its size. Every other bit of it is free to take any value.
 #[derive(Clone, Copy)]
 pub enum Scales {
-    /// An f16 at each of these bytes.
-    Half(&'static [usize]),
+    /// Each of the format's fields that is an f16, or the whole of a block that has no fields.
+    Half,
     /// An f16 in the high nibbles of these bytes, its lowest bits first.
     HalfInNibbles([usize; 4]),
     /// An E4M3 at each of these bytes.
@@ -32,9 +35,9 @@ pub enum Scales {
 
 impl Scales {
     /// A block's scales; for an exponent, that power of two.
-    pub fn read(self, block: &[u8]) -> Vec<f64> {
+    pub fn read(self, fields: &str, block: &[u8]) -> Vec<f64> {
         match self {
-            Self::Half(places) => places.iter().map(|&at| f16_at(block, at).into()).collect(),
+            Self::Half => half_offsets(fields, block.len()).into_iter().map(|at| f16_at(block, at).into()).collect(),
             Self::HalfInNibbles(places) => {
                 let bits = places.iter().rfold(0, |bits, &at| bits << 4 | u16::from(block[at] >> 4));
                 vec![half::f16::from_bits(bits).to_f64()]
@@ -49,12 +52,12 @@ impl Scales {
         }
     }
 
-    pub fn any_subnormal(self, block: &[u8]) -> bool {
+    pub fn any_subnormal(self, fields: &str, block: &[u8]) -> bool {
         let least_normal = match self {
-            Self::Half(_) | Self::HalfInNibbles(_) => half::f16::MIN_POSITIVE.to_f64(),
+            Self::Half | Self::HalfInNibbles(_) => half::f16::MIN_POSITIVE.to_f64(),
             Self::E4m3(_) => e4m3(8).into(),
             Self::Exponent(_) | Self::Double => f32::MIN_POSITIVE.into(),
         };
-        self.read(block).iter().any(|scale| *scale != 0.0 && scale.abs() < least_normal)
+        self.read(fields, block).iter().any(|scale| *scale != 0.0 && scale.abs() < least_normal)
     }
 }

@@ -299,7 +299,7 @@ fn the_registry_is_consistent() {
         let owner = if *format == F8_E4M3 { &TURBO3_B128 } else { format };
         assert!(format.gguf_id.is_none_or(|id| Format::by_gguf_id(id) == Some(owner)), "{format} shares its id");
         assert!(256usize.is_multiple_of(format.block_weights), "pieces of a tensor would split a {format} block");
-        let fields = fields::of(format, &vec![0; format.block_bytes]);
+        let fields = fields::of(format.fields, &vec![0; format.block_bytes]);
         let covered: usize = fields.iter().map(|field| field.bytes).sum();
         assert!(covered == format.block_bytes || !(format.is_quantized() && format.can_decode()), "{format}'s fields");
         assert!(format.fallback.is_none_or(|next| next.can_encode() && next.block_weights < format.block_weights));

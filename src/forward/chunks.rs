@@ -6,15 +6,15 @@ use super::tokenizer::Tokenizer;
 use crate::arch::Network;
 use crate::error::{Context, Error, Remedy, Result, ensure, error};
 
-use crate::text::{plural, size};
-use crate::user_file;
+use crate::base::text::{plural, size};
+use crate::base::user_file;
 
 /// As llama-imatrix and llama-perplexity cut text, unless they are told otherwise.
 pub const CHUNK_TOKENS: usize = 512;
 const MAX_TEXT_BYTES: u64 = 1_000_000_000;
 /// Half of a chunk is scored, and fewer scores than that say nothing.
 const FEWEST_TOKENS: usize = 16;
-const BYTES_PER_STRAY: usize = 10_000;
+
 /// No text has longer tokens on average, so a large file is tokenized only as far as it is needed.
 const MOST_BYTES_PER_TOKEN: usize = 32;
 
@@ -43,15 +43,7 @@ pub struct Text {
 impl Text {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = user_file::read_within(path, MAX_TEXT_BYTES).with_context(|| path.display().to_string())?;
-        let (text, replaced) = user_file::decode_counting(&bytes);
-        ensure!(!text.contains('\0'), Invalid, "{} is not text: it has zero bytes in it", path.display());
-        // A corpus may have a stray byte. Text in an older encoding has one in most lines.
-        ensure!(
-            replaced <= text.len() / BYTES_PER_STRAY,
-            Invalid,
-            "{} is not UTF-8, or UTF-16 with a byte order mark; convert it, as with iconv -f cp1252 -t utf-8",
-            path.display()
-        );
+        let text = user_file::decode(&bytes).context(path.display())?;
         let text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
         ensure!(!text.trim().is_empty(), Invalid, "{} is empty", path.display());
         Ok(Self { name: path.display().to_string(), text, file_bytes: bytes.len() })

@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use super::cpu::Cpu;
 use super::gpu::GpuBackend;
+use crate::base::lock::locked;
+use crate::base::monitor::Monitor;
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::gpu::workspace::Workspace;
 use crate::gpu::{Builtin, Gpu, GpuError, adapter};
-use crate::lock::locked;
-use crate::monitor::Monitor;
 use crate::ops::InputPrecision;
 
 #[derive(Clone, PartialEq)]

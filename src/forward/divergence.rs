@@ -11,8 +11,8 @@ use super::generate::likeliest;
 use super::pass::ForwardPass;
 use super::view::Shaped;
 use crate::arch::Network;
+use crate::base::monitor::Monitor;
 use crate::error::{Result, ensure};
-use crate::monitor::Monitor;
 
 /// Tokens whose logits are held at once.
 const BATCH_TOKENS: usize = 512;

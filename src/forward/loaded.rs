@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use crate::base::lock::locked;
 use crate::error::Result;
-use crate::lock::locked;
 use crate::model::{Tensor, TensorId};
 
 /// A tensor, and a range of its weights. An entry holds a clone of the tensor, so that no other can come to have its id.

@@ -8,9 +8,9 @@ use super::device::{Device, on_device};
 use super::divergence::{KlEvaluation, KlResults};
 use super::ready::{network_to_run, tokenizer_to_run};
 use crate::arch::Network;
+use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure};
 use crate::model::Model;
-use crate::monitor::{Monitor, Stage};
 use crate::ops::InputPrecision;
 
 /// Unless a number is asked for.

@@ -10,8 +10,8 @@ use super::cache_types::CacheTypes;
 use super::chunks::Chunks;
 use super::parts::Context;
 use crate::arch::{Block, Network};
+use crate::base::monitor::Monitor;
 use crate::error::Result;
-use crate::monitor::Monitor;
 
 pub struct ForwardPass<'a, B> {
     pub backend: &'a B,

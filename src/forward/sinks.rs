@@ -8,10 +8,10 @@ use super::chunks::Chunks;
 use super::pass::{ForwardPass, State};
 use super::view::Shaped;
 use crate::arch::Network;
+use crate::base::monitor::Monitor;
 use crate::error::Result;
 use crate::format::measure::median;
 use crate::model::{Metadata, Value};
-use crate::monitor::Monitor;
 
 /// How many layers are searched for the massive activation.
 const FIRST_LAYERS: usize = 7;

@@ -54,11 +54,30 @@ fn every_family_gives_transformers_logits() {
     }
 }
 
+#[test]
+fn every_family_gives_them_far_past_its_windows_and_its_ropes_original_context() {
+    let tokens = Vec::from_iter((0..2500).map(|index| (7 * index * index + 3 * index + index / 59) % 59));
+    for family in Family::all().into_iter().filter(|family| family.name != "gpt2") {
+        let (_folder, model) = imported(&family);
+        let (cpu, network) = (Cpu::default(), &runnable(&model).unwrap());
+        let chunks = &Chunks { tokens: tokens.clone(), length: tokens.len() };
+        let stream = ForwardPass::new(&cpu, network, chunks, &()).run().unwrap();
+        let ours = cpu.to_vec(&cpu.logits(&network.head, &cpu.gather(&stream, &[2498, 2499])).unwrap()).unwrap();
+
+        let path = format!("{}/testdata/families/{}.far.f32", env!("CARGO_MANIFEST_DIR"), family.name);
+        let theirs: Vec<f32> = bytemuck::pod_collect_to_vec(&std::fs::read(path).unwrap());
+        assert_eq!(ours.len(), theirs.len());
+        // transformers works its angles out in f32, which is 1e-4 of a radian here.
+        let distance = ours.iter().zip(theirs).map(|(ours, theirs)| (ours - theirs).abs()).max_by(f32::total_cmp);
+        assert!(distance.unwrap() < 2e-3, "{}: {distance:?}", family.name);
+    }
+}
+
 fn device(precision: InputPrecision) -> Device {
     Device::open(&DeviceChoice::Gpu(None), precision, &()).unwrap()
 }
 
-fn card() -> GpuBackend {
+fn gpu() -> GpuBackend {
     device(InputPrecision::F32).gpu().unwrap()
 }
 
@@ -72,14 +91,14 @@ fn generated_logits(backend: &impl Backend, model: &Model, tokens: &[u32], windo
 
 #[test]
 fn every_family_gives_them_on_a_gpu_and_a_token_at_a_time() {
-    let card = &card();
+    let gpu = &gpu();
     for family in Family::all() {
         let ((_folder, model), tokens) = (imported(&family), &family.tokens);
         let mut ways =
-            vec![logits(card, &model, tokens), generated_logits(&Cpu::default(), &model, tokens, tokens.len())];
+            vec![logits(gpu, &model, tokens), generated_logits(&Cpu::default(), &model, tokens, tokens.len())];
         // Both at once is slow on a software adapter, so one family stands for each kind of layer.
         if ["llama", "gpt_oss", "gemma4_text", "deepseek_v3", "lfm2", "qwen3_next"].contains(&family.name.as_str()) {
-            ways.push(generated_logits(card, &model, tokens, tokens.len()));
+            ways.push(generated_logits(gpu, &model, tokens, tokens.len()));
         }
         let distances = Vec::from_iter(ways.iter().map(|logits| family.distance(logits)));
         assert!(distances.iter().all(|&distance| distance < 2e-4), "{}: {distances:?}", family.name);
@@ -107,14 +126,14 @@ fn a_short_window_keeps_the_first_tokens_and_the_latest() {
 
 #[test]
 fn massive_and_tiny_activations_survive_f16_operands() {
-    let card = device(InputPrecision::F16).gpu().unwrap();
+    let gpu = device(InputPrecision::F16).gpu().unwrap();
     let (_folder, model) = imported(&Family::named("llama"));
     let matrix = runnable(&model).unwrap().head.output;
     let inputs = faer::Mat::from_fn(matrix.inputs(), 3, |row, token| (row as f32).sin() * [1e-9, 1.0, 1e9][token]);
     fn outputs(backend: &impl Backend, matrix: &arch::Linear, inputs: &faer::Mat<f32>) -> Vec<f32> {
         backend.to_vec(&backend.linear(matrix, &backend.upload(inputs.as_ref()), 1.0).unwrap()).unwrap()
     }
-    let (got, want) = (outputs(&card, &matrix, &inputs), outputs(&Cpu::default(), &matrix, &inputs));
+    let (got, want) = (outputs(&gpu, &matrix, &inputs), outputs(&Cpu::default(), &matrix, &inputs));
     for (got, want) in got.chunks(matrix.outputs()).zip(want.chunks(matrix.outputs())) {
         // In f32 it would be under 1e-6, so this also shows that the operands were rounded.
         let error = crate::format::measure::SquaredError::between(want, got).rel_rmse();
@@ -162,7 +181,7 @@ fn two_models_on_one_backend_keep_their_own_weights() {
         assert_eq!(sums, [32.0, 64.0]);
     }
     check(&Cpu::default());
-    check(&card());
+    check(&gpu());
 }
 
 /// The fast attention takes queries in blocks, and those tokens fill only one.
@@ -172,7 +191,7 @@ fn all_backends_agree_on_chunks_longer_than_a_block_and_a_window() {
     for name in ["gpt_oss", "deepseek_v3"] {
         let (_folder, model) = imported(&Family::named(name));
         let [fast, ordered] = [Cpu::default(), Cpu::reproducible()].map(|cpu| logits(&cpu, &model, &tokens).concat());
-        for other in [ordered, logits(&card(), &model, &tokens).concat()] {
+        for other in [ordered, logits(&gpu(), &model, &tokens).concat()] {
             assert!(fast.iter().zip(other).all(|(fast, other)| (fast - other).abs() < 1e-3), "{name}");
         }
     }

@@ -12,10 +12,10 @@ use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior, Tokenizer as Library};
 
 use crate::arch::vocabulary::{PreTokenizer, SPACE_MARK, token_type};
+use crate::base::lock::locked;
+use crate::base::text::printable;
 use crate::error::{Error, Result, bail, error};
-use crate::lock::locked;
 use crate::model::{Metadata, Model, Value};
-use crate::text::printable;
 
 pub struct Tokenizer {
     /// Whether it reads the names of control tokens is a setting of its own, which each use makes.
@@ -102,7 +102,7 @@ fn start_token(metadata: &Metadata) -> Option<u32> {
     let is_added = metadata.get("tokenizer.ggml.add_bos_token").map_or(by_default, |on| *on == Value::Bool(true))
         || metadata.text("tokenizer.ggml.model") == Some("gemma4");
     let id = metadata.get("tokenizer.ggml.bos_token_id").and_then(Value::as_u64).map(|id| id as u32);
-    id.or(is_sentencepiece.then_some(1)).filter(|_| is_added)
+    if is_added { id.or(is_sentencepiece.then_some(1)) } else { None }
 }
 
 fn byte_level(metadata: &Metadata, tokens: &[String]) -> tokenizers::Result<Library> {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use wgpu::{DeviceType, Features};
 
 use super::GpuError;
-use crate::text::printable;
+use crate::base::text::printable;
 
 pub struct Adapter {
     pub(super) handle: wgpu::Adapter,
@@ -88,7 +88,7 @@ pub fn list() -> Vec<Adapter> {
                     .then_some([info.subgroup_min_size, info.subgroup_max_size]),
                 timestamps: features.contains(Features::TIMESTAMP_QUERY),
                 max_binding_bytes: handle.limits().max_storage_buffer_binding_size,
-                memory_bytes: super::memory::bytes_of(handle).filter(|_| device_type != DeviceType::Cpu),
+                memory_bytes: if device_type == DeviceType::Cpu { None } else { super::memory::bytes_of(handle) },
             };
             adapters.push(Adapter { handle: handle.clone(), info });
         }

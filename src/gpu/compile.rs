@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::error::Error;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, StorageAccess};
@@ -80,11 +81,13 @@ pub enum Checks {
 impl Module {
     pub fn from_wgsl(source: &str, path: &Path, entry: Option<&str>) -> Result<Self, GpuError> {
         // naga has the subgroup functions, but refuses the line that asks for them.
-        let subgroups =
-            Regex::new(r"enable[ \t]+subgroups[ \t]*;|\bsubgroups[ \t]*,|,[ \t]*subgroups\b").expect("it is valid");
-        let directive = Regex::new(r"(?m)^[ \t]*enable\b[^;]*;").expect("it is valid");
+        static SUBGROUPS: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)enable[ \t]+subgroups[ \t]*;|\bsubgroups[ \t]*,|,[ \t]*subgroups\b").expect("it is valid")
+        });
+        static DIRECTIVE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?m)^[ \t]*enable(?-u:\b)[^;]*;").expect("it is valid"));
         let source =
-            &*directive.replace_all(source, |line: &Captures<'_>| subgroups.replace(&line[0], "").into_owned());
+            &*DIRECTIVE.replace_all(source, |line: &Captures<'_>| SUBGROUPS.replace(&line[0], "").into_owned());
         let parsed = naga::front::wgsl::parse_str(source);
         let module = parsed
             .map_err(|error| GpuError::Compile(error.emit_to_string_with_path(source, &path.to_string_lossy())))?;

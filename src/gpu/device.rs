@@ -6,8 +6,8 @@ use wgpu::{BufferUsages, ErrorFilter, Features};
 
 use super::adapter::{Adapter, AdapterInfo};
 use super::{GpuError, unchecked};
+use crate::base::text::printable;
 use crate::ops::Limits;
-use crate::text::printable;
 
 /// None if the submission failed, which `guarded` reports.
 pub(super) type Submission = Option<wgpu::SubmissionIndex>;

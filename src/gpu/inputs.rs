@@ -38,7 +38,7 @@ impl Windows {
 
     pub fn of_inputs(gpu: &Gpu, part: &Part, conventions: Conventions, sets: &[InputSet]) -> Self {
         let (cols, stride) = (part.problem.cols, part.input_stride);
-        let rotate = part.problem.format.rotate_input.filter(|_| conventions.rotated_input);
+        let rotate = if conventions.rotated_input { part.problem.format.rotate_input } else { None };
         let lay_out = |set: &InputSet| {
             let mut floats = vec![0.0; set.floats.len() / cols * stride];
             for (vector, target) in set.floats.chunks(cols).zip(floats.chunks_mut(stride)) {

@@ -42,5 +42,6 @@ pub use compile::{Checks, Module, Pipeline, Slot};
 pub use device::Gpu;
 pub use error::GpuError;
 pub use kernel::{Conventions, InputType, Kernel, Part, Pass, Resource};
+pub use preprocess::Source;
 pub use resident::{Resident, split};
 pub use timing::{SAMPLE_TIME, Stopwatch, warm_up_time};

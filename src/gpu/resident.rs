@@ -101,8 +101,10 @@ fn buffers(part: &Part, rows: &Range<usize>, conventions: Conventions) -> Vec<Bu
     let (problem, padding) = (&part.problem, conventions.padding);
     let per_buffer = if conventions.separate_matrices { 1 } else { problem.counts().matrices };
     let buffer = |first: usize| {
-        let values = problem.counts().value_format.filter(|_| first >= problem.counts().matrices);
-        let (format, strides) = values.map_or((problem.format, part.strides), |format| (format, part.value_strides));
+        let (format, strides) = match problem.counts().value_format {
+            Some(format) if first >= problem.counts().matrices => (format, part.value_strides),
+            _ => (problem.format, part.strides),
+        };
         let (matrices, offset) = (first..first + per_buffer, problem.layout.offset);
         Buffer { format, matrices, rows: rows.clone(), offset, strides, padding }
     };

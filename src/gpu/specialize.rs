@@ -15,9 +15,12 @@ pub fn specialize(bytes: &[u8], values: &[(&str, f64)]) -> Result<Vec<u32>, GpuE
     let (header, mut rest) = words.split_at_checked(HEADER_WORDS).ok_or_else(damaged)?;
     let mut state = State { values, unused: values.iter().map(|(name, _)| *name).collect(), ..State::default() };
     let mut instructions = Vec::new();
+    if header[0] != spirv::MAGIC_NUMBER {
+        return Err(damaged());
+    }
     while let Some(first) = rest.first() {
         let (instruction, after) = rest.split_at_checked((first >> 16).max(1) as usize).ok_or_else(damaged)?;
-        let op = Op::from_u32(first & 0xffff).filter(|_| header[0] == spirv::MAGIC_NUMBER).ok_or_else(damaged)?;
+        let op = Op::from_u32(first & 0xffff).ok_or_else(damaged)?;
         instructions.extend(state.rewrite(op, &instruction[1..])?);
         rest = after;
     }

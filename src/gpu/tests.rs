@@ -152,7 +152,9 @@ fn params_are_laid_out_as_the_shaders_have_them() {
     macro_rules! offsets {
         ($($field:ident)*) => { [$((stringify!($field), std::mem::offset_of!(Params, $field) as u32)),*] };
     }
-    let module = naga::front::wgsl::parse_str(include_str!("../../shaders/common/params.wgsl")).unwrap();
+    let module =
+        naga::front::wgsl::parse_str(&include_str!("../../shaders/common/params.wgsl").replace("#pragma once", ""))
+            .unwrap();
     let (_, params) = module.types.iter().find(|(_, found)| found.name.as_deref() == Some("Params")).unwrap();
     let naga::TypeInner::Struct { members, span } = &params.inner else { panic!("not a struct") };
     let theirs: Vec<_> = members.iter().map(|member| (member.name.as_deref().unwrap(), member.offset)).collect();

@@ -100,7 +100,7 @@ fn front_matter(folder: &Path, warnings: &mut Vec<String>) -> Result<Json> {
     // Otherwise Norwegian, "no", would be false.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     Ok(serde_saphyr::from_str_with_options(&yaml, options).unwrap_or_else(|error| {
-        let cause = crate::text::printable(error.to_string().as_bytes());
+        let cause = crate::base::text::printable(error.to_string().as_bytes());
         warnings.push(format!("the licence and tags are left out, as the front matter of {CARD} is not YAML: {cause}"));
         json!({})
     }))

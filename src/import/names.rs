@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::prequantized::{Weight, is_weight};
 use crate::arch::Family;
-use crate::text::listing;
+use crate::base::text::listing;
 
 /// What `torch.compile`, data-parallel training and TRL put before the names of a model that they wrap.
 const WRAPPERS: [&str; 3] = ["_orig_mod.", "module.", "pretrained_model."];

@@ -58,6 +58,8 @@ fn pooling_in(folder: &Path, module: &str) -> Result<u32> {
     let entries = settings.as_object().into_iter().flatten();
     let flags = entries.filter(|(name, value)| name.starts_with("pooling_mode_") && **value == true).count();
     let kind = KINDS.iter().find(|(name, flag, _)| settings["pooling_mode"] == *name || settings[flag] == true);
-    let kind = kind.filter(|_| flags <= 1).map(|(.., number)| *number);
-    kind.ok_or_else(|| error!(Unsupported, "the pooling_mode of {module:?} is not just one of mean, cls and lasttoken"))
+    match kind {
+        Some((.., number)) if flags <= 1 => Ok(*number),
+        _ => Err(error!(Unsupported, "the pooling_mode of {module:?} is not just one of mean, cls and lasttoken")),
+    }
 }

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
+use crate::base::text::printable;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::format::registry;
 use crate::model::packing::{Fields, Integers, Order, Packing};
 use crate::model::{Entry, Function, Tensor, json};
-use crate::text::printable;
 
 /// Where ModelOpt, AutoGPTQ and AutoAWQ kept their settings before `config.json` had them.
 pub const FILES: [&str; 3] = ["hf_quant_config.json", "quantize_config.json", "quant_config.json"];

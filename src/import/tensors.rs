@@ -85,7 +85,7 @@ pub fn drop_tied_output(tensors: &mut Vec<Tensor>, is_tied: bool, is_for_embeddi
     let (output, embedding) = (position(OUTPUT), position(EMBEDDING));
     let has_output = is_tied || output.is_some();
     ensure!(has_output || is_for_embeddings, Damaged, "it has no lm_head.weight, and tie_word_embeddings is not on");
-    let Some((output, embedding)) = output.zip(embedding).filter(|_| is_tied) else { return Ok(None) };
+    let (true, Some(output), Some(embedding)) = (is_tied, output, embedding) else { return Ok(None) };
     if !are_equal(&tensors[output], &tensors[embedding])? {
         return Ok(Some("the config ties lm_head.weight to the embedding, but they differ, so both are kept".into()));
     }

@@ -6,12 +6,12 @@ use std::ops::AddAssign;
 use serde::Serialize;
 
 use crate::arch::scale_tensors::scale_of;
+use crate::base::text::printable;
 use crate::error::Result;
 use crate::format::measure::{Agreement, SquaredError};
 use crate::model::importance::{Columns, Importance};
 use crate::model::reader::{Reader, sum_pieces};
 use crate::model::{Entry, Inventory, Metadata, Model, Scaling, Tensor};
-use crate::text::printable;
 use crate::transform::unequalized;
 
 pub struct Comparison {
@@ -105,7 +105,10 @@ impl Comparison {
 /// The model's tensor of the same name, times its `.scale`.
 fn as_multiplied(model: &Model, tensor: &Tensor) -> Result<Tensor> {
     let tensor = model.tensor(&tensor.name()).unwrap_or(tensor);
-    let Some(scale) = scale_of(model, tensor).filter(|_| tensor.weights() > 0) else { return Ok(tensor.clone()) };
+    let scale = match scale_of(model, tensor) {
+        Some(scale) if tensor.weights() > 0 => scale,
+        _ => return Ok(tensor.clone()),
+    };
     let columns = scale.to_vec()?.into_iter().flat_map(|scale| vec![scale; tensor.row_length() as usize]).collect();
     Ok(tensor.clone().scaled(Scaling { rows: Vec::new(), columns }).expect("it can be decoded"))
 }

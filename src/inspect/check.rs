@@ -19,8 +19,9 @@ pub fn problems(inventory: &Inventory, header: Option<&Header<'_>>) -> Result<Ve
         None => check::of_keys(model.metadata()),
     };
     for tensor in model.tensors() {
-        problems
-            .extend(tensor.beyond_llama_cpp().filter(|_| is_gguf && !is_diffusion(model.metadata().architecture())));
+        if is_gguf && !is_diffusion(model.metadata().architecture()) {
+            problems.extend(tensor.beyond_llama_cpp());
+        }
         if tensor.format().can_decode() {
             problems.extend(first_not_finite(tensor)?);
         }

@@ -3,10 +3,10 @@
 
 use std::ops::{AddAssign, Range};
 
+use crate::base::text::size;
 use crate::error::Result;
 use crate::model::reader::sum_pieces;
 use crate::model::{Model, Tensor};
-use crate::text::size;
 
 /// No model has so many tensors of zeros in a row. One or two may be a layer that was added to do nothing at first.
 const ZERO_TENSORS: usize = 3;

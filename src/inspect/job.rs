@@ -11,18 +11,19 @@ use super::fit::Fit;
 use super::stats::{Block, Stats};
 use super::summary::Summary;
 use crate::arch::ContextConfig;
+use crate::base::monitor::Monitor;
+use crate::base::names;
+use crate::base::text::printable;
 use crate::calibrate::coverage::importance_for;
 use crate::check::Header;
 use crate::error::{Context, Result, ensure, error};
 use crate::forward::divergence::Divergence;
 use crate::forward::{CHUNK_TOKENS, CacheTypes, Device, DeviceChoice, ModelSet};
+use crate::import;
 use crate::model::imatrix::Imatrix;
 use crate::model::importance::Importance;
 use crate::model::{Container, Entry, Inventory, Model, Value};
-use crate::monitor::Monitor;
 use crate::output::{Inputs, Target};
-use crate::text::printable;
-use crate::{import, names};
 
 #[derive(Default)]
 pub struct InspectOptions {

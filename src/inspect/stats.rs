@@ -119,18 +119,17 @@ impl Block {
         ensure!(index < blocks, Invalid, "tensor {} has {blocks} blocks, counted from 0", tensor.name());
         let (first, mut reader) = (index * block_weights, Reader::default());
         let values = reader.decode(tensor, &(first..first + block_weights))?.to_vec();
-        let scales = format
-            .shader
-            .filter(|_| format.is_quantized())
-            .map(|shader| shader.scales.read(reader.blocks()))
-            .unwrap_or_default();
+        let scales = match format.shader {
+            Some(shader) if format.is_quantized() => shader.scales.read(format.fields, reader.blocks()),
+            _ => Vec::new(),
+        };
         Ok(Self {
             index,
             row: first / tensor.row_length(),
             column: first % tensor.row_length(),
             bytes: reader.blocks().to_vec(),
             scales,
-            fields: fields::of(format, reader.blocks()),
+            fields: fields::of(format.fields, reader.blocks()),
             values,
         })
     }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::arch::{self, Role};
+use crate::base::text::printable;
 use crate::check::Header;
 use crate::format::runtime::Runtimes;
 use crate::model::{Container, Entry, Inventory};
-use crate::text::printable;
 use crate::transform::is_equalized;
 
 #[derive(Serialize)]

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind};
 
 /// A model file that cannot be read. The message names the file and the cause.
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", crate::text::printable_path(path))]
+#[error("{}: {problem}", crate::base::text::printable_path(path))]
 pub struct ModelError {
     path: PathBuf,
     problem: Problem,

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use file_id::{FileId, get_file_id};
+
 use super::error::{ModelError, Problem};
 use super::mapping::Mapping;
 use super::read_at::{ReadAt, Sequential};
 use super::remote::{RemoteFile, is_remote};
 use super::sniff;
-use crate::handle::Handle;
+use crate::base::handle::Handle;
 
 #[derive(Debug)]
 pub struct InputFile {
@@ -118,6 +120,7 @@ struct LocalFile {
     handle: Handle,
     bytes: u64,
     modified: Option<SystemTime>,
+    id: FileId,
 }
 
 impl LocalFile {
@@ -126,9 +129,11 @@ impl LocalFile {
         if !path.metadata()?.is_file() {
             return Err(Problem::NotAFile(if path.is_dir() { "a folder" } else { "a pipe or a device" }));
         }
+        // Taken first, so that a file which is replaced in between counts as replaced.
+        let id = get_file_id(path)?;
         let handle = Handle::open(path, false)?;
         let status = handle.file()?.metadata()?;
-        Ok(Self { handle, bytes: status.len(), modified: status.modified().ok() })
+        Ok(Self { handle, bytes: status.len(), modified: status.modified().ok(), id })
     }
 }
 
@@ -160,7 +165,6 @@ impl ReadAt for LocalFile {
     }
 
     fn is_replaced(&self) -> io::Result<bool> {
-        let opened = same_file::Handle::from_file(self.handle.file()?.try_clone()?.into_inner())?;
-        Ok(opened != same_file::Handle::from_path(self.handle.path())?)
+        Ok(get_file_id(self.handle.path())? != self.id)
     }
 }

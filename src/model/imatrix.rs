@@ -9,9 +9,9 @@ use super::gguf::{self, NewTensor};
 use super::importance::{Columns, Importance, Origin};
 use super::reader::MAX_WHOLE_WEIGHTS;
 use super::{Metadata, Model, Value, sniff};
+use crate::base::text::printable;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::format::registry;
-use crate::text::printable;
 
 const SUMS: &str = ".in_sum2";
 const COUNTS: &str = ".counts";

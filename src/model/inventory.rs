@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::error::Problem;
 use super::file::InputFile;
 use super::{Entry, Metadata, Model, ModelError, Tensor, Value, gguf, is_remote, json, safetensors, shards, sniff};
-use crate::text::{listing, printable};
+use crate::base::text::{listing, printable};
 
 /// All that a model's files list, the tensors that cannot be read included.
 pub struct Inventory {

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 
 use memmap2::{Mmap, MmapOptions};
 
-use crate::handle::Handle;
-use crate::lock::locked;
+use crate::base::handle::Handle;
+use crate::base::lock::locked;
 
 /// By first address: the length, and what to say if the file can no longer fill it.
 static MAPPED: Mutex<BTreeMap<usize, (usize, String)>> = Mutex::new(BTreeMap::new());

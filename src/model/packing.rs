@@ -4,8 +4,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use half::f16;
-
 use super::source::decode_blocks;
 use super::tensor::{RowSource, Source, is_bounded};
 use super::{ModelError, Tensor};
@@ -84,7 +82,7 @@ impl Packing {
         let fp4_shape = |codes: &Tensor, scales: &Tensor, run_bytes: u64| -> Option<Vec<u64>> {
             let fits =
                 is_bytes(codes) && codes.weights() > 0 && codes.weights() == scales.weights().checked_mul(run_bytes)?;
-            with_row_length(scales, scales.row_length() * run_bytes * 2).filter(|_| fits)
+            if fits { with_row_length(scales, scales.row_length() * run_bytes * 2) } else { None }
         };
         match self {
             Self::Blocks { weights, scales, block: [rows, columns] } => {
@@ -94,11 +92,11 @@ impl Packing {
                 (has_scales && (is_float(weights) || is_bytes(weights)) && weights.shape().len() <= 3)
                     .then(|| (weights.shape().into(), &registry::F32))
             }
-            Self::Mxfp4 { codes, scales } => {
-                Some((fp4_shape(codes, scales, 16).filter(|_| is_bytes(scales))?, &registry::MXFP4))
-            }
+            Self::Mxfp4 { scales, .. } if !is_bytes(scales) => None,
+            Self::Mxfp4 { codes, scales } => Some((fp4_shape(codes, scales, 16)?, &registry::MXFP4)),
+            Self::Nvfp4 { scales, .. } if *scales.format() != registry::F8_E4M3 => None,
             Self::Nvfp4 { codes, scales } => {
-                let shape = fp4_shape(codes, scales, 8).filter(|_| *scales.format() == registry::F8_E4M3)?;
+                let shape = fp4_shape(codes, scales, 8)?;
                 let format = if registry::NVFP4.fits_row(shape[0]) { &registry::NVFP4 } else { &registry::F32 };
                 Some((shape, format))
             }
@@ -223,38 +221,26 @@ impl Integers {
         }
         let (codes, format) = (self.codes.read(self.bits, inputs, &rows, 0)?, whole.format());
         let (block_weights, row_bytes) = (format.block_weights(), whole.row_bytes() as usize);
+        let (mut row_scales, mut levels) = (Vec::new(), Vec::new());
         for (row, (codes, out)) in codes.chunks(inputs).zip(out.chunks_mut(row_bytes)).enumerate() {
-            for (index, (codes, block)) in
-                codes.chunks(block_weights).zip(out.chunks_mut(format.block_bytes())).enumerate()
-            {
+            row_scales.clear();
+            levels.clear();
+            for (index, codes) in codes.chunks(block_weights).enumerate() {
                 let in_runs = || index * block_weights / self.group_inputs as usize;
                 let group =
                     row * groups as usize + self.groups.as_ref().map_or_else(in_runs, |all| all[index] as usize);
-                let level = |code: &u8| i32::from(*code) - zeros[group];
-                match <&[u8; 32]>::try_from(codes) {
-                    Ok(codes) => pack_block(scales[group], codes.each_ref().map(level), block),
-                    Err(_) => block.copy_from_slice(&(scales[group] * level(&codes[0]) as f32).to_le_bytes()),
-                }
+                row_scales.push(scales[group]);
+                levels.extend(codes.iter().map(|&code| i32::from(code) - zeros[group]));
+            }
+            if format.is_quantized() {
+                format.pack_levels(&row_scales, &levels, out);
+                continue;
+            }
+            for ((out, scale), &level) in out.chunks_mut(size_of::<f32>()).zip(&row_scales).zip(&levels) {
+                out.copy_from_slice(&(scale * level as f32).to_le_bytes());
             }
         }
         Ok(())
-    }
-}
-
-/// As q4_0, q5_0 or q8_0, by the size of `block`.
-fn pack_block(scale: f32, levels: [i32; 32], block: &mut [u8]) {
-    let (head, rest) = block.split_at_mut(2);
-    head.copy_from_slice(&f16::from_f32(scale).to_le_bytes());
-    if rest.len() == 32 {
-        return rest.copy_from_slice(&levels.map(|level| level as u8));
-    }
-    let (high_bits, nibbles) = rest.split_at_mut(rest.len() - 16);
-    let codes = levels.map(|level| (level + if high_bits.is_empty() { 8 } else { 16 }) as u8);
-    for (index, byte) in nibbles.iter_mut().enumerate() {
-        *byte = codes[index] & 15 | codes[index + 16] << 4;
-    }
-    for (byte, codes) in high_bits.iter_mut().zip(codes.chunks(8)) {
-        *byte = codes.iter().rev().fold(0, |bits, code| bits << 1 | code >> 4);
     }
 }
 

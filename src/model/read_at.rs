@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::io::{self, Read};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use crate::handle::Handle;
+use crate::base::handle::Handle;
 
 const LEAST_FETCH: u64 = 1024;
 const MOST_FETCH: u64 = 32 << 20;

@@ -13,8 +13,8 @@ use ureq::{Agent, Body, ResponseExt};
 
 use super::hub;
 use super::read_at::ReadAt;
-use crate::lock::locked;
-use crate::text::printable;
+use crate::base::lock::locked;
+use crate::base::text::printable;
 
 /// Fetched on opening, to learn the length. It is no more than twice the header of any model.
 const START_BYTES: u64 = 1024;
@@ -183,7 +183,8 @@ pub fn take_range(
             let asked =
                 text_of(reply, header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
             // Every reply of the Hub's has this header, and only in a refusal is it a wait.
-            let limit = text_of(reply, header::HeaderName::from_static("ratelimit")).filter(|_| reply.status() == 429);
+            let limit =
+                if reply.status() == 429 { text_of(reply, header::HeaderName::from_static("ratelimit")) } else { None };
             let wait = limit.and_then(hub::rate_limit_wait).or(asked.map(|wait| wait.min(LONGEST_WAIT)));
             return Err(Failure::Passing(format!("the server answers {}", reply.status()), wait));
         }

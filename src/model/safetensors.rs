@@ -12,8 +12,8 @@ use super::error::Problem;
 use super::file::InputFile;
 use super::tensor::is_bounded;
 use super::{Entry, Metadata, ModelError, Tensor, json, sniff};
+use crate::base::text::printable;
 use crate::format::{Format, registry};
-use crate::text::printable;
 
 pub const CONFIG: &str = "config.json";
 pub const INDEX: &str = "model.safetensors.index.json";
@@ -72,7 +72,7 @@ impl Header {
             let (offset, bytes) = (self.data_start.saturating_add(start as u64), (end - start) as u64);
             let is_readable = is_possible && offset.saturating_add(bytes) <= file_bytes;
             let stored = |format| Tensor::stored(name.clone().into(), shape.clone(), format, file, offset);
-            let tensor = format.filter(|_| is_readable).map(stored);
+            let tensor = if is_readable { format.map(stored) } else { None };
             let packed = (is_readable && matches!(&*dtype, "u8" | "f8_e8m0")).then(|| stored(&registry::I8));
             Entry { name: name.into(), shape, type_id: None, type_name: dtype, format, offset, bytes, tensor, packed }
         };

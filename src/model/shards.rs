@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::remote::is_remote;
-use crate::text::{printable, without_suffix};
+use crate::base::text::{printable, without_suffix};
 
 pub const NUMBER_KEY: &str = "split.no";
 pub const COUNT_KEY: &str = "split.count";
@@ -24,14 +24,17 @@ pub fn name(prefix: &str, number: u64, count: u64) -> String {
 pub fn parse_name(name: &str) -> Option<(&str, u64, u64)> {
     let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
     let (prefix, number) = rest.rsplit_once('-')?;
-    let five_digits = |text: &str| text.parse().ok().filter(|_| text.len() == 5);
+    let five_digits = |text: &str| if text.len() == 5 { text.parse().ok() } else { None };
     Some((prefix, five_digits(number)?, five_digits(count)?))
 }
 
 /// All `count` shards, in order, given any of them; none if its name does not say the same.
 pub fn siblings(path: &Path, count: u64) -> Option<Vec<PathBuf>> {
     let typed = path.file_name()?.to_str()?;
-    let (plain, query) = typed.split_at(typed.find('?').filter(|_| is_remote(path)).unwrap_or(typed.len()));
+    let (plain, query) = match typed.find('?') {
+        Some(at) if is_remote(path) => typed.split_at(at),
+        _ => (typed, ""),
+    };
     let (prefix, ..) =
         parse_name(plain).filter(|&(_, number, named)| named == count && (1..=count).contains(&number))?;
     Some((1..=count).map(|number| path.with_file_name(name(prefix, number, count) + query)).collect())

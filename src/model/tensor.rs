@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::error::ModelError;
 use super::file::InputFile;
 use super::scaling::Scaling;
+use crate::base::text::printable;
 use crate::format::Format;
-use crate::text::printable;
 
 /// A tensor's description. It lies wholly inside its file, in whole blocks.
 #[derive(Clone, Debug, PartialEq)]

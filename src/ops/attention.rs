@@ -13,8 +13,8 @@ use super::operation::{Axis, Operation, Place};
 use super::problem::{Layout, Problem};
 use super::reference::{Expected, Reference, dot, largest, norm};
 use super::shape::{Attention, Counts, OpShape};
+use crate::base::text::plural;
 use crate::format::{Format, registry};
-use crate::text::plural;
 
 /// The deviation of the scores: as in a model, or enough to overflow a softmax that does not subtract the largest.
 const ORDINARY_SCORES: f64 = 1.5;

@@ -6,6 +6,8 @@ use fastrand::Rng;
 use half::f16;
 
 use super::problem::Problem;
+use super::shape::Counts;
+use crate::format::fields::half_offsets;
 use crate::format::sample::gaussian;
 use crate::format::shader::Scales;
 use crate::format::{Effort, Format, registry};
@@ -49,8 +51,10 @@ impl Weights {
 
     /// The distinct rows of a matrix. Those of values follow those of keys.
     pub fn decode(&self, problem: &Problem, matrix: usize) -> Vec<f32> {
-        let format =
-            problem.counts().value_format.filter(|_| matrix >= problem.counts().matrices).unwrap_or(problem.format);
+        let format = match problem.counts() {
+            Counts { value_format: Some(format), matrices, .. } if matrix >= matrices => format,
+            _ => problem.format,
+        };
         let mut weights = vec![0.0; self.distinct_rows * problem.cols];
         format.decode(&self.matrices[matrix], &mut weights).expect("cases are whole blocks of formats that decode");
         weights
@@ -140,8 +144,10 @@ fn encode_realistic(rng: &mut Rng, format: &'static Format, cols: usize, bytes: 
 
 fn set_scales(rng: &mut Rng, format: &Format, is_summed: bool, blocks: Blocks, block: &mut [u8]) {
     match format.shader.expect("every format that decodes has a shader").scales {
-        Scales::Half(places) => {
-            places.iter().for_each(|&at| block[at..at + 2].copy_from_slice(&half_scale(rng, blocks).to_le_bytes()));
+        Scales::Half => {
+            for at in half_offsets(format.fields, block.len()) {
+                block[at..at + 2].copy_from_slice(&half_scale(rng, blocks).to_le_bytes());
+            }
         }
         Scales::HalfInNibbles(places) => {
             let bits = half_scale(rng, blocks);

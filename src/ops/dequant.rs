@@ -6,7 +6,7 @@ use super::operation::{Axis, InModel, Operation, Place};
 use super::problem::Problem;
 use super::reference::{self, Reference};
 use super::shape::{Counts, Dequant, OpShape};
-use crate::text::plural;
+use crate::base::text::plural;
 
 impl Operation for Dequant {
     fn counts(&self) -> Counts {

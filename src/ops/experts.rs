@@ -10,8 +10,8 @@ use super::matvec;
 use super::operation::{InModel, Operation};
 use super::problem::Problem;
 use super::shape::{Counts, Experts, OpShape};
+use crate::base::text::plural;
 use crate::format::Format;
-use crate::text::plural;
 
 impl Operation for Experts {
     fn counts(&self) -> Counts {

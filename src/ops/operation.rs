@@ -9,8 +9,8 @@ use super::data::{Data, Inputs};
 use super::problem::Problem;
 use super::reference::Reference;
 use super::shape::{Counts, OpShape};
+use crate::base::text::plural;
 use crate::format::Format;
-use crate::text::plural;
 
 /// An output is lines of equal width.
 #[derive(Clone, Copy, PartialEq)]

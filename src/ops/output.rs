@@ -18,7 +18,9 @@ pub struct Output {
 impl Output {
     /// Notes the first of the words after an output that was written.
     pub fn check_guards(&mut self, guards: &[u32]) {
-        if let Some(distance) = guards.iter().position(|&word| word != UNWRITTEN).filter(|_| self.faults.is_empty()) {
+        if self.faults.is_empty()
+            && let Some(distance) = guards.iter().position(|&word| word != UNWRITTEN)
+        {
             self.faults.push(format!("it wrote past the end of its output, first at word {distance} after it"));
         }
     }

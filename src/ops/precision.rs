@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::problem::{InputPrecision, Problem};
+use crate::base::names;
 use crate::format::UnknownName;
-use crate::names;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Tolerance {

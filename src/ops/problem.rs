@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::shape::{Op, OpShape};
+use crate::base::names;
 use crate::format::{Format, UnknownName};
-use crate::names;
 
 impl Op {
     /// `matvec`, or `matvec int8`.

@@ -46,8 +46,10 @@ impl Reference {
                 let input = &set.floats[token * problem.cols..][..problem.cols];
                 let input_norm = norm(input);
                 values.extend(rows.chunks(problem.cols).zip(norms).map(|(row, row_norm)| {
-                    let hot = set.hot_columns.get(token).filter(|_| row_norm.is_finite());
-                    let want = hot.map_or_else(|| dot(row, input), |&column| row[column].into());
+                    let want = match set.hot_columns.get(token) {
+                        Some(&column) if row_norm.is_finite() => row[column].into(),
+                        _ => dot(row, input),
+                    };
                     Expected { want, size: *row_norm * input_norm }
                 }));
             }

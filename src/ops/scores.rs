@@ -5,8 +5,8 @@ use super::data::{Blocks, Inputs};
 use super::operation::Operation;
 use super::problem::{Layout, Problem};
 use super::shape::{Counts, OpShape, Scores};
+use crate::base::text::plural;
 use crate::format::Format;
-use crate::text::plural;
 
 impl Operation for Scores {
     fn counts(&self) -> Counts {

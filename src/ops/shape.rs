@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::names;
 use crate::format::{Format, UnknownName, registry};
-use crate::names;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Dequant;

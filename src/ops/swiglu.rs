@@ -39,7 +39,9 @@ impl Operation for Swiglu {
     }
 
     fn add_cases(&self, cases: &mut Cases<'_>) {
-        matvec::add_cases(cases, 2..if cases.reach.turn.is_some() { 2 } else { matvec::MOST_TOKENS });
+        // Where compiling is slow, matvec alone has the counts between 1 and 8.
+        let between = if cases.reach.turn.is_some() { 0..0 } else { 2..matvec::MOST_TOKENS };
+        matvec::add_cases(cases, between);
     }
 
     fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::base::text;
 use crate::error::{Error, ErrorKind, Remedy};
-use crate::text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {

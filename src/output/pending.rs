@@ -11,7 +11,7 @@ use tempfile::TempPath;
 use super::error::OutputError;
 use super::staging::Staging;
 use super::target::{Inputs, Target, folder_of};
-use crate::handle::Handle;
+use crate::base::handle::Handle;
 
 /// Files that are written together, such as a model's shards. Those of one folder share a lock.
 pub struct Batch {

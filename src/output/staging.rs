@@ -64,22 +64,21 @@ impl Drop for Staging {
     }
 }
 
-/// Removes what killed runs left, and returns what live ones have. Releases before 0.5 wrote a lone file that was its own lock.
+/// Removes what killed runs left, and returns what live ones have.
 pub fn sweep(folder: &Path) -> Vec<PathBuf> {
     let mut live = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let (name, path) = (entry.file_name().into_encoded_bytes(), entry.path());
         let is_ours = name.starts_with(b".") && name.ends_with(SUFFIX.as_bytes());
-        let Some(kind) = entry.file_type().ok().filter(|kind| is_ours && (kind.is_dir() || kind.is_file())) else {
+        if !is_ours || !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             continue;
-        };
-        let Ok(lock) = File::open(if kind.is_dir() { path.join(LOCK) } else { path.clone() }) else {
+        }
+        let Ok(lock) = File::open(path.join(LOCK)) else {
             let _ = fs::remove_dir(&path);
             continue;
         };
         // A shared lock, so that two sweeps do not take each other for writers.
         match lock.try_lock_shared() {
-            Ok(()) if kind.is_file() => drop(fs::remove_file(&path)),
             Ok(()) if path.join(LOCK).exists() => drop(fs::remove_dir_all(&path)),
             Err(TryLockError::WouldBlock) => live.push(path),
             Ok(()) | Err(TryLockError::Error(_)) => {}

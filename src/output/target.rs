@@ -115,11 +115,9 @@ impl Target {
 
 /// Such as `/dev/stdout` when that is a log.
 fn is_stream(path: &Path) -> bool {
-    let file = same_file::Handle::from_path(path).ok();
-    let streams = [same_file::Handle::stdout(), same_file::Handle::stderr()];
-    path.starts_with("/dev/fd")
-        || path.starts_with("/proc")
-        || streams.into_iter().flatten().any(|stream| Some(stream) == file)
+    let is_ours =
+        |stream: &str| get_file_id(stream).is_ok_and(|stream| get_file_id(path).is_ok_and(|file| file == stream));
+    path.starts_with("/dev/fd") || path.starts_with("/proc") || ["/dev/stdout", "/dev/stderr"].into_iter().any(is_ours)
 }
 
 /// Whether two paths lead to one file, which need not exist yet.
@@ -128,7 +126,10 @@ pub fn is_same_place(a: &Path, b: &Path) -> bool {
         let folder = folder_of(path).canonicalize().or_else(|_| std::path::absolute(folder_of(path)));
         folder.ok().map(|folder| folder.join(path.file_name().unwrap_or_default()))
     };
-    same_file::is_same_file(a, b).unwrap_or_else(|_| resolved(a) == resolved(b))
+    match (get_file_id(a), get_file_id(b)) {
+        (Ok(a), Ok(b)) => a == b,
+        _ => resolved(a) == resolved(b),
+    }
 }
 
 pub(super) fn folder_of(path: &Path) -> &Path {

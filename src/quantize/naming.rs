@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::options::QuantizeOptions;
 use super::plan::Preset;
+use crate::base::text::{distinct, without_suffix};
 use crate::error::{Result, bail};
 use crate::import;
 use crate::model::{is_remote, shards};
-use crate::text::{distinct, without_suffix};
 
 /// Where one output goes, before any shard's number.
 pub struct OutputName {
@@ -57,9 +57,11 @@ impl OutputName {
 /// The folder beside the input, and what the default names start with.
 fn home_of(input: &Path) -> (PathBuf, String) {
     let name = input.file_name().unwrap_or_default().to_string_lossy();
-    let folder =
-        input.parent().filter(|_| input.file_name().is_some()).map_or_else(|| input.join(".."), Path::to_owned);
-    let folder = if is_remote(input) { PathBuf::new() } else { folder };
+    let folder = match input.parent() {
+        _ if is_remote(input) => PathBuf::new(),
+        Some(parent) if input.file_name().is_some() => parent.to_owned(),
+        _ => input.join(".."),
+    };
     let stem = shards::parse_name(&name)
         .map_or_else(|| without_suffix(&name, &[".gguf", ".safetensors"]), |(prefix, ..)| prefix);
     let checkpoint = match input.is_dir() {

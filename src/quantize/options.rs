@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::method::{ImportanceSource, Method};
 use super::plan::{Budget, PlanOptions, Preset, PresetError, TypeRecipe};
 use crate::arch::ContextConfig;
+use crate::base::names;
 use crate::format::Format;
-use crate::names;
 
 pub struct QuantizeOptions {
     pub input: PathBuf,

@@ -12,10 +12,10 @@ use super::plan::{
 use super::prepare::{Prepared, Preparer};
 use super::sinks::{Means, SinkKeeper};
 use super::types::Types;
+use crate::base::monitor::Monitor;
 use crate::error::{Context, Result};
 use crate::format::{Effort, Format};
 use crate::model::Model;
-use crate::monitor::Monitor;
 use crate::round::measure_costs;
 
 pub type Planned = (Plan, Arc<Prepared>);

@@ -10,12 +10,12 @@ use super::options::QuantizeOptions;
 use super::plan::{Plan, PlannedTensor, SavedPlan, needs_tensor_scale};
 use crate::arch::Network;
 use crate::arch::scale_tensors::can_add_scale;
+use crate::base::monitor::Monitor;
 use crate::calibrate::{Calibration, FirstInputs, Probe};
 use crate::error::{Context, Remedy, Result, ensure};
 use crate::forward::{Tokenizer, network_to_run, tokenizer_to_run};
 use crate::model::importance::Importance;
 use crate::model::{Model, Tensor, is_remote};
-use crate::monitor::Monitor;
 use crate::transform::equalize::Equalizer;
 use crate::transform::{Scales, unequalized, with_tensor_scales};
 

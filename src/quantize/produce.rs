@@ -7,13 +7,13 @@ use super::encode::{Blocks, Loss};
 use super::method::Method;
 use super::self_check::SelfCheck;
 use super::write::{OpenFiles, Output, Writer};
+use crate::base::monitor::Monitor;
+use crate::base::text::distinct;
 use crate::calibrate::Calibration;
 use crate::error::Result;
 use crate::model::imatrix::Imatrix;
-use crate::monitor::Monitor;
 use crate::output::{Batch, finish_all};
 use crate::round::{self, Journal, Rounded, Storage, Types};
-use crate::text::distinct;
 
 #[derive(Default)]
 pub struct Outcome {

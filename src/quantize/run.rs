@@ -15,13 +15,13 @@ use super::sources::{Sources, request_digest};
 use super::targets::{Targets, journal};
 use super::types::{Types, plan_options};
 use super::write::Output;
+use crate::base::monitor::Monitor;
 use crate::calibrate::coverage::Coverage;
 use crate::error::Result;
 use crate::format::registry;
 use crate::import::{self, Imported};
 use crate::model::Model;
 use crate::model::imatrix::Imatrix;
-use crate::monitor::Monitor;
 use crate::output::{Inputs, Target};
 use crate::round::{self, Journal, MemoryUse};
 

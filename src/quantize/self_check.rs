@@ -4,13 +4,13 @@ use std::path::Path;
 
 use super::write::Output;
 use crate::arch::Network;
+use crate::base::monitor::{Monitor, Stage};
 use crate::calibrate::Calibration;
 use crate::error::{Result, ensure};
 use crate::forward::divergence::KlEvaluation;
 use crate::forward::sinks::{SinkLoss, first_tokens};
 use crate::forward::{CacheTypes, Chunks, ModelSet, Tokenizer, network_to_run, on_device};
 use crate::model::Model;
-use crate::monitor::{Monitor, Stage};
 
 /// Each passage is cut to so many tokens. Nothing is ever calibrated or probed on them.
 const PASSAGE_TOKENS: usize = 96;

@@ -10,12 +10,12 @@ use super::options::{QuantizeOptions, Replace};
 use super::plan::{Digests, Plan, Split};
 use super::prepare::Prepared;
 use super::write::{FileState, Output, Writer};
+use crate::base::monitor::Monitor;
+use crate::base::text::{listing, plural};
 use crate::error::{Result, ensure};
 use crate::model::{Inventory, Model, shards};
-use crate::monitor::Monitor;
 use crate::output::{Inputs, Target, is_same_place};
 use crate::round::Journal;
-use crate::text::{listing, plural};
 
 pub struct Targets<'a> {
     pub options: &'a QuantizeOptions,

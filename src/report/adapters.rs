@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::table::Table;
+use crate::base::text::{printable, size};
 use crate::gpu::adapter::AdapterInfo;
-use crate::text::{printable, size};
 
 pub fn text(adapters: &[AdapterInfo], colour: bool) -> String {
     let mut table =

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::inspect::values;
 use super::table::Table;
+use crate::base::text::printable;
 use crate::edit::{Difference, Edit};
 use crate::model::Value;
-use crate::text::printable;
 
 pub fn differences(edit: &Edit, colour: bool) -> String {
     if edit.differences.is_empty() {
@@ -27,7 +27,7 @@ pub fn differences(edit: &Edit, colour: bool) -> String {
 
 pub fn closing_lines(edit: &Edit, is_dry_run: bool) -> String {
     let verb = if is_dry_run { "Would write" } else { "Wrote" };
-    edit.targets.iter().map(|target| format!("{verb} {}\n", crate::text::printable_path(target.path()))).collect()
+    edit.targets.iter().map(|target| format!("{verb} {}\n", crate::base::text::printable_path(target.path()))).collect()
 }
 
 pub fn json(edit: &Edit, is_dry_run: bool) -> String {

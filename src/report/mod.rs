@@ -2,6 +2,7 @@
 
 pub mod adapters;
 pub mod bench;
+mod chart;
 pub mod edit;
 pub mod eval;
 pub mod formats;

@@ -1,51 +1,53 @@
-//! The frame of every HTML report: one self-contained page, with no scripts and nothing fetched.
+//! HTML reports: each is one self-contained page, with no scripts and nothing fetched. They are the files of `templates/`,
+//! and every value that goes into one is escaped.
 
-use crate::text::printable;
+use minijinja::{Environment, Value};
+use serde::Serialize;
 
-/// `body` and `footer` are HTML already; `style` is added to the shared one.
-pub fn page(title: &str, facts: &[(impl AsRef<str>, String)], style: &str, body: &str, footer: &str) -> String {
-    let (title, facts) = (escape(title), self::facts(facts));
-    format!(
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-{}{style}</style>
-</head>
-<body>
-<h1>{title}</h1>
-{facts}{body}<footer>{footer}</footer>
-</body>
-</html>
-"#,
-        include_str!("page.css")
-    )
+use super::chart::Svg;
+use crate::base::text::printable;
+
+const TEMPLATES: [(&str, &str); 6] = [
+    ("page.html", include_str!("templates/page.html")),
+    ("page.css", include_str!("templates/page.css")),
+    ("parts.html", include_str!("templates/parts.html")),
+    ("bench.html", include_str!("templates/bench.html")),
+    ("eval.html", include_str!("templates/eval.html")),
+    ("inspect.html", include_str!("templates/inspect.html")),
+];
+
+/// It folds away. A heading that starts with `>` aligns its column right.
+#[derive(Serialize)]
+pub struct PageTable {
+    pub title: String,
+    pub headings: Vec<String>,
+    pub rows: Vec<Vec<String>>,
 }
 
-pub fn facts(facts: &[(impl AsRef<str>, String)]) -> String {
-    let fact =
-        |(name, value): &(_, String)| format!("<dt>{}</dt><dd>{}</dd>", escape(AsRef::as_ref(name)), escape(value));
-    if facts.is_empty() { String::new() } else { format!("<dl>{}</dl>\n", facts.iter().map(fact).collect::<String>()) }
+#[derive(Serialize)]
+pub struct Figure {
+    pub title: String,
+    pub note: &'static str,
+    /// The names of the series, in the order of their colours.
+    pub legend: Vec<String>,
+    pub svg: Svg,
 }
 
-/// A table that folds away. A heading that starts with `>` aligns its column right.
-pub fn table(title: &str, headings: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
-    let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
-        let class = |heading: &str| if heading.starts_with('>') { r#" class="number""# } else { "" };
-        let cells = cells
-            .zip(headings)
-            .map(|(cell, heading)| format!("<{tag}{}>{}</{tag}>", class(heading.as_ref()), escape(cell)));
-        format!("<tr>{}</tr>\n", cells.collect::<String>())
-    };
-    let mut html = format!("<details open><summary>{}</summary><table>\n", escape(title));
-    html += &row("th", &mut headings.iter().map(|heading| heading.as_ref().trim_start_matches('>')));
-    html.extend(rows.iter().map(|cells| row("td", &mut cells.iter().map(String::as_str))));
-    html + "</table></details>\n"
+pub fn render(template: &str, context: impl Serialize) -> String {
+    let mut environment = Environment::new();
+    for (name, source) in TEMPLATES {
+        environment.add_template(name, source).expect("the templates are valid");
+    }
+    // In place of the default, which lets control characters through and turns every slash of a path into an entity.
+    environment.set_formatter(|out, _, value: &Value| {
+        let text = value.to_string();
+        Ok(out.write_str(&if value.is_safe() { text } else { escape(&text) })?)
+    });
+    let page =
+        environment.get_template(template).and_then(|template| template.render(minijinja::value::Serde(context)));
+    page.expect("a template is given all that it uses") + "\n"
 }
 
-pub fn escape(text: &str) -> String {
+fn escape(text: &str) -> String {
     printable(text.as_bytes()).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use crate::base::text::printable;
 use crate::error::Result;
-use crate::text::printable;
 
 /// A line for each of `objects`, which have the same keys, under a line of those keys.
 pub fn csv(objects: Vec<Value>) -> Result<Vec<u8>> {

@@ -8,10 +8,10 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::json;
 
 use super::table::Table;
+use crate::base::text::{distinct, listing, plural, printable};
 use crate::error::Result;
 use crate::ops::{InModel, Op};
 use crate::runner::{About, Runner};
-use crate::text::{distinct, listing, plural, printable};
 use crate::verify::{CaseResult, Failure, ForwardResult, Skipped, Verification};
 
 /// One bug fails many cases; the rest of the failures are in the JSON and JUnit reports.

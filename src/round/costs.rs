@@ -1,13 +1,13 @@
 //! A pass of its own over the text, for a size target.
 
 use super::site::{columns_at, feedback_at, mean_squares};
+use crate::base::monitor::{Monitor, Stage};
 use crate::calibrate::{self, Calibration, Consumer, Statistics};
 use crate::error::Result;
 use crate::format::registry;
 use crate::forward::{Backend, ForwardPass, on_device};
 use crate::model::Tensor;
 use crate::model::importance::{Columns, Importance};
-use crate::monitor::{Monitor, Stage};
 
 /// Gives each column's mean square input, and what an error there costs once feedback has made up for what it can.
 pub fn measure_costs(calibration: &Calibration, monitor: &dyn Monitor) -> Result<(Importance, Importance)> {

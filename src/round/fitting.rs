@@ -5,13 +5,13 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::feedback::ErrorFeedback;
+use crate::base::monitor::Monitor;
 use crate::calibrate::Correction;
 use crate::error::{Error, Result};
 use crate::format::{Effort, Format};
 use crate::forward::{Backend, strips};
 use crate::model::Tensor;
 use crate::model::reader::{Reader, locate};
-use crate::monitor::Monitor;
 
 /// The most rows that a thread rounds together. A slab has a panel for each thread.
 pub const PANEL_ROWS: usize = 256;

@@ -10,6 +10,7 @@ use super::fitting::{Fitting, PANEL_ROWS};
 use super::memory::error_width;
 use super::options::RoundOptions;
 use crate::arch::{Block, Network};
+use crate::base::monitor::Monitor;
 use crate::calibrate::own_text::{GenerationPlan, WINDOW};
 use crate::calibrate::{Calibration, Collector, Consumer, HookPoint, Observer, SiteInputs, Statistics, streams};
 use crate::error::Result;
@@ -19,7 +20,6 @@ use crate::forward::cpu::{Cpu, Matrix};
 use crate::forward::generate::{Generator, sample};
 use crate::forward::{Backend, Chunks, ForwardPass, Place, Shaped, on_device};
 use crate::model::Tensor;
-use crate::monitor::Monitor;
 
 /// Work is made larger until it takes this long, so that the clock and the device's latency count for little.
 const LEAST_SECONDS: f64 = 0.02;

@@ -16,11 +16,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::store::{BlockStore, Layout};
+use crate::base::lock::locked;
 use crate::error::{Context, Error, ErrorKind, Remedy, Result, ensure, error};
 use crate::forward::{Backend, Shaped, State};
-use crate::lock::locked;
 
-use crate::monitor::Monitor;
+use crate::base::monitor::Monitor;
 use crate::output::{Inputs, Target};
 
 const MARK: &str = "qtool-run";
@@ -98,7 +98,8 @@ impl Journal {
     /// Where to save the text that `key` stands for, and that text if an earlier run wrote it.
     pub fn text(&self, key: u64) -> Result<(Target, Option<String>)> {
         let path = self.folder.join(format!("{TEXT}{key:016x}"));
-        Ok((Target::new(&path, &Inputs::default(), true)?, fs::read_to_string(&path).ok().filter(|_| self.resumes)))
+        let earlier = if self.resumes { fs::read_to_string(&path).ok() } else { None };
+        Ok((Target::new(&path, &Inputs::default(), true)?, earlier))
     }
 
     /// `digest` stands for all that decides the blocks.

@@ -2,13 +2,13 @@
 
 use super::fitting::PANEL_ROWS;
 use crate::arch::{Network, SiteId};
+use crate::base::monitor::Monitor;
+use crate::base::text::size;
 use crate::calibrate::Calibration;
 use crate::calibrate::own_text::GenerationPlan;
 use crate::error::{Result, bail, ensure, error};
 use crate::forward::cpu::SPARE_BYTES;
 use crate::forward::{BATCH_TOKENS, Backend};
-use crate::monitor::Monitor;
-use crate::text::size;
 
 /// Floats that are held for each weight of the rows that are being rounded.
 const FLOATS_PER_ROUNDED: usize = 8;

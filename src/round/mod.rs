@@ -22,12 +22,12 @@ pub use options::{RoundOptions, Types};
 use rounder::{Rounder, Tally};
 use store::{BlockStore, Layout};
 
+use crate::base::monitor::{Monitor, Stage};
 use crate::calibrate::Calibration;
 use crate::error::Result;
 use crate::forward::on_device;
 use crate::model::imatrix::Imatrix;
 use crate::model::{Model, Tensor};
-use crate::monitor::{Monitor, Stage};
 use crate::output::{Inputs, PendingFile, Target};
 
 /// Where the blocks are kept.

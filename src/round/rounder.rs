@@ -13,12 +13,12 @@ use super::options::{RoundOptions, Types, formats_of};
 use super::site::{columns_at, feedback_at, mean_squares};
 use super::store::BlockStore;
 use crate::arch::Network;
+use crate::base::text::{listing, plural};
 use crate::calibrate::{self, Consumer, Statistics, streams};
 use crate::error::Result;
 use crate::forward::{Backend, ForwardPass, State};
 use crate::model::imatrix::Imatrix;
 use crate::model::{Model, Tensor};
-use crate::text::{listing, plural};
 
 /// What has become of the matrices so far.
 #[derive(Default, Serialize, Deserialize)]

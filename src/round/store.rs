@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use crate::base::handle::Handle;
 use crate::error::{Context, Result};
 use crate::format::Format;
-use crate::handle::Handle;
 use crate::model::Tensor;
 
 /// Matrices, each in a type, one after another.

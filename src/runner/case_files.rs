@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use super::interface::Stop;
+use crate::base::text::printable;
+use crate::base::user_file;
 use crate::error::{Context, Result, ensure, error};
 use crate::format::Format;
 use crate::ops::data::{Data, InputSet, Weights};
 use crate::ops::output::Output;
 use crate::ops::{Counts, InputPrecision, Layout, Limits, Op, Problem};
-use crate::text::printable;
-use crate::user_file;
 
 pub const PROTOCOL: u32 = 1;
 const DESCRIPTION: &str = "case.txt";

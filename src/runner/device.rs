@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::interface::{Loaded, Purpose, Stop, Timing};
+use crate::base::lock::locked;
 use crate::error::Result;
 use crate::format::registry;
 use crate::gpu::tuning::SavedTuning;
 use crate::gpu::{BoundKernel, Builtin, Gpu, GpuError, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
-use crate::lock::locked;
 use crate::ops::data::{Data, Weights};
 use crate::ops::output::Output;
 use crate::ops::{Op, Problem};

@@ -13,13 +13,13 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::case_files::{self, PROTOCOL};
 use super::interface::{Loaded, Purpose, Stop, Timing};
+use crate::base::lock::locked;
+use crate::base::text::printable;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::gpu::adapter::AdapterInfo;
-use crate::lock::locked;
 use crate::ops::Problem;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
-use crate::text::printable;
 
 /// As the first argument, makes qtool the other end of this protocol.
 pub const SERVE: &str = "__serve";

@@ -9,13 +9,13 @@ use std::collections::{BTreeMap, HashMap};
 use super::scales::Scales;
 use super::weight_stats::WeightStats;
 use crate::arch::{Network, Producer, Site, SiteId, SiteTable, from_eighths, to_eighths};
+use crate::base::monitor::{Monitor, Stage};
 use crate::error::Result;
 use crate::format::measure::median;
 use crate::format::sample::typical_error;
 use crate::format::{Format, registry};
 use crate::model::Tensor;
 use crate::model::importance::Importance;
-use crate::monitor::{Monitor, Stage};
 
 /// For most types, and for a tensor whose type is not known yet or is a float that may be quantized later.
 const GENERAL_STRENGTH: f32 = 0.15;
@@ -138,10 +138,13 @@ fn is_on_grid(
 ) -> Result<bool> {
     let format = planned.filter(|format| format.is_quantized()).unwrap_or(&registry::Q4_0);
     let typical = *typical_errors.entry(format.name()).or_insert_with(|| typical_error(format));
-    let Some(typical) = typical.filter(|_| format != matrix.format() && format.fits_row(matrix.row_length())) else {
-        return Ok(format == matrix.format());
-    };
-    Ok(matrix.sample_error(format)?.is_some_and(|error| error < typical / 8.0))
+    match typical {
+        _ if format == matrix.format() => Ok(true),
+        Some(typical) if format.fits_row(matrix.row_length()) => {
+            Ok(matrix.sample_error(format)?.is_some_and(|error| error < typical / 8.0))
+        }
+        _ => Ok(false),
+    }
 }
 
 /// For each output of a producer, the largest of the values that a scale would divide.

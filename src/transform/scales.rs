@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::arch::roles::{LORA_A, adapted_matrix};
 use crate::arch::{Network, Producer, SiteKind, SiteTable, from_eighths};
+use crate::base::text::printable;
 use crate::error::{Context, Result, ensure, error};
 use crate::model::importance::Importance;
 use crate::model::{Metadata, Model, Scaling, Tensor, Value};
-use crate::text::printable;
 
 /// What the keys start with. There is one for each kind of site, an array of i8, and a scale is `2^(entry / 8)`.
 pub const SCALE_KEYS: &str = "qtool.equalize.";
@@ -78,11 +78,10 @@ impl Scales {
             };
             if name.ends_with(LORA_A) {
                 let fits = (factor.row_length(), factor.experts()) == (matrix.row_length(), matrix.experts());
-                factor
-                    .clone()
-                    .scaled(Scaling { columns: scaling.columns.clone(), rows: Vec::new() })
-                    .filter(|_| fits)?
-                    .decoded()
+                if !fits {
+                    return None;
+                }
+                factor.clone().scaled(Scaling { columns: scaling.columns.clone(), rows: Vec::new() })?.decoded()
             } else {
                 factor.clone().scaled(Scaling { rows: scaling.rows.clone(), columns: Vec::new() })?.decoded()
             }
@@ -150,9 +149,10 @@ impl Scales {
         let network = Network::of(model)?;
         for (id, entries) in self.0.sites(&network)? {
             let site = network.site(id);
-            let Some(producer) = site.producer.as_ref().filter(|_| entries.iter().any(|&entry| entry != 0)) else {
+            let Some(producer) = &site.producer else { continue };
+            if entries.iter().all(|&entry| entry == 0) {
                 continue;
-            };
+            }
             let factors = |entries: &[i8], power: i32| -> Vec<_> {
                 entries.iter().map(|&entry| from_eighths(power * i32::from(entry))).collect()
             };

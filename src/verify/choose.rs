@@ -4,12 +4,12 @@ use super::case::{Cases, Selection};
 
 use super::tolerance::Tolerances;
 use super::{from_model, suite};
+use crate::base::monitor::Monitor;
+use crate::base::names;
+use crate::base::text::listing;
 use crate::error::{Context, Result, ensure};
 use crate::model::Model;
-use crate::monitor::Monitor;
-use crate::names;
 use crate::runner::{Exception, Origin, Runner};
-use crate::text::listing;
 
 const MOST_SHOWN: usize = 6;
 

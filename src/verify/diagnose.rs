@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::compare::{self, Comparison, Element};
+use crate::base::text::plural;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
 use crate::ops::reference::Reference;
 use crate::ops::{Place, Problem, Tolerance};
-use crate::text::plural;
 
 /// Patterns are looked for in this many elements at most.
 const MOST_ELEMENTS: usize = 1 << 22;
@@ -96,7 +96,9 @@ impl Evidence<'_> {
 
     fn describe(&self, element: &Element) -> WorstElement {
         let (Place { row, token, column, .. }, found) = (self.place(element), self.block(element));
-        let scales = found.zip(self.problem.format.shader).map(|((_, bytes), shader)| shader.scales.read(bytes));
+        let scales = found
+            .zip(self.problem.format.shader)
+            .map(|((_, bytes), shader)| shader.scales.read(self.problem.format.fields, bytes));
         let (block, bytes) = found.unwrap_or_default();
         WorstElement {
             row,
@@ -172,8 +174,9 @@ impl Evidence<'_> {
 
     fn subnormal_scales(&self, wrong: &[Element]) -> Option<String> {
         let scales = self.problem.format.shader?.scales;
-        let is_subnormal =
-            |element: &Element| self.block(element).is_some_and(|(_, bytes)| scales.any_subnormal(bytes));
+        let is_subnormal = |element: &Element| {
+            self.block(element).is_some_and(|(_, bytes)| scales.any_subnormal(self.problem.format.fields, bytes))
+        };
         let telling = wrong.iter().all(is_subnormal) && self.elements().any(|element| !is_subnormal(&element));
         telling.then(|| "only blocks with a subnormal scale are wrong".into())
     }

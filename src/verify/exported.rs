@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use super::case::{Cases, Selection};
 use super::run::{Findings, run_case};
 use super::tolerance::Tolerances;
+use crate::base::lock::locked;
+use crate::base::monitor::{Monitor, Stage};
+use crate::base::names::normalise;
+use crate::base::user_file;
 use crate::error::{Context, Result, ensure};
 use crate::format::Format;
 use crate::gpu::adapter::AdapterInfo;
-use crate::lock::locked;
-use crate::monitor::{Monitor, Stage};
-use crate::names::normalise;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
 use crate::ops::{InputPrecision, Layout, MOST_FLOATS, Op, Precision, Problem};
 use crate::runner::case_files::{self, Stored};
 use crate::runner::{About, Loaded, Origin, Purpose, Runner, Stop, Timing};
-use crate::user_file;
 
 /// In a case's folder, says why the device cannot run it.
 const UNSUPPORTED: &str = "unsupported.txt";

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::case::Selection;
+use crate::base::monitor::Monitor;
 use crate::error::{Result, ensure};
 use crate::gpu::tuning::SavedTuning;
 use crate::import;
 use crate::model::Model;
-use crate::monitor::Monitor;
 use crate::runner::Device;
 use crate::runner::ggml::{Ggml, Wanted};
 use crate::runner::manifest::UserKernel;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::base::names;
+use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::format::Format;
 use crate::ops::{Op, Precision, Problem, Tolerance};
 use crate::runner::Runner;
-use crate::{names, user_file};
 
 /// Values in place of the defaults.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

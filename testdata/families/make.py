@@ -17,7 +17,9 @@ import transformers
 from safetensors.numpy import load_file, save_file
 
 HERE = Path(__file__).parent
-TOKENS = [(7 * index * index + 3 * index) % 59 for index in range(32)]
+# Far beyond every window, and every rope's original context.
+MANY_TOKENS = [(7 * index * index + 3 * index + index // 59) % 59 for index in range(2500)]
+TOKENS = MANY_TOKENS[:32]
 NOISE_DEVIATION = 0.051
 
 SIZES = {"vocab_size": 264, "bos_token_id": 261, "eos_token_id": 261, "pad_token_id": None}
@@ -161,7 +163,11 @@ def make(case: str, folder: Path) -> None:
     with torch.no_grad():
         # The positions that llama-perplexity scores.
         logits = model.eval()(torch.tensor([TOKENS])).logits[0, len(TOKENS) // 2 : -1]
-    logits.numpy().astype("<f4").tofile(HERE / f"{case}.logits.f32")
+        logits.numpy().astype("<f4").tofile(HERE / f"{case}.logits.f32")
+        # GPT-2 has a table of positions, and nothing beyond it.
+        if model_type != "gpt2":
+            logits = model(torch.tensor([MANY_TOKENS])).logits[0, -2:]
+            logits.numpy().astype("<f4").tofile(HERE / f"{case}.far.f32")
 
     config = json.dumps(json.loads((folder / "config.json").read_text()))
     lines = ",\n".join(json.dumps(tensor) for tensor in tensors)

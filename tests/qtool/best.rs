@@ -14,10 +14,23 @@ fn tiny(layers: u32) -> Scratch {
     scratch
 }
 
-/// Each file's divergence, and its standard error.
-fn divergences(scratch: &Scratch, files: &str) -> Vec<[f64; 2]> {
-    let report = scratch.json(&format!("eval {files} --text text.txt --chunks 4 --activations f32"));
-    entries(&report["results"]).map(|result| ["kld", "kld_error"].map(|key| result[key].as_f64().unwrap())).collect()
+/// Each file's, on text that calibration did not see.
+fn divergences(scratch: &Scratch, files: &str) -> Vec<f64> {
+    scratch.write("other.txt", checkpoint::other_text());
+    let report = scratch.json(&format!("eval {files} --text other.txt --chunks 4 --activations f32"));
+    entries(&report["results"]).map(|result| result["kld"].as_f64().unwrap()).collect()
+}
+
+#[test]
+fn a_trained_model_is_better_for_its_own_text_on_text_that_it_never_saw() {
+    let scratch = checkpoint::trained();
+    scratch.ok("quantize model plain.gguf --to q4_0 --pure");
+    scratch.ok("quantize model best.gguf --to q4_0 --pure --best --chunks 64");
+    let report = scratch.json("eval model plain.gguf best.gguf --text other.txt");
+    // Noise would have over 200.
+    assert!(report["original"]["perplexity"].as_f64().unwrap() < 10.0);
+    let [plain, best] = [0, 1].map(|index| report["results"][index]["kld"].as_f64().unwrap());
+    assert!(best < 0.7 * plain, "{best} against {plain}");
 }
 
 #[test]
@@ -31,7 +44,7 @@ fn correction_beats_feedback_alone_in_every_kind_of_format() {
     scratch.ok(&format!("quantize in.gguf plain/ {flags}"));
     for preset in presets {
         let found = divergences(&scratch, &format!("in.gguf best/in-{preset}.gguf plain/in-{preset}.gguf"));
-        assert!(found[0][0] < 0.9 * found[1][0], "{preset}: {found:?}");
+        assert!(found[0] < 0.9 * found[1], "{preset}: {found:?}");
     }
 }
 
@@ -43,7 +56,7 @@ fn correction_helps_with_experts_and_every_kind_of_layer() {
         scratch.ok(&format!("quantize model best.gguf {flags} --best --no-self-calibrate"));
         scratch.ok(&format!("quantize model plain.gguf {flags}"));
         let found = divergences(&scratch, "model best.gguf plain.gguf");
-        assert!(found[0][0] < found[1][0], "{name}: {found:?}");
+        assert!(found[0] < found[1], "{name}: {found:?}");
     }
 }
 
@@ -51,23 +64,25 @@ fn correction_helps_with_experts_and_every_kind_of_layer() {
 fn a_gpu_makes_as_good_a_model_as_the_cpu_and_judges_it_alike() {
     let scratch = tiny(1);
     for device in ["cpu", "gpu"] {
-        let run = scratch.ok(&format!(
-            "quantize in.gguf {device}.gguf --to q4_0 --best --no-self-calibrate {ON_TEXT} --device {device}"
-        ));
-        assert_eq!(
-            [run.stdout.contains("on the card"), run.stderr.contains("using the CPU")],
-            [device == "gpu", false]
-        );
+        let flags = format!("--to q4_0 --best --no-self-calibrate {ON_TEXT} --device {device}");
+        assert_ran_on(&scratch.json(&format!("quantize in.gguf {device}.gguf {flags}")), device);
     }
-    let [[on_cpu, error], [on_gpu, _]] = divergences(&scratch, "in.gguf cpu.gguf gpu.gguf")[..] else { panic!() };
-    assert!((on_cpu - on_gpu).abs() < 2.0 * error, "{on_cpu} and {on_gpu}, within {error}");
+    let [on_cpu, on_gpu] = divergences(&scratch, "in.gguf cpu.gguf gpu.gguf")[..] else { panic!() };
+    assert!((on_gpu / on_cpu - 1.0).abs() < 0.05, "{on_cpu} and {on_gpu}");
 
     let [by_cpu, by_gpu] = ["cpu", "gpu"].map(|device| {
         let report = scratch
             .json(&format!("eval in.gguf cpu.gguf --text text.txt --chunks 1 --cache-type-k q4_0 --device {device}"));
-        ["kld", "kld_error"].map(|key| report["results"][0][key].as_f64().unwrap())
+        assert_ran_on(&report, device);
+        report["results"][0]["kld"].as_f64().unwrap()
     });
-    assert!((by_cpu[0] - by_gpu[0]).abs() < 2.0 * by_cpu[1], "{by_cpu:?} and {by_gpu:?}");
+    assert!((by_gpu / by_cpu - 1.0).abs() < 0.03, "{by_cpu} and {by_gpu}");
+}
+
+#[track_caller]
+fn assert_ran_on(report: &serde_json::Value, device: &str) {
+    let name = report["device"].as_str().unwrap();
+    assert_eq!(name == "cpu", device == "cpu", "{name}");
 }
 
 #[test]
@@ -129,9 +144,11 @@ fn a_run_that_needs_more_memory_than_there_is_never_starts() {
 #[test]
 fn a_prompt_is_continued_alike_on_either_device() {
     let scratch = tiny(2);
-    let tokens = |flags: &str| {
-        scratch.json(&format!("eval in.gguf --prompt Once {flags}"))["tokens"].as_array().unwrap().clone()
+    let tokens = |count: u32, device: &str| {
+        let report = scratch.json(&format!("eval in.gguf --prompt Once --tokens {count} --device {device}"));
+        assert_ran_on(&report, device);
+        report["tokens"].as_array().unwrap().clone()
     };
-    assert_eq!(tokens("--tokens 8")[..3], tokens("--tokens 3 --device gpu"));
+    assert_eq!(tokens(8, "cpu")[..3], tokens(3, "gpu"));
     scratch.refuses(&format!("eval in.gguf --prompt {}", "x".repeat(600)), &["no room"]);
 }

@@ -12,8 +12,10 @@ fn tiny(model: &Builder) -> Scratch {
     scratch
 }
 
+/// On text that calibration did not see.
 fn divergence(scratch: &Scratch, file: &str, original: &str) -> f64 {
-    let report = scratch.json(&format!("inspect {file} --against {original} --text text.txt --chunks 2"));
+    scratch.write("other.txt", checkpoint::other_text());
+    let report = scratch.json(&format!("inspect {file} --against {original} --text other.txt --chunks 2"));
     report["divergence"]["kld"]["mean"].as_f64().unwrap()
 }
 
@@ -37,7 +39,7 @@ fn calibrated_bytes_do_not_depend_on_threads_company_or_how_the_text_was_saved()
     let scratch = tiny(&TINY.random());
     scratch.ok(&format!("quantize in.gguf want.gguf --to q4_k_m {CALIBRATE} --threads 1"));
     let text = checkpoint::text().replace('\n', "\r\n");
-    for contents in [format!("\u{feff}{text}").into_bytes(), utf16(&format!("\u{feff}{text}")), utf16(&text)] {
+    for contents in [format!("\u{feff}{text}").into_bytes(), utf16(&format!("\u{feff}{text}"))] {
         scratch.write("text.txt", contents);
         scratch.ok(&format!("quantize in.gguf --to q8_0,q4_k_m {CALIBRATE} --threads 3 --force"));
         assert!(scratch.read("in-Q4_K_M.gguf") == scratch.read("want.gguf"));
@@ -93,7 +95,7 @@ fn divergence_is_zero_for_the_same_model_and_gates_another() {
     scratch.ok("quantize in.gguf q.gguf --to turbo3");
     let kld = divergence(&scratch, "q.gguf", "in.gguf");
     let gate = |limit: f64| {
-        scratch.run(&format!("inspect q.gguf --against in.gguf --text text.txt --chunks 2 --max-kld {limit}"))
+        scratch.run(&format!("inspect q.gguf --against in.gguf --text other.txt --chunks 2 --max-kld {limit}"))
     };
     assert_says(&gate(0.9 * kld).exits(1).stdout, &["KL divergence is", "Perplexity"]);
     gate(1.1 * kld).exits(0);

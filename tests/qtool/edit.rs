@@ -73,7 +73,7 @@ fn a_bad_change_is_refused_and_a_dry_run_or_a_copy_leaves_the_file() {
         ("--set tokens=a", "JSON"),
         ("--set general.alignment=64", "laid out"),
         ("--set =1", "needs a name"),
-        ("--set-file chat_template=latin.jinja", "not text"),
+        ("--set-file chat_template=latin.jinja", "not UTF-8"),
         ("--token 1=</s>", "duplicate"),
         ("--remove general.nmae", "general.name"),
         ("--remove embedding_length", "embedding_length"),

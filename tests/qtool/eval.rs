@@ -116,3 +116,19 @@ fn a_pattern_names_each_model_once_and_cannot_put_the_coarsest_first() {
     assert_says(&card, &Vec::from_iter(sums.lines().map(|line| &line[..64])));
     assert_says(&scratch.shell("qtool eval *.gguf --text text.txt").exits(2).stderr, &["name the original first"]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_model_that_shrinks_while_it_is_mapped_is_an_error() {
+    let scratch = Scratch::with(&TINY.random());
+    let mut command = scratch.command("eval in.gguf --prompt Once --tokens 500 --device cpu");
+    let mut child = command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::piped()).spawn().unwrap();
+    while !std::fs::read_to_string(format!("/proc/{}/maps", child.id())).unwrap().contains("in.gguf") {
+        assert!(child.try_wait().unwrap().is_none(), "it never mapped the file");
+    }
+    scratch.write("in.gguf", "");
+    assert_says(
+        &crate::support::Run::from(child.wait_with_output().unwrap()).exits(2).stderr,
+        &["in.gguf", "changed while"],
+    );
+}

@@ -8,15 +8,15 @@ use crate::support::{Scratch, assert_says, checkpoint, weights_of};
 const CALIBRATE: &str = "--calibrate text.txt --chunks 8";
 
 fn divergence(scratch: &Scratch, file: &str) -> f64 {
-    let report = scratch.json(&format!("inspect {file} --check --against model --text other.txt"));
+    let report = scratch.json(&format!("inspect {file} --check --against model --text other.txt --chunks 16"));
     report["divergence"]["kld"]["mean"].as_f64().unwrap()
 }
 
 #[test]
 fn calibration_beats_importance_alone_on_text_that_it_did_not_see() {
     for family in Family::all() {
-        let (scratch, text) = (checkpoint::of_family(&family), checkpoint::text());
-        scratch.write("other.txt", &text[text.floor_char_boundary(text.len() - 2500)..]);
+        let scratch = checkpoint::of_family(&family);
+        scratch.write("other.txt", checkpoint::other_text());
         scratch.ok(&format!("quantize model with.gguf --to q4_0 --pure {CALIBRATE} --save-imatrix i.gguf"));
         scratch.ok("quantize model without.gguf --to q4_0 --pure --imatrix i.gguf");
         let [with, without] = ["with.gguf", "without.gguf"].map(|file| divergence(&scratch, file));

@@ -94,7 +94,7 @@ fn shards_and_files_as_people_save_them_give_the_same_model() {
     let config =
         scratch.text("model/config.json").replace("{\n", "\u{feff}{\n  \"limit\": Infinity,\n").replace('\n', "\r\n");
     scratch.write("model/config.json", config);
-    scratch.write("model/tokenizer.json", utf16(&scratch.text("model/tokenizer.json")));
+    scratch.write("model/tokenizer.json", utf16(&format!("\u{feff}{}", scratch.text("model/tokenizer.json"))));
     for input in ["model/", "model/model.safetensors.index.json", "model/b.safetensors"] {
         scratch.ok(&IMPORT.replace("model", input));
         assert!(scratch.read("out.gguf") == clean, "{input}");

@@ -23,9 +23,9 @@ const LAYERS: &[&[&str]] = &[
     &["ops"],
     &["model"],
     &["format"],
-    &["output", "user_file", "monitor"],
-    &["error", "handle"],
-    &["names", "text", "lock"],
+    &["output"],
+    &["base"],
+    &["error"],
 ];
 
 type Module = Vec<String>;
@@ -175,4 +175,14 @@ fn only_runners_ask_which_op_it_is() {
 fn the_library_names_no_flag() {
     // A plan's reasons are part of the JSON, where an option goes by its flag.
     assert_only_in(r#"[" `]--[a-z]"#, &["cli", "report", "quantize/plan/reason"]);
+}
+
+#[test]
+fn only_what_must_serve_unknown_families_takes_a_role_from_a_name() {
+    assert_only_in("Role::from_name", &["arch/", "quantize/plan/", "inspect/summary"]);
+}
+
+#[test]
+fn only_the_command_line_knows_of_best() {
+    assert_only_in(r"\bis_best\b|\w\.best\b|\bbest: bool", &["cli/"]);
 }

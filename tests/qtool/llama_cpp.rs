@@ -262,11 +262,10 @@ fn eval_gives_llama_perplexitys_divergence() {
         };
         let theirs = (0..20).find_map(attempt).unwrap();
         let ours = &scratch.json(&format!("eval in-F32.gguf {file} --text text.txt --chunks 2{cache}"))["results"][0];
-        let [kld, error] = ["kld", "kld_error"].map(|key| ours[key].as_f64().unwrap());
-        assert!(
-            (kld - theirs).abs() < if cache.is_empty() { 0.02 * theirs } else { 2.0 * error },
-            "{file}: {kld} against {theirs}"
-        );
+        let kld = ours["kld"].as_f64().unwrap();
+        // A value that the two round to different codes of the cache changes every later token.
+        let tolerance = if cache.is_empty() { 0.02 } else { 0.05 };
+        assert!((kld / theirs - 1.0).abs() < tolerance, "{file}: {kld} against {theirs}");
     }
 }
 

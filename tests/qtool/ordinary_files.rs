@@ -90,7 +90,7 @@ fn text_has_any_line_ends_and_an_older_encoding_is_refused() {
     scratch.write("text.txt", text.replace('\n', "\r"));
     assert_eq!(scratch.json(measure)["divergence"], clean["divergence"]);
     scratch.write("text.txt", text.chars().map(|character| character as u8).collect::<Vec<_>>());
-    scratch.refuses(measure, &["text.txt is not UTF-8", "iconv"]);
+    scratch.refuses(measure, &["text.txt: it is not UTF-8", "iconv"]);
 }
 
 #[test]

@@ -36,6 +36,13 @@ fn the_other_ops_pass_every_case_with_each_kind_of_decoder() {
 }
 
 #[test]
+fn the_kernels_of_the_forward_pass_are_held_to_the_cpus() {
+    let report = Scratch::new().json("verify --forward");
+    assert!(entries(&report["forward"]).any(|case| case["kernel"] == "attend" && case["passed"] == true));
+    assert_eq!(entries(&report["cases"]).len(), 0);
+}
+
+#[test]
 fn a_models_own_tensors_pass() {
     let scratch = Scratch::with(&TINY.random());
     scratch.ok("quantize in.gguf q.gguf --to q4_polar");

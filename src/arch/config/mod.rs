@@ -214,7 +214,7 @@ impl Conversion {
             _ => false,
         };
         let has_default = !["ministral3", "smollm3"].iter().any(|name| config["model_type"] == *name);
-        let default = Some(4096).filter(|_| has_default && config.get("sliding_window").is_none());
+        let default = (has_default && config.get("sliding_window").is_none()).then_some(4096);
         let context = self.size(&["max_position_embeddings", "n_positions", "n_ctx"])?;
         if slides
             && let Some(window) = optional_size(config, &["sliding_window"])?.or(default)

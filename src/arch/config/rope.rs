@@ -134,7 +134,10 @@ impl Conversion {
         }
         let stretch = settings.number("factor")? as f32;
         let is_discounted = self.metadata.iter().any(|(key, _)| key.ends_with(b".yarn_log_multiplier"));
-        let discount = settings.weight("mscale_all_dim")?.filter(|_| is_discounted).unwrap_or(0.0);
+        let discount = match settings.weight("mscale_all_dim")? {
+            Some(discount) if is_discounted => discount,
+            _ => 0.0,
+        };
         let in_llama_cpp = Rope::yarn_magnitude(stretch, 1.0) / Rope::yarn_magnitude(stretch, discount);
         let correction = settings.magnitude(stretch)? / in_llama_cpp;
         if correction != 1.0 {

@@ -128,7 +128,7 @@ fn full_heads(conversion: &Conversion, slide: &[bool]) -> Result<[u32; 2]> {
     let (config, usual) = (&conversion.config, [conversion.head_width()?, conversion.size(&["num_key_value_heads"])?]);
     let Some(overrides) = config["per_layer_config"].as_object() else {
         let key_heads = optional_size(config, &["num_global_key_value_heads"])?;
-        let key_heads = key_heads.filter(|_| config["attention_k_eq_v"] == true);
+        let key_heads = if config["attention_k_eq_v"] == true { key_heads } else { None };
         return Ok([conversion.size(&["global_head_dim"])?, key_heads.unwrap_or(usual[1])]);
     };
     const NAMES: [&str; 2] = ["head_dim", "num_key_value_heads"];

@@ -17,9 +17,9 @@ mod smollm3;
 use super::builder::Builder;
 use super::family::Family;
 use super::network::Network;
+use crate::base::text::printable;
 use crate::error::{Result, bail, error};
 use crate::model::Model;
-use crate::text::printable;
 
 #[rustfmt::skip]
 pub(super) static FAMILIES: &[&Family] = &[

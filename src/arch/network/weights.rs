@@ -76,7 +76,7 @@ impl Linear {
     /// runtime that multiplies by it.
     pub fn input_block(&self) -> Option<usize> {
         let format = self.weight.format();
-        format.input_block().filter(|_| format.rotate_input.is_none() || *format == registry::Q4_POLAR)
+        if format.rotate_input.is_none() || *format == registry::Q4_POLAR { format.input_block() } else { None }
     }
 
     /// `rows` count from its own first.

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::base::names;
 use crate::cli::{device, session, values};
 use crate::format::{Effort, Format};
-use crate::names;
 use crate::quantize::NamedRecipe;
 use crate::quantize::plan::{KeyOverride, Preset, TypeRule};
 

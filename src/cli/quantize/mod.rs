@@ -7,12 +7,12 @@ pub use flags::Args;
 
 use super::progress::Progress;
 use super::{Console, signals};
+use crate::base::text::distinct;
 use crate::error::{Error, Remedy, Result};
 use crate::model::Model;
 use crate::quantize::{Forecast, InputNotes, Listener, Outcome, Output, QuantizeOptions, Quantized, quantize};
 use crate::report;
 use crate::report::quantize::{QuantizeReport, forecast_line, ladder, warnings};
-use crate::text::distinct;
 
 const MIB_PER_THREAD: usize = 4;
 const MOST_THREADS: usize = 1024;

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use fearless_simd::Level;
 
+use crate::base::names::normalise;
 use crate::error::always_of_kind;
-use crate::names::normalise;
 
 /// Runs `$body` compiled for `$level`, with `$simd` bound to its token.
 ///

@@ -10,9 +10,9 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, context};
 use serde_json::Value as Json;
 
+use crate::base::text::{printable, size};
 use crate::error::{Error, Result, ensure, error};
 use crate::model::{Metadata, Value};
-use crate::text::{printable, size};
 
 /// Instructions for one conversation. It stops a template that never ends.
 const FUEL: u64 = 10_000_000;

@@ -6,8 +6,8 @@ use faer::MatRef;
 use rayon::prelude::*;
 
 use super::matrix::Matrix;
+use crate::base::lock::locked;
 use crate::forward::view::{Shaped, View};
-use crate::lock::locked;
 
 /// Memory that activations return to when they are dropped, which spares a page fault for every page of every batch.
 #[derive(Clone, Default)]

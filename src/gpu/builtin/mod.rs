@@ -16,8 +16,8 @@ use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::ShaderVariant;
 use super::tuning::{Hardware, SavedTuning, Settings, Sweep, Tuning};
 use super::{Gpu, GpuError, Kernel};
+use crate::base::lock::locked;
 use crate::format::{Format, registry};
-use crate::lock::locked;
 use crate::ops::{InputPrecision, Op, Problem};
 
 type Compiled = Arc<OnceLock<Result<Arc<Pipeline>, GpuError>>>;

@@ -1,7 +1,9 @@
 //! The tuning that a problem gets unless a user has searched for a better one.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use super::file::{Entry, SavedTuning};
 use super::tiles::{CORE_TILES, F32_TILES, Tile};
 use crate::error::{Result, bail};
 use crate::format::Format;
@@ -76,8 +78,8 @@ enum Shape {
 }
 
 impl Shape {
-    fn of(problem: &Problem) -> Option<Self> {
-        match (problem.rows, problem.cols > LONG_COLS) {
+    fn of(rows: usize, cols: usize) -> Option<Self> {
+        match (rows, cols > LONG_COLS) {
             (LARGE_ROWS.., _) => Some(Self::Large),
             (SMALL_ROWS.., true) => Some(Self::Long),
             (TALL_ROWS.., _) => Some(Self::Tall),
@@ -86,42 +88,13 @@ impl Shape {
     }
 }
 
-/// Where a sweep beat the rules for a matvec of one token by 5% or more: the threads, and the rows for each.
-const EXCEPTIONS: &[(&str, InputPrecision, Shape, usize, usize)] = &[
-    ("q2_k", InputPrecision::Int8, Shape::Long, 256, 8),
-    ("q2_k", InputPrecision::Int8, Shape::Tall, 128, 16),
-    ("q4_k", InputPrecision::Int8, Shape::Large, 64, 3),
-    ("q5_k", InputPrecision::Int8, Shape::Large, 64, 4),
-    ("q5_k", InputPrecision::Int8, Shape::Long, 256, 16),
-    ("q5_k", InputPrecision::Int8, Shape::Tall, 64, 16),
-    ("q5_0", InputPrecision::Int8, Shape::Long, 256, 16),
-    ("iq4_xs", InputPrecision::Int8, Shape::Large, 64, 8),
-    ("iq4_xs", InputPrecision::Int8, Shape::Tall, 128, 11),
-    ("mxfp4", InputPrecision::Int8, Shape::Long, 256, 11),
-    ("q1_0", InputPrecision::F32, Shape::Large, 64, 11),
-    ("q1_0", InputPrecision::F32, Shape::Long, 256, 11),
-    ("q2_k", InputPrecision::F32, Shape::Large, 64, 11),
-    ("q2_k", InputPrecision::F32, Shape::Long, 256, 11),
-    ("q2_k", InputPrecision::F32, Shape::Tall, 128, 11),
-    ("q3_k", InputPrecision::F32, Shape::Long, 128, 4),
-    ("q4_k", InputPrecision::F32, Shape::Tall, 64, 6),
-    ("q8_0", InputPrecision::F32, Shape::Large, 128, 3),
-    ("mxfp4", InputPrecision::F32, Shape::Long, 256, 4),
-    ("nvfp4", InputPrecision::F32, Shape::Long, 256, 4),
-    ("nvfp4", InputPrecision::F32, Shape::Tall, 128, 8),
-    ("tq2_0", InputPrecision::F32, Shape::Long, 128, 4),
-    ("tbq3_0", InputPrecision::F32, Shape::Large, 32, 6),
-    ("turbo3", InputPrecision::F32, Shape::Long, 256, 4),
-];
+/// Where sweeps found something better than the rules. An entry serves every problem of its [`Shape`].
+static SHIPPED: LazyLock<SavedTuning> =
+    LazyLock::new(|| serde_json::from_str(include_str!("h100.json")).expect("it is a saved tuning"));
 
-/// For the formats whose decoding, and not memory, limits the speed: the rows that a thread best works on at once.
+/// For the formats whose decoding limits the speed: the rows that a thread best works on at once.
 fn slow_rows(format: &Format) -> Option<usize> {
-    match format.name() {
-        "q2_k" | "q3_k" => Some(4),
-        "iq4_nl" | "iq4_xs" => Some(8),
-        "mxfp4" | "mxfp4_interleaved" | "nvfp4" | "tq1_0" => Some(11),
-        _ => format.rotate_input.map(|_| 11),
-    }
+    if format.rotate_input.is_some() { Some(11) } else { format.shader?.slow_rows }
 }
 
 fn codebook_words(format: &Format) -> usize {
@@ -229,7 +202,7 @@ impl Tuning {
     /// Looking points up limits these formats. Many rows share the cost of a staged codebook, which takes the room of more.
     fn for_codebook(problem: &Problem, is_staged: bool) -> Self {
         let (is_int8, rows) = (problem.activations == InputPrecision::Int8, if is_staged { 8 } else { 11 });
-        let tuning = match Shape::of(problem) {
+        let tuning = match Shape::of(problem.rows, problem.cols) {
             Some(Shape::Large) => Self::of(64, if is_int8 { rows } else { 8 }),
             Some(Shape::Long) => Self::of(256, if is_int8 { rows } else { 4 }),
             _ => Self::of(128, if is_int8 || is_staged { 11 } else { 6 }),
@@ -238,16 +211,10 @@ impl Tuning {
     }
 
     fn with_exception(self, problem: &Problem) -> Self {
-        let shape = Shape::of(problem).filter(|_| problem.op() == Op::Matvec && problem.counts().batch == 1);
-        let key = (problem.format.name(), problem.activations, shape);
-        match EXCEPTIONS.iter().find(|row| (row.0, row.1, Some(row.2)) == key) {
-            // Below a large matrix, an int8 exception was swept with the inputs rounded in place.
-            Some(&(_, activations, shape, threads, rows)) => Self {
-                threads,
-                rows,
-                round_in_place: activations == InputPrecision::Int8 && shape != Shape::Large,
-                ..self
-            },
+        let Some(shape) = Shape::of(problem.rows, problem.cols) else { return self };
+        let has_shape = |entry: &&Entry| Shape::of(entry.rows as usize, entry.cols as usize) == Some(shape);
+        match SHIPPED.entries_like(problem).find(has_shape) {
+            Some(entry) => self.with(&entry.settings),
             None => self,
         }
     }

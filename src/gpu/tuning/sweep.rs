@@ -1,13 +1,9 @@
 //! Tunings to try.
 
-use std::collections::BTreeMap;
-
+use super::file::Settings;
 use super::rules::Tuning;
 use crate::error::{Context, Result, ensure, error};
 use crate::ops::{InputPrecision, Op};
-
-/// Values in place of those that the rules give.
-pub type Settings = BTreeMap<String, usize>;
 
 /// Every combination of some values, for the ops and activations that they bear on.
 #[derive(Clone)]

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use crate::base::lock::locked;
 use crate::gpu::Gpu;
 use crate::gpu::inputs::Window;
-use crate::lock::locked;
 
 /// By size.
 #[derive(Clone, Default)]

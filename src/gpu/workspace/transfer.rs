@@ -5,9 +5,9 @@ use wgpu::{BufferUsages, MapMode};
 
 use super::staging::{STAGING_BYTES, new_upward};
 use super::{Buffer, Workspace};
+use crate::base::lock::locked;
 use crate::gpu::GpuError;
 use crate::gpu::device::lost;
-use crate::lock::locked;
 
 /// What is worth a thread's while.
 const TASK_BYTES: usize = 1 << 18;

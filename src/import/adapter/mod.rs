@@ -13,9 +13,9 @@ use super::tensors::are_equal;
 use super::{description, vocabulary};
 use crate::arch::roles::{EMBEDDING, LORA_A, LORA_B, OUTPUT, is_tied};
 use crate::arch::{self, Renamed, Sizes};
+use crate::base::text::listing;
 use crate::error::{Context, Result, ensure, error};
 use crate::model::{Function, Metadata, Model, Tensor, Value, json};
-use crate::text::listing;
 
 pub const CONFIG: &str = "adapter_config.json";
 /// Parts of the names in a multimodal model's other towers, which its GGUF does not have.
@@ -68,7 +68,7 @@ fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Imported> {
             continue;
         };
         let (a, b) = (format!("{module}.lora_{}", partner.replace('B', "A")), format!("{module}.lora_{partner}"));
-        let pair = adapter.tensor(&a).zip(adapter.tensor(&b)).filter(|_| a != b);
+        let pair = if a == b { None } else { adapter.tensor(&a).zip(adapter.tensor(&b)) };
         let (a, b) = pair.ok_or_else(|| error!(Unsupported, "tensor {name} is not one of a pair of factors"))?;
         if a != tensor {
             continue;
@@ -113,7 +113,10 @@ fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Imported> {
 
 /// A tied model's output matrix is its embedding.
 pub fn matrix_of<'a>(model: &'a Model, name: &str) -> Option<&'a Tensor> {
-    model.tensor(name).or(model.tensor(EMBEDDING).filter(|_| name == OUTPUT))
+    match model.tensor(name) {
+        None if name == OUTPUT => model.tensor(EMBEDDING),
+        found => found,
+    }
 }
 
 /// The merged model with the tokens and the chat template that its adapter was trained with, where those are saved beside it.

@@ -21,9 +21,9 @@ use tokens::{ADDED_SCORE, AddedToken, Kind, Token, Vocabulary};
 use super::description::GENERATION;
 use crate::arch::Conversion;
 use crate::arch::vocabulary::PreTokenizer;
+use crate::base::text::{listing, plural};
 use crate::error::{Context, Result, ensure};
 use crate::model::{Value, json};
-use crate::text::{listing, plural};
 
 #[rustfmt::skip]
 pub const FILES: [&str; 11] = [

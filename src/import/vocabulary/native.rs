@@ -9,9 +9,9 @@ use serde_json::Value as Json;
 
 use super::tokens::{Kind, Token, Vocabulary};
 use crate::arch::vocabulary::{PreTokenizer, token_type};
+use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::model::{json, sniff};
-use crate::user_file;
 
 pub const SENTENCEPIECE: &str = "tokenizer.model";
 pub const TIKTOKEN: &str = "tiktoken.model";

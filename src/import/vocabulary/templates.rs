@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
+use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure};
 use crate::model::{Metadata, Value, json, sniff};
-use crate::user_file;
 
 pub const SETTINGS: &str = "tokenizer_config.json";
 pub const JINJA: &str = "chat_template.jinja";
@@ -68,8 +68,7 @@ fn other_files(folder: &Path) -> Vec<PathBuf> {
 
 fn read(path: &Path) -> Result<String> {
     let (name, bytes) = (path.file_name().unwrap_or_default().display(), user_file::read(path)?);
-    let (text, replaced) = user_file::decode_counting(&bytes);
-    ensure!(replaced == 0, Damaged, "{name} is not UTF-8; save it again in that encoding");
+    let text = user_file::decode(&bytes).context(&name)?;
     ensure!(!text.trim().is_empty(), Damaged, "{name} is empty; download it again, or remove it");
     let is_template = (text.contains("{{") || text.contains("{%")) && !sniff::is_html(&bytes);
     ensure!(is_template, Damaged, "{name} is not a Jinja template, but {}", sniff::describe(&bytes));

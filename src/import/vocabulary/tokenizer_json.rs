@@ -65,8 +65,10 @@ impl Tokenizer {
         let (merges, marks_spaces): (Vec<_>, _) = (merges.iter().map(join).collect(), self.marks_spaces());
         // A token's score is minus the rank of its first merge, so that llama.cpp merges in the same order.
         let mut ranks = HashMap::new();
-        for (rank, merge) in merges.iter().enumerate().filter(|_| marks_spaces) {
-            ranks.entry(merge.replacen(' ', "", 1)).or_insert(rank);
+        if marks_spaces {
+            for (rank, merge) in merges.iter().enumerate() {
+                ranks.entry(merge.replacen(' ', "", 1)).or_insert(rank);
+            }
         }
         let token = |(text, id): (&String, &Json)| {
             let kind = match () {
@@ -116,7 +118,7 @@ impl Tokenizer {
         let pattern = |step: &&Json| {
             // Keeping just the matches is the same, for patterns that match all text.
             let isolates = step["behavior"] == "Isolated" || step["behavior"] == "Removed" && step["invert"] == true;
-            let pattern = step["pattern"]["Regex"].as_str().filter(|_| isolates);
+            let pattern = if isolates { step["pattern"]["Regex"].as_str() } else { None };
             let pattern = pattern.or((step["individual_digits"] == true).then_some(DIGIT))?;
             Some(pattern.replace('\r', r"\r").replace('\n', r"\n"))
         };
@@ -126,7 +128,7 @@ impl Tokenizer {
             && last["add_prefix_space"] != true
             && self.normalizers().iter().all(|step| step["type"] == "NFC");
         let is_it = |known: &&PreTokenizer| known.patterns == patterns && known.whole_words == self.model.ignore_merges;
-        PRE_TOKENIZERS.iter().find(is_it).filter(|_| is_plain)
+        if is_plain { PRE_TOKENIZERS.iter().find(is_it) } else { None }
     }
 
     /// None unless marking spaces is all that it does.

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use super::values::{Decoder, Fault, within};
 use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, Header, MAGIC, TableEntry};
+use crate::base::text::printable;
 use crate::model::error::Problem;
 use crate::model::read_at::ReadAhead;
 use crate::model::{Metadata, Value};
-use crate::text::printable;
 
 // Limits far above any real model's. A damaged count within them costs little time or memory.
 const MAX_HEADER_BYTES: u64 = 1 << 30;

@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Header, TableEntry, type_ids};
+use crate::base::text::printable;
 use crate::format::Format;
 use crate::model::error::Problem;
 use crate::model::file::InputFile;
 use crate::model::tensor::is_bounded;
 use crate::model::{Entry, Metadata, Tensor};
-use crate::text::printable;
 
 /// Every row of the table, and all that is wrong with them. `keys` are the model's, which only its first shard has.
 pub fn resolve_tensors(header: &Header, keys: &Metadata, file: &Arc<InputFile>) -> (Vec<Entry>, Vec<Problem>) {
@@ -36,7 +36,8 @@ pub fn resolve_tensors(header: &Header, keys: &Metadata, file: &Arc<InputFile>) 
             Some(end) => places.overlap(row, bytes).map_or(Ok(if bytes > 0 { end } else { 0 }), Err),
         });
         needed = needed.max(*checked.as_ref().unwrap_or(&0));
-        let sound = format.clone().ok().filter(|_| checked.as_ref().is_ok_and(|&end| end <= file_bytes));
+        let is_in_file = checked.as_ref().is_ok_and(|&end| end <= file_bytes);
+        let sound = if is_in_file { format.clone().ok() } else { None };
         problems.extend(checked.err().map(|fault| Problem::Tensor { name: printable(&row.name), fault }));
         entries.push(Entry {
             packed: None,
@@ -104,8 +105,7 @@ impl<'a> Places<'a> {
     }
 
     fn overlap(&self, row: &TableEntry, bytes: u64) -> Option<String> {
-        self.next(row)
-            .filter(|_| self.room(row) < bytes)
-            .map(|next| format!("overlaps tensor {}", printable(&next.name)))
+        let next = self.next(row)?;
+        (self.room(row) < bytes).then(|| format!("overlaps tensor {}", printable(&next.name)))
     }
 }

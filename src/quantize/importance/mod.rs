@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, Weak};
 pub use estimate::has_outliers;
 
 use crate::arch::MatrixRoles;
+use crate::base::lock::locked;
 use crate::calibrate::FirstInputs;
 use crate::error::Result;
 use crate::format::Format;
-use crate::lock::locked;
 use crate::model::importance::{Columns, Importance};
 use crate::model::{Model, Tensor};
 

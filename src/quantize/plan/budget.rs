@@ -8,14 +8,14 @@ use super::sensitivity::{Sample, Sensitivity};
 use super::tensor::would_abort;
 use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Safeguards, TypeList, TypeRecipe, check_writable};
 
+use crate::base::monitor::Monitor;
+use crate::base::text::size;
 use crate::error::{Result, bail, ensure};
 use crate::format::runtime::Runtimes;
 use crate::format::{Format, registry};
 use crate::model::Model;
 use crate::model::importance::Importance;
-use crate::monitor::Monitor;
 use crate::quantize::encode::EncoderSettings;
-use crate::text::size;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Budget {

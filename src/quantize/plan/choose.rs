@@ -52,15 +52,24 @@ impl<'a> TypeChooser<'a> {
 
     fn by_option(&self, tensor: &Tensor, name: &str) -> Option<Choice> {
         let options = self.options;
-        let set = |format: Option<&'static Format>, applies: bool, by| {
-            Some((format.filter(|_| applies)?, Reason::Override(by)))
-        };
         let rule = self.rules.matching(name).next().map(|(_, rule)| (rule.format, Reason::Rule(rule.clone())));
-        set(Some(tensor.format()), options.leave_output && name == OUTPUT, TypeOverride::LeaveOutput)
-            .or(rule.clone().filter(|_| name == PER_LAYER_EMBEDDING))
-            .or(set(options.embedding, Role::from_name(name) == Role::Embedding, TypeOverride::Embedding))
-            .or(set(options.output, self.facts.role(name) == Role::Output, TypeOverride::Output))
-            .or(rule)
+        if options.leave_output && name == OUTPUT {
+            return Some((tensor.format(), Reason::Override(TypeOverride::LeaveOutput)));
+        }
+        if name == PER_LAYER_EMBEDDING && rule.is_some() {
+            return rule;
+        }
+        if Role::from_name(name) == Role::Embedding
+            && let Some(format) = options.embedding
+        {
+            return Some((format, Reason::Override(TypeOverride::Embedding)));
+        }
+        if self.facts.role(name) == Role::Output
+            && let Some(format) = options.output
+        {
+            return Some((format, Reason::Override(TypeOverride::Output)));
+        }
+        rule
     }
 
     fn by_preset(&self, preset: &Preset, tensor: &Tensor, position: Position) -> Choice {
@@ -70,9 +79,9 @@ impl<'a> TypeChooser<'a> {
             let format = mix(if role == Role::Output { role } else { Role::Embedding });
             return (format.unwrap_or(&registry::Q5_K), Reason::ReadByRow);
         }
-        let (format, reason) = match mix(role).filter(|_| !self.options.pure) {
-            Some(format) => (format, Reason::Mix { preset: preset.name(), role }),
-            None => (preset.base, Reason::BaseType),
+        let (format, reason) = match mix(role) {
+            Some(format) if !self.options.pure => (format, Reason::Mix { preset: preset.name(), role }),
+            _ => (preset.base, Reason::BaseType),
         };
         // Such a checkpoint has no original to start from, and another type would lose more in no less room.
         let own = tensor.format();

@@ -41,12 +41,12 @@ pub use tensor::{GAINS, PlannedTensor};
 pub use warnings::PlanWarning;
 
 use crate::arch::roles::{in_layer, layer_of};
+use crate::base::text::{plural, printable};
 use crate::check::Header;
 use crate::error::{Result, bail, ensure};
 use crate::format::Format;
 use crate::format::runtime::Runtimes;
 use crate::model::{Model, Tensor};
-use crate::text::{plural, printable};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -78,7 +78,9 @@ impl Plan {
             tensors.push(PlannedTensor::new(source, name, choice, options.allow_requantize)?);
         }
         let mut fallbacks = tensors.iter().filter_map(|tensor| Some((tensor.name(), tensor.describe_fallback()?)));
-        if let Some((name, fallback)) = fallbacks.next().filter(|_| options.strict) {
+        if options.strict
+            && let Some((name, fallback)) = fallbacks.next()
+        {
             let count = plural(1 + fallbacks.count(), "tensor");
             bail!(Invalid + AllowFallbacks, "{count} would fall back; the first is {name}: {fallback}");
         }

@@ -81,7 +81,7 @@ impl TypeRecipe {
 impl TypeList {
     /// The types that another model has.
     pub fn like(other: &Model) -> Self {
-        let source = crate::text::printable(other.path().file_name().unwrap_or_default().as_encoded_bytes());
+        let source = crate::base::text::printable(other.path().file_name().unwrap_or_default().as_encoded_bytes());
         let reason = Reason::Like(source.as_str().into());
         let types = other.tensors().iter().map(|tensor| (tensor.name(), (tensor.format(), reason.clone())));
         Self { types: types.collect(), file_type: file_type_of(other), source }

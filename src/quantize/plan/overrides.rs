@@ -46,8 +46,10 @@ pub fn overridden(model: &Model, overrides: &[KeyOverride]) -> Result<Metadata> 
     for KeyOverride { key, value } in overrides {
         // `int:500000` serves for a float.
         let takes_float = Expected::of(key, metadata.architecture()) == Some(Expected::One(ValueType::F32));
-        metadata
-            .set(key, value.as_u64().filter(|_| takes_float).map_or(value.clone(), |number| Value::F32(number as f32)));
+        match value.as_u64() {
+            Some(number) if takes_float => metadata.set(key, Value::F32(number as f32)),
+            _ => metadata.set(key, value.clone()),
+        };
     }
     let added = Header::of(model).added_in(&model.derive(metadata.clone(), model.tensors().to_vec()));
     ensure!(

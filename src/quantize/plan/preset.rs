@@ -6,10 +6,10 @@ use super::mix::Condition::*;
 use super::mix::{Rule, rule};
 use crate::arch::Role::*;
 use crate::arch::kept::GLM5_NEXT;
+use crate::base::names;
 use crate::error::always_of_kind;
 use crate::format::registry::*;
 use crate::format::{Format, UnknownName};
-use crate::names;
 
 /// A base type, and the rules that give some tensors another.
 #[derive(Clone, Copy, Debug)]

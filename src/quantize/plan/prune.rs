@@ -83,7 +83,9 @@ fn spell_out_patterns(network: &Network, metadata: &mut Metadata, pruned: &BTree
 /// Fails unless each layer of `output` computes what it did in `input`, and llama.cpp takes it if it took that.
 pub fn check(input: &Model, output: &Model, pruned: &BTreeSet<u64>) -> Result<()> {
     let header = Header::of(input);
-    if let Some(problem) = header.added_in(output).first().filter(|_| header.problems.is_empty()) {
+    if header.problems.is_empty()
+        && let Some(problem) = header.added_in(output).first()
+    {
         bail!(Unsupported, "without those layers it would fail its check: {problem}");
     }
     let (Ok(before), Ok(after)) = (Network::of(input), Network::of(output)) else {

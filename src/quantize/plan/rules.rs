@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::str::FromStr;
 
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
+use crate::base::text::printable;
+use crate::base::user_file;
 use crate::error::{Context, Error, Result, ensure, error};
 use crate::format::Format;
-use crate::text::printable;
-use crate::user_file;
 
 const MAX_RULES: usize = 100_000;
 /// For compiled patterns: each, and a file's together. A short pattern with counted repeats can be large.
@@ -38,7 +38,8 @@ impl PartialEq for TypeRule {
     }
 }
 
-/// Finds the rules that match a name without trying them all, since a generated file has one for each tensor.
+/// Finds the rules that match a name without trying them all, since a generated file has one for each tensor. A
+/// `RegexSet` would not serve: for each name it does work for every pattern.
 pub struct RuleIndex<'a> {
     rules: &'a [TypeRule],
     /// For each rule, the words that its pattern needs.
@@ -67,7 +68,8 @@ impl<'a> RuleIndex<'a> {
     pub fn matching(&self, name: &str) -> impl Iterator<Item = (usize, &'a TypeRule)> {
         let (lower, mut candidates) = (name.to_ascii_lowercase().into_bytes(), self.others.clone());
         let has = |word: &Vec<u8>| lower.windows(word.len()).any(|part| part == word);
-        for word in lower.split(|byte| !is_word(*byte)).filter(|_| !self.by_word.is_empty()) {
+        let words = if self.by_word.is_empty() { &[] } else { &lower[..] };
+        for word in words.split(|byte| !is_word(*byte)) {
             let parts = (1..=LONGEST_WORD).flat_map(|length| word.windows(length));
             let indexed = parts.filter_map(|part| self.by_word.get(part)).flatten();
             candidates.extend(indexed.filter(|&&rule| self.needed[rule].iter().all(has)));
@@ -77,7 +79,7 @@ impl<'a> RuleIndex<'a> {
         candidates
             .into_iter()
             .map(|rule| (rule, &self.rules[rule]))
-            .filter(move |(_, rule)| rule.pattern.is_match(name))
+            .filter(move |(_, rule)| rule.pattern.is_match(name.as_bytes()))
     }
 }
 
@@ -95,7 +97,13 @@ impl TypeRule {
     fn parse(text: &str, size_limit: usize) -> Result<Self> {
         let (pattern, format) = text.rsplit_once('=').ok_or_else(|| error!(Invalid, "write a rule as REGEX=TYPE"))?;
         ensure!(!pattern.trim().is_empty(), Invalid, "the pattern is empty; `.` matches every tensor");
-        let pattern = RegexBuilder::new(pattern.trim()).case_insensitive(true).size_limit(size_limit).build();
+        // Names are ASCII, and Unicode's classes take many times as long to compile.
+        let pattern = RegexBuilder::new(pattern.trim())
+            .unicode(false)
+            .case_insensitive(true)
+            .unicode(false)
+            .size_limit(size_limit)
+            .build();
         Ok(Self { pattern: pattern?, format: Format::by_name(format)? })
     }
 
@@ -103,14 +111,17 @@ impl TypeRule {
     fn needed_words(&self) -> Vec<Vec<u8>> {
         let plain = self.pattern.as_str().to_ascii_lowercase().replace(r"\.", ".").replace(".*", ".").into_bytes();
         let is_plain = plain.iter().all(|&byte| is_word(byte) || b".^$".contains(&byte));
-        let words = plain.split(|byte| !is_word(*byte)).filter(|_| is_plain);
+        if !is_plain {
+            return Vec::new();
+        }
+        let words = plain.split(|byte| !is_word(*byte));
         words.flat_map(|word| word.chunks(LONGEST_WORD)).map(Vec::from).collect()
     }
 }
 
 /// Rules are separated by any white space, though there may be some around `=`, and `#` starts a comment.
 pub fn read_rules(path: &Path) -> Result<Vec<TypeRule>> {
-    let around_equals = Regex::new(r"\s*=\s*")?;
+    let around_equals = regex::Regex::new(r"\s*=\s*")?;
     let mut words = Vec::new();
     for (number, line) in (1..).zip(user_file::read_text(path)?.replace("\r\n", "\n").split(['\n', '\r'])) {
         let line = around_equals.replace_all(line.split('#').next().unwrap_or_default(), "=");
@@ -139,7 +150,7 @@ mod tests {
         let rules = Vec::from_iter((0..400).filter_map(|_| format!("{}=q4_0", join(&syntax)).parse::<TypeRule>().ok()));
         let (index, mut found) = (RuleIndex::new(&rules), 0);
         for name in (0..100).map(|_| join(&words)) {
-            let want = Vec::from_iter((0..rules.len()).filter(|&rule| rules[rule].pattern.is_match(&name)));
+            let want = Vec::from_iter((0..rules.len()).filter(|&rule| rules[rule].pattern.is_match(name.as_bytes())));
             assert_eq!(Vec::from_iter(index.matching(&name).map(|(place, _)| place)), want, "{name}");
             found += want.iter().filter(|rule| !index.others.contains(rule)).count();
         }

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::tensor::GAINS;
 use super::{Plan, PlanOptions, PlannedTensor, Reason, Split, TypeList};
 use crate::arch::scale_tensors::scale_name;
+use crate::base::text::{printable, size};
+use crate::base::user_file;
 use crate::calibrate::Probe;
 use crate::error::{Context, Error, Result, bail, ensure, error};
 use crate::format::Format;
-use crate::text::{printable, size};
 use crate::transform::Scales;
-use crate::user_file;
 
 /// Version 2 added `scales` and `probe`, 3 shards by their number of tensors, and 4 a tensor's `gain` and the `.scale` tensors
 /// that a run adds. Each only added fields, so one struct reads them all.
@@ -88,7 +88,8 @@ impl SavedPlan {
 
     pub fn read(path: &Path) -> Result<Self> {
         let not_a_plan = || format!("{} is not a plan that qtool saved", path.display());
-        let text = user_file::decode(&user_file::read_within(path, MAX_BYTES).context(path.display())?);
+        let bytes = user_file::read_within(path, MAX_BYTES).context(path.display())?;
+        let text = user_file::decode(&bytes).with_context(not_a_plan)?;
         let json: serde_json::Value = serde_json::from_str(&text).with_context(not_a_plan)?;
         let version = json["qtool_plan"].as_u64().ok_or_else(|| error!(Invalid, "{}", not_a_plan()))?;
         ensure!(

@@ -3,11 +3,11 @@
 use super::reason::Reason;
 use crate::arch::Role;
 use crate::arch::roles::is_read_by_row;
+use crate::base::text::printable;
 use crate::error::{Result, ensure};
 use crate::format::{Format, registry};
 use crate::model::Tensor;
 use crate::quantize::encode::{Blocks, EncoderSettings, Encoding};
-use crate::text::printable;
 
 /// What a tensor's gain may be.
 pub const GAINS: std::ops::RangeInclusive<f32> = 1.0..=1.5;

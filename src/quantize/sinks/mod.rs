@@ -9,10 +9,10 @@ use trial::{Batch, Trial};
 
 use super::encode::EncoderSettings;
 use super::plan::{Plan, PlanWarning, PlannedTensor, Safeguard, Safeguards};
+use crate::base::monitor::Monitor;
 use crate::error::Result;
 use crate::format::{Format, registry};
 use crate::forward::sinks::{LOST, SinkLoss};
-use crate::monitor::Monitor;
 
 /// A few tokens show whether there is cause to try many: for each that loses its sink, several more weaken it.
 const FIRST_LOOK: usize = 32;

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use crate::arch::roles::layer_of;
 use crate::arch::{Network, Role};
+use crate::base::monitor::{Monitor, Stage};
 use crate::error::Result;
 use crate::format::measure::median;
 use crate::forward::cpu::{Activations, Cpu};
@@ -14,7 +15,6 @@ use crate::forward::sinks::{Peaks, first_tokens, up_to_the_sink};
 use crate::forward::{Backend, Chunks, ForwardPass, Shaped, State, runnable};
 use crate::model::is_remote;
 use crate::model::reader::Reader;
-use crate::monitor::{Monitor, Stage};
 use crate::quantize::encode::{Blocks, EncoderSettings, in_memory};
 use crate::quantize::plan::{GAINS, Plan, PlannedTensor};
 

@@ -11,10 +11,10 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::pieces::{Piece, Pieces};
 use super::writer::Writer;
+use crate::base::monitor::Monitor;
 use crate::error::{Error, Result};
 use crate::model::reader::sum_pieces;
 use crate::model::{Model, gguf};
-use crate::monitor::Monitor;
 use crate::quantize::plan::Plan;
 
 pub(super) fn of_piece(piece: &Piece, input: &[u8]) -> u64 {

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::pieces::Pieces;
 use super::writer::Writer;
+use crate::base::handle::Handle;
 use crate::error::{Error, Result};
-use crate::handle::Handle;
 
 use crate::quantize::encode::Transcoder;
 use crate::quantize::plan::Plan;

@@ -14,9 +14,9 @@ use super::digest;
 use super::files::{OpenFiles, by_type};
 use super::pieces::{Piece, Pieces};
 use super::writer::Writer;
+use crate::base::monitor::Stage;
 use crate::error::{Error, Result};
 use crate::model::importance::Columns;
-use crate::monitor::Stage;
 use crate::quantize::encode::{Loss, Transcoder};
 use crate::quantize::plan::{Plan, PlannedTensor};
 

@@ -1,8 +1,8 @@
 //! What the steps of writing share.
 
+use crate::base::monitor::Monitor;
 use crate::format::Effort;
 use crate::model::Model;
-use crate::monitor::Monitor;
 use crate::quantize::encode::EncoderSettings;
 use crate::quantize::importance::ImportanceLookup;
 

@@ -1,10 +1,10 @@
 //! What the verification and the gate found.
 
 use super::sheet::figure;
+use crate::base::text::plural;
 use crate::bench::Rejected;
 use crate::bench::gate::{Change, GateResult};
 use crate::report::verify::explain;
-use crate::text::plural;
 
 #[derive(Default)]
 pub struct Checks<'a> {

@@ -1,17 +1,10 @@
 //! Which charts a page has, and what goes in them.
 
-use super::chart::{self, Bar};
-use super::sheet::million_weights_per_second;
+use super::sheet::{figure, million_weights_per_second};
+use crate::base::text::distinct;
 use crate::bench::{Labelled, Measurement};
-use crate::text::distinct;
-
-pub struct Figure {
-    pub title: String,
-    pub note: &'static str,
-    /// The names of the series, in the order of their colours.
-    pub legend: Vec<String>,
-    pub svg: String,
-}
+use crate::report::chart::{self, Bar};
+use crate::report::page::Figure;
 
 /// A result, and the name that tells its run, kernel and activations from the others'.
 type Named<'a> = (String, &'a Measurement);
@@ -57,7 +50,7 @@ fn speed_by_format(members: &[&Named<'_>], series: &[String]) -> Figure {
         series: series.iter().position(|known| known == name).unwrap_or(0),
         value: if is_cpu { million_weights_per_second(result) } else { result.tflop_s.unwrap_or(result.gb_s) },
         spread_percent: result.spread_percent,
-        ceiling: result.ceiling_gb_s.filter(|_| result.tflop_s.is_none()),
+        ceiling: if result.tflop_s.is_none() { result.ceiling_gb_s } else { None },
     };
     let shown = || members.iter().filter(|(_, result)| result.key.tokens == tokens);
     let bars_of = |format: &String| {
@@ -79,7 +72,7 @@ fn speed_by_format(members: &[&Named<'_>], series: &[String]) -> Figure {
             _ => "GB/s of weights. The track behind a bar is a plain read of the same bytes.",
         },
         legend: if series.len() > 1 { series.to_vec() } else { Vec::new() },
-        svg: chart::bars(&groups),
+        svg: chart::bars(&groups, figure),
     }
 }
 

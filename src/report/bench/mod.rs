@@ -1,6 +1,5 @@
 //! One run of `qtool bench`, or several side by side, in each of the forms that it can take.
 
-mod chart;
 mod checks;
 mod figures;
 mod html;
@@ -15,11 +14,11 @@ use sheet::Sheet;
 
 use super::table::Table;
 use super::{markdown, spreadsheet};
+use crate::base::text::{distinct, plural, printable, size};
 use crate::bench::{Labelled, Run};
 use crate::error::Result;
 use crate::gpu::tuning::SavedTuning;
 use crate::output::sealed;
-use crate::text::{distinct, plural, printable, size};
 
 pub struct BenchReport<'a> {
     /// At least one. The others are compared with the first.

@@ -1,7 +1,7 @@
 //! The tables that the terminal, Markdown and HTML forms all show.
 
+use crate::base::text::{distinct, printable};
 use crate::bench::{Key, Labelled, Measurement, Run};
-use crate::text::{distinct, printable};
 
 /// All of its text is printable. A heading that starts with `>` aligns its column right.
 pub struct Sheet {

@@ -1,8 +1,8 @@
 //! A run in a line for each op.
 
 use super::sheet::figure;
+use crate::base::text::{distinct, plural, printable};
 use crate::bench::{Estimate, KernelEstimate, Labelled, Measurement};
-use crate::text::{distinct, plural, printable};
 
 pub fn lines(runs: &[Labelled]) -> Vec<String> {
     let lines: Vec<_> = match runs {

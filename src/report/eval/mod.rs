@@ -1,19 +1,19 @@
 //! What `qtool eval` found, in each of the forms that it can take.
 
-mod plot;
-
 use std::fmt::Write;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::chart;
+use super::page::{Figure, PageTable};
 use super::table::Table;
 use super::{markdown, page, spreadsheet};
+use crate::base::text::{plural, printable, size};
 use crate::error::Result;
 use crate::eval::{CacheUse, Comparison, Evaluation, Shard};
 use crate::forward::Estimate;
 use crate::output::sealed;
-use crate::text::{plural, printable, size};
 
 pub struct EvalReport<'a> {
     pub evaluation: &'a Evaluation,
@@ -60,17 +60,20 @@ impl EvalReport<'_> {
     }
 
     pub fn html(&self) -> String {
-        let tables: String =
-            self.sheets().chain([self.files()]).map(|one| page::table(&one.title, one.headings, &one.rows)).collect();
-        let texts = (0..self.evaluation.texts.len()).filter(|_| !self.evaluation.results.is_empty());
-        let figures: String = texts.map(|text| self.figure(text)).collect();
-        let body = format!("<main>\n{figures}</main>\n<h2>Every result</h2>\n{tables}");
-        page::page(
-            &format!("Quality against {}", self.file_name(0)),
-            &self.facts(),
-            plot::STYLE,
-            &body,
-            "Made by <code>qtool eval</code>.",
+        let table = |sheet: Sheet| PageTable {
+            title: sheet.title,
+            headings: sheet.headings.iter().map(ToString::to_string).collect(),
+            rows: sheet.rows,
+        };
+        let tables = Vec::from_iter(self.sheets().chain([self.files()]).map(table));
+        let mut figures = Vec::new();
+        if !self.evaluation.results.is_empty() {
+            figures.extend((0..self.evaluation.texts.len()).map(|text| self.figure(text)));
+        }
+        let title = format!("Quality against {}", self.file_name(0));
+        page::render(
+            "eval.html",
+            json!({ "title": title, "facts": self.facts(), "figures": figures, "tables": tables }),
         )
     }
 
@@ -229,19 +232,19 @@ impl EvalReport<'_> {
         texts.chain(sinks)
     }
 
-    fn figure(&self, text: usize) -> String {
+    fn figure(&self, text: usize) -> Figure {
         let results = self.evaluation.results.iter().filter(|result| result.text == text);
-        let point = |result: &Comparison| plot::Point {
+        let point = |result: &Comparison| chart::Point {
             name: self.file_name(result.file),
             bytes: self.evaluation.files[result.file].bytes,
             kld: result.divergence.kld,
         };
-        format!(
-            "<figure class=\"s{}\"><figcaption><b>{}</b>Mean KL divergence against size. Lower is better.</figcaption>{}</figure>\n",
-            text % 8,
-            page::escape(&self.text_name(text)),
-            plot::scatter(results.map(point).collect()),
-        )
+        Figure {
+            title: self.text_name(text),
+            note: "Mean KL divergence against size. Lower is better.",
+            legend: Vec::new(),
+            svg: chart::scatter(results.map(point).collect()),
+        }
     }
 
     fn file_name(&self, index: usize) -> String {
@@ -256,7 +259,10 @@ impl EvalReport<'_> {
 /// A model card should not show its author's folders, unless they are all that tells two files apart.
 fn short_name<'a>(path: &Path, mut all: impl Iterator<Item = &'a Path>) -> String {
     let is_unique = all.all(|other| other == path || other.file_name() != path.file_name());
-    printable(path.file_name().filter(|_| is_unique).unwrap_or(path.as_os_str()).as_encoded_bytes())
+    match path.file_name() {
+        Some(name) if is_unique => printable(name.as_encoded_bytes()),
+        _ => printable(path.as_os_str().as_encoded_bytes()),
+    }
 }
 
 /// To three significant digits, or to the first digit of the error if that takes more.

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use crate::arch::Memory;
+use crate::base::text::size;
 use crate::inspect::Fit;
 use crate::report::table::Table;
-use crate::text::size;
 
 pub fn text(fit: &Fit, colour: bool) -> String {
     let Fit {

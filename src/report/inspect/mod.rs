@@ -9,13 +9,13 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::table::{Table, relative_error};
+use crate::base::text::{count, plural, printable, size};
 use crate::format::fields::Field;
 use crate::forward::Estimate;
 use crate::inspect::Findings;
 use crate::inspect::against::TensorError;
 use crate::inspect::summary::Share;
 use crate::model::Entry;
-use crate::text::{count, plural, printable, size};
 
 const BAR_WIDTH: u64 = 50;
 

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use crate::base::text::printable;
 use crate::model::Value;
-use crate::text::printable;
 
 const SHORT_ELEMENTS: usize = 5;
 const SHORT_CHARACTERS: usize = 72;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{QuantizeReport, state_name};
+use crate::base::text::{distinct, listing, plural, printable_path, size};
 use crate::format::measure::SquaredError;
 use crate::report::table::{Table, relative_error};
-use crate::text::{distinct, listing, plural, printable_path, size};
 
 pub fn table(reports: &[QuantizeReport<'_>]) -> String {
     let has_run = reports[0].losses.is_some();

@@ -11,13 +11,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::table::{Table, relative_error};
+use crate::base::text::{count, listing, plural, printable_path, size};
 use crate::format::measure::SquaredError;
 use crate::format::runtime::Runtimes;
 use crate::model::Model;
 use crate::quantize::Forecast;
 use crate::quantize::plan::{Plan, PlannedTensor, Reason};
 use crate::quantize::{FileState, Loss, SelfCheck};
-use crate::text::{count, listing, plural, printable_path, size};
 
 pub struct QuantizeReport<'a> {
     pub model: &'a Model,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::QuantizeReport;
 use crate::arch::roles::{EMBEDDING, OUTPUT, within_layer};
+use crate::base::text::{plural, size};
 use crate::format::Format;
 use crate::format::sample::typical_error;
 use crate::forward::sinks::SinkLoss;
 use crate::quantize::plan::{Plan, PlanWarning, PlannedTensor, Reason, TypeOverride};
 use crate::quantize::{ImatrixFilter, ImportanceSource, InputNotes, Loss};
 use crate::report::table::relative_error;
-use crate::text::{plural, size};
 
 pub fn about_inputs(notes: &InputNotes<'_>, importance: &ImportanceSource) -> Vec<String> {
     let flag = match importance {

@@ -15,10 +15,10 @@ use install::Installation;
 use super::interface::{About, Loaded, Origin, Purpose, Runner, Stop};
 use super::process::{Launch, Process};
 use super::server;
+use crate::base::monitor::Monitor;
+use crate::base::names;
 use crate::error::{Context, Result, ensure};
 use crate::format::{Format, registry};
-use crate::monitor::Monitor;
-use crate::names;
 use crate::ops::data::Data;
 use crate::ops::{InputPrecision, Layout, Op, Precision, Problem};
 

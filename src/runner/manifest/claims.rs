@@ -4,9 +4,9 @@ use std::num::NonZeroU32;
 
 use super::schema::{Contents, Dispatch, Manifest, Rule};
 use super::variables::Variable;
+use crate::base::names::normalise;
 use crate::format::Format;
 use crate::gpu::{Conventions, InputType, Part, split};
-use crate::names::normalise;
 use crate::ops::{InputPrecision, Layout, Limits, Op, OpShape, Operation, Precision, Problem};
 use crate::runner::interface::Exception;
 

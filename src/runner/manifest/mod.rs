@@ -2,10 +2,8 @@
 
 mod check;
 mod claims;
-mod expression;
 mod schema;
 mod shader;
-mod source;
 mod variables;
 
 use std::path::{Path, PathBuf};
@@ -18,12 +16,12 @@ use super::device::Device;
 use super::interface::{About, Exception, Loaded, Origin, Purpose, Runner, Stop};
 use super::process::{Launch, Process};
 use super::server;
+use crate::base::text::printable;
+use crate::base::user_file;
 use crate::error::{Context, Result, ensure};
 use crate::format::Format;
 use crate::ops::data::Data;
 use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
-use crate::text::printable;
-use crate::user_file;
 
 /// lavapipe's subgroups are its vectors, of this many bits for each thread.
 const BITS_PER_THREAD: u32 = 32;
@@ -125,9 +123,9 @@ impl UserKernel {
 
     /// `device` is there if it needs one.
     pub fn open<'a>(&'a self, device: Option<&'a Device>, timeout: Duration) -> Result<UserRunner<'a>> {
-        let engine = match device.filter(|_| self.needs_device()) {
-            Some(device) => Engine::Here(device),
-            None => {
+        let engine = match device {
+            Some(device) if self.needs_device() => Engine::Here(device),
+            _ => {
                 let launch = Launch::of_user(self.manifest.command.as_deref().unwrap_or(&[]), self.folder(), timeout);
                 Engine::Elsewhere(Box::new(
                     launch.and_then(Process::start).with_context(|| self.path.display().to_string())?,

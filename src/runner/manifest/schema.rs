@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::expression::Expression;
+use super::variables::Expression;
 use crate::format::Format;
 use crate::ops::{InputPrecision, Op, Precision};
 
@@ -142,7 +142,7 @@ pub struct Shapes {
 }
 
 fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<T, D::Error> {
-    T::deserialize(de::value::StringDeserializer::new(crate::names::normalise(&String::deserialize(input)?)))
+    T::deserialize(de::value::StringDeserializer::new(crate::base::names::normalise(&String::deserialize(input)?)))
 }
 
 fn ops<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Op>, D::Error> {

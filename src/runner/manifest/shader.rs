@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use super::check::check_against_shader;
 use super::schema::{Contents, Dispatch, Manifest};
-use super::source::Source;
 use super::variables::Variable;
+use crate::base::user_file;
 use crate::error::{Context, Result, bail};
 use crate::format::Format;
+use crate::gpu::Source;
 use crate::gpu::{Checks, Conventions, Gpu, GpuError, Kernel, Module, Part, Pass, Pipeline, Resource, Slot};
 use crate::runner::interface::Purpose;
-use crate::user_file;
 
 pub struct Shader {
     pub module: Module,

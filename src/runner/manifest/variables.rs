@@ -1,5 +1,6 @@
 //! The names that a manifest's expressions can use. `docs/kernels.md` describes them for users.
 
+use crate::base::expression::{self, Variables};
 use crate::format::{UnknownName, registry};
 use crate::gpu::Part;
 use crate::ops::{OpShape, Operation};
@@ -46,11 +47,15 @@ const NAMES: &[(&str, Variable)] = &[
     ("qjl", Qjl), ("max_groups", MaxGroups),
 ];
 
-impl Variable {
-    pub fn by_name(name: &str) -> Result<Self, UnknownName> {
-        crate::names::find("variable", name, NAMES.iter().copied())
-    }
+pub type Expression = expression::Expression<Variable>;
 
+impl Variables for Variable {
+    fn by_name(name: &str) -> Result<Self, UnknownName> {
+        crate::base::names::find("variable", name, NAMES.iter().copied())
+    }
+}
+
+impl Variable {
     /// `token` is 0 unless each token has a dispatch of its own.
     pub fn value(self, part: &Part, token: usize) -> i64 {
         let problem = &part.problem;

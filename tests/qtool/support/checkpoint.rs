@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::Scratch;
 use super::seeded::{Family, mixed_safetensors, noise, stored, tokenizer};
 pub use super::seeded::{Weights, safetensors};
+use super::{Scratch, project_file};
 
 pub const WIDTH: u64 = 64;
 pub const VOCABULARY: u64 = 264;
@@ -147,10 +147,33 @@ pub fn with_draft_layer(mut family: Family) -> Family {
 pub const WITH_DRAFTS: [&str; 6] =
     ["deepseek_v3", "glm4_moe", "glm4_moe_lite", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next"];
 
+/// A scratch folder with the model of `testdata/trained/` in `model/`, and text that it did not see as `other.txt`.
+pub fn trained() -> Scratch {
+    let (scratch, read) = (Scratch::new(), |name| std::fs::read(project_file("testdata/trained").join(name)).unwrap());
+    std::fs::create_dir(scratch.path("model")).unwrap();
+    let mut bytes_only = tokenizer();
+    bytes_only["model"]["merges"] = json!([]);
+    scratch.write("model/tokenizer.json", bytes_only.to_string());
+    scratch.write("model/tokenizer_config.json", json!({ "add_bos_token": true, "bos_token": "<|end|>" }).to_string());
+    scratch.write("model/config.json", read("config.json"));
+    scratch.write("model/model.safetensors", read("model.safetensors"));
+    scratch.write("other.txt", read("held-out.txt"));
+    scratch
+}
+
 /// Some thousands of tokens, for any of the test vocabularies.
 pub fn text() -> String {
+    words_drawn_from(9)
+}
+
+/// Text of the same kind, to judge on what was calibrated on [`text`].
+pub fn other_text() -> String {
+    words_drawn_from(10)
+}
+
+fn words_drawn_from(seed: u64) -> String {
     let words = ["the", "a", "rain", "in", "Spain", "stays", "mainly", "there,", "42", "times.\n", "naïve", "it's"];
     let picked: Vec<_> =
-        noise(9, 1500).iter().map(|draw| words[(draw * 4096.0).abs() as usize % words.len()]).collect();
+        noise(seed, 1500).iter().map(|draw| words[(draw * 4096.0).abs() as usize % words.len()]).collect();
     picked.join(" ") + " end"
 }

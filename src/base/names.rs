@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+crate::error::always_of_kind!(Invalid: UnknownName);
+
 const LONGEST_COMPARED: usize = 256;
 
 /// A name that is not in its list.

@@ -1,19 +1,19 @@
 //! Joining the files of `shaders/` into one WGSL module.
 //!
-//! | Line | Effect |
-//! |---|---|
-//! | `#import name` | the file `common/name.wgsl`, once |
-//! | `#define FLAG` | sets a flag for the lines and files that follow |
-//! | `#if FLAG`, `#if !FLAG`, `#else`, `#endif` | keeps or drops lines |
-//! | `#unroll` | repeats the body of the loop on the next line, with a constant for its counter |
+//! They go through the same preprocessor as users' shaders, and `#include "name.wgsl"` takes a file of `shaders/common/`.
+//! Then `#unroll` repeats the body of the loop on the next line, with a constant for its counter: WGSL has no way to ask for
+//! that, and an array that a loop indexes lives in slow memory unless the loop is unrolled.
 //!
-//! WGSL has no way to ask for unrolling, and an array that a loop indexes lives in slow memory
-//! unless the loop is unrolled. The files are ours, so a mistake in one is a panic that any test meets.
+//! The files are ours, so a mistake in one is a panic that any test meets.
+
+mod source;
 
 use std::collections::BTreeSet;
 
+pub use source::Source;
+
 macro_rules! common_files {
-    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../shaders/common/", $name, ".wgsl")))),*] };
+    ($($name:literal)*) => { &[$((concat!($name, ".wgsl"), include_str!(concat!("../../../shaders/common/", $name, ".wgsl")))),*] };
 }
 
 const COMMON: &[(&str, &str)] = common_files!(
@@ -27,6 +27,7 @@ const COMMON: &[(&str, &str)] = common_files!(
 pub struct ShaderVariant {
     pub files: Vec<&'static str>,
     pub constants: Vec<(&'static str, usize)>,
+    /// Each is defined, in upper case.
     pub flags: BTreeSet<&'static str>,
     /// Software adapters take long to compile unrolled code and gain little from it.
     pub unroll: bool,
@@ -34,9 +35,9 @@ pub struct ShaderVariant {
 
 impl ShaderVariant {
     pub fn source(&self) -> String {
+        let joined = self.joined().text;
         // WGSL wants its directives before any declaration.
-        let (directives, lines): (Vec<&str>, Vec<&str>) =
-            self.select().lines.iter().partition(|line| line.starts_with("enable "));
+        let (directives, lines): (Vec<&str>, Vec<&str>) = joined.lines().partition(|line| line.starts_with("enable "));
         let mut source = directives.concat();
         source.extend(self.constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
         self.expand(&lines, &mut source);
@@ -45,13 +46,12 @@ impl ShaderVariant {
 
     /// Whether a flag is set once the files have been read.
     pub fn defines(&self, flag: &str) -> bool {
-        self.select().flags.contains(flag)
+        self.joined().defines(flag)
     }
 
-    fn select(&self) -> Selection {
-        let mut selection = Selection { flags: self.flags.clone(), ..Selection::default() };
-        self.files.iter().for_each(|file| selection.add(file));
-        selection
+    fn joined(&self) -> Source {
+        let source = Source::built_in(&self.files, COMMON, self.flags.iter().map(|flag| flag.to_uppercase()));
+        source.unwrap_or_else(|error| panic!("{error}"))
     }
 
     fn expand(&self, mut lines: &[&str], out: &mut String) {
@@ -85,37 +85,5 @@ impl ShaderVariant {
             counter,
             named.or_else(|| bound.strip_suffix('u')?.parse().ok()).unwrap_or_else(|| panic!("unknown bound {bound}")),
         )
-    }
-}
-
-#[derive(Default)]
-struct Selection {
-    lines: Vec<&'static str>,
-    flags: BTreeSet<&'static str>,
-    imported: BTreeSet<&'static str>,
-}
-
-impl Selection {
-    fn add(&mut self, file: &'static str) {
-        let mut conditions = Vec::new();
-        for line in file.lines() {
-            match line.split_once(' ').unwrap_or((line, "")) {
-                ("#if", flag) => {
-                    conditions.push(self.flags.contains(flag.trim_start_matches('!')) != flag.starts_with('!'))
-                }
-                ("#else", _) => *conditions.last_mut().expect("#else follows #if") ^= true,
-                ("#endif", _) => drop(conditions.pop()),
-                _ if conditions.contains(&false) => {}
-                ("#define", flag) => drop(self.flags.insert(flag)),
-                ("#import", name) => {
-                    if self.imported.insert(name) {
-                        self.add(
-                            COMMON.iter().find(|(known, _)| *known == name).expect("imports are listed in COMMON").1,
-                        );
-                    }
-                }
-                _ => self.lines.push(line),
-            }
-        }
     }
 }

@@ -1,15 +1,17 @@
-//! Preprocessing a user's shader. WGSL gets the usual part of C's preprocessor; GLSL has its own, but for `#include`.
+//! Preprocessing a shader, ours or a user's. WGSL gets the usual part of C's preprocessor; GLSL has its own, but for `#include`.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::expression::Expression;
+use crate::base::expression::Expression;
+use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::gpu::GpuError;
-use crate::user_file;
+use crate::output::is_same_place;
 
 const MOST_NESTING: usize = 32;
 const MOST_BYTES: usize = 16_000_000;
@@ -18,8 +20,9 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns here are valid")
 }
 
-static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b[A-Za-z_]\w*"));
+static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\b[A-Za-z_]\w*"));
 
+static DEFINED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bdefined *(?:\( *(\w+) *\)| (\w+))"));
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"/\*.*?\*/"));
 
 #[derive(Default)]
@@ -29,6 +32,10 @@ pub struct Source {
     /// For each line of the text, its file and its line there.
     origins: Vec<(usize, usize)>,
     includes: Vec<PathBuf>,
+    /// For one of ours, the files that it may include, by name.
+    library: &'static [(&'static str, &'static str)],
+    /// The files that have `#pragma once`.
+    once: Vec<PathBuf>,
     defines: BTreeMap<String, String>,
     is_glsl: bool,
     /// The files that are being read, the outermost first.
@@ -46,6 +53,21 @@ impl Source {
     pub fn of_wgsl(path: &Path, includes: &[PathBuf], defines: BTreeMap<String, String>) -> Result<Self> {
         let mut source = Self { includes: includes.into(), defines, ..Self::default() };
         source.add_file(path).map(|()| source)
+    }
+
+    /// Of some texts one after another, with these names defined.
+    pub(super) fn built_in(
+        texts: &[&str],
+        library: &'static [(&'static str, &'static str)],
+        flags: impl Iterator<Item = String>,
+    ) -> Result<Self> {
+        let mut source = Self { library, defines: flags.map(|flag| (flag, "1".into())).collect(), ..Self::default() };
+        texts.iter().try_for_each(|text| source.add_text(Path::new("built-in"), text))?;
+        Ok(source)
+    }
+
+    pub(super) fn defines(&self, name: &str) -> bool {
+        self.defines.contains_key(name)
     }
 
     /// `constants` are specialization constants, by name or by id.
@@ -102,7 +124,14 @@ impl Source {
     }
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
-        let (text, file) = (user_file::read_text(path)?, self.files.len());
+        self.add_text(path, &user_file::read_text(path)?)
+    }
+
+    fn add_text(&mut self, path: &Path, text: &str) -> Result<()> {
+        if self.once.iter().any(|once| once == path || self.library.is_empty() && is_same_place(once, path)) {
+            return Ok(());
+        }
+        let file = self.files.len();
         self.files.push(path.into());
         self.open.push(path.into());
         let mut conditions = Vec::new();
@@ -156,6 +185,7 @@ impl Source {
                 ensure!(!name.contains('('), Invalid, "a macro with arguments needs a `build` command that expands it");
                 self.defines.insert(name.into(), value.trim().into());
             }
+            "pragma" if rest == "once" => self.once.push(path.into()),
             "undef" => drop(self.defines.remove(rest)),
             "error" => bail!(Invalid, "#error {rest}"),
             _ => return self.expand(line, &mut Vec::new(), &mut 100_000),
@@ -165,6 +195,9 @@ impl Source {
 
     fn include(&mut self, name: &str, from: &Path) -> Result<String> {
         let name = name.trim_matches(['"', '<', '>']);
+        if let Some((_, text)) = self.library.iter().find(|(known, _)| *known == name) {
+            return self.add_text(Path::new(name), text).map(|()| String::new());
+        }
         let mut places =
             from.parent().into_iter().chain(self.includes.iter().map(PathBuf::as_path)).map(|place| place.join(name));
         let fault = match places.find(|path| path.is_file()) {
@@ -181,12 +214,11 @@ impl Source {
     /// A macro is not expanded within itself. `steps` bounds the work of macros that double each other.
     fn expand(&self, text: &str, within: &mut Vec<String>, steps: &mut usize) -> Result<String> {
         let (mut expanded, mut end) = (String::new(), 0);
-        for name in NAME.find_iter(text).filter(|_| !self.defines.is_empty()) {
-            let Some(value) =
-                self.defines.get(name.as_str()).filter(|_| within.iter().all(|outer| outer != name.as_str()))
-            else {
+        for name in NAME.find_iter(text) {
+            let Some(value) = self.defines.get(name.as_str()) else { continue };
+            if within.iter().any(|outer| outer == name.as_str()) {
                 continue;
-            };
+            }
             *steps = steps.saturating_sub(1 + value.len());
             ensure!(*steps > 0 && within.len() < MOST_NESTING, Invalid, "its macros grow without end");
             within.push(name.as_str().into());
@@ -198,12 +230,12 @@ impl Source {
 
     fn holds(&self, condition: &str) -> Result<bool> {
         let flag = |is_set: bool| if is_set { "1" } else { "0" };
-        let text = pattern(r"\bdefined *(?:\( *(\w+) *\)| (\w+))").replace_all(condition, |found: &Captures<'_>| {
+        let text = DEFINED.replace_all(condition, |found: &Captures<'_>| {
             flag(found.iter().skip(1).flatten().any(|name| self.defines.contains_key(name.as_str())))
         });
         // A name that is not defined is 0.
         let text = NAME.replace_all(&self.expand(&text, &mut Vec::new(), &mut 100_000)?, "0").replace(['u', 'U'], "");
-        let value = Expression::parse(&text).and_then(|expression| expression.evaluate(&|_| 0));
+        let value = Expression::<Infallible>::parse(&text).and_then(|expression| expression.evaluate(&|_| 0));
         Ok(value.map_err(|fault| error!(Invalid, "#if {condition}: {fault}"))? != 0)
     }
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use lru::LruCache;
 use sync_file::{RandomAccessFile, ReadAt, WriteAt};
 
-use crate::lock::locked;
+use crate::base::lock::locked;
 
 /// Half of macOS's default limit.
 const MOST_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();

@@ -43,8 +43,8 @@ const TARGETS: [(&str, Target); 12] = [
 const NEXT_FILE: &[u8] = b"\n--\n";
 const CHECKPOINT_FILES: [&str; 5] =
     ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors.index.json", "a.safetensors"];
-const SMALL_CHECKPOINT: &[u8] = include_bytes!("../testdata/fuzz/checkpoint/llama");
-const SMALL_MODEL: &[u8] = include_bytes!("../testdata/fuzz/gguf/llama.gguf");
+const SMALL_CHECKPOINT: &[u8] = include_bytes!("../../testdata/fuzz/checkpoint/llama");
+const SMALL_MODEL: &[u8] = include_bytes!("../../testdata/fuzz/gguf/llama.gguf");
 
 pub fn run(target: &str, bytes: &[u8]) {
     let (_, run) = TARGETS.iter().find(|(name, _)| *name == target).expect("there is such a target");
@@ -157,7 +157,7 @@ fn rules(bytes: &[u8]) -> Result<()> {
 
 /// A kernel's manifest, with its expressions.
 fn manifest(bytes: &[u8]) -> Result<()> {
-    let shader = include_bytes!("../examples/kernels/q4_0_matvec.wgsl");
+    let shader = include_bytes!("../../examples/kernels/q4_0_matvec.wgsl");
     let folder = folder_with([("manifest.toml", bytes), ("q4_0_matvec.wgsl", shader)]);
     // Not `load`, which would run the manifest's `build`.
     let mut kernel = UserKernel::read(&folder.path().join("manifest.toml"))?;

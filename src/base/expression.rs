@@ -1,11 +1,12 @@
 //! Integer expressions over a shape, such as `ceil_div(rows, 4)` or `cols % 256 == 0 && tokens <= 4`.
 
+use std::convert::Infallible;
 use std::iter::Peekable;
 use std::vec::IntoIter;
 
 use serde::Deserialize;
 
-use super::variables::Variable;
+use crate::base::names::UnknownName;
 
 /// This bounds the depth of the parser's recursion too.
 const MAX_TOKENS: usize = 200;
@@ -38,21 +39,26 @@ const FUNCTIONS: &[(&str, Operation)] = &[
     ("ceil_div", |a, b| a.checked_add(b.checked_sub(1)?)?.checked_div(b)),
 ];
 
+/// What the names in an expression stand for.
+pub trait Variables: Copy + PartialEq {
+    fn by_name(name: &str) -> Result<Self, UnknownName>;
+}
+
 #[derive(Debug, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub struct Expression {
+#[serde(try_from = "toml::Value", bound = "V: Variables")]
+pub struct Expression<V> {
     text: String,
-    root: Node,
+    root: Node<V>,
 }
 
 #[derive(Debug)]
-enum Node {
+enum Node<V> {
     Number(i64),
-    Variable(Variable),
-    Apply(&'static str, Operation, Box<[Node; 2]>),
+    Variable(V),
+    Apply(&'static str, Operation, Box<[Self; 2]>),
 }
 
-impl TryFrom<toml::Value> for Expression {
+impl<V: Variables> TryFrom<toml::Value> for Expression<V> {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
@@ -68,7 +74,7 @@ impl TryFrom<toml::Value> for Expression {
     }
 }
 
-impl Expression {
+impl<V: Variables> Expression<V> {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut parser = Parser(tokenize(text)?.into_iter().peekable());
         let root = parser.binary(0)?;
@@ -78,7 +84,7 @@ impl Expression {
         }
     }
 
-    pub fn evaluate(&self, value_of: &impl Fn(Variable) -> i64) -> Result<i64, String> {
+    pub fn evaluate(&self, value_of: &impl Fn(V) -> i64) -> Result<i64, String> {
         self.root.evaluate(value_of).ok_or_else(|| format!("{:?} overflows or divides by zero", self.text))
     }
 
@@ -86,7 +92,7 @@ impl Expression {
     pub fn evaluate_within(
         &self,
         range: std::ops::RangeInclusive<i64>,
-        value_of: &impl Fn(Variable) -> i64,
+        value_of: &impl Fn(V) -> i64,
     ) -> Result<i64, String> {
         let value = self.evaluate(value_of)?;
         if range.contains(&value) {
@@ -96,15 +102,15 @@ impl Expression {
         }
     }
 
-    pub fn uses(&self, variable: Variable) -> bool {
+    pub fn uses(&self, variable: V) -> bool {
         self.root.uses(variable)
     }
 
     /// What a variable is divided by, each with whether it is the remainder that is kept.
-    pub fn divisors(&self, of: Variable, value_of: &impl Fn(Variable) -> i64) -> Vec<(i64, bool)> {
+    pub fn divisors(&self, of: V, value_of: &impl Fn(V) -> i64) -> Vec<(i64, bool)> {
         let mut found = Vec::new();
         self.root.divisions(of, &mut found);
-        let divisor = |(symbol, node): (&str, &Node)| {
+        let divisor = |(symbol, node): (&str, &Node<V>)| {
             let value = node.evaluate(value_of)?;
             Some((if symbol == ">>" { 2i64.checked_pow(value.try_into().ok()?)? } else { value }, symbol == "%"))
         };
@@ -112,8 +118,8 @@ impl Expression {
     }
 }
 
-impl Node {
-    fn evaluate(&self, value_of: &impl Fn(Variable) -> i64) -> Option<i64> {
+impl<V: Variables> Node<V> {
+    fn evaluate(&self, value_of: &impl Fn(V) -> i64) -> Option<i64> {
         match self {
             Self::Number(number) => Some(*number),
             Self::Variable(variable) => Some(value_of(*variable)),
@@ -123,7 +129,7 @@ impl Node {
         }
     }
 
-    fn uses(&self, wanted: Variable) -> bool {
+    fn uses(&self, wanted: V) -> bool {
         match self {
             Self::Number(_) => false,
             Self::Variable(variable) => *variable == wanted,
@@ -131,7 +137,7 @@ impl Node {
         }
     }
 
-    fn divisions<'a>(&'a self, of: Variable, found: &mut Vec<(&'static str, &'a Self)>) {
+    fn divisions<'a>(&'a self, of: V, found: &mut Vec<(&'static str, &'a Self)>) {
         if let Self::Apply(symbol, _, operands) = self {
             if ["/", ">>", "%"].contains(symbol) && operands[0].uses(of) {
                 found.push((symbol, &operands[1]));
@@ -170,7 +176,7 @@ fn tokenize(text: &str) -> Result<Vec<&str>, String> {
 struct Parser<'a>(Peekable<IntoIter<&'a str>>);
 
 impl Parser<'_> {
-    fn binary(&mut self, level: usize) -> Result<Node, String> {
+    fn binary<V: Variables>(&mut self, level: usize) -> Result<Node<V>, String> {
         let Some(operators) = OPERATORS.get(level) else { return self.operand() };
         let mut left = self.binary(level + 1)?;
         while let Some((symbol, operation)) = operators.iter().find(|(symbol, _)| self.0.next_if_eq(symbol).is_some()) {
@@ -179,7 +185,7 @@ impl Parser<'_> {
         Ok(left)
     }
 
-    fn operand(&mut self) -> Result<Node, String> {
+    fn operand<V: Variables>(&mut self) -> Result<Node<V>, String> {
         let token = self.0.next().ok_or("the expression ends too soon")?;
         if token == "(" {
             self.followed_by(")")
@@ -190,17 +196,24 @@ impl Parser<'_> {
         } else if !token.starts_with(char::is_alphabetic) {
             Err(format!("unexpected {token:?}"))
         } else if self.0.next_if_eq(&"(").is_some() {
-            let function =
-                crate::names::find("function", token, FUNCTIONS.iter().copied()).map_err(|error| error.to_string())?;
+            let function = crate::base::names::find("function", token, FUNCTIONS.iter().copied())
+                .map_err(|error| error.to_string())?;
             Ok(Node::Apply("", function, Box::new([self.followed_by(",")?, self.followed_by(")")?])))
         } else {
-            Variable::by_name(token).map(Node::Variable).map_err(|error| error.to_string())
+            V::by_name(token).map(Node::Variable).map_err(|error| error.to_string())
         }
     }
 
-    fn followed_by(&mut self, closer: &str) -> Result<Node, String> {
+    fn followed_by<V: Variables>(&mut self, closer: &str) -> Result<Node<V>, String> {
         let node = self.binary(0)?;
         self.0.next_if_eq(&closer).map(|_| node).ok_or_else(|| format!("expected {closer:?}"))
+    }
+}
+
+/// For an expression of numbers alone.
+impl Variables for Infallible {
+    fn by_name(name: &str) -> Result<Self, UnknownName> {
+        crate::base::names::find("variable", name, [])
     }
 }
 
@@ -208,8 +221,14 @@ impl Parser<'_> {
 mod tests {
     use super::*;
 
+    impl Variables for i64 {
+        fn by_name(name: &str) -> Result<Self, UnknownName> {
+            crate::base::names::find("variable", name, [("rows", 70_000), ("cols", 128)])
+        }
+    }
+
     fn value(text: &str) -> Result<i64, String> {
-        Expression::parse(text)?.evaluate(&|variable| if variable == Variable::Rows { 70_000 } else { 128 })
+        Expression::parse(text)?.evaluate(&|value: i64| value)
     }
 
     #[test]

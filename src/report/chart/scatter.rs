@@ -1,14 +1,9 @@
-//! Divergence against size, as inline SVG. Divergences span decades, so their axis is logarithmic.
+//! Divergence against size. Divergences span decades, so their axis is logarithmic.
 
-use std::fmt::Write;
-
+use super::svg::{Svg, WIDTH};
+use crate::base::text::size;
 use crate::forward::Estimate;
-use crate::report::page::escape;
-use crate::text::size;
 
-pub const STYLE: &str = "svg .error { stroke: var(--series); }\n";
-
-const WIDTH: f64 = 520.0;
 const LEFT: f64 = 56.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 320.0;
@@ -25,10 +20,10 @@ pub struct Point {
     pub kld: Estimate,
 }
 
-pub fn scatter(mut points: Vec<Point>) -> String {
+pub fn scatter(mut points: Vec<Point>) -> Svg {
     points.retain(|point| point.kld.mean.is_finite());
     points.sort_by(|a, b| b.kld.mean.total_cmp(&a.kld.mean));
-    let (Some(worst), Some(best)) = (points.first(), points.last()) else { return String::new() };
+    let (Some(worst), Some(best)) = (points.first(), points.last()) else { return Svg::chart(0.0) };
     let log = |kld: f64| kld.max(LEAST_KLD).log10();
     let (low, high) = (log(best.kld.mean).floor(), log(worst.kld.mean).floor() + 1.0);
     let y_of = |kld: f64| BOTTOM - (log(kld).clamp(low, high) - low) / (high - low) * (BOTTOM - TOP);
@@ -36,18 +31,16 @@ pub fn scatter(mut points: Vec<Point>) -> String {
     let (least, most) = (0.97 * sizes().fold(f64::MAX, f64::min), 1.01 * sizes().fold(1.0, f64::max));
     let x_of = |bytes: f64| LEFT + (bytes - least) / (most - least) * (WIDTH - LEFT - LABEL_WIDTH);
 
-    let mut svg = format!(r#"<svg viewBox="0 0 {WIDTH} {}" role="img">"#, BOTTOM + 24.0);
+    let mut svg = Svg::chart(BOTTOM + 24.0);
     let steps: &[f64] = if high - low > 3.0 { &[1.0] } else { &[1.0, 2.0, 5.0] };
     for power in low as i32..=high as i32 {
         for tick in steps.iter().map(|step| step * 10f64.powi(power)).filter(|&tick| log(tick) < high + 0.01) {
-            let (y, decimals) = (y_of(tick), (-power).max(0) as usize);
-            let _ = write!(svg, r#"<path class="grid" d="M{LEFT} {y:.1}H{WIDTH}"/>"#);
-            let _ = write!(svg, r#"<text class="tick end" x="{}" y="{y:.1}">{tick:.decimals$}</text>"#, LEFT - 8.0);
+            let decimals = (-power).max(0) as usize;
+            svg.add_level(LEFT, y_of(tick), &format!("{tick:.decimals$}"));
         }
     }
     for bytes in (0..=4).map(|step| least + (most - least) * f64::from(step) / 4.0) {
-        let (x, y) = (x_of(bytes), BOTTOM + 14.0);
-        let _ = write!(svg, r#"<text class="tick middle" x="{x:.1}" y="{y}">{}</text>"#, size(bytes as u64));
+        svg.add(Svg::text("tick middle", (x_of(bytes), BOTTOM + 14.0), size(bytes as u64)));
     }
 
     let mut placed: Vec<(f64, f64)> = Vec::new();
@@ -57,12 +50,14 @@ pub fn scatter(mut points: Vec<Point>) -> String {
         let label_y = near.fold(y, |y, (_, above)| y.max(above + LABEL_HEIGHT));
         placed.push((x, label_y));
         let (top, bottom) = (y_of(kld.mean + kld.standard_error), y_of(kld.mean - kld.standard_error));
-        let _ =
-            write!(svg, r#"<g><title>{}</title><path class="error" d="M{x:.1} {top:.1}V{bottom:.1}"/>"#, escape(name));
-        let _ = write!(svg, r#"<circle cx="{x:.1}" cy="{y:.1}" r="3.5"/>"#);
-        let _ = write!(svg, r#"<text x="{:.1}" y="{label_y:.1}">{}</text></g>"#, x + 7.0, escape(label));
+        let mut point = Svg::group("");
+        point.add(Svg::title(name));
+        point.add(Svg::path("error", format!("M{x:.1} {top:.1}V{bottom:.1}")));
+        point.add(Svg::dot((x, y), 3.5));
+        point.add(Svg::text("", (x + 7.0, label_y), label));
+        svg.add(point);
     }
-    svg + "</svg>"
+    svg
 }
 
 /// The names without the words that all of them start with, and at most their last letters.

@@ -1,0 +1,9 @@
+//! What every other module may use, and that knows nothing of models.
+
+pub mod expression;
+pub mod handle;
+pub mod lock;
+pub mod monitor;
+pub mod names;
+pub mod text;
+pub mod user_file;
