@@ -18,6 +18,7 @@ pub mod fuzz;
 mod gpu;
 mod import;
 mod inspect;
+mod interpreter;
 pub mod model;
 mod ops;
 mod output;

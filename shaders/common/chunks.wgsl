@@ -5,10 +5,12 @@
 #include "params.wgsl"
 
 @group(0) @binding(5) var<storage, read_write> partials: array<vec4f>;
-// How many keys each token sees.
+// For each token, the number of keys up to the last that it may see.
 @group(0) @binding(9) var<storage, read> indices: array<u32>;
 
 const LINE_QUADS = HEAD_QUADS + 1u;
+// The score of a key that a token does not see. WGSL need not have infinities.
+const HIDDEN = -3e38;
 
 fn chunk_count(keys: u32) -> u32 {
     return (keys + CHUNK - 1u) / CHUNK;

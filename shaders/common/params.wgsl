@@ -21,6 +21,10 @@ struct Params {
     per_token: u32,
     // In bytes, from a key to its value.
     values_offset: u32,
+    // Of attention: what a product is multiplied by to make a score, and the cap on that.
+    scale: f32,
+    softcap: f32,
+    has_mask: u32,
     // The grid is folded into two dimensions, since one holds only 65,535 groups.
     grid_width: u32,
 }

@@ -1,5 +1,7 @@
 // A bf16 is the top half of an f32.
 
+#define BRAIN_FLOAT
+
 fn decode(block: u32, part: u32) -> Unit {
     return unit_of(load16(block), vec4u(), vec2f(1.0));
 }

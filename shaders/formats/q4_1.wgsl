@@ -11,3 +11,9 @@ fn decode(block: u32, part: u32) -> Unit {
     let nibbles = load16(block + 4u);
     return unit_with_minimum(field(nibbles, 0u, 4u), field(nibbles, 4u, 4u), d.xx, -d.yy);
 }
+
+#ifdef ENCODING
+fn put_code(block: u32, index: u32, code: u32) {
+    put_nibble(block + 4u, index, code);
+}
+#endif

@@ -44,3 +44,11 @@ fn run_product(nibbles: vec4u, run: RoundedRun) -> f32 {
     return fma(f32(256 * sums.z + sums.y), 256.0, f32(sums.x)) * (run.totals.step * (1.0 / STEPS));
 }
 #endif
+
+#ifdef ENCODING
+const ENCODING_GAIN = 1.0 / NORMALISER;
+
+fn put_code(block: u32, index: u32, code: u32) {
+    put(block + 2u, 4u * index, code);
+}
+#endif

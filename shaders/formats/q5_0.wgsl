@@ -12,3 +12,10 @@ fn decode(block: u32, part: u32) -> Unit {
     let second = field(nibbles, 4u, 4u) + spread_bits(start.codes.x >> 16u) * 16u;
     return unit_of(first, second, vec2f(start.scale));
 }
+
+#ifdef ENCODING
+fn put_code(block: u32, index: u32, code: u32) {
+    put(block + 2u, index, code >> 4u);
+    put_nibble(block + 6u, index, code);
+}
+#endif

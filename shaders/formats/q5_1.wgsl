@@ -14,3 +14,10 @@ fn decode(block: u32, part: u32) -> Unit {
     let second = field(nibbles, 4u, 4u) + spread_bits(fifth_bits >> 16u) * 16u;
     return unit_with_minimum(first, second, d.xx, -d.yy);
 }
+
+#ifdef ENCODING
+fn put_code(block: u32, index: u32, code: u32) {
+    put(block + 4u, index, code >> 4u);
+    put_nibble(block + 8u, index, code);
+}
+#endif

@@ -26,3 +26,14 @@ fn decode(block: u32, part: u32) -> Unit {
 fn levels(unit: Unit, quad: u32) -> vec4f {
     return look_up_four(unit.words[quad], 0u, 3u);
 }
+
+#ifdef ENCODING
+const ENCODING_GAIN = 1.0;
+
+fn put_code(block: u32, index: u32, code: u32) {
+    // A code may straddle two words.
+    for (var bit = 0u; bit < 3u; bit++) {
+        put(block + 2u, 3u * index + bit, (code >> bit) & 1u);
+    }
+}
+#endif

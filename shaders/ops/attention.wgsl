@@ -1,28 +1,34 @@
 // Attention over one chunk of a cache, for TOKENS query heads that share a key head.
 //
 // LANES threads share a key or value, a unit each. They go through the keys with the queries in registers, and then
-// through the values with the sums there. A module has one decoder, so if KEYS and VALUES differ in format, each half is
-// a dispatch of its own.
+// through the values with the sums there. A module has one decoder, so if KEYS and VALUES differ in format or size, each
+// half is a dispatch of its own. Where LANES does not divide THREADS, the threads left over repeat the last key's work.
 
 #include "product.wgsl"
 #include "chunks.wgsl"
 
 const KEYS_AT_ONCE = THREADS / LANES;
 const BATCH_KEYS = KEYS_AT_ONCE * ROWS;
-const SCALE = inverseSqrt(f32(4u * HEAD_QUADS));
-const MASKED = -3e38;
 
 // A lane of each vector for each query head: the scores, and then their weights.
-var<workgroup> scores: array<vec4f, max(CHUNK, THREADS * QUADS)>;
+const SLOTS = (CHUNK + BATCH_KEYS - 1u) / BATCH_KEYS * BATCH_KEYS;
+var<workgroup> scores: array<vec4f, max(SLOTS, THREADS * QUADS)>;
 var<workgroup> shares: array<vec4f, THREADS * ROWS>;
 @group(0) @binding(6) var<storage, read_write> handed_over: array<vec4f>;
+// Pairs of f16, [token][key].
+@group(0) @binding(11) var<storage, read> mask: array<u32>;
+
+// This thread's among the KEYS_AT_ONCE.
+fn own_key(thread: u32) -> u32 {
+    return min(thread / LANES, KEYS_AT_ONCE - 1u);
+}
 
 // Each batch is loaded while the one before it is used.
 fn load_batch(rows: u32, first: u32, count: u32, thread: u32) -> array<Unit, ROWS> {
     var units: array<Unit, ROWS>;
     #unroll
     for (var r = 0u; r < ROWS; r++) {
-        let key = min(first + r * KEYS_AT_ONCE + thread / LANES, count - 1u);
+        let key = min(first + r * KEYS_AT_ONCE + own_key(thread), count - 1u);
         units[r] = load_unit(rows + key * params.row_stride, thread % LANES);
     }
     return units;
@@ -34,10 +40,10 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
     for (var h = 0u; h < TOKENS; h++) {
         queries[h] = load_input(line + h, thread % LANES);
         // Scaled here, they stay in registers. Left as they were loaded, they are loaded again for every batch.
-        queries[h].sums *= SCALE;
+        queries[h].sums *= params.scale;
         #unroll
         for (var k = 0u; k < QUADS; k++) {
-            queries[h].quads[k] *= SCALE;
+            queries[h].quads[k] *= params.scale;
         }
     }
     var next = load_batch(keys, 0u, count, thread);
@@ -55,11 +61,12 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
         }
         workgroupBarrier();
         for (var key = thread; key < BATCH_KEYS; key += THREADS) {
+            let start = key * LANES + key / KEYS_AT_ONCE * (THREADS % LANES);
             var sum = vec4f();
             #unroll
             for (var l = 0u; l < LANES; l++) {
                 // Each thread starts at another lane, which spreads the reads over the banks.
-                sum += shares[key * LANES + (l + key / 2u) % LANES];
+                sum += shares[start + (l + key / 2u) % LANES];
             }
             scores[first + key] = sum;
         }
@@ -67,11 +74,27 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
     }
 }
 
+// A score as the softmax takes it. `at` is its place in the mask.
+fn adjusted(score: vec4f, at: u32) -> vec4f {
+    var result = score;
+if params.softcap > 0.0 {
+        // Some drivers' tanh overflows, and from 10 up it is 1 in an f32.
+        result = params.softcap * tanh(clamp(result / params.softcap, vec4f(-10.0), vec4f(10.0)));
+    }
+    if params.has_mask != 0u {
+        let bits = (mask[at / 2u] >> (at % 2u * 16u)) & 0xffffu;
+        result = select(result + two_halves(bits).x, vec4f(HIDDEN), bits == 0xfc00u);
+    }
+return result;
+}
+
 // Turns the scores into weights, with zeros after the last, and notes their top and their sum.
 fn soften(count: u32, line: u32, chunk: u32, thread: u32) {
-    var top = vec4f(MASKED);
+    var top = vec4f(HIDDEN);
     for (var key = thread; key < count; key += THREADS) {
-        top = max(top, scores[key]);
+        let score = adjusted(scores[key], line / params.per_token * params.rows + chunk * CHUNK + key);
+        scores[key] = score;
+        top = max(top, score);
     }
     shares[thread] = top;
     workgroupBarrier();
@@ -81,8 +104,12 @@ fn soften(count: u32, line: u32, chunk: u32, thread: u32) {
     workgroupBarrier();
 
     var total = vec4f();
-    for (var key = thread; key < CHUNK; key += THREADS) {
-        let weights = select(vec4f(), exp(scores[key] - top), key < count);
+    for (var key = thread; key < SLOTS; key += THREADS) {
+        var weights = vec4f();
+        // Where every key is hidden, each would otherwise be the top.
+        if key < count && top.x > HIDDEN {
+            weights = exp(scores[key] - top);
+        }
         scores[key] = weights;
         total += weights;
     }
@@ -107,7 +134,7 @@ fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
         #unroll
         for (var r = 0u; r < ROWS; r++) {
             // No format for caches has a minimum, or two scales in a unit.
-            let weights = scores[first + r * KEYS_AT_ONCE + thread / LANES] * units[r].scale.x;
+            let weights = scores[first + r * KEYS_AT_ONCE + own_key(thread)] * units[r].scale.x;
             #unroll
             for (var k = 0u; k < QUADS; k++) {
                 let quad = levels(units[r], k);

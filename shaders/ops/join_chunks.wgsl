@@ -7,8 +7,13 @@
 #endif
 
 @group(0) @binding(4) var<storage, read_write> output: array<vec4f>;
+#ifdef SINKS
+@group(0) @binding(10) var<storage, read> sinks: array<f32>;
+#endif
 
 const CHUNKS_AT_ONCE = THREADS / HEAD_QUADS;
+// The threads after these only repeat the work of others.
+const BUSY_THREADS = CHUNKS_AT_ONCE * HEAD_QUADS;
 
 var<workgroup> tops: array<f32, THREADS>;
 var<workgroup> totals: array<f32, THREADS>;
@@ -20,7 +25,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let chunks = chunk_count(indices[line / params.per_token]);
     let quad = thread % HEAD_QUADS;
 
-    var top = -3e38;
+#ifdef SINKS
+    let sink = sinks[line % params.per_token];
+    var top = sink;
+#else
+    var top = HIDDEN;
+#endif
     for (var chunk = thread; chunk < chunks; chunk += THREADS) {
         top = max(top, partials[partial_at(line, chunk) + HEAD_QUADS].x);
     }
@@ -54,11 +64,15 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     total = 0.0;
     sum = vec4f();
-    for (var other = quad; other < THREADS; other += HEAD_QUADS) {
+    for (var other = quad; other < BUSY_THREADS; other += HEAD_QUADS) {
         total += totals[other];
         sum += sums[other];
     }
-    var result = sum / total;
+#ifdef SINKS
+    total += exp(sink - top);
+#endif
+    // A token that sees no key gives zeros. Any other has a weight of 1 at its top.
+    var result = sum / max(total, 0.5);
 #ifdef ROTATED
     result = rotate_back(result, thread);
 #endif

@@ -32,13 +32,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     prepare_format(thread);
     let corner = tile_corner(group);
     let first = vec2u(thread % ROW_THREADS, thread / ROW_THREADS);
+    let has_results = corner.y + first.y < params.tokens;
     var sums: array<array<f32, OWN_ROWS>, OWN_TOKENS>;
     var share = fetch(corner, 0u, thread);
     for (var step = 1u; step <= step_count(); step++) {
         put(share, thread);
         workgroupBarrier();
         share = fetch(corner, step, thread);
-        for (var k = 0u; k < STEP_QUADS; k++) {
+        for (var k = 0u; k < STEP_QUADS && has_results; k++) {
             var weights: array<vec4f, OWN_ROWS>;
             #unroll
             for (var r = 0u; r < OWN_ROWS; r++) {

@@ -5,5 +5,6 @@ pub mod handle;
 pub mod lock;
 pub mod monitor;
 pub mod names;
+pub mod patience;
 pub mod text;
 pub mod user_file;

@@ -1,5 +1,6 @@
 //! Which problems a run times.
 
+use super::record::Key;
 use crate::format::Format;
 use crate::ops::{InputPrecision, Op, Problem};
 use crate::runner::{Origin, Runner};
@@ -54,6 +55,19 @@ impl Catalogue {
         }
         skipped.dedup();
         (problems, skipped)
+    }
+
+    /// Whether nothing that the user has asked for rules a case out.
+    pub fn selects(&self, key: &Key) -> bool {
+        fn allows<T>(wanted: &[T], is_it: impl Fn(&T) -> bool) -> bool {
+            wanted.is_empty() || wanted.iter().any(is_it)
+        }
+        let Selection { formats, ops, activations } = &self.selection;
+        allows(formats, |format| format.name() == key.format)
+            && allows(ops, |op| op.name() == key.op)
+            && allows(activations, |kind| kind.name() == key.activations)
+            && allows(&self.shapes, |&(rows, cols)| (rows as u64, cols as u64) == (key.rows, key.cols))
+            && allows(&self.tokens, |&tokens| tokens as u64 == key.tokens)
     }
 
     /// Those of a model's problems that are selected, with each of the runner's activations.

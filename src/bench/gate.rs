@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::stats::Summary;
+use super::stats::{LEAST_SAMPLES, Summary};
 use super::{Key, Measurement, Run};
 use crate::error::{Result, ensure};
 use crate::gpu::adapter::AdapterInfo;
@@ -23,13 +23,16 @@ pub struct GateResult {
     pub passed: bool,
     pub max_regression_percent: f64,
     pub compared: usize,
-    /// In a saved run, the cases that were wrong, and so not timed.
+    #[serde(skip)]
+    pub judged: Vec<Key>,
+    /// The cases that were wrong, and so not timed.
     pub wrong: usize,
     pub regressions: Vec<Change>,
     /// Neither surely within the limit nor surely beyond it.
     pub too_noisy: Vec<Change>,
-    /// In the baseline but not in this run, and the other way round.
+    /// In the baseline but not in this run; those of them that this run was asked for, which fail it; and the other way round.
     pub missing: Vec<Key>,
+    pub gone: Vec<Key>,
     pub new: Vec<Key>,
 }
 
@@ -78,7 +81,7 @@ impl Gate {
         );
         // Ours always runs beside a user's kernel, and must not pass the gate in its place.
         let all = || keys.iter().chain(self.baseline.results.iter().map(|result| &result.key));
-        for kernel in all().map(|key| &key.kernel) {
+        for kernel in all().filter(|key| self.judges(key)).map(|key| &key.kernel) {
             ensure!(
                 keys.iter().any(|key| key.kernel == *kernel && self.baseline.find(key).is_some()),
                 Invalid + SameKernel,
@@ -88,9 +91,31 @@ impl Gate {
         Ok(())
     }
 
-    /// None for a case that the baseline lacks.
+    /// Refuses results that were timed on another device than the baseline's, as a harness's may be.
+    pub fn check_devices<'a>(&self, mut devices: impl Iterator<Item = (&'a Key, Option<&'a str>)>) -> Result<()> {
+        // A description goes on with the driver, which may change.
+        let card = |device: Option<&str>| device.and_then(|device| device.split(", ").next()).map(String::from);
+        devices.try_for_each(|(key, device)| {
+            let Some(before) = self.baseline.find(key) else { return Ok(()) };
+            let [theirs, ours] = [before.device.as_deref(), device].map(|device| device.unwrap_or("the adapter"));
+            ensure!(
+                card(before.device.as_deref()) == card(device),
+                Invalid + CompareRuns,
+                "the baseline has {} on another device, {theirs}, and this is {ours}; save a new one",
+                key.kernel
+            );
+            Ok(())
+        })
+    }
+
+    /// Ours is timed beside a kernel that the user has named, and is not what is being judged then.
+    pub fn judges(&self, key: &Key) -> bool {
+        !key.is_ours() || self.baseline.keys().all(Key::is_ours)
+    }
+
+    /// None for a case that the baseline lacks, or that is not judged.
     pub fn change(&self, now: &Measurement) -> Option<Change> {
-        let before = self.baseline.find(&now.key)?;
+        let before = self.baseline.find(&now.key).filter(|before| self.judges(&before.key))?;
         let (slowdown, error) = log_ratio(now.time(), before.time());
         let machine = now.control().zip(before.control()).map(|(now, before)| log_ratio(now, before));
         let (load, load_error) = machine.unwrap_or_default();
@@ -99,6 +124,7 @@ impl Gate {
         let most = slowdown + ERRORS_TO_PASS * error - (load + ERRORS_TO_FAIL * load_error).min(0.0);
         let least = slowdown - ERRORS_TO_FAIL * error - LOAD_POWER * (load + ERRORS_TO_PASS * load_error).max(0.0);
         let outcome = match (self.max_regression_percent / 100.0).ln_1p() {
+            _ if now.samples.min(before.samples) < LEAST_SAMPLES => Outcome::TooNoisy,
             limit if most <= limit => Outcome::Passed,
             limit if least > limit => Outcome::Slower,
             _ => Outcome::TooNoisy,
@@ -114,25 +140,34 @@ impl Gate {
         })
     }
 
-    pub fn judge(&self, run: &Run) -> GateResult {
+    /// `is_selected` says whether the run was asked for a case of the baseline.
+    pub fn judge(&self, run: &Run, is_selected: impl Fn(&Key) -> bool) -> GateResult {
         let only_in = |a: &Run, b: &Run| -> Vec<_> {
-            a.results.iter().map(|result| result.key.clone()).filter(|key| b.find(key).is_none()).collect()
+            let keys = a.results.iter().map(|result| &result.key).filter(|key| self.judges(key));
+            keys.filter(|key| b.keys().all(|other| other != *key)).cloned().collect()
         };
-        let changes = run.results.iter().filter_map(|result| self.change(result));
+        let changes = Vec::from_iter(run.results.iter().filter_map(|result| self.change(result)));
+        let (judged, missing) =
+            (Vec::from_iter(changes.iter().map(|change| change.key.clone())), only_in(&self.baseline, run));
         let (regressions, too_noisy): (Vec<_>, Vec<_>) = changes
+            .into_iter()
             .filter(|change| change.outcome != Outcome::Passed)
             .partition(|change| change.outcome == Outcome::Slower);
-        let new = only_in(run, &self.baseline);
-        let compared = run.results.len() - new.len();
+        let is_finished = run.unfinished.is_none();
+        let gone = Vec::from_iter(missing.iter().filter(|key| is_finished && is_selected(key)).cloned());
+        let wrong = run.rejected.iter().filter(|rejected| self.judges(&rejected.key)).count();
+        let has_faults = !regressions.is_empty() || !too_noisy.is_empty() || !gone.is_empty() || wrong > 0;
         GateResult {
-            passed: regressions.is_empty() && too_noisy.is_empty() && compared > 0 && run.rejected.is_empty(),
-            wrong: run.rejected.len(),
+            passed: !has_faults && !judged.is_empty() && is_finished,
+            wrong,
             max_regression_percent: self.max_regression_percent,
-            compared,
+            compared: judged.len(),
+            judged,
             regressions,
             too_noisy,
-            missing: only_in(&self.baseline, run),
-            new,
+            missing,
+            gone,
+            new: only_in(run, &self.baseline),
         }
     }
 }

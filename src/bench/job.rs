@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use super::catalogue::{Catalogue, Shape};
 use super::gate::{Gate, GateResult};
-use super::kernels::Rejected;
 use super::record::{Labelled, Run};
 use super::sampling::Sampler;
 use super::timed_run::{TimedRun, is_slow, time_codecs};
@@ -12,7 +11,7 @@ use super::tune;
 use super::workload::Workload;
 use crate::arch::ContextConfig;
 use crate::base::monitor::Monitor;
-use crate::error::{Context, ErrorKind, Result, ensure};
+use crate::error::{Context, Error, ErrorKind, Result, ensure};
 use crate::format::Format;
 use crate::gpu::tuning::{SavedTuning, Sweep};
 use crate::model::Model;
@@ -56,20 +55,19 @@ pub struct BenchOptions {
 pub struct Benchmark {
     /// The one that was timed, or those that were compared.
     pub runs: Vec<Labelled>,
-    pub rejected: Vec<Rejected>,
+    /// What ended that one early.
+    pub error: Option<Error>,
     pub gates: Vec<GateResult>,
     pub tuning: Option<SavedTuning>,
     /// The files that no report may replace.
     pub inputs: Inputs,
 }
 
-/// After `starting`, the run asks its monitor whether it is interrupted.
-pub fn bench(
-    options: &BenchOptions,
-    starting: impl FnOnce() -> Result<()>,
-    monitor: &dyn Monitor,
-) -> Result<Benchmark> {
-    let users = options.kernels.user_kernels()?;
+pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark> {
+    let mut users = options.kernels.read_manifests()?;
+    for kernel in &mut users {
+        kernel.build(&options.kernels.selection.formats, options.kernels.patience)?;
+    }
     let model = options.model.as_ref().map(Model::open).transpose()?;
     let named = options.other_inputs.iter().chain(&options.model).chain(&options.baseline).cloned();
     let inputs = named.chain(options.kernels.files(&users, model.as_ref())).collect();
@@ -80,10 +78,10 @@ pub fn bench(
         None => None,
     };
     let sampler = Sampler { gate: gate.as_ref(), is_kept: options.is_kept };
-    let (run, rejected, tuning) = if options.codecs {
-        (time_codecs(&options.kernels.selection.formats, sampler, monitor)?, Vec::new(), None)
+    let (run, error, tuning) = if options.codecs {
+        (time_codecs(&options.kernels.selection.formats, sampler, monitor)?, None, None)
     } else {
-        time_kernels(options, &users, model.as_ref(), sampler, starting, monitor)?
+        time_kernels(options, &users, model.as_ref(), sampler, monitor)?
     };
     let mut gates = Vec::new();
     if let Some(gate) = &gate {
@@ -91,9 +89,9 @@ pub fn bench(
             monitor
                 .warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
         }
-        gates.push(gate.judge(&run));
+        gates.push(gate.judge(&run, |key| options.catalogue().selects(key)));
     }
-    Ok(Benchmark { runs: vec![Labelled { label: String::new(), run }], rejected, gates, tuning, inputs })
+    Ok(Benchmark { runs: vec![Labelled { label: String::new(), run }], error, gates, tuning, inputs })
 }
 
 /// With a limit, each run after the first is judged against that one.
@@ -104,19 +102,44 @@ pub fn compare(saved: &[PathBuf], max_regression_percent: Option<f64>, reports: 
     if max_regression_percent.is_some() {
         let gate = gate_for(runs[0].run.clone(), max_regression_percent);
         for Labelled { label, run } in &runs[1..] {
-            let keys = Vec::from_iter(run.results.iter().map(|result| result.key.clone()));
-            gate.check_comparable(&run.adapter, &keys).context(label)?;
-            gates.push(gate.judge(run));
+            gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned())).context(label)?;
+            gate.check_devices(run.results.iter().map(|result| (&result.key, result.device.as_deref())))
+                .context(label)?;
+            gates.push(gate.judge(run, |_| true));
         }
     }
-    Ok(Benchmark { runs, rejected: Vec::new(), gates, tuning: None, inputs })
+    for Labelled { label, run } in &runs[1..] {
+        let has_common_case = run.keys().any(|key| runs[0].run.keys().any(|first| first.is_same_problem(key)));
+        ensure!(
+            has_common_case,
+            Invalid,
+            "{label} has no case in common with {}, so there is nothing to compare",
+            runs[0].label
+        );
+    }
+    Ok(Benchmark { runs, error: None, gates, tuning: None, inputs })
+}
+
+impl BenchOptions {
+    fn catalogue(&self) -> Catalogue {
+        Catalogue {
+            selection: self.kernels.selection.clone(),
+            shapes: self.shapes.clone(),
+            tokens: self.tokens.clone(),
+        }
+    }
 }
 
 impl Benchmark {
-    /// Fails if a gate could not decide.
-    pub fn passed(&self) -> Result<bool> {
-        let has_regressed = self.gates.iter().any(|gate| !gate.regressions.is_empty() || gate.wrong > 0);
-        if has_regressed || !self.rejected.is_empty() {
+    /// Fails if the run ended early, or a gate could not decide. A gate judges only the kernels that were named.
+    pub fn into_passed(self, was_timed: bool) -> Result<bool> {
+        if let Some(error) = self.error {
+            return Err(error);
+        }
+        if self.gates.is_empty() {
+            return Ok(!was_timed || self.runs[0].run.rejected.is_empty());
+        }
+        if self.gates.iter().any(|gate| !gate.regressions.is_empty() || !gate.gone.is_empty() || gate.wrong > 0) {
             return Ok(false);
         }
         ensure!(self.gates.iter().all(|gate| gate.passed), Invalid + TimeAgain, "the gate could not decide");
@@ -133,9 +156,8 @@ fn time_kernels(
     users: &[UserKernel],
     model: Option<&Model>,
     sampler: Sampler<'_>,
-    starting: impl FnOnce() -> Result<()>,
     monitor: &dyn Monitor,
-) -> Result<(Run, Vec<Rejected>, Option<SavedTuning>)> {
+) -> Result<(Run, Option<Error>, Option<SavedTuning>)> {
     let (wanted, sweep) = (&options.kernels, Sweep::from_environment()?);
     let mut ggml = wanted.open_ggml(monitor)?;
     // Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
@@ -150,7 +172,7 @@ fn time_kernels(
         }
         device => Some(device?),
     };
-    let users = users.iter().map(|kernel| kernel.open(device.as_ref(), wanted.timeout)).collect::<Result<Vec<_>>>()?;
+    let users = users.iter().map(|kernel| kernel.open(device.as_ref(), wanted.patience)).collect::<Result<Vec<_>>>()?;
     let (mut ours, mut variants) = (Vec::new(), Vec::new());
     if let Some(device) = &device {
         if options.wall_clock {
@@ -166,12 +188,12 @@ fn time_kernels(
     runners.extend(ours.iter().map(|runner| runner as &dyn Runner));
     runners.extend(ggml.iter().map(|runner| runner as &dyn Runner));
 
-    let mut selection = wanted.selection.clone();
+    let mut catalogue = options.catalogue();
     // ggml takes its fastest path unasked, so ours are all timed; and all are tuned.
-    if selection.activations.is_empty() && (!ggml.is_empty() || options.tunes) {
-        selection.activations = InputPrecision::ALL.into();
+    if catalogue.selection.activations.is_empty() && (!ggml.is_empty() || options.tunes) {
+        catalogue.selection.activations = InputPrecision::ALL.into();
     }
-    let catalogue = Catalogue { selection, shapes: options.shapes.clone(), tokens: options.tokens.clone() };
+
     let (context, prompt) = if is_slow(&runners) { FEW_TOKENS } else { USUAL_TOKENS };
     let config = ContextConfig {
         context: options.context.unwrap_or(context) as u64,
@@ -188,14 +210,13 @@ fn time_kernels(
         sampler,
     };
 
-    starting()?;
-    let (mut run, rejected) = timed.run(monitor)?;
-    let Some(device) = &device else { return Ok((run, rejected, None)) };
+    let (mut run, error) = timed.run(monitor)?;
+    let (Some(device), None) = (&device, &error) else { return Ok((run, error, None)) };
     if run.timing == "wall clock" && !options.wall_clock {
         monitor.warn(
             "this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting",
         );
     }
     let tuning = options.tunes.then(|| tune::choose(&mut run, &device.builtin, &variants));
-    Ok((run, rejected, tuning))
+    Ok((run, None, tuning))
 }

@@ -8,15 +8,19 @@ use rayon::prelude::*;
 
 use super::sampling::{self, Sampler};
 use super::stats::Summary;
-use super::{Key, Measurement};
+use super::{Key, Measurement, Rejected};
 use crate::base::monitor::Monitor;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::gpu::SAMPLE_TIME;
+use crate::ops::Problem;
 use crate::ops::data::{self, Blocks, Data, Inputs, Weights};
 use crate::ops::reference::Reference;
-use crate::ops::{Op, Problem};
-use crate::runner::{Device, PlainRead, Purpose, Runner, Stop};
-use crate::verify::{self, Failure, Tolerances};
+use crate::runner::{Device, Origin, PlainRead, Purpose, Runner, Stop};
+use crate::verify::{self, Failure, Standard, Tolerances};
+
+/// As a share of the speed of a plain read of the same bytes, in percent. A cache can explain the first, and nothing the second.
+const DOUBTFUL_SPEED: f64 = 150.0;
+const IMPOSSIBLE_SPEED: f64 = 1000.0;
 
 pub struct Bench<'a> {
     /// Where the ceiling is measured.
@@ -25,13 +29,6 @@ pub struct Bench<'a> {
     pub tolerances: Tolerances,
     pub sampler: Sampler<'a>,
     pub monitor: &'a dyn Monitor,
-}
-
-/// A kernel that gave wrong results, or none, and so was not timed.
-pub struct Rejected {
-    pub key: Key,
-    pub op: Op,
-    pub failure: Failure,
 }
 
 /// The speed of the fastest plain read, and which that is.
@@ -45,6 +42,9 @@ struct Ceiling {
 pub struct Timed {
     pub results: Vec<Measurement>,
     pub rejected: Vec<Rejected>,
+    pub caveats: Vec<String>,
+    /// What ended the run early.
+    pub error: Option<Error>,
     /// By the bytes moved.
     ceilings: HashMap<usize, Ceiling>,
 }
@@ -54,21 +54,43 @@ impl Bench<'_> {
         self.cases.iter().map(|(runner, problem)| key(*runner, problem)).collect()
     }
 
-    pub fn run(&self) -> Result<Timed> {
+    /// How a result of each case will describe its device.
+    pub fn devices(&self) -> Vec<Option<String>> {
+        self.cases.iter().map(|(runner, _)| self.device_of(*runner)).collect()
+    }
+
+    fn device_of(&self, runner: &dyn Runner) -> Option<String> {
+        let adapter = &runner.about().adapter;
+        self.device.is_none_or(|device| device.gpu.info != *adapter).then(|| adapter.describe())
+    }
+
+    pub fn run(&self) -> Timed {
+        let mut timed = Timed::default();
+        let outcome = self.time_all(&mut timed);
+        Timed { error: self.monitor.check_interrupted().and(outcome).err(), ..timed }
+    }
+
+    fn time_all(&self, timed: &mut Timed) -> Result<()> {
         // Up front, so that the GPU does not idle, and slow down, between cases.
         let prepare = |(runner, problem): &(&dyn Runner, Problem)| match runner.prepare(problem) {
             Err(Stop::Fatal(error)) => Err(error.about(key(*runner, problem))),
-            _ => Ok(()),
+            _ => self.monitor.check_interrupted(),
         };
         self.cases.par_iter().try_for_each(prepare)?;
 
-        let (mut remaining, mut timed) = (self.cases.clone(), Timed::default());
+        let mut remaining = self.cases.clone();
         while let Some(&(_, first)) = remaining.first() {
             let group: Vec<_> = remaining.extract_if(.., |(_, problem)| problem.has_same_weights(&first)).collect();
-            self.time_group(&group, &mut timed)
-                .with_context(|| format!("{}, {}", first.label(), first.describe_shape()))?;
+            self.time_group(&group, timed).with_context(|| format!("{}, {}", first.label(), first.describe_shape()))?;
         }
-        Ok(timed)
+        // Only the first call finds a runner's process running, and so its verdict goes with its last case.
+        for (runner, problem) in self.cases.iter().rev() {
+            if let Some(reason) = runner.finish() {
+                timed.results.retain(|result| result.key.kernel != runner.about().name);
+                timed.rejected.push(Rejected { key: key(*runner, problem), failure: Failure::because(reason) });
+            }
+        }
+        Ok(())
     }
 
     /// Cases that differ only in their kernel, tokens and activations, and so share their weights.
@@ -83,21 +105,45 @@ impl Bench<'_> {
                 let key = key(runner, &problem);
                 let is_on_device =
                     self.device.is_some_and(|device| device.gpu.info.is_same_card(&runner.about().adapter));
-                let beside = (ceiling.filter(|_| is_on_device), control.as_ref().filter(|_| is_on_device));
-                match self.measure(runner, &problem, &data, &reference, beside) {
-                    Ok(Ok(measurement)) => timed.results.push(measurement),
-                    Ok(Err(failure)) => timed.rejected.push(Rejected { key, op: problem.op(), failure }),
+                let beside = if is_on_device { (ceiling, control.as_ref()) } else { (None, None) };
+                let measured = self.measure(runner, &problem, &data, &reference, beside);
+                // A signal may also have reached a harness, whose failure then shows nothing.
+                self.monitor.check_interrupted()?;
+                match measured {
+                    Ok(Ok(measurement)) => self.accept(runner, measurement, timed),
+                    Ok(Err(failure)) => timed.rejected.push(Rejected { key, failure }),
                     Err(Stop::Failed(reason)) => {
-                        timed.rejected.push(Rejected { key, op: problem.op(), failure: Failure::because(reason) });
+                        timed.rejected.push(Rejected { key, failure: Failure::because(reason) })
                     }
-                    Err(Stop::Skipped(reason)) => self.monitor.warn(&format!("{key} is left out: {reason}")),
+                    Err(Stop::Skipped(reason)) => timed.caveats.push(format!("{key} is left out: {reason}")),
                     Err(Stop::Fatal(error)) => return Err(error),
                 }
+                if self.tolerances.loosens(runner, &problem, false) {
+                    timed
+                        .caveats
+                        .push(format!("{} was checked with a wider tolerance than its own", runner.about().name));
+                }
                 self.monitor.advance(1);
-                self.monitor.check_interrupted()?;
             }
         }
         Ok(())
+    }
+
+    /// We hold the stopwatch for a shader, but others report their own times.
+    fn accept(&self, runner: &dyn Runner, measurement: Measurement, timed: &mut Timed) {
+        let (key, percent) = (measurement.key.clone(), measurement.ceiling_percent.unwrap_or(0.0));
+        let times_itself = runner.about().origin != Origin::Own && !runner.about().runtime_checks;
+        let doubt = format!(
+            "it reports {:.1} times the speed of a plain read of its bytes; does it wait for its kernel, and go through `copies`?",
+            percent / 100.0
+        );
+        if times_itself && percent > IMPOSSIBLE_SPEED {
+            return timed.rejected.push(Rejected { key, failure: Failure::because(doubt) });
+        }
+        if times_itself && percent > DOUBTFUL_SPEED {
+            timed.caveats.push(format!("{key} is in doubt: {doubt}"));
+        }
+        timed.results.push(measurement);
     }
 
     fn measure(
@@ -113,15 +159,13 @@ impl Bench<'_> {
             tolerance.nmse = f64::INFINITY;
         }
         let mut case = runner.load(problem, data, Purpose::Time)?;
-        if let Some(failure) = verify::judge(&mut *case, problem, data, reference, tolerance)?.failure {
+        if let Some(failure) = verify::judge(&mut *case, Standard { problem, data, reference, tolerance })?.failure {
             return Ok(Err(failure));
         }
-        let about = runner.about();
         let blank = Measurement {
             ceiling_gb_s,
-            runtime_checks: about.runtime_checks,
-            device: Some(about.adapter.describe())
-                .filter(|_| self.device.is_none_or(|device| device.gpu.info != about.adapter)),
+            runtime_checks: runner.about().runtime_checks,
+            device: self.device_of(runner),
             ..Measurement::new(key(runner, problem), problem.operation().bytes_moved(problem))
         };
         let control = |sample_time| match control {
@@ -145,15 +189,25 @@ impl Bench<'_> {
         if known.is_some() && !self.sampler.is_thorough() {
             return Ok((known.map(|ceiling| ceiling.gb_s), None));
         }
-        let (mut reads, mut best) =
-            (device.plain_reads(problem, weights)?, known.unwrap_or(Ceiling { gb_s: 0.0, read: 0 }));
-        for (read, job) in reads.iter().enumerate().filter(|_| known.is_none()) {
-            let gb_s = bytes as f64 / Summary::of(&job.time(SAMPLE_TIME)?).median / 1e3;
-            best = if gb_s > best.gb_s { Ceiling { gb_s, read } } else { best };
-        }
+        let mut reads = device.plain_reads(problem, weights)?;
+        let best = match known {
+            Some(known) => known,
+            None => fastest(&reads, bytes)?,
+        };
         timed.ceilings.insert(bytes, best);
         Ok((Some(best.gb_s), Some(reads.swap_remove(best.read))))
     }
+}
+
+fn fastest(reads: &[PlainRead<'_>], bytes: usize) -> Result<Ceiling> {
+    let mut best = Ceiling { gb_s: 0.0, read: 0 };
+    for (read, job) in reads.iter().enumerate() {
+        let gb_s = bytes as f64 / Summary::of(&job.time(SAMPLE_TIME)?).median / 1e3;
+        if gb_s > best.gb_s {
+            best = Ceiling { gb_s, read };
+        }
+    }
+    Ok(best)
 }
 
 fn key(runner: &dyn Runner, problem: &Problem) -> Key {

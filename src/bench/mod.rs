@@ -13,6 +13,6 @@ mod timed_run;
 mod tune;
 mod workload;
 
-pub use job::{BenchOptions, bench, compare};
-pub use kernels::Rejected;
-pub use record::{Estimate, KernelEstimate, Key, Labelled, Measurement, Run};
+pub use job::{BenchOptions, Benchmark, bench, compare};
+
+pub use record::{Estimate, KernelEstimate, Key, Labelled, Measurement, Rejected, Run};

@@ -14,6 +14,7 @@ use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure};
 use crate::gpu::adapter::AdapterInfo;
 use crate::ops::Problem;
+use crate::verify::Failure;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -35,9 +36,23 @@ pub struct Run {
     #[serde(default)]
     pub estimate: Option<Estimate>,
     pub results: Vec<Measurement>,
-    /// In a run that was read back, the cases that were wrong. The report writes these.
-    #[serde(default, skip_serializing)]
-    pub rejected: Vec<serde::de::IgnoredAny>,
+    /// The cases that were wrong, and so not timed.
+    #[serde(default)]
+    pub rejected: Vec<Rejected>,
+    /// What was left out or overridden, and what is in doubt.
+    #[serde(default)]
+    pub caveats: Vec<String>,
+    /// Why it ended early, if it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<String>,
+}
+
+/// A kernel that gave wrong results, or none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rejected {
+    #[serde(rename = "case")]
+    pub key: Key,
+    pub failure: Failure,
 }
 
 /// What a model's matrices alone allow.
@@ -180,7 +195,23 @@ impl Run {
             estimate: None,
             results,
             rejected: Vec::new(),
+            caveats: Vec::new(),
+            unfinished: None,
         }
+    }
+
+    /// One that has no results.
+    pub fn ended_by(cause: &str) -> Self {
+        Self { unfinished: Some(cause.into()), ..Self::new(AdapterInfo::default(), "", Vec::new()) }
+    }
+
+    /// Whether a result is of work on the run's own adapter.
+    pub fn is_on_adapter(&self, result: &Measurement) -> bool {
+        result.ceiling_gb_s.is_some() || result.device.as_ref().is_none_or(|device| *device == self.adapter.describe())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.results.iter().map(|result| &result.key).chain(self.rejected.iter().map(|rejected| &rejected.key))
     }
 
     pub fn load(path: &Path) -> Result<Self> {
@@ -236,6 +267,10 @@ impl Key {
         }
     }
 
+    pub fn is_ours(&self) -> bool {
+        self.kernel == "qtool"
+    }
+
     pub fn is_ggml(&self) -> bool {
         self.kernel.starts_with("ggml-")
     }
@@ -262,7 +297,7 @@ impl fmt::Display for Key {
         if self.activations != "f32" {
             text += &format!(", {}", self.activations);
         }
-        if self.kernel != "qtool" {
+        if !self.is_ours() {
             text += &format!(" ({})", self.kernel);
         }
         f.write_str(&printable(text.as_bytes()))

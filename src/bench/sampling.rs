@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::gate::{Gate, Outcome};
 use super::record::Measurement;
-use super::stats::Summary;
+use super::stats::{LEAST_SAMPLES, Summary};
 use crate::runner::Timing;
 
 /// A slowdown must last this many rounds, in case something else had the device for a moment.
@@ -53,6 +53,7 @@ impl Sampler<'_> {
                 Some(Outcome::TooNoisy) => false,
                 Some(Outcome::Passed) | None => !self.is_kept || measurement.time().error() <= BASELINE_ERROR,
             };
+            let is_enough = is_enough && samples.len() >= LEAST_SAMPLES;
             if is_enough || rounds == MOST_ROUNDS || rounds >= ROUNDS_TO_FAIL && started.elapsed() > MOST_TIME {
                 return Ok(measurement);
             }

@@ -12,6 +12,8 @@ pub struct Summary {
     pub samples: usize,
 }
 
+/// Fewer say too little of their own spread.
+pub const LEAST_SAMPLES: usize = 7;
 const DEVIATIONS_PER_MAD: f64 = 1.4826;
 /// For normal samples, against that of the mean.
 const MEDIAN_ERROR: f64 = 1.2533;

@@ -2,12 +2,12 @@
 
 use super::catalogue::Catalogue;
 use super::cpu;
-use super::kernels::{Bench, Rejected};
+use super::kernels::{Bench, Timed};
 use super::record::Run;
 use super::sampling::Sampler;
 use super::stats::Summary;
 use super::workload::Workload;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::format::Format;
 
 use crate::base::monitor::{Monitor, Stage};
@@ -41,9 +41,11 @@ pub struct TimedRun<'a> {
 }
 
 impl<'a> TimedRun<'a> {
-    pub fn run(mut self, monitor: &dyn Monitor) -> Result<(Run, Vec<Rejected>)> {
+    /// Also returns the error that ended it early, if one did.
+    pub fn run(mut self, monitor: &dyn Monitor) -> Result<(Run, Option<Error>)> {
         let workload = self.workload.take();
-        let cases = self.cases(workload.as_ref(), monitor);
+        let (cases, left_out) = self.cases(workload.as_ref());
+        left_out.iter().for_each(|reason| monitor.warn(reason));
         ensure!(
             !cases.is_empty(),
             Invalid,
@@ -53,39 +55,40 @@ impl<'a> TimedRun<'a> {
         let adapter = device.map_or(&cases[0].0.about().adapter, |device| &device.gpu.info).clone();
         let bench = Bench { device, cases, tolerances, sampler, monitor };
         if let Some(gate) = sampler.gate {
-            gate.check_comparable(&adapter, &bench.keys())?;
+            let (keys, devices) = (bench.keys(), bench.devices());
+            gate.check_comparable(&adapter, &keys)?;
+            gate.check_devices(keys.iter().zip(devices.iter().map(Option::as_deref)))?;
         }
 
         monitor.start(Stage::Cases, bench.cases.len() as u64);
-        let timed = bench.run()?;
-        ensure!(!timed.results.is_empty() || !timed.rejected.is_empty(), Invalid, "every case was left out");
-        if let Some(gate) = sampler.gate
-            && timed.rejected.is_empty()
-        {
+        let Timed { results, rejected, caveats, error, .. } = bench.run();
+        let caveats = distinct(caveats);
+        caveats.iter().for_each(|caveat| monitor.warn(caveat));
+        let clock =
+            device.map(Device::clock).or(results.first().map(|result| result.clock.as_str())).unwrap_or("").to_owned();
+        let run = Run { rejected, caveats: [left_out, caveats].concat(), ..Run::new(adapter, &clock, results) };
+        if let Some(error) = error {
+            return Ok((Run { unfinished: Some(error.to_string()), ..run }, Some(error)));
+        }
+        ensure!(run.keys().next().is_some(), Invalid, "every case was left out");
+        if let Some(gate) = sampler.gate {
             // A runner may have turned down every case that it was given.
-            gate.check_comparable(
-                &adapter,
-                &timed.results.iter().map(|result| result.key.clone()).collect::<Vec<_>>(),
-            )?;
+            gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned()))?;
         }
         let launch_us = device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
-        let clock = device
-            .map(Device::clock)
-            .or(timed.results.first().map(|result| result.clock.as_str()))
-            .unwrap_or("")
-            .to_owned();
-        let run = Run { launch_us, ..Run::new(adapter, &clock, timed.results) };
+        let run = Run { launch_us, ..run };
         let bound = workload.as_ref().and_then(|workload| workload.bound(&run));
         if workload.is_some() && bound.is_none() {
             monitor.warn(
                 "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
             );
         }
-        Ok((Run { model: bound, estimate: workload.map(|workload| workload.estimate(&run)), ..run }, timed.rejected))
+        Ok((Run { model: bound, estimate: workload.map(|workload| workload.estimate(&run)), ..run }, None))
     }
 
     /// Users' kernels set the problems if there are any, and the other runners are timed beside them where they can be.
-    fn cases(&self, workload: Option<&Workload>, monitor: &dyn Monitor) -> Vec<(&'a dyn Runner, Problem)> {
+    /// Also says why any that were asked for are left out.
+    fn cases(&self, workload: Option<&Workload>) -> (Vec<(&'a dyn Runner, Problem)>, Vec<String>) {
         let is_users = |runner: &dyn Runner| matches!(runner.about().origin, Origin::Manifest(_));
         let has_users = self.runners.iter().any(|runner| is_users(*runner));
         let (mut cases, mut warnings) = (Vec::new(), Vec::new());
@@ -104,7 +107,6 @@ impl<'a> TimedRun<'a> {
             });
             cases.extend(problems.into_iter().map(|problem| (runner, problem)));
         }
-        distinct(warnings).iter().for_each(|reason| monitor.warn(reason));
 
         let leading: Vec<_> = cases.iter().map(|(_, problem)| *problem).collect();
         for &runner in self.runners.iter().filter(|runner| has_users && !is_users(**runner)) {
@@ -115,7 +117,7 @@ impl<'a> TimedRun<'a> {
             cases.extend(beside.into_iter().map(|problem| (runner, problem)));
         }
         cases.sort_by_key(|(_, problem)| (problem.op(), problem.counts().batch));
-        cases
+        (cases, distinct(warnings))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::record::{Estimate, KernelEstimate, Key, ModelBound, Run};
+use super::record::{Estimate, KernelEstimate, Key, Measurement, ModelBound, Run};
 use crate::arch::roles::is_read_by_row;
 use crate::arch::{CacheShape, ContextConfig, MatrixRole, MatrixRoles, Network, Part, Role};
 
@@ -94,8 +94,7 @@ impl Workload {
             return;
         };
         let (heads, window) = (attention.heads, attention.scoring.window.unwrap_or(usize::MAX));
-        let shape =
-            |tokens| Attention { tokens, heads: heads.query, key_heads: heads.key_value, value_format: config.values };
+        let shape = |tokens| Attention::plain(tokens, heads.query, heads.key_value, config.values);
         let problem = |keys: usize, tokens| Problem::new(shape(tokens), config.keys, keys, heads.width);
         self.add_both(problem(self.context.min(window), 1), problem(self.prompt, self.prompt), 1);
     }
@@ -120,7 +119,7 @@ impl Workload {
         all.into_iter().map(|(problem, _)| problem).filter(is_possible).collect()
     }
 
-    /// With the fastest kernel for each matrix; none unless every one was timed.
+    /// With the adapter's fastest kernel for each matrix; none unless every one was timed.
     pub fn bound(&self, run: &Run) -> Option<ModelBound> {
         let us_per_token = total(&self.matrices, run, None)?;
         Some(ModelBound { name: self.name.clone(), us_per_token, tokens_per_second: 1e6 / us_per_token })
@@ -147,7 +146,9 @@ impl Workload {
 fn total(counts: &Repeats, run: &Run, kernel: Option<&str>) -> Option<f64> {
     let time = |(problem, count): &(Problem, u64)| {
         let key = Key::of("", problem);
-        let results = run.results.iter().filter(|result| kernel.is_none_or(|kernel| result.key.kernel == kernel));
+        let counts =
+            |result: &&Measurement| kernel.map_or(run.is_on_adapter(result), |kernel| result.key.kernel == kernel);
+        let results = run.results.iter().filter(counts);
         let times = results.filter(|result| result.key.is_same_problem(&key)).map(|result| result.median_us);
         Some(*count as f64 * times.reduce(f64::min)?)
     };

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use super::progress::Progress;
 use super::{Console, exit, selection, signals, tolerances, values};
 use crate::bench::catalogue::Shape;
-use crate::bench::{BenchOptions, bench, compare};
-use crate::error::{Result, ensure, error};
+use crate::bench::{BenchOptions, Benchmark, Labelled, Run, bench, compare};
+use crate::error::{Result, ensure};
 use crate::format::{Format, registry};
-use crate::output::Target;
+use crate::output::{Inputs, Target};
 use crate::report::bench::{self as report, BenchReport, Checks};
 
 const EXAMPLES: &str = "\
@@ -20,9 +20,6 @@ Examples:
   qtool bench --kernel my.toml --save old.json         your own shader, beside qtool's
   qtool bench --kernel my.toml --baseline old.json     exits 1 if a case is over 5% slower
   qtool bench --compare h100.json rtx4090.json";
-
-const MOST_WEIGHTS: u64 = 1 << 31;
-const MOST_COLS: u64 = 1 << 17;
 
 /// Time GPU kernels against the adapter's plain read speed
 #[derive(clap::Args)]
@@ -36,7 +33,7 @@ pub struct Args {
     kernels: selection::Args,
 
     /// Matrix shapes; for scores and attention, keys by head size
-    #[arg(long, value_name = "ROWSxCOLS,..", value_delimiter = ',', value_parser = parse_shape)]
+    #[arg(long, value_name = "ROWSxCOLS,..", value_delimiter = ',', value_parser = values::shape)]
     shape: Vec<Shape>,
 
     /// Tokens at once, up to 8 for matvec and swiglu; for scores, query heads that share the keys
@@ -109,42 +106,66 @@ pub struct Args {
     tolerances: tolerances::Args,
 }
 
-/// Checked before anything is timed, and written afterwards.
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let (options, is_comparison) = (self.options()?, !self.compare.is_empty());
-        let benchmark = if is_comparison {
-            let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
-            ensure!(
-                self.compare.len() > 1 || makes_a_report && self.max_regression.is_none(),
-                Invalid,
-                "--compare takes two files or more, or one to make a report of"
-            );
-            compare(&self.compare, self.max_regression, &options.reports)?
-        } else {
-            bench(&options, signals::defer_the_first, &Progress::new(console))?
-        };
-
-        let report = BenchReport {
-            runs: &benchmark.runs,
-            checks: Checks { rejected: &benchmark.rejected, gates: &benchmark.gates },
-        };
-        let json = if is_comparison {
-            report.comparison_json()
-        } else {
-            report::run_json(&benchmark.runs[0].run, &report.checks)
-        };
+        let is_comparison = !self.compare.is_empty();
+        let benchmark = if is_comparison { self.comparison()? } else { self.timed(console)? };
+        let (runs, inputs) = (&benchmark.runs, &benchmark.inputs);
+        let report = BenchReport { runs, checks: Checks { runs, gates: &benchmark.gates } };
+        let json =
+            if is_comparison { report.comparison_json() } else { report::run_json(&runs[0].run, &report.checks) };
         console.print(&if console.json { json.clone() } else { report.text(console.colour) })?;
-        let inputs = &benchmark.inputs;
-        Target::write_report(self.save.as_deref(), inputs, || Ok(json.into()))?;
-        Target::write_report(self.markdown.as_deref(), inputs, || Ok(report.markdown().into()))?;
-        Target::write_report(self.csv.as_deref(), inputs, || report.csv())?;
-        Target::write_report(self.html.as_deref(), inputs, || Ok(report.html().into()))?;
+        self.write_reports(&report, inputs)?;
+        // Part of a run is no baseline.
+        if benchmark.error.is_none() {
+            Target::write_report(self.save.as_deref(), inputs, || Ok(json.into()))?;
+        }
         if let Some(tuning) = &benchmark.tuning {
             Target::write_report(self.tune.as_deref(), inputs, || Ok(serde_json::to_vec_pretty(tuning)?))?;
             console.say(&report::tuning_text(tuning))?;
         }
-        Ok(exit::of_checks(benchmark.passed()?))
+        benchmark.into_passed(!is_comparison).map(exit::of_checks)
+    }
+
+    fn comparison(&self) -> Result<Benchmark> {
+        let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
+        ensure!(
+            self.compare.len() > 1 || makes_a_report && self.max_regression.is_none(),
+            Invalid,
+            "--compare takes two files or more, or one to make a report of"
+        );
+        compare(&self.compare, self.max_regression, &self.reports())
+    }
+
+    fn timed(&self, console: &Console) -> Result<Benchmark> {
+        let named = [&self.model, &self.baseline, &self.tolerances.file, &self.kernels.tuning].into_iter().flatten();
+        let named = named.chain(&self.kernels.kernel).cloned().collect();
+        Target::check_reports(&self.reports(), &named)?;
+        // However this run ends, the reports of an earlier one must not be taken for its own.
+        let say_unfinished = |cause: &str| {
+            let runs = &[Labelled { label: String::new(), run: Run::ended_by(cause) }];
+            self.write_reports(&BenchReport { runs, checks: Checks { runs, gates: &[] } }, &named)
+        };
+        say_unfinished("it is still running, or was killed")?;
+        // The codecs leave nothing to clean up, and do not look for a signal.
+        if !self.cpu {
+            signals::defer_the_first()?;
+        }
+        let outcome = self.options().and_then(|options| bench(&options, &Progress::new(console)));
+        if let Err(error) = &outcome {
+            say_unfinished(&error.to_string())?;
+        }
+        outcome
+    }
+
+    fn write_reports(&self, report: &BenchReport<'_>, inputs: &Inputs) -> Result<()> {
+        Target::write_report(self.markdown.as_deref(), inputs, || Ok(report.markdown().into()))?;
+        Target::write_report(self.csv.as_deref(), inputs, || report.csv())?;
+        Target::write_report(self.html.as_deref(), inputs, || Ok(report.html().into()))
+    }
+
+    fn reports(&self) -> Vec<PathBuf> {
+        [&self.save, &self.tune, &self.markdown, &self.csv, &self.html].into_iter().flatten().cloned().collect()
     }
 
     fn options(&self) -> Result<BenchOptions> {
@@ -165,25 +186,9 @@ impl Args {
             max_regression_percent: self.max_regression,
             tolerances: self.tolerances.load()?,
             other_inputs: self.tolerances.file.iter().cloned().collect(),
-            reports: [&self.save, &self.tune, &self.markdown, &self.csv, &self.html]
-                .into_iter()
-                .flatten()
-                .cloned()
-                .collect(),
+            reports: self.reports(),
         })
     }
-}
-
-fn parse_shape(text: &str) -> Result<Shape> {
-    let size = |text: &str| text.trim().parse::<u32>().ok().filter(|&size| size > 0).map(u64::from);
-    let sizes = text.split_once(['x', 'X', '×']).and_then(|(rows, cols)| size(rows).zip(size(cols)));
-    let (rows, cols) = sizes.ok_or_else(|| error!(Invalid, "write it as ROWSxCOLS, such as 4096x14336"))?;
-    ensure!(
-        cols <= MOST_COLS && rows * cols <= MOST_WEIGHTS,
-        Invalid,
-        "a shape may have {MOST_COLS} columns and {MOST_WEIGHTS} weights at most"
-    );
-    Ok((rows as usize, cols as usize))
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::values;
+use super::{signals, values};
+use crate::base::patience::Patience;
 use crate::format::Format;
 use crate::ops::{InputPrecision, Op};
 use crate::verify::{KernelOptions, Selection};
@@ -28,7 +29,7 @@ pub struct Args {
 
     /// The manifest of a shader or harness of your own; may be repeated. The commands in it are run
     #[arg(long, value_name = "MANIFEST.toml")]
-    kernel: Vec<PathBuf>,
+    pub kernel: Vec<PathBuf>,
 
     /// The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated
     #[arg(long, value_name = "FOLDER")]
@@ -42,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE.json")]
     pub tuning: Option<PathBuf>,
 
-    /// How long a back end or a harness may take to answer, before its case fails
+    /// How long a build, a shader, or one answer from a back end or a harness may take
     #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
 
@@ -63,7 +64,7 @@ impl Args {
             ggml: self.ggml.clone(),
             backends: self.backend.clone(),
             tuning: self.tuning.clone(),
-            timeout: Duration::from_secs(self.timeout.into()),
+            patience: Patience { timeout: Duration::from_secs(self.timeout.into()), is_interrupted: signals::has_come },
             adapter: self.adapter.clone(),
         }
     }

@@ -76,6 +76,22 @@ pub fn limit(text: &str) -> Result<f64, &'static str> {
         .ok_or("it must be a finite number, 0 or more")
 }
 
+/// Rows and columns.
+pub fn shape(text: &str) -> Result<(usize, usize)> {
+    const MOST_WEIGHTS: u64 = 1 << 31;
+    const MOST_COLS: u64 = 1 << 17;
+
+    let size = |text: &str| text.trim().parse::<u32>().ok().filter(|&size| size > 0).map(u64::from);
+    let sizes = text.split_once(['x', 'X', '×']).and_then(|(rows, cols)| size(rows).zip(size(cols)));
+    let (rows, cols) = sizes.ok_or_else(|| error!(Invalid, "write it as ROWSxCOLS, such as 4096x14336"))?;
+    ensure!(
+        cols <= MOST_COLS && rows * cols <= MOST_WEIGHTS,
+        Invalid,
+        "a shape may have {MOST_COLS} columns and {MOST_WEIGHTS} weights at most"
+    );
+    Ok((rows as usize, cols as usize))
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

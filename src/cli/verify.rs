@@ -1,15 +1,16 @@
 //! `qtool verify`.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::progress::Progress;
-use super::{Console, exit, selection, signals, tolerances};
-use crate::error::{Result, bail};
-use crate::output::Target;
+use super::{Console, exit, selection, signals, tolerances, values};
+use crate::error::{Error, Result, error};
+use crate::output::{Inputs, Target};
 use crate::report::verify::{self as report, VerifyReport};
-use crate::runner::{Origin, Runner};
-use crate::verify::{CaseResult, VerifyOptions, check_outputs, export_cases, verify};
+use crate::runner::{About, Origin};
+use crate::verify::{CaseResult, Verification, VerifyOptions, check_outputs, export_cases, verify};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,6 +34,14 @@ pub struct Args {
     #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
     case: Vec<String>,
 
+    /// Try these shapes in place of the suite; for scores and attention, keys by head size
+    #[arg(long, value_name = "ROWSxCOLS,..", value_delimiter = ',', value_parser = values::shape, conflicts_with_all = ["model", "forward", "check_outputs"])]
+    shape: Vec<(usize, usize)>,
+
+    /// Fail if any case is skipped, cut down, expected to fail or given a wider tolerance
+    #[arg(long, conflicts_with = "export_cases")]
+    fail_on_skip: bool,
+
     /// Only the kernels that qtool runs whole models with, which a run of the whole suite includes
     #[arg(long, conflicts_with_all = ["model", "format", "op", "activations", "case", "kernel", "ggml", "export_cases", "check_outputs"])]
     forward: bool,
@@ -45,8 +54,12 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
 
+    /// Also write the verdict and the tables as Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+
     /// Write the cases to this new folder, for a device that qtool cannot run on, and run nothing
-    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["kernel", "ggml", "adapter", "junit"])]
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["kernel", "ggml", "adapter", "junit", "markdown"])]
     export_cases: Option<PathBuf>,
 
     /// Judge the outputs that such a device has added to that folder
@@ -59,31 +72,57 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let (options, progress) = (self.options()?, Progress::new(console));
         if let Some(folder) = &self.export_cases {
-            let names = export_cases(&options, folder, &progress)?;
-            progress.clear();
+            let names = export_cases(&self.options()?, folder, &Progress::new(console))?;
             console.print(&report::exported(folder, &names, console.json))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let starting = |runners: &[&dyn Runner]| {
-            console.say(&report::adapters(runners))?;
-            signals::defer_the_first()
-        };
-        let verification = &match &self.check_outputs {
-            Some(folder) => check_outputs(&options, folder)?,
-            None => verify(&options, starting, &progress)?,
-        };
-        progress.clear();
+        let named = [&self.model, &self.tolerances.file, &self.kernels.tuning]
+            .into_iter()
+            .flatten()
+            .chain(&self.kernels.kernel);
+        let named = named.cloned().collect();
+        Target::check_reports(&Vec::from_iter(self.junit.iter().chain(&self.markdown).cloned()), &named)?;
+        // However this run ends, the reports of an earlier one must not be taken for its own.
+        self.write_reports(&Verification::ended_by(error!(Invalid, "it is still running, or was killed")), &named)?;
 
+        let verification = match self.verification(console) {
+            Ok(verification) => verification,
+            Err(error) => {
+                self.write_reports(&Verification::ended_by(Error::new(error.kind, &error)), &named)?;
+                return Err(error);
+            }
+        };
+        self.write_reports(&verification, &verification.inputs)?;
+        let repeat_command = &|result: &CaseResult| self.repeat_command(result);
+        let report = VerifyReport { verification: &verification, seed: self.seed, repeat_command };
+        console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
+        verification.into_passed().map(exit::of_checks)
+    }
+
+    fn verification(&self, console: &Console) -> Result<Verification> {
+        let options = self.options()?;
+        if let Some(folder) = &self.check_outputs {
+            return check_outputs(&options, folder);
+        }
+        signals::defer_the_first()?;
+        let (progress, shown) = (Progress::new(console), RefCell::new(Vec::new()));
+        let starting = |about: &About| {
+            if !shown.borrow().contains(&about.adapter) {
+                shown.borrow_mut().push(about.adapter.clone());
+                progress.clear();
+                console.say(&report::adapter(about))?;
+            }
+            Ok(())
+        };
+        verify(&options, &starting, &progress)
+    }
+
+    fn write_reports(&self, verification: &Verification, inputs: &Inputs) -> Result<()> {
         let report =
             VerifyReport { verification, seed: self.seed, repeat_command: &|result| self.repeat_command(result) };
-        console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
-        Target::write_report(self.junit.as_deref(), &verification.inputs, || Ok(report.junit()?.into()))?;
-        if let Some(kernel) = verification.untested() {
-            bail!(Invalid, "nothing was compared for {kernel}, so it is not shown to be right");
-        }
-        Ok(exit::of_checks(verification.passed()))
+        Target::write_report(self.junit.as_deref(), inputs, || Ok(report.junit()?.into()))?;
+        Target::write_report(self.markdown.as_deref(), inputs, || Ok(report.markdown().into()))
     }
 
     fn options(&self) -> Result<VerifyOptions> {
@@ -95,7 +134,8 @@ impl Args {
             seed: self.seed,
             tolerances: self.tolerances.load()?,
             other_inputs: self.tolerances.file.iter().cloned().collect(),
-            reports: self.junit.iter().cloned().collect(),
+            shapes: self.shape.clone(),
+            fails_on_skip: self.fail_on_skip,
         })
     }
 
@@ -111,6 +151,7 @@ impl Args {
             ("--format", Some(result.problem.format.to_string())),
             ("--op", Some(result.problem.op().name().into())),
             ("--activations", Some(result.problem.activations.name().into())),
+            ("--shape", (!self.shape.is_empty()).then(|| format!("{}x{}", result.problem.rows, result.problem.cols))),
             ("--case", Some(result.name.clone())),
             ("--seed", self.check_outputs.is_none().then(|| self.seed.to_string())),
             ("--tuning", self.kernels.tuning.as_ref().and_then(text)),

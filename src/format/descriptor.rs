@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::cache_rule::CacheRule;
 use super::codebook::Scheme;
 use super::codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
 use super::runtime::Runtimes;
@@ -30,6 +31,8 @@ pub struct Format {
     pub(crate) fallback: Option<&'static Format>,
     pub(crate) runtimes: Runtimes,
     pub(crate) shader: Option<shader::Shader>,
+    /// How runtimes write it into a cache, if they do.
+    pub(crate) cache_rule: Option<CacheRule>,
 }
 
 /// How a format's codes can be chosen again, under the scales that a block has.

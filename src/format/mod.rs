@@ -16,6 +16,7 @@
 //! ```
 
 mod bits;
+pub(crate) mod cache_rule;
 pub(crate) mod codebook;
 mod codec;
 mod descriptor;

@@ -1,5 +1,6 @@
 //! The one list of formats. Help, completions, `qtool formats` and the tests all loop over it.
 
+use super::cache_rule::CacheRule::{self, Float, KeptNorm, Magnitude, Peak, Range, Refitted, RootMeanSquare};
 use super::codebook::{self, HasScheme};
 use super::codec::{Decode, DecodeFn, Encode, EncodeFn};
 use super::descriptor::Codes;
@@ -25,7 +26,8 @@ macro_rules! wgsl {
 formats! {
     Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
         .with_fields("d:f16 qs:64 qjl:16")
-        .gpu(wgsl!("q4_polar"), Half).for_keys().rotated(polar::rotate_input);
+        .gpu(wgsl!("q4_polar"), Half).for_keys().rotated(polar::rotate_input)
+        .cached_by(RootMeanSquare(&polar::LEVELS));
     // The same bytes as q4_polar: only a file's metadata says that the correction is on.
     Q4_POLAR_QJL = decoder::<polar::PolarQjl, _, _>("q4_polar_qjl").loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:64 qjl:16")
@@ -33,9 +35,9 @@ formats! {
     // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
     TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:8 signs:4")
-        .gpu(wgsl!("turbo3"), Half).for_keys().rotated(turbo::rotate_input);
+        .gpu(wgsl!("turbo3"), Half).for_keys().rotated(turbo::rotate_input).cached_by(KeptNorm(&turbo::LEVELS));
     TBQ3_0 = codec::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).or(&F16).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12")
-        .gpu(wgsl!("tbq3_0"), Half).for_keys().rotated(tbq::rotate_input);
+        .gpu(wgsl!("tbq3_0"), Half).for_keys().rotated(tbq::rotate_input).cached_by(RootMeanSquare(&tbq::LEVELS));
 
     Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
         .gpu(wgsl!("q2_k"), Half).slow_to_decode(4);
@@ -49,18 +51,18 @@ formats! {
         .gpu(wgsl!("q6_k"), Half);
 
     Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16).with_fields("d:f16 qs:16")
-        .gpu(wgsl!("q4_0"), Half).for_keys();
+        .gpu(wgsl!("q4_0"), Half).for_keys().cached_by(Peak(16));
     Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16).with_fields("d:f16 m:f16 qs:16")
-        .gpu(wgsl!("q4_1"), Half);
+        .gpu(wgsl!("q4_1"), Half).cached_by(Range(16));
     Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16).with_fields("d:f16 qh:4 qs:16")
-        .gpu(wgsl!("q5_0"), Half);
+        .gpu(wgsl!("q5_0"), Half).cached_by(Peak(32));
     Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16).with_fields("d:f16 m:f16 qh:4 qs:16")
-        .gpu(wgsl!("q5_1"), Half);
+        .gpu(wgsl!("q5_1"), Half).cached_by(Range(32));
     Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16).with_fields("d:f16 qs:32")
-        .gpu(wgsl!("q8_0"), Half).for_keys();
+        .gpu(wgsl!("q8_0"), Half).for_keys().cached_by(Magnitude);
 
     IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16).with_fields("d:f16 qs:16")
-        .gpu(wgsl!("iq4_nl"), Half).slow_to_decode(8);
+        .gpu(wgsl!("iq4_nl"), Half).slow_to_decode(8).cached_by(Refitted(&iq4::LEVELS));
     IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL).with_fields("d:f16 scales_h:2 scales_l:4 qs:128")
         .gpu(wgsl!("iq4_xs"), Half).slow_to_decode(8);
 
@@ -84,11 +86,11 @@ formats! {
         .gpu(wgsl!("tq2_0"), Half);
 
     F32 = sized("f32", 1, 4).id(0).alias(&["fp32"]).floats(float::decode_f32, float::encode_f32, f32::MAX)
-        .gpu(wgsl!("f32"), Exponent(23));
+        .gpu(wgsl!("f32"), Exponent(23)).cached_by(Float);
     F16 = sized("f16", 1, 2).id(1).alias(&["fp16"]).floats(float::decode_f16, float::encode_f16, float::LARGEST_F16)
-        .gpu(wgsl!("f16"), Half).for_keys();
+        .gpu(wgsl!("f16"), Half).for_keys().cached_by(Float);
     BF16 = sized("bf16", 1, 2).id(30).floats(float::decode_bf16, float::encode_bf16, float::LARGEST_BF16)
-        .gpu(wgsl!("bf16"), Exponent(7));
+        .gpu(wgsl!("bf16"), Exponent(7)).cached_by(Float);
     // It shares its id with turbo3_b128. A file's sizes tell the two apart.
     F8_E4M3 = sized("f8_e4m3", 1, 1).id(43).alias(&["fp8"]).loads_in(Runtimes::NEWEST_UPSTREAM)
         .floats(float::decode_e4m3, float::encode_e4m3, float::LARGEST_E4M3)
@@ -122,11 +124,12 @@ formats! {
         .gpu(wgsl!("q2_0"), Half);
     TURBO3_B128 = decoder::<turbo::Turbo3B128<false>, _, _>("turbo3_b128").id(43).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:32 signs:16")
-        .gpu(wgsl!("turbo3_b128"), Half).for_keys().rotated(turbo::rotate_input);
+        .gpu(wgsl!("turbo3_b128"), Half).for_keys().rotated(turbo::rotate_input).cached_by(KeptNorm(&turbo::LEVELS));
     // A file does not say which levels it has, so these are for kernels alone.
     TURBO3_B128_V2 = decoder::<turbo::Turbo3B128<true>, _, _>("turbo3_b128_v2").loads_in(Runtimes::NONE)
         .with_fields("d:f16 qs:32 signs:16")
-        .gpu(concat!("#define LEVELS_V2\n", wgsl!("turbo3_b128")), Half).for_keys().rotated(turbo::rotate_input);
+        .gpu(concat!("#define LEVELS_V2\n", wgsl!("turbo3_b128")), Half).for_keys().rotated(turbo::rotate_input)
+        .cached_by(KeptNorm(&turbo::LEVELS_V2));
 
     Q8_1 = sized("q8_1", 32, 36).id(9);
     Q8_K = sized("q8_k", 256, 292).id(15);
@@ -175,6 +178,7 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
         fallback: None,
         runtimes: Runtimes::UPSTREAM,
         shader: None,
+        cache_rule: None,
     }
 }
 
@@ -228,6 +232,10 @@ impl Format {
 
     const fn for_keys(self) -> Self {
         Self { shader: Some(Shader { key_cache: true, ..self.shader.unwrap() }), ..self }
+    }
+
+    const fn cached_by(self, rule: CacheRule) -> Self {
+        Self { cache_rule: Some(rule), ..self }
     }
 
     const fn rotated(self, rotate_input: fn(&mut [f32])) -> Self {

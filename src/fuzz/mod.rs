@@ -14,7 +14,7 @@ use crate::model::imatrix::Imatrix;
 use crate::model::{Metadata, Model, remote};
 use crate::ops::Op;
 use crate::quantize::plan::{Plan, PlanOptions, Preset, SavedPlan, Split, TypeRecipe, read_rules};
-use crate::report::bench::BenchReport;
+use crate::report::bench::{BenchReport, Checks};
 use crate::report::inspect::{InspectReport, html};
 use crate::runner::case_files;
 use crate::runner::manifest::UserKernel;
@@ -159,7 +159,7 @@ fn rules(bytes: &[u8]) -> Result<()> {
 fn manifest(bytes: &[u8]) -> Result<()> {
     let shader = include_bytes!("../../examples/kernels/q4_0_matvec.wgsl");
     let folder = folder_with([("manifest.toml", bytes), ("q4_0_matvec.wgsl", shader)]);
-    // Not `load`, which would run the manifest's `build`.
+    // Not `build`, which would run the manifest's `build`.
     let mut kernel = UserKernel::read(&folder.path().join("manifest.toml"))?;
     kernel.load_shaders(&[])?;
     kernel.adapt(Op::Matvec.problem(&registry::Q4_0, 37, 96).with_batch(3));
@@ -185,7 +185,7 @@ fn follow_plan(path: &Path, model: &Path) -> Result<()> {
 
 fn report_run(path: &Path) -> Result<()> {
     let runs = Labelled::load_all(&[path.into(), path.into()])?;
-    for report in [&runs[..1], &runs].map(|runs| BenchReport { runs, checks: Default::default() }) {
+    for report in [&runs[..1], &runs].map(|runs| BenchReport { runs, checks: Checks { runs, gates: &[] } }) {
         drop((report.text(false), report.html(), report.markdown(), report.csv()?));
     }
     Ok(())

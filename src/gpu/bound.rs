@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::compile::{Pipeline, Slot};
-use super::inputs::{ALIGNMENT_WORDS, Window, Windows};
-use super::instrument::{FINDING_WORDS, Findings};
-use super::kernel::{Part, Pass, Resource};
+use super::inputs::{self, ALIGNMENT_WORDS, OF_EACH_SET, Window};
+use super::kernel::{Part, Pass, Resource, checked_grid};
 use super::resident::Slice;
 use super::{Gpu, GpuError, Kernel, Resident};
-use crate::ops::data::InputSet;
-use crate::ops::output::{GUARD_WORDS, Output, UNWRITTEN};
-use crate::ops::{Axis, Problem};
+use crate::ops::Problem;
+use crate::ops::data::Data;
+use crate::ops::layout::cache_words;
+use crate::ops::output::{Output, UNWRITTEN};
 
 /// Submissions stay short, since some drivers reset a GPU that is busy for two seconds.
 const INPUTS_PER_SUBMISSION: usize = 64;
@@ -22,8 +22,8 @@ pub struct BoundKernel<'a> {
     problem: Problem,
     input_sets: usize,
     outputs: Vec<OutputBuffer>,
-    /// Only for an instrumented shader.
-    findings: Option<(wgpu::Buffer, Arc<Pipeline>)>,
+    /// What each set's output starts as, if that is not all poison.
+    blank: Option<Vec<u32>>,
     /// For each copy of the weights, the dispatches for each set of inputs.
     pub(super) rounds: Vec<Vec<Dispatch>>,
 }
@@ -32,8 +32,13 @@ pub struct BoundKernel<'a> {
 struct OutputBuffer {
     buffer: wgpu::Buffer,
     rows: Range<usize>,
-    results_per_set: usize,
     words_per_set: usize,
+}
+
+/// A buffer with a window of equal size for each set.
+struct Windows {
+    buffer: wgpu::Buffer,
+    words: usize,
 }
 
 pub(super) struct Dispatch {
@@ -50,67 +55,62 @@ impl<'a> BoundKernel<'a> {
         kernel: &dyn Kernel,
         problem: &Problem,
         resident: &Resident,
-        sets: &[InputSet],
+        data: &Data,
     ) -> Result<Self, GpuError> {
         let part_of = |slice: &Slice| Part { problem: Problem { rows: slice.rows.len(), ..*problem }, ..slice.part };
-        let passes = resident.slices.iter().map(|slice| kernel.passes(gpu, &part_of(slice)));
-        let passes = passes.collect::<Result<Vec<_>, _>>()?;
-        let rounds: Vec<_> =
-            (0..resident.copies()).flat_map(|copy| (0..sets.len()).map(move |set| (copy, set))).collect();
-        let binds = |wanted| passes[0].iter().flat_map(|pass| &pass.bindings).any(|(_, resource)| *resource == wanted);
+        let passes = resident.slices.iter().map(|slice| kernel.passes(&part_of(slice)));
+        let (passes, sets) = (passes.collect::<Result<Vec<_>, _>>()?, data.sets.len());
+        let rounds: Vec<_> = (0..resident.copies()).flat_map(|copy| (0..sets).map(move |set| (copy, set))).collect();
+        let of_set = |set| inputs::of_set(&part_of(&resident.slices[0]), resident.conventions, &passes[0], set);
+        let of_sets = Vec::from_iter(data.sets.iter().map(of_set));
 
         gpu.guarded(|| {
-            let input = Windows::of_inputs(gpu, &part_of(&resident.slices[0]), resident.conventions, sets);
-            let indices = Windows::of_indices(gpu, sets);
-            let mask = Windows::of_masks(gpu, problem.rows, if binds(Resource::Mask) { sets } else { &[] });
-            let table = problem.format.shader.map(|shader| (shader.codebook)()).filter(|table| !table.is_empty());
-            let codebook = gpu.buffer_with(bytemuck::cast_slice(&table.unwrap_or(vec![0])));
-            let scratch_bytes =
-                passes.iter().flatten().map(|pass| pass.scratch_bytes).fold(4 * input.words, usize::max);
-            let scratch = [(); 3].map(|()| gpu.buffer(scratch_bytes));
-            let findings = gpu.buffer(4 * FINDING_WORDS);
+            let windows = [0, 1, 2, 3].map(|index| Windows::new(gpu, of_sets.iter().map(|set| &set[index][..])));
+            let codebook = gpu.buffer_with(&inputs::codebook(problem.format));
+            let scratch =
+                [(); 3].map(|()| gpu.buffer(inputs::scratch_bytes(passes.iter().flatten(), of_sets[0][0].len())));
 
             let mut job = Self::only_to_time(gpu, *problem, rounds.iter().map(|_| Vec::new()).collect());
             for (slice, passes) in resident.slices.iter().zip(&passes) {
-                let results_per_set = part_of(slice).problem.output_floats();
-                let words_per_set = (results_per_set + GUARD_WORDS).next_multiple_of(ALIGNMENT_WORDS);
-                let output = gpu.buffer(4 * words_per_set * sets.len());
+                let words_per_set = inputs::output_words(part_of(slice).problem.output_floats());
+                let output = gpu.buffer(4 * words_per_set * sets);
                 for pass in passes {
                     let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
                     for (dispatches, &(copy, set)) in job.rounds.iter_mut().zip(&rounds) {
                         let window = |resource| match resource {
                             Resource::Params => (&params, None),
                             Resource::Weights(index) => (&slice.copies[copy][index], None),
-                            Resource::Input => input.of_set(set),
-                            Resource::Indices => indices.of_set(set),
-                            Resource::Mask => mask.of_set(set),
                             Resource::Output => (&output, Some((set * words_per_set, words_per_set))),
                             Resource::Codebook => (&codebook, None),
                             Resource::Scratch(index) => (&scratch[index], None),
-                            Resource::Findings => (&findings, None),
+                            _ => {
+                                windows[OF_EACH_SET.iter().take_while(|&&other| other != resource).count()].of_set(set)
+                            }
                         };
                         dispatches.push(Dispatch::new(gpu, pass, slice.part.limits.groups_per_dimension, window)?);
                     }
                 }
-                let rows = slice.rows.clone();
-                job.outputs.push(OutputBuffer { buffer: output, rows, results_per_set, words_per_set });
+                job.outputs.push(OutputBuffer { buffer: output, rows: slice.rows.clone(), words_per_set });
             }
-            let instrumented = passes[0].iter().map(|pass| &pass.pipeline).find(|pipeline| pipeline.is_instrumented());
-            let findings = instrumented.map(|pipeline| (findings, Arc::clone(pipeline)));
-            Ok(Self { input_sets: sets.len(), findings, ..job })
+            let blank =
+                problem.operation().writes_cache().then(|| inputs::with_guards(cache_words(problem, &data.weights)));
+            Ok(Self { input_sets: sets, blank, ..job })
         })
     }
 
     /// Dispatches with no results to read.
     pub(super) fn only_to_time(gpu: &'a Gpu, problem: Problem, rounds: Vec<Vec<Dispatch>>) -> Self {
-        Self { gpu, problem, input_sets: 0, outputs: Vec::new(), findings: None, rounds }
+        Self { gpu, problem, input_sets: 0, outputs: Vec::new(), blank: None, rounds }
     }
 
     /// Poisons the outputs, runs every set of inputs, and reads the results back.
     pub fn run(&self) -> Result<Output, GpuError> {
         let gpu = self.gpu;
         gpu.guarded(|| {
-            self.outputs.iter().for_each(|output| poison(gpu, &output.buffer));
+            for OutputBuffer { buffer, .. } in &self.outputs {
+                let poison = vec![UNWRITTEN; buffer.size().min(1 << 20) as usize / 4];
+                fill(gpu, buffer, self.blank.as_ref().unwrap_or(&poison));
+            }
             for rounds in self.rounds[..self.input_sets].chunks(INPUTS_PER_SUBMISSION) {
                 gpu.submit(|encoder| record(&mut encoder.begin_compute_pass(&Default::default()), rounds));
             }
@@ -119,33 +119,31 @@ impl<'a> BoundKernel<'a> {
     }
 
     fn collect(&self) -> Result<Output, GpuError> {
-        let (problem, width) = (&self.problem, self.problem.operation().output_shape(&self.problem).1);
         let mut all = Output::default();
-        let mut sets = vec![vec![UNWRITTEN; problem.output_floats()]; self.input_sets];
         for output in &self.outputs {
             self.gpu.inspect(&output.buffer, |words| {
-                for (set, words) in sets.iter_mut().zip(words.chunks(output.words_per_set)) {
-                    let (results, guards) = words.split_at(output.results_per_set);
-                    all.check_guards(guards);
-                    if problem.operation().row_axis() == Some(Axis::Width) {
-                        for (line, results) in set.chunks_mut(width).zip(results.chunks(output.rows.len())) {
-                            line[output.rows.clone()].copy_from_slice(results);
-                        }
-                    } else {
-                        set[output.rows.start * width..][..results.len()].copy_from_slice(results);
-                    }
+                for (set, words) in words.chunks(output.words_per_set).enumerate() {
+                    all.add(&self.problem, set, &output.rows, words);
                 }
             })?;
         }
-        if let Some((buffer, pipeline)) = &self.findings {
-            let declared: Vec<_> = pipeline.slots.iter().filter_map(|(_, declared)| *declared).collect();
-            let findings =
-                Findings::read(&self.gpu.read(buffer)?, declared.iter().map(|slot| (slot.group, slot.binding)));
-            all.faults.extend(findings.faults);
-            all.excuse =
-                findings.loops_were_cut.then(|| "this adapter stops a thread's loops after 65,535 turns".into());
+        Ok(all)
+    }
+}
+
+impl Windows {
+    fn new<'a>(gpu: &Gpu, sets: impl Iterator<Item = &'a [u8]>) -> Self {
+        let (mut all, mut words) = (Vec::new(), 0);
+        for set in sets {
+            words = set.len() / 4;
+            all.extend(set);
+            all.resize(all.len().next_multiple_of(4 * ALIGNMENT_WORDS), 0);
         }
-        Ok(Output { sets, ..all })
+        Self { buffer: gpu.buffer_with(&all), words }
+    }
+
+    fn of_set(&self, set: usize) -> Window<'_> {
+        (&self.buffer, Some((set * self.words.next_multiple_of(ALIGNMENT_WORDS), self.words)))
     }
 }
 
@@ -156,27 +154,22 @@ impl Dispatch {
         limit: u32,
         window: impl Fn(Resource) -> Window<'a>,
     ) -> Result<Self, GpuError> {
-        let resource = |declared| {
-            let bound = pass.bindings.iter().find(|(slot, _)| Some(*slot) == declared);
-            bound.map_or(Resource::Findings, |(_, resource)| *resource)
-        };
-        let mut dispatch = Self::bind(gpu, &pass.pipeline, pass.groups, limit, |slot| window(resource(slot)))?;
+        let pipeline = pass.shader.pipeline(gpu)?;
+        let mut dispatch = Self::bind(gpu, &pipeline, pass.groups, limit, |slot| window(pass.resource_at(slot)))?;
         dispatch.push_constants = pass.params.clone();
-        dispatch.push_constants.resize(pass.pipeline.push_constant_words, 0);
+        dispatch.push_constants.resize(pipeline.push_constant_words, 0);
         Ok(dispatch)
     }
 
-    /// `window` gives what to bind at a slot of the shader's text or, for none, the buffer of findings.
+    /// `window` gives what to bind at a slot of the shader's text.
     pub(super) fn bind<'a>(
         gpu: &Gpu,
         pipeline: &Arc<Pipeline>,
         groups: [u64; 3],
         limit: u32,
-        window: impl Fn(Option<Slot>) -> Window<'a>,
+        window: impl Fn(Slot) -> Window<'a>,
     ) -> Result<Self, GpuError> {
-        if groups.iter().any(|&count| count > limit.into()) {
-            return Err(GpuError::GridTooLarge { groups, limit });
-        }
+        let groups = checked_grid(groups, limit)?;
         let bind_group = |(group, layout): (usize, _)| {
             let used = pipeline.slots.iter().filter(|(slot, _)| slot.group as usize == group);
             let entries = used.map(|&(slot, declared)| {
@@ -196,14 +189,14 @@ impl Dispatch {
             pipeline: Arc::clone(pipeline),
             bind_groups: pipeline.layouts.iter().enumerate().map(bind_group).collect(),
             push_constants: Vec::new(),
-            groups: groups.map(|count| count as u32),
+            groups,
         })
     }
 }
 
-fn poison(gpu: &Gpu, buffer: &wgpu::Buffer) {
+fn fill(gpu: &Gpu, buffer: &wgpu::Buffer, piece: &[u32]) {
     // Copying a piece over and over on the GPU is many times as fast as uploading it all.
-    let piece = gpu.buffer_with(bytemuck::cast_slice(&vec![UNWRITTEN; buffer.size().min(1 << 20) as usize / 4]));
+    let piece = gpu.buffer_with(bytemuck::cast_slice(piece));
     gpu.submit(|encoder| {
         for start in (0..buffer.size()).step_by(piece.size() as usize) {
             encoder.copy_buffer_to_buffer(&piece, 0, buffer, start, piece.size().min(buffer.size() - start));

@@ -31,7 +31,7 @@ impl Builtin {
                 let units = slice.part.problem.weight_bytes().div_ceil(16);
                 let params = Params { units: units as u32, ..Params::default() };
                 let step = Step::new(variant.clone(), params, units.div_ceil(threads * reads));
-                let pass = self.pass(gpu, step, limit)?;
+                let pass = self.pass(step, limit);
                 let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
                 for (dispatches, buffers) in rounds.iter_mut().zip(&slice.copies) {
                     let window = |resource| match resource {

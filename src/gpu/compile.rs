@@ -9,7 +9,8 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, StorageAccess};
 use regex::{Captures, Regex};
 
-use super::instrument::{self, Instruments};
+use super::lines::Lines;
+use super::preprocess::Source;
 use super::specialize::specialize;
 use super::{Gpu, GpuError, unchecked};
 
@@ -17,12 +18,11 @@ use super::{Gpu, GpuError, unchecked};
 #[derive(Clone)]
 pub struct Module {
     pub(super) naga: naga::Module,
-    entry: String,
+    pub(super) entry: String,
+    pub(super) lines: Lines,
     /// The buffers that the entry point uses.
     buffers: Vec<Buffer>,
     push_constant_bytes: u32,
-    /// WGSL promises zeros there; GLSL and SPIR-V promise nothing.
-    zeroes_workgroup_memory: bool,
     /// The largest uniform or push-constant block, without the padding at its end.
     pub parameter_words: usize,
 }
@@ -31,8 +31,8 @@ pub struct Module {
 struct Buffer {
     variable: naga::Handle<naga::GlobalVariable>,
     slot: Slot,
-    /// Where the shader's text has it, which differs for an alias. None for the buffer of findings.
-    declared: Option<Slot>,
+    /// Where the shader's text has it, which differs for an alias.
+    declared: Slot,
     kind: wgpu::BufferBindingType,
 }
 
@@ -46,7 +46,7 @@ pub struct Pipeline {
     pub(super) handle: wgpu::ComputePipeline,
     pub(super) layouts: Vec<wgpu::BindGroupLayout>,
     /// Each with the slot that the shader's text has for it.
-    pub(super) slots: Vec<(Slot, Option<Slot>)>,
+    pub(super) slots: Vec<(Slot, Slot)>,
     pub(super) push_constant_words: usize,
     /// Of the members of its uniform, and of the variables of group 0 by their bindings.
     parameter_names: Vec<String>,
@@ -54,10 +54,6 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub(super) fn is_instrumented(&self) -> bool {
-        self.slots.iter().any(|(_, declared)| declared.is_none())
-    }
-
     /// Fails unless the shader has these parameters in this order, and these buffers at bindings from 0 on.
     pub(super) fn check_names(&self, parameters: &[&str], buffers: &[&str]) -> Result<(), GpuError> {
         let is_in_place = |(binding, name): &(u32, String)| buffers.get(*binding as usize) == Some(&name.as_str());
@@ -91,7 +87,7 @@ impl Module {
         let parsed = naga::front::wgsl::parse_str(source);
         let module = parsed
             .map_err(|error| GpuError::Compile(error.emit_to_string_with_path(source, &path.to_string_lossy())))?;
-        Ok(Self { zeroes_workgroup_memory: true, ..Self::new(module, source, path, entry)? })
+        Self::new(module, source, path, entry)
     }
 
     pub fn from_glsl(source: &str, path: &Path, entry: Option<&str>) -> Result<Self, GpuError> {
@@ -103,6 +99,10 @@ impl Module {
         let is_extension = |line: &str| line.trim_start().starts_with("#extension");
         let source: String =
             source.lines().flat_map(|line| [if is_extension(line) { "" } else { line }, "\n"]).collect();
+        // naga lacks these, and its `barrier()` orders all memory by itself.
+        let memory_barrier =
+            Regex::new(r"\b(groupMemoryBarrier|memoryBarrier(Shared|Buffer)?)[ \t]*\([ \t]*\)").expect("it is valid");
+        let source = memory_barrier.replace_all(&source, "");
         let parsed = naga::front::glsl::Frontend::default().parse(&naga::ShaderStage::Compute.into(), &source);
         let module = parsed
             .map_err(|error| GpuError::Compile(error.emit_to_string_with_path(&source, &path.to_string_lossy())))?;
@@ -159,16 +159,28 @@ impl Module {
                 }
                 _ => continue,
             };
-            let declared = declared[handle.index()];
-            buffers.extend(slot_of(variable).map(|slot| Buffer { variable: handle, slot, declared, kind }));
+            if let (Some(slot), Some(declared)) = (slot_of(variable), declared[handle.index()]) {
+                buffers.push(Buffer { variable: handle, slot, declared, kind });
+            }
         }
         let entry = naga.entry_points[index].name.clone();
-        Ok(Self { entry, naga, buffers, push_constant_bytes, parameter_words, zeroes_workgroup_memory: false })
+        Ok(Self { entry, naga, buffers, push_constant_bytes, parameter_words, lines: Lines::new(source, path) })
+    }
+
+    /// For one that was parsed from this source's text.
+    pub fn with_lines_of(mut self, source: &Source) -> Self {
+        (self.lines.files, self.lines.origins) = (source.files.clone(), source.origins.clone());
+        self
+    }
+
+    /// For each slot that the entry point uses, the one that the shader's text has for it.
+    pub(super) fn declared_slots(&self) -> Vec<(Slot, Slot)> {
+        self.buffers.iter().map(|buffer| (buffer.slot, buffer.declared)).collect()
     }
 
     /// Those that the entry point uses.
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.buffers.iter().filter_map(|buffer| buffer.declared)
+        self.buffers.iter().map(|buffer| buffer.declared)
     }
 
     fn parameter_names(&self) -> Vec<String> {
@@ -183,34 +195,14 @@ impl Module {
 
     fn buffer_names(&self) -> Vec<(u32, String)> {
         let named = |buffer: &Buffer| {
-            Some((buffer.declared?.binding, self.naga.global_variables[buffer.variable].name.clone()?))
+            Some((buffer.declared.binding, self.naga.global_variables[buffer.variable].name.clone()?))
         };
         self.buffers.iter().filter(|buffer| buffer.slot.group == 0).filter_map(named).collect()
-    }
-
-    /// Whether its threads exchange values, so that the width of a subgroup may matter.
-    pub fn threads_cooperate(&self) -> bool {
-        self.naga.global_variables.iter().any(|(_, variable)| variable.space == AddressSpace::WorkGroup)
-            || self.uses_subgroups()
     }
 
     pub fn uses_subgroups(&self) -> bool {
         let without = Capabilities::all() - Capabilities::SUBGROUP - Capabilities::SUBGROUP_BARRIER;
         Validator::new(ValidationFlags::all(), without).validate(&self.naga).is_err()
-    }
-
-    /// The same shader, made to show the faults that wgpu's own checks would hide.
-    pub fn instrumented(&self, checks_reads: bool) -> Self {
-        let (mut module, slot) = (self.clone(), free_slot(&self.naga, 0));
-        let instruments = Instruments {
-            buffers: self.buffers.iter().map(|buffer| buffer.variable).collect(),
-            checks_reads,
-            poisons_workgroup_memory: !self.zeroes_workgroup_memory,
-        };
-        let variable = instrument::add(&mut module.naga, &self.entry, slot.binding, &instruments);
-        let kind = wgpu::BufferBindingType::Storage { read_only: false };
-        module.buffers.push(Buffer { variable, slot, declared: None, kind });
-        module
     }
 }
 
@@ -271,7 +263,12 @@ fn find_entry(module: &naga::Module, wanted: Option<&str>) -> Result<usize, Stri
 }
 
 impl Gpu {
-    pub fn compile(&self, module: &Module, constants: &[(&str, f64)], checks: Checks) -> Result<Pipeline, GpuError> {
+    pub(super) fn compile(
+        &self,
+        module: &Module,
+        constants: &[(&str, f64)],
+        checks: Checks,
+    ) -> Result<Pipeline, GpuError> {
         let groups = module.buffers.iter().map(|buffer| buffer.slot.group.saturating_add(1)).max().unwrap_or(0);
         if groups > self.device.limits().max_bind_groups {
             return Err(GpuError::Compile(format!("it uses {groups} bind groups, more than this adapter has")));
@@ -296,7 +293,7 @@ impl Gpu {
             };
             let create = || self.device.create_compute_pipeline(&descriptor);
             let handle = if checks == Checks::Off { unchecked::without_checks(create) } else { create() };
-            let slots = module.buffers.iter().map(|buffer| (buffer.slot, buffer.declared)).collect();
+            let slots = module.declared_slots();
             Ok(Pipeline {
                 handle,
                 layouts,

@@ -1,17 +1,20 @@
 //! An open adapter: buffers, submission, and turning wgpu's failures into errors.
 
 use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use wgpu::{BufferUsages, ErrorFilter, Features};
 
 use super::adapter::{Adapter, AdapterInfo};
 use super::{GpuError, unchecked};
+use crate::base::patience::Patience;
 use crate::base::text::printable;
 use crate::ops::Limits;
 
 /// None if the submission failed, which `guarded` reports.
 pub(super) type Submission = Option<wgpu::SubmissionIndex>;
 
+#[derive(Clone)]
 pub struct Gpu {
     pub info: AdapterInfo,
     pub limits: Limits,
@@ -20,7 +23,9 @@ pub struct Gpu {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     /// Why the device cannot be used any more.
-    lost: Arc<OnceLock<String>>,
+    lost: Arc<OnceLock<GpuError>>,
+    /// For each wait, and each shader that is compiled.
+    pub patience: Patience,
 }
 
 /// Our kernels need none of these. They are for timing, for the matrix cores, and for users' kernels.
@@ -64,13 +69,22 @@ impl Gpu {
             .map_or_else(|| pollster::block_on(adapter.handle.request_device(&descriptor)), Ok);
         let (device, queue) = opened.map_err(|error| GpuError::Open(error.to_string()))?;
 
-        let lost = Arc::new(OnceLock::new());
-        let (on_loss, on_error) = (Arc::clone(&lost), Arc::clone(&lost));
-        device.set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?} {message}"))));
+        let cause = Arc::new(OnceLock::new());
+        let (on_loss, on_error) = (Arc::clone(&cause), Arc::clone(&cause));
+        device
+            .set_device_lost_callback(move |reason, message| drop(on_loss.set(lost(format!("{reason:?} {message}")))));
         // By default, an error outside `guarded` would panic.
-        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| drop(on_error.set(error.to_string()))));
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| drop(on_error.set(lost(error)))));
         let limits = Limits { binding_bytes, groups_per_dimension };
-        Ok(Self { info: adapter.info, limits, has_matrix_cores, device, queue, lost })
+        Ok(Self {
+            info: adapter.info,
+            limits,
+            has_matrix_cores,
+            device,
+            queue,
+            lost: cause,
+            patience: Patience::ENDLESS,
+        })
     }
 
     /// Runs `work`, and reports what wgpu objected to meanwhile on this thread.
@@ -82,7 +96,7 @@ impl Gpu {
         let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
         match (self.lost.get(), errors.first()) {
             (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(GpuError::OutOfMemory),
-            (Some(reason), _) => Err(GpuError::Lost(printable(reason.trim().as_bytes()))),
+            (Some(error), _) => Err(error.clone()),
             (None, Some(error)) => Err(GpuError::Rejected(error.to_string().trim().to_owned())),
             (None, None) => result,
         }
@@ -106,14 +120,36 @@ impl Gpu {
     }
 
     pub(super) fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Submission {
+        // lavapipe blocks in a submission until the one before has run, and that wait could not be given up.
+        if self.info.is_software() {
+            self.wait(None).ok()?;
+        }
         let mut encoder = self.device.create_command_encoder(&Default::default());
         record(&mut encoder);
         self.queue.submit([encoder.finish()])
     }
 
     pub(super) fn wait(&self, submission: Submission) -> Result<(), GpuError> {
-        let polled = self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
-        polled.map(drop).map_err(|error| GpuError::Lost(error.to_string()))
+        let polled = self.wait_for(|slice| {
+            match self.device.poll(wgpu::PollType::Wait { submission_index: submission.clone(), timeout: Some(slice) })
+            {
+                Err(wgpu::PollError::Timeout) => None,
+                polled => Some(polled),
+            }
+        });
+        polled?.map(drop).map_err(lost)
+    }
+
+    /// Once its patience has run out, the device is not used again.
+    pub(super) fn wait_for<T>(&self, poll: impl FnMut(Duration) -> Option<T>) -> Result<T, GpuError> {
+        if let Some(error @ GpuError::Abandoned(_)) = self.lost.get() {
+            return Err(error.clone());
+        }
+        self.patience.wait(poll).map_err(|cause| {
+            // Closing it would wait for the work that it is stuck in.
+            std::mem::forget(self.clone());
+            self.lost.get_or_init(|| GpuError::Abandoned(cause)).clone()
+        })
     }
 
     /// A buffer's contents, once all that was submitted has run.
@@ -137,7 +173,7 @@ impl Gpu {
         self.wait(last_use)?;
         // Another thread's poll may be the one that calls back, a moment later.
         let result = loop {
-            match mapped.recv_timeout(std::time::Duration::from_millis(5)) {
+            match mapped.recv_timeout(Duration::from_millis(5)) {
                 Err(mpsc::RecvTimeoutError::Timeout) => self.device.poll(wgpu::PollType::Poll).map_err(lost)?,
                 result => break result,
             };
@@ -146,11 +182,11 @@ impl Gpu {
     }
 
     /// Fails if anything has gone wrong outside [`Gpu::guarded`].
-    pub(super) fn check(&self) -> Result<(), GpuError> {
-        self.lost.get().map_or(Ok(()), |reason| Err(GpuError::Lost(printable(reason.trim().as_bytes()))))
+    pub fn check(&self) -> Result<(), GpuError> {
+        self.lost.get().cloned().map_or(Ok(()), Err)
     }
 }
 
-pub(super) fn lost(error: impl std::error::Error) -> GpuError {
-    GpuError::Lost(error.to_string())
+pub(super) fn lost(cause: impl std::fmt::Display) -> GpuError {
+    GpuError::Lost(printable(cause.to_string().trim().as_bytes()))
 }

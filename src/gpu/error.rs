@@ -1,5 +1,6 @@
 //! Why a GPU could not run something.
 
+use crate::base::patience::GaveUp;
 use crate::error::always_of_kind;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -15,6 +16,10 @@ pub enum GpuError {
     Open(String),
     #[error("the GPU was lost: {0}")]
     Lost(String),
+    #[error("the driver was left compiling or running a shader: {0}")]
+    Abandoned(GaveUp),
+    #[error("the shader was being interpreted, and {0}")]
+    Interpreting(GaveUp),
     #[error("the GPU is out of memory")]
     OutOfMemory,
     #[error("{0}")]

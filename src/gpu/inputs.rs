@@ -1,65 +1,59 @@
-//! Sets of inputs on the GPU, in the form that a kernel wants.
+//! The bytes that a kernel is given beside its weights, in the form that it wants.
 
 use half::f16;
 
-use super::Gpu;
-use super::kernel::{Conventions, InputType, Part};
+use super::kernel::{Conventions, InputType, Part, Pass, Resource};
+use crate::format::Format;
 use crate::ops::data::InputSet;
-use crate::ops::mask;
+use crate::ops::output::{GUARD_WORDS, UNWRITTEN};
 
 /// Bindings start at multiples of 256 bytes.
 pub const ALIGNMENT_WORDS: usize = 64;
 
-/// A buffer with a window of equal size for each set.
-pub struct Windows {
-    buffer: wgpu::Buffer,
-    pub words: usize,
-    stride: usize,
-}
+/// WGSL need not have infinities.
+const NO_SINK: f32 = -1e30;
+
+/// Those of which each set of inputs has its own.
+pub const OF_EACH_SET: [Resource; 4] = [Resource::Input, Resource::Indices, Resource::Mask, Resource::Sinks];
 
 /// A buffer, or that many words of it from a word on.
 pub type Window<'a> = (&'a wgpu::Buffer, Option<(usize, usize)>);
 
-impl Windows {
-    fn new(gpu: &Gpu, sets: impl Iterator<Item = Vec<u8>>) -> Self {
-        let (mut all, mut bytes) = (Vec::new(), 0);
-        for mut set in sets {
-            bytes = set.len().max(1).next_multiple_of(16);
-            set.resize(bytes.next_multiple_of(4 * ALIGNMENT_WORDS), 0);
-            all.append(&mut set);
+/// Each of [`OF_EACH_SET`], as large as its binding.
+pub fn of_set(part: &Part, conventions: Conventions, passes: &[Pass], set: &InputSet) -> [Vec<u8>; 4] {
+    let indices = if conventions.wide_indices {
+        set.indices.iter().flat_map(|&index| u64::from(index).to_le_bytes()).collect()
+    } else {
+        bytemuck::cast_slice(&set.indices).to_vec()
+    };
+    let has_mask = passes.iter().any(|pass| pass.binds(Resource::Mask));
+    let mask = if has_mask { set.whole_mask(part.problem.rows) } else { Vec::new() };
+    // With none, a shader that always reads them gets some that weigh nothing.
+    let sinks = if set.sinks.is_empty() { &vec![NO_SINK; part.problem.counts().lines_each] } else { &set.sinks };
+    let [mask, sinks] = [bytemuck::cast_slice(&mask), bytemuck::cast_slice(sinks)].map(Vec::from);
+    [floats(part, conventions, set), indices, mask, sinks].map(padded)
+}
+
+pub fn padded(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.resize(bytes.len().max(1).next_multiple_of(16), 0);
+    bytes
+}
+
+fn floats(part: &Part, conventions: Conventions, set: &InputSet) -> Vec<u8> {
+    let (cols, stride) = (part.problem.cols, part.input_stride);
+    let mut floats = vec![0.0; set.floats.len() / cols * stride];
+    for (vector, target) in set.floats.chunks(cols).zip(floats.chunks_mut(stride)) {
+        target[..cols].copy_from_slice(vector);
+        if conventions.rotated_input
+            && let Some(rotate) = part.problem.format.rotate_input
+        {
+            rotate(target);
         }
-        Self { buffer: gpu.buffer_with(&all), words: bytes / 4, stride: (bytes / 4).next_multiple_of(ALIGNMENT_WORDS) }
     }
-
-    /// Without the padding between sets, so that reading past one shows.
-    pub fn of_set(&self, set: usize) -> Window<'_> {
-        (&self.buffer, Some((set * self.stride, self.words)))
-    }
-
-    pub fn of_inputs(gpu: &Gpu, part: &Part, conventions: Conventions, sets: &[InputSet]) -> Self {
-        let (cols, stride) = (part.problem.cols, part.input_stride);
-        let rotate = if conventions.rotated_input { part.problem.format.rotate_input } else { None };
-        let lay_out = |set: &InputSet| {
-            let mut floats = vec![0.0; set.floats.len() / cols * stride];
-            for (vector, target) in set.floats.chunks(cols).zip(floats.chunks_mut(stride)) {
-                target[..cols].copy_from_slice(vector);
-                rotate.inspect(|rotate| rotate(target));
-            }
-            match conventions.input_type {
-                InputType::F32 => bytemuck::cast_slice(&floats).to_vec(),
-                InputType::F16 => floats.into_iter().flat_map(|input| f16::from_f32(input).to_le_bytes()).collect(),
-                InputType::Q8_1 => floats.chunks(32).flat_map(q8_1_block).collect(),
-            }
-        };
-        Self::new(gpu, sets.iter().map(lay_out))
-    }
-
-    pub fn of_indices(gpu: &Gpu, sets: &[InputSet]) -> Self {
-        Self::new(gpu, sets.iter().map(|set| bytemuck::cast_slice(&set.indices).to_vec()))
-    }
-
-    pub fn of_masks(gpu: &Gpu, keys: usize, sets: &[InputSet]) -> Self {
-        Self::new(gpu, sets.iter().map(|set| bytemuck::cast_slice(&mask(keys, &set.indices)).to_vec()))
+    match conventions.input_type {
+        InputType::F32 => bytemuck::cast_slice(&floats).to_vec(),
+        InputType::F16 => floats.into_iter().flat_map(|input| f16::from_f32(input).to_le_bytes()).collect(),
+        InputType::Q8_1 => floats.chunks(32).flat_map(q8_1_block).collect(),
     }
 }
 
@@ -70,4 +64,23 @@ fn q8_1_block(inputs: &[f32]) -> Vec<u8> {
     let sum = step * codes.iter().map(|&code| f32::from(code)).sum::<f32>();
     let header = [step, sum].into_iter().flat_map(|field| f16::from_f32(field).to_le_bytes());
     header.chain(codes.into_iter().map(i8::cast_unsigned)).collect()
+}
+
+pub fn codebook(format: &Format) -> Vec<u8> {
+    padded(bytemuck::cast_slice(&format.shader.map_or(Vec::new(), |shader| (shader.codebook)())).to_vec())
+}
+
+/// For each [`Resource::Scratch`].
+pub fn scratch_bytes<'a>(passes: impl Iterator<Item = &'a Pass>, input_bytes: usize) -> usize {
+    passes.map(|pass| pass.scratch_bytes).fold(input_bytes, usize::max)
+}
+
+/// Of the binding for so many results, with the guard words after them.
+pub fn output_words(results: usize) -> usize {
+    (results + GUARD_WORDS).next_multiple_of(ALIGNMENT_WORDS)
+}
+
+pub fn with_guards(mut results: Vec<u32>) -> Vec<u32> {
+    results.resize(output_words(results.len()), UNWRITTEN);
+    results
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::compile::{Pipeline, Slot};
-use super::{Gpu, GpuError};
+use super::GpuError;
+use super::compile::Slot;
+use super::shader::Shader;
 use crate::ops::layout::{Padding, SLACK_BYTES, Strides};
 use crate::ops::{Limits, Problem};
 
@@ -11,7 +12,7 @@ pub trait Kernel: Sync {
     fn conventions(&self) -> Conventions;
 
     /// The dispatches that compute one part, in order.
-    fn passes(&self, gpu: &Gpu, part: &Part) -> Result<Vec<Pass>, GpuError>;
+    fn passes(&self, part: &Part) -> Result<Vec<Pass>, GpuError>;
 }
 
 /// What a kernel expects the host to have done to its data.
@@ -26,6 +27,8 @@ pub struct Conventions {
     pub input_type: InputType,
     /// Each token's input is followed by zeros up to a multiple of eight.
     pub padded_input: bool,
+    /// Indices are i64, as ggml has those of `set_rows`.
+    pub wide_indices: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,6 +51,29 @@ pub struct Part {
     pub input_stride: usize,
 }
 
+impl Pass {
+    /// `slot` is one that its shader uses, as the text has it.
+    pub(super) fn resource_at(&self, slot: Slot) -> Resource {
+        self.bindings.iter().find(|(known, _)| *known == slot).expect("each slot that a shader uses is bound").1
+    }
+
+    pub(super) fn binds(&self, resource: Resource) -> bool {
+        self.bindings.iter().any(|(_, bound)| *bound == resource)
+    }
+
+    /// Fails if it is larger than an adapter takes.
+    pub(super) fn grid(&self, limit: u32) -> Result<[u32; 3], GpuError> {
+        checked_grid(self.groups, limit)
+    }
+}
+
+pub(super) fn checked_grid(groups: [u64; 3], limit: u32) -> Result<[u32; 3], GpuError> {
+    if groups.iter().any(|&count| count > limit.into()) {
+        return Err(GpuError::GridTooLarge { groups, limit });
+    }
+    Ok(groups.map(|count| count as u32))
+}
+
 impl Part {
     /// With joined values, where they start.
     pub fn values_offset(&self) -> usize {
@@ -57,8 +83,8 @@ impl Part {
 }
 
 pub struct Pass {
-    pub pipeline: Arc<Pipeline>,
-    /// It may name slots that the pipeline does not use.
+    pub shader: Arc<Shader>,
+    /// It may name slots that the shader does not use.
     pub bindings: Vec<(Slot, Resource)>,
     /// For [`Resource::Params`] and for push constants.
     pub params: Vec<u32>,
@@ -75,11 +101,10 @@ pub enum Resource {
     Input,
     Indices,
     Mask,
+    Sinks,
     Output,
     /// The format's table of points.
     Codebook,
     /// One of three buffers for one pass to leave results in for the next.
     Scratch(usize),
-    /// Where an instrumented shader notes what it did wrong.
-    Findings,
 }

@@ -1,7 +1,7 @@
 //! All that touches wgpu.
 //!
 //! A [`Kernel`], ours or the user's, says how to compute a problem. Its weights are uploaded as [`Resident`]; joined
-//! with inputs they make a [`BoundKernel`], which can be run and timed.
+//! with inputs they make a [`BoundKernel`], which can be run and timed. An [`Interpreter`] runs the same kernel on the CPU.
 
 pub mod adapter;
 mod bound;
@@ -10,12 +10,15 @@ mod ceiling;
 mod compile;
 mod device;
 mod error;
+mod faults;
 mod inputs;
-mod instrument;
+mod interpreted;
 mod kernel;
+mod lines;
 mod memory;
 mod preprocess;
 mod resident;
+mod shader;
 mod specialize;
 #[cfg(test)]
 mod tests;
@@ -38,10 +41,12 @@ pub mod workspace;
 pub use bound::BoundKernel;
 pub use builtin::Builtin;
 pub use ceiling::READ_SHAPES;
-pub use compile::{Checks, Module, Pipeline, Slot};
+pub use compile::{Module, Slot};
 pub use device::Gpu;
 pub use error::GpuError;
+pub use interpreted::{Interpretation, Interpreter, Limit};
 pub use kernel::{Conventions, InputType, Kernel, Part, Pass, Resource};
 pub use preprocess::Source;
 pub use resident::{Resident, split};
+pub use shader::Shader;
 pub use timing::{SAMPLE_TIME, Stopwatch, warm_up_time};

@@ -35,10 +35,8 @@ impl Resident {
         copies: usize,
     ) -> Result<Self, GpuError> {
         let slices = split(gpu.limits, problem, conventions)?.into_iter().map(|(rows, part)| {
-            let is_joined = conventions.joined_values && problem.counts().value_format.is_some();
-            let buffers = buffers(&part, &rows, conventions);
             let buffers =
-                buffers.chunks(1 + usize::from(is_joined)).map(|joined| upload(gpu, joined, weights)).collect();
+                bindings(&part, &rows, conventions).iter().map(|joined| upload(gpu, joined, weights)).collect();
             Ok(Slice { rows, part, copies: duplicate(gpu, buffers, copies)? })
         });
         gpu.guarded(|| Ok(Self { conventions, slices: slices.collect::<Result<_, _>>()? }))
@@ -61,7 +59,10 @@ impl Gpu {
     /// Compiles what a problem needs now, so that making its job later takes no time.
     pub fn precompile(&self, kernel: &dyn Kernel, problem: &Problem) -> Result<(), GpuError> {
         let parts = split(self.limits, problem, kernel.conventions())?;
-        parts.iter().try_for_each(|(_, part)| kernel.passes(self, part).map(drop))
+        for (_, part) in &parts {
+            kernel.passes(part)?.iter().try_for_each(|pass| pass.shader.pipeline(self).map(drop))?;
+        }
+        Ok(())
     }
 }
 
@@ -76,8 +77,10 @@ pub fn split(
     let input_stride = if conventions.padded_input { problem.cols.next_multiple_of(8) } else { problem.cols };
     let part = |rows: usize| {
         let problem = Problem { rows, ..*problem };
-        let [strides, value_strides] = [problem.format, problem.counts().value_format.unwrap_or(problem.format)]
-            .map(|format| Strides::new(&problem, format, matrices, conventions.padding));
+        let strides = Vec::from_iter(
+            problem.row_types().map(|row_type| Strides::new(&problem, row_type, matrices, conventions.padding)),
+        );
+        let (strides, value_strides) = (strides[0], strides[strides.len() - 1]);
         Part { problem, limits, strides, value_strides, input_stride }
     };
     let bytes = |rows: usize| {
@@ -97,18 +100,17 @@ pub fn split(
     Ok(slices.map(|rows| (rows.clone(), part(rows.len()))).collect())
 }
 
-fn buffers(part: &Part, rows: &Range<usize>, conventions: Conventions) -> Vec<Buffer> {
+/// For each [`super::Resource::Weights`], what lies in it.
+pub(super) fn bindings(part: &Part, rows: &Range<usize>, conventions: Conventions) -> Vec<Vec<Buffer>> {
     let (problem, padding) = (&part.problem, conventions.padding);
     let per_buffer = if conventions.separate_matrices { 1 } else { problem.counts().matrices };
-    let buffer = |first: usize| {
-        let (format, strides) = match problem.counts().value_format {
-            Some(format) if first >= problem.counts().matrices => (format, part.value_strides),
-            _ => (problem.format, part.strides),
-        };
+    let buffer = |(first, (format, cols)): (usize, _)| {
+        let strides = if first < problem.counts().matrices { part.strides } else { part.value_strides };
         let (matrices, offset) = (first..first + per_buffer, problem.layout.offset);
-        Buffer { format, matrices, rows: rows.clone(), offset, strides, padding }
+        Buffer { format, cols, matrices, rows: rows.clone(), offset, strides, padding }
     };
-    (0..problem.formats().count() * problem.counts().matrices).step_by(per_buffer).map(buffer).collect()
+    let buffers = problem.matrix_types().enumerate().step_by(per_buffer).map(buffer);
+    if conventions.joined_values { vec![buffers.collect()] } else { buffers.map(|buffer| vec![buffer]).collect() }
 }
 
 /// One buffer on the GPU, with each of `buffers` in turn.

@@ -9,20 +9,23 @@ const ROWS: usize = 37;
 /// Some kernels keep a block's index in 20 bits, or in a float.
 const MANY_BLOCKS: usize = (1 << 20) + 4096;
 
+/// That of the down matrix of Llama 3.1 405B.
+const LONGEST_ROW: usize = 53_248;
+
 pub struct Template {
     pub name: String,
     pub problem: Problem,
     pub blocks: Blocks,
     pub inputs: Inputs,
-    /// Whether it would take too long here.
-    pub is_too_slow: bool,
+    /// Why it is not run here.
+    pub left_out: Option<&'static str>,
 }
 
 /// What decides how far the cases go.
 pub struct Reach<'a> {
     /// Whether full-size matrices would take too long.
     pub is_slow: bool,
-    /// If each shape costs a slow compilation: a number that turns which few are tried.
+    /// If each shape costs a slow compilation: a number that differs between formats, and chooses which few are tried.
     pub turn: Option<usize>,
     /// None where the runner splits and folds the work by limits of its own.
     pub limits: Option<Limits>,
@@ -39,16 +42,13 @@ pub struct Cases<'a> {
 impl<'a> Cases<'a> {
     /// For the op, format and activations of `like`.
     pub fn of(like: &Problem, reach: &'a Reach<'a>) -> Vec<Template> {
-        let (op, block) = (like.op(), like.format.block_weights());
-        let cols = if op.operation().reads_cache() { block.max(128) } else { 3 * block.max(32) };
-        let base = Problem { activations: like.activations, ..op.problem(like.format, ROWS, cols) };
-        let mut cases = Self { base, reach, found: Vec::new() };
-        base.operation().add_cases(&mut cases);
+        let mut cases = Self { base: base_of(like), reach, found: Vec::new() };
+        like.op().operation().add_cases(&mut cases);
         cases.found
     }
 
     pub(super) fn add(&mut self, name: &str, problem: Problem, blocks: Blocks, inputs: Inputs) {
-        self.found.push(Template { name: name.into(), problem, blocks, inputs, is_too_slow: false });
+        self.found.push(Template::new(name.into(), problem, blocks, inputs));
     }
 
     pub(super) fn add_shape(&mut self, name: &str, problem: Problem) {
@@ -62,7 +62,20 @@ impl<'a> Cases<'a> {
 
     fn add_large(&mut self, name: &str, problem: Problem, is_too_slow: bool) {
         let (blocks, inputs) = (Blocks::Arbitrary, Inputs::OneGaussian);
-        self.found.push(Template { name: name.into(), problem, blocks, inputs, is_too_slow });
+        let left_out = is_too_slow.then_some("it is too large for a device this slow");
+        self.found.push(Template { name: name.into(), problem, blocks, inputs, left_out });
+    }
+
+    /// Shapes that are slow to compile or run, and that formats handle alike. Where formats take turns, each has one in
+    /// `period` of them.
+    pub(super) fn add_in_turn(&mut self, period: usize, shapes: impl IntoIterator<Item = (String, Problem)>) {
+        for (index, (name, problem)) in shapes.into_iter().filter(|(_, problem)| problem.has_whole_blocks()).enumerate()
+        {
+            let is_anothers = self.reach.turn.is_some_and(|turn| index % period != turn % period);
+            let left_out =
+                is_anothers.then_some("on a software adapter the formats take turns at it, unless it is named");
+            self.found.push(Template { left_out, ..Template::new(name, problem, Blocks::Arbitrary, Inputs::Gaussian) });
+        }
     }
 
     pub(super) fn add_kinds_of_blocks(&mut self) {
@@ -83,13 +96,14 @@ impl<'a> Cases<'a> {
     /// `several` is the base with as many tokens as the op is good at.
     pub(super) fn add_kinds_of_inputs(&mut self, several: Problem) {
         self.add("large-activations", self.base, Blocks::Realistic, Inputs::Large);
+        self.add("negative-activations", self.base, Blocks::Realistic, Inputs::Negative);
+        self.add("zero-activations", several, Blocks::Realistic, Inputs::Zeros);
         // A dispatch for each column: fewer rows keep that short.
         if several.counts().batch != self.base.counts().batch {
             self.add("one-hot", Problem { rows: 7, ..self.base }, Blocks::Arbitrary, Inputs::OneHot);
         }
         let name = format!("one-hot-{}-tokens", several.counts().batch);
         self.add(&name, Problem { rows: 7, ..several }, Blocks::Arbitrary, Inputs::OneHot);
-        self.add_every_code(several);
     }
 
     /// A block for each row, so that none hides beside a larger one.
@@ -120,6 +134,13 @@ impl<'a> Cases<'a> {
         self.add_shape("odd-blocks", Problem { rows: 5, cols: 67 * block, ..base });
         self.add("model-row", Problem { rows: 19, cols: 4096, ..base }, Blocks::Realistic, Inputs::Gaussian);
         self.add("long-row", Problem { rows: 11, cols: 14336, ..base }, Blocks::Realistic, Inputs::Gaussian);
+        self.add_in_turn(7, [("longest-row".into(), Problem { rows: 3, cols: LONGEST_ROW, ..base })]);
+    }
+
+    /// Those that are whole blocks.
+    pub(super) fn add_head_sizes(&mut self, sizes: &[usize]) {
+        let base = self.base;
+        self.add_in_turn(7, sizes.iter().map(|&cols| (format!("head-size-{cols}"), Problem { cols, ..base })));
     }
 
     /// Where that is slow, only the formats that make it a small matrix.
@@ -153,5 +174,18 @@ impl<'a> Cases<'a> {
         } else {
             Problem { cols: like.format.block_weights().max(32), ..like }
         }
+    }
+}
+
+/// What most cases of an op, format and activations vary.
+pub fn base_of(like: &Problem) -> Problem {
+    let (op, block) = (like.op(), like.format.block_weights());
+    let cols = if op.operation().reads_cache() { block.max(128) } else { 3 * block.max(32) };
+    Problem { activations: like.activations, ..op.problem(like.format, ROWS, cols) }
+}
+
+impl Template {
+    pub fn new(name: String, problem: Problem, blocks: Blocks, inputs: Inputs) -> Self {
+        Self { name, problem, blocks, inputs, left_out: None }
     }
 }

@@ -6,7 +6,6 @@ use fastrand::Rng;
 use half::f16;
 
 use super::problem::Problem;
-use super::shape::Counts;
 use crate::format::fields::half_offsets;
 use crate::format::sample::gaussian;
 use crate::format::shader::Scales;
@@ -14,8 +13,9 @@ use crate::format::{Effort, Format, registry};
 
 /// Rows repeat after a prime number of them, so that no mistake in indexing lands on an equal row by habit.
 const DISTINCT_ROWS: usize = 251;
-/// A mean over a cache that repeats often would not show that part of it was dropped.
-const DISTINCT_KEYS: usize = 4099;
+/// A mean over a cache that repeats often would not show that part of it was dropped, least of all whole repeats. So no
+/// power of two is near a multiple of this.
+const DISTINCT_KEYS: usize = 7001;
 /// Enough results that the NMSE of a case is not decided by one that happens to be near zero.
 pub const LEAST_RESULTS: usize = 256;
 const MOST_ONE_HOT_SETS: usize = 512;
@@ -39,6 +39,10 @@ pub struct InputSet {
     /// `[vector][column]`.
     pub floats: Vec<f32>,
     pub indices: Vec<u32>,
+    /// `[token][key]`, unless the indices say all that it would.
+    pub mask: Vec<f16>,
+    /// `[head]`.
+    pub sinks: Vec<f32>,
     /// If the vectors are one-hot, the column of each.
     pub hot_columns: Vec<usize>,
 }
@@ -51,13 +55,22 @@ impl Weights {
 
     /// The distinct rows of a matrix. Those of values follow those of keys.
     pub fn decode(&self, problem: &Problem, matrix: usize) -> Vec<f32> {
-        let format = match problem.counts() {
-            Counts { value_format: Some(format), matrices, .. } if matrix >= matrices => format,
-            _ => problem.format,
-        };
-        let mut weights = vec![0.0; self.distinct_rows * problem.cols];
+        let (format, cols) = problem.matrix_types().nth(matrix).expect("the problem has this matrix");
+        let mut weights = vec![0.0; self.distinct_rows * cols];
         format.decode(&self.matrices[matrix], &mut weights).expect("cases are whole blocks of formats that decode");
         weights
+    }
+}
+
+impl InputSet {
+    /// `[token][key]`, to add to the scores of attention.
+    pub fn whole_mask(&self, keys: usize) -> Vec<f16> {
+        if !self.mask.is_empty() {
+            return self.mask.clone();
+        }
+        let line =
+            |&seen: &u32| (0..keys).map(move |key| if key < seen as usize { f16::ZERO } else { f16::NEG_INFINITY });
+        self.indices.iter().flat_map(line).collect()
     }
 }
 
@@ -92,6 +105,16 @@ pub enum Inputs {
     ToTime,
     /// Beyond the range of f16, around a common offset.
     Large,
+    /// Within the range of f16, but with sums whose exponentials are not.
+    Strong,
+    /// None above zero. In attention, it is the scores that are far below zero.
+    Negative,
+    /// Whole vectors of zeros, as the tokens that pad a batch have, and runs of zeros in the others.
+    Zeros,
+    /// With indices that do not spread evenly: every token takes the same experts, or sees only a window of keys.
+    Bunched,
+    /// For an encoder: blocks of zeros, of one value, with two peaks, with an outlier, and too small for a normal scale.
+    EdgeBlocks,
     /// A single 1 in each column in turn. Sums then give the weights themselves, so no error can hide.
     OneHot,
 }
@@ -103,20 +126,19 @@ pub fn weights(rng: &mut Rng, problem: &Problem, blocks: Blocks) -> Arc<Weights>
         (_, Some(_)) => (rng, problem.rows.min(DISTINCT_KEYS)),
         (_, None) => (rng, problem.rows.min(DISTINCT_ROWS)),
     };
-    let matrix = |format: &'static Format| {
-        let mut bytes = vec![0; distinct_rows * format.bytes_for(problem.cols)];
-        for (index, row) in bytes.chunks_mut(format.bytes_for(problem.cols)).enumerate() {
+    let matrix = |(format, cols): (&'static Format, usize)| {
+        let mut bytes = vec![0; distinct_rows * format.bytes_for(cols)];
+        for (index, row) in bytes.chunks_mut(format.bytes_for(cols)).enumerate() {
             fill_row(rng, problem, format, blocks, index, row);
         }
         bytes
     };
-    let formats = problem.formats().flat_map(|format| std::iter::repeat_n(format, problem.counts().matrices));
-    Arc::new(Weights { matrices: formats.map(matrix).collect(), distinct_rows })
+    Arc::new(Weights { matrices: problem.matrix_types().map(matrix).collect(), distinct_rows })
 }
 
 fn fill_row(rng: &mut Rng, problem: &Problem, format: &'static Format, blocks: Blocks, index: usize, row: &mut [u8]) {
     if blocks == Blocks::Realistic && (format.can_encode() || *format == registry::Q4_POLAR_QJL) {
-        return encode_realistic(rng, format, problem.cols, row);
+        return encode_realistic(rng, format, row);
     }
     rng.fill(row);
     // A rotation spreads the error of one level over a whole block, unless the block is full of that level.
@@ -129,7 +151,8 @@ fn fill_row(rng: &mut Rng, problem: &Problem, format: &'static Format, blocks: B
     row.chunks_mut(format.block_bytes()).for_each(|block| set_scales(rng, format, is_summed, blocks, block));
 }
 
-fn encode_realistic(rng: &mut Rng, format: &'static Format, cols: usize, bytes: &mut [u8]) {
+fn encode_realistic(rng: &mut Rng, format: &'static Format, bytes: &mut [u8]) {
+    let cols = bytes.len() / format.block_bytes() * format.block_weights();
     let mut weights = gaussian(rng, cols, 0.03);
     for _ in 0..cols / 100 {
         weights[rng.usize(..cols)] *= 4.0;
@@ -206,19 +229,39 @@ pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Arc<Weights>, inpu
         Inputs::ToTime if problem.operation().indices() > 0 => {
             (problem.weight_bytes() / problem.operation().bytes_moved(problem)).clamp(1, 16)
         }
-        Inputs::Gaussian | Inputs::Large if floats > 0 => LEAST_RESULTS.div_ceil(problem.output_floats()),
-        _ => 1,
+        Inputs::ToTime | Inputs::OneGaussian => 1,
+        _ if floats == 0 => 1,
+        // One set has a vector of zeros, and the results of the next are what the NMSE is taken of.
+        Inputs::Zeros => 2 * LEAST_RESULTS.div_ceil(problem.output_floats()),
+        _ => LEAST_RESULTS.div_ceil(problem.output_floats()),
     };
-    let (deviation, mean) = if inputs == Inputs::Large { (40_000.0, 30_000.0) } else { (1.0, 0.0) };
     let sets = if inputs == Inputs::OneHot && floats > 0 {
         one_hot_sets(rng, problem)
     } else {
-        let mut draw = || gaussian(rng, floats, deviation).into_iter().map(|x| x + mean).collect();
-        (0..count).map(|_| InputSet { floats: draw(), ..InputSet::default() }).collect()
+        (0..count).map(|set| InputSet { floats: draw(rng, problem, inputs, set), ..InputSet::default() }).collect()
     };
     let mut data = Data { weights, sets };
     problem.operation().complete(rng, problem, inputs, &mut data);
     data
+}
+
+fn draw(rng: &mut Rng, problem: &Problem, inputs: Inputs, set: usize) -> Vec<f32> {
+    let mut floats = gaussian(rng, problem.input_floats(), 1.0);
+    match inputs {
+        Inputs::Large => floats.iter_mut().for_each(|input| *input = 40_000.0 * *input + 30_000.0),
+        Inputs::Strong => floats.iter_mut().for_each(|input| *input *= 30.0),
+        Inputs::Negative => floats.iter_mut().for_each(|input| *input = -input.abs()),
+        Inputs::Zeros => {
+            for (index, vector) in floats.chunks_mut(problem.cols).enumerate() {
+                // A third of a row is a whole block of the weights, and so of any rounding of the inputs.
+                let third = (problem.cols / 3).max(1);
+                let zeros = if (set + index).is_multiple_of(2) { &mut *vector } else { &mut vector[..third] };
+                zeros.fill(0.0);
+            }
+        }
+        _ => {}
+    }
+    floats
 }
 
 fn one_hot_sets(rng: &mut Rng, problem: &Problem) -> Vec<InputSet> {
@@ -231,7 +274,7 @@ fn one_hot_sets(rng: &mut Rng, problem: &Problem) -> Vec<InputSet> {
         let hot_columns: Vec<_> =
             (0..vectors).map(|vector| columns[(set * sharing + vector % sharing) % cols]).collect();
         let one_hot = |&hot: &usize| (0..cols).map(move |column| f32::from(column == hot));
-        InputSet { floats: hot_columns.iter().flat_map(one_hot).collect(), indices: Vec::new(), hot_columns }
+        InputSet { floats: hot_columns.iter().flat_map(one_hot).collect(), hot_columns, ..InputSet::default() }
     };
     (0..cols.div_ceil(sharing).min(MOST_ONE_HOT_SETS).min((MOST_ONE_HOT_FLOATS / (vectors * cols)).max(1)))
         .map(set)

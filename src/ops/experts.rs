@@ -5,7 +5,7 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::cases::Cases;
-use super::data::{Data, Inputs};
+use super::data::{Blocks, Data, Inputs};
 use super::matvec;
 use super::operation::{InModel, Operation};
 use super::problem::Problem;
@@ -51,8 +51,8 @@ impl Operation for Experts {
         indices[line] as usize
     }
 
-    /// Experts are dealt from a pack, so a token never has one twice, and all have a turn before any has two.
-    fn complete(&self, rng: &mut Rng, _: &Problem, _: Inputs, data: &mut Data) {
+    /// Experts are dealt from a pack, so a token never has one twice, and all have a turn before any has two, unless they are to bunch.
+    fn complete(&self, rng: &mut Rng, _: &Problem, inputs: Inputs, data: &mut Data) {
         let mut pack: Vec<u32> = Vec::new();
         for set in &mut data.sets {
             for _ in 0..self.tokens {
@@ -60,7 +60,11 @@ impl Operation for Experts {
                     pack = (0..self.experts as u32).collect();
                     rng.shuffle(&mut pack);
                 }
-                set.indices.extend(pack.drain(..self.used));
+                if inputs == Inputs::Bunched {
+                    set.indices.extend(&pack[..self.used]);
+                } else {
+                    set.indices.extend(pack.drain(..self.used));
+                }
             }
         }
     }
@@ -73,12 +77,19 @@ impl Operation for Experts {
         let base = cases.base;
         cases.add_kinds_of_blocks();
         cases.add_kinds_of_inputs(base.with(Self { tokens: 8, ..*self }));
+        // With one expert, every column of every row is read.
+        cases.add_every_code(base.with(Self { tokens: 8, experts: 1, used: 1 }));
         cases.add_edges();
-        cases.add_shape("one-block", Problem { cols: base.format.block_weights(), ..base });
+        cases.add_row_lengths();
         cases.add_shape("one-expert", base.with(Self { experts: 1, used: 1, ..*self }));
         cases.add_shape("every-expert", base.with(Self { experts: 4, used: 4, tokens: 3 }));
-        cases.add_shape("many-experts", Problem { rows: 5, ..base }.with(Self { experts: 257, used: 8, tokens: 33 }));
+        cases.add_shape(
+            "many-experts",
+            Problem { rows: 3, ..cases.narrow(base) }.with(Self { experts: 1031, used: 10, tokens: 104 }),
+        );
         cases.add_shape("many-tokens", Problem { rows: 19, ..base }.with(Self { tokens: 131, ..*self }));
+        let busy = Problem { rows: 3, ..cases.narrow(base) }.with(Self { experts: 16, used: 2, tokens: 1031 });
+        cases.add("busy-experts", busy, Blocks::Arbitrary, Inputs::Bunched);
         cases.add_full_size(
             "model-experts",
             Problem { rows: 768, cols: 2048, ..base }.with(Self { experts: 32, used: 8, ..*self }),

@@ -69,7 +69,7 @@ impl Operation for GetRows {
         cases.add_edges();
         cases.add_row_lengths();
         cases.add_shape("one-token", base.with(Self { tokens: 1 }));
-        cases.add("many-rows", Problem { rows: 70_001, ..cases.narrow(base) }, Blocks::Arbitrary, Inputs::Gaussian);
+        cases.add("many-rows", Problem { rows: 270_001, ..cases.narrow(base) }, Blocks::Arbitrary, Inputs::Gaussian);
         cases.add_many_blocks();
     }
 

@@ -24,9 +24,9 @@ pub struct Strides {
 
 impl Strides {
     /// For a buffer with `matrices` of the problem's matrices in it.
-    pub fn new(problem: &Problem, format: &Format, matrices: usize, padding: Padding) -> Self {
+    pub fn new(problem: &Problem, (format, cols): (&Format, usize), matrices: usize, padding: Padding) -> Self {
         let block = format.block_bytes() + padding.map_or(0, |(_, bytes)| bytes);
-        let row = problem.cols / format.block_weights() * block;
+        let row = cols / format.block_weights() * block;
         // The gap is one more head, so that a stride is still a whole number of blocks.
         match problem.layout.interleaved {
             true => Self { block, row: (matrices + 1) * row, matrix: row },
@@ -43,6 +43,7 @@ impl Strides {
 #[derive(Clone)]
 pub struct Buffer {
     pub format: &'static Format,
+    pub cols: usize,
     pub matrices: Range<usize>,
     pub rows: Range<usize>,
     pub offset: usize,
@@ -53,12 +54,13 @@ pub struct Buffer {
 impl Buffer {
     /// All the weights or keys in one, and all the values in another.
     pub fn whole(problem: &Problem) -> impl Iterator<Item = Self> {
-        problem.formats().enumerate().map(|(index, format)| Self {
+        problem.row_types().enumerate().map(|(index, (format, cols))| Self {
             format,
+            cols,
             matrices: index * problem.counts().matrices..(index + 1) * problem.counts().matrices,
             rows: 0..problem.rows,
             offset: problem.layout.offset,
-            strides: Strides::new(problem, format, problem.counts().matrices, None),
+            strides: Strides::new(problem, (format, cols), problem.counts().matrices, None),
             padding: None,
         })
     }
@@ -91,4 +93,11 @@ impl Buffer {
             padded[after + zeros..].copy_from_slice(&block[after..]);
         }
     }
+}
+
+/// What the output starts as, for an op that writes a cache: its rows, end to end.
+pub fn cache_words(problem: &Problem, weights: &Weights) -> Vec<u32> {
+    let mut bytes = Vec::from_iter((0..problem.rows).flat_map(|row| weights.row(0, row)).copied());
+    bytes.resize(bytes.len().next_multiple_of(4), POISON);
+    bytemuck::pod_collect_to_vec(&bytes)
 }

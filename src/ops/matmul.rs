@@ -24,11 +24,13 @@ impl Operation for Matmul {
         let base = cases.base;
         cases.add_kinds_of_blocks();
         cases.add_kinds_of_inputs(base.with(Self { tokens: 32 }));
+        cases.add_every_code(base.with(Self { tokens: 32 }));
         cases.add_edges();
         cases.add_row_lengths();
         cases.add_shape("one-token", base.with(Self { tokens: 1 }));
         cases.add_shape("whole-tiles", Problem { rows: 128, cols: 256, ..base }.with(Self { tokens: 128 }));
         cases.add_shape("ragged-tiles", Problem { rows: 139, cols: 256, ..base }.with(Self { tokens: 131 }));
+        cases.add_shape("many-tokens", Problem { rows: 5, ..cases.narrow(base) }.with(Self { tokens: 2053 }));
         cases.add_full_size("short-prompt", Problem { rows: 4099, cols: 14336, ..base }.with(Self { tokens: 32 }));
         cases.add_full_size("long-prompt", Problem { rows: 4096, cols: 1024, ..base }.with(Self { tokens: 512 }));
         cases.add_limits(1031, 40);

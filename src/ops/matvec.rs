@@ -54,6 +54,7 @@ pub(super) fn add_cases(cases: &mut Cases<'_>, token_counts: std::ops::Range<usi
     let base = cases.base;
     cases.add_kinds_of_blocks();
     cases.add_kinds_of_inputs(base.with_batch(MOST_TOKENS));
+    cases.add_every_code(base.with_batch(MOST_TOKENS));
     cases.add_edges();
     cases.add_row_lengths();
     for tokens in token_counts.chain([MOST_TOKENS]) {

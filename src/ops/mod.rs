@@ -17,14 +17,14 @@ mod precision;
 mod problem;
 pub mod reference;
 mod scores;
+mod set_rows;
 pub mod shape;
 mod swiglu;
 
-pub use attention::mask;
-pub use operation::{Axis, InModel, Operation, Place};
+pub use operation::{InModel, Operation, Place};
 pub use precision::{Precision, Tolerance};
 pub use problem::{InputPrecision, Layout, Limits, Problem};
-pub use shape::{Counts, Op, OpShape};
+pub use shape::{Counts, Feature, Op, OpShape};
 
 use crate::format::Format;
 
@@ -42,6 +42,7 @@ impl OpShape {
             Self::Experts(shape) => shape,
             Self::GetRows(shape) => shape,
             Self::Attention(shape) => shape,
+            Self::SetRows(shape) => shape,
         }
     }
 }
@@ -81,12 +82,34 @@ impl Problem {
         [self.format].into_iter().chain(self.counts().value_format)
     }
 
+    /// Of a row of values, or of any other row if there are none.
+    pub fn value_cols(&self) -> usize {
+        self.operation().value_size().unwrap_or(self.cols)
+    }
+
+    /// Each of [`Problem::formats`], with the length of its rows.
+    pub fn row_types(&self) -> impl Iterator<Item = (&'static Format, usize)> + use<> {
+        self.formats().zip([self.cols, self.value_cols()])
+    }
+
+    /// That of each matrix. Those of values follow those of keys.
+    pub fn matrix_types(&self) -> impl Iterator<Item = (&'static Format, usize)> + use<> {
+        let matrices = self.counts().matrices;
+        self.row_types().flat_map(move |row_type| std::iter::repeat_n(row_type, matrices))
+    }
+
     pub fn has_whole_blocks(&self) -> bool {
-        self.formats().all(|format| format.fits_row(self.cols as u64))
+        self.row_types().all(|(format, cols)| format.fits_row(cols as u64))
     }
 
     pub fn weight_bytes(&self) -> usize {
-        self.formats().map(|format| self.counts().matrices * self.rows * format.bytes_for(self.cols)).sum()
+        self.row_types().map(|(format, cols)| self.counts().matrices * self.rows * format.bytes_for(cols)).sum()
+    }
+
+    /// About how many products one set of inputs takes, or how many weights it decodes.
+    pub fn work(&self) -> usize {
+        let counts = self.counts();
+        self.rows * self.row_types().map(|(_, cols)| cols).sum::<usize>() * counts.batch * counts.lines_each
     }
 
     /// Whether one upload of weights serves both.
@@ -115,7 +138,9 @@ impl Problem {
             && self.output_floats() <= MOST_RESULTS
             && self.input_floats() <= MOST_FLOATS
             && (self.operation().row_axis().is_some() || self.output_floats() <= MOST_FLOATS)
-            && (self.counts().value_format.is_none() || self.cols <= MOST_HEAD_SIZE)
+            && (self.counts().value_format.is_none() || self.cols.max(self.value_cols()) <= MOST_HEAD_SIZE)
+            && (!self.operation().writes_cache() || self.counts().batch <= self.rows)
+            && self.operation().mask_values(self) <= MOST_FLOATS
     }
 
     /// The floats in one set of inputs.

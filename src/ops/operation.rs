@@ -8,7 +8,7 @@ use super::cases::Cases;
 use super::data::{Data, Inputs};
 use super::problem::Problem;
 use super::reference::Reference;
-use super::shape::{Counts, OpShape};
+use super::shape::{Counts, Feature, OpShape};
 use crate::base::text::plural;
 use crate::format::Format;
 
@@ -48,6 +48,23 @@ pub trait Operation: Sync {
     /// It ignores those that it does not have.
     fn with_counts(&self, counts: Counts) -> OpShape;
 
+    /// Its other sizes and choices, by their names in a case's files. Those that are 0 are as in a plain shape.
+    fn settings(&self) -> Vec<(&'static str, usize)> {
+        Vec::new()
+    }
+
+    fn with_settings(&self, _setting: &dyn Fn(&str) -> usize) -> OpShape {
+        self.with_counts(self.counts())
+    }
+
+    fn features(&self) -> Vec<Feature> {
+        Vec::new()
+    }
+
+    fn is_defined_for(&self, _: &Format) -> bool {
+        true
+    }
+
     /// What reports call a row and a token.
     fn words(&self) -> (&'static str, &'static str) {
         ("row", "token")
@@ -72,7 +89,21 @@ pub trait Operation: Sync {
         0
     }
 
-    /// What each of them may be.
+    /// The values of its own mask, and the sinks, in one set of inputs.
+    fn mask_values(&self, _: &Problem) -> usize {
+        0
+    }
+
+    fn sinks(&self) -> usize {
+        0
+    }
+
+    /// The length of a row of values, if that is not the keys'.
+    fn value_size(&self) -> Option<usize> {
+        None
+    }
+
+    /// What each index may be.
     fn index_range(&self, problem: &Problem) -> Range<usize> {
         0..problem.rows
     }
@@ -94,6 +125,16 @@ pub trait Operation: Sync {
     /// Whether the matrices are heads of a cache, which query heads share in equal groups.
     fn reads_cache(&self) -> bool {
         false
+    }
+
+    /// Whether the output is the matrix itself, with some of its rows replaced. [`Operation::wrong_bytes`] then judges it.
+    fn writes_cache(&self) -> bool {
+        false
+    }
+
+    /// What is wrong with the caches that the sets of inputs left, as sentences.
+    fn wrong_bytes(&self, _: &Problem, _: &Data, _caches: &[Vec<u32>]) -> Vec<String> {
+        Vec::new()
     }
 
     /// The lines of one set's output, and their width.

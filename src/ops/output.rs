@@ -1,5 +1,12 @@
 //! What a kernel hands back, wherever it ran.
 
+use std::ops::Range;
+
+use super::data::Weights;
+use super::layout::cache_words;
+use super::operation::Axis;
+use super::problem::Problem;
+
 /// Outputs start as this NaN, which no arithmetic produces.
 pub const UNWRITTEN: u32 = 0x7fc0_dead;
 /// Words after each output that are bound with it, and must stay as they are.
@@ -16,6 +23,32 @@ pub struct Output {
 }
 
 impl Output {
+    /// What one set's results start as.
+    pub fn blank(problem: &Problem, weights: &Weights) -> Vec<u32> {
+        if problem.operation().writes_cache() {
+            cache_words(problem, weights)
+        } else {
+            vec![UNWRITTEN; problem.output_floats()]
+        }
+    }
+
+    /// Takes one set's results for some rows from `words`, which go on with the guards.
+    pub fn add(&mut self, problem: &Problem, set: usize, rows: &Range<usize>, words: &[u32]) {
+        let (results, guards) = words.split_at(Problem { rows: rows.len(), ..*problem }.output_floats());
+        self.check_guards(guards);
+        if self.sets.len() <= set {
+            self.sets.resize(set + 1, vec![UNWRITTEN; problem.output_floats()]);
+        }
+        let (all, width) = (&mut self.sets[set], problem.operation().output_shape(problem).1);
+        if problem.operation().row_axis() == Some(Axis::Width) {
+            for (line, results) in all.chunks_mut(width).zip(results.chunks(rows.len())) {
+                line[rows.clone()].copy_from_slice(results);
+            }
+        } else {
+            all[rows.start * width..][..results.len()].copy_from_slice(results);
+        }
+    }
+
     /// Notes the first of the words after an output that was written.
     pub fn check_guards(&mut self, guards: &[u32]) {
         if self.faults.is_empty()

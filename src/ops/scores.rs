@@ -46,6 +46,7 @@ impl Operation for Scores {
         let (base, layout) = (cases.base, Layout { interleaved: true, ..cases.unaligned() });
         cases.add_kinds_of_blocks();
         cases.add_kinds_of_inputs(base.with(Self { heads: 8, key_heads: 2 }));
+        cases.add_every_code(base.with(Self { heads: 8, key_heads: 2 }));
         cases.add_edges();
         cases.add_shape("many-keys", Problem { rows: 1543, ..base });
         cases.add_shape("head-size-256", Problem { cols: 256, ..base });
@@ -57,6 +58,9 @@ impl Operation for Scores {
             "grouped-heads-256",
             Problem { cols: 256, layout, ..base }.with(Self { heads: 6, key_heads: 2 }),
         );
+        cases.add_shape("one-key-head", base.with(Self { heads: 128, key_heads: 1 }));
+        cases.add_shape("most-keys", Problem { rows: 70_001, ..base });
+        cases.add_head_sizes(&[64, 80, 96, 112, 192, 576]);
         cases.add_limits(20_011, 150);
     }
 

@@ -50,6 +50,56 @@ pub struct Attention {
     pub heads: usize,
     pub key_heads: usize,
     pub value_format: &'static Format,
+    /// If it is not the keys'.
+    pub value_size: Option<usize>,
+    pub mask: Mask,
+    pub has_sinks: bool,
+    /// 0 for none.
+    pub softcap: usize,
+}
+
+/// What is added to a token's scores.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mask {
+    /// Nothing, for as many keys as its index says. The rest are hidden.
+    Causal,
+    /// 0 or minus infinity, for each key.
+    Hiding,
+    /// Any finite value too. A token may see no key.
+    Biased,
+}
+
+impl Attention {
+    /// As most models have it.
+    pub const fn plain(tokens: usize, heads: usize, key_heads: usize, value_format: &'static Format) -> Self {
+        Self {
+            tokens,
+            heads,
+            key_heads,
+            value_format,
+            value_size: None,
+            mask: Mask::Causal,
+            has_sinks: false,
+            softcap: 0,
+        }
+    }
+}
+
+/// A row is one of the cache's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SetRows {
+    pub tokens: usize,
+}
+
+/// What only some kernels of an op do. One that does not claim it gets none of its cases.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    Mask,
+    MaskBiases,
+    Sinks,
+    Softcap,
+    ValueSize,
 }
 
 /// Declares [`Op`] and [`OpShape`]. Each row has a shape type, the op's name, and the shape that its cases start from.
@@ -109,7 +159,8 @@ ops! {
     Matmul "matmul" = Matmul { tokens: 19 };
     Experts "experts" = Experts { tokens: 1, experts: 5, used: 2 };
     GetRows "get_rows" = GetRows { tokens: 41 };
-    Attention "attention" = Attention { tokens: 1, heads: 8, key_heads: 2, value_format: &registry::F16 };
+    Attention "attention" = Attention::plain(1, 8, 2, &registry::F16);
+    SetRows "set_rows" = SetRows { tokens: 19 };
 }
 
 impl Op {

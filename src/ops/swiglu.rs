@@ -1,7 +1,7 @@
 //! `output[token][row] = silu(dot(gate row, input[token])) * dot(up row, input[token])`.
 
 use super::cases::Cases;
-use super::data::Data;
+use super::data::{Blocks, Data, Inputs};
 use super::matvec;
 use super::operation::{InModel, Operation};
 use super::problem::Problem;
@@ -42,6 +42,7 @@ impl Operation for Swiglu {
         // Where compiling is slow, matvec alone has the counts between 1 and 8.
         let between = if cases.reach.turn.is_some() { 0..0 } else { 2..matvec::MOST_TOKENS };
         matvec::add_cases(cases, between);
+        cases.add("strong-activations", cases.base, Blocks::Realistic, Inputs::Strong);
     }
 
     fn bench_shapes(&self, is_slow: bool) -> Vec<(usize, usize)> {

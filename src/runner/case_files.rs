@@ -47,7 +47,7 @@ pub fn write(folder: &Path, problem: &Problem, data: &Data, copies: usize, extra
         ("per_token", problem.counts().lines_each),
         ("distinct_rows", data.weights.distinct_rows),
         ("row_bytes", problem.row_bytes()),
-        ("value_row_bytes", values.bytes_for(problem.cols)),
+        ("value_row_bytes", values.bytes_for(problem.value_cols())),
         ("sets", data.sets.len()),
         ("input_floats", problem.input_floats()),
         ("indices", problem.operation().indices()),
@@ -61,16 +61,23 @@ pub fn write(folder: &Path, problem: &Problem, data: &Data, copies: usize, extra
     ];
     let mut text = format!("protocol {PROTOCOL}\n");
     text.extend(names.map(|(key, name)| format!("{key} {name}\n")));
-    text.extend(numbers.map(|(key, number)| format!("{key} {number}\n")));
+    text.extend(
+        numbers.into_iter().chain(problem.operation().settings()).map(|(key, number)| format!("{key} {number}\n")),
+    );
     text.extend(extra.iter().map(|(key, value)| format!("{key} {}\n", printable(value.as_bytes()))));
 
     let of_sets = |part: fn(&InputSet) -> &[u8]| data.sets.iter().map(part).collect::<Vec<_>>().concat();
-    let files = [
+    let mut files = vec![
         (DESCRIPTION, text.into_bytes()),
         ("weights.bin", data.weights.matrices.concat()),
         ("input.bin", of_sets(|set| bytemuck::cast_slice(&set.floats))),
         ("indices.bin", of_sets(|set| bytemuck::cast_slice(&set.indices))),
     ];
+    let optional = [
+        ("mask.bin", of_sets(|set| bytemuck::cast_slice(&set.mask))),
+        ("sinks.bin", of_sets(|set| bytemuck::cast_slice(&set.sinks))),
+    ];
+    files.extend(optional.into_iter().filter(|(_, bytes)| !bytes.is_empty()));
     let write = || {
         fs::create_dir_all(folder)
             .and_then(|()| files.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes)))
@@ -93,27 +100,25 @@ impl Stored {
         let (problem, distinct_rows, sets, copies) =
             Result::<_>::with_context(described(), || path.display().to_string())?;
 
-        let sizes = problem
-            .formats()
-            .flat_map(|format| vec![distinct_rows * format.bytes_for(problem.cols); problem.counts().matrices]);
-        let sizes: Vec<_> = sizes.collect();
+        let sizes = Vec::from_iter(problem.matrix_types().map(|(format, cols)| distinct_rows * format.bytes_for(cols)));
         let bytes = read_exactly(folder, "weights.bin", sizes.iter().map(|&size| size as u128).sum())?;
         let mut rest = &bytes[..];
         let matrices = sizes.iter().filter_map(|&size| rest.split_off(..size)).map(Vec::from).collect();
 
         let (floats, indices) = (problem.input_floats(), problem.operation().indices());
-        let all_floats = read_exactly(folder, "input.bin", 4 * sets as u128 * floats as u128)?;
-        let all_indices = read_exactly(folder, "indices.bin", 4 * sets as u128 * indices as u128)?;
         ensure!(sets <= 1 << 16 && (sets == 1 || floats + indices > 0), Invalid, "{}: too many sets", path.display());
-        let set = |set: usize| {
-            let floats: Vec<f32> = bytemuck::pod_collect_to_vec(&all_floats[4 * set * floats..][..4 * floats]);
+        let all_floats = read_values::<f32>(folder, "input.bin", sets, floats)?;
+        let all_indices = read_values(folder, "indices.bin", sets, indices)?;
+        let masks = read_values(folder, "mask.bin", sets, problem.operation().mask_values(&problem))?;
+        let sinks = read_values(folder, "sinks.bin", sets, problem.operation().sinks())?;
+        let set = |(((floats, indices), mask), sinks): (((Vec<f32>, _), _), _)| {
             let hot = |vector: &[f32]| vector.iter().position(|&input| input != 0.0).unwrap_or(0);
             let is_one_hot = fields.number("one_hot").is_ok_and(|flag| flag == 1);
             let hot_columns = if is_one_hot { floats.chunks(problem.cols).map(hot).collect() } else { Vec::new() };
-            let indices = bytemuck::pod_collect_to_vec(&all_indices[4 * set * indices..][..4 * indices]);
-            InputSet { floats, indices, hot_columns }
+            InputSet { floats, indices, mask, sinks, hot_columns }
         };
-        let data = Data { weights: Arc::new(Weights { matrices, distinct_rows }), sets: (0..sets).map(set).collect() };
+        let sets = all_floats.into_iter().zip(all_indices).zip(masks).zip(sinks).map(set).collect();
+        let data = Data { weights: Arc::new(Weights { matrices, distinct_rows }), sets };
         let range = problem.operation().index_range(&problem);
         let are_in_range =
             data.sets.iter().flat_map(|set| &set.indices).all(|&index| range.contains(&(index as usize)));
@@ -155,24 +160,36 @@ impl Fields {
             lines_each: self.size("per_token")?,
             value_format: least.counts().value_format.and(Some(Format::by_name(self.text("value_format")?)?)),
         };
+        // Cases from before a setting was added have no line for it.
+        let shape = least.with_counts(counts).operation().with_settings(&|key| self.number(key).unwrap_or(0));
         let problem = Problem {
             activations: InputPrecision::by_name(self.text("activations")?)?,
             layout: Layout { offset: self.number("offset")?, interleaved: self.number("interleaved")? == 1 },
             lowered_limits: (binding_bytes > 0).then_some(Limits { binding_bytes, groups_per_dimension }),
-            ..least.with_counts(counts)
+            ..least.with(shape)
         };
-        let sizes = [problem.rows, problem.cols, counts.matrices.max(counts.lines_each)];
+        let sizes = [problem.rows, problem.cols.max(problem.value_cols()), counts.matrices.max(counts.lines_each)];
         let is_sound = sizes.iter().map(|&size| size as u128).product::<u128>() <= MOST_WEIGHTS
             && problem.counts().matrices <= 1 << 16
             && problem.is_within_limits()
             && self.size("distinct_rows")? <= problem.rows
             && problem.has_whole_blocks()
             && problem.formats().all(Format::can_decode)
+            && problem.operation().is_defined_for(format)
             && problem.counts() == counts
             && problem.operation().is_sound();
         ensure!(is_sound, Invalid, "its sizes and formats do not make a case of {}", op.name());
         Ok(problem)
     }
+}
+
+/// For each set, so many values. With none, the file need not be there.
+fn read_values<T: bytemuck::Pod>(folder: &Path, name: &str, sets: usize, count: usize) -> Result<Vec<Vec<T>>> {
+    if count == 0 {
+        return Ok(vec![Vec::new(); sets]);
+    }
+    let bytes = read_exactly(folder, name, sets as u128 * count as u128 * size_of::<T>() as u128)?;
+    Ok(bytes.chunks(count * size_of::<T>()).map(bytemuck::pod_collect_to_vec).collect())
 }
 
 fn read_exactly(folder: &Path, name: &str, bytes: u128) -> Result<Vec<u8>> {

@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use super::interface::{Loaded, Purpose, Stop, Timing};
 use crate::base::lock::locked;
+use crate::base::patience::Patience;
 use crate::error::Result;
 use crate::format::registry;
 use crate::gpu::tuning::SavedTuning;
-use crate::gpu::{BoundKernel, Builtin, Gpu, GpuError, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter};
+use crate::gpu::{
+    BoundKernel, Builtin, Gpu, GpuError, Interpreter, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter,
+};
 use crate::ops::data::{Data, Weights};
 use crate::ops::output::Output;
 use crate::ops::{Op, Problem};
@@ -16,6 +19,7 @@ use crate::ops::{Op, Problem};
 pub struct Device {
     pub gpu: Gpu,
     pub builtin: Builtin,
+    pub(super) interpreter: Interpreter,
     /// What was asked for, to open the same adapter again.
     pub(super) wanted: Option<String>,
     stopwatch: Mutex<Stopwatch>,
@@ -32,13 +36,16 @@ struct LoadedJob<'a> {
 }
 
 impl Device {
-    pub fn open(wanted: Option<&str>) -> Result<Self> {
-        Self::of(Gpu::open(adapter::choose(wanted)?)?, wanted)
+    pub fn open(wanted: Option<&str>, patience: Patience) -> Result<Self> {
+        let mut gpu = Gpu::open(adapter::choose(wanted)?)?;
+        gpu.patience = patience;
+        Self::of(gpu, wanted)
     }
 
     pub fn of(gpu: Gpu, wanted: Option<&str>) -> Result<Self> {
         let (builtin, stopwatch) = (Builtin::new(&gpu)?, Mutex::new(Stopwatch::new(&gpu)));
-        Ok(Self { gpu, builtin, wanted: wanted.map(String::from), stopwatch, last_upload: Mutex::default() })
+        let (interpreter, wanted) = (Interpreter::new(gpu.patience), wanted.map(String::from));
+        Ok(Self { gpu, builtin, interpreter, wanted, stopwatch, last_upload: Mutex::default() })
     }
 
     /// For our kernels.
@@ -63,10 +70,7 @@ impl Device {
         purpose: Purpose,
     ) -> Result<Box<dyn Loaded + '_>, Stop> {
         let resident = self.upload(kernel, problem, &data.weights, purpose)?;
-        Ok(Box::new(LoadedJob {
-            device: self,
-            job: BoundKernel::new(&self.gpu, kernel, problem, &resident, &data.sets)?,
-        }))
+        Ok(Box::new(LoadedJob { device: self, job: BoundKernel::new(&self.gpu, kernel, problem, &resident, data)? }))
     }
 
     fn upload(

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::gpu::GpuError;
 use crate::gpu::adapter::AdapterInfo;
+use crate::gpu::{GpuError, Interpreter, Kernel};
 use crate::ops::data::Data;
 use crate::ops::output::Output;
-use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
+use crate::ops::{Feature, InputPrecision, Limits, Op, Precision, Problem};
 
 pub trait Runner: Sync {
     fn about(&self) -> &About;
 
     fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool;
+
+    fn has_feature(&self, _: Feature) -> bool;
 
     /// The nearest problem that it claims to handle, if there is one.
     fn adapt(&self, problem: Problem) -> Option<Problem>;
@@ -36,9 +38,14 @@ pub trait Runner: Sync {
         Some(65_537)
     }
 
-    /// The same kernel under other conditions, each named for them, where every case must pass as well.
-    fn variations(&self) -> Vec<(&str, &dyn Runner)> {
-        Vec::new()
+    /// If it takes only some sizes: those of rows, of columns and of tokens, where it lists them.
+    fn listed_sizes(&self) -> [Vec<usize>; 3] {
+        Default::default()
+    }
+
+    /// If it is a shader, which the interpreter can run as well as an adapter.
+    fn as_shader(&self, _: &Problem) -> Option<AsShader<'_>> {
+        None
     }
 
     /// Does now what would otherwise leave the GPU idle before this problem is timed.
@@ -47,6 +54,21 @@ pub trait Runner: Sync {
     }
 
     fn load(&self, problem: &Problem, data: &Data, purpose: Purpose) -> Result<Box<dyn Loaded + '_>, Stop>;
+
+    /// After its last case. Says why it has failed after all, if it has.
+    fn finish(&self) -> Option<String> {
+        None
+    }
+}
+
+pub struct AsShader<'a> {
+    pub kernel: Box<dyn Kernel + 'a>,
+    pub interpreter: &'a Interpreter,
+    pub limits: Limits,
+    /// The widths of subgroup to interpret it with: one, unless they can matter.
+    pub subgroup_sizes: Vec<u32>,
+    /// Whether the adapter's subgroups are of a width that it is meant for.
+    pub suits_adapter: bool,
 }
 
 /// A case whose operands are in place.
@@ -83,9 +105,9 @@ pub enum Origin {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// With whatever instruments make faults show.
+    /// Once, on one copy of the weights.
     Check,
-    /// As the kernel would really run, on enough copies of the weights to defeat the cache.
+    /// On enough copies of the weights to defeat the cache.
     Time,
 }
 

@@ -6,15 +6,16 @@ pub mod case_files;
 mod device;
 pub mod ggml;
 mod interface;
+mod launch;
 pub mod manifest;
 mod own;
 mod process;
 mod server;
 
 pub use device::{Device, PlainRead};
-pub use interface::{About, Exception, Loaded, Origin, Purpose, Runner, Stop, Timing};
+pub use interface::{About, AsShader, Exception, Loaded, Origin, Purpose, Runner, Stop, Timing};
+pub use launch::SERVE;
 pub use own::OwnKernels;
-pub use process::SERVE;
 
 use crate::error::{Result, bail};
 
@@ -24,7 +25,7 @@ pub fn serve(arguments: &[std::ffi::OsString]) -> Result<()> {
         [kind, folder, backend, device] if kind == "ggml" => {
             ggml::serve(folder.as_ref(), &backend.to_string_lossy(), &device.to_string_lossy())
         }
-        [kind, manifest, adapter] if kind == "shader" => manifest::serve(manifest.as_ref(), &adapter.to_string_lossy()),
+        [kind, tag] if kind == "guard" => launch::guard(tag),
         _ => bail!(Invalid, "{SERVE} is for qtool's own use"),
     }
 }

@@ -1,12 +1,12 @@
 //! qtool's own kernels, as a runner.
 
 use super::device::Device;
-use super::interface::{About, Loaded, Origin, Purpose, Runner, Stop};
+use super::interface::{About, AsShader, Loaded, Origin, Purpose, Runner, Stop};
 use crate::error::Result;
 use crate::format::Format;
 use crate::gpu::Builtin;
 use crate::ops::data::Data;
-use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
+use crate::ops::{Feature, InputPrecision, Limits, Op, Precision, Problem};
 
 pub struct OwnKernels<'a> {
     device: &'a Device,
@@ -26,7 +26,10 @@ impl<'a> OwnKernels<'a> {
     pub fn for_threads(device: &'a Device, threads: usize) -> Result<Self> {
         let count = if device.gpu.info.is_software() { threads } else { 1 };
         let spares = (1..count)
-            .map(|_| Ok(Device::open(device.wanted.as_deref())?.with_tuning(device.builtin.saved.clone())))
+            .map(|_| {
+                Ok(Device::open(device.wanted.as_deref(), device.gpu.patience)?
+                    .with_tuning(device.builtin.saved.clone()))
+            })
             .collect::<Result<_>>()?;
         Ok(Self { spares, ..Self::new(device, device.builtin.clone()) })
     }
@@ -39,6 +42,10 @@ impl Runner for OwnKernels<'_> {
 
     fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool {
         self.kernels.implements(op, format, activations)
+    }
+
+    fn has_feature(&self, _: Feature) -> bool {
+        true
     }
 
     fn adapt(&self, problem: Problem) -> Option<Problem> {
@@ -55,6 +62,13 @@ impl Runner for OwnKernels<'_> {
 
     fn rows_to_overflow_grid(&self, problem: &Problem) -> Option<usize> {
         self.kernels.rows_to_overflow_grid(&self.device.gpu, problem)
+    }
+
+    /// None of ours uses subgroups but for the matrix cores, which it takes only with subgroups of 32.
+    fn as_shader(&self, _: &Problem) -> Option<AsShader<'_>> {
+        let (kernel, interpreter, limits) =
+            (Box::new(self.kernels.clone()), &self.device.interpreter, self.device.gpu.limits);
+        Some(AsShader { kernel, interpreter, limits, subgroup_sizes: vec![32], suits_adapter: true })
     }
 
     fn prepare(&self, problem: &Problem) -> Result<(), Stop> {

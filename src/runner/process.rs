@@ -1,43 +1,34 @@
 //! Running cases in another process. One that crashes or hangs costs its case, and is started again for the next.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::io::{BufRead, BufReader, Read, SeekFrom, Write};
+use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use super::case_files::{self, PROTOCOL};
 use super::interface::{Loaded, Purpose, Stop, Timing};
+use super::launch::{Launch, Started};
 use crate::base::lock::locked;
+use crate::base::patience::{GaveUp, Patience};
 use crate::base::text::printable;
-use crate::error::{Context, Result, bail, ensure, error};
+use crate::error::{Context, Result, bail, ensure};
 use crate::gpu::adapter::AdapterInfo;
 use crate::ops::Problem;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
 
-/// As the first argument, makes qtool the other end of this protocol.
-pub const SERVE: &str = "__serve";
 const LONGEST_LINE: u64 = 1 << 16;
 /// The most of what a process wrote to stderr that a failure quotes.
 const MOST_LAST_WORDS: u16 = 400;
 /// Of the facts, and of the faults of one case, that are kept.
 const MOST_NOTES: usize = 64;
 
-#[derive(Clone)]
-pub struct Launch {
-    pub program: PathBuf,
-    pub arguments: Vec<OsString>,
-    pub folder: Option<PathBuf>,
-    pub environment: Vec<(&'static str, String)>,
-    /// For each answer.
-    pub timeout: Duration,
-}
+/// For a process to end once its input is closed, or its output. A sanitizer may have much to check first.
+const TIME_TO_END: Duration = Duration::from_secs(10);
 
 pub struct Process {
     launch: Launch,
@@ -48,10 +39,9 @@ pub struct Process {
 }
 
 struct Running {
-    child: Child,
+    started: Started,
     /// Each is a word and the rest of its line.
     answers: Receiver<(String, String)>,
-    stderr: NamedTempFile,
 }
 
 struct LoadedCase<'a> {
@@ -60,29 +50,6 @@ struct LoadedCase<'a> {
     folder: TempDir,
     problem: Problem,
     sets: usize,
-}
-
-impl Launch {
-    pub fn of_qtool(arguments: &[&std::ffi::OsStr], timeout: Duration) -> Result<Self> {
-        let arguments = [SERVE.into()].into_iter().chain(arguments.iter().map(OsString::from)).collect();
-        Ok(Self { program: std::env::current_exe()?, arguments, folder: None, environment: Vec::new(), timeout })
-    }
-
-    /// A program with a folder in its name is found from `folder`, as it is in a shell there.
-    pub fn of_user(words: &[String], folder: &Path, timeout: Duration) -> Result<Self> {
-        let (program, arguments) = words.split_first().ok_or_else(|| error!(Invalid, "a command is empty"))?;
-        let (program, folder) = (Path::new(program), std::path::absolute(folder.join("."))?);
-        let program = if program.components().count() > 1 { folder.join(program) } else { program.into() };
-        let arguments = arguments.iter().map(OsString::from).collect();
-        Ok(Self { program, arguments, folder: Some(folder), environment: Vec::new(), timeout })
-    }
-
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).envs(self.environment.iter().cloned());
-        self.folder.as_ref().map(|folder| command.current_dir(folder));
-        command
-    }
 }
 
 impl Process {
@@ -104,6 +71,13 @@ impl Process {
         self.facts.get(name).map(String::as_str)
     }
 
+    /// Ends it, and says why that shows a fault, if it does.
+    pub fn finish(&self) -> Option<String> {
+        let mut running = locked(&self.running).take()?;
+        let status = running.stop(self.launch.patience).filter(|status| !status.success())?;
+        Some(running.with_last_words(format!("after its last case it ended with {status}")))
+    }
+
     pub fn load(&self, problem: &Problem, data: &Data, purpose: Purpose) -> Result<Box<dyn Loaded + '_>, Stop> {
         let folder = tempfile::Builder::new().prefix("qtool-case-").tempdir().context("a temporary folder")?;
         case_files::write(folder.path(), problem, data, purpose.copies(problem, &self.adapter), &[])?;
@@ -114,11 +88,9 @@ impl Process {
 
 impl Running {
     fn start(launch: &Launch) -> Result<(Self, BTreeMap<String, String>)> {
-        let stderr = NamedTempFile::new().context("a temporary file")?;
-        let spawned = launch.command().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.reopen()?).spawn();
-        let mut child = spawned.with_context(|| format!("cannot run {}", launch.program.display()))?;
+        let mut process = launch.start(true)?;
         let (mut stdout, (sender, answers)) =
-            (BufReader::new(child.stdout.take().expect("it is piped")), mpsc::sync_channel(64));
+            (BufReader::new(process.child.stdout.take().expect("it is piped")), mpsc::sync_channel(64));
         std::thread::spawn(move || {
             let mut line = Vec::new();
             while (&mut stdout).take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
@@ -131,9 +103,9 @@ impl Running {
             }
         });
 
-        let (mut running, mut facts, started) = (Self { child, answers, stderr }, BTreeMap::new(), Instant::now());
+        let (mut running, mut facts, started) = (Self { started: process, answers }, BTreeMap::new(), Instant::now());
         loop {
-            match running.answer(started, launch.timeout) {
+            match running.answer(started, launch.patience) {
                 Ok((word, version)) if word == "ready" => {
                     let speaks_ours = version == PROTOCOL.to_string();
                     ensure!(speaks_ours, Invalid, "it speaks protocol {version:?}, and this qtool speaks {PROTOCOL}");
@@ -147,43 +119,34 @@ impl Running {
     }
 
     /// The error says what became of the process.
-    fn answer(&mut self, asked: Instant, timeout: Duration) -> Result<(String, String), String> {
-        let left = timeout.checked_sub(asked.elapsed()).ok_or(RecvTimeoutError::Timeout);
-        let fate = match left.and_then(|left| self.answers.recv_timeout(left)) {
-            Ok(answer) => return Ok(answer),
-            Err(RecvTimeoutError::Timeout) => format!("it gave no answer in {} s", timeout.as_secs_f64()),
-            Err(RecvTimeoutError::Disconnected) => match self.stop() {
-                Some(status) => format!("it ended with {status}"),
-                None => "it closed its output".into(),
-            },
-        };
-        let mut log = Vec::new();
-        // A log that is shorter cannot be sought in so, and is read from its start.
-        let _ = self.stderr.seek(SeekFrom::End(-i64::from(MOST_LAST_WORDS)));
-        let _ = (&self.stderr).take(MOST_LAST_WORDS.into()).read_to_end(&mut log);
-        let last_words = String::from_utf8_lossy(&log);
-        let lines: Vec<_> = last_words.trim().lines().map(|line| printable(line.trim().as_bytes())).collect();
-        let last_lines = lines[lines.len().saturating_sub(2)..].join(" / ");
-        Err(if lines.is_empty() { fate } else { format!("{fate}, after saying: {last_lines}") })
-    }
-
-    /// Closing its input asks it to end. It is killed if that takes long.
-    fn stop(&mut self) -> Option<std::process::ExitStatus> {
-        drop(self.child.stdin.take());
-        for _ in 0..200 {
-            match self.child.try_wait() {
-                Ok(None) => std::thread::sleep(Duration::from_millis(5)),
-                ended => return ended.ok().flatten(),
+    fn answer(&mut self, asked: Instant, patience: Patience) -> Result<(String, String), String> {
+        let left = Patience { timeout: patience.timeout.saturating_sub(asked.elapsed()), ..patience };
+        let answer = patience.check(asked).and_then(|()| {
+            left.wait(|slice| match self.answers.recv_timeout(slice) {
+                Err(RecvTimeoutError::Timeout) => None,
+                answer => Some(answer.ok()),
+            })
+        });
+        let fate = match answer {
+            Ok(Some(answer)) => return Ok(answer),
+            Ok(None) => {
+                self.stop(patience).map_or("it closed its output".into(), |status| format!("it ended with {status}"))
             }
-        }
-        drop(self.child.kill().and_then(|()| self.child.wait()));
-        None
+            Err(GaveUp::TimedOut(_)) => format!("it gave no answer in {} s", patience.timeout.as_secs_f64()),
+            Err(interrupted) => interrupted.to_string(),
+        };
+        Err(self.with_last_words(fate))
     }
-}
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.stop();
+    fn with_last_words(&mut self, fate: String) -> String {
+        let lines = self.started.said(SeekFrom::End(-i64::from(MOST_LAST_WORDS)), MOST_LAST_WORDS.into());
+        let last_lines = lines[lines.len().saturating_sub(2)..].join(" / ");
+        if lines.is_empty() { fate } else { format!("{fate}, after saying: {last_lines}") }
+    }
+
+    /// None if it does not end when asked to.
+    fn stop(&mut self, patience: Patience) -> Option<ExitStatus> {
+        self.started.wait(Patience { timeout: patience.timeout.min(TIME_TO_END), ..patience }).ok()?.ok()
     }
 }
 
@@ -196,12 +159,12 @@ impl LoadedCase<'_> {
             None => Running::start(launch).map_err(|error| Stop::Failed(format!("it did not start again: {error}")))?.0,
         };
         // If it has died, reading its answer says how.
-        let input = running.child.stdin.as_mut().expect("it is open until the process is stopped");
+        let input = running.started.child.stdin.as_mut().expect("it is open until the process is stopped");
         drop(input.write_all(format!("{request} {}\n", self.folder.path().display()).as_bytes()));
 
         let (asked, mut notes) = (Instant::now(), Output::default());
         let result = loop {
-            let (word, rest) = running.answer(asked, launch.timeout).map_err(Stop::Failed)?;
+            let (word, rest) = running.answer(asked, launch.patience).map_err(Stop::Failed)?;
             match word.as_str() {
                 "fault" => notes.faults.extend((notes.faults.len() < MOST_NOTES).then_some(rest)),
                 "excuse" => notes.excuse = Some(rest),

@@ -18,6 +18,8 @@ pub struct Case<'a> {
     pub source: Source<'a>,
     pub inputs: Inputs,
     pub seed: u64,
+    /// Whether it has been made smaller, to fit what the kernel supports.
+    pub is_cut: bool,
 }
 
 /// A case that was not run. A pass must not be taken to cover it.
@@ -26,6 +28,8 @@ pub struct Skipped {
     pub name: String,
     pub problem: Problem,
     pub reason: String,
+    /// Whether the kernel's author has asked for that.
+    pub is_declared: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +40,7 @@ pub struct Cases<'a> {
     pub omits_expected_failures: bool,
 }
 
+#[derive(Clone)]
 pub enum Source<'a> {
     Generated(Blocks),
     /// For each matrix, a tensor and the row of it to start at.
@@ -46,7 +51,13 @@ impl Skipped {
     pub const UNSUPPORTED_SHAPE: &'static str = "the kernel does not support its shape";
 
     pub fn new(runner: &dyn Runner, name: &str, problem: &Problem, reason: &str) -> Self {
-        Self { kernel: runner.about().name.clone(), name: name.into(), problem: *problem, reason: reason.into() }
+        Self {
+            kernel: runner.about().name.clone(),
+            name: name.into(),
+            problem: *problem,
+            reason: reason.into(),
+            is_declared: false,
+        }
     }
 
     pub fn id(&self) -> String {
@@ -104,7 +115,7 @@ impl Selection {
         for format in selected(Format::all(), &self.formats) {
             for op in selected(Op::ALL, &self.ops) {
                 let implemented = selected(InputPrecision::ALL, &self.activations)
-                    .filter(|&kind| runner.implements(op, format, kind));
+                    .filter(|&kind| op.operation().is_defined_for(format) && runner.implements(op, format, kind));
                 combinations.extend(implemented.map(|kind| (format, op, kind)));
             }
         }

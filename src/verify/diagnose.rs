@@ -1,6 +1,6 @@
 //! Explaining a failure: the worst element, and what the wrong ones have in common.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::compare::{self, Comparison, Element};
 use crate::base::text::plural;
@@ -12,16 +12,18 @@ use crate::ops::{Place, Problem, Tolerance};
 /// Patterns are looked for in this many elements at most.
 const MOST_ELEMENTS: usize = 1 << 22;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     /// Each check that failed, as a sentence.
     pub reasons: Vec<String>,
+    /// It is not read back, since JSON has lost its values that are not finite.
+    #[serde(skip_deserializing)]
     pub worst: Option<WorstElement>,
     /// What the wrong elements have in common.
     pub patterns: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct WorstElement {
     pub row: usize,
     pub token: Option<usize>,
@@ -78,7 +80,7 @@ impl Evidence<'_> {
         let is_inexact = comparison.wrong > 0 || comparison.nmse > self.tolerance.nmse;
         (!reasons.is_empty()).then(|| Failure {
             reasons,
-            worst: comparison.worst.filter(|_| is_inexact).map(|(element, _)| self.describe(&element)),
+            worst: if is_inexact { comparison.worst.map(|(element, _)| self.describe(&element)) } else { None },
             patterns: if comparison.wrong > 0 { self.patterns(comparison) } else { Vec::new() },
         })
     }
@@ -125,7 +127,7 @@ impl Evidence<'_> {
         let found = [
             self.values(&wrong),
             self.subnormal_scales(&wrong),
-            self.rows(&wrong).filter(|_| all_seen),
+            if all_seen { self.rows(&wrong) } else { None },
             self.positions(&wrong),
         ];
         found.into_iter().flatten().collect()

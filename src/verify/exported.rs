@@ -14,7 +14,7 @@ use crate::format::Format;
 use crate::gpu::adapter::AdapterInfo;
 use crate::ops::data::Data;
 use crate::ops::output::Output;
-use crate::ops::{InputPrecision, Layout, MOST_FLOATS, Op, Precision, Problem};
+use crate::ops::{Feature, InputPrecision, Layout, MOST_FLOATS, Op, Precision, Problem};
 use crate::runner::case_files::{self, Stored};
 use crate::runner::{About, Loaded, Origin, Purpose, Runner, Stop, Timing};
 
@@ -24,6 +24,7 @@ const UNSUPPORTED: &str = "unsupported.txt";
 /// That device, as a runner. It is taken to do everything, in f32.
 pub struct OfflineRunner {
     about: About,
+    has_features: bool,
     /// The case that is being judged.
     current: std::sync::Mutex<PathBuf>,
 }
@@ -31,7 +32,7 @@ pub struct OfflineRunner {
 struct Recorded(Output);
 
 impl OfflineRunner {
-    pub fn new(folder: &Path) -> Self {
+    pub fn new(folder: &Path, has_features: bool) -> Self {
         let (name, backend) = (folder.display().to_string(), "exported cases".into());
         let adapter = AdapterInfo {
             name: "another device".into(),
@@ -42,7 +43,7 @@ impl OfflineRunner {
         };
         let origin = Origin::Outputs(folder.into());
         let about = About { name: "outputs".into(), origin, adapter, runtime_checks: false, caveats: Vec::new() };
-        Self { about, current: Default::default() }
+        Self { about, has_features, current: Default::default() }
     }
 
     /// Judges each selected case in the folder against the output in it.
@@ -59,8 +60,7 @@ impl OfflineRunner {
         folders.sort();
         ensure!(!folders.is_empty(), Invalid, "{} has no exported cases", folder.display());
 
-        let (combinations, mut findings) =
-            (selection.within(self), Findings { results: Vec::new(), skipped: Vec::new() });
+        let (combinations, mut findings) = (selection.within(self), Findings::default());
         let (count, mut unseen) = (folders.len(), names.to_vec());
         for folder in folders {
             let case = Stored::read(&folder)?;
@@ -73,7 +73,7 @@ impl OfflineRunner {
             unseen.retain(|wanted| normalise(wanted) != normalise(name));
             if is_named && combinations.contains(&(problem.format, problem.op(), problem.activations)) {
                 *locked(&self.current) = folder;
-                findings.add(run_case(self, name, problem, &case.data, tolerances)?);
+                findings.add(run_case(self, name, problem, &case.data, tolerances, &mut Default::default())?);
             }
         }
         ensure!(unseen.is_empty(), Invalid, "no exported case is called {:?}", unseen[0]);
@@ -115,6 +115,10 @@ impl Runner for OfflineRunner {
 
     fn implements(&self, _: Op, format: &'static Format, activations: InputPrecision) -> bool {
         format.can_decode() && activations == InputPrecision::F32
+    }
+
+    fn has_feature(&self, _: Feature) -> bool {
+        self.has_features
     }
 
     fn adapt(&self, problem: Problem) -> Option<Problem> {

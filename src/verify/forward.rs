@@ -10,6 +10,7 @@ use fastrand::Rng;
 use serde::Serialize;
 
 use crate::arch::{Activation, Heads, Linear, Norm, NormKind, Pairing, Scoring};
+use crate::base::text::distinct;
 use crate::error::Result;
 use crate::format::sample::gaussian;
 use crate::format::{Effort, Format, registry};
@@ -35,6 +36,8 @@ pub struct ForwardResult {
     pub error: f32,
     pub tolerance: f32,
     pub passed: bool,
+    /// What the interpreter found, for a case that is only that.
+    pub fault: Option<String>,
 }
 
 /// What a backend gave for one case.
@@ -52,15 +55,18 @@ struct Cases<'a, B> {
     outputs: Vec<Outputs>,
 }
 
-/// Also returns the workspace that they ran in.
-pub fn run(gpu: Gpu, kernels: Builtin, seed: u64) -> Result<(Vec<ForwardResult>, Arc<Workspace>)> {
-    let (workspace, mut results) = (Arc::new(Workspace::new(gpu, kernels)), Vec::new());
+pub fn run(gpu: Gpu, kernels: Builtin, seed: u64) -> Result<Vec<ForwardResult>> {
+    let (workspace, mut results) = (Arc::new(Workspace::new(gpu, kernels).interpreting()), Vec::new());
     for precision in InputPrecision::ALL {
         let got = Cases::all(&GpuBackend::new(Arc::clone(&workspace), precision), precision, seed)?;
         let want = Cases::all(&Cpu::new(precision), precision, seed)?;
         results.extend(got.into_iter().zip(want).map(|(got, want)| compare(got, &want.values)));
     }
-    Ok((results, workspace))
+    for (kernel, fault) in distinct(workspace.faults()) {
+        let (case, fault) = ("interpreted".into(), Some(fault));
+        results.push(ForwardResult { kernel, case, error: 0.0, tolerance: 0.0, passed: false, fault });
+    }
+    Ok(results)
 }
 
 fn compare(Outputs { kernel, case, tolerance, rows, values }: Outputs, want: &[f32]) -> ForwardResult {
@@ -71,7 +77,7 @@ fn compare(Outputs { kernel, case, tolerance, rows, values }: Outputs, want: &[f
             error = error.max(if got.is_finite() { (got - want).abs() / size } else { f32::MAX });
         }
     }
-    ForwardResult { kernel, case, error, tolerance, passed: error <= tolerance }
+    ForwardResult { kernel, case, error, tolerance, passed: error <= tolerance, fault: None }
 }
 
 impl<'a, B: Backend> Cases<'a, B> {

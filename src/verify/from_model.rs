@@ -36,6 +36,7 @@ pub fn cases<'a>(model: &'a Model, runner: &'a dyn Runner, selection: &Selection
                             source: Source::Tensors(model, starts),
                             inputs,
                             seed,
+                            is_cut: false,
                         });
                     }
                     None => found.skipped.push(Skipped::new(runner, &name, &wanted, Skipped::UNSUPPORTED_SHAPE)),

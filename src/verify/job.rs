@@ -2,97 +2,199 @@
 
 use std::path::{Path, PathBuf};
 
-use super::choose::CaseChooser;
+use super::choose::{CaseChooser, Offered};
 use super::exported::{self, OfflineRunner};
-use super::forward::{self, ForwardResult};
+use super::forward;
 use super::kernels::KernelOptions;
-use super::run::{self, Findings};
+use super::run;
 use super::tolerance::Tolerances;
+use super::verification::{KernelError, Verification};
 use crate::base::monitor::{Monitor, Stage};
-use crate::error::{Result, ensure};
+use crate::base::text::{distinct, listing};
+use crate::error::{Result, ensure, error};
 use crate::model::Model;
-use crate::output::{Inputs, Target};
 use crate::runner::manifest::UserKernel;
-use crate::runner::{About, Origin, OwnKernels, Runner};
+use crate::runner::{About, Device, Origin, OwnKernels, Runner};
 
 pub struct VerifyOptions {
     pub kernels: KernelOptions,
     /// Whose tensors to use, in place of the seeded suite.
     pub model: Option<PathBuf>,
+    /// Or the rows and columns to try.
+    pub shapes: Vec<(usize, usize)>,
     /// If there are any, only the cases of these names.
     pub case_names: Vec<String>,
     /// Only the kernels of the forward pass, which otherwise run with the whole suite of our own.
     pub only_forward: bool,
     pub seed: u64,
     pub tolerances: Tolerances,
-    /// Files that the caller has read, and files that it will write. One that may not be is refused before any work.
+    pub fails_on_skip: bool,
+    /// Files that the caller has read, which no report may replace.
     pub other_inputs: Vec<PathBuf>,
-    pub reports: Vec<PathBuf>,
 }
 
-pub struct Verification {
-    /// At least one.
-    pub kernels: Vec<About>,
-    pub findings: Findings,
-    pub forward: Vec<ForwardResult>,
-    /// Whether it is of every seeded case, and not a selection.
-    is_whole: bool,
-    /// The files that no report may replace.
-    pub inputs: Inputs,
+/// One run. Its kernels are opened one at a time, so that many take no more memory than one.
+struct Run<'a> {
+    options: &'a VerifyOptions,
+    chooser: CaseChooser<'a>,
+    device: Option<Device>,
+    starting: &'a dyn Fn(&About) -> Result<()>,
+    monitor: &'a dyn Monitor,
+    files: Vec<PathBuf>,
+    found: Verification,
 }
 
-/// `starting` is shown where the kernels are about to run. From then on the run asks its monitor whether it is interrupted.
+/// `starting` is shown each kernel that is about to run. An error is returned only where nothing has run; later ones are part of
+/// the verification.
 pub fn verify(
     options: &VerifyOptions,
-    starting: impl FnOnce(&[&dyn Runner]) -> Result<()>,
+    starting: &dyn Fn(&About) -> Result<()>,
     monitor: &dyn Monitor,
 ) -> Result<Verification> {
     let (wanted, model) = (&options.kernels, options.model.as_ref().map(Model::open).transpose()?);
-    let users = wanted.user_kernels()?;
-    let inputs = options.inputs(&users, model.as_ref())?;
-
+    let users = wanted.read_manifests()?;
     let is_ours = users.is_empty() && wanted.ggml.is_empty();
     let needs_device = is_ours || users.iter().any(UserKernel::needs_device);
     let device = if needs_device { Some(wanted.open_device(monitor)?) } else { None };
-    let mut runners: Vec<Box<dyn Runner>> = Vec::new();
-    if let Some(device) = &device
-        && is_ours
-    {
-        runners.push(Box::new(OwnKernels::for_threads(device, run::threads())?));
-    }
-    for kernel in &users {
-        runners.push(Box::new(kernel.open(device.as_ref(), wanted.timeout)?.with_other_widths(wanted.timeout)?));
-    }
-    for runner in wanted.open_ggml(monitor)? {
-        runners.push(Box::new(runner));
-    }
-    let runners = Vec::from_iter(runners.iter().map(|runner| &**runner));
+    let ggml = wanted.open_ggml(monitor)?;
 
-    let cases = if options.only_forward {
-        Default::default()
-    } else {
-        options.chooser(runners.clone(), model.as_ref()).cases(monitor)?
-    };
-    starting(&runners)?;
-    monitor.start(Stage::Cases, cases.cases.len() as u64);
-    let findings = run::run(cases, &options.tolerances, monitor)?;
-    if let Some(model) = &model {
-        model.check_unchanged()?;
+    let files = wanted.files(&users, model.as_ref()).into_iter().chain(options.other_inputs.clone()).collect();
+    let found = Verification { fails_on_skip: options.fails_on_skip, ..Verification::default() };
+    let mut run = Run { options, chooser: options.chooser(model.as_ref()), device, starting, monitor, files, found };
+    if is_ours {
+        run.attempt("qtool", Run::verify_ours);
     }
-    let (is_whole, mut forward) = (!options.is_narrowed() && model.is_none(), Vec::new());
-    if is_ours && (is_whole || options.only_forward) {
-        let device = wanted.open_device(&())?;
-        forward = forward::run(device.gpu, device.builtin, options.seed)?.0;
+    for kernel in users {
+        run.attempt(&kernel.name.clone(), |run| run.verify_users(kernel));
     }
-    let kernels = runners.iter().map(|runner| runner.about().clone()).collect();
-    Ok(Verification { kernels, findings, forward, is_whole, inputs })
+    for runner in ggml {
+        run.attempt(&runner.about().name, |run| run.verify(&runner));
+    }
+    if let Some(model) = &model
+        && let Err(error) = model.check_unchanged()
+    {
+        run.found.errors.push(KernelError { kernel: None, error: error.into() });
+    }
+    run.finish()
+}
+
+impl Run<'_> {
+    /// An error costs only that kernel, unless it is an interruption.
+    fn attempt(&mut self, kernel: &str, work: impl FnOnce(&mut Self) -> Result<()>) {
+        let outcome = self.monitor.check_interrupted().and_then(|()| work(self));
+        if let Err(error) = self.monitor.check_interrupted().and(outcome)
+            && self.found.errors.last().is_none_or(|last| last.kernel.as_deref() != Some(kernel))
+        {
+            self.found.errors.push(KernelError { kernel: Some(kernel.into()), error });
+        }
+    }
+
+    fn verify_ours(&mut self) -> Result<()> {
+        let (options, device) = (self.options, self.device.take().expect("ours need one"));
+        let runner = OwnKernels::for_threads(&device, run::threads())?;
+        if options.only_forward {
+            (self.starting)(runner.about())?;
+            self.found.kernels.push(runner.about().clone());
+        } else {
+            self.verify(&runner)?;
+        }
+        let is_whole = !options.is_narrowed() && options.model.is_none();
+        if options.only_forward || is_whole && self.found.errors.is_empty() {
+            self.found.forward = forward::run(device.gpu.clone(), device.builtin.clone(), options.seed)?;
+        }
+        Ok(())
+    }
+
+    fn verify_users(&mut self, mut kernel: UserKernel) -> Result<()> {
+        let wanted = &self.options.kernels;
+        kernel.build(&wanted.selection.formats, wanted.patience)?;
+        self.files.extend(kernel.files());
+        // An earlier kernel may have cost us the device.
+        let device = match self.device.take() {
+            Some(device) if device.gpu.check().is_ok() => Some(device),
+            _ if kernel.needs_device() => Some(wanted.open_device(&())?),
+            _ => None,
+        };
+        let outcome = kernel.open(device.as_ref(), wanted.patience).and_then(|runner| self.verify(&runner));
+        self.device = device;
+        outcome
+    }
+
+    fn verify(&mut self, runner: &dyn Runner) -> Result<()> {
+        let (about, cases) = (runner.about(), self.chooser.cases(runner));
+        if !cases.cases.is_empty() {
+            (self.starting)(about)?;
+            self.monitor.start(Stage::Cases, cases.cases.len() as u64);
+        }
+        let findings = run::run(cases, &self.options.tolerances, self.monitor);
+        if findings.error.is_none() {
+            self.found.failed_kernels.extend(runner.finish().map(|reason| (about.name.clone(), reason)));
+        }
+        self.found.add(about, findings);
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Verification> {
+        if !self.options.only_forward {
+            if self.found.errors.is_empty()
+                && let Err(error) = self.chooser.check(self.monitor)
+            {
+                if self.found.results.is_empty() {
+                    return Err(error);
+                }
+                self.found.errors.push(KernelError { kernel: None, error });
+            }
+            note_what_never_ran(&mut self.found, self.options);
+            self.found.remarks.extend(self.chooser.uncovered_formats());
+        }
+        Ok(Verification { inputs: self.files.into_iter().collect(), ..self.found })
+    }
+}
+
+/// A kernel that compared nothing is an error, unless the selection, or the choice of a back end, was not meant for it.
+fn note_what_never_ran(found: &mut Verification, options: &VerifyOptions) {
+    for About { name, origin, .. } in &found.kernels {
+        if found.errors.iter().any(|error| error.kernel.as_ref() == Some(name)) {
+            continue;
+        }
+        let compared = distinct(
+            found.results.iter().filter(|result| result.kernel.name == *name).map(|result| result.problem.label()),
+        );
+        let skipped = Vec::from_iter(found.skipped.iter().filter(|case| case.kernel == *name));
+        if !compared.is_empty() {
+            let untried =
+                distinct(skipped.iter().map(|case| case.problem.label()).filter(|label| !compared.contains(label)));
+            if !untried.is_empty() {
+                found.remarks.push(format!("{name}: nothing was compared for {}", listing(untried, 3)));
+            }
+            continue;
+        }
+        let is_excused = match origin {
+            Origin::Ggml { .. } => options.kernels.backends.is_empty(),
+            _ => (options.is_narrowed() || options.model.is_some()) && skipped.iter().all(|case| case.is_declared),
+        };
+        if is_excused && !found.results.is_empty() {
+            found.remarks.push(format!("nothing was compared for {name}"));
+        } else {
+            found.errors.push(KernelError {
+                kernel: Some(name.clone()),
+                error: error!(Invalid, "nothing was compared for {name}, so it is not shown to be right"),
+            });
+        }
+    }
 }
 
 /// Writes the cases to a new folder, and returns their names.
 pub fn export_cases(options: &VerifyOptions, folder: &Path, monitor: &dyn Monitor) -> Result<Vec<String>> {
-    let (device, model) = (OfflineRunner::new(folder), options.model.as_ref().map(Model::open).transpose()?);
+    // A program that is older than a feature would take its cases for plain ones, so those must be named.
+    let device = OfflineRunner::new(folder, !options.case_names.is_empty());
+    let model = options.model.as_ref().map(Model::open).transpose()?;
     ensure!(options.is_narrowed(), Invalid + ChooseCases, "all the cases would take gigabytes");
-    let names = exported::export(folder, &options.chooser(vec![&device], model.as_ref()).cases(monitor)?, monitor)?;
+    let mut chooser = options.chooser(model.as_ref());
+    let cases = chooser.cases(&device);
+    chooser.check(monitor)?;
+    chooser.uncovered_formats().iter().for_each(|gap| monitor.warn(gap));
+    let names = exported::export(folder, &cases, monitor)?;
     if let Some(model) = &model {
         model.check_unchanged()?;
     }
@@ -101,41 +203,27 @@ pub fn export_cases(options: &VerifyOptions, folder: &Path, monitor: &dyn Monito
 
 /// Judges the outputs that another device has added to such a folder.
 pub fn check_outputs(options: &VerifyOptions, folder: &Path) -> Result<Verification> {
-    let (device, inputs) = (OfflineRunner::new(folder), options.inputs(&[], None)?);
-    let findings = device.check(folder, &options.kernels.selection, &options.case_names, &options.tolerances)?;
-    let kernels = vec![device.about().clone()];
-    Ok(Verification { kernels, findings, forward: Vec::new(), is_whole: !options.is_narrowed(), inputs })
+    let (device, inputs) = (OfflineRunner::new(folder, true), options.other_inputs.iter().cloned().collect());
+    let mut found = Verification { fails_on_skip: options.fails_on_skip, inputs, ..Verification::default() };
+    found.add(
+        device.about(),
+        device.check(folder, &options.kernels.selection, &options.case_names, &options.tolerances)?,
+    );
+    note_what_never_ran(&mut found, options);
+    Ok(found)
 }
 
 impl VerifyOptions {
     fn is_narrowed(&self) -> bool {
-        self.only_forward || !self.kernels.selection.is_everything() || !self.case_names.is_empty()
+        self.only_forward
+            || !self.kernels.selection.is_everything()
+            || !self.case_names.is_empty()
+            || !self.shapes.is_empty()
     }
 
-    fn inputs(&self, kernels: &[UserKernel], model: Option<&Model>) -> Result<Inputs> {
-        let inputs = self.kernels.files(kernels, model).into_iter().chain(self.other_inputs.clone()).collect();
-        Target::check_reports(&self.reports, &inputs)?;
-        Ok(inputs)
-    }
-
-    fn chooser<'a>(&'a self, runners: Vec<&'a dyn Runner>, model: Option<&'a Model>) -> CaseChooser<'a> {
-        let Self { kernels, case_names, seed, tolerances, .. } = self;
-        CaseChooser { runners, model, selection: &kernels.selection, case_names, seed: *seed, tolerances }
-    }
-}
-
-impl Verification {
-    pub fn passed(&self) -> bool {
-        let cases_pass = self.findings.results.iter().all(|result| result.failure().is_none());
-        cases_pass && self.forward.iter().all(|result| result.passed) && self.untested().is_none()
-    }
-
-    /// A kernel none of whose cases was compared, though the user asked for them.
-    pub fn untested(&self) -> Option<&str> {
-        let results = &self.findings.results;
-        let nothing_ran = results.is_empty() && self.forward.is_empty();
-        let must_run = |kernel: &About| nothing_ran || self.is_whole && !matches!(kernel.origin, Origin::Ggml { .. });
-        let has_run = |kernel: &About| results.iter().any(|result| result.kernel.name == kernel.name);
-        self.kernels.iter().find(|kernel| must_run(kernel) && !has_run(kernel)).map(|kernel| kernel.name.as_str())
+    fn chooser<'a>(&'a self, model: Option<&'a Model>) -> CaseChooser<'a> {
+        let Self { kernels, shapes, case_names, seed, tolerances, .. } = self;
+        let (selection, offered) = (&kernels.selection, Offered::default());
+        CaseChooser { model, shapes, selection, case_names, seed: *seed, tolerances, offered }
     }
 }

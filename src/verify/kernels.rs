@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::case::Selection;
 use crate::base::monitor::Monitor;
+use crate::base::patience::Patience;
 use crate::error::{Result, ensure};
 use crate::gpu::tuning::SavedTuning;
 use crate::import;
@@ -22,18 +22,15 @@ pub struct KernelOptions {
     pub backends: Vec<String>,
     /// For our own kernels.
     pub tuning: Option<PathBuf>,
-    /// For one answer from a back end or a harness.
-    pub timeout: Duration,
+    /// For a build, a shader, or one answer from a back end or a harness.
+    pub patience: Patience,
     pub adapter: Option<String>,
 }
 
 impl KernelOptions {
-    pub fn user_kernels(&self) -> Result<Vec<UserKernel>> {
-        let kernels = self
-            .manifests
-            .iter()
-            .map(|path| UserKernel::load(path, &self.selection.formats))
-            .collect::<Result<Vec<_>>>()?;
+    /// This runs none of their commands.
+    pub fn read_manifests(&self) -> Result<Vec<UserKernel>> {
+        let kernels = self.manifests.iter().map(|path| UserKernel::read(path)).collect::<Result<Vec<_>>>()?;
         for (index, kernel) in kernels.iter().enumerate() {
             let is_new = kernels[..index].iter().all(|earlier| earlier.name != kernel.name);
             ensure!(
@@ -48,7 +45,7 @@ impl KernelOptions {
 
     pub fn open_device(&self, monitor: &dyn Monitor) -> Result<Device> {
         let saved = self.tuning.as_deref().map(SavedTuning::load).transpose()?;
-        let device = Device::open(self.adapter.as_deref())?;
+        let device = Device::open(self.adapter.as_deref(), self.patience)?;
         if let Some(saved) = saved.as_ref().filter(|saved| !saved.adapter.is_same_card(&device.gpu.info)) {
             monitor.warn(&format!("the tuning is for another adapter, {}", saved.adapter.describe()));
         }
@@ -56,7 +53,7 @@ impl KernelOptions {
     }
 
     pub fn open_ggml(&self, monitor: &dyn Monitor) -> Result<Vec<Ggml>> {
-        let wanted = Wanted { backends: &self.backends, device: self.adapter.as_deref(), timeout: self.timeout };
+        let wanted = Wanted { backends: &self.backends, device: self.adapter.as_deref(), patience: self.patience };
         Ggml::open_all(&self.ggml, &wanted, monitor)
     }
 

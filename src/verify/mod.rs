@@ -9,16 +9,23 @@ pub mod forward;
 pub mod from_model;
 mod job;
 mod kernels;
+#[cfg(test)]
+mod mutants;
 pub mod run;
+mod shader;
 pub mod suite;
 #[cfg(test)]
 pub mod tests;
 mod tolerance;
+mod verdict;
+mod verification;
 
 pub use case::{Selection, Skipped};
 pub use diagnose::Failure;
 pub use forward::ForwardResult;
-pub use job::{Verification, VerifyOptions, check_outputs, export_cases, verify};
+pub use job::{VerifyOptions, check_outputs, export_cases, verify};
 pub use kernels::KernelOptions;
-pub use run::{CaseResult, judge};
+pub use run::CaseResult;
 pub use tolerance::{Overrides, Tolerances};
+pub use verdict::{Standard, judge};
+pub use verification::{KernelError, Verification};

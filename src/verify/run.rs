@@ -1,24 +1,35 @@
-//! Running cases, and judging their results.
+//! Running one kernel's cases.
 
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rayon::iter::Either;
 use rayon::prelude::*;
 
 use super::case::{Case, Cases, Skipped};
-use super::compare::{self, Comparison};
-use super::diagnose::{self, Failure};
+use super::diagnose::Failure;
+use super::shader::{Remarks, ShaderCase};
 use super::tolerance::Tolerances;
+use super::verdict::{Standard, Verdict, judge};
+use crate::base::lock::locked;
 use crate::base::monitor::Monitor;
-use crate::error::{Context, Result};
+use crate::base::text::distinct;
+use crate::error::{Context, Error, Result};
 use crate::ops::data::Data;
-use crate::ops::reference::Reference;
 use crate::ops::{Precision, Problem, Tolerance};
-use crate::runner::{About, Exception, Loaded, Purpose, Runner, Stop};
+use crate::runner::{About, Exception, Origin, Purpose, Runner, Stop};
 
+/// Lowering and interpreting a shader recurse as deep as its blocks and calls.
+const STACK_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
 pub struct Findings {
     pub results: Vec<CaseResult>,
     pub skipped: Vec<Skipped>,
+    /// What else a pass must not be taken to cover.
+    pub caveats: Vec<String>,
+    /// What ended the run. The cases that it did not come to are among the skipped.
+    pub error: Option<Error>,
 }
 
 pub struct CaseResult {
@@ -27,16 +38,14 @@ pub struct CaseResult {
     pub problem: Problem,
     pub precision: Precision,
     pub tolerance: Tolerance,
+    /// Whether the user has asked for a wider tolerance than the kernel's own class has.
+    pub is_loosened: bool,
+    /// Whether it was made smaller, to fit what the kernel supports.
+    pub is_cut: bool,
     pub verdict: Verdict,
     /// Why its author expects it to fail.
     pub expected: Option<String>,
     pub elapsed: Duration,
-}
-
-#[derive(Default)]
-pub struct Verdict {
-    pub comparison: Comparison,
-    pub failure: Option<Failure>,
 }
 
 impl CaseResult {
@@ -52,28 +61,54 @@ pub fn threads() -> usize {
 }
 
 /// Runs every case. A wrong result is a failed case; only being unable to run any more is an error.
-pub fn run(cases: Cases<'_>, tolerances: &Tolerances, monitor: &dyn Monitor) -> Result<Findings> {
+pub fn run(cases: Cases<'_>, tolerances: &Tolerances, monitor: &dyn Monitor) -> Findings {
+    let (error, endless, caveats) = (OnceLock::new(), Mutex::new(Vec::new()), Mutex::new(Vec::new()));
     let one = |case: &Case<'_>| {
-        let outcome = case
-            .data()
-            .map_err(Into::into)
-            .and_then(|data| run_case(case.runner, &case.name, &case.problem, &data, tolerances));
+        let skipped = |reason| Either::Right(Skipped::new(case.runner, &case.name, &case.problem, reason));
+        // Each such case takes seconds to show.
+        if locked(&endless).contains(&case.problem.label()) {
+            monitor.advance(1);
+            return skipped("another case has shown a loop that does not end");
+        }
+        let remarks = &mut Remarks::default();
+        let mut attempt = || {
+            monitor.check_interrupted()?;
+            let outcome = run_case(case.runner, &case.name, &case.problem, &case.data()?, tolerances, remarks);
+            // A signal may also have reached a harness, whose failure then shows nothing.
+            monitor.check_interrupted()?;
+            outcome.with_context(|| case.id())
+        };
+        let outcome = if error.get().is_some() { None } else { attempt().map_err(|cause| error.set(cause)).ok() };
+        if remarks.has_endless_loop {
+            locked(&endless).push(case.problem.label());
+        }
+        if let Some(feature) = &remarks.unsupported {
+            locked(&caveats).push(format!(
+                "it uses {feature}, so it was not interpreted, and a race or a read out of bounds may be hidden"
+            ));
+        }
         monitor.advance(1);
-        monitor.check_interrupted()?;
-        outcome.with_context(|| case.id())
+        let outcome = outcome.unwrap_or_else(|| skipped("the run ended before it"));
+        outcome.map_left(|result| CaseResult { is_cut: case.is_cut, ..result })
     };
-    // Cases that share shaders stay on one thread, and so on one device.
-    let groups: Vec<_> = cases.cases.chunk_by(|a, b| a.problem.label() == b.problem.label()).collect();
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads()).build()?;
-    let outcomes: Result<Vec<_>> =
+    // Those of ours that share shaders stay on one thread, and so on one device.
+    let stay_together =
+        |a: &Case<'_>, b: &Case<'_>| a.runner.about().origin == Origin::Own && a.problem.label() == b.problem.label();
+    let groups: Vec<_> = cases.cases.chunk_by(stay_together).collect();
+    let pool = match rayon::ThreadPoolBuilder::new().num_threads(threads()).stack_size(STACK_BYTES).build() {
+        Ok(pool) => pool,
+        Err(cause) => return Findings { error: Some(Error::no_threads(cause)), ..Findings::default() },
+    };
+    let outcomes: Vec<_> =
         pool.install(|| groups.into_par_iter().with_max_len(1).flat_map_iter(|group| group.iter().map(one)).collect());
 
-    let mut findings = Findings { results: Vec::new(), skipped: cases.skipped };
-    outcomes?.into_iter().for_each(|outcome| findings.add(outcome));
-    if !cases.omits_expected_failures {
+    let caveats = distinct(locked(&caveats).drain(..));
+    let mut findings = Findings { results: Vec::new(), skipped: cases.skipped, caveats, error: error.into_inner() };
+    outcomes.into_iter().for_each(|outcome| findings.add(outcome));
+    if !cases.omits_expected_failures && findings.error.is_none() {
         findings.fail_stale_expectations();
     }
-    Ok(findings)
+    findings
 }
 
 pub(super) fn run_case(
@@ -82,66 +117,40 @@ pub(super) fn run_case(
     problem: &Problem,
     data: &Data,
     tolerances: &Tolerances,
+    remarks: &mut Remarks,
 ) -> Result<Either<CaseResult, Skipped>> {
     let (started, precision) = (Instant::now(), tolerances.precision_of(runner, problem));
     let tolerance = tolerances.for_case(problem, precision, data.is_one_hot());
-    let skipped = |reason: &str| Ok(Either::Right(Skipped::new(runner, name, problem, reason)));
+    let skipped = |reason: &str| Skipped::new(runner, name, problem, reason);
     let expected = match runner.exception(problem, name) {
-        Some(Exception::Skip(reason)) => return skipped(reason),
+        Some(Exception::Skip(reason)) => return Ok(Either::Right(Skipped { is_declared: true, ..skipped(reason) })),
         Some(Exception::ExpectFailure(reason)) => Some(reason.to_owned()),
         None => None,
     };
 
-    let reference = &problem.operation().reference(problem, data);
-    let verdict_of = |runner: &dyn Runner| {
-        judge(&mut *runner.load(problem, data, Purpose::Check)?, problem, data, reference, tolerance)
+    let standard = Standard { problem, data, reference: &problem.operation().reference(problem, data), tolerance };
+    let verdict = match runner.as_shader(problem) {
+        Some(shader) => ShaderCase { runner, shader, standard }.verdict(remarks),
+        None => runner.load(problem, data, Purpose::Check).and_then(|mut case| judge(&mut *case, standard)),
     };
-    let mut verdict = match verdict_of(runner) {
+    let verdict = match verdict {
         Ok(verdict) => verdict,
-        Err(Stop::Failed(reason)) => Verdict { failure: Some(Failure::because(reason)), ..Verdict::default() },
-        Err(Stop::Skipped(reason)) => return skipped(&reason),
+        Err(Stop::Failed(reason)) => Verdict::failed(reason),
+        Err(Stop::Skipped(reason)) => return Ok(Either::Right(skipped(&reason))),
         Err(Stop::Fatal(error)) => return Err(error),
     };
-    for (condition, variation) in runner.variations() {
-        if verdict.failure.is_some() {
-            break;
-        }
-        match verdict_of(variation) {
-            Ok(Verdict { failure: Some(mut failure), comparison }) => {
-                failure.patterns.push(format!("it is right with this adapter's own subgroups, and wrong {condition}"));
-                verdict = Verdict { failure: Some(failure), comparison };
-            }
-            // It has just run, so this is the driver's slowness or fault, and not the kernel's.
-            Err(Stop::Failed(reason)) => {
-                return skipped(&format!("it passes, but could not be run {condition}: {reason}"));
-            }
-            Err(Stop::Fatal(error)) => return Err(error),
-            _ => {}
-        }
-    }
-    let (kernel, name, problem, elapsed) = (runner.about().clone(), name.into(), *problem, started.elapsed());
-    Ok(Either::Left(CaseResult { kernel, name, problem, precision, tolerance, verdict, expected, elapsed }))
-}
-
-/// Runs a case twice, and says whether its results are right, stay in bounds and repeat.
-pub fn judge(
-    case: &mut dyn Loaded,
-    problem: &Problem,
-    data: &Data,
-    reference: &Reference,
-    tolerance: Tolerance,
-) -> Result<Verdict, Stop> {
-    let (mut output, again) = (case.run()?, case.run()?);
-    let repeats = again.sets == output.sets;
-    if output.faults.is_empty() {
-        output.faults = again.faults;
-    }
-    let comparison = compare::compare(problem, reference, &output, tolerance);
-    let evidence = diagnose::Evidence { problem, data, reference, output: &output, tolerance };
-    match (evidence.failure(&comparison, repeats), output.excuse) {
-        (Some(_), Some(excuse)) if output.faults.is_empty() => Err(Stop::Skipped(excuse)),
-        (failure, _) => Ok(Verdict { failure, comparison }),
-    }
+    Ok(Either::Left(CaseResult {
+        kernel: runner.about().clone(),
+        name: name.into(),
+        problem: *problem,
+        precision,
+        tolerance,
+        is_loosened: tolerances.loosens(runner, problem, data.is_one_hot()),
+        is_cut: false,
+        verdict,
+        expected,
+        elapsed: started.elapsed(),
+    }))
 }
 
 impl Findings {

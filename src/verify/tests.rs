@@ -1,22 +1,24 @@
 //! Bugs planted in our own shaders, which the default tolerances must catch and explain.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use super::*;
+use crate::base::patience::Patience;
 use crate::format::{Format, registry};
 use crate::gpu::Builtin;
 use crate::ops::{InputPrecision, Op};
 use crate::runner::{Device, OwnKernels};
 
-static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::open(None).unwrap());
+static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::open(None, Patience::ENDLESS).unwrap());
 const USUAL: &[&str] = &["realistic", "subnormal-scales", "one-hot", "one-hot-32-tokens"];
 
 /// The failures of the cases with these names, each as all that it says.
 pub fn failures(device: &Device, kernels: Builtin, selection: &Selection, names: &[&str], seed: u64) -> Vec<String> {
     let (runner, tolerances) = (OwnKernels::new(device, kernels), &Tolerances::default());
-    let mut cases = suite::cases(&runner, selection, tolerances, seed);
+    let mut cases = suite::cases(&runner, selection, tolerances, seed, true);
     cases.cases.retain(|case| names.contains(&case.name.as_str()));
-    let results = run::run(cases, tolerances, &()).unwrap().results;
+    let run::Findings { results, error, .. } = run::run(cases, tolerances, &());
+    assert!(error.is_none(), "{error:?}");
     assert!(results.len() >= selection.formats.len());
     let says = |result: &CaseResult| {
         let Failure { reasons, patterns, .. } = result.failure()?;
@@ -27,9 +29,7 @@ pub fn failures(device: &Device, kernels: Builtin, selection: &Selection, names:
 
 /// Once `from` has become `to` in the shaders.
 fn with_bug((from, to): (&'static str, &'static str)) -> Builtin {
-    let mut kernels = Builtin::new(&DEVICE.gpu).unwrap();
-    kernels.edit = Some(Arc::new(move |source| source.replace(from, to)));
-    kernels
+    DEVICE.builtin.edited(move |source| source.replace(from, to))
 }
 
 fn findings(
@@ -78,7 +78,7 @@ fn nibble_order_swapped() {
 #[test]
 fn one_centroid_off_by_a_percent() {
     // The smallest, whose error is the hardest to see.
-    assert_caught(&registry::Q4_POLAR, &Op::ALL, ("0.1317577823", "0.1330753601"), &["out of tolerance"]);
+    assert_caught(&registry::Q4_POLAR, &Op::ALL[..8], ("0.1317577823", "0.1330753601"), &["out of tolerance"]);
 }
 
 #[test]

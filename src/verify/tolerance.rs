@@ -65,6 +65,15 @@ impl Tolerances {
         self.precision.unwrap_or_else(|| runner.precision(problem))
     }
 
+    /// Whether a case gets more room, in any of the three, than its runner's own class would give it.
+    pub fn loosens(&self, runner: &dyn Runner, problem: &Problem, one_hot: bool) -> bool {
+        let (own, given) = (
+            runner.precision(problem).tolerance(problem, one_hot),
+            self.for_case(problem, self.precision_of(runner, problem), one_hot),
+        );
+        given.atol > own.atol || given.rtol > own.rtol || given.nmse > own.nmse
+    }
+
     /// The file's tables that none of `cases` comes under.
     pub fn idle_tables(&self, cases: &[(Problem, Precision)]) -> Vec<String> {
         let reaches = |scope: &Scope, (problem, precision): &(Problem, Precision)| {

@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["transform", "import"],
     &["runner"],
     &["arch", "gpu"],
-    &["ops"],
+    &["ops", "interpreter"],
     &["model"],
     &["format"],
     &["output"],
@@ -36,9 +36,11 @@ fn sources() -> BTreeMap<Module, String> {
         for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let stem = path.file_stem().unwrap().to_str().unwrap().to_owned();
             let own = if stem == "mod" { module.to_vec() } else { [module, std::slice::from_ref(&stem)].concat() };
-            if path.is_dir() {
+            if stem == "tests" {
+                continue;
+            } else if path.is_dir() {
                 walk(&path, &own, found);
-            } else if path.extension().unwrap() == "rs" && !["tests", "lib", "main"].contains(&stem.as_str()) {
+            } else if path.extension().unwrap() == "rs" && !["mutants", "lib", "main"].contains(&stem.as_str()) {
                 let text = std::fs::read_to_string(&path).unwrap();
                 let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
                 found.insert(

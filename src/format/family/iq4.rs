@@ -10,7 +10,7 @@ use crate::format::search::grid::Grid;
 use crate::format::search::{Starts, exact, scale, two_level};
 use crate::format::simd::*;
 
-const LEVELS: [f32; 16] =
+pub const LEVELS: [f32; 16] =
     [-127.0, -104.0, -83.0, -65.0, -49.0, -35.0, -22.0, -10.0, 1.0, 13.0, 25.0, 38.0, 53.0, 69.0, 89.0, 113.0];
 
 #[rustfmt::skip]

@@ -16,7 +16,7 @@ use crate::format::simd::*;
 
 const MAGNITUDES: [f32; 8] =
     [0.1317577823, 0.3978971029, 0.6723921169, 0.9626409783, 1.279739752, 1.643041510, 2.093562707, 2.754354807];
-const LEVELS: [f32; 16] = mirrored(&MAGNITUDES);
+pub const LEVELS: [f32; 16] = mirrored(&MAGNITUDES);
 
 const REFERENCE_BOUNDARIES: [f32; 15] = {
     let mut boundaries =

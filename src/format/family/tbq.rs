@@ -10,7 +10,7 @@ use crate::format::search::grid::{Codebook, Grid};
 use crate::format::search::{Starts, scale};
 use crate::format::simd::*;
 
-const LEVELS: [f32; 8] = mirrored(&[0.245_094_2, 0.756_005_3, 1.343_909_3, 2.151_945_7]);
+pub const LEVELS: [f32; 8] = mirrored(&[0.245_094_2, 0.756_005_3, 1.343_909_3, 2.151_945_7]);
 /// `1 / sqrt(32)`.
 const NORMALISER: f32 = 0.176_776_69;
 const SIGNS: [f32; 32] = signs("+-++-+--++-+--+--++-+--++-+--+-+");

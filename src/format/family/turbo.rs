@@ -17,9 +17,9 @@ use crate::format::simd::*;
 const PART_BYTES: usize = 14;
 
 const MAGNITUDES: [f32; 4] = [0.021460, 0.065717, 0.117832, 0.190685];
-const LEVELS: [f32; 8] = mirrored(&MAGNITUDES);
+pub const LEVELS: [f32; 8] = mirrored(&MAGNITUDES);
 /// Those of TheTom's fork since June 2026.
-const LEVELS_V2: [f32; 8] = mirrored(&[0.021663, 0.066822, 0.118786, 0.190207]);
+pub const LEVELS_V2: [f32; 8] = mirrored(&[0.021663, 0.066822, 0.118786, 0.190207]);
 const REFERENCE_BOUNDARIES: [f32; 7] = mirrored(&[0.043589, 0.091775, 0.154259]);
 
 /// `1 / sqrt(128)`, which makes the transform a rotation.

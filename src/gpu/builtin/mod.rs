@@ -4,23 +4,21 @@ mod plan;
 pub(super) mod step;
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use plan::{PREPARED_INPUT, Plan, op_file};
 use step::{Params, Step};
 
 use super::bound::{Dispatch, record};
-use super::compile::{Checks, Module, Pipeline, Slot};
+use super::compile::{Checks, Slot};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::ShaderVariant;
-use super::tuning::{Hardware, SavedTuning, Settings, Sweep, Tuning};
+use super::shader::Shader;
+use super::tuning::{Hardware, SavedTuning, Settings, Sweep, Tuning, unit_weights};
 use super::{Gpu, GpuError, Kernel};
 use crate::base::lock::locked;
 use crate::format::{Format, registry};
 use crate::ops::{InputPrecision, Op, Problem};
-
-type Compiled = Arc<OnceLock<Result<Arc<Pipeline>, GpuError>>>;
 
 #[derive(Clone)]
 pub struct Builtin {
@@ -31,9 +29,9 @@ pub struct Builtin {
     /// What those bear on. It implements nothing else.
     scope: (&'static [Op], &'static [InputPrecision]),
     pub saved: Option<Arc<SavedTuning>>,
-    /// Applied to every module's source, which is then instrumented. Tests plant bugs with it.
-    pub(crate) edit: Option<Arc<dyn Fn(String) -> String + Send + Sync>>,
-    pipelines: Arc<Mutex<HashMap<ShaderVariant, Compiled>>>,
+    /// Applied to every module's source, which is then compiled with wgpu's checks. Tests plant bugs with it.
+    edit: Option<Arc<dyn Fn(String) -> String + Send + Sync>>,
+    shaders: Arc<Mutex<HashMap<ShaderVariant, Arc<Shader>>>>,
 }
 
 impl Builtin {
@@ -54,7 +52,7 @@ impl Builtin {
             scope: (&Op::ALL, &InputPrecision::ALL),
             saved: None,
             edit: None,
-            pipelines: Arc::default(),
+            shaders: Arc::default(),
         }
     }
 
@@ -73,6 +71,7 @@ impl Builtin {
         let defines = |flag| ShaderVariant { files: vec![shader.source], ..ShaderVariant::default() }.defines(flag);
         match (op, activations) {
             _ if !self.scope.0.contains(&op) || !self.scope.1.contains(&activations) => false,
+            _ if !op.operation().is_defined_for(format) => false,
             (Op::Scores | Op::Attention, InputPrecision::F32) => shader.key_cache,
             (_, InputPrecision::F32) => true,
             (Op::Matvec | Op::Swiglu | Op::Experts, InputPrecision::Int8) => {
@@ -86,7 +85,9 @@ impl Builtin {
     pub fn supports(&self, problem: &Problem) -> bool {
         match problem.op() {
             Op::Scores => [128, 256].contains(&problem.cols),
-            Op::Attention => [64, 128, 256].contains(&problem.cols) && problem.formats().all(Format::is_for_caches),
+            Op::Attention => problem.row_types().all(|(format, cols)| {
+                format.is_for_caches() && cols.is_multiple_of(unit_weights(format)) && (32..=1024).contains(&cols)
+            }),
             _ => true,
         }
     }
@@ -116,26 +117,31 @@ impl Builtin {
         Plan { part, hardware: self.hardware, tuning: self.tuning_for(&part.problem) }.steps()
     }
 
-    /// Compiles one of our shaders, unless that has been done. Every one that runs comes from here.
-    pub(super) fn pipeline(&self, gpu: &Gpu, variant: &ShaderVariant) -> Result<Arc<Pipeline>, GpuError> {
-        let compiled = Arc::clone(locked(&self.pipelines).entry(variant.clone()).or_default());
-        let pipeline = compiled.get_or_init(|| {
-            let module = |source: String| Module::from_wgsl(&source, Path::new("built-in"), None);
-            Ok(Arc::new(match &self.edit {
-                Some(edit) => gpu.compile(&module(edit(variant.source()))?.instrumented(true), &[], Checks::On)?,
-                None => gpu.compile(&module(variant.source())?, &[], Checks::Off)?,
-            }))
-        });
-        pipeline.clone()
+    /// Every one of ours that runs comes from here.
+    pub(super) fn shader(&self, variant: &ShaderVariant) -> Arc<Shader> {
+        let new = |variant: &ShaderVariant| {
+            let variant = variant.clone();
+            Arc::new(match self.edit.clone() {
+                Some(edit) => Shader::built_in(move || edit(variant.source()), Checks::On),
+                None => Shader::built_in(move || variant.source(), Checks::Off),
+            })
+        };
+        Arc::clone(locked(&self.shaders).entry(variant.clone()).or_insert_with_key(new))
     }
 
-    /// For each shader that it has compiled, its first file and its whole source.
+    /// The same kernels, with every shader's source changed.
     #[cfg(test)]
-    pub fn compiled_sources(&self) -> Vec<(&'static str, String)> {
-        locked(&self.pipelines).keys().map(|variant| (variant.files[0], variant.source())).collect()
+    pub fn edited(&self, edit: impl Fn(String) -> String + Send + Sync + 'static) -> Self {
+        Self { edit: Some(Arc::new(edit)), shaders: Arc::default(), ..self.clone() }
     }
 
-    pub(super) fn pass(&self, gpu: &Gpu, step: Step, groups_per_dimension: u32) -> Result<Pass, GpuError> {
+    /// For each shader that it has been asked for, its first file and its whole source.
+    #[cfg(test)]
+    pub fn sources(&self) -> Vec<(&'static str, String)> {
+        locked(&self.shaders).keys().map(|variant| (variant.files[0], variant.source())).collect()
+    }
+
+    pub(super) fn pass(&self, step: Step, groups_per_dimension: u32) -> Pass {
         let ([width, height], across) = (fold_grid(step.groups.0, groups_per_dimension), step.groups.1 as u64);
         let weights = Resource::Weights(0);
         let resources = [
@@ -149,14 +155,17 @@ impl Builtin {
             PREPARED_INPUT,
             Resource::Codebook,
             Resource::Indices,
+            Resource::Sinks,
+            // A mask is as large as the scores, so it is not made only to be ignored.
+            if step.params.has_mask == 0 { Resource::Indices } else { Resource::Mask },
         ];
-        Ok(Pass {
-            pipeline: self.pipeline(gpu, &step.variant)?,
+        Pass {
+            shader: self.shader(&step.variant),
             bindings: (0..).map(|binding| Slot { group: 0, binding }).zip(resources).collect(),
             params: bytemuck::cast_slice(&[Params { grid_width: width as u32, ..step.params }]).to_vec(),
             scratch_bytes: step.scratch_bytes,
             groups: [width, height, across],
-        })
+        }
     }
 }
 
@@ -165,8 +174,8 @@ impl Kernel for Builtin {
         Conventions { padded_input: true, joined_values: true, ..Conventions::default() }
     }
 
-    fn passes(&self, gpu: &Gpu, part: &Part) -> Result<Vec<Pass>, GpuError> {
-        self.steps(part).into_iter().map(|step| self.pass(gpu, step, part.limits.groups_per_dimension)).collect()
+    fn passes(&self, part: &Part) -> Result<Vec<Pass>, GpuError> {
+        Ok(self.steps(part).into_iter().map(|step| self.pass(step, part.limits.groups_per_dimension)).collect())
     }
 }
 
@@ -179,10 +188,10 @@ pub(super) fn fold_grid(groups: usize, groups_per_dimension: u32) -> [u64; 2] {
 fn converts_f16_exactly(gpu: &Gpu) -> Result<bool, GpuError> {
     let variant = ShaderVariant { files: vec![op_file!("probe_f16")], ..ShaderVariant::default() };
     let step = Step::new(variant, Params::default(), 65_536 / 128);
-    let pass = match Builtin::assuming(Hardware::LEAST).pass(gpu, step, u32::MAX) {
-        Err(GpuError::Compile(_)) => return Ok(false),
-        result => result?,
-    };
+    let pass = Builtin::assuming(Hardware::LEAST).pass(step, u32::MAX);
+    if let Err(GpuError::Compile(_)) = pass.shader.pipeline(gpu) {
+        return Ok(false);
+    }
     let converted = gpu.guarded(|| {
         let output = gpu.buffer(4 * 65_536);
         let dispatches = vec![Dispatch::new(gpu, &pass, u32::MAX, |_| (&output, None))?];

@@ -2,11 +2,13 @@
 
 use super::step::{Params, Step};
 use crate::format::Format;
+use crate::format::cache_rule::CacheRule;
+use crate::format::fields::half_offsets;
 use crate::gpu::kernel::{Part, Resource};
 use crate::gpu::preprocess::ShaderVariant;
 use crate::gpu::tuning::{Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
 use crate::ops::layout::Strides;
-use crate::ops::shape::{Attention, Matmul, Scores};
+use crate::ops::shape::{Attention, Mask, Matmul, Scores};
 use crate::ops::{InputPrecision, Op, OpShape};
 
 macro_rules! op_file {
@@ -19,6 +21,8 @@ pub(super) use op_file;
 pub const PREPARED_INPUT: Resource = Resource::Scratch(2);
 const PREPARE_THREADS: usize = 64;
 const JOIN_THREADS: usize = 256;
+/// Of `set_rows`. A quad for each is the largest block of a cache.
+const SPAN_THREADS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Plan<'a> {
@@ -45,6 +49,7 @@ impl Plan<'_> {
             OpShape::Scores(shape) => vec![self.scores(shape)],
             OpShape::Matmul(shape) => vec![self.matmul(shape)],
             OpShape::Attention(shape) => self.attention(shape),
+            OpShape::SetRows(shape) => return vec![self.set_rows().across(shape.tokens)],
         };
         if let Some(before) = self.preparing() {
             steps[0].input = PREPARED_INPUT;
@@ -109,14 +114,17 @@ impl Plan<'_> {
         let (heads, lines) = (heads_at_once(problem), shape.tokens * shape.heads);
         let chunk = self.tuning.chunk(problem, self.hardware);
         let chunks = problem.rows.div_ceil(chunk);
-        let shared = [("CHUNK", chunk), ("HEAD_QUADS", problem.cols / 4)];
+        let shared = [("CHUNK", chunk), ("HEAD_QUADS", problem.value_cols() / 4)];
+        let is_one_pass = keys == values && shape.value_size.is_none();
 
-        let half = |format: &'static Format, strides, does_keys, does_values| {
-            let lanes = problem.cols / unit_weights(format);
+        let half = |(format, cols): (&'static Format, usize), strides, does_keys, does_values| {
             let mut step = self.step(op_file!("attention"), format, strides, chunks).across(lines / heads);
             step.params.values_offset = part.values_offset() as u32;
-            step.scratch_bytes =
-                lines * chunks * (4 * problem.cols + 16).max(if keys == values { 0 } else { 16 * chunk / heads });
+            (step.params.scale, step.params.softcap) = ((problem.cols as f32).sqrt().recip(), shape.softcap as f32);
+            step.params.has_mask = (shape.mask != Mask::Causal).into();
+            let handed_over = if is_one_pass { 0 } else { 16 * chunk / heads + 16 };
+            step.scratch_bytes = lines * chunks * (4 * problem.value_cols() + 16).max(handed_over);
+            let lanes = cols / unit_weights(format);
             let constants =
                 [("THREADS", self.tuning.threads), ("ROWS", self.tuning.rows), ("TOKENS", heads), ("LANES", lanes)];
             let flags = [
@@ -128,11 +136,37 @@ impl Plan<'_> {
             step.with(&shared, &[]).with(&constants, &flags)
         };
         let join = self.step(op_file!("join_chunks"), values, Strides { row: 0, matrix: 0, ..part.strides }, 1);
-        let join = join.with(&shared, &[]).with(&[("THREADS", JOIN_THREADS)], &[]).across(lines);
-        match keys == values {
-            true => vec![half(keys, part.strides, true, true), join],
-            false => vec![half(keys, part.strides, true, false), half(values, part.value_strides, false, true), join],
+        let join =
+            join.with(&shared, &[]).with(&[("THREADS", JOIN_THREADS)], &[("SINKS", shape.has_sinks)]).across(lines);
+        let (keys, values) = ((keys, problem.cols), (values, problem.value_cols()));
+        if is_one_pass {
+            vec![half(keys, part.strides, true, true), join]
+        } else {
+            vec![half(keys, part.strides, true, false), half(values, part.value_strides, false, true), join]
         }
+    }
+
+    fn set_rows(&self) -> Step {
+        let (problem, format) = (&self.part.problem, self.part.problem.format);
+        let (rule, level_count, has_listed_levels) = match format.cache_rule.expect("the op is defined only for these")
+        {
+            CacheRule::Float => ("FLOAT", 1, false),
+            CacheRule::Magnitude => ("MAGNITUDE", 255, false),
+            CacheRule::Peak(count) => ("PEAK", count.into(), false),
+            CacheRule::Range(count) => ("RANGE", count.into(), false),
+            CacheRule::Refitted(levels) => ("REFITTED", levels.len(), true),
+            CacheRule::RootMeanSquare(levels) => ("ROOT_MEAN_SQUARE", levels.len(), true),
+            CacheRule::KeptNorm(levels) => ("KEPT_NORM", levels.len(), true),
+        };
+        // turbo3 has a copy of its scale in each of its parts.
+        let scales = if has_listed_levels { half_offsets(format.fields, format.block_bytes()).len() } else { 1 };
+        let constants = [
+            ("THREADS", SPAN_THREADS),
+            ("BOUNDARIES", level_count - 1),
+            ("SCALE_STRIDE", format.block_bytes() / scales),
+        ];
+        let step = self.step(op_file!("set_rows"), format, self.part.strides, problem.cols.div_ceil(4 * SPAN_THREADS));
+        step.with(&constants, &[("ENCODING", true), (rule, true), ("LISTED_LEVELS", has_listed_levels)])
     }
 
     /// The pass that rotates, rounds or reorders the inputs, if the op needs one.

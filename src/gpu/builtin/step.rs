@@ -20,6 +20,9 @@ pub struct Params {
     pub heads_per_key: u32,
     pub per_token: u32,
     pub values_offset: u32,
+    pub scale: f32,
+    pub softcap: f32,
+    pub has_mask: u32,
     pub grid_width: u32,
 }
 

@@ -19,7 +19,7 @@ macro_rules! common_files {
 const COMMON: &[(&str, &str)] = common_files!(
     "chunks" "codebook" "f32_levels" "fields" "fp4" "grid" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales"
     "loads" "multiplicands" "params" "polar" "product" "quad" "reduce" "rotation" "rounding" "row_results" "row_sums"
-    "signed_points" "tiles" "turbo" "two_bit_planes" "unit"
+    "signed_points" "staging" "tiles" "turbo" "two_bit_planes" "unit"
 );
 
 /// Everything that makes one module differ from another.

@@ -30,13 +30,17 @@ pub struct Source {
     pub text: String,
     pub files: Vec<PathBuf>,
     /// For each line of the text, its file and its line there.
-    origins: Vec<(usize, usize)>,
+    pub(in crate::gpu) origins: Vec<(usize, usize)>,
     includes: Vec<PathBuf>,
     /// For one of ours, the files that it may include, by name.
     library: &'static [(&'static str, &'static str)],
     /// The files that have `#pragma once`.
     once: Vec<PathBuf>,
     defines: BTreeMap<String, String>,
+    /// The names that the manifest defines. As in llama.cpp's preprocessor, the shader cannot change those.
+    given: Vec<String>,
+    /// Those of them that no file has in it.
+    pub unused: Vec<String>,
     is_glsl: bool,
     /// The files that are being read, the outermost first.
     open: Vec<PathBuf>,
@@ -50,8 +54,13 @@ struct Condition {
 }
 
 impl Source {
+    fn of_user(includes: &[PathBuf], defines: BTreeMap<String, String>) -> Self {
+        let given = Vec::from_iter(defines.keys().cloned());
+        Self { includes: includes.into(), defines, unused: given.clone(), given, ..Self::default() }
+    }
+
     pub fn of_wgsl(path: &Path, includes: &[PathBuf], defines: BTreeMap<String, String>) -> Result<Self> {
-        let mut source = Self { includes: includes.into(), defines, ..Self::default() };
+        let mut source = Self::of_user(includes, defines);
         source.add_file(path).map(|()| source)
     }
 
@@ -77,7 +86,7 @@ impl Source {
         defines: BTreeMap<String, String>,
         constants: &[(&str, f64)],
     ) -> Result<Self> {
-        let mut source = Self { includes: includes.into(), defines, is_glsl: true, ..Self::default() };
+        let mut source = Self { is_glsl: true, ..Self::of_user(includes, defines) };
         source.add_file(path)?;
         // naga knows neither specialization constants nor hints to unroll.
         let declaration = pattern(r"layout *\( *constant_id *= *(\d+) *\) *const +(\w+) +(\w+) *= *([^;\n]+);");
@@ -131,6 +140,7 @@ impl Source {
         if self.once.iter().any(|once| once == path || self.library.is_empty() && is_same_place(once, path)) {
             return Ok(());
         }
+        self.unused.retain(|name| !text.contains(name));
         let file = self.files.len();
         self.files.push(path.into());
         self.open.push(path.into());
@@ -159,6 +169,8 @@ impl Source {
         match word {
             "include" if is_live => return self.include(rest, path),
             "line" => {}
+            "define" | "undef"
+                if NAME.find(rest).is_some_and(|name| self.given.iter().any(|given| given == name.as_str())) => {}
             "version" if self.is_glsl => {
                 let defines = self.defines.iter().map(|(name, value)| format!("\n#define {name} {value}"));
                 return Ok(line.to_owned() + &defines.collect::<String>());

@@ -129,7 +129,7 @@ impl Tuning {
         let stage_codebook = (1..=MOST_STAGED_WORDS).contains(&codebook_words(problem.format));
         let has_codebook = problem.format.scheme().is_some();
         let tuning = match (problem.op(), problem.activations) {
-            (Op::Dequant | Op::GetRows | Op::Matmul, _) => return Self::of(128, 1),
+            (Op::Dequant | Op::GetRows | Op::SetRows | Op::Matmul, _) => return Self::of(128, 1),
             // Small kernels, since compiling them is what takes the time there.
             _ if hardware.software => Self::of(32, 2),
             (Op::Attention, _) if !problem.formats().any(Format::is_quantized) => Self::of(128, 4),
@@ -240,8 +240,14 @@ impl Tuning {
 
     /// Whole batches for any format, few enough for workgroup memory to hold their scores, and for the GPU to be full.
     pub fn chunk(&self, problem: &Problem, hardware: Hardware) -> usize {
-        let batch = self.threads * self.rows * 32 / problem.cols;
-        let room = hardware.workgroup_bytes / 16 - self.threads * self.rows - 4;
+        let batch = (self.threads * self.rows * 32 / problem.cols).next_power_of_two();
+        // A head that is no power of two leaves part of a batch over.
+        let spare = if problem.row_types().all(|(_, cols)| cols == problem.cols && cols.is_power_of_two()) {
+            0
+        } else {
+            self.threads * self.rows
+        };
+        let room = (hardware.workgroup_bytes / 16 - self.threads * self.rows - 4).saturating_sub(spare);
         let across = problem.counts().batch * problem.counts().lines_each / heads_at_once(problem);
         let filling =
             if hardware.software { 128 } else { (problem.rows * across / RESIDENT_WORKGROUPS).next_power_of_two() };
@@ -251,13 +257,11 @@ impl Tuning {
     /// Lowered until the sums for each row fit the workgroup.
     pub fn fitted(mut self, problem: &Problem, hardware: Hardware) -> Self {
         let sums_per_row = match problem.op() {
-            Op::Dequant | Op::GetRows | Op::Matmul => return self,
+            Op::Dequant | Op::GetRows | Op::SetRows | Op::Matmul => return self,
             Op::Attention => {
-                return Self {
-                    threads: self.threads.min(128),
-                    rows: self.rows.min(512 / self.threads.min(128)).min(8),
-                    ..self
-                };
+                let lanes = problem.row_types().map(|(format, cols)| cols / unit_weights(format)).fold(1, usize::max);
+                let threads = self.threads.min(128).max(lanes.next_power_of_two());
+                return Self { threads, rows: self.rows.min(512 / threads).min(8), ..self };
             }
             Op::Experts => 1,
             Op::Scores => heads_at_once(problem),

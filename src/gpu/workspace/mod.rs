@@ -18,10 +18,11 @@ use typed::{Binding, Call};
 use super::adapter::AdapterInfo;
 use super::bound::{Dispatch, record};
 use super::builtin::fold_grid;
-use super::compile::{Pipeline, Slot};
+use super::compile::Slot;
 use super::inputs::{ALIGNMENT_WORDS, Window};
-use super::instrument::FINDING_WORDS;
-use super::kernel::{Part, Resource};
+use super::interpreted::Interpreter;
+use super::kernel::{Part, Resource, checked_grid};
+use super::shader::Shader;
 use super::{Builtin, Gpu, GpuError, Kernel};
 use crate::base::lock::locked;
 use crate::format::Format;
@@ -41,8 +42,10 @@ pub struct Workspace {
     arena: wgpu::Buffer,
     queue: Mutex<Queue>,
     staging: Staging,
-    /// Where instrumented shaders note what they did wrong.
-    findings: wgpu::Buffer,
+    /// If there is one, it samples each dispatch before the adapter runs it.
+    interpreter: Option<Interpreter>,
+    /// What that has found, each with its kernel.
+    faults: Mutex<Vec<(&'static str, String)>>,
 
     codebooks: Mutex<HashMap<&'static str, Arc<Buffer>>>,
     failure: OnceLock<GpuError>,
@@ -67,10 +70,14 @@ pub struct Weights {
 
 impl Workspace {
     pub fn new(gpu: Gpu, builtin: Builtin) -> Self {
-        let (arena, findings, staging) =
-            (gpu.buffer(4 * ARENA_WORDS), gpu.buffer(4 * FINDING_WORDS), Staging::new(&gpu));
-        let (pool, queue, codebooks, failure) = Default::default();
-        Self { gpu, builtin, pool, arena, queue, staging, findings, codebooks, failure }
+        let (arena, staging) = (gpu.buffer(4 * ARENA_WORDS), Staging::new(&gpu));
+        let (pool, queue, faults, codebooks, failure) = Default::default();
+        Self { gpu, builtin, pool, arena, queue, staging, interpreter: None, faults, codebooks, failure }
+    }
+
+    /// Far slower, and [`Workspace::faults`] then has what the shaders do wrong.
+    pub fn interpreting(self) -> Self {
+        Self { interpreter: Some(Interpreter::new(self.gpu.patience)), ..self }
     }
 
     pub fn info(&self) -> &AdapterInfo {
@@ -110,15 +117,17 @@ impl Workspace {
         }
 
         self.attempt(|| {
-            let pipeline = self.builtin.pipeline(&self.gpu, &call.variant)?;
+            let shader = self.builtin.shader(&call.variant);
             let (names, words): (Vec<_>, Vec<_>) =
                 call.params.iter().map(|&(name, param)| (name, param.word())).unzip();
             let buffer_names = call.buffers.iter().map(|(name, _)| *name);
-            pipeline.check_names(&names, &Vec::from_iter(["params"].into_iter().chain(buffer_names)))?;
+            shader
+                .pipeline(&self.gpu)?
+                .check_names(&names, &Vec::from_iter(["params"].into_iter().chain(buffer_names)))?;
 
             let bindings = [Binding::Words(&words)].into_iter().chain(call.buffers.iter().map(|(_, binding)| *binding));
             let [width, height] = fold_grid(call.groups, self.gpu.limits.groups_per_dimension);
-            self.enqueue(&pipeline, [width, height, 1], &Vec::from_iter(bindings))
+            self.enqueue(call.name, &shader, [width, height, 1], &Vec::from_iter(bindings))
         });
     }
 
@@ -126,13 +135,13 @@ impl Workspace {
     pub fn matmul(&self, weights: &Weights, inputs: &Buffer, tokens: usize, activations: InputPrecision) -> Buffer {
         let Weights { format, rows, cols, .. } = *weights;
         let problem = Problem { activations, ..Problem::new(Matmul { tokens }, format, rows, cols) };
-        let (strides, input_stride) = (Strides::new(&problem, format, 1, None), cols.next_multiple_of(8));
+        let (strides, input_stride) = (Strides::new(&problem, (format, cols), 1, None), cols.next_multiple_of(8));
         let part = Part { problem, limits: self.gpu.limits, strides, value_strides: strides, input_stride };
         let (ordered, outputs) = (self.buffer(4 * tokens * input_stride), self.buffer(4 * tokens * rows));
         self.attempt(|| {
             let codebook = self.codebook(format);
             self.make_room_for_product(rows, tokens, cols);
-            for pass in self.builtin.passes(&self.gpu, &part)? {
+            for pass in self.builtin.passes(&part)? {
                 let binding = |&(_, resource): &(Slot, Resource)| match resource {
                     Resource::Params => Binding::Words(&pass.params),
                     Resource::Weights(_) => Binding::Buffer(&weights.buffer),
@@ -140,9 +149,9 @@ impl Workspace {
                     Resource::Output => Binding::Buffer(&outputs),
                     Resource::Codebook => Binding::Buffer(&codebook),
                     Resource::Scratch(_) => Binding::Buffer(&ordered),
-                    Resource::Indices | Resource::Mask | Resource::Findings => Binding::Absent,
+                    Resource::Indices | Resource::Mask | Resource::Sinks => Binding::Absent,
                 };
-                self.enqueue(&pass.pipeline, pass.groups, &Vec::from_iter(pass.bindings.iter().map(binding)))?;
+                self.enqueue("matmul", &pass.shader, pass.groups, &Vec::from_iter(pass.bindings.iter().map(binding)))?;
             }
             Ok(())
         });
@@ -154,11 +163,8 @@ impl Workspace {
         self.gpu.device.destroy();
     }
 
-    /// What instrumented shaders have done wrong.
-    #[cfg(test)]
-    pub fn faults(&self) -> Vec<String> {
-        let slots = (0..).map(|binding| (0, binding));
-        super::instrument::Findings::read(&self.gpu.read(&self.findings).unwrap(), slots).faults
+    pub fn faults(&self) -> Vec<(&'static str, String)> {
+        locked(&self.faults).clone()
     }
 
     fn codebook(&self, format: &'static Format) -> Arc<Buffer> {
@@ -181,8 +187,25 @@ impl Workspace {
     }
 
     /// `bindings` are those of group 0, in order.
-    fn enqueue(&self, pipeline: &Arc<Pipeline>, groups: [u64; 3], bindings: &[Binding<'_>]) -> Result<(), GpuError> {
-        let mut queue = locked(&self.queue);
+    fn enqueue(
+        &self,
+        name: &'static str,
+        shader: &Arc<Shader>,
+        groups: [u64; 3],
+        bindings: &[Binding<'_>],
+    ) -> Result<(), GpuError> {
+        let (pipeline, mut queue) = (&shader.pipeline(&self.gpu)?, locked(&self.queue));
+        if let Some(interpreter) = &self.interpreter {
+            self.submit(&mut queue);
+            let mut buffers = bindings.iter().map(|binding| self.contents(binding)).collect::<Result<Vec<_>, _>>()?;
+            let found = interpreter.sample(
+                shader,
+                checked_grid(groups, self.gpu.limits.groups_per_dimension)?,
+                &mut buffers,
+            )?;
+            let faults = found.output.faults.into_iter().chain(found.unsupported.map(|what| format!("it uses {what}")));
+            locked(&self.faults).extend(faults.map(|fault| (name, fault)));
+        }
         let room = |words: &[u32]| words.len().max(1).next_multiple_of(ALIGNMENT_WORDS);
         let lists = bindings.iter().map(|binding| if let Binding::Words(words) = binding { room(words) } else { 0 });
         let needed = lists.sum::<usize>();
@@ -205,11 +228,8 @@ impl Workspace {
                 Binding::Absent => None,
             });
         }
-        let window = |slot: Option<Slot>| match slot {
-            Some(slot) => {
-                windows[slot.binding as usize].expect("no variant of a shader uses a buffer that it is not given")
-            }
-            None => (&self.findings, None),
+        let window = |slot: Slot| {
+            windows[slot.binding as usize].expect("no variant of a shader uses a buffer that it is not given")
         };
         queue.dispatches.push(Dispatch::bind(
             &self.gpu,
@@ -219,6 +239,20 @@ impl Workspace {
             window,
         )?);
         Ok(())
+    }
+
+    fn contents(&self, binding: &Binding<'_>) -> Result<Vec<u8>, GpuError> {
+        let words = match binding {
+            Binding::Buffer(buffer) => {
+                let (handle, window) = buffer.window();
+                let mut words = self.gpu.read(handle)?;
+                words.truncate(window.map_or(usize::MAX, |(_, words)| words));
+                words
+            }
+            Binding::Words(words) => words.to_vec(),
+            Binding::Absent => Vec::new(),
+        };
+        Ok(bytemuck::cast_slice(&words).to_vec())
     }
 
     fn submit(&self, queue: &mut Queue) {

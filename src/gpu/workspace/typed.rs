@@ -8,6 +8,7 @@ pub const THREADS: usize = 256;
 
 /// One run of a kernel.
 pub struct Call<'a> {
+    pub(super) name: &'static str,
     pub variant: ShaderVariant,
     /// The members of the shader's `Params`, in order, by name.
     pub params: Vec<(&'static str, Param)>,
@@ -63,7 +64,7 @@ macro_rules! kernel {
                 let constants = vec![("THREADS", $threads) $($(, ($constant_name, $it.$constant))*)?];
                 let source = include_str!(concat!("../../../shaders/forward/", $file, ".wgsl"));
                 Self {
-
+                    name: $file,
                     variant: super::typed::variant(source, constants, &flags, &buffers),
                     params: vec![$((stringify!($param), $it.$param.into())),*],
                     buffers,

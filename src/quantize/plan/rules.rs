@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::str::FromStr;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::meta::{Config, Regex};
+use regex_automata::util::syntax;
 
 use crate::base::text::printable;
 use crate::base::user_file;
@@ -20,7 +21,8 @@ const LONGEST_WORD: usize = 12;
 
 #[derive(Clone, Debug)]
 pub struct TypeRule {
-    pattern: Regex,
+    pattern: String,
+    regex: Regex,
     pub format: &'static Format,
 }
 
@@ -34,7 +36,7 @@ impl FromStr for TypeRule {
 
 impl PartialEq for TypeRule {
     fn eq(&self, other: &Self) -> bool {
-        (self.pattern.as_str(), self.format) == (other.pattern.as_str(), other.format)
+        (&self.pattern, self.format) == (&other.pattern, other.format)
     }
 }
 
@@ -79,7 +81,7 @@ impl<'a> RuleIndex<'a> {
         candidates
             .into_iter()
             .map(|rule| (rule, &self.rules[rule]))
-            .filter(move |(_, rule)| rule.pattern.is_match(name.as_bytes()))
+            .filter(move |(_, rule)| rule.regex.is_match(name.as_bytes()))
     }
 }
 
@@ -89,7 +91,7 @@ fn is_word(byte: u8) -> bool {
 
 impl std::fmt::Display for TypeRule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}={}", printable(self.pattern.as_str().as_bytes()), self.format)
+        write!(f, "{}={}", printable(self.pattern.as_bytes()), self.format)
     }
 }
 
@@ -97,19 +99,22 @@ impl TypeRule {
     fn parse(text: &str, size_limit: usize) -> Result<Self> {
         let (pattern, format) = text.rsplit_once('=').ok_or_else(|| error!(Invalid, "write a rule as REGEX=TYPE"))?;
         ensure!(!pattern.trim().is_empty(), Invalid, "the pattern is empty; `.` matches every tensor");
-        // Names are ASCII, and Unicode's classes take many times as long to compile.
-        let pattern = RegexBuilder::new(pattern.trim())
-            .unicode(false)
-            .case_insensitive(true)
-            .unicode(false)
-            .size_limit(size_limit)
-            .build();
-        Ok(Self { pattern: pattern?, format: Format::by_name(format)? })
+        // A file may have a rule for each tensor, and each meets few names. So Unicode's classes and the faster engines, which
+        // take many times as long to set up, are left out.
+        let (pattern, syntax) =
+            (pattern.trim(), syntax::Config::new().case_insensitive(true).unicode(false).utf8(false));
+        let engines = Config::new().auto_prefilter(false).onepass(false).hybrid(false).dfa(false).backtrack(false);
+        let regex = Regex::builder().syntax(syntax).configure(engines.nfa_size_limit(Some(size_limit))).build(pattern);
+        let regex = regex.map_err(|error| match error.syntax_error() {
+            Some(mistake) => error!(Invalid, "{mistake}"),
+            None => error!(Invalid, "the pattern exceeds the size limit of {size_limit} bytes"),
+        })?;
+        Ok(Self { pattern: pattern.into(), regex, format: Format::by_name(format)? })
     }
 
     /// Pieces of text that every name that it matches must have. Only a pattern of words, dots and anchors is looked into.
     fn needed_words(&self) -> Vec<Vec<u8>> {
-        let plain = self.pattern.as_str().to_ascii_lowercase().replace(r"\.", ".").replace(".*", ".").into_bytes();
+        let plain = self.pattern.to_ascii_lowercase().replace(r"\.", ".").replace(".*", ".").into_bytes();
         let is_plain = plain.iter().all(|&byte| is_word(byte) || b".^$".contains(&byte));
         if !is_plain {
             return Vec::new();
@@ -150,7 +155,7 @@ mod tests {
         let rules = Vec::from_iter((0..400).filter_map(|_| format!("{}=q4_0", join(&syntax)).parse::<TypeRule>().ok()));
         let (index, mut found) = (RuleIndex::new(&rules), 0);
         for name in (0..100).map(|_| join(&words)) {
-            let want = Vec::from_iter((0..rules.len()).filter(|&rule| rules[rule].pattern.is_match(name.as_bytes())));
+            let want = Vec::from_iter((0..rules.len()).filter(|&rule| rules[rule].regex.is_match(name.as_bytes())));
             assert_eq!(Vec::from_iter(index.matching(&name).map(|(place, _)| place)), want, "{name}");
             found += want.iter().filter(|rule| !index.others.contains(rule)).count();
         }

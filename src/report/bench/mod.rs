@@ -15,7 +15,7 @@ use sheet::Sheet;
 use super::table::Table;
 use super::{markdown, spreadsheet};
 use crate::base::text::{distinct, plural, printable, size};
-use crate::bench::{Labelled, Run};
+use crate::bench::{Key, Labelled, Measurement, Run};
 use crate::error::Result;
 use crate::gpu::tuning::SavedTuning;
 use crate::output::sealed;
@@ -61,16 +61,29 @@ impl BenchReport<'_> {
         sealed(&text)
     }
 
-    /// A line for each result of each run, with the columns of the JSON.
+    /// A line for each result of each run, with the columns of the JSON; and one for each case that has none, and for each caveat.
     pub fn csv(&self) -> Result<Vec<u8>> {
         let mut objects = Vec::new();
-        for Labelled { label, run } in self.runs {
-            for mut object in run.results.iter().map(|result| json!(result)) {
+        for (index, Labelled { label, run }) in self.runs.iter().enumerate() {
+            let mut lines = Vec::from_iter(
+                run.results.iter().map(|result| (json!(result), self.checks.verdict(index, &result.key).to_owned())),
+            );
+            let wrong = run
+                .rejected
+                .iter()
+                .map(|case| (untimed(Some(&case.key)), format!("wrong: {}", case.failure.reasons.join("; "))));
+            let gone = self.checks.gate_of(index).into_iter().flat_map(|gate| &gate.gone);
+            lines.extend(wrong.chain(gone.map(|key| (untimed(Some(key)), "gone".into()))));
+            let unfinished = run.unfinished.iter().map(|cause| format!("not finished: {cause}"));
+            lines.extend(run.caveats.iter().cloned().chain(unfinished).map(|remark| (untimed(None), remark)));
+
+            for (mut object, verdict) in lines {
                 object["control"] = object["control"]["median_us"].take();
                 object["adapter"] = run.adapter.name.clone().into();
                 if self.runs.len() > 1 {
                     object["run"] = label.clone().into();
                 }
+                object["verdict"] = verdict.into();
                 objects.push(object);
             }
         }
@@ -90,6 +103,7 @@ impl BenchReport<'_> {
 
     fn title(&self) -> String {
         match self.runs {
+            [only] if only.run.adapter.name.is_empty() => "Quantized kernels".into(),
             [only] => format!("Quantized kernels on {}", printable(only.run.adapter.name.as_bytes())),
             runs => format!("Quantized kernels: {} side by side", plural(runs.len(), "run")),
         }
@@ -100,6 +114,7 @@ impl BenchReport<'_> {
         let ceiling =
             |run: &Run| run.ceiling_gb_s.map(|ceiling| format!("{} GB/s by plain reads", sheet::figure(ceiling)));
         let facts = match self.runs {
+            [only] if only.run.adapter.name.is_empty() && only.run.results.is_empty() => Vec::new(),
             [Labelled { run, .. }] => {
                 let launch =
                     run.launch_us.map(|launch| format!("; an empty dispatch takes {} µs", sheet::figure(launch)));
@@ -148,6 +163,15 @@ impl BenchReport<'_> {
     }
 }
 
+/// A result's columns, empty but for those of its key.
+fn untimed(key: Option<&Key>) -> serde_json::Value {
+    let (mut object, key) = (json!(Measurement::default()), json!(key));
+    for (name, value) in object.as_object_mut().into_iter().flatten() {
+        *value = key[name].clone();
+    }
+    object
+}
+
 fn adapter(run: &Run) -> String {
     run.adapter.describe() + &run.adapter.memory_bytes.map(|bytes| format!(", {}", size(bytes))).unwrap_or_default()
 }
@@ -171,8 +195,6 @@ fn runtime_checks(run: &Run) -> Option<String> {
 /// The saved run, with what the checks found.
 pub fn run_json(run: &Run, checks: &Checks<'_>) -> String {
     let mut value = json!(run);
-    value["rejected"] =
-        checks.rejected.iter().map(|rejected| json!({ "case": rejected.key, "failure": rejected.failure })).collect();
     if let Some(gate) = checks.gates.first() {
         value["gate"] = json!(gate);
     }

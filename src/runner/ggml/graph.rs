@@ -7,8 +7,8 @@ use super::backend::Backend;
 use crate::format::{Format, registry};
 use crate::ops::data::InputSet;
 use crate::ops::layout::Buffer;
-use crate::ops::shape::{Attention, Experts, GetRows, Matmul, Matvec, Scores, Swiglu};
-use crate::ops::{OpShape, Problem, mask};
+use crate::ops::shape::{Attention, Experts, GetRows, Matmul, Matvec, Scores, SetRows, Swiglu};
+use crate::ops::{OpShape, Problem};
 use crate::runner::interface::Stop;
 
 const PRECISION_F32: c_int = 10;
@@ -57,7 +57,7 @@ impl<'a> Context<'a> {
 
     /// A tensor for the buffer's bytes, and the matrices within it: the same, unless there are gaps between them.
     pub fn weights(&self, problem: &Problem, buffer: &Buffer) -> Result<(Handle, Handle), Stop> {
-        let (cols, rows, matrices) = (problem.cols, problem.rows, buffer.matrices.len());
+        let (cols, rows, matrices) = (buffer.cols, problem.rows, buffer.matrices.len());
         if !problem.layout.interleaved {
             return self.tensor(buffer.format, [cols, rows, matrices]).map(|whole| (whole, whole));
         }
@@ -70,21 +70,22 @@ impl<'a> Context<'a> {
         (self.api().view_3d)(self.handle, of, a, b, c, strides[0], strides[1], offset)
     }
 
-    /// The result for one set of inputs, whose tensors are added to `fillings`.
+    /// The result for one set of inputs, whose tensors are added to `fillings`. Also the tensor that the result lies in: itself,
+    /// or the cache that it is a view of.
     pub fn node(
         &self,
         problem: &Problem,
         weights: &[Handle],
         set: &InputSet,
         fillings: &mut Vec<Filling>,
-    ) -> Result<Handle, Stop> {
+    ) -> Result<(Handle, Handle), Stop> {
         let (api, context, Problem { rows, cols, .. }) = (self.api(), self.handle, *problem);
         let mut filled = |format, shape, bytes: &[u8]| {
             self.tensor(format, shape).inspect(|&tensor| fillings.push((tensor, bytes.to_vec())))
         };
         let (floats, indices) = (bytemuck::cast_slice(&set.floats), bytemuck::cast_slice(&set.indices));
         let (f32, i32) = (&registry::F32, &registry::I32);
-        Ok(match problem.shape {
+        let result = match problem.shape {
             OpShape::Dequant(_) => (api.cast)(context, weights[0], self.backend.type_of(f32).unwrap_or(0)),
             OpShape::Matvec(Matvec { tokens }) | OpShape::Matmul(Matmul { tokens }) => {
                 (api.mul_mat)(context, weights[0], filled(f32, [cols, tokens, 1], floats)?)
@@ -107,12 +108,28 @@ impl<'a> Context<'a> {
                 let [gate, up] = [weights[0], weights[1]].map(|matrix| (api.mul_mat)(context, matrix, input));
                 swiglu(context, gate, up)
             }
-            OpShape::Attention(Attention { tokens, heads, .. }) => {
+            OpShape::SetRows(SetRows { tokens }) => {
+                let set_rows =
+                    api.library.function::<extern "C" fn(Handle, Handle, Handle, Handle) -> Handle>("ggml_set_rows");
+                let set_rows = set_rows.ok_or_else(|| Stop::Skipped("this ggml has no set_rows".into()))?;
+                let rows_to_set = Vec::from_iter(set.indices.iter().map(|&row| i64::from(row)));
+                let rows_to_set = filled(&registry::I64, [tokens, 1, 1], bytemuck::cast_slice(&rows_to_set))?;
+                let cache = self.tensor(problem.format, [cols, rows, 1])?;
+                return Ok((set_rows(context, cache, filled(f32, [cols, tokens, 1], floats)?, rows_to_set), cache));
+            }
+            OpShape::Attention(Attention { tokens, heads, has_sinks, softcap, .. }) => {
                 let queries = filled(f32, [cols, heads, tokens], floats)?;
                 let by_head = self.view(queries, [cols, tokens, heads], [4 * cols * heads, 4 * cols], 0);
-                let mask = filled(&registry::F16, [rows, tokens, 1], bytemuck::cast_slice(&mask(rows, &set.indices)))?;
+                let mask = filled(&registry::F16, [rows, tokens, 1], bytemuck::cast_slice(&set.whole_mask(rows)))?;
                 let scale = (cols as f32).sqrt().recip();
-                let result = (api.flash_attn_ext)(context, by_head, weights[0], weights[1], mask, scale, 0.0, 0.0);
+                let result =
+                    (api.flash_attn_ext)(context, by_head, weights[0], weights[1], mask, scale, 0.0, softcap as f32);
+                if has_sinks {
+                    let add_sinks =
+                        api.library.function::<extern "C" fn(Handle, Handle)>("ggml_flash_attn_ext_add_sinks");
+                    let add_sinks = add_sinks.ok_or_else(|| Stop::Skipped("this ggml has no sinks".into()))?;
+                    add_sinks(result, filled(f32, [heads, 1, 1], bytemuck::cast_slice(&set.sinks))?);
+                }
                 let setters = ["ggml_flash_attn_ext_set_prec", "ggml_prec_set_acc"];
                 let set_precision =
                     setters.iter().find_map(|name| api.library.function::<extern "C" fn(Handle, c_int)>(name));
@@ -121,7 +138,8 @@ impl<'a> Context<'a> {
                 }
                 result
             }
-        })
+        };
+        Ok((result, result))
     }
 }
 

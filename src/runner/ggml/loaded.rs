@@ -26,6 +26,8 @@ pub struct LoadedGraph<'a> {
     backend: &'a Backend,
     problem: Problem,
     sets: Vec<InputSet>,
+    /// What each output starts as, with its guards.
+    blank: Vec<u32>,
     /// For each copy, the operands that hold weights.
     copies: Vec<Vec<Handle>>,
     to_time: Option<Graph<'a>>,
@@ -51,7 +53,7 @@ impl<'a> LoadedGraph<'a> {
             buffers = [0..1, 1..2]
                 .map(|matrices| Buffer {
                     matrices,
-                    strides: Strides::new(&problem, problem.format, 1, None),
+                    strides: Strides::new(&problem, (problem.format, problem.cols), 1, None),
                     ..buffers[0].clone()
                 })
                 .into();
@@ -70,13 +72,15 @@ impl<'a> LoadedGraph<'a> {
             (api.backend_tensor_set)(first, buffer.bytes(&case.data.weights).as_ptr(), 0, buffer.used_bytes());
             tensors[1..].iter().for_each(|copy| (api.backend_tensor_copy)(first, copy[index].0));
         }
-        Ok(Self { backend, problem, sets: case.data.sets.clone(), copies, to_time: None, _weights: context })
+        let mut blank = Output::blank(&problem, &case.data.weights);
+        blank.resize(blank.len().next_multiple_of(GUARD_WORDS) + GUARD_WORDS, UNWRITTEN);
+        Ok(Self { backend, problem, blank, sets: case.data.sets.clone(), copies, to_time: None, _weights: context })
     }
 
     /// A node for each copy and set in `rounds`, with room for the results of `outputs` of them. Each has its own
     /// input, or ggml would round it to int8 only once. Nodes that share an output wait for each other.
     fn graph(&self, rounds: &[(usize, usize)], outputs: usize) -> Result<Graph<'a>, Stop> {
-        let (api, words) = (&self.backend.api, self.words_per_output());
+        let (api, words) = (&self.backend.api, self.blank.len());
         let (mut context, mut fillings) = (Context::new(self.backend, 16 * rounds.len()), Vec::new());
         let memory = context.keep((api.backend_alloc_buffer)(self.backend.handle(), 4 * words * outputs + 4096))?;
         let place = |tensor, index: usize| {
@@ -88,8 +92,8 @@ impl<'a> LoadedGraph<'a> {
 
         let handle = (api.new_graph_custom)(context.handle, 8 * rounds.len() + 64, false);
         for (index, &(copy, set)) in rounds.iter().enumerate() {
-            let result = context.node(&self.problem, &self.copies[copy], &self.sets[set], &mut fillings)?;
-            place(result, index);
+            let (result, storage) = context.node(&self.problem, &self.copies[copy], &self.sets[set], &mut fillings)?;
+            place(storage, index);
             (api.build_forward_expand)(handle, result);
         }
         if !fillings.is_empty() {
@@ -97,10 +101,6 @@ impl<'a> LoadedGraph<'a> {
         }
         fillings.iter().for_each(|(tensor, bytes)| (api.backend_tensor_set)(*tensor, bytes.as_ptr(), 0, bytes.len()));
         Ok(Graph { backend: self.backend, handle, results: rounds.len(), output, _context: context })
-    }
-
-    fn words_per_output(&self) -> usize {
-        self.problem.output_floats().next_multiple_of(GUARD_WORDS) + GUARD_WORDS
     }
 
     fn graph_of(&self, nodes: usize) -> Result<Graph<'a>, Stop> {
@@ -114,7 +114,7 @@ impl<'a> LoadedGraph<'a> {
 fn check_support(backend: &Backend, problem: &Problem, weights: &[Handle], set: &InputSet) -> Result<(), Stop> {
     let (api, context) = (&backend.api, Context::new(backend, 64));
     let graph = (api.new_graph_custom)(context.handle, 64, false);
-    (api.build_forward_expand)(graph, context.node(problem, weights, set, &mut Vec::new())?);
+    (api.build_forward_expand)(graph, context.node(problem, weights, set, &mut Vec::new())?.0);
     let is_supported = |node| (api.backend_dev_supports_op)(backend.device, (api.graph_node)(graph, node));
     let all_are = (0..(api.graph_n_nodes)(graph)).all(is_supported);
     if all_are { Ok(()) } else { Err(Stop::Skipped("the back end does not support it".into())) }
@@ -137,11 +137,11 @@ impl Loaded for LoadedGraph<'_> {
         let (api, results, mut output) = (&self.backend.api, self.problem.output_floats(), Output::default());
         for rounds in (0..self.sets.len()).map(|set| (0, set)).collect::<Vec<_>>().chunks(SETS_IN_A_GRAPH) {
             let graph = self.graph(rounds, rounds.len())?;
-            let mut words = vec![UNWRITTEN; rounds.len() * self.words_per_output()];
+            let mut words = self.blank.repeat(rounds.len());
             (api.backend_tensor_set)(graph.output, words.as_ptr().cast(), 0, 4 * words.len());
             graph.compute()?;
             (api.backend_tensor_get)(graph.output, words.as_mut_ptr().cast(), 0, 4 * words.len());
-            for (set, guards) in words.chunks(self.words_per_output()).map(|words| words.split_at(results)) {
+            for (set, guards) in words.chunks(self.blank.len()).map(|words| words.split_at(results)) {
                 output.check_guards(guards);
                 output.sets.push(set.into());
             }

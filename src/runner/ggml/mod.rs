@@ -7,20 +7,21 @@ mod install;
 mod loaded;
 
 use std::path::Path;
-use std::time::Duration;
 
 use backend::Backend;
 use install::Installation;
 
 use super::interface::{About, Loaded, Origin, Purpose, Runner, Stop};
-use super::process::{Launch, Process};
+use super::launch::Launch;
+use super::process::Process;
 use super::server;
 use crate::base::monitor::Monitor;
 use crate::base::names;
+use crate::base::patience::Patience;
 use crate::error::{Context, Result, ensure};
 use crate::format::{Format, registry};
 use crate::ops::data::Data;
-use crate::ops::{InputPrecision, Layout, Op, Precision, Problem};
+use crate::ops::{Feature, InputPrecision, Layout, Op, Precision, Problem};
 
 /// They compute nothing themselves, or only help the CPU with some products.
 const ONLY_WHEN_NAMED: [&str; 2] = ["rpc", "blas"];
@@ -37,7 +38,7 @@ pub struct Wanted<'a> {
     pub backends: &'a [String],
     /// Part of a GPU's name, or its index in the back end's list.
     pub device: Option<&'a str>,
-    pub timeout: Duration,
+    pub patience: Patience,
 }
 
 impl Ggml {
@@ -71,7 +72,7 @@ impl Ggml {
     fn open(folder: &Path, backend: &str, name: String, wanted: &Wanted<'_>) -> Result<Self> {
         let device = wanted.device.unwrap_or("");
         let mut launch =
-            Launch::of_qtool(&["ggml".as_ref(), folder.as_ref(), backend.as_ref(), device.as_ref()], wanted.timeout)?;
+            Launch::of_qtool(&["ggml".as_ref(), folder.as_ref(), backend.as_ref(), device.as_ref()], wanted.patience)?;
         // Or it would start a debugger for each failed assertion.
         launch.environment.push(("GGML_NO_BACKTRACE", "1".into()));
         let process = Process::start(launch.clone()).or_else(|error| {
@@ -99,6 +100,10 @@ impl Runner for Ggml {
         // It can store f64, and its CPU back end claims to support ops on it, but has none.
         let is_computed = format.can_decode() && *format != registry::F64;
         is_computed && activations == InputPrecision::F32 && self.formats.contains(&format)
+    }
+
+    fn has_feature(&self, _: Feature) -> bool {
+        true
     }
 
     /// Its tensors start where its allocator puts them.

@@ -4,7 +4,7 @@ use super::schema::{Contents, Dispatch, Manifest};
 use crate::error::{Result, bail, ensure};
 use crate::format::Format;
 use crate::gpu::Module;
-use crate::ops::{InModel, InputPrecision, Problem};
+use crate::ops::{Feature, InModel, InputPrecision, Problem};
 
 const MAX_ROWS: u32 = 1 << 24;
 const MAX_COLS: u32 = 1 << 17;
@@ -26,6 +26,11 @@ pub fn check(manifest: &Manifest) -> Result<()> {
         Invalid,
         "`shapes` may come to {MAX_WEIGHTS} weights at most"
     );
+    ensure!(!manifest.subgroup_range().is_empty(), Invalid, "`min_subgroup_size` is above `max_subgroup_size`");
+    for format in &manifest.formats {
+        let has_cases = manifest.ops.iter().any(|op| op.operation().is_defined_for(format));
+        ensure!(has_cases, Invalid, "{} has no cases for {format}", manifest.ops[0].name());
+    }
     let reasons_are_given =
         manifest.skip.iter().chain(&manifest.expect_fail).all(|rule| !rule.reason.trim().is_empty());
     ensure!(reasons_are_given, Invalid, "each `skip` and `expect_fail` needs a reason");
@@ -68,13 +73,26 @@ fn check_format(manifest: &Manifest, format: &Format) -> Result<()> {
 
 fn check_calling(manifest: &Manifest) -> Result<()> {
     ensure!((1..=3).contains(&manifest.workgroups.len()), Invalid, "`workgroups` must have one, two or three counts");
+    let is_told = |feature| feature == Feature::MaskBiases && manifest.binds(Contents::Mask);
+    ensure!(
+        manifest.features.iter().copied().all(is_told),
+        Invalid,
+        "a shader's `features` can only be \"mask_biases\", beside a binding of the mask; its bindings and `params` show the others"
+    );
     manifest.ops.iter().try_for_each(|&op| check_contents(manifest, &op.problem(manifest.formats[0], 1, 32)))
 }
 
 fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
     let (binds, op) = (|contents| manifest.binds(contents), least.op().name());
     ensure!(binds(Contents::Output), Invalid, "no binding holds \"output\"");
-    if binds(Contents::Gate) || binds(Contents::Up) {
+    if least.operation().writes_cache() {
+        let is_plain =
+            !binds(Contents::Weights) && !binds(Contents::Gate) && !binds(Contents::Up) && manifest.padding.is_none();
+        ensure!(is_plain, Invalid, "set_rows has no weights and no padding; bind \"cache\"");
+        let is_exact =
+            binds(Contents::Input) || binds(Contents::InputF16) && manifest.activations == Some(InputPrecision::F16);
+        ensure!(is_exact, Invalid, "set_rows takes \"input\", or \"input_f16\" with `activations = \"f16\"`");
+    } else if binds(Contents::Gate) || binds(Contents::Up) {
         let has_both = least.operation().in_model() == InModel::GatesWithUps;
         ensure!(has_both, Invalid, "only swiglu has \"gate\" and \"up\"; bind \"weights\"");
         ensure!(
@@ -88,7 +106,8 @@ fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
     let has_values = least.counts().value_format.is_some();
     ensure!(binds(Contents::Values) == has_values, Invalid, "attention, and no other op, binds \"values\"");
     ensure!(has_values || !binds(Contents::Mask), Invalid, "{op} has no mask");
-    match (least.operation().indices() > 0, binds(Contents::Indices)) {
+    ensure!(has_values || !binds(Contents::Sinks), Invalid, "{op} has no sinks");
+    match (least.operation().indices() > 0, binds(Contents::Indices) || binds(Contents::IndicesI64)) {
         (true, false) => ensure!(binds(Contents::Mask), Invalid, "{op} needs a binding that holds \"indices\""),
         (has_indices, is_bound) => ensure!(has_indices == is_bound, Invalid, "{op} has no indices"),
     }

@@ -1,13 +1,14 @@
 //! What a manifest says of its kernel: which problems it handles, how precisely, and with what exceptions.
 
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 
 use super::schema::{Contents, Dispatch, Manifest, Rule};
 use super::variables::Variable;
 use crate::base::names::normalise;
 use crate::format::Format;
 use crate::gpu::{Conventions, InputType, Part, split};
-use crate::ops::{InputPrecision, Layout, Limits, Op, OpShape, Operation, Precision, Problem};
+use crate::ops::{Feature, InputPrecision, Layout, Limits, Op, OpShape, Operation, Precision, Problem};
 use crate::runner::interface::Exception;
 
 const LARGEST_OFFSET: usize = 1 << 20;
@@ -17,6 +18,23 @@ impl Manifest {
         self.ops.contains(&op)
             && self.formats.contains(&format)
             && activations == self.activations.unwrap_or(InputPrecision::F32)
+    }
+
+    /// A shader has one that it is told about.
+    pub fn has_feature(&self, feature: Feature) -> bool {
+        let is_implied = match feature {
+            Feature::Mask => self.binds(Contents::Mask) || self.features.contains(&Feature::MaskBiases),
+            Feature::MaskBiases => false,
+            Feature::Sinks => self.binds(Contents::Sinks),
+            Feature::Softcap => self.uses(&[Variable::Softcap]),
+            Feature::ValueSize => self.uses(&[Variable::ValueSize]),
+        };
+        is_implied || self.features.contains(&feature)
+    }
+
+    /// The widths that it is meant for.
+    pub fn subgroup_range(&self) -> RangeInclusive<u32> {
+        self.min_subgroup_size..=self.max_subgroup_size.unwrap_or(u32::MAX)
     }
 
     pub fn precision_for(&self, problem: &Problem) -> Precision {
@@ -52,6 +70,7 @@ impl Manifest {
                 .into_iter()
                 .find(|(form, _)| self.binds(*form))
                 .map_or(InputType::F32, |(_, found)| found),
+            wide_indices: self.binds(Contents::IndicesI64),
             ..Conventions::default()
         }
     }

@@ -6,33 +6,33 @@ mod schema;
 mod shader;
 mod variables;
 
+use std::io::SeekFrom;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use schema::Manifest;
-use shader::{Call, Shader, for_format};
+use shader::{Call, UserShader, for_format};
 
 use super::device::Device;
-use super::interface::{About, Exception, Loaded, Origin, Purpose, Runner, Stop};
-use super::process::{Launch, Process};
-use super::server;
+use super::interface::{About, AsShader, Exception, Loaded, Origin, Purpose, Runner, Stop};
+use super::launch::Launch;
+use super::process::Process;
+use crate::base::patience::Patience;
 use crate::base::text::printable;
 use crate::base::user_file;
 use crate::error::{Context, Result, ensure};
 use crate::format::Format;
 use crate::ops::data::Data;
-use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
+use crate::ops::{Feature, InputPrecision, Limits, Op, Precision, Problem};
 
-/// lavapipe's subgroups are its vectors, of this many bits for each thread.
-const BITS_PER_THREAD: u32 = 32;
-const LAVAPIPE_WIDTHS: [u32; 3] = [4, 8, 16];
+/// Of what a build that failed has said.
+const MOST_BUILD_LINES: usize = 20;
 
 /// A manifest that has been read and checked, with its shaders. That needs no GPU.
 pub struct UserKernel {
     path: PathBuf,
     pub name: String,
     manifest: Manifest,
-    shaders: Vec<(&'static Format, Shader)>,
+    shaders: Vec<(&'static Format, UserShader)>,
 }
 
 /// A user's kernel, ready to run.
@@ -40,7 +40,6 @@ pub struct UserRunner<'a> {
     kernel: &'a UserKernel,
     about: About,
     engine: Engine<'a>,
-    variations: Vec<(String, Self)>,
 }
 
 enum Engine<'a> {
@@ -50,10 +49,9 @@ enum Engine<'a> {
 
 impl UserKernel {
     /// Builds and reads the shaders for those of its formats that are in `only`, or for all if that is empty.
-    pub fn load(path: &Path, only: &[&'static Format]) -> Result<Self> {
-        let mut kernel = Self::read(path)?;
-        kernel.build(only).and_then(|()| kernel.load_shaders(only)).with_context(|| path.display().to_string())?;
-        Ok(kernel)
+    pub fn build(&mut self, only: &[&'static Format], patience: Patience) -> Result<()> {
+        let built = self.run_build(only, patience).and_then(|()| self.load_shaders(only));
+        built.with_context(|| self.path.display().to_string())
     }
 
     /// This runs no command.
@@ -82,18 +80,18 @@ impl UserKernel {
         self.manifest.formats.iter().copied().filter(is_wanted).collect()
     }
 
-    fn build(&self, only: &[&'static Format]) -> Result<()> {
+    fn run_build(&self, only: &[&'static Format], patience: Patience) -> Result<()> {
         let Some(build) = &self.manifest.build else { return Ok(()) };
         let of_format = |format| build.iter().map(|word| for_format(word, format)).collect::<Vec<_>>();
         let mut commands: Vec<_> = self.formats(only).into_iter().map(of_format).collect();
         commands.dedup();
         for words in commands {
             let line = shell_words::join(&words);
-            let output = Launch::of_user(&words, self.folder(), Duration::MAX)?.command().output();
-            let output = output.with_context(|| format!("cannot run {line}"))?;
-            let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-            let said: Vec<_> = said.lines().take(20).map(|line| printable(line.as_bytes())).collect();
-            ensure!(output.status.success(), Invalid, "{line} ended with {}:\n{}", output.status, said.join("\n"));
+            let mut started = Launch::of_user(&words, self.folder(), patience)?.start(false)?;
+            let status = started.wait(patience).context(&line)??;
+            let mut said = started.said(SeekFrom::Start(0), 1 << 16);
+            said.truncate(MOST_BUILD_LINES);
+            ensure!(status.success(), Invalid, "{line} ended with {status}:\n{}", said.join("\n"));
         }
         Ok(())
     }
@@ -101,7 +99,7 @@ impl UserKernel {
     pub fn load_shaders(&mut self, only: &[&'static Format]) -> Result<()> {
         let Some(name) = &self.manifest.shader else { return Ok(()) };
         for format in self.formats(only) {
-            let shader = Shader::load(&self.manifest, self.folder(), name, format);
+            let shader = UserShader::load(&self.manifest, self.folder(), name, format);
             self.shaders
                 .push((format, if self.manifest.formats.len() > 1 { shader.context(format)? } else { shader? }));
         }
@@ -122,11 +120,11 @@ impl UserKernel {
     }
 
     /// `device` is there if it needs one.
-    pub fn open<'a>(&'a self, device: Option<&'a Device>, timeout: Duration) -> Result<UserRunner<'a>> {
+    pub fn open<'a>(&'a self, device: Option<&'a Device>, patience: Patience) -> Result<UserRunner<'a>> {
         let engine = match device {
             Some(device) if self.needs_device() => Engine::Here(device),
             _ => {
-                let launch = Launch::of_user(self.manifest.command.as_deref().unwrap_or(&[]), self.folder(), timeout);
+                let launch = Launch::of_user(self.manifest.command.as_deref().unwrap_or(&[]), self.folder(), patience);
                 Engine::Elsewhere(Box::new(
                     launch.and_then(Process::start).with_context(|| self.path.display().to_string())?,
                 ))
@@ -141,44 +139,25 @@ impl UserKernel {
             Engine::Elsewhere(process) => process.adapter.clone(),
         };
         let (name, origin) = (self.name.clone(), Origin::Manifest(self.path.clone()));
-        let about = About { name, origin, adapter, runtime_checks: self.needs_device(), caveats: Vec::new() };
-        UserRunner { kernel: self, about, engine, variations: Vec::new() }
+        let is_unused = |name: &&String| self.shaders.iter().all(|(_, shader)| shader.unused_defines.contains(name));
+        let unused = self.shaders.iter().take(1).flat_map(|(_, shader)| &shader.unused_defines).filter(is_unused);
+        let caveats =
+            unused.map(|name| format!("the manifest defines {name}, which the shader never mentions")).collect();
+        let about = About { name, origin, adapter, runtime_checks: self.needs_device(), caveats };
+        UserRunner { kernel: self, about, engine }
     }
 
-    fn call(&self, problem: &Problem, purpose: Purpose) -> Result<Call<'_>, Stop> {
+    fn call(&self, problem: &Problem) -> Result<Call<'_>, Stop> {
         let found = self.shaders.iter().find(|(format, _)| *format == problem.format);
         let (_, shader) = found.ok_or_else(|| Stop::Skipped("the manifest skips this format".into()))?;
-        Ok(Call { path: &self.path, manifest: &self.manifest, shader, purpose })
+        Ok(Call { path: &self.path, manifest: &self.manifest, shader })
     }
 }
 
 impl UserRunner<'_> {
-    /// lavapipe can be started with other widths of subgroup, which shows a missing barrier or an assumed width.
-    pub fn with_other_widths(mut self, timeout: Duration) -> Result<Self> {
-        let (kernel, Engine::Here(device)) = (self.kernel, &self.engine) else { return Ok(self) };
-        let modules = || kernel.shaders.iter().map(|(_, shader)| &shader.module);
-        let own = device.gpu.info.subgroup_sizes.map_or(0, |[least, _]| least);
-        let is_worth_it =
-            device.gpu.info.name.contains("llvmpipe") && modules().any(|module| module.threads_cooperate());
-        for width in LAVAPIPE_WIDTHS
-            .into_iter()
-            .filter(|&width| is_worth_it && width != own && width >= kernel.manifest.min_subgroup_size)
-        {
-            let mut launch =
-                Launch::of_qtool(&["shader".as_ref(), kernel.path.as_ref(), "llvmpipe".as_ref()], timeout)?;
-            launch.environment.push(("LP_NATIVE_VECTOR_WIDTH", (width * BITS_PER_THREAD).to_string()));
-            // Its cache would hand back the code for another width.
-            launch.environment.push(("MESA_SHADER_CACHE_DISABLE", "true".into()));
-            let process = Process::start(launch).context("starting lavapipe with other subgroups")?;
-            if process.fact("subgroup_size") == Some(&width.to_string()) {
-                self.variations
-                    .push((format!("with subgroups of {width}"), kernel.runner(Engine::Elsewhere(Box::new(process)))));
-            }
-        }
-        if self.variations.is_empty() && modules().any(|module| module.uses_subgroups()) {
-            self.about.caveats.push(format!("{} uses subgroups, and was tried at one width only, {own}", kernel.name));
-        }
-        Ok(self)
+    fn suits_adapter(&self) -> bool {
+        let meant_for = self.kernel.manifest.subgroup_range();
+        self.about.adapter.subgroup_sizes.is_none_or(|sizes| sizes.iter().all(|size| meant_for.contains(size)))
     }
 }
 
@@ -200,42 +179,45 @@ impl Runner for UserRunner<'_> {
     }
 
     fn exception(&self, problem: &Problem, case: &str) -> Option<Exception<'_>> {
-        let manifest = &self.kernel.manifest;
-        let is_narrow = self.about.adapter.subgroup_sizes.is_some_and(|[least, _]| least < manifest.min_subgroup_size);
-        let narrow =
-            is_narrow.then_some(Exception::Skip("this adapter's subgroups are narrower than the kernel needs"));
-        narrow.or_else(|| manifest.exception(problem, case))
+        self.kernel.manifest.exception(problem, case)
+    }
+
+    fn has_feature(&self, feature: Feature) -> bool {
+        self.kernel.manifest.has_feature(feature)
+    }
+
+    fn listed_sizes(&self) -> [Vec<usize>; 3] {
+        let shapes = &self.kernel.manifest.shapes;
+        [&shapes.rows, &shapes.cols, &shapes.tokens].map(|sizes| sizes.iter().map(|size| size.get() as usize).collect())
     }
 
     fn limits(&self) -> Option<Limits> {
         if let Engine::Here(device) = self.engine { Some(device.gpu.limits) } else { None }
     }
 
-    fn variations(&self) -> Vec<(&str, &dyn Runner)> {
-        self.variations.iter().map(|(condition, runner)| (condition.as_str(), runner as &dyn Runner)).collect()
+    fn as_shader(&self, problem: &Problem) -> Option<AsShader<'_>> {
+        let (Engine::Here(device), Ok(call)) = (&self.engine, self.kernel.call(problem)) else { return None };
+        let (subgroup_sizes, suits_adapter) = (call.shader.subgroup_sizes.clone(), self.suits_adapter());
+        let (kernel, interpreter) = (Box::new(call), &device.interpreter);
+        Some(AsShader { kernel, interpreter, limits: device.gpu.limits, subgroup_sizes, suits_adapter })
     }
 
     fn prepare(&self, problem: &Problem) -> Result<(), Stop> {
         let Engine::Here(device) = self.engine else { return Ok(()) };
-        Ok(device.gpu.precompile(&self.kernel.call(problem, Purpose::Time)?, problem)?)
+        Ok(device.gpu.precompile(&self.kernel.call(problem)?, problem)?)
     }
 
     fn load(&self, problem: &Problem, data: &Data, purpose: Purpose) -> Result<Box<dyn Loaded + '_>, Stop> {
         match &self.engine {
-            Engine::Here(device) => device.load(&self.kernel.call(problem, purpose)?, problem, data, purpose),
+            Engine::Here(_) if !self.suits_adapter() => {
+                Err(Stop::Skipped("this adapter's subgroups are not of a width that the kernel is meant for".into()))
+            }
+            Engine::Here(device) => device.load(&self.kernel.call(problem)?, problem, data, purpose),
             Engine::Elsewhere(process) => process.load(problem, data, purpose),
         }
     }
-}
 
-/// The process that started this one has built the shaders that it will ask for. Others may be missing.
-pub(super) fn serve(path: &Path, adapter: &str) -> Result<()> {
-    let (mut kernel, device) = (UserKernel::read(path)?, Device::open(Some(adapter))?);
-    for format in kernel.formats(&[]) {
-        drop(kernel.load_shaders(&[format]));
+    fn finish(&self) -> Option<String> {
+        if let Engine::Elsewhere(process) = &self.engine { process.finish() } else { None }
     }
-    let width = device.gpu.info.subgroup_sizes.map_or(0, |[least, _]| least);
-    server::serve(&[("subgroup_size", width.to_string())], |case| {
-        device.load(&kernel.call(&case.problem, Purpose::Check)?, &case.problem, &case.data, Purpose::Check)
-    })
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::variables::Expression;
 use crate::format::Format;
-use crate::ops::{InputPrecision, Op, Precision};
+use crate::ops::{Feature, InputPrecision, Op, Precision};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,6 +55,13 @@ pub struct Manifest {
     /// The narrowest subgroup that the kernel is meant for.
     #[serde(default)]
     pub min_subgroup_size: u32,
+    pub max_subgroup_size: Option<u32>,
+    /// Whether its runtime clears workgroup memory, as WebGPU does by default, and the kernel relies on that.
+    #[serde(default)]
+    pub zeroed_workgroup_memory: bool,
+    /// Beside those that a shader's bindings and parameters show.
+    #[serde(default, deserialize_with = "features")]
+    pub features: Vec<Feature>,
     #[serde(default, deserialize_with = "one_or_several")]
     pub skip: Vec<Rule>,
     #[serde(default, deserialize_with = "one_or_several")]
@@ -107,7 +114,11 @@ pub enum Contents {
     InputQ8_1,
     Values,
     Indices,
+    #[serde(rename = "indices_i64")]
+    IndicesI64,
     Mask,
+    Sinks,
+    #[serde(alias = "cache")]
     Output,
     Params,
 }
@@ -148,6 +159,11 @@ fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Resu
 fn ops<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Op>, D::Error> {
     let names: Vec<String> = one_or_several(input)?;
     names.iter().map(|name| Op::by_name(name).map_err(de::Error::custom)).collect()
+}
+
+fn features<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Feature>, D::Error> {
+    let names: Vec<String> = one_or_several(input)?;
+    names.into_iter().map(|name| in_any_case(de::value::StringDeserializer::new(name))).collect()
 }
 
 fn precision<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Precision>, D::Error> {

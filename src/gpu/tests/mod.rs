@@ -1,11 +1,14 @@
 //! The paths that the adapter at hand would not take by itself.
 
+mod interpreter;
+
 use naga::back::{hlsl, msl};
 
 use super::builtin::step::Params;
 use super::compile::{Module, validate};
 use super::tuning::{Entry, Hardware, SavedTuning, Sweep};
 use super::*;
+use crate::base::patience::Patience;
 use crate::format::{Format, registry};
 use crate::ops::{InputPrecision, Limits, Op, Problem};
 use crate::runner::{Device, OwnKernels};
@@ -55,18 +58,15 @@ fn assert_translates(label: &str, Module { naga: module, .. }: &Module) {
     assert!(translated.unwrap_or_else(|error| panic!("{label}: {error}")).entry_point_names[0].is_ok(), "{label}");
 }
 
-/// No driver checks them, so each of their indices is watched here.
 #[test]
-fn every_kernel_of_the_forward_pass_is_verified_stays_within_its_buffers_and_translates() {
-    let Device { gpu, mut builtin, .. } = Device::open(None).unwrap();
-    builtin.edit = Some(std::sync::Arc::new(|source| source));
-    let (results, workspace) = verify::forward::run(gpu, builtin.clone(), 7).unwrap();
+fn every_kernel_of_the_forward_pass_is_verified_and_translates() {
+    let Device { gpu, builtin, .. } = Device::open(None, Patience::ENDLESS).unwrap();
+    let results = verify::forward::run(gpu, builtin.clone(), 7).unwrap();
     for result in &results {
-        assert!(result.passed, "{} {}: {}", result.kernel, result.case, result.error);
+        assert!(result.passed, "{} {}: {} {:?}", result.kernel, result.case, result.error, result.fault);
     }
-    assert_eq!(workspace.faults(), [""; 0]);
 
-    let compiled = builtin.compiled_sources();
+    let compiled = builtin.sources();
     for path in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/forward"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
@@ -104,12 +104,12 @@ fn bugs_in_the_forward_pass_fail_their_kernels_cases() {
         ("norm", "+ params.epsilon", ""),
         ("product", "corner.y > corner.x", "corner.y >= corner.x"),
         ("attend", "total *= kept;", ""),
+        ("norm", "workgroupBarrier();", ""),
     ];
     // Each has a run of its own, since the cases of some kernels use others.
     for (kernel, right, wrong) in bugs {
-        let Device { gpu, mut builtin, .. } = Device::open(None).unwrap();
-        builtin.edit = Some(std::sync::Arc::new(move |source| source.replace(right, wrong)));
-        let (results, _) = verify::forward::run(gpu, builtin, 7).unwrap();
+        let Device { gpu, builtin, .. } = Device::open(None, Patience::ENDLESS).unwrap();
+        let results = verify::forward::run(gpu, builtin.edited(move |source| source.replace(right, wrong)), 7).unwrap();
         assert!(results.iter().any(|result| result.kernel == kernel && !result.passed), "{kernel}");
     }
 }
@@ -153,14 +153,14 @@ fn params_are_laid_out_as_the_shaders_have_them() {
         ($($field:ident)*) => { [$((stringify!($field), std::mem::offset_of!(Params, $field) as u32)),*] };
     }
     let module =
-        naga::front::wgsl::parse_str(&include_str!("../../shaders/common/params.wgsl").replace("#pragma once", ""))
+        naga::front::wgsl::parse_str(&include_str!("../../../shaders/common/params.wgsl").replace("#pragma once", ""))
             .unwrap();
     let (_, params) = module.types.iter().find(|(_, found)| found.name.as_deref() == Some("Params")).unwrap();
     let naga::TypeInner::Struct { members, span } = &params.inner else { panic!("not a struct") };
     let theirs: Vec<_> = members.iter().map(|member| (member.name.as_deref().unwrap(), member.offset)).collect();
     assert_eq!(
         theirs,
-        offsets!(rows cols units offset row_stride matrix_stride input_stride tokens heads_per_key per_token values_offset grid_width)
+        offsets!(rows cols units offset row_stride matrix_stride input_stride tokens heads_per_key per_token values_offset scale softcap grid_width)
     );
     assert_eq!(*span as usize, size_of::<Params>());
 }
@@ -194,16 +194,6 @@ fn the_unrolled_kernels_of_real_gpus_are_right() {
     assert_passes(&device, widest, &[&registry::Q4_0], &["unaligned-offset"]);
 }
 
-/// No driver checks them, so each of their indices is watched here.
-#[test]
-fn kernels_stay_within_their_buffers() {
-    let device = Device::open(None).unwrap();
-    let mut kernels = device.builtin.clone();
-    kernels.edit = Some(std::sync::Arc::new(|source| source));
-    let formats = [&registry::Q3_K, &registry::MXFP4, &registry::TURBO3, &registry::F16];
-    assert_passes(&device, kernels, &formats, &["one-block", "unaligned-offset", "odd-blocks", "causal"]);
-}
-
 #[test]
 fn a_tensor_larger_than_the_devices_binding_is_split() {
     let device = device_with(wgpu::Limits { max_storage_buffer_binding_size: 1 << 19, ..wgpu::Limits::default() });
@@ -217,10 +207,10 @@ fn a_tensor_larger_than_the_devices_binding_is_split() {
 fn a_lost_device_is_an_error_that_names_the_case() {
     let (device, tolerances) = (device_with(wgpu::Limits::default()), &Tolerances::default());
     let runner = OwnKernels::new(&device, device.builtin.clone());
-    let mut cases = suite::cases(&runner, &Selection::default(), tolerances, 1);
+    let mut cases = suite::cases(&runner, &Selection::default(), tolerances, 1, true);
     cases.cases.truncate(1);
     device.gpu.device.destroy();
     let _ = device.gpu.device.poll(wgpu::PollType::wait_indefinitely());
-    let message = verify::run::run(cases, tolerances, &()).err().unwrap().to_string();
+    let message = verify::run::run(cases, tolerances, &()).error.unwrap().to_string();
     assert!(message.contains("q4_polar dequant, case realistic") && message.contains("lost"), "{message}");
 }

@@ -1,0 +1,241 @@
+//! The results of `qtool verify`, for people, scripts and CI systems.
+
+mod failure;
+mod json;
+mod junit;
+
+use std::fmt::Write;
+use std::path::Path;
+
+use comfy_table::{Cell, Color};
+pub use failure::explain;
+use serde_json::json;
+
+use super::markdown;
+use super::table::Table;
+use crate::base::text::{distinct, listing, plural, printable};
+use crate::output::sealed;
+use crate::runner::About;
+use crate::verify::{CaseResult, Failure, KernelError, Verification};
+
+/// One bug fails many cases; the rest of the failures are in the JSON and JUnit reports.
+const MOST_FAILURES_SHOWN: usize = 5;
+
+pub struct VerifyReport<'a> {
+    pub verification: &'a Verification,
+    pub seed: u64,
+    /// The command that runs one case again.
+    pub repeat_command: &'a dyn Fn(&CaseResult) -> String,
+}
+
+/// Where a kernel is about to run.
+pub fn adapter(about: &About) -> String {
+    format!("Adapter: {}\n\n", about.adapter.describe())
+}
+
+pub fn exported(folder: &Path, names: &[String], as_json: bool) -> String {
+    let folder = folder.display().to_string();
+    if as_json {
+        return super::json(json!({ "folder": folder, "cases": names }));
+    }
+    let next = shell_words::join(["qtool", "verify", "--check-outputs", &folder]);
+    printable(format!("Wrote {}. Add an output.bin to each, and run: {next}", plural(names.len(), "case")).as_bytes())
+        + "\n"
+}
+
+impl VerifyReport<'_> {
+    pub fn text(&self, colour: bool) -> String {
+        let of_kernel = |results: &[CaseResult]| {
+            let (headings, rows) = grid(results);
+            let mut table = Table::new(&headings, colour);
+            rows.into_iter().for_each(|row| table.row(row));
+            let name = if self.has_several_kernels() {
+                printable(results[0].kernel.name.as_bytes()) + "\n"
+            } else {
+                String::new()
+            };
+            name + &table.render()
+        };
+        let tables = Vec::from_iter(self.by_kernel().map(of_kernel)).join("\n");
+        let gaps: String = self.gaps().iter().map(|line| format!("{line}\n")).collect();
+        let parts = [tables, self.forward_line(), gaps, self.failures(), self.verdict() + "\n"];
+        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+    }
+
+    pub fn markdown(&self) -> String {
+        let mut text = format!("# qtool verify\n\n**{}**\n\n", markdown::escape(&self.verdict()));
+        text.extend(self.gaps().iter().map(|line| format!("- {}\n", markdown::escape(line))));
+        for results in self.by_kernel() {
+            let (kernel, (headings, rows)) = (&results[0].kernel, grid(results));
+            let rows = Vec::from_iter(rows.iter().map(|row| row.iter().map(Cell::content).collect()));
+            let title = markdown::escape(&format!("{} on {}", kernel.name, kernel.adapter.describe()));
+            let _ = write!(text, "\n## {title}\n\n{}", markdown::table(&headings, &rows));
+        }
+        let (forward, failures) = (self.forward_line(), self.failures());
+        if !forward.is_empty() {
+            let _ = write!(text, "\n{forward}");
+        }
+        if !failures.is_empty() {
+            // Indented, it is a block of plain text, which nothing in it can end.
+            text += "\n## Failures\n\n";
+            text.extend(failures.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n"));
+        }
+        sealed(&text)
+    }
+
+    /// One line, which counts whatever was not shown.
+    fn verdict(&self) -> String {
+        let found = self.verification;
+        let (failures, cases) = (found.failures(), plural(found.results.len() + found.forward.len(), "case"));
+        let count = |has_it: fn(&CaseResult) -> bool| found.results.iter().filter(|result| has_it(result)).count();
+        let gaps = [
+            (found.skipped.len(), "skipped"),
+            (found.expected_failures().count(), "failed as expected"),
+            (count(|result| result.is_cut), "cut down"),
+            (count(|result| result.is_loosened), "with a wider tolerance"),
+            (count(|result| result.verdict.is_interpreted), "by the interpreter alone"),
+        ];
+        let mut gaps = Vec::from_iter(
+            gaps.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")),
+        );
+        if !found.remarks.is_empty() {
+            gaps.push(plural(found.remarks.len(), "other caveat"));
+        }
+        let gaps = if gaps.is_empty() { String::new() } else { format!(" ({})", gaps.join(", ")) };
+        match failures {
+            _ if !found.errors.is_empty() => {
+                format!("Not finished: {}; {failures} of {cases} failed{gaps}.", plural(found.errors.len(), "error"))
+            }
+            0 if found.passed() => format!("Passed: {cases}{gaps}."),
+            0 => format!("Failed by --fail-on-skip: {cases} passed{gaps}."),
+            1..=MOST_FAILURES_SHOWN => format!("Failed: {failures} of {cases}{gaps}."),
+            _ => format!("Failed: {failures} of {cases}{gaps}; --json and --junit have them all."),
+        }
+    }
+
+    fn by_kernel(&self) -> impl Iterator<Item = &[CaseResult]> {
+        self.verification.results.chunk_by(|a, b| a.kernel.name == b.kernel.name)
+    }
+
+    fn has_several_kernels(&self) -> bool {
+        let Verification { kernels, errors, .. } = self.verification;
+        let is_unopened = |name: &String| kernels.iter().all(|about| about.name != *name);
+        kernels.len() > 1 || errors.iter().any(|error| error.kernel.as_ref().is_some_and(is_unopened))
+    }
+
+    /// `text`, after the kernel's name if there are several.
+    fn of_kernel(&self, kernel: &str, text: &str) -> String {
+        printable(if self.has_several_kernels() { format!("{kernel}: {text}") } else { text.into() }.as_bytes())
+    }
+
+    fn forward_line(&self) -> String {
+        let results = &self.verification.forward;
+        if results.is_empty() {
+            return String::new();
+        }
+        let kernels = plural(distinct(results.iter().map(|result| result.kernel)).len(), "kernel");
+        let passed = results.iter().filter(|result| result.passed).count();
+        format!("Forward pass: {passed} of {} ok, for {kernels}\n", plural(results.len(), "case"))
+    }
+
+    /// A line for each reason for which cases were skipped or failed as expected, and one for each caveat.
+    fn gaps(&self) -> Vec<String> {
+        let found = self.verification;
+        let skipped = found.skipped.iter().map(|case| (("skipped", &case.kernel, &*case.reason), &case.name));
+        let expected = found
+            .expected_failures()
+            .map(|(result, reason)| (("failed as expected", &result.kernel.name, reason), &result.name));
+        let all: Vec<_> = skipped.chain(expected).collect();
+        let line = |group @ (what, kernel, reason): (&str, &String, &str)| {
+            let names: Vec<_> = all.iter().filter(|(of, _)| *of == group).map(|(_, name)| name).collect();
+            self.of_kernel(
+                kernel,
+                &format!("{} {what}: {reason} ({})", plural(names.len(), "case"), listing(distinct(names), 3)),
+            )
+        };
+        let caveats = found.caveats().into_iter().map(|caveat| printable(caveat.as_bytes()));
+        distinct(all.iter().map(|(group, _)| *group)).into_iter().map(line).chain(caveats).collect()
+    }
+
+    /// A paragraph for each of the first failures, and for each error.
+    fn failures(&self) -> String {
+        let found = self.verification;
+        // Those that say most come first, and one for each op and format before any has two.
+        let mut failures = Vec::from_iter(found.results.iter().filter_map(|result| Some((result, result.failure()?))));
+        failures.sort_by_key(|(_, failure)| std::cmp::Reverse(failure.patterns.len()));
+        let mut seen = std::collections::HashSet::new();
+        failures.sort_by_cached_key(|(result, _)| !seen.insert((&result.kernel.name, result.problem.label())));
+
+        let mut paragraphs = Vec::new();
+        for (result, failure) in failures.iter().take(MOST_FAILURES_SHOWN) {
+            let case =
+                self.of_kernel(&result.kernel.name, &format!("{}, case {}", result.problem.label(), result.name));
+            paragraphs.push(format!("FAILED {case}\n{}", self.explain(result, failure)));
+        }
+        for result in found.forward.iter().filter(|result| !result.passed) {
+            paragraphs.push(format!(
+                "FAILED {}, case {}\n  fault:   {}\n",
+                result.kernel,
+                result.case,
+                failure::forward_fault(result)
+            ));
+        }
+        paragraphs.extend(
+            found.failed_kernels.iter().map(|(kernel, reason)| format!("FAILED {kernel}\n  fault:   {reason}\n")),
+        );
+        for KernelError { kernel, error } in &found.errors {
+            let first_line =
+                printable(error.to_string().lines().next().unwrap_or_default().trim_end_matches(':').as_bytes());
+            paragraphs.push(format!("ERROR in {}: {first_line}\n", kernel.as_deref().unwrap_or("the run")));
+        }
+        paragraphs.join("\n")
+    }
+
+    fn explain(&self, result: &CaseResult, failure: &Failure) -> String {
+        let repeat = printable((self.repeat_command)(result).as_bytes());
+        format!(
+            "  shape:   {}\n{}  repeat:  {repeat}\n",
+            result.problem.describe_shape(),
+            explain(result.problem.op(), failure)
+        )
+    }
+}
+
+/// For one kernel: the headings, and a row for each format.
+fn grid(all: &[CaseResult]) -> (Vec<String>, Vec<Vec<Cell>>) {
+    let kind_of = |result: &CaseResult| (result.problem.op(), result.problem.activations);
+    let mut kinds: Vec<_> = all.iter().map(kind_of).collect();
+    kinds.sort_unstable();
+    kinds.dedup();
+    let headings = kinds.iter().map(|(op, activations)| format!(">{}", op.label(*activations)));
+    let headings: Vec<_> =
+        ["format".to_owned()].into_iter().chain(headings).chain([">tolerance used".into()]).collect();
+
+    let mut rows = Vec::new();
+    for results in all.chunk_by(|a, b| a.problem.format == b.problem.format) {
+        let cell = |kind: &_| {
+            let cases = || results.iter().filter(|result| kind_of(result) == *kind);
+            match (cases().count(), cases().filter(|result| result.failure().is_some()).count()) {
+                (0, _) => Cell::new("-"),
+                (all, 0) => Cell::new(format!("{all} ok")).fg(Color::Green),
+                (all, failed) => Cell::new(format!("{failed} of {all} FAIL")).fg(Color::Red),
+            }
+        };
+        let shares = results
+            .iter()
+            .filter(|result| result.expected.is_none())
+            .filter_map(|result| result.verdict.comparison.worst.map(|(_, share)| share));
+        let used = match shares.fold(0.0, f64::max) {
+            share @ ..10.0 => format!("{:.0}%", 100.0 * share),
+            _ => "over 1000%".into(),
+        };
+        rows.push(
+            [Cell::new(results[0].problem.format)]
+                .into_iter()
+                .chain(kinds.iter().map(cell))
+                .chain([Cell::new(used)])
+                .collect(),
+        );
+    }
+    (headings, rows)
+}
