@@ -152,6 +152,5 @@ macro_rules! always_of_kind {
 pub(crate) use always_of_kind;
 
 always_of_kind!(Io: std::io::Error, csv::Error, quick_junit::SerializeError, rayon::ThreadPoolBuildError, sysinfo::Error);
-always_of_kind!(Invalid: crate::base::patience::GaveUp);
 always_of_kind!(Invalid: std::num::ParseIntError, std::num::ParseFloatError, std::str::ParseBoolError);
 always_of_kind!(Invalid: regex::Error, serde_json::Error, toml::de::Error);

@@ -37,3 +37,10 @@ fn multiplicands(unit: Unit, quad: u32) -> vec4f {
 }
 #endif
 #endif
+
+// The weights themselves, in a format's rotated domain if it has one.
+fn weights_of(unit: Unit, quad: u32) -> vec4f {
+    let scale = unit.scale[quad / RUN] * unit.factor;
+    let shift = -PENDING_ZERO * scale - unit.minimum[quad / RUN];
+    return fma(multiplicands(unit, quad), vec4f(scale) * PRESCALE, vec4f(shift));
+}

@@ -25,6 +25,13 @@ struct Params {
     scale: f32,
     softcap: f32,
     has_mask: u32,
+    // A token sees at most the last `window` keys, and none before the last multiple of `period`.
+    window: u32,
+    period: u32,
+    chunks: u32,
+    // The tiles of tokens, or those of one key head's lines and the lines in each.
+    tiles: u32,
+    tile_lines: u32,
     // The grid is folded into two dimensions, since one holds only 65,535 groups.
     grid_width: u32,
 }

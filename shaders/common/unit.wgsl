@@ -66,6 +66,15 @@ fn runs_of(u: u32) -> vec2u {
 #endif
 }
 
+// The row and the unit that a thread decodes into a tile with so many units in a row. Eight neighbours store at once, and two
+// units of each of four rows lie in different banks.
+fn unit_at(slot: u32, units: u32) -> vec2u {
+    if QUADS == 8u && units % 2u == 0u {
+        return vec2u(slot / (4u * units) * 4u + slot / 2u % 4u, slot / 8u * 2u % units + slot % 2u);
+    }
+    return vec2u(slot / units, slot % units);
+}
+
 #ifdef INTEGER_CODES
 fn levels(unit: Unit, quad: u32) -> vec4f {
 #ifdef SIGNED

@@ -1,3 +1,5 @@
+#define STORED_AS_HALVES
+
 fn decode(block: u32, part: u32) -> Unit {
     return unit_of(load16(block), vec4u(), vec2f(1.0));
 }

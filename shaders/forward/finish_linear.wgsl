@@ -1,4 +1,4 @@
-// Runs after matmul, on the products with some rows of a matrix. It undoes `prescale`, and applies the biases and scales.
+// Runs after matmul, on the products with some rows of a matrix. It applies the biases and scales.
 // With ACCUMULATES, it adds to the outputs.
 
 #include "grid.wgsl"
@@ -17,16 +17,15 @@ struct Params {
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read> products: array<f32>;
-@group(0) @binding(2) var<storage, read> divisors: array<f32>;
-@group(0) @binding(3) var<storage, read> biases: array<f32>;
-@group(0) @binding(4) var<storage, read_write> outputs: array<f32>;
+@group(0) @binding(2) var<storage, read> biases: array<f32>;
+@group(0) @binding(3) var<storage, read_write> outputs: array<f32>;
 
 @compute @workgroup_size(THREADS)
 fn main(at: Invocation) {
     let row = element_of(at) % params.rows;
     let column = element_of(at) / params.rows;
     if column >= params.columns { return; }
-    var value = products[element_of(at)] * divisors[column] * params.weight_scale;
+    var value = products[element_of(at)] * params.weight_scale;
 #ifdef BIASES
     value += biases[params.first_bias + row];
 #endif

@@ -1,6 +1,7 @@
-// Rotates pairs of each head's values: neighbours with PAIRS_NEIGHBOURS, and otherwise those half the rotated width apart.
+// Rotates pairs of each head's values.
 
 #include "grid.wgsl"
+#include "turns.wgsl"
 
 struct Params {
     // The pairs that turn in all the heads of a token.
@@ -23,14 +24,8 @@ fn main(at: Invocation) {
     let column = element_of(at) / params.rows;
     if column >= params.columns { return; }
     let pair = row % params.pairs;
-    let turn = turns[column % params.chunk_length * params.pairs + pair];
-#ifdef PAIRS_NEIGHBOURS
-    let in_head = 2u * pair + vec2u(0u, 1u);
-#else
-    let in_head = pair + vec2u(0u, params.pairs);
-#endif
-    let places = element_of(at) / params.pairs * params.head_width + in_head;
-    let values = vec2f(heads[places.x], heads[places.y]);
-    heads[places.x] = values.x * turn.y - values.y * turn.x;
-    heads[places.y] = values.x * turn.x + values.y * turn.y;
+    let places = element_of(at) / params.pairs * params.head_width + rope_pair(pair, params.pairs);
+    let turned = turn(vec2f(heads[places.x], heads[places.y]), turns[column % params.chunk_length * params.pairs + pair]);
+    heads[places.x] = turned.x;
+    heads[places.y] = turned.y;
 }

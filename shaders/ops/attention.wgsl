@@ -5,7 +5,7 @@
 // half is a dispatch of its own. Where LANES does not divide THREADS, the threads left over repeat the last key's work.
 
 #include "product.wgsl"
-#include "chunks.wgsl"
+#include "scoring.wgsl"
 
 const KEYS_AT_ONCE = THREADS / LANES;
 const BATCH_KEYS = KEYS_AT_ONCE * ROWS;
@@ -14,9 +14,8 @@ const BATCH_KEYS = KEYS_AT_ONCE * ROWS;
 const SLOTS = (CHUNK + BATCH_KEYS - 1u) / BATCH_KEYS * BATCH_KEYS;
 var<workgroup> scores: array<vec4f, max(SLOTS, THREADS * QUADS)>;
 var<workgroup> shares: array<vec4f, THREADS * ROWS>;
+var<workgroup> eighths: array<vec4f, 8>;
 @group(0) @binding(6) var<storage, read_write> handed_over: array<vec4f>;
-// Pairs of f16, [token][key].
-@group(0) @binding(11) var<storage, read> mask: array<u32>;
 
 // This thread's among the KEYS_AT_ONCE.
 fn own_key(thread: u32) -> u32 {
@@ -74,34 +73,34 @@ fn score(keys: u32, count: u32, line: u32, thread: u32) {
     }
 }
 
-// A score as the softmax takes it. `at` is its place in the mask.
-fn adjusted(score: vec4f, at: u32) -> vec4f {
-    var result = score;
-if params.softcap > 0.0 {
-        // Some drivers' tanh overflows, and from 10 up it is 1 in an f32.
-        result = params.softcap * tanh(clamp(result / params.softcap, vec4f(-10.0), vec4f(10.0)));
+// The sum or the greatest of all threads' values: first of every eighth thread's, and then of those eight.
+fn combined(value: vec4f, thread: u32, is_sum: bool) -> vec4f {
+    shares[thread] = value;
+    workgroupBarrier();
+    if thread < 8u {
+        var part = value;
+        for (var i = 8u; i < THREADS; i += 8u) {
+            part = select(max(part, shares[thread + i]), part + shares[thread + i], is_sum);
+        }
+        eighths[thread] = part;
     }
-    if params.has_mask != 0u {
-        let bits = (mask[at / 2u] >> (at % 2u * 16u)) & 0xffffu;
-        result = select(result + two_halves(bits).x, vec4f(HIDDEN), bits == 0xfc00u);
+    workgroupBarrier();
+    var all = eighths[0];
+    for (var i = 1u; i < 8u; i++) {
+        all = select(max(all, eighths[i]), all + eighths[i], is_sum);
     }
-return result;
+    return all;
 }
 
 // Turns the scores into weights, with zeros after the last, and notes their top and their sum.
-fn soften(count: u32, line: u32, chunk: u32, thread: u32) {
+fn soften(first: u32, count: u32, line: u32, chunk: u32, thread: u32) {
     var top = vec4f(HIDDEN);
     for (var key = thread; key < count; key += THREADS) {
-        let score = adjusted(scores[key], line / params.per_token * params.rows + chunk * CHUNK + key);
+        let score = adjusted(scores[key], line / params.per_token, vec4u(first + key));
         scores[key] = score;
         top = max(top, score);
     }
-    shares[thread] = top;
-    workgroupBarrier();
-    for (var i = 0u; i < THREADS; i++) {
-        top = max(top, shares[i]);
-    }
-    workgroupBarrier();
+    top = combined(top, thread, false);
 
     var total = vec4f();
     for (var key = thread; key < SLOTS; key += THREADS) {
@@ -113,16 +112,13 @@ fn soften(count: u32, line: u32, chunk: u32, thread: u32) {
         scores[key] = weights;
         total += weights;
     }
-    shares[thread] = total;
-    workgroupBarrier();
-    if thread < TOKENS {
-        var sum = 0.0;
-        for (var i = 0u; i < THREADS; i++) {
-            sum += shares[i][thread];
+    total = combined(total, thread, true);
+    if thread == 0u {
+        #unroll
+        for (var h = 0u; h < TOKENS; h++) {
+            partials[partial_at(line + h, chunk) + HEAD_QUADS] = vec4f(top[h], total[h], 0.0, 0.0);
         }
-        partials[partial_at(line + thread, chunk) + HEAD_QUADS] = vec4f(top[thread], sum, 0.0, 0.0);
     }
-    workgroupBarrier();
 }
 
 fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
@@ -166,19 +162,30 @@ fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
     }
 }
 
+fn leave_empty(line: u32, chunk: u32, thread: u32) {
+    for (var i = thread; i < TOKENS * LINE_QUADS && chunk < params.chunks; i += THREADS) {
+        let quad = i % LINE_QUADS;
+        partials[partial_at(line + i / LINE_QUADS, chunk) + quad] = vec4f(select(0.0, HIDDEN, quad == HEAD_QUADS), vec3f());
+    }
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     prepare_format(thread);
     let line = group.z * TOKENS;
     let chunk = group_index(group);
-    let seen = indices[line / params.per_token];
-    if chunk * CHUNK >= seen {
+    let seen = seen_keys(line / params.per_token);
+    let first = seen.x + chunk * CHUNK;
+    if first >= seen.y {
+#ifdef VALUES
+        leave_empty(line, chunk, thread);
+#endif
         return;
     }
-    let count = min(seen - chunk * CHUNK, CHUNK);
+    let count = min(seen.y - first, CHUNK);
     let head = line % params.per_token / params.heads_per_key;
-    let keys = params.offset + head * params.matrix_stride + chunk * CHUNK * params.row_stride;
-    let handed_at = (group.z * chunk_count(params.rows) + chunk) * CHUNK;
+    let keys = params.offset + head * params.matrix_stride + first * params.row_stride;
+    let handed_at = (group.z * params.chunks + chunk) * CHUNK;
 
 #ifdef KEYS
     score(keys, count, line, thread);
@@ -188,7 +195,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
 #endif
 #ifdef VALUES
-    soften(count, line, chunk, thread);
+    soften(first, count, line, chunk, thread);
     sum_values(keys + params.values_offset, count, line, chunk, thread);
 #else
     for (var key = thread; key < count; key += THREADS) {

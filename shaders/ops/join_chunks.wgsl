@@ -22,7 +22,7 @@ var<workgroup> sums: array<vec4f, THREADS>;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let line = group.z;
-    let chunks = chunk_count(indices[line / params.per_token]);
+    let chunks = params.chunks;
     let quad = thread % HEAD_QUADS;
 
 #ifdef SINKS
@@ -46,10 +46,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     var total = 0.0;
     var sum = vec4f();
-    for (var first = thread / HEAD_QUADS; first < chunks; first += 8u * CHUNKS_AT_ONCE) {
+    for (var first = thread / HEAD_QUADS; first < chunks; first += LOADS * CHUNKS_AT_ONCE) {
         // So few workgroups run that only loads which overlap keep this short.
         #unroll
-        for (var i = 0u; i < 8u; i++) {
+        for (var i = 0u; i < LOADS; i++) {
             let chunk = first + i * CHUNKS_AT_ONCE;
             let at = partial_at(line, min(chunk, chunks - 1u));
             let summary = partials[at + HEAD_QUADS];
@@ -71,7 +71,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #ifdef SINKS
     total += exp(sink - top);
 #endif
-    // A token that sees no key gives zeros. Any other has a weight of 1 at its top.
+    // A token that sees no key gives zeros. Any other has a weight of 1 or more.
     var result = sum / max(total, 0.5);
 #ifdef ROTATED
     result = rotate_back(result, thread);

@@ -19,8 +19,11 @@ fn operand(values: vec4f) -> vec4f {
 #endif
 }
 
-fn put_weights(row: u32, quad: u32, weights: vec4f) {
-    weight_tile[row][quad] = operand(weights);
+fn put_weights(row: u32, place: u32, unit: Unit) {
+    #unroll
+    for (var k = 0u; k < QUADS; k++) {
+        weight_tile[row][place * QUADS + k] = operand(weights_of(unit, k));
+    }
 }
 
 fn put_inputs(token: u32, piece: u32, bits: vec4u) {
@@ -29,16 +32,19 @@ fn put_inputs(token: u32, piece: u32, bits: vec4u) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let tile = own_tile(group);
+    if tile.tokens == 0u {
+        return;
+    }
     prepare_format(thread);
-    let corner = tile_corner(group);
     let first = vec2u(thread % ROW_THREADS, thread / ROW_THREADS);
-    let has_results = corner.y + first.y < params.tokens;
+    let has_results = first.y < tile.tokens;
     var sums: array<array<f32, OWN_ROWS>, OWN_TOKENS>;
-    var share = fetch(corner, 0u, thread);
+    var share = fetch(tile, 0u, thread);
     for (var step = 1u; step <= step_count(); step++) {
         put(share, thread);
         workgroupBarrier();
-        share = fetch(corner, step, thread);
+        share = fetch(tile, step, thread);
         for (var k = 0u; k < STEP_QUADS && has_results; k++) {
             var weights: array<vec4f, OWN_ROWS>;
             #unroll
@@ -62,7 +68,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var t = 0u; t < OWN_TOKENS; t++) {
         #unroll
         for (var r = 0u; r < OWN_ROWS; r++) {
-            put_result(corner.x + first.x + r * ROW_THREADS, corner.y + first.y + t * TOKEN_THREADS, sums[t][r]);
+            put_result(tile, first.x + r * ROW_THREADS, first.y + t * TOKEN_THREADS, sums[t][r]);
         }
     }
 }

@@ -1,50 +1,81 @@
-// matmul on the matrix cores: f16 operands and f32 sums. A subgroup of 32 has OWN_ROWS by OWN_TOKENS squares of 16.
-
-enable f16;
-enable wgpu_cooperative_matrix;
+// matmul on the matrix cores. A subgroup has OWN_ROWS by OWN_TOKENS squares, and one of SLICES parts of each step's columns.
 
 #include "tiles.wgsl"
+#include "core_weights.wgsl"
 
-// Two quads of padding keep a line aligned to 16 bytes, and put eight lines in different banks.
-const LINE = DEPTH / 4u + 2u;
-var<workgroup> weight_tile: array<vec4<f16>, LINE * TILE_ROWS>;
-var<workgroup> input_tile: array<vec4<f16>, LINE * TILE_TOKENS>;
+// A piece of padding puts eight lines in different banks.
+const LINE = 2u * (STEP_PIECES + 1u);
+var<workgroup> weight_tile: array<vec4<f16>, TILE_ROWS * LINE>;
+var<workgroup> input_tile: array<vec4<f16>, TILE_TOKENS * LINE>;
 // Squares go out through here, a subgroup's at a time, since the matrix may end inside one.
-var<workgroup> squares: array<f32, 8u * THREADS>;
+const SQUARE = SIDE * SIDE;
+var<workgroup> squares: array<f32, SQUARE * THREADS / SUBGROUP>;
 
-const ROW_SUBGROUPS = TILE_ROWS / (16u * OWN_ROWS);
+const ROW_SUBGROUPS = TILE_ROWS / (SIDE * OWN_ROWS);
 
-fn put_weights(row: u32, quad: u32, weights: vec4f) {
-    weight_tile[row * LINE + quad] = vec4<f16>(weights);
+fn put_weights(row: u32, place: u32, unit: Unit) {
+    #unroll
+    for (var i = 0u; i < RUN; i++) {
+        let piece = weight_piece(unit, i);
+        weight_tile[row * LINE + place * QUADS + 2u * i] = piece[0];
+        weight_tile[row * LINE + place * QUADS + 2u * i + 1u] = piece[1];
+    }
 }
 
 fn put_inputs(token: u32, piece: u32, bits: vec4u) {
-    input_tile[token * LINE + 2u * piece] = bitcast<vec4<f16>>(bits.xy);
-    input_tile[token * LINE + 2u * piece + 1u] = bitcast<vec4<f16>>(bits.zw);
+    input_tile[token * LINE + 2u * piece] = piece_of_bits(bits)[0];
+    input_tile[token * LINE + 2u * piece + 1u] = piece_of_bits(bits)[1];
+}
+
+// WGSL has no prefetch, so a thread loads a word of the weights that it will decode some steps later, and they are in the cache
+// by then. It looks at each word only in the next step, since that waits for the load.
+struct Warming {
+    latest: u32,
+    all: u32,
+}
+
+fn warm(before: Warming, tile: Tile, step: u32, thread: u32) -> Warming {
+    let at = unit_at(thread, STEP_UNITS);
+    let unit = min((step + 3u) * STEP_UNITS + UNITS_PER_BLOCK + at.y, params.units - 1u);
+    let row = min(tile.row + at.x % TILE_ROWS, params.rows - 1u);
+    return Warming(words[word_at(tile.weights + row * params.row_stride + unit * BLOCK_STEP / UNITS_PER_BLOCK)], before.all ^ before.latest);
+}
+
+// No matrix has 0 rows, but a compiler that knew that would drop the loads.
+fn keep(warming: Warming) {
+    if params.rows == 0u {
+        output[0] = bitcast<f32>(warming.all);
+    }
 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let tile = own_tile(group);
+    if tile.tokens == 0u {
+        return;
+    }
     prepare_format(thread);
-    let corner = tile_corner(group);
-    let subgroup = thread / 32u;
-    let first = 16u * vec2u(subgroup % ROW_SUBGROUPS * OWN_ROWS, subgroup / ROW_SUBGROUPS * OWN_TOKENS);
-    var sums: array<array<coop_mat16x16<f32, C>, OWN_ROWS>, OWN_TOKENS>;
-    var share = fetch(corner, 0u, thread);
-    for (var step = 1u; step <= step_count(); step++) {
-        put(share, thread);
+    let team = thread / (SLICES * SUBGROUP);
+    let slice = thread / SUBGROUP % SLICES;
+    let first = SIDE * vec2u(team % ROW_SUBGROUPS * OWN_ROWS, team / ROW_SUBGROUPS * OWN_TOKENS);
+    var sums: array<array<Sums, OWN_ROWS>, OWN_TOKENS>;
+    put(fetch(tile, 0u, thread), thread);
+    var warming: Warming;
+    for (var step = 0u; step < step_count(); step++) {
         workgroupBarrier();
-        share = fetch(corner, step, thread);
+        let share = fetch(tile, step + 1u, thread);
+        warming = warm(warming, tile, step, thread);
+        let starts = first * LINE + slice * OWN_DEPTH * SIDE_QUADS;
         #unroll
-        for (var k = 0u; k < STEP_SQUARES; k++) {
-            var weights: array<coop_mat16x16<f16, B>, OWN_ROWS>;
+        for (var k = 0u; k < OWN_DEPTH; k++) {
+            var weights: array<Right, OWN_ROWS>;
             #unroll
             for (var r = 0u; r < OWN_ROWS; r++) {
-                weights[r] = coopLoad<coop_mat16x16<f16, B>>(&weight_tile[(first.x + 16u * r) * LINE + 4u * k], LINE);
+                weights[r] = coopLoad<Right>(&weight_tile[starts.x + r * SIDE * LINE + k * SIDE_QUADS], LINE);
             }
             #unroll
             for (var t = 0u; t < OWN_TOKENS; t++) {
-                let x = coopLoadT<coop_mat16x16<f16, A>>(&input_tile[(first.y + 16u * t) * LINE + 4u * k], LINE);
+                let x = coopLoadT<Left>(&input_tile[starts.y + t * SIDE * LINE + k * SIDE_QUADS], LINE);
                 #unroll
                 for (var r = 0u; r < OWN_ROWS; r++) {
                     sums[t][r] = coopMultiplyAdd(x, weights[r], sums[t][r]);
@@ -52,17 +83,27 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
             }
         }
         workgroupBarrier();
+        put(share, thread);
     }
+    keep(warming);
 
     #unroll
     for (var t = 0u; t < OWN_TOKENS; t++) {
         #unroll
         for (var r = 0u; r < OWN_ROWS; r++) {
-            coopStoreT(sums[t][r], &squares[256u * subgroup], 16u);
+            coopStoreT(sums[t][r], &squares[thread / SUBGROUP * SQUARE], SIDE);
             workgroupBarrier();
-            let at = corner + first + 16u * vec2u(r, t);
-            for (var i = thread % 32u; i < 256u; i += 32u) {
-                put_result(at.x + i % 16u, at.y + i / 16u, squares[256u * subgroup + i]);
+            let at = first + SIDE * vec2u(r, t);
+            #unroll
+            for (var turn = 0u; turn < RESULTS_EACH; turn++) {
+                let i = turn * SLICES * SUBGROUP + thread % (SLICES * SUBGROUP);
+                if SQUARE >= SLICES * SUBGROUP || i < SQUARE {
+                    var sum = 0.0;
+                    for (var s = 0u; s < SLICES; s++) {
+                        sum += squares[(team * SLICES + s) * SQUARE + i];
+                    }
+                    put_result(tile, at.x + i % SIDE, at.y + i / SIDE, sum);
+                }
             }
             workgroupBarrier();
         }

@@ -1,32 +1,53 @@
-// Runs before matmul: puts each token's inputs in the order in which units hold their weights, rotated if they are.
-
-#ifdef HALVES
-enable f16;
-alias Ordered = vec4<f16>;
-#else
-alias Ordered = vec4f;
-#endif
+// Runs before matmul, with a workgroup for each token. It puts the inputs in the order in which units hold their weights,
+// rotated if those are.
+//
+// With SCALED it first divides them by the power of two that brings the largest to about 1024. A massive activation then
+// fits an f16, even after a rotation, and tiny ones keep their precision.
 
 #include "unit.wgsl"
+#include "reduce.wgsl"
 #ifdef ROTATED
 #include "rotation.wgsl"
 #endif
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
-@group(0) @binding(7) var<storage, read_write> ordered: array<Ordered>;
+@group(0) @binding(5) var<storage, read_write> divisors: array<f32>;
+#ifdef HALVES
+@group(0) @binding(7) var<storage, read_write> ordered: array<vec2u>;
+#else
+@group(0) @binding(7) var<storage, read_write> ordered: array<vec4f>;
+#endif
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let quads = params.tokens * params.input_stride;
-    let wanted = group_index(group) * THREADS + thread;
-    let index = min(wanted, quads - 1u);
-    let quad = index % params.input_stride;
-    let starts = runs_of(quad / QUADS);
-    var input = inputs[index - quad + select(starts.x, starts.y, quad % QUADS >= RUN) + quad % RUN];
-#ifdef ROTATED
-    input = rotate(input, thread);
+    let token = group.z;
+    let start = token * params.input_stride;
+    var factor = 1.0;
+#ifdef SCALED
+    var peaks = vec4f(1e-20);
+    for (var quad = thread; quad < params.input_stride; quad += THREADS) {
+        peaks = max(peaks, abs(inputs[start + quad]));
+    }
+    let peak = workgroup_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), thread);
+    let divisor = bitcast<f32>(bitcast<u32>(peak) & 0x7f800000u) / 1024.0;
+    factor = 1.0 / divisor;
+    if thread == 0u {
+        divisors[token] = divisor;
+    }
 #endif
-    if wanted < quads {
-        ordered[index] = Ordered(input);
+    for (var first = 0u; first < params.input_stride; first += THREADS) {
+        let quad = min(first + thread, params.input_stride - 1u);
+        let starts = runs_of(quad / QUADS);
+        var input = factor * inputs[start + select(starts.x, starts.y, quad % QUADS >= RUN) + quad % RUN];
+#ifdef ROTATED
+        input = rotate(input, thread);
+#endif
+        if quad == first + thread {
+#ifdef HALVES
+            ordered[start + quad] = vec2u(pack2x16float(input.xy), pack2x16float(input.zw));
+#else
+            ordered[start + quad] = input;
+#endif
+        }
     }
 }

@@ -9,6 +9,7 @@
 
 #include "unit.wgsl"
 #include "staging.wgsl"
+#include "to_half.wgsl"
 #ifdef ROTATED
 #include "rotation.wgsl"
 #endif
@@ -16,15 +17,6 @@
 @group(0) @binding(3) var<storage, read> inputs: array<vec4f>;
 @group(0) @binding(4) var<storage, read_write> cache: array<atomic<u32>>;
 @group(0) @binding(9) var<storage, read> indices: array<u32>;
-
-// To the nearest, with ties to even. A driver's own conversion may round towards zero, and flush subnormals.
-fn to_half(value: f32) -> u32 {
-    let sign = (bitcast<u32>(value) >> 16u) & 0x8000u;
-    let size = min(abs(value), 65504.0);
-    let bits = bitcast<u32>(size) - (112u << 23u);
-    let normal = (bits + 0xfffu + ((bits >> 13u) & 1u)) >> 13u;
-    return sign | select(normal, u32(round(size * 0x1p24f)), size < 0x1p-14f);
-}
 
 #ifdef FLOAT
 fn encode(x: vec4f, thread: u32) {
@@ -178,8 +170,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         return;
     }
     clear_staging(thread);
-    encode(inputs[token * params.input_stride + min(span * THREADS + thread, params.input_stride - 1u)], thread);
+    encode(inputs[token * params.input_stride + min(span * THREADS + thread, (params.cols - 1u) / 4u)], thread);
     workgroupBarrier();
     let bytes = min(params.cols - first, 4u * THREADS) / BLOCK_WEIGHTS * BLOCK_BYTES;
-    store(indices[token] * params.row_stride + span * SPAN_BYTES, bytes, thread);
+    store(params.offset + indices[token] * params.row_stride + span * SPAN_BYTES, bytes, thread);
 }

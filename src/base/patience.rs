@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::error::always_of_kind;
+
 /// How often a wait looks for an interruption.
 const SLICE: Duration = Duration::from_millis(100);
 
@@ -43,3 +45,5 @@ impl Patience {
         }
     }
 }
+
+always_of_kind!(Invalid: GaveUp);

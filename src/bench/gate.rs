@@ -81,7 +81,7 @@ impl Gate {
         );
         // Ours always runs beside a user's kernel, and must not pass the gate in its place.
         let all = || keys.iter().chain(self.baseline.results.iter().map(|result| &result.key));
-        for kernel in all().filter(|key| self.judges(key)).map(|key| &key.kernel) {
+        for kernel in all().filter(|key| self.judges(key) && !key.is_of_whole_model()).map(|key| &key.kernel) {
             ensure!(
                 keys.iter().any(|key| key.kernel == *kernel && self.baseline.find(key).is_some()),
                 Invalid + SameKernel,
@@ -142,6 +142,7 @@ impl Gate {
 
     /// `is_selected` says whether the run was asked for a case of the baseline.
     pub fn judge(&self, run: &Run, is_selected: impl Fn(&Key) -> bool) -> GateResult {
+        let run = &run.flattened();
         let only_in = |a: &Run, b: &Run| -> Vec<_> {
             let keys = a.results.iter().map(|result| &result.key).filter(|key| self.judges(key));
             keys.filter(|key| b.keys().all(|other| other != *key)).cloned().collect()

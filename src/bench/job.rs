@@ -4,27 +4,32 @@ use std::path::PathBuf;
 
 use super::catalogue::{Catalogue, Shape};
 use super::gate::{Gate, GateResult};
-use super::record::{Labelled, Run};
+use super::llama_bench::LlamaBench;
+use super::record::{Key, Labelled, Run};
 use super::sampling::Sampler;
 use super::timed_run::{TimedRun, is_slow, time_codecs};
 use super::tune;
+use super::whole_model::{ModelRun, Tests};
 use super::workload::Workload;
-use crate::arch::ContextConfig;
+use crate::arch::{ContextConfig, Network};
 use crate::base::monitor::Monitor;
+use crate::base::patience::Patience;
+use crate::base::text::distinct;
 use crate::error::{Context, Error, ErrorKind, Result, ensure};
 use crate::format::Format;
 use crate::gpu::tuning::{SavedTuning, Sweep};
 use crate::model::Model;
 use crate::ops::InputPrecision;
 use crate::output::{Inputs, Target};
+use crate::runner::ggml::Ggml;
 use crate::runner::manifest::UserKernel;
-use crate::runner::{OwnKernels, Runner};
+use crate::runner::{Origin, OwnKernels, Runner};
 use crate::verify::{KernelOptions, Tolerances};
 
 const MAX_REGRESSION_PERCENT: f64 = 5.0;
-/// A model's context and prompt in tokens, unless they are given: on a GPU, and on a slow device.
-const USUAL_TOKENS: (usize, usize) = (4096, 512);
-const FEW_TOKENS: (usize, usize) = (256, 16);
+/// A model's longer context, its prompt and what it generates, unless they are given: on a GPU, and on a slow device.
+const USUAL_TOKENS: [usize; 3] = [4096, 512, 128];
+const FEW_TOKENS: [usize; 3] = [0, 16, 4];
 
 pub struct BenchOptions {
     pub kernels: KernelOptions,
@@ -35,8 +40,9 @@ pub struct BenchOptions {
     pub tokens: Vec<usize>,
     /// Whose shapes and formats to time, and how it is run.
     pub model: Option<PathBuf>,
-    pub context: Option<usize>,
+    pub contexts: Vec<usize>,
     pub prompt_tokens: Option<usize>,
+    pub generate_tokens: Option<usize>,
     pub keys: &'static Format,
     pub values: &'static Format,
     pub wall_clock: bool,
@@ -89,7 +95,7 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark>
             monitor
                 .warn(&format!("this run is timed by {}, and the baseline by {:?}", run.timing, gate.baseline.timing));
         }
-        gates.push(gate.judge(&run, |key| options.catalogue().selects(key)));
+        gates.push(gate.judge(&run, |key| options.selects(key)));
     }
     Ok(Benchmark { runs: vec![Labelled { label: String::new(), run }], error, gates, tuning, inputs })
 }
@@ -121,6 +127,30 @@ pub fn compare(saved: &[PathBuf], max_regression_percent: Option<f64>, reports: 
 }
 
 impl BenchOptions {
+    /// Whether nothing that the user has asked for rules a case out.
+    fn selects(&self, key: &Key) -> bool {
+        if !key.is_of_whole_model() {
+            return self.catalogue().selects(key);
+        }
+        self.model.is_some() && (self.contexts.is_empty() || self.contexts.contains(&(key.rows as usize)))
+    }
+
+    fn tests(&self, model: &Model, is_slow: bool) -> Tests {
+        let [context, prompt, generate] = if is_slow { FEW_TOKENS } else { USUAL_TOKENS };
+        let (prompt_tokens, generate_tokens) =
+            (self.prompt_tokens.unwrap_or(prompt), self.generate_tokens.unwrap_or(generate));
+        let trained = Network::of(model).map_or(usize::MAX, |network| network.context);
+        let usual = if context + prompt_tokens.max(generate_tokens) <= trained { vec![0, context] } else { vec![0] };
+        Tests {
+            model: model.path().file_name().unwrap_or_default().to_string_lossy().into(),
+            contexts: distinct(if self.contexts.is_empty() { usual } else { self.contexts.clone() }),
+            prompt_tokens,
+            generate_tokens,
+            keys: self.keys,
+            values: self.values,
+        }
+    }
+
     fn catalogue(&self) -> Catalogue {
         Catalogue {
             selection: self.kernels.selection.clone(),
@@ -148,7 +178,10 @@ impl Benchmark {
 }
 
 fn gate_for(baseline: Run, max_regression_percent: Option<f64>) -> Gate {
-    Gate { baseline, max_regression_percent: max_regression_percent.unwrap_or(MAX_REGRESSION_PERCENT) }
+    Gate {
+        baseline: baseline.flattened(),
+        max_regression_percent: max_regression_percent.unwrap_or(MAX_REGRESSION_PERCENT),
+    }
 }
 
 fn time_kernels(
@@ -194,23 +227,41 @@ fn time_kernels(
         catalogue.selection.activations = InputPrecision::ALL.into();
     }
 
-    let (context, prompt) = if is_slow(&runners) { FEW_TOKENS } else { USUAL_TOKENS };
-    let config = ContextConfig {
-        context: options.context.unwrap_or(context) as u64,
-        keys: options.keys,
-        values: options.values,
+    let tests = model.map(|model| (model, options.tests(model, is_slow(&runners))));
+    let workload = tests.as_ref().map(|(model, tests)| {
+        let context = tests.contexts.iter().fold(0, |most, &context| most.max(context as u64));
+        Workload::of(
+            (model, &tests.model),
+            ContextConfig { context, keys: tests.keys, values: tests.values },
+            tests.prompt_tokens,
+        )
+    });
+    let model_run = match (&tests, &device) {
+        (Some(_), _) if options.tunes => Err("it is being tuned for".to_owned()),
+        (Some((model, tests)), Some(device)) => ModelRun::new(device, model, tests)?,
+        _ => Err("there is no adapter".to_owned()),
     };
-    let workload = model.map(|model| Workload::of(model, config, options.prompt_tokens.unwrap_or(prompt)));
     let timed = TimedRun {
         device: device.as_ref(),
         runners,
         catalogue,
-        workload,
+        workload: workload.as_ref(),
         tolerances: options.tolerances.clone(),
         sampler,
     };
 
-    let (mut run, error) = timed.run(monitor)?;
+    let (mut run, mut error) = timed.run(monitor)?;
+    if let (Some((model, tests)), Some(workload), None) = (&tests, &workload, &error) {
+        let ours = model_run.map(|model_run| model_run.measure(&mut run, sampler, monitor));
+        if let Err(reason) = &ours {
+            (run.model, run.estimate) = (workload.bound(&run), Some(workload.estimate(&run, reason.clone())));
+        }
+        error = ours
+            .unwrap_or(Ok(()))
+            .and_then(|()| add_llama_bench(&mut run, &ggml, (model, tests), wanted.patience, monitor))
+            .err();
+        run.unfinished = error.as_ref().map(ToString::to_string);
+    }
     let (Some(device), None) = (&device, &error) else { return Ok((run, error, None)) };
     if run.timing == "wall clock" && !options.wall_clock {
         monitor.warn(
@@ -219,4 +270,30 @@ fn time_kernels(
     }
     let tuning = options.tunes.then(|| tune::choose(&mut run, &device.builtin, &variants));
     Ok((run, None, tuning))
+}
+
+/// Of each installation that has a back end open. One that cannot run the tests is a caveat.
+fn add_llama_bench(
+    run: &mut Run,
+    ggml: &[Ggml],
+    (model, tests): (&Model, &Tests),
+    patience: Patience,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let folder_of = |runner: &Ggml| {
+        if let Origin::Ggml { folder, .. } = &runner.about().origin { Some(folder.clone()) } else { None }
+    };
+    for (index, folder) in distinct(ggml.iter().filter_map(folder_of)).iter().enumerate() {
+        let runtime = if index == 0 { "llama.cpp".into() } else { format!("llama.cpp of {}", folder.display()) };
+        let uses_gpu =
+            ggml.iter().any(|runner| folder_of(runner).as_ref() == Some(folder) && !runner.about().adapter.is_slow());
+        match (LlamaBench { folder, runtime, uses_gpu, patience }).measure(model.path(), tests) {
+            Ok(speeds) => run.measured.extend(speeds),
+            Err(error) => {
+                monitor.check_interrupted()?;
+                run.caveats.push(format!("the model was not run in {}: {error}", folder.display()));
+            }
+        }
+    }
+    Ok(())
 }

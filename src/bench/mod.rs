@@ -6,13 +6,16 @@ pub mod gate;
 
 mod job;
 mod kernels;
+mod llama_bench;
+mod logit_check;
 mod record;
 mod sampling;
 mod stats;
 mod timed_run;
 mod tune;
+mod whole_model;
 mod workload;
 
 pub use job::{BenchOptions, Benchmark, bench, compare};
 
-pub use record::{Estimate, KernelEstimate, Key, Labelled, Measurement, Rejected, Run};
+pub use record::{Estimate, KernelEstimate, Key, Labelled, Measurement, Rejected, Run, Speed};

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::logit_check::LogitCheck;
 use super::stats::Summary;
 use crate::base::text::printable;
 use crate::base::user_file;
@@ -35,6 +36,11 @@ pub struct Run {
     pub model: Option<ModelBound>,
     #[serde(default)]
     pub estimate: Option<Estimate>,
+    /// A whole model's speeds, and how its logits compared with the CPU's.
+    #[serde(default)]
+    pub measured: Vec<Speed>,
+    #[serde(default)]
+    pub logit_check: Option<LogitCheck>,
     pub results: Vec<Measurement>,
     /// The cases that were wrong, and so not timed.
     #[serde(default)]
@@ -55,6 +61,67 @@ pub struct Rejected {
     pub failure: Failure,
 }
 
+/// One of llama-bench's tests of a whole model.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Speed {
+    pub model: String,
+    /// `qtool`, or one that starts with `llama`.
+    pub runtime: String,
+    /// As `pp512` or `tg128`.
+    pub test: String,
+    /// The tokens before it.
+    pub context: u64,
+    pub cache_type_k: String,
+    pub cache_type_v: String,
+    pub tokens_s: f64,
+    pub spread_percent: f64,
+    pub samples: usize,
+    /// How the runtime ran it.
+    pub path: String,
+    /// For generating: what a token reads, the speed of a plain read, and the share of that reached.
+    pub bytes: u64,
+    pub ceiling_gb_s: Option<f64>,
+    pub ceiling_percent: Option<f64>,
+    pub parts: Vec<PartTime>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartTime {
+    pub name: String,
+    /// Of the time of all the parts.
+    pub percent: f64,
+}
+
+impl Speed {
+    /// `time` is for each token.
+    pub(super) fn timed(self, time: Summary) -> Self {
+        let tokens_s = 1e6 / time.median;
+        let ceiling_percent = self.ceiling_gb_s.map(|gb_s| 100.0 * self.bytes as f64 * tokens_s / (1e9 * gb_s));
+        Self { tokens_s, spread_percent: time.spread_percent, samples: time.samples, ceiling_percent, ..self }
+    }
+
+    /// No kernel's has no columns.
+    pub fn key(&self) -> Key {
+        Key {
+            kernel: self.runtime.clone(),
+            op: self.test.clone(),
+            format: format!("{}/{}", self.cache_type_k, self.cache_type_v),
+            rows: self.context,
+            detail: self.model.clone(),
+            ..Key::default()
+        }
+    }
+
+    /// As the gate and the CSV take it.
+    pub fn as_measurement(&self) -> Measurement {
+        let time = Summary { median: 1e6 / self.tokens_s, spread_percent: self.spread_percent, samples: self.samples };
+        let blank =
+            Measurement { ceiling_gb_s: self.ceiling_gb_s, ..Measurement::new(self.key(), self.bytes as usize) };
+        Measurement { clock: "wall clock".into(), ..blank.timed(time, None) }
+    }
+}
+
 /// What a model's matrices alone allow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ModelBound {
@@ -71,6 +138,9 @@ pub struct Estimate {
     pub cache: String,
     pub kernels: Vec<KernelEstimate>,
     pub left_out: Vec<String>,
+    /// Why the model was not run, as a clause.
+    #[serde(default)]
+    pub reason: String,
 }
 
 /// None where it lacks one of the ops.
@@ -193,6 +263,8 @@ impl Run {
             launch_us: None,
             model: None,
             estimate: None,
+            measured: Vec::new(),
+            logit_check: None,
             results,
             rejected: Vec::new(),
             caveats: Vec::new(),
@@ -241,7 +313,18 @@ impl Run {
                 result.key
             );
         }
+        for speed in &run.measured {
+            let is_sound =
+                speed.tokens_s > 0.0 && speed.spread_percent >= 0.0 && speed.ceiling_gb_s.is_none_or(|gb_s| gb_s > 0.0);
+            ensure!(is_sound, Invalid, "{} has an impossible speed", speed.key());
+        }
         Ok(run)
+    }
+
+    /// With a whole model's speeds among its results.
+    pub fn flattened(&self) -> Self {
+        let results = self.measured.iter().map(Speed::as_measurement).chain(self.results.iter().cloned()).collect();
+        Self { results, measured: Vec::new(), ..self.clone() }
     }
 
     pub fn find(&self, key: &Key) -> Option<&Measurement> {
@@ -271,6 +354,10 @@ impl Key {
         self.kernel == "qtool"
     }
 
+    pub fn is_of_whole_model(&self) -> bool {
+        self.cols == 0
+    }
+
     pub fn is_ggml(&self) -> bool {
         self.kernel.starts_with("ggml-")
     }
@@ -287,6 +374,12 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_of_whole_model() {
+            let Self { kernel, op, format, rows, detail, .. } = self;
+            return f.write_str(&printable(
+                format!("{detail} {op} after {rows} tokens, cache {format} ({kernel})").as_bytes(),
+            ));
+        }
         let mut text = format!("{} {} {}", self.format, self.op, self.shape());
         if !self.detail.is_empty() {
             text += &format!(", {}", self.detail);

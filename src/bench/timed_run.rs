@@ -35,16 +35,15 @@ pub struct TimedRun<'a> {
     pub runners: Vec<&'a dyn Runner>,
     pub catalogue: Catalogue,
     /// Whose shapes and formats to time, in place of the catalogue's.
-    pub workload: Option<Workload>,
+    pub workload: Option<&'a Workload>,
     pub tolerances: Tolerances,
     pub sampler: Sampler<'a>,
 }
 
 impl<'a> TimedRun<'a> {
     /// Also returns the error that ended it early, if one did.
-    pub fn run(mut self, monitor: &dyn Monitor) -> Result<(Run, Option<Error>)> {
-        let workload = self.workload.take();
-        let (cases, left_out) = self.cases(workload.as_ref());
+    pub fn run(self, monitor: &dyn Monitor) -> Result<(Run, Option<Error>)> {
+        let (cases, left_out) = self.cases();
         left_out.iter().for_each(|reason| monitor.warn(reason));
         ensure!(
             !cases.is_empty(),
@@ -76,24 +75,17 @@ impl<'a> TimedRun<'a> {
             gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned()))?;
         }
         let launch_us = device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
-        let run = Run { launch_us, ..run };
-        let bound = workload.as_ref().and_then(|workload| workload.bound(&run));
-        if workload.is_some() && bound.is_none() {
-            monitor.warn(
-                "some of the model's matrices were not timed with one token, so there is no bound on tokens per second",
-            );
-        }
-        Ok((Run { model: bound, estimate: workload.map(|workload| workload.estimate(&run)), ..run }, None))
+        Ok((Run { launch_us, ..run }, None))
     }
 
     /// Users' kernels set the problems if there are any, and the other runners are timed beside them where they can be.
     /// Also says why any that were asked for are left out.
-    fn cases(&self, workload: Option<&Workload>) -> (Vec<(&'a dyn Runner, Problem)>, Vec<String>) {
+    fn cases(&self) -> (Vec<(&'a dyn Runner, Problem)>, Vec<String>) {
         let is_users = |runner: &dyn Runner| matches!(runner.about().origin, Origin::Manifest(_));
         let has_users = self.runners.iter().any(|runner| is_users(*runner));
         let (mut cases, mut warnings) = (Vec::new(), Vec::new());
         for &runner in self.runners.iter().filter(|runner| !has_users || is_users(**runner)) {
-            let (mut problems, skipped) = match workload {
+            let (mut problems, skipped) = match self.workload {
                 Some(workload) => {
                     (self.catalogue.among(&workload.problems(&self.catalogue.tokens), runner), Vec::new())
                 }

@@ -11,6 +11,9 @@ use crate::ops::shape::{Attention, Experts, GetRows, Matmul, Matvec};
 use crate::ops::{InModel, Problem};
 use crate::verify::from_model;
 
+/// A longer prompt is read in batches of this.
+const MOST_PROMPT_TOKENS: usize = 512;
+
 /// Problems, each with how many times it is done.
 type Repeats = Vec<(Problem, u64)>;
 
@@ -34,11 +37,11 @@ fn add(counts: &mut Repeats, problem: Problem, times: u64) {
 }
 
 impl Workload {
-    pub fn of(model: &Model, config: ContextConfig, prompt: usize) -> Self {
+    pub fn of((model, name): (&Model, &str), config: ContextConfig, prompt: usize) -> Self {
         let mut workload = Self {
-            name: model.path().file_name().unwrap_or_default().to_string_lossy().into(),
+            name: name.into(),
             context: config.context as usize,
-            prompt,
+            prompt: prompt.min(MOST_PROMPT_TOKENS),
             cache: format!("{} keys and {} values", config.keys, config.values),
             matrices: Vec::new(),
             generating: Vec::new(),
@@ -96,7 +99,7 @@ impl Workload {
         let (heads, window) = (attention.heads, attention.scoring.window.unwrap_or(usize::MAX));
         let shape = |tokens| Attention::plain(tokens, heads.query, heads.key_value, config.values);
         let problem = |keys: usize, tokens| Problem::new(shape(tokens), config.keys, keys, heads.width);
-        self.add_both(problem(self.context.min(window), 1), problem(self.prompt, self.prompt), 1);
+        self.add_both(problem(self.context.min(window).max(1), 1), problem(self.prompt, self.prompt), 1);
     }
 
     fn add_both(&mut self, generating: Problem, prompting: Problem, times: u64) {
@@ -125,7 +128,7 @@ impl Workload {
         Some(ModelBound { name: self.name.clone(), us_per_token, tokens_per_second: 1e6 / us_per_token })
     }
 
-    pub fn estimate(&self, run: &Run) -> Estimate {
+    pub fn estimate(&self, run: &Run, reason: String) -> Estimate {
         let of_kernel = |kernel: &str| KernelEstimate {
             kernel: kernel.into(),
             tokens_per_second: total(&self.generating, run, Some(kernel)).map(|us| 1e6 / us),
@@ -138,6 +141,7 @@ impl Workload {
             cache: self.cache.clone(),
             kernels: kernels.iter().map(|kernel| of_kernel(kernel)).collect(),
             left_out: self.left_out.clone(),
+            reason,
         }
     }
 }

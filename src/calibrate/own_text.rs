@@ -4,22 +4,22 @@
 use std::collections::{HashSet, VecDeque};
 
 use fastrand::Rng;
-use rayon::prelude::*;
 use serde_json::json;
 
 use crate::arch::Network;
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure, error};
 use crate::forward::cpu::Cpu;
-use crate::forward::generate::{Generator, sample};
-use crate::forward::{Backend, ChatTemplate, Device, Tokenizer, cache_bytes};
+use crate::forward::{
+    CacheTypes, ChatTemplate, Decoder, Device, Session, Tokenizer, cache_bytes, decoder_on_cpu, with_decoder,
+};
 use crate::model::{Model, Tensor};
 
 /// Passages that are written side by side. With fewer than the least, reading the weights takes most of the time.
 const BATCH: std::ops::RangeInclusive<usize> = 16..=128;
 const PASSAGE_TOKENS: std::ops::RangeInclusive<usize> = 64..=288;
-/// What attention sees of a passage while it is written. That bounds the cache.
-pub const WINDOW: usize = 128;
+/// What attention sees of a passage where the cache is in f32. A whole one takes about as much in f16.
+const WINDOW: usize = 128;
 const CPU_CACHE_BYTES: usize = 4 << 30;
 /// One passage in so many is a conversation or, for a model with no chat template, source code.
 const CHAT_PERIOD: usize = 4;
@@ -104,20 +104,37 @@ impl GenerationPlan {
         let batch = (room / each).clamp(1, *BATCH.end());
         Self { is_on_gpu, batch, bytes: batch * each + loaded }
     }
+
+    /// It draws from so many of the first tokens. The work must bear being started again.
+    pub fn run<T>(
+        &self,
+        device: &Device,
+        (network, vocabulary): (&Network, usize),
+        monitor: &dyn Monitor,
+        work: impl Fn(&mut dyn Decoder) -> Result<T>,
+    ) -> Result<T> {
+        let (tokens, cache_types) = (network.context.min(*PASSAGE_TOKENS.end()), CacheTypes::default());
+        let session = Session { sequences: self.batch, tokens, window: WINDOW, vocabulary, cache_types, rounds: true };
+        if self.is_on_gpu {
+            with_decoder(device, (network, session), monitor, work)
+        } else {
+            work(&mut decoder_on_cpu(&Cpu::default(), network, session))
+        }
+    }
 }
 
 impl TextSampler<'_> {
     /// It makes at least `wanted` tokens.
     pub fn generate(&self, device: &Device, wanted: usize) -> Result<String> {
-        let batch = || GenerationPlan::choose(self.network, device).batch;
-        let on_cpu = |cpu: &Cpu| self.generate_with(cpu, batch(), wanted);
-        match GenerationPlan::choose(self.network, device).is_on_gpu {
-            true => device.run(self.monitor, |card| self.generate_with(card, batch(), wanted), on_cpu),
-            false => on_cpu(&Cpu::default()),
-        }
+        let plan = || GenerationPlan::choose(self.network, device);
+        let vocabulary = self.tokenizer.count.min(self.network.vocabulary);
+        // If a GPU fails, the CPU takes a batch of its own size.
+        plan().run(device, (self.network, vocabulary), self.monitor, |decoder| {
+            self.generate_with(decoder, plan().batch, wanted)
+        })
     }
 
-    fn generate_with(&self, backend: &impl Backend, batch: usize, wanted: usize) -> Result<String> {
+    fn generate_with(&self, decoder: &mut dyn Decoder, batch: usize, wanted: usize) -> Result<String> {
         let with_surplus = |tokens: usize| (tokens as f64 * SURPLUS) as usize + 2;
         let words = 0..self.tokenizer.count.min(self.network.vocabulary) as u32;
         let words = &Vec::from_iter(words.filter(|&token| self.tokenizer.is_normal(token)));
@@ -132,7 +149,7 @@ impl TextSampler<'_> {
             let length = missing.div_ceil(count * rounds).max(*PASSAGE_TOKENS.start()).min(self.network.context);
             let starts = (passages..passages + count).map(|number| self.start(number, words, length));
             for Sequence { tokens, is_code, .. } in
-                self.generate_batch(backend, starts.collect::<Result<_>>()?, words, length)?
+                self.generate_batch(decoder, starts.collect::<Result<_>>()?, words, length)?
             {
                 let tokens = &tokens[usize::from(self.tokenizer.start.is_some())..];
                 if !loops(tokens, is_code) {
@@ -164,29 +181,27 @@ impl TextSampler<'_> {
 
     fn generate_batch<'a>(
         &self,
-        backend: &impl Backend,
+        decoder: &mut dyn Decoder,
         mut passages: Vec<Sequence<'a>>,
         words: &[u32],
         length: usize,
     ) -> Result<Vec<Sequence<'a>>> {
-        let (mut generator, tokenizer) = (Generator::new(backend, self.network, WINDOW.min(length)), self.tokenizer);
-        let (paragraph, drawn) = (tokenizer.tokenize("\n\n")?, tokenizer.count.min(self.network.vocabulary));
+        let (tokenizer, paragraph) = (self.tokenizer, self.tokenizer.tokenize("\n\n")?);
+        decoder.seek(0);
         for _ in 0..length {
             self.monitor.check_interrupted()?;
-            let logits = generator.decode(passages.iter_mut().map(Sequence::advance).collect())?;
-            passages.par_iter_mut().zip(logits).filter(|(passage, _)| passage.forced.is_empty()).for_each(
-                |(passage, logits)| {
-                    let token = sample(&mut logits[..drawn], passage.rng.f64()) as u32;
-                    match &mut passage.turns {
-                        _ if !tokenizer.ends_turn(token) => passage.forced.push_back(token),
-                        Some((turns, ended)) if !turns.between[*ended % 2].is_empty() => {
-                            passage.forced.extend(&turns.between[*ended % 2]);
-                            *ended += 1;
-                        }
-                        _ => passage.forced.extend(paragraph.iter().chain([&words[passage.rng.usize(..words.len())]])),
+            let (tokens, shares): (Vec<_>, Vec<_>) = passages.iter_mut().map(Sequence::advance).unzip();
+            for (passage, token) in passages.iter_mut().zip(decoder.draw(&tokens, &shares)?) {
+                match &mut passage.turns {
+                    _ if !passage.forced.is_empty() => {}
+                    _ if !tokenizer.ends_turn(token) => passage.forced.push_back(token),
+                    Some((turns, ended)) if !turns.between[*ended % 2].is_empty() => {
+                        passage.forced.extend(&turns.between[*ended % 2]);
+                        *ended += 1;
                     }
-                },
-            );
+                    _ => passage.forced.extend(paragraph.iter().chain([&words[passage.rng.usize(..words.len())]])),
+                }
+            }
             self.monitor.advance(passages.len() as u64);
         }
         Ok(passages)
@@ -194,10 +209,11 @@ impl TextSampler<'_> {
 }
 
 impl Sequence<'_> {
-    fn advance(&mut self) -> u32 {
+    /// Its next token, and the share with which to draw the one after.
+    fn advance(&mut self) -> (u32, f32) {
         let token = self.forced.pop_front().expect("a token is drawn whenever none is left");
         self.tokens.push(token);
-        token
+        (token, if self.forced.is_empty() { self.rng.f64() as f32 } else { 0.0 })
     }
 }
 

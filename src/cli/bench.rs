@@ -15,7 +15,7 @@ use crate::report::bench::{self as report, BenchReport, Checks};
 const EXAMPLES: &str = "\
 Examples:
   qtool bench --html report.html                       every kernel, and a page to publish
-  qtool bench model.gguf --activations int8            that model's tokens per second
+  qtool bench model.gguf --context 0,16384             that model's pp512 and tg128
   qtool bench --ggml llama.cpp/build --op matvec       beside that build's back ends
   qtool bench --kernel my.toml --save old.json         your own shader, beside qtool's
   qtool bench --kernel my.toml --baseline old.json     exits 1 if a case is over 5% slower
@@ -25,7 +25,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A GGUF file whose shapes and types to time [default: every format, at the shapes of an 8B Llama]
+    /// A GGUF file to run, and whose shapes and types to time [default: every format, at the shapes of an 8B Llama]
     #[arg(conflicts_with_all = ["shape", "op"])]
     model: Option<PathBuf>,
 
@@ -48,15 +48,20 @@ pub struct Args {
     #[arg(long, value_name = "FILE.json", conflicts_with_all = ["kernel", "ggml", "tuning", "cpu", "earlier", "save"])]
     tune: Option<PathBuf>,
 
-    /// The tokens before the one that the model generates [default: 4096]
-    #[arg(long, value_name = "N", requires = "model", help_heading = "With a model",
-          value_parser = clap::value_parser!(u32).range(1..=1 << 21))]
-    context: Option<u32>,
+    /// Run each test after so many tokens [default: 0,4096]
+    #[arg(long, value_name = "N,..", value_delimiter = ',', requires = "model", help_heading = "With a model",
+          value_parser = clap::value_parser!(u32).range(0..=1 << 21))]
+    context: Vec<u32>,
 
     /// The tokens of the prompt that it reads [default: 512]
     #[arg(long, value_name = "N", requires = "model", help_heading = "With a model",
-          value_parser = clap::value_parser!(u32).range(1..=512))]
+          value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
     prompt_tokens: Option<u32>,
+
+    /// The tokens that it generates [default: 128]
+    #[arg(long, value_name = "N", requires = "model", help_heading = "With a model",
+          value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
+    generate_tokens: Option<u32>,
 
     /// The type of its cache's keys [default: f16]
     #[arg(long, value_name = "TYPE", requires = "model", help_heading = "With a model",
@@ -175,7 +180,8 @@ impl Args {
             shapes: self.shape.clone(),
             tokens: self.tokens.iter().map(|&tokens| tokens.into()).collect(),
             model: self.model.clone(),
-            context: self.context.map(|tokens| tokens as usize),
+            contexts: self.context.iter().map(|&tokens| tokens as usize).collect(),
+            generate_tokens: self.generate_tokens.map(|tokens| tokens as usize),
             prompt_tokens: self.prompt_tokens.map(|tokens| tokens as usize),
             keys: self.cache_type_k.unwrap_or(&registry::F16),
             values: self.cache_type_v.unwrap_or(&registry::F16),

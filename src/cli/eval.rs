@@ -1,5 +1,6 @@
 //! `qtool eval`.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -24,7 +25,8 @@ Examples:
   qtool eval ./model model-Q4_K_M.gguf --text prose.txt --max-kld 0.05    exits 1 above that
   qtool eval model.gguf --text prose.txt --cache-type-k turbo3            does it survive that cache?
   qtool eval model.gguf --text prose.txt                                  its perplexity
-  qtool eval model-TURBO3.gguf --prompt \"The capital of France is\"       what it says";
+  qtool eval model-TURBO3.gguf --prompt \"The capital of France is\"       what it says
+  qtool eval model-TURBO3.gguf --prompt \"Why is the sky blue?\" --chat    what it answers";
 
 /// Run models on text, and say how far each is from the original
 #[derive(clap::Args)]
@@ -43,12 +45,16 @@ pub struct Args {
 
     /// In place of measuring, print the likeliest continuation of this
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true,
-        conflicts_with_all = ["others", "text", "chunks", "max_kld", "cache_type_k", "cache_type_v", "markdown", "csv", "html"])]
+        conflicts_with_all = ["others", "text", "chunks", "max_kld", "markdown", "csv", "html"])]
     prompt: Option<String>,
 
-    /// The most tokens to write after the prompt
-    #[arg(long, value_name = "N", default_value_t = 32, conflicts_with = "text", value_parser = clap::value_parser!(u16).range(1..))]
-    tokens: u16,
+    /// Give the prompt as a user's turn, through the model's chat template, and print the answer
+    #[arg(long, requires = "prompt", conflicts_with = "text")]
+    chat: bool,
+
+    /// The most tokens to write after the prompt [default: 32, or 1024 with --chat]
+    #[arg(long, value_name = "N", conflicts_with = "text", value_parser = clap::value_parser!(u16).range(1..))]
+    tokens: Option<u16>,
 
     #[command(flatten)]
     device: device::Args,
@@ -125,18 +131,33 @@ impl Args {
         let options = PromptOptions {
             model: self.original.clone(),
             prompt: prompt.into(),
-            most_tokens: self.tokens.into(),
+            is_chat: self.chat,
+            most_tokens: self.tokens.map_or(if self.chat { 1024 } else { 32 }, usize::from),
+            cache: CacheTypes { keys: self.cache_type_k, values: self.cache_type_v },
             precision: self.activations,
             device: self.device.choice()?,
         };
-        let found = continue_prompt(&options, progress)?;
-        progress.clear();
         if console.json {
-            let json = serde_json::json!({ "prompt": prompt, "continuation": found.text, "tokens": found.tokens, "device": found.device });
-            return console.print(&report::json(json));
+            let found = continue_prompt(&options, &|_| Ok(()), progress)?;
+            progress.clear();
+            return console.print(&report::json(serde_json::json!({
+                "prompt": prompt,
+                "continuation": found.text,
+                "tokens": found.tokens,
+                "device": found.device,
+                "path": found.path.to_string(),
+            })));
         }
-        let lines = Vec::from_iter(format!("{prompt}{}", found.text).lines().map(|line| printable(line.as_bytes())));
-        console.print(&(lines.join("\n") + "\n"))
+        // The prompt is shown with the first text, so that an error before that is all that is printed.
+        let (opening, ends_line) = (Cell::new(if self.chat { "" } else { prompt }), Cell::new(false));
+        let show = |piece: &str| {
+            let text = format!("{}{piece}", opening.take()).replace('\r', "");
+            progress.clear();
+            ends_line.set(text.chars().last().map_or(ends_line.get(), |last| last == '\n'));
+            console.print(&Vec::from_iter(text.split('\n').map(|line| printable(line.as_bytes()))).join("\n"))
+        };
+        continue_prompt(&options, &show, progress)?;
+        console.print(if ends_line.get() { "" } else { "\n" })
     }
 }
 

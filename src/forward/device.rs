@@ -59,7 +59,7 @@ impl Device {
 
     /// With f16 on matrix cores, if it has any. That is noise beside any quantization, but a floor under a small divergence.
     pub fn fastest(&self) -> Self {
-        let has_matrix_cores = self.gpu().is_some_and(|gpu| gpu.workspace.has_matrix_cores());
+        let has_matrix_cores = self.gpu().is_some_and(|gpu| gpu.workspace.builtin.cores().is_some());
         self.with_precision(if has_matrix_cores { InputPrecision::F16 } else { InputPrecision::F32 })
     }
 

@@ -135,6 +135,11 @@ impl Divergence {
     }
 }
 
+/// Of one token's prediction from another's, in nats.
+pub fn kld(reference_logits: &[f32], logits: &[f32]) -> f64 {
+    Prediction::of(logits).score(&Prediction::of(reference_logits), 0).kld
+}
+
 impl<'a> Prediction<'a> {
     fn of(logits: &'a [f32]) -> Self {
         let top = likeliest(logits);

@@ -1,4 +1,4 @@
-//! Sequences that grow a token at a time.
+//! The decoder that runs any network on any backend, a token at a time.
 
 use rayon::prelude::*;
 
@@ -6,6 +6,7 @@ use super::backend::Backend;
 use super::cache::Cache;
 use super::chunks::Chunks;
 use super::cpu::softmax;
+use super::decoder::{Decoder, Path, Session};
 use super::pass::ForwardPass;
 use crate::arch::Network;
 use crate::error::{Result, ensure};
@@ -14,24 +15,27 @@ use crate::error::{Result, ensure};
 pub struct Generator<'a, B: Backend> {
     backend: &'a B,
     network: &'a Network,
+    session: Session,
+    /// Why a GPU does not plan it.
+    reason: Option<String>,
     /// None once a step has failed.
     cache: Option<Cache<B::Matrix>>,
     logits: Vec<f32>,
 }
 
 impl<'a, B: Backend> Generator<'a, B> {
-    /// Attention sees at most `window` tokens: the first few, and the latest.
-    pub fn new(backend: &'a B, network: &'a Network, window: usize) -> Self {
-        Self { backend, network, cache: Some(Cache::for_decoding(network, window)), logits: Vec::new() }
+    pub fn new(backend: &'a B, network: &'a Network, session: Session, reason: Option<String>) -> Self {
+        let cache = Some(Cache::for_decoding(network, session.window));
+        Self { backend, network, session, reason, cache, logits: Vec::new() }
     }
 
-    /// Appends a token to each sequence, and gives each one's logits for the next. The caller keeps within the context, and
-    /// stops at an error.
-    pub fn decode(&mut self, tokens: Vec<u32>) -> Result<rayon::slice::ChunksMut<'_, f32>> {
+    fn step(&mut self, tokens: Vec<u32>) -> Result<()> {
         let Self { backend, network, .. } = *self;
         let (count, chunks) = (tokens.len(), Chunks::new(tokens, 1, network)?);
         let cache = self.cache.take().expect("no earlier step has failed");
-        let (outputs, cache) = ForwardPass::new(backend, network, &chunks, &()).decode(cache)?;
+        let pass =
+            ForwardPass { cache_types: self.session.cache_types, ..ForwardPass::new(backend, network, &chunks, &()) };
+        let (outputs, cache) = pass.decode(cache)?;
         self.cache = Some(cache);
         self.logits.resize(count * network.vocabulary, 0.0);
         let logits = faer::MatMut::from_column_major_slice_mut(&mut self.logits, network.vocabulary, count);
@@ -39,7 +43,45 @@ impl<'a, B: Backend> Generator<'a, B> {
         let are_finite =
             self.logits.par_chunks(1 << 16).all(|part| part.iter().fold(true, |all, x| all & x.is_finite()));
         ensure!(are_finite, Damaged, "the model's logits are not finite");
-        Ok(self.logits.par_chunks_mut(network.vocabulary))
+        Ok(())
+    }
+}
+
+impl<B: Backend> Decoder for Generator<'_, B> {
+    fn path(&self) -> Path {
+        Path::Stepwise(self.reason.clone())
+    }
+
+    fn read(&mut self, prompt: &[u32]) -> Result<u32> {
+        prompt.iter().try_for_each(|&token| self.step(vec![token]))?;
+        Ok(likeliest(&self.logits[..self.session.vocabulary]) as u32)
+    }
+
+    fn write(&mut self, mut token: u32, count: usize, take: &mut dyn FnMut(u32) -> Result<bool>) -> Result<()> {
+        for _ in 0..count {
+            token = self.read(&[token])?;
+            if !take(token)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn draw(&mut self, tokens: &[u32], shares: &[f32]) -> Result<Vec<u32>> {
+        self.step(tokens.into())?;
+        let (each, drawn) = (self.logits.par_chunks(self.network.vocabulary), self.session.vocabulary);
+        let choose = |(logits, &share): (&[f32], &f32)| {
+            if share < 0.0 { likeliest(&logits[..drawn]) } else { sample(&mut logits[..drawn].to_vec(), share.into()) }
+        };
+        Ok(each.zip(shares).map(|pair| choose(pair) as u32).collect())
+    }
+
+    fn logits(&self) -> Result<Vec<f32>> {
+        Ok(self.logits.clone())
+    }
+
+    fn seek(&mut self, position: usize) {
+        self.cache.insert(Cache::for_decoding(self.network, self.session.window)).position = position;
     }
 }
 
@@ -55,7 +97,7 @@ pub fn likeliest(logits: &[f32]) -> usize {
 }
 
 /// A draw at temperature 1, for which `share` is uniform from 0 to 1. It spoils the logits.
-pub fn sample(logits: &mut [f32], share: f64) -> usize {
+fn sample(logits: &mut [f32], share: f64) -> usize {
     softmax(logits, None);
     let mut left = share;
     let reaches = |&probability: &f32| {

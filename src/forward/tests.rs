@@ -5,10 +5,7 @@ mod seeded;
 
 use seeded::Family;
 
-use rayon::prelude::*;
-
 use super::cpu::Cpu;
-use super::generate::Generator;
 use super::*;
 use crate::error::ErrorKind;
 use crate::model::Model;
@@ -84,9 +81,91 @@ fn gpu() -> GpuBackend {
 /// The same a token at a time, beside another sequence.
 fn generated_logits(backend: &impl Backend, model: &Model, tokens: &[u32], window: usize) -> Vec<Vec<f32>> {
     let network = &runnable(model).unwrap();
-    let mut generator = Generator::new(backend, network, window);
-    let append = |&token: &u32| Vec::from_par_iter(generator.decode(vec![1, token]).unwrap())[1].to_vec();
+    let session = Session { sequences: 2, ..Session::single(window, network.vocabulary) };
+    in_a_batch(&mut generate::Generator::new(backend, network, session, None), tokens)
+}
+
+fn in_a_batch(decoder: &mut dyn Decoder, tokens: &[u32]) -> Vec<Vec<f32>> {
+    let append = |&token: &u32| {
+        decoder.draw(&[1, token], &[0.5; 2]).unwrap();
+        let both = decoder.logits().unwrap();
+        both[both.len() / 2..].to_vec()
+    };
     Vec::from_iter(tokens[..tokens.len() - 1].iter().map(append)).split_off(tokens.len() / 2)
+}
+
+/// The same after the first half as a prompt.
+fn after_a_prompt(decoder: &mut dyn Decoder, tokens: &[u32]) -> Vec<Vec<f32>> {
+    let (prompt, rest) = tokens[..tokens.len() - 1].split_at(tokens.len() / 2 + 1);
+    let append = |tokens| decoder.read(tokens).and_then(|_| decoder.logits()).unwrap();
+    [prompt].into_iter().chain(rest.chunks(1)).map(append).collect()
+}
+
+#[test]
+fn dense_and_expert_families_give_them_on_the_planned_path() {
+    let gpu = &gpu();
+    for family in Family::all() {
+        let ((_folder, model), tokens) = (imported(&family), &family.tokens);
+        let network = &runnable(&model).unwrap();
+        let session = Session { rounds: false, ..Session::single(tokens.len(), network.vocabulary) };
+        let decoder = &mut *decoder_on_gpu(gpu, network, session).unwrap();
+        let is_plain = |block: &arch::Block| {
+            block.part.attention().is_some()
+                || block.part.experts().is_some()
+                || matches!(block.part, arch::Part::Mlp(_))
+        };
+        assert_eq!(matches!(decoder.path(), Path::Planned(_)), network.blocks.iter().all(is_plain), "{}", family.name);
+        if let Path::Planned(_) = decoder.path() {
+            // The cache is in f16.
+            let distance = family.distance(&after_a_prompt(decoder, tokens));
+            assert!(distance < 2e-2, "{}: {distance}", family.name);
+        }
+    }
+}
+
+#[test]
+fn the_planned_path_goes_on_past_a_batch_and_a_plan_and_feeds_itself() {
+    let (_folder, model) = imported(&Family::named("llama"));
+    let (network, gpu, cpu) = (&runnable(&model).unwrap(), &gpu(), &Cpu::default());
+    let prompt = Vec::from_iter((0..765).map(|index| (7 * index * index + 3 * index) % 59));
+    let session = Session { rounds: false, ..Session::single(780, network.vocabulary) };
+    let continued = |decoder: &mut dyn Decoder| {
+        let mut tokens = vec![decoder.read(&prompt).unwrap()];
+        let mut take = |token| {
+            tokens.push(token);
+            Ok(true)
+        };
+        decoder.write(5, 8, &mut take).unwrap();
+        (tokens, decoder.logits().unwrap())
+    };
+    let (ours, theirs) = (
+        continued(&mut *decoder_on_gpu(gpu, network, session).unwrap()),
+        continued(&mut decoder_on_cpu(cpu, network, session)),
+    );
+    assert_eq!(ours.0, theirs.0);
+    assert!(divergence::kld(&theirs.1, &ours.1) < 1e-4);
+}
+
+/// Its heads of 32 are packed into blocks of 128, and the last has zeros.
+#[test]
+fn a_planned_cache_of_each_type_changes_the_logits_as_on_the_cpu() {
+    use crate::format::registry::*;
+    let family = Family::named("qwen3_moe");
+    let ((_folder, model), gpu, cpu) = (imported(&family), &gpu(), &Cpu::default());
+    let mut network = runnable(&model).unwrap();
+    // After a later layer, one code that is rounded the other way would have changed many more.
+    network.blocks.truncate(1);
+    for (keys, values) in [(&Q8_0, &Q8_0), (&Q4_0, &Q4_0), (&Q4_POLAR, &Q4_POLAR), (&TURBO3, &TURBO3), (&Q8_0, &TURBO3)]
+    {
+        let plain = Session { rounds: false, ..Session::single(family.tokens.len(), network.vocabulary) };
+        let session = Session { cache_types: CacheTypes { keys: Some(keys), values: Some(values) }, ..plain };
+        let ours = after_a_prompt(&mut *decoder_on_gpu(gpu, &network, session).unwrap(), &family.tokens).concat();
+        let [theirs, in_f32] = [session, plain]
+            .map(|session| after_a_prompt(&mut decoder_on_cpu(cpu, &network, session), &family.tokens).concat());
+        let [apart, changed] =
+            [ours, in_f32].map(|other| crate::format::measure::SquaredError::between(&theirs, &other).rel_rmse());
+        assert!(apart < changed / 4.0, "{keys} and {values}: {apart} and {changed}");
+    }
 }
 
 #[test]
@@ -113,10 +192,10 @@ fn a_short_window_keeps_the_first_tokens_and_the_latest() {
     network.blocks.truncate(2);
     let last_logits = |changed: usize| {
         let cpu = Cpu::default();
-        let mut generator = Generator::new(&cpu, &network, 10);
-        let append =
-            |place| Vec::from_par_iter(generator.decode(vec![7 + u32::from(place == changed)]).unwrap()).concat();
-        Vec::from_iter((0..30).map(append)).pop()
+        let mut decoder =
+            decoder_on_cpu(&cpu, &network, Session { window: 10, ..Session::single(30, network.vocabulary) });
+        decoder.read(&Vec::from_iter((0..30).map(|place| 7 + u32::from(place == changed)))).unwrap();
+        decoder.logits().unwrap()
     };
     assert_eq!(
         Vec::from_iter((0..30).filter(|&place| last_logits(place) != last_logits(99))),

@@ -23,8 +23,16 @@ pub struct Tokenizer {
     pub start: Option<u32>,
     /// The kind of each token. With none, all are normal.
     types: Vec<i32>,
-    end: Option<u32>,
+    pub end: Option<u32>,
     pub count: usize,
+}
+
+/// What is kept of the tokens so far, while their text is given piece by piece.
+#[derive(Default)]
+pub struct TextStream {
+    ids: Vec<u32>,
+    prefix: String,
+    prefix_index: usize,
 }
 
 impl Tokenizer {
@@ -72,6 +80,12 @@ impl Tokenizer {
     /// Control tokens are given by name.
     pub fn text_of(&self, tokens: &[u32]) -> Result<String> {
         self.library().decode(tokens, false).map_err(reword)
+    }
+
+    /// The text that one more token completes. A character may take several.
+    pub fn next_text(&self, stream: &mut TextStream, token: u32) -> Result<Option<String>> {
+        let TextStream { ids, prefix, prefix_index } = stream;
+        tokenizers::step_decode_stream(&self.library(), vec![token], false, ids, prefix, prefix_index).map_err(reword)
     }
 
     pub fn is_normal(&self, token: u32) -> bool {

@@ -112,7 +112,9 @@ impl<'a> BoundKernel<'a> {
                 fill(gpu, buffer, self.blank.as_ref().unwrap_or(&poison));
             }
             for rounds in self.rounds[..self.input_sets].chunks(INPUTS_PER_SUBMISSION) {
-                gpu.submit(|encoder| record(&mut encoder.begin_compute_pass(&Default::default()), rounds));
+                gpu.submit(|encoder| {
+                    record(&mut encoder.begin_compute_pass(&Default::default()), rounds.iter().flatten())
+                });
             }
             self.collect()
         })
@@ -154,19 +156,17 @@ impl Dispatch {
         limit: u32,
         window: impl Fn(Resource) -> Window<'a>,
     ) -> Result<Self, GpuError> {
-        let pipeline = pass.shader.pipeline(gpu)?;
-        let mut dispatch = Self::bind(gpu, &pipeline, pass.groups, limit, |slot| window(pass.resource_at(slot)))?;
-        dispatch.push_constants = pass.params.clone();
-        dispatch.push_constants.resize(pipeline.push_constant_words, 0);
-        Ok(dispatch)
+        Self::bind(gpu, &pass.shader.pipeline(gpu)?, (pass.groups, limit), &pass.params, |slot| {
+            window(pass.resource_at(slot))
+        })
     }
 
     /// `window` gives what to bind at a slot of the shader's text.
     pub(super) fn bind<'a>(
         gpu: &Gpu,
         pipeline: &Arc<Pipeline>,
-        groups: [u64; 3],
-        limit: u32,
+        (groups, limit): ([u64; 3], u32),
+        params: &[u32],
         window: impl Fn(Slot) -> Window<'a>,
     ) -> Result<Self, GpuError> {
         let groups = checked_grid(groups, limit)?;
@@ -188,7 +188,12 @@ impl Dispatch {
         Ok(Self {
             pipeline: Arc::clone(pipeline),
             bind_groups: pipeline.layouts.iter().enumerate().map(bind_group).collect(),
-            push_constants: Vec::new(),
+            push_constants: params
+                .iter()
+                .copied()
+                .chain(std::iter::repeat(0))
+                .take(pipeline.push_constant_words)
+                .collect(),
             groups,
         })
     }
@@ -205,8 +210,8 @@ fn fill(gpu: &Gpu, buffer: &wgpu::Buffer, piece: &[u32]) {
 }
 
 /// Dispatches that share an output buffer wait for each other, so these run in series.
-pub(super) fn record<'a>(pass: &mut wgpu::ComputePass<'_>, rounds: impl IntoIterator<Item = &'a Vec<Dispatch>>) {
-    for dispatch in rounds.into_iter().flatten() {
+pub(super) fn record<'a>(pass: &mut wgpu::ComputePass<'_>, dispatches: impl IntoIterator<Item = &'a Dispatch>) {
+    for dispatch in dispatches {
         pass.set_pipeline(&dispatch.pipeline.handle);
         for (index, bind_group) in dispatch.bind_groups.iter().enumerate() {
             pass.set_bind_group(index as u32, bind_group, &[]);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
-use naga::{AddressSpace, StorageAccess};
+use naga::{AddressSpace, Barrier, Statement, StorageAccess};
 use regex::{Captures, Regex};
 
 use super::lines::Lines;
@@ -184,8 +184,10 @@ impl Module {
     }
 
     fn parameter_names(&self) -> Vec<String> {
-        let uniform = self.buffers.iter().find(|buffer| buffer.kind == wgpu::BufferBindingType::Uniform);
-        match uniform.map(|buffer| &self.naga.types[self.naga.global_variables[buffer.variable].ty].inner) {
+        let mut variables = self.naga.global_variables.iter().map(|(_, variable)| variable);
+        let parameters =
+            variables.find(|variable| matches!(variable.space, AddressSpace::Uniform | AddressSpace::Immediate));
+        match parameters.map(|variable| &self.naga.types[variable.ty].inner) {
             Some(naga::TypeInner::Struct { members, .. }) => {
                 members.iter().filter_map(|member| member.name.clone()).collect()
             }
@@ -201,8 +203,32 @@ impl Module {
     }
 
     pub fn uses_subgroups(&self) -> bool {
+        // GLSL's `barrier()` names every scope, and so subgroups too.
+        let mut module = self.naga.clone();
+        let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
+        module
+            .functions
+            .iter_mut()
+            .map(|(_, function)| function)
+            .chain(entries)
+            .for_each(|it| simplify_barriers(&mut it.body));
         let without = Capabilities::all() - Capabilities::SUBGROUP - Capabilities::SUBGROUP_BARRIER;
-        Validator::new(ValidationFlags::all(), without).validate(&self.naga).is_err()
+        Validator::new(ValidationFlags::all(), without).validate(&module).is_err()
+    }
+}
+
+fn simplify_barriers(block: &mut naga::Block) {
+    for statement in block.iter_mut() {
+        match statement {
+            Statement::ControlBarrier(scope) if scope.contains(Barrier::WORK_GROUP) => scope.remove(Barrier::SUB_GROUP),
+            Statement::Block(inner) => simplify_barriers(inner),
+            Statement::If { accept: first, reject: second, .. }
+            | Statement::Loop { body: first, continuing: second, .. } => {
+                [first, second].into_iter().for_each(simplify_barriers);
+            }
+            Statement::Switch { cases, .. } => cases.iter_mut().for_each(|case| simplify_barriers(&mut case.body)),
+            _ => {}
+        }
     }
 }
 

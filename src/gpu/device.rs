@@ -18,8 +18,9 @@ pub(super) type Submission = Option<wgpu::SubmissionIndex>;
 pub struct Gpu {
     pub info: AdapterInfo,
     pub limits: Limits,
-    /// For 16 by 16 matrices of f16 with f32 sums, shared by subgroups of 32.
-    pub(super) has_matrix_cores: bool,
+    /// Of the largest cooperative matrices that it has of f16 with f32 sums.
+    pub(super) square_side: Option<usize>,
+    pub(super) is_nvidia: bool,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     /// Why the device cannot be used any more.
@@ -28,13 +29,18 @@ pub struct Gpu {
     pub patience: Patience,
 }
 
-/// Our kernels need none of these. They are for timing, for the matrix cores, and for users' kernels.
-const WANTED_FEATURES: Features = Features::TIMESTAMP_QUERY
-    .union(Features::IMMEDIATES)
-    .union(Features::SUBGROUP)
-    .union(Features::SUBGROUP_BARRIER)
-    .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
+/// Its PCI vendor id.
+const NVIDIA: u32 = 0x10de;
+
+const FOR_MATRIX_CORES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
     .union(Features::SHADER_F16)
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER);
+
+/// Our kernels need none of these. They are for the matrix cores, for timing, and for users' kernels.
+const WANTED_FEATURES: Features = FOR_MATRIX_CORES
+    .union(Features::TIMESTAMP_QUERY)
+    .union(Features::IMMEDIATES)
     .union(Features::SHADER_I16)
     .union(Features::SHADER_F64)
     .union(Features::SHADER_INT64);
@@ -50,13 +56,13 @@ impl Gpu {
         let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
         // Some adapters allow more than 65,535, but a kernel that relies on it is not portable.
         let groups_per_dimension = limits.max_compute_workgroups_per_dimension.min(65_535);
-        let is_usable = |shape: &wgpu::CooperativeMatrixProperties| {
+        let has_squares = |side: &u32| {
             use wgpu::CooperativeScalarType::{F16, F32};
-            (shape.m_size, shape.n_size, shape.k_size, shape.ab_type, shape.cr_type) == (16, 16, 16, F16, F32)
+            adapter.handle.cooperative_matrix_properties().iter().any(|shape| {
+                [shape.m_size, shape.n_size, shape.k_size] == [*side; 3] && (shape.ab_type, shape.cr_type) == (F16, F32)
+            })
         };
-        let has_matrix_cores = features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16)
-            && adapter.info.subgroup_sizes == Some([32, 32])
-            && adapter.handle.cooperative_matrix_properties().iter().any(is_usable);
+        let square_side = [16, 8].into_iter().find(has_squares).filter(|_| features.contains(FOR_MATRIX_CORES));
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: limits,
@@ -79,7 +85,8 @@ impl Gpu {
         Ok(Self {
             info: adapter.info,
             limits,
-            has_matrix_cores,
+            square_side: square_side.map(|side| side as usize),
+            is_nvidia: adapter.handle.get_info().vendor == NVIDIA,
             device,
             queue,
             lost: cause,

@@ -122,10 +122,10 @@ impl Interpreter {
     pub(super) fn sample(
         &self,
         shader: &Arc<Shader>,
-        grid: [u32; 3],
+        (grid, subgroup_size): ([u32; 3], u32),
         buffers: &mut [Vec<u8>],
     ) -> Result<Interpretation, GpuError> {
-        let mut session = self.session(32, 0, u64::MAX);
+        let mut session = self.session(subgroup_size, 0, u64::MAX);
         let buffer_for = |slot: Option<Slot>| slot.map_or(0, |slot| slot.binding as usize);
         let ended = session.dispatch(shader, grid, (buffers, &buffer_for), &mut corners(grid).into_iter());
         session.finish(ended.map(drop))

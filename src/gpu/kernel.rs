@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::GpuError;
 use super::compile::Slot;
 use super::shader::Shader;
-use crate::ops::layout::{Padding, SLACK_BYTES, Strides};
+use crate::ops::layout::{Padding, Strides};
 use crate::ops::{Limits, Problem};
 
 pub trait Kernel: Sync {
@@ -47,6 +47,8 @@ pub struct Part {
     pub limits: Limits,
     pub strides: Strides,
     pub value_strides: Strides,
+    /// With joined values, from a key to its value.
+    pub values_offset: usize,
     /// In floats.
     pub input_stride: usize,
 }
@@ -72,14 +74,6 @@ pub(super) fn checked_grid(groups: [u64; 3], limit: u32) -> Result<[u32; 3], Gpu
         return Err(GpuError::GridTooLarge { groups, limit });
     }
     Ok(groups.map(|count| count as u32))
-}
-
-impl Part {
-    /// With joined values, where they start.
-    pub fn values_offset(&self) -> usize {
-        let extent = self.strides.extent(self.problem.rows, self.problem.counts().matrices);
-        (self.problem.layout.offset + extent + SLACK_BYTES).next_multiple_of(16)
-    }
 }
 
 pub struct Pass {

@@ -81,7 +81,8 @@ pub fn split(
             problem.row_types().map(|row_type| Strides::new(&problem, row_type, matrices, conventions.padding)),
         );
         let (strides, value_strides) = (strides[0], strides[strides.len() - 1]);
-        Part { problem, limits, strides, value_strides, input_stride }
+        let values_offset = (problem.layout.offset + strides.extent(rows, matrices) + SLACK_BYTES).next_multiple_of(16);
+        Part { problem, limits, strides, value_strides, values_offset, input_stride }
     };
     let bytes = |rows: usize| {
         let Part { problem, strides, value_strides, .. } = part(rows);

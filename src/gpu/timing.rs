@@ -86,7 +86,7 @@ impl Rotation<'_> {
         self.next = (first + rounds) % all.len();
         self.job.gpu.submit(|encoder| {
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-            record(&mut pass, all.iter().cycle().skip(first).take(rounds));
+            record(&mut pass, all.iter().cycle().skip(first).take(rounds).flatten());
         })
     }
 

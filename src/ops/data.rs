@@ -109,9 +109,11 @@ pub enum Inputs {
     Strong,
     /// None above zero. In attention, it is the scores that are far below zero.
     Negative,
+    /// In attention, a late key with a score well above those before it, which together still count.
+    Rising,
     /// Whole vectors of zeros, as the tokens that pad a batch have, and runs of zeros in the others.
     Zeros,
-    /// With indices that do not spread evenly: every token takes the same experts, or sees only a window of keys.
+    /// With indices that do not spread evenly: every token takes the same experts.
     Bunched,
     /// For an encoder: blocks of zeros, of one value, with two peaks, with an outlier, and too small for a normal scale.
     EdgeBlocks,

@@ -53,6 +53,10 @@ pub struct Attention {
     /// If it is not the keys'.
     pub value_size: Option<usize>,
     pub mask: Mask,
+    /// With a mask that only hides, and unless they are 0: a token sees the last `window` keys, and none before the last
+    /// multiple of `period`. The second is Llama 4's chunked attention, and also keeps the sequences of a batch apart.
+    pub window: usize,
+    pub period: usize,
     pub has_sinks: bool,
     /// 0 for none.
     pub softcap: usize,
@@ -79,9 +83,21 @@ impl Attention {
             value_format,
             value_size: None,
             mask: Mask::Causal,
+            window: 0,
+            period: 0,
             has_sinks: false,
             softcap: 0,
         }
+    }
+
+    /// Whether its mask follows from its window and its period.
+    pub fn is_banded(&self) -> bool {
+        self.window > 0 || self.period > 0
+    }
+
+    /// Those two, for a cache of so many keys, which stands for none.
+    pub fn band(&self, keys: usize) -> [usize; 2] {
+        [self.window, self.period].map(|size| if size == 0 { keys } else { size.min(keys) })
     }
 }
 

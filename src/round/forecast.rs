@@ -3,21 +3,19 @@
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-
 use super::feedback::ErrorFeedback;
 use super::fitting::{Fitting, PANEL_ROWS};
 use super::memory::error_width;
 use super::options::RoundOptions;
 use crate::arch::{Block, Network};
 use crate::base::monitor::Monitor;
-use crate::calibrate::own_text::{GenerationPlan, WINDOW};
+use crate::calibrate::own_text::GenerationPlan;
 use crate::calibrate::{Calibration, Collector, Consumer, HookPoint, Observer, SiteInputs, Statistics, streams};
 use crate::error::Result;
 use crate::format::Format;
 use crate::format::sample::gaussian;
-use crate::forward::cpu::{Cpu, Matrix};
-use crate::forward::generate::{Generator, sample};
+use crate::forward::Device;
+use crate::forward::cpu::Matrix;
 use crate::forward::{Backend, Chunks, ForwardPass, Place, Shaped, on_device};
 use crate::model::Tensor;
 
@@ -39,13 +37,8 @@ pub fn forecast_time(
     let (tokens, to_write) = corpus.tokens();
     let mut seconds = on_device!(device, monitor, |backend| passes(backend, network, tokens, formats, options))?;
     if to_write > 0 {
-        let GenerationPlan { is_on_gpu, batch, .. } = GenerationPlan::choose(network, device);
-        let step = if is_on_gpu {
-            on_device!(device, monitor, |backend| decoding_step(backend, network, batch))?
-        } else {
-            decoding_step(&Cpu::default(), network, batch)?
-        };
-        seconds += step * to_write as f64 / batch as f64;
+        let plan = GenerationPlan::choose(network, device);
+        seconds += decoding_step(&plan, device, network, monitor)? * to_write as f64 / plan.batch as f64;
     }
     Ok(Duration::from_secs_f64(seconds))
 }
@@ -198,17 +191,16 @@ fn products_per_second(backend: &impl Backend) -> Result<f64> {
     }
 }
 
-/// One token for each of `batch` sequences.
-fn decoding_step(backend: &impl Backend, network: &Network, batch: usize) -> Result<f64> {
+/// One token for each sequence of the plan's batch.
+fn decoding_step(plan: &GenerationPlan, device: &Device, network: &Network, monitor: &dyn Monitor) -> Result<f64> {
     let time = |network: &Network| {
-        let mut generator = Generator::new(backend, network, WINDOW);
-        let mut step = || {
-            seconds_for(|| {
-                generator.decode(any_tokens(network, batch))?.for_each(|logits| _ = sample(logits, 0.5));
-                Ok(())
-            })
-        };
-        Ok::<_, crate::error::Error>(step()?.min(step()?))
+        plan.run(device, (network, network.vocabulary), monitor, |decoder| {
+            let mut step = || {
+                decoder.seek(0);
+                seconds_for(|| decoder.draw(&any_tokens(network, plan.batch), &vec![0.5; plan.batch]).map(drop))
+            };
+            Ok(step()?.min(step()?))
+        })
     };
     let head = time(&Network { blocks: Vec::new(), ..network.clone() })?;
     let mut seconds = head;

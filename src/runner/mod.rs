@@ -6,7 +6,7 @@ pub mod case_files;
 mod device;
 pub mod ggml;
 mod interface;
-mod launch;
+pub mod launch;
 pub mod manifest;
 mod own;
 mod process;

@@ -64,11 +64,12 @@ impl Runner for OwnKernels<'_> {
         self.kernels.rows_to_overflow_grid(&self.device.gpu, problem)
     }
 
-    /// None of ours uses subgroups but for the matrix cores, which it takes only with subgroups of 32.
+    /// None of ours uses subgroups but for the matrix cores, whose width it is compiled for.
     fn as_shader(&self, _: &Problem) -> Option<AsShader<'_>> {
         let (kernel, interpreter, limits) =
             (Box::new(self.kernels.clone()), &self.device.interpreter, self.device.gpu.limits);
-        Some(AsShader { kernel, interpreter, limits, subgroup_sizes: vec![32], suits_adapter: true })
+        let subgroup_sizes = vec![self.kernels.cores().map_or(32, |cores| cores.subgroup as u32)];
+        Some(AsShader { kernel, interpreter, limits, subgroup_sizes, suits_adapter: true })
     }
 
     fn prepare(&self, problem: &Problem) -> Result<(), Stop> {

@@ -24,7 +24,7 @@ use crate::ops::InputPrecision;
 /// An error is a share of the largest right value of its token.
 const EXACT: f32 = 0.0;
 /// Sums of a few hundred terms in f32, and an exponential, which WGSL allows an error of some dozens of units in the last place.
-const IN_F32: f32 = 1e-4;
+pub(super) const IN_F32: f32 = 1e-4;
 /// Each operand is within 2^-11, and their errors add at random. This leaves a factor of about ten.
 const IN_F16: f32 = 4e-3;
 
@@ -62,22 +62,33 @@ pub fn run(gpu: Gpu, kernels: Builtin, seed: u64) -> Result<Vec<ForwardResult>> 
         let want = Cases::all(&Cpu::new(precision), precision, seed)?;
         results.extend(got.into_iter().zip(want).map(|(got, want)| compare(got, &want.values)));
     }
-    for (kernel, fault) in distinct(workspace.faults()) {
-        let (case, fault) = ("interpreted".into(), Some(fault));
-        results.push(ForwardResult { kernel, case, error: 0.0, tolerance: 0.0, passed: false, fault });
-    }
+    results.extend(faults_of(&workspace));
     Ok(results)
 }
 
+/// What its interpreter has found.
+pub(super) fn faults_of(workspace: &Workspace) -> impl Iterator<Item = ForwardResult> + use<> {
+    distinct(workspace.faults()).into_iter().map(|(kernel, fault)| {
+        let (case, fault) = ("interpreted".into(), Some(fault));
+        ForwardResult { kernel, case, error: 0.0, tolerance: 0.0, passed: false, fault }
+    })
+}
+
 fn compare(Outputs { kernel, case, tolerance, rows, values }: Outputs, want: &[f32]) -> ForwardResult {
+    let error = relative_error(&values, want, rows);
+    ForwardResult { kernel, case, error, tolerance, passed: error <= tolerance, fault: None }
+}
+
+/// The largest, for tokens of so many values.
+pub(super) fn relative_error(got: &[f32], want: &[f32], rows: usize) -> f32 {
     let mut error = 0f32;
-    for (got, want) in values.chunks(rows).zip(want.chunks(rows)) {
+    for (got, want) in got.chunks(rows).zip(want.chunks(rows)) {
         let size = want.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
         for (got, want) in got.iter().zip(want) {
             error = error.max(if got.is_finite() { (got - want).abs() / size } else { f32::MAX });
         }
     }
-    ForwardResult { kernel, case, error, tolerance, passed: error <= tolerance, fault: None }
+    error
 }
 
 impl<'a, B: Backend> Cases<'a, B> {
@@ -232,7 +243,7 @@ impl<'a, B: Backend> Cases<'a, B> {
             let linear = linear(&gaussian(&mut self.rng, 70 * width, 0.05), width, format)?;
             let inputs = backend.scale(self.random(width, 3), &[1e-9, 1.0, 1e9]);
             self.add(
-                "prescale",
+                "finish_linear",
                 &format!("{format}-tiny-and-massive-in-{precision}"),
                 tolerance,
                 backend.linear(&linear, &inputs, 1.0)?,
@@ -264,7 +275,7 @@ impl<'a, B: Backend> Cases<'a, B> {
     }
 }
 
-fn linear(weights: &[f32], width: usize, format: &'static Format) -> Result<Linear> {
+pub(super) fn linear(weights: &[f32], width: usize, format: &'static Format) -> Result<Linear> {
     let (rows, mut blocks) = (weights.len() / width, vec![0; format.bytes_for(weights.len())]);
     format.encode(weights, None, Effort::Fast, &mut blocks)?;
     let floats = Tensor::constant("", weights).reshaped(&[width as u64, rows as u64]).expect("the sizes agree");

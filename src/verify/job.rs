@@ -6,9 +6,9 @@ use super::choose::{CaseChooser, Offered};
 use super::exported::{self, OfflineRunner};
 use super::forward;
 use super::kernels::KernelOptions;
-use super::run;
 use super::tolerance::Tolerances;
 use super::verification::{KernelError, Verification};
+use super::{planned, run};
 use crate::base::monitor::{Monitor, Stage};
 use crate::base::text::{distinct, listing};
 use crate::error::{Result, ensure, error};
@@ -100,7 +100,9 @@ impl Run<'_> {
         }
         let is_whole = !options.is_narrowed() && options.model.is_none();
         if options.only_forward || is_whole && self.found.errors.is_empty() {
-            self.found.forward = forward::run(device.gpu.clone(), device.builtin.clone(), options.seed)?;
+            for cases in [forward::run, planned::run] {
+                self.found.forward.extend(cases(device.gpu.clone(), device.builtin.clone(), options.seed)?);
+            }
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod job;
 mod kernels;
 #[cfg(test)]
 mod mutants;
+pub mod planned;
 pub mod run;
 mod shader;
 pub mod suite;

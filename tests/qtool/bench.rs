@@ -197,7 +197,9 @@ fn a_saved_run_with_a_wrong_case_fails_the_gate() {
     let scratch = Scratch::new();
     scratch.copy_from("testdata/released");
     let saved: Value = serde_json::from_str(&scratch.text("baseline.json")).unwrap();
-    save_edited(&scratch, &saved, "new.json", |run| run["rejected"] = serde_json::json!([{}]));
+    let failure = serde_json::json!({ "reasons": ["it is wrong"], "patterns": [], "worst": null });
+    let rejected = serde_json::json!([{ "case": saved["results"][0], "failure": failure }]);
+    save_edited(&scratch, &saved, "new.json", |run| run["rejected"] = rejected.clone());
     assert_says(
         &scratch.run("bench --compare baseline.json new.json --max-regression 500").exits(1).stdout,
         &["wrong results"],

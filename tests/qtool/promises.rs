@@ -164,6 +164,8 @@ fn no_json_key_is_dropped_or_changes_its_type() {
     scratch.write("old.json", slow.to_string());
     scratch.edit("q4_0_matvec.wgsl", "= total;", "= 2.0 * total;");
 
+    scratch.ok("edit in.gguf -o unknown.gguf --set general.architecture=unknown --force");
+
     let mut keys = BTreeSet::new();
     for arguments in [
         "quantize in.gguf q.gguf --to q4_k_m --imatrix i.gguf",
@@ -177,6 +179,7 @@ fn no_json_key_is_dropped_or_changes_its_type() {
         "eval in.gguf --prompt a --tokens 1",
         "quantize in.gguf --calibrate text.txt --chunks 1 --save-imatrix saved.gguf",
         "bench in.gguf",
+        "bench unknown.gguf",
         "bench --op matvec --format q4_0,q4_1 --shape 64x512 --baseline old.json",
         "bench --kernel right.toml --shape 64x512",
         "verify --op matvec --format q4_0 --case realistic,up-matrix --adapter llvmpipe",

@@ -77,7 +77,8 @@ fn a_kernel_that_turns_every_case_down_does_not_pass_behind_another() {
         &["nothing was compared for idle"],
     );
     let run = scratch.json("bench --kernel c.toml --op matvec --shape 8x64").to_string();
-    scratch.write("old.json", run.replace("\"kernel\":\"c\"", "\"kernel\":\"idle\""));
+    let run = run.replace("\"kernel\":\"c\"", "\"kernel\":\"idle\"");
+    scratch.write("old.json", run.replace("one CPU core", "an unnamed device"));
     scratch.refuses("bench --kernel idle.toml --shape 8x64 --baseline old.json", &["\"idle\" has no case in both"]);
 }
 

@@ -9,6 +9,20 @@ const NONE_WITHIN_8: &str =
     "for (uint s = 1u; s < 8u; s *= 2u) if (thread % (2u * s) == 0u) sums[thread] += sums[thread + s];
     for (uint stride = 8u;";
 
+const SUM_BY_SUBGROUPS: &str = "
+@group(0) @binding(0) var<storage, read> weights: array<f32>;
+@group(0) @binding(1) var<storage, read> input: array<f32>;
+@group(0) @binding(2) var<storage, read_write> output: array<f32>;
+@group(0) @binding(3) var<uniform> cols: u32;
+
+@compute @workgroup_size(32)
+fn main(@builtin(workgroup_id) row: vec3u, @builtin(local_invocation_index) thread: u32) {
+    var sum = 0.0;
+    for (var i = thread; i < cols; i += 32u) { sum += weights[row.x * cols + i] * input[i]; }
+    sum = subgroupAdd(sum);
+    if thread == 0u { output[row.x] = sum; }
+}";
+
 fn with_tree() -> Scratch {
     let scratch = Scratch::new();
     scratch.copy_from("testdata/kernels");
@@ -48,7 +62,7 @@ fn glsl_keeps_its_default_size_and_its_include_guards() {
 #[test]
 fn planted_bugs_that_leave_wgpus_results_right_are_caught() {
     for (from, to, case, words) in [
-        ("    sums[thread] = 0.0;\n", "", "realistic", "none of them is finite"),
+        ("    sums[thread] = 0.0;\n", "", "realistic", "`sums` in workgroup memory was never written"),
         (
             "outputs[row] = sums[0];",
             "outputs[row] = sums[0] + float(weights[99999999u] == 12345u);",
@@ -61,7 +75,19 @@ fn planted_bugs_that_leave_wgpus_results_right_are_caught() {
             "realistic",
             "wrote outside binding 2",
         ),
-        (ALL_BARRIERS, NONE_WITHIN_8, "model-row", "wrong with subgroups of 4"),
+        (
+            ALL_BARRIERS,
+            NONE_WITHIN_8,
+            "model-row",
+            "a race on `sums` in workgroup memory: thread 1 writes it at tree.comp:32",
+        ),
+        (
+            "        barrier();",
+            "        if (thread < 8u) barrier();",
+            "realistic",
+            "only 8 of a workgroup's 16 threads reach the barrier",
+        ),
+        ("stride < THREADS; stride *= 2u", "stride != 3u; stride = stride % 2u + 1u", "one-row", "does not end"),
         ("= sums[0];", "= sums[0] + inputs[p.blocks_per_row * 32u + 5u];", "realistic", "read outside binding 1"),
         ("(p.first_block + index)", "(p.first_block + (index & 0xfffffu))", "many-blocks", "only the last 32 rows"),
     ] {
@@ -79,9 +105,50 @@ fn a_kernel_may_rely_on_robust_reads_and_on_wide_subgroups() {
     scratch.edit("tree.comp", ALL_BARRIERS, NONE_WITHIN_8);
     append(&scratch, "tree.toml", "robust_reads = true\nmin_subgroup_size = 8\n");
     scratch.ok("verify --kernel tree.toml --adapter llvmpipe --case model-row");
-    scratch.edit("tree.toml", "size = 8", "size = 32");
-    let run = scratch.run("verify --kernel tree.toml --adapter llvmpipe --junit r.xml").exits(2);
-    assert_says(&(run.stdout + &run.stderr + &scratch.text("r.xml")), &["narrower", "nothing was compared", "<error"]);
+    scratch.edit("tree.toml", "size = 8", "size = 4");
+    assert_says(
+        &scratch.run("verify --kernel tree.toml --adapter llvmpipe --case model-row").exits(1).stdout,
+        &["a race"],
+    );
+}
+
+#[test]
+fn a_kernel_for_subgroups_of_32_passes_with_no_gpu_when_its_manifest_says_so() {
+    let scratch = with_tree();
+    scratch.write("sum.wgsl", SUM_BY_SUBGROUPS);
+    let bindings = "bindings = [{ binding = 0, holds = 'weights' }, { binding = 1, holds = 'input' }, { binding = 2, holds = 'output' }, { binding = 3, holds = 'params' }]";
+    scratch.write(
+        "sum.toml",
+        format!(
+            "shader = 'sum.wgsl'\nop = 'matvec'\nformat = 'f32'\n{bindings}\nparams = ['cols']\nworkgroups = ['rows']\n"
+        ),
+    );
+    let command = "verify --kernel sum.toml --adapter llvmpipe --case realistic,model-row,one-hot";
+    assert_says(&scratch.run(command).exits(1).stdout, &["wrong with subgroups of 4", "min_subgroup_size = 32"]);
+    append(&scratch, "sum.toml", "min_subgroup_size = 32\n");
+    let report = scratch.json(command);
+    assert_eq!(Vec::from_iter(entries(&report["cases"]).map(|case| &case["interpreted"])), [true; 3]);
+}
+
+#[test]
+fn a_build_or_a_shader_that_takes_too_long_is_an_error_and_the_reports_say_so() {
+    let scratch = with_example();
+    scratch.write("slow.toml", scratch.text("right.toml").replace("op =", "build = ['sleep', '60']\nop ="));
+    let run =
+        scratch.run("verify --kernel slow.toml --kernel right.toml --case one-row --timeout 3 --junit r.xml").exits(2);
+    assert_says(&run.stderr, &["did not finish in 3 s"]);
+    assert_says(&scratch.text("r.xml"), &["<error", "one-row"]);
+}
+
+#[test]
+fn what_was_skipped_fails_only_when_that_is_asked_for() {
+    let scratch = with_example();
+    let command = "verify --kernel right.toml --adapter llvmpipe --case one-row,up-matrix --markdown r.md";
+    assert_says(&scratch.run(command).exits(0).stdout, &["1 skipped"]);
+    scratch.run(&format!("{command} --fail-on-skip")).exits(1);
+    assert_says(&scratch.text("r.md"), &["Failed", "too large"]);
+    let report = scratch.json("verify --kernel right.toml --shape 7x352 --fail-on-skip");
+    assert!(entries(&report["cases"]).all(|case| case["rows"] == 7 && case["cols"] == 352));
 }
 
 #[test]

@@ -208,7 +208,7 @@ fn a_report_never_replaces_a_shader_or_a_model() {
     let scratch = with_example();
     TINY.hollow().write(&scratch.path("model.gguf"));
     for flag in ["verify --junit", "bench --html"] {
-        scratch.refuses(&format!("{flag} {SHADER} --kernel right.toml"), &["is the input"]);
+        scratch.refuses(&format!("{flag} {SHADER} --kernel right.toml"), &["would be lost"]);
         scratch.refuses(&format!("{flag} model.gguf"), &["is a model"]);
     }
     scratch.refuses("bench --save same --csv ./same", &["two reports"]);

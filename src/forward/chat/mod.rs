@@ -69,6 +69,11 @@ impl ChatTemplate {
         self.try_render(messages, tools, false).map_err(reword)
     }
 
+    /// The same, followed by the opening of the assistant's turn.
+    pub fn render_prompt(&self, messages: &[Json]) -> Result<String> {
+        self.try_render(messages, None, true).map_err(reword)
+    }
+
     /// Three empty turns, as a runtime that lacks some filters would render them. It fails on a name that does not exist, and
     /// gives none if the template wants other messages.
     pub fn empty_turns(mut self, lacking_filters: &[&str]) -> Result<Option<String>> {

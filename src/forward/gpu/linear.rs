@@ -5,7 +5,7 @@ use super::weights::GpuWeights;
 use crate::arch::Linear;
 use crate::error::Result;
 use crate::gpu::workspace::Workspace;
-use crate::gpu::workspace::kernels::{FinishLinear, Prescale, RoundToInt8};
+use crate::gpu::workspace::kernels::{CopyBlock, FinishLinear, RoundToInt8, Zero};
 use crate::ops::InputPrecision;
 
 pub struct Multiplier<'a> {
@@ -29,16 +29,8 @@ impl Multiplier<'_> {
         let rounded = block.map(|block| self.rounded(inputs, block));
         let inputs = rounded.as_ref().unwrap_or(inputs);
 
-        let divisors = Matrix::new(workspace, 1, tokens);
-        let prescaled = Matrix::new(workspace, inputs.rows.next_multiple_of(8), tokens);
-        workspace.run(Prescale {
-            width: inputs.rows,
-            padded_width: prescaled.rows,
-            tokens,
-            inputs: &inputs.buffer,
-            outputs: &prescaled.buffer,
-            divisors: &divisors.buffer,
-        });
+        let padded = (!inputs.rows.is_multiple_of(8)).then(|| self.padded(inputs));
+        let inputs = padded.as_ref().unwrap_or(inputs);
 
         // Inputs that were rounded to 8 bits are floats again by now.
         let operands = if self.precision == InputPrecision::F16 { InputPrecision::F16 } else { InputPrecision::F32 };
@@ -53,8 +45,7 @@ impl Multiplier<'_> {
                 output_stride: outputs.rows,
                 weight_scale,
                 scale,
-                products: &workspace.matmul(part, &prescaled.buffer, tokens, operands),
-                divisors: &divisors.buffer,
+                products: &workspace.matmul(part, &inputs.buffer, tokens, operands),
                 biases: biases.as_deref(),
                 outputs: &outputs.buffer,
                 accumulates,
@@ -62,6 +53,23 @@ impl Multiplier<'_> {
             first_row += part.rows;
         }
         Ok(())
+    }
+
+    fn padded(&self, inputs: &Matrix) -> Matrix {
+        let (rows, columns, stride) = (inputs.rows, inputs.columns, inputs.rows.next_multiple_of(8));
+        let padded = Matrix::new(self.workspace, stride, columns);
+        self.workspace.run(Zero { count: padded.count(), outputs: &padded.buffer });
+        self.workspace.run(CopyBlock {
+            rows,
+            columns,
+            input_start: 0,
+            input_stride: rows,
+            output_start: 0,
+            output_stride: stride,
+            inputs: &inputs.buffer,
+            outputs: &padded.buffer,
+        });
+        padded
     }
 
     fn rounded(&self, inputs: &Matrix, block: usize) -> Matrix {

@@ -3,7 +3,7 @@
 
 mod linear;
 mod matrix;
-mod weights;
+pub(super) mod weights;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,7 +21,7 @@ use super::view::{Place, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, NormKind, Pairing, Scoring};
 use crate::error::Result;
 use crate::gpu::adapter::AdapterInfo;
-use crate::gpu::workspace::{Workspace, kernels};
+use crate::gpu::workspace::{Buffer, Workspace, kernels};
 use crate::model::Tensor;
 use crate::ops::InputPrecision;
 
@@ -65,6 +65,23 @@ impl GpuBackend {
     fn to_gpu(&self, values: &Activations) -> Matrix {
         self.upload(values.matrix.view())
     }
+}
+
+pub(super) fn activation_kernel<'a>(
+    activation: Activation,
+    count: usize,
+    values: &'a Buffer,
+    gates: Option<&'a Buffer>,
+) -> kernels::Activate<'a> {
+    let (function, cap) = match activation {
+        Activation::Identity => ("identity", 0.0),
+        Activation::Sigmoid => ("sigmoid", 0.0),
+        Activation::Silu => ("silu", 0.0),
+        Activation::Gelu => ("gelu", 0.0),
+        Activation::SoftCap(cap) => ("soft_cap", cap),
+        Activation::ClampedSwiglu => ("clamped_swiglu", 0.0),
+    };
+    kernels::Activate { count, cap, gates, values, function }
 }
 
 /// For each batch that some of `tokens` lie in, their places in it and among `tokens`.
@@ -136,8 +153,7 @@ impl Backend for GpuBackend {
             return;
         }
         let (left_steps, right_steps) = (left.steps(), right.steps());
-        self.workspace.make_room_for_product(rows, columns, depth);
-        self.workspace.run(kernels::Product {
+        let product = kernels::Product {
             rows,
             columns,
             depth,
@@ -154,7 +170,8 @@ impl Backend for GpuBackend {
             right: &right.of.buffer,
             sums: &sums.buffer,
             is_lower: place == Place::Lower,
-        });
+        };
+        self.workspace.run_product(product, [rows, columns, depth]);
     }
 
     fn squares(&self, of: View<'_, Matrix>) -> Result<Vec<f32>> {
@@ -305,16 +322,8 @@ impl Backend for GpuBackend {
     }
 
     fn activate(&self, activation: Activation, up: Matrix, gate: Option<Matrix>) -> Matrix {
-        let (function, cap) = match activation {
-            Activation::Identity => ("identity", 0.0),
-            Activation::Sigmoid => ("sigmoid", 0.0),
-            Activation::Silu => ("silu", 0.0),
-            Activation::Gelu => ("gelu", 0.0),
-            Activation::SoftCap(cap) => ("soft_cap", cap),
-            Activation::ClampedSwiglu => ("clamped_swiglu", 0.0),
-        };
         let gates = gate.as_ref().map(|gate| &gate.buffer);
-        self.workspace.run(kernels::Activate { count: up.count(), cap, gates, values: &up.buffer, function });
+        self.workspace.run(activation_kernel(activation, up.count(), &up.buffer, gates));
         up
     }
 

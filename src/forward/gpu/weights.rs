@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::format::registry;
+use crate::format::{Format, registry};
 use crate::forward::backend::BATCH_TOKENS;
 use crate::forward::loaded::LoadedWeights;
 use crate::forward::view::strips;
@@ -41,12 +41,7 @@ impl GpuWeights {
 
     /// A small tensor, in f32.
     pub fn vector(&self, workspace: &Workspace, tensor: &Tensor) -> Result<Arc<Buffer>> {
-        self.vectors.get(tensor, 0..tensor.weights(), || {
-            let values = tensor.to_vec()?;
-            let buffer = workspace.buffer(size_of_val(&values[..]));
-            workspace.upload(&Vec::from_iter(bytemuck::cast_slice(&values).chunks(LINE_BYTES)), &buffer, 0);
-            Ok(buffer)
-        })
+        self.vectors.get(tensor, 0..tensor.weights(), || Ok(upload_floats(workspace, &tensor.to_vec()?)))
     }
 
     pub fn clear(&self) {
@@ -56,19 +51,42 @@ impl GpuWeights {
 }
 
 fn upload(workspace: &Workspace, tensor: &Tensor, rows: Range<usize>) -> Result<Weights> {
-    let (cols, has_kernel) = (tensor.row_length() as usize, tensor.format().shader.is_some());
-    let format = if has_kernel { tensor.format() } else { &registry::F32 };
-    let (loaded, buffer) =
-        (LoadedTensor::new(tensor)?, workspace.buffer(format.bytes_for(rows.len() * cols) + SLACK_BYTES));
+    let (format, cols) = (format_on_gpu(tensor), tensor.row_length() as usize);
+    let buffer = workspace.buffer(format.bytes_for(rows.len() * cols) + SLACK_BYTES);
+    upload_rows(workspace, tensor, rows.clone(), &buffer, 0)?;
+    Ok(Weights { buffer, format, rows: rows.len(), cols })
+}
+
+/// Its own, if kernels can read that.
+pub fn format_on_gpu(tensor: &Tensor) -> &'static Format {
+    if tensor.format().shader.is_some() { tensor.format() } else { &registry::F32 }
+}
+
+/// To a buffer, from its byte `start`.
+pub fn upload_rows(
+    workspace: &Workspace,
+    tensor: &Tensor,
+    rows: Range<usize>,
+    to: &Buffer,
+    start: usize,
+) -> Result<()> {
+    let (format, cols, loaded) = (format_on_gpu(tensor), tensor.row_length() as usize, LoadedTensor::new(tensor)?);
     let mut scratch = vec![(Vec::new(), Vec::new()); 2 * rayon::current_num_threads()];
     for pieces in Vec::from_iter(strips(rows.len() * cols, PIECE_WEIGHTS)).chunks(scratch.len()) {
         let lines = scratch.par_iter_mut().zip(pieces).map(|((floats, read), piece)| {
             // They are decoded even where the blocks are sent, so that a GPU refuses the weights that the CPU would.
             floats.resize(piece.len(), 0.0);
             let blocks = loaded.decode((rows.start * cols + piece.start) as u64, floats, read)?;
-            Ok(if has_kernel { blocks } else { bytemuck::cast_slice(floats) })
+            Ok(if format == tensor.format() { blocks } else { bytemuck::cast_slice(floats) })
         });
-        workspace.upload(&lines.collect::<Result<Vec<_>>>()?, &buffer, format.bytes_for(pieces[0].start));
+        workspace.upload(&lines.collect::<Result<Vec<_>>>()?, to, start + format.bytes_for(pieces[0].start));
     }
-    Ok(Weights { buffer, format, rows: rows.len(), cols })
+    Ok(())
+}
+
+/// A few values, or a table that is computed.
+pub fn upload_floats(workspace: &Workspace, values: &[f32]) -> Buffer {
+    let buffer = workspace.buffer(size_of_val(values));
+    workspace.upload(&Vec::from_iter(bytemuck::cast_slice(values).chunks(LINE_BYTES)), &buffer, 0);
+    buffer
 }

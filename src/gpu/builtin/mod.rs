@@ -1,24 +1,29 @@
 //! Our own kernels: an op joined to a format's decoder.
 
+mod attention;
 mod plan;
+pub(super) mod probe;
 pub(super) mod step;
+mod tiled;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use plan::{PREPARED_INPUT, Plan, op_file};
+use plan::{PREPARED_INPUT, Plan};
 use step::{Params, Step};
 
-use super::bound::{Dispatch, record};
 use super::compile::{Checks, Slot};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::ShaderVariant;
 use super::shader::Shader;
-use super::tuning::{Hardware, SavedTuning, Settings, Sweep, Tuning, unit_weights};
+use super::tuning::{Cores, Flash, Hardware, SavedTuning, Settings, Sweep, Tuning, unit_weights};
 use super::{Gpu, GpuError, Kernel};
 use crate::base::lock::locked;
 use crate::format::{Format, registry};
 use crate::ops::{InputPrecision, Op, Problem};
+
+/// As every shader of ours declares them.
+const UNIFORM_PARAMS: &str = "@group(0) @binding(0) var<uniform> params";
 
 #[derive(Clone)]
 pub struct Builtin {
@@ -35,15 +40,6 @@ pub struct Builtin {
 }
 
 impl Builtin {
-    pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
-        Ok(Self::assuming(Hardware {
-            exact_f16: converts_f16_exactly(gpu)?,
-            software: gpu.info.is_software(),
-            matrix_cores: gpu.has_matrix_cores,
-            workgroup_bytes: gpu.device.limits().max_compute_workgroup_storage_size as usize,
-        }))
-    }
-
     pub(super) fn assuming(hardware: Hardware) -> Self {
         Self {
             hardware,
@@ -73,11 +69,12 @@ impl Builtin {
             _ if !self.scope.0.contains(&op) || !self.scope.1.contains(&activations) => false,
             _ if !op.operation().is_defined_for(format) => false,
             (Op::Scores | Op::Attention, InputPrecision::F32) => shader.key_cache,
+            (Op::Attention, InputPrecision::F16) => shader.key_cache && self.hardware.matrix_cores.is_some(),
             (_, InputPrecision::F32) => true,
             (Op::Matvec | Op::Swiglu | Op::Experts, InputPrecision::Int8) => {
                 defines("INTEGER_CODES") || defines("INT8_PRODUCT")
             }
-            (Op::Matmul, InputPrecision::F16) => self.hardware.matrix_cores,
+            (Op::Matmul | Op::Experts, InputPrecision::F16) => self.hardware.matrix_cores.is_some(),
             _ => false,
         }
     }
@@ -85,6 +82,7 @@ impl Builtin {
     pub fn supports(&self, problem: &Problem) -> bool {
         match problem.op() {
             Op::Scores => [128, 256].contains(&problem.cols),
+            Op::Attention if problem.activations == InputPrecision::F16 && self.flash_for(problem).is_none() => false,
             Op::Attention => problem.row_types().all(|(format, cols)| {
                 format.is_for_caches() && cols.is_multiple_of(unit_weights(format)) && (32..=1024).contains(&cols)
             }),
@@ -105,6 +103,31 @@ impl Builtin {
         }
     }
 
+    /// The activations with which a problem takes the least time.
+    pub fn fastest(&self, problem: &Problem) -> InputPrecision {
+        let counts = problem.counts();
+        let wanted = match problem.op() {
+            // With so few lines, decoding a cache into workgroup memory costs more than the matrix cores save.
+            Op::Attention if problem.format.is_quantized() && counts.batch == 1 => InputPrecision::F32,
+            Op::Matmul | Op::Attention => InputPrecision::F16,
+            Op::Experts if counts.batch * counts.lines_each >= 2 * counts.matrices => InputPrecision::F16,
+            // Its levels take three integer products each.
+            _ if *problem.format == registry::Q4_POLAR => InputPrecision::F32,
+            _ => InputPrecision::Int8,
+        };
+        let is_there = self.implements(problem.op(), problem.format, wanted)
+            && self.supports(&Problem { activations: wanted, ..*problem });
+        if is_there { wanted } else { InputPrecision::F32 }
+    }
+
+    pub fn cores(&self) -> Option<Cores> {
+        self.hardware.matrix_cores
+    }
+
+    fn flash_for(&self, problem: &Problem) -> Option<Flash> {
+        Flash::of(problem, self.hardware, self.tuning_for(problem).flash)
+    }
+
     fn tuning_for(&self, problem: &Problem) -> Tuning {
         let saved = self.saved.as_ref().and_then(|saved| saved.settings_for(problem));
         Tuning::for_problem(problem, self.hardware)
@@ -120,10 +143,15 @@ impl Builtin {
     /// Every one of ours that runs comes from here.
     pub(super) fn shader(&self, variant: &ShaderVariant) -> Arc<Shader> {
         let new = |variant: &ShaderVariant| {
-            let variant = variant.clone();
+            let (variant, push_constants) = (variant.clone(), self.hardware.push_constants);
+            let source = move || {
+                variant
+                    .source()
+                    .replace(UNIFORM_PARAMS, if push_constants { "var<immediate> params" } else { UNIFORM_PARAMS })
+            };
             Arc::new(match self.edit.clone() {
-                Some(edit) => Shader::built_in(move || edit(variant.source()), Checks::On),
-                None => Shader::built_in(move || variant.source(), Checks::Off),
+                Some(edit) => Shader::built_in(move || edit(source()), Checks::On),
+                None => Shader::built_in(source, Checks::Off),
             })
         };
         Arc::clone(locked(&self.shaders).entry(variant.clone()).or_insert_with_key(new))
@@ -183,23 +211,4 @@ impl Kernel for Builtin {
 pub(super) fn fold_grid(groups: usize, groups_per_dimension: u32) -> [u64; 2] {
     let height = (groups as u64).div_ceil(groups_per_dimension.into());
     [(groups as u64).div_ceil(height), height]
-}
-
-fn converts_f16_exactly(gpu: &Gpu) -> Result<bool, GpuError> {
-    let variant = ShaderVariant { files: vec![op_file!("probe_f16")], ..ShaderVariant::default() };
-    let step = Step::new(variant, Params::default(), 65_536 / 128);
-    let pass = Builtin::assuming(Hardware::LEAST).pass(step, u32::MAX);
-    if let Err(GpuError::Compile(_)) = pass.shader.pipeline(gpu) {
-        return Ok(false);
-    }
-    let converted = gpu.guarded(|| {
-        let output = gpu.buffer(4 * 65_536);
-        let dispatches = vec![Dispatch::new(gpu, &pass, u32::MAX, |_| (&output, None))?];
-        gpu.submit(|encoder| record(&mut encoder.begin_compute_pass(&Default::default()), [&dispatches]));
-        gpu.read(&output)
-    })?;
-    let expected = (0..=u16::MAX).map(|bits| half::f16::from_bits(bits).to_f32());
-    Ok(expected
-        .zip(converted)
-        .all(|(want, got)| want.to_bits() == got || want.is_nan() && f32::from_bits(got).is_nan()))
 }

@@ -6,9 +6,9 @@ use crate::format::cache_rule::CacheRule;
 use crate::format::fields::half_offsets;
 use crate::gpu::kernel::{Part, Resource};
 use crate::gpu::preprocess::ShaderVariant;
-use crate::gpu::tuning::{Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
+use crate::gpu::tuning::{Flash, Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
 use crate::ops::layout::Strides;
-use crate::ops::shape::{Attention, Mask, Matmul, Scores};
+use crate::ops::shape::Scores;
 use crate::ops::{InputPrecision, Op, OpShape};
 
 macro_rules! op_file {
@@ -20,7 +20,6 @@ pub(super) use op_file;
 
 pub const PREPARED_INPUT: Resource = Resource::Scratch(2);
 const PREPARE_THREADS: usize = 64;
-const JOIN_THREADS: usize = 256;
 /// Of `set_rows`. A quad for each is the largest block of a cache.
 const SPAN_THREADS: usize = 32;
 
@@ -45,10 +44,14 @@ impl Plan<'_> {
             }
             OpShape::Matvec(shape) => vec![self.row_sums(op_file!("matvec"), 1, shape.tokens)],
             OpShape::Swiglu(shape) => vec![self.row_sums(op_file!("swiglu"), 2, shape.tokens)],
+            OpShape::Experts(shape) if self.groups_lines(shape) => return self.tiled(),
             OpShape::Experts(shape) => vec![self.row_sums(op_file!("experts"), 1, 1).across(shape.tokens * shape.used)],
             OpShape::Scores(shape) => vec![self.scores(shape)],
-            OpShape::Matmul(shape) => vec![self.matmul(shape)],
-            OpShape::Attention(shape) => self.attention(shape),
+            OpShape::Matmul(_) => return self.tiled(),
+            OpShape::Attention(shape) => match Flash::of(problem, self.hardware, self.tuning.flash) {
+                Some(flash) => return self.attention_on_cores(shape, flash),
+                None => self.attention(shape),
+            },
             OpShape::SetRows(shape) => return vec![self.set_rows().across(shape.tokens)],
         };
         if let Some(before) = self.preparing() {
@@ -81,69 +84,6 @@ impl Plan<'_> {
         let groups = problem.rows.div_ceil(tuning.threads / lanes * tuning.rows * tuning.batches);
         let constants = [("TOKENS", heads), ("LANES", lanes), ("BATCHES", tuning.batches)];
         self.product(op_file!("scores"), groups).with(&constants, &[]).across(shape.heads / heads)
-    }
-
-    fn matmul(&self, shape: Matmul) -> Step {
-        let problem = &self.part.problem;
-        let on_cores = self.hardware.uses_matrix_cores(problem);
-        let tile = self.tuning.tile(problem, self.hardware);
-        let (threads, piece) = (tile.threads(on_cores), if on_cores { 8 } else { 4 });
-        let square = if on_cores { 16 } else { 1 };
-        let constants = [
-            ("THREADS", threads),
-            ("TILE_ROWS", tile.rows),
-            ("TILE_TOKENS", tile.tokens),
-            ("DEPTH", tile.depth),
-            ("STEP_SQUARES", tile.depth / 16),
-            ("OWN_ROWS", tile.own_rows / square),
-            ("OWN_TOKENS", tile.own_tokens / square),
-            ("PIECE", piece),
-            ("UNITS_EACH", (tile.rows * tile.depth / unit_weights(problem.format)).div_ceil(threads)),
-            ("PIECES_EACH", (tile.tokens * tile.depth / piece).div_ceil(threads)),
-        ];
-        let file = if on_cores { op_file!("matmul_cores") } else { op_file!("matmul") };
-        let groups = problem.rows.div_ceil(tile.rows) * shape.tokens.div_ceil(tile.tokens);
-        let step = self.step(file, problem.format, self.part.strides, groups);
-        let rounds_operands = problem.activations == InputPrecision::F16 && !on_cores;
-        step.with(&constants, &[("CODES_AS_HALVES", self.hardware.exact_f16), ("F16_OPERANDS", rounds_operands)])
-    }
-
-    fn attention(&self, shape: Attention) -> Vec<Step> {
-        let (part, problem) = (self.part, &self.part.problem);
-        let (keys, values) = (problem.format, shape.value_format);
-        let (heads, lines) = (heads_at_once(problem), shape.tokens * shape.heads);
-        let chunk = self.tuning.chunk(problem, self.hardware);
-        let chunks = problem.rows.div_ceil(chunk);
-        let shared = [("CHUNK", chunk), ("HEAD_QUADS", problem.value_cols() / 4)];
-        let is_one_pass = keys == values && shape.value_size.is_none();
-
-        let half = |(format, cols): (&'static Format, usize), strides, does_keys, does_values| {
-            let mut step = self.step(op_file!("attention"), format, strides, chunks).across(lines / heads);
-            step.params.values_offset = part.values_offset() as u32;
-            (step.params.scale, step.params.softcap) = ((problem.cols as f32).sqrt().recip(), shape.softcap as f32);
-            step.params.has_mask = (shape.mask != Mask::Causal).into();
-            let handed_over = if is_one_pass { 0 } else { 16 * chunk / heads + 16 };
-            step.scratch_bytes = lines * chunks * (4 * problem.value_cols() + 16).max(handed_over);
-            let lanes = cols / unit_weights(format);
-            let constants =
-                [("THREADS", self.tuning.threads), ("ROWS", self.tuning.rows), ("TOKENS", heads), ("LANES", lanes)];
-            let flags = [
-                ("KEYS", does_keys),
-                ("VALUES", does_values),
-                ("TRANSPOSED", format.rotate_input.is_some()),
-                ("CODES_AS_HALVES", self.hardware.exact_f16),
-            ];
-            step.with(&shared, &[]).with(&constants, &flags)
-        };
-        let join = self.step(op_file!("join_chunks"), values, Strides { row: 0, matrix: 0, ..part.strides }, 1);
-        let join =
-            join.with(&shared, &[]).with(&[("THREADS", JOIN_THREADS)], &[("SINKS", shape.has_sinks)]).across(lines);
-        let (keys, values) = ((keys, problem.cols), (values, problem.value_cols()));
-        if is_one_pass {
-            vec![half(keys, part.strides, true, true), join]
-        } else {
-            vec![half(keys, part.strides, true, false), half(values, part.value_strides, false, true), join]
-        }
     }
 
     fn set_rows(&self) -> Step {
@@ -180,8 +120,6 @@ impl Plan<'_> {
 
         let mut step = if vectors == 0 {
             return None;
-        } else if problem.op() == Op::Matmul {
-            with_format(op_file!("order_inputs")).with(&[], &[("HALVES", self.hardware.uses_matrix_cores(problem))])
         } else if problem.format.rotate_input.is_some() {
             with_format(op_file!("rotate_inputs")).with(&[], &[("INT8", int8)])
         } else if int8 && !tuning.round_in_place {
@@ -213,10 +151,10 @@ impl Plan<'_> {
     }
 
     /// An op's file joined to a format's.
-    fn step(&self, file: &'static str, format: &Format, strides: Strides, groups: usize) -> Step {
+    pub(super) fn step(&self, file: &'static str, format: &Format, strides: Strides, groups: usize) -> Step {
         let (problem, unit) = (&self.part.problem, unit_weights(format));
         // The lowest bit of every offset and stride together is their alignment.
-        let addresses = problem.layout.offset | strides.row | strides.matrix;
+        let addresses = problem.layout.offset | self.part.values_offset | strides.row | strides.matrix;
         let block_step = format.bytes_for(unit.max(format.block_weights()));
         let constants = [
             ("BLOCK_WEIGHTS", format.block_weights()),

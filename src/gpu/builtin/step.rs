@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::gpu::kernel::Resource;
 use crate::gpu::preprocess::ShaderVariant;
+use crate::gpu::tuning::Cores;
 
 /// The twin of `Params` in `shaders/common/params.wgsl`, which describes the fields.
 #[repr(C)]
@@ -23,6 +24,11 @@ pub struct Params {
     pub scale: f32,
     pub softcap: f32,
     pub has_mask: u32,
+    pub window: u32,
+    pub period: u32,
+    pub chunks: u32,
+    pub tiles: u32,
+    pub tile_lines: u32,
     pub grid_width: u32,
 }
 
@@ -38,6 +44,10 @@ pub struct Step {
 impl Step {
     pub fn new(variant: ShaderVariant, params: Params, groups: usize) -> Self {
         Self { variant, params, groups: (groups, 1), input: Resource::Input, scratch_bytes: 0 }
+    }
+
+    pub fn on(self, cores: Cores) -> Self {
+        self.with(&[("SIDE", cores.side), ("SUBGROUP", cores.subgroup)], &[("SMALL_SQUARES", cores.side == 8)])
     }
 
     pub fn across(self, count: usize) -> Self {

@@ -17,9 +17,9 @@ macro_rules! common_files {
 }
 
 const COMMON: &[(&str, &str)] = common_files!(
-    "chunks" "codebook" "f32_levels" "fields" "fp4" "grid" "inputs_f32" "inputs_int8" "iq1_points" "iq4_levels" "k_scales"
-    "loads" "multiplicands" "params" "polar" "product" "quad" "reduce" "rotation" "rounding" "row_results" "row_sums"
-    "signed_points" "staging" "tiles" "turbo" "two_bit_planes" "unit"
+    "chunks" "codebook" "core_weights" "cores" "f32_levels" "fields" "fp4" "grid" "head" "inputs_f32" "inputs_int8"
+    "iq1_points" "iq4_levels" "k_scales" "loads" "multiplicands" "params" "polar" "product" "quad" "reduce" "rotation"
+    "rounding" "row_results" "row_sums" "scoring" "signed_points" "staging" "tiles" "to_half" "turbo" "turns" "two_bit_planes" "unit"
 );
 
 /// Everything that makes one module differ from another.
@@ -35,9 +35,12 @@ pub struct ShaderVariant {
 
 impl ShaderVariant {
     pub fn source(&self) -> String {
+        // A flag is a macro, and would replace the constant's name.
+        assert!(self.constants.iter().all(|(name, _)| self.flags.iter().all(|flag| !flag.eq_ignore_ascii_case(name))));
         let joined = self.joined().text;
         // WGSL wants its directives before any declaration.
-        let (directives, lines): (Vec<&str>, Vec<&str>) = joined.lines().partition(|line| line.starts_with("enable "));
+        let is_directive = |line: &&str| line.starts_with("enable ") || line.starts_with("diagnostic(");
+        let (directives, lines): (Vec<&str>, Vec<&str>) = joined.lines().partition(is_directive);
         let mut source = directives.concat();
         source.extend(self.constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
         self.expand(&lines, &mut source);

@@ -6,10 +6,11 @@ use fastrand::Rng;
 
 use crate::base::patience::Patience;
 use crate::format::{Format, registry};
-use crate::gpu::tuning::Hardware;
+use crate::gpu::tuning::{Cores, Hardware};
 use crate::gpu::*;
 use crate::ops::data::{self, Blocks, Data, Inputs};
 use crate::ops::output::Output;
+use crate::ops::shape::{Attention, Experts, Mask, Matmul};
 use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
 use crate::runner::Device;
 use crate::verify::Standard;
@@ -181,28 +182,85 @@ fn floats_are_close_to_a_drivers() {
     }
 }
 
+fn of_a_card(cores: Cores) -> Builtin {
+    Builtin::assuming(Hardware {
+        exact_f16: true,
+        software: false,
+        matrix_cores: Some(cores),
+        workgroup_bytes: 48 << 10,
+        push_constants: true,
+    })
+}
+
+#[track_caller]
+fn assert_right_when_interpreted(kernels: &Builtin, problem: &Problem, inputs: Inputs) {
+    let rng = &mut Rng::with_seed(1);
+    let weights = data::weights(rng, problem, Blocks::Realistic);
+    let data = &data::with_inputs(rng, problem, weights, inputs);
+    let (reference, tolerance) =
+        (&problem.operation().reference(problem, data), Precision::of(problem.activations).tolerance(problem, false));
+    let output = interpreted(kernels, problem, data, kernels.cores().unwrap().subgroup as u32);
+    assert!(output.sets.len() == data.sets.len() || !output.faults.is_empty());
+    let failure = Standard { problem, data, reference, tolerance }.verdict(output, true).failure;
+    assert!(failure.is_none(), "{} {:?}, {}: {failure:?}", problem.label(), kernels.cores(), problem.describe_shape());
+}
+
 /// These are the variants of a card with matrix cores, which no software adapter can run.
 #[test]
 fn the_kernels_of_a_real_gpu_are_right_in_the_interpreter() {
-    let kernels =
-        Builtin::assuming(Hardware { exact_f16: true, software: false, matrix_cores: true, workgroup_bytes: 48 << 10 });
+    let kernels = of_a_card(Cores::NVIDIA);
     let all = Format::all().flat_map(|format| Op::ALL.map(|op| (format, op)));
     let all = all.flat_map(|(format, op)| InputPrecision::ALL.map(|activations| (format, op, activations)));
     let with_every_op = [&registry::Q4_K, &registry::TURBO3, &registry::F16];
     for (format, op, activations) in
         all.filter(|&(format, op, activations)| kernels.implements(op, format, activations))
     {
-        if op != Op::Matvec && !with_every_op.contains(&format) {
-            continue;
+        if op == Op::Matvec || with_every_op.contains(&format) {
+            assert_right_when_interpreted(
+                &kernels,
+                &Problem { activations, ..op.problem(format, 37, 256) },
+                Inputs::OneGaussian,
+            );
         }
-        let (problem, rng) = (Problem { activations, ..op.problem(format, 37, 256) }, &mut Rng::with_seed(1));
-        let weights = data::weights(rng, &problem, Blocks::Arbitrary);
-        let data = &data::with_inputs(rng, &problem, weights, Inputs::Gaussian);
-        let (reference, tolerance) =
-            (&problem.operation().reference(&problem, data), Precision::of(activations).tolerance(&problem, false));
-        let output = interpreted(&kernels, &problem, data, 32);
-        assert!(output.sets.len() == data.sets.len() || !output.faults.is_empty());
-        let failure = Standard { problem: &problem, data, reference, tolerance }.verdict(output, true).failure;
-        assert!(failure.is_none(), "{}: {failure:?}", problem.label());
+    }
+}
+
+/// Those of NVIDIA, AMD and Apple.
+#[test]
+fn the_kernels_for_matrix_cores_are_right_for_each_square_and_subgroup() {
+    let format = &registry::Q4_0;
+    let prompt = Attention::plain(19, 8, 2, format);
+    let problems = [
+        (Problem::new(Matmul { tokens: 35 }, format, 37, 288), Inputs::OneGaussian),
+        (Problem::new(Experts { tokens: 40, experts: 3, used: 2 }, format, 5, 64), Inputs::OneGaussian),
+        (Problem::new(prompt, format, 150, 64), Inputs::OneGaussian),
+        (
+            Problem::new(
+                Attention { mask: Mask::Biased, softcap: 2, has_sinks: true, tokens: 3, ..prompt },
+                format,
+                150,
+                64,
+            ),
+            Inputs::OneGaussian,
+        ),
+        (
+            Problem::new(
+                Attention { mask: Mask::Hiding, window: 45, period: 70, tokens: 3, ..prompt },
+                format,
+                141,
+                64,
+            ),
+            Inputs::OneGaussian,
+        ),
+        (Problem::new(Attention { tokens: 5, ..prompt }, format, 200, 64), Inputs::Rising),
+    ];
+    for cores in [Cores::NVIDIA, Cores { side: 16, subgroup: 64 }, Cores { side: 8, subgroup: 32 }] {
+        for (problem, inputs) in problems {
+            assert_right_when_interpreted(
+                &of_a_card(cores),
+                &Problem { activations: InputPrecision::F16, ..problem },
+                inputs,
+            );
+        }
     }
 }

@@ -6,7 +6,7 @@ use naga::back::{hlsl, msl};
 
 use super::builtin::step::Params;
 use super::compile::{Module, validate};
-use super::tuning::{Entry, Hardware, SavedTuning, Sweep};
+use super::tuning::{Cores, Entry, Hardware, SavedTuning, Sweep};
 use super::*;
 use crate::base::patience::Patience;
 use crate::format::{Format, registry};
@@ -21,7 +21,8 @@ fn variants(kinds: &[InputPrecision]) -> impl Iterator<Item = (String, Module)> 
     for (exact_f16, settings) in
         [(true, "round_in_place=0 rows=2"), (false, "round_in_place=1 transpose_inputs=1 rows=2")]
     {
-        let hardware = Hardware { exact_f16, matrix_cores: true, ..Hardware::LEAST };
+        let hardware =
+            Hardware { exact_f16, matrix_cores: Some(Cores::NVIDIA), workgroup_bytes: 48 << 10, ..Hardware::LEAST };
         let kernel = Builtin::assuming(hardware).variants(&Sweep::parse(settings).unwrap()).remove(0);
         for (format, op) in Format::all().flat_map(|format| Op::ALL.map(|op| (format, op))) {
             for &activations in kinds.iter().filter(|&&kind| kernel.implements(op, format, kind)) {
@@ -61,7 +62,9 @@ fn assert_translates(label: &str, Module { naga: module, .. }: &Module) {
 #[test]
 fn every_kernel_of_the_forward_pass_is_verified_and_translates() {
     let Device { gpu, builtin, .. } = Device::open(None, Patience::ENDLESS).unwrap();
-    let results = verify::forward::run(gpu, builtin.clone(), 7).unwrap();
+    let of_cases =
+        [verify::forward::run, verify::planned::run].map(|run| run(gpu.clone(), builtin.clone(), 7).unwrap());
+    let results = Vec::from_iter(of_cases.into_iter().flatten());
     for result in &results {
         assert!(result.passed, "{} {}: {} {:?}", result.kernel, result.case, result.error, result.fault);
     }
@@ -95,7 +98,7 @@ fn bugs_in_the_forward_pass_fail_their_kernels_cases() {
         ("select", "+ params.first +", "+"),
         ("scale", "column % params.factor_count", "min(column, params.factor_count - 1u)"),
         ("move_columns", "+= weights[column]", "= weights[column]"),
-        ("prescale", "/ 1024.0", "/ 65536.0"),
+        ("finish_linear", "/ 1024.0", "/ 65536.0"),
         ("finish_linear", "params.first_bias + row", "row"),
         ("rope", "column % params.chunk_length", "min(column, 4u)"),
         ("activate", "1.702", "1.7"),
@@ -106,12 +109,33 @@ fn bugs_in_the_forward_pass_fail_their_kernels_cases() {
         ("attend", "total *= kept;", ""),
         ("norm", "workgroupBarrier();", ""),
     ];
+    let planned_bugs = [
+        ("residual", ") * params.stream_scale", ")"),
+        ("bias", "params.first_row + row", "row"),
+        ("route", "rank >= params.used_groups", "rank > params.used_groups"),
+        ("pack_heads", "&& role != VALUE", ""),
+        ("unpack_heads", "rotate_runs(params.value_run", "rotate_runs(params.value_run / 2u"),
+        ("choose", "left -= totals[run];", "left -= totals[run + 1u];"),
+    ];
+    let all = bugs.map(|bug| (bug, false)).into_iter().chain(planned_bugs.map(|bug| (bug, true)));
     // Each has a run of its own, since the cases of some kernels use others.
-    for (kernel, right, wrong) in bugs {
+    for ((kernel, right, wrong), is_planned) in all {
         let Device { gpu, builtin, .. } = Device::open(None, Patience::ENDLESS).unwrap();
-        let results = verify::forward::run(gpu, builtin.edited(move |source| source.replace(right, wrong)), 7).unwrap();
+        let run = if is_planned { verify::planned::run } else { verify::forward::run };
+        let results = run(gpu, builtin.edited(move |source| source.replace(right, wrong)), 7).unwrap();
         assert!(results.iter().any(|result| result.kernel == kernel && !result.passed), "{kernel}");
     }
+}
+
+#[test]
+fn matrix_cores_are_used_only_where_their_kernels_give_the_portable_results() {
+    use super::builtin::probe::{agrees_with_portable, cores_of};
+    let Device { gpu, builtin, .. } = Device::open(None, Patience::ENDLESS).unwrap();
+    let hardware = Hardware { matrix_cores: Some(Cores::NVIDIA), ..builtin.hardware };
+    let has_them = builtin.cores() == Some(Cores::NVIDIA);
+    assert_eq!(cores_of(&gpu, 16) == Some(Cores::NVIDIA), has_them);
+    assert_eq!(agrees_with_portable(&gpu, hardware), has_them);
+    assert!(agrees_with_portable(&gpu, Hardware { matrix_cores: None, ..hardware }));
 }
 
 /// No software adapter has matrix cores to run them on.
@@ -160,7 +184,7 @@ fn params_are_laid_out_as_the_shaders_have_them() {
     let theirs: Vec<_> = members.iter().map(|member| (member.name.as_deref().unwrap(), member.offset)).collect();
     assert_eq!(
         theirs,
-        offsets!(rows cols units offset row_stride matrix_stride input_stride tokens heads_per_key per_token values_offset scale softcap grid_width)
+        offsets!(rows cols units offset row_stride matrix_stride input_stride tokens heads_per_key per_token values_offset scale softcap has_mask window period chunks tiles tile_lines grid_width)
     );
     assert_eq!(*span as usize, size_of::<Params>());
 }
@@ -190,7 +214,12 @@ fn the_unrolled_kernels_of_real_gpus_are_right() {
     let kernels = Builtin::assuming(Hardware { software: false, ..device.builtin.hardware });
     let widest =
         kernels.variants(&Sweep::parse("threads=256 rows=32 round_in_place=1 transpose_inputs=1").unwrap()).remove(0);
-    assert_passes(&device, kernels, &[&registry::Q4_K, &registry::TURBO3], &["long-row", "grouped-heads", "causal"]);
+    assert_passes(
+        &device,
+        kernels,
+        &[&registry::Q4_K, &registry::TURBO3],
+        &["long-row", "grouped-heads", "causal", "busy-experts"],
+    );
     assert_passes(&device, widest, &[&registry::Q4_0], &["unaligned-offset"]);
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::file::{Entry, SavedTuning};
-use super::tiles::{CORE_TILES, F32_TILES, Tile};
+use super::flash::{FlashSettings, most_seen};
+use super::hardware::Hardware;
 use crate::error::{Result, bail};
 use crate::format::Format;
 use crate::ops::{InputPrecision, Op, OpShape, Problem};
@@ -26,28 +27,9 @@ pub struct Tuning {
     /// Whether each workgroup copies the format's codebook to its own memory.
     pub stage_codebook: bool,
     /// For `matmul`, a place in the list of tiles, unless the shape decides.
-    tile: Option<usize>,
-    /// For `attention`, the keys that a workgroup takes, unless the shape decides.
-    chunk: Option<usize>,
-}
-
-/// What the adapter reports, and the choices depend on.
-#[derive(Clone, Copy)]
-pub struct Hardware {
-    /// Whether its own conversion from f16 is exact, subnormals included.
-    pub exact_f16: bool,
-    pub software: bool,
-    pub matrix_cores: bool,
-    pub workgroup_bytes: usize,
-}
-
-impl Hardware {
-    /// What WebGPU guarantees.
-    pub const LEAST: Self = Self { exact_f16: false, software: false, matrix_cores: false, workgroup_bytes: 16 << 10 };
-
-    pub fn uses_matrix_cores(self, problem: &Problem) -> bool {
-        self.matrix_cores && problem.activations == InputPrecision::F16
-    }
+    pub tile: Option<usize>,
+    /// For `attention`. The portable kernel takes only its chunk.
+    pub flash: FlashSettings,
 }
 
 /// The most keys in a chunk, times the threads. The scores of larger chunks take so much workgroup memory that
@@ -158,7 +140,7 @@ impl Tuning {
             codes_as_halves: true,
             stage_codebook: false,
             tile: None,
-            chunk: None,
+            flash: FlashSettings::default(),
         }
     }
 
@@ -229,15 +211,6 @@ impl Tuning {
         Self { threads: self.threads.min(units.next_power_of_two().max(32)), ..self }
     }
 
-    pub fn tile(&self, problem: &Problem, hardware: Hardware) -> Tile {
-        let on_cores = hardware.uses_matrix_cores(problem);
-        let tiles = if on_cores { CORE_TILES } else { F32_TILES };
-        let chosen =
-            tiles[self.tile.unwrap_or(if hardware.software { 2 } else { usize::from(problem.counts().batch <= 64) })];
-        let fits = |tile: &Tile| tile.workgroup_bytes(on_cores) <= hardware.workgroup_bytes;
-        [chosen, tiles[3]].into_iter().find(fits).unwrap_or(tiles[2])
-    }
-
     /// Whole batches for any format, few enough for workgroup memory to hold their scores, and for the GPU to be full.
     pub fn chunk(&self, problem: &Problem, hardware: Hardware) -> usize {
         let batch = (self.threads * self.rows * 32 / problem.cols).next_power_of_two();
@@ -247,11 +220,13 @@ impl Tuning {
         } else {
             self.threads * self.rows
         };
-        let room = (hardware.workgroup_bytes / 16 - self.threads * self.rows - 4).saturating_sub(spare);
+        let room = (hardware.workgroup_bytes / 16 - self.threads * self.rows - 12).saturating_sub(spare);
         let across = problem.counts().batch * problem.counts().lines_each / heads_at_once(problem);
-        let filling =
-            if hardware.software { 128 } else { (problem.rows * across / RESIDENT_WORKGROUPS).next_power_of_two() };
-        (self.chunk.unwrap_or(filling.clamp(64, CHUNK_BY_THREADS / self.threads)).min(room) / batch).max(1) * batch
+        let seen =
+            if let OpShape::Attention(shape) = problem.shape { most_seen(&shape, problem.rows) } else { problem.rows };
+        let filling = if hardware.software { 128 } else { (seen * across / RESIDENT_WORKGROUPS).next_power_of_two() };
+        (self.flash.chunk.unwrap_or(filling.clamp(64, CHUNK_BY_THREADS / self.threads)).min(room) / batch).max(1)
+            * batch
     }
 
     /// Lowered until the sums for each row fit the workgroup.
@@ -293,8 +268,11 @@ impl Tuning {
             ("threads", 32 | 64 | 128 | 256) => self.threads = value,
             ("rows", 1..=32) => self.rows = value,
             ("batches", 1..=64) => self.batches = value,
-            ("tile", 0..8) => self.tile = Some(value),
-            ("chunk", 1..=4096) => self.chunk = Some(value),
+            ("tile", 0..32) => self.tile = Some(value),
+            ("chunk", 1..=4096) => self.flash.chunk = Some(value),
+            ("subgroups", 1 | 2 | 4 | 8) => self.flash.subgroups = Some(value),
+            ("keys", 16 | 32 | 64) => self.flash.keys = Some(value),
+
             ("round_in_place", 0 | 1) => self.round_in_place = value == 1,
             ("transpose_inputs", 0 | 1) => self.transpose_inputs = value == 1,
             ("codes_as_halves", 0 | 1) => self.codes_as_halves = value == 1,

@@ -14,12 +14,13 @@ pub struct Sweep {
 }
 
 const ROW_SUMS: &[Op] = &[Op::Matvec, Op::Swiglu, Op::Experts];
-const SEARCH: [(&[Op], &[InputPrecision], &str); 5] = [
+const SEARCH: [(&[Op], &[InputPrecision], &str); 6] = [
     (ROW_SUMS, &[InputPrecision::F32], "threads=32,64,128,256 rows=2,4,6,8,11 transpose_inputs=0,1"),
     (ROW_SUMS, &[InputPrecision::Int8], "threads=32,64,128,256 rows=3,4,8,11,16 round_in_place=0,1"),
     (&[Op::Scores], &InputPrecision::ALL, "threads=32,64,128 rows=2,4,8 batches=2,4"),
     (&[Op::Matmul], &InputPrecision::ALL, "tile=0,1,2,3,4,5,6,7"),
-    (&[Op::Attention], &InputPrecision::ALL, "threads=32,64,128 rows=2,4,8 chunk=256,512"),
+    (&[Op::Attention], &[InputPrecision::F32], "threads=32,64,128 rows=2,4,8 chunk=256,512"),
+    (&[Op::Attention], &[InputPrecision::F16], "keys=16,32,64 chunk=256,512,1024"),
 ];
 
 impl Sweep {

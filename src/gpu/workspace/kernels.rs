@@ -1,5 +1,4 @@
-//! The kernels of `shaders/forward/`, which describe their fields. Each has a method of the CPU's backend for its twin, and
-//! `verify` compares the two.
+//! The kernels of `shaders/forward/`, which describe their fields. `verify` compares each with its twin on the CPU.
 
 use super::pool::Buffer;
 use super::typed::{THREADS, kernel};
@@ -7,6 +6,8 @@ use super::typed::{THREADS, kernel};
 /// As `product.wgsl` and `attend.wgsl` have them.
 const PRODUCT_TILE: usize = 128;
 const QUERIES_AT_ONCE: usize = 4;
+
+const HEAD_THREADS: usize = 64;
 
 fn per_element(count: usize) -> usize {
     count.div_ceil(THREADS)
@@ -70,21 +71,12 @@ kernel! {
 }
 
 kernel! {
-    Prescale in "prescale" {
-        params { width: usize, padded_width: usize, tokens: usize }
-        buffers { inputs: &'a Buffer, outputs: &'a Buffer, divisors: &'a Buffer }
-        threads THREADS
-        groups |it| it.tokens
-    }
-}
-
-kernel! {
     FinishLinear in "finish_linear" {
         params {
             rows: usize, columns: usize, first_row: usize, first_bias: usize, output_stride: usize, weight_scale: f32,
             scale: f32
         }
-        buffers { products: &'a Buffer, divisors: &'a Buffer, biases: Option<&'a Buffer>, outputs: &'a Buffer }
+        buffers { products: &'a Buffer, biases: Option<&'a Buffer>, outputs: &'a Buffer }
         flags { accumulates: bool }
         threads THREADS
         groups |it| per_element(it.rows * it.columns)
@@ -165,5 +157,85 @@ kernel! {
         constants { width: "WIDTH", value_width: "VALUE_WIDTH" }
         threads 64
         groups |it| it.heads * it.chunks * it.chunk_length.div_ceil(QUERIES_AT_ONCE)
+    }
+}
+
+kernel! {
+    Residual in "residual" {
+        params { quads: usize, tokens: usize, scale: f32, stream_scale: f32, epsilon: f32 }
+        buffers {
+            updates: Option<&'a Buffer>, weights: Option<&'a Buffer>, gains: Option<&'a Buffer>, stream: &'a Buffer,
+            normed: Option<&'a Buffer>
+        }
+        constants { count: "COUNT", quads_each: "QUADS_EACH" }
+        threads THREADS
+        groups |it| it.tokens
+    }
+}
+
+impl Residual<'_> {
+    pub fn quads_each(width: usize) -> usize {
+        per_element(width / 4)
+    }
+}
+
+kernel! {
+    Bias in "bias" {
+        params { rows: usize, lines: usize, first_row: usize, matrix_rows: usize }
+        buffers { experts: Option<&'a Buffer>, scales: Option<&'a Buffer>, biases: Option<&'a Buffer>, values: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.rows * it.lines)
+    }
+}
+
+kernel! {
+    PackHeads in "pack_heads" {
+        params {
+            tokens: usize, key_heads: usize, heads_per_key: usize, pairs: usize, normed: usize, epsilon: f32, scale: f32,
+            growth: f32, period: usize, key_run: usize, value_run: usize, values_start: usize, entry_stride: usize,
+            sequence_rows: usize
+        }
+        buffers {
+            queries: &'a Buffer, keys: Option<&'a Buffer>, values: Option<&'a Buffer>, gains: Option<&'a [f32]>,
+            turns: Option<&'a Buffer>, rows: &'a Buffer, packed: &'a Buffer, entries: Option<&'a Buffer>
+        }
+        flags { pairs_neighbours: bool, halves: bool }
+        constants { width: "WIDTH", together: "TOGETHER" }
+        threads HEAD_THREADS
+        groups |it| {
+            let roles = it.heads_per_key + if it.keys.is_some() { 2 } else { 0 };
+            it.tokens * it.key_heads.next_multiple_of(it.together) * roles
+        }
+    }
+}
+
+kernel! {
+    UnpackHeads in "unpack_heads" {
+        params { tokens: usize, heads: usize, packed_heads: usize, heads_per_key: usize, value_run: usize }
+        buffers { packed: &'a Buffer, outputs: &'a Buffer }
+        constants { width: "WIDTH", together: "TOGETHER" }
+        threads HEAD_THREADS
+        groups |it| it.tokens * it.heads
+    }
+}
+
+kernel! {
+    Route in "route" {
+        params { tokens: usize, used: usize, groups: usize, used_groups: usize, scale: f32 }
+        buffers { logits: &'a Buffer, biases: Option<&'a Buffer>, experts: &'a Buffer, weights: &'a Buffer }
+        flags { softmax: bool, renormalises: bool }
+        constants { count: "COUNT" }
+        threads 128
+        groups |it| it.tokens
+    }
+}
+
+kernel! {
+    Choose in "choose" {
+        params { sequences: usize, stride: usize, vocabulary: usize, fault_at: usize }
+        buffers { logits: &'a Buffer, shares: &'a Buffer, tokens: &'a Buffer }
+        constants { loads: "LOADS" }
+        threads THREADS
+        groups |it| it.sequences
     }
 }

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use crate::base::lock::locked;
 use crate::gpu::Gpu;
-use crate::gpu::inputs::Window;
 
 /// By size.
 #[derive(Clone, Default)]
@@ -39,9 +38,9 @@ impl Buffer {
         &self.handle
     }
 
-    /// No more than was asked for, in whole quads, so that an instrumented shader shows an overrun.
-    pub(super) fn window(&self) -> Window<'_> {
-        (&self.handle, Some((0, self.bytes.next_multiple_of(16) / 4)))
+    /// No more than were asked for, in whole quads, so that the interpreter shows an overrun.
+    pub fn words(&self) -> usize {
+        self.bytes.next_multiple_of(16) / 4
     }
 }
 

@@ -7,10 +7,16 @@ use super::staging::{STAGING_BYTES, new_upward};
 use super::{Buffer, Workspace};
 use crate::base::lock::locked;
 use crate::gpu::GpuError;
-use crate::gpu::device::lost;
+use crate::gpu::device::{Submission, lost};
 
 /// What is worth a thread's while.
 const TASK_BYTES: usize = 1 << 18;
+
+pub struct Reading<'a> {
+    workspace: &'a Workspace,
+    buffer: wgpu::Buffer,
+    copied: Submission,
+}
 
 impl Workspace {
     /// Writes `lines` end to end, from byte `start`. None is longer than the first, or than 32 MiB, and all but the last
@@ -18,7 +24,7 @@ impl Workspace {
     pub fn upload(&self, lines: &[&[u8]], to: &Buffer, mut start: usize) {
         let Some(line_bytes) = lines.first().map(|line| line.len().max(1)) else { return };
         self.attempt(|| {
-            self.submit(&mut locked(&self.queue));
+            self.flush();
             for lines in lines.chunks((STAGING_BYTES / line_bytes).max(1)) {
                 let (buffer, last_use) = locked(&self.staging.up).pop_front().unwrap_or_else(|| new_upward(&self.gpu));
                 self.gpu.map(&buffer, MapMode::Write, last_use)?;
@@ -46,7 +52,7 @@ impl Workspace {
         self.attempt(|| {
             let new = || self.gpu.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, STAGING_BYTES);
             let (staging, mut start) = (locked(&self.staging.down).pop().unwrap_or_else(new), 0);
-            self.submit(&mut locked(&self.queue));
+            self.flush();
             for lines in lines.chunks_mut((STAGING_BYTES / line_bytes).max(1)) {
                 let bytes = (lines.len() * line_bytes) as u64;
                 let copied =
@@ -64,6 +70,41 @@ impl Workspace {
             locked(&self.staging.down).push(staging);
             Ok(())
         });
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        self.check()
+    }
+
+    /// A few words, to a buffer's start. What was queued before still sees the old ones.
+    pub fn write(&self, to: &Buffer, words: &[u32]) {
+        self.flush();
+        self.attempt(|| {
+            self.gpu.queue.write_buffer(to.handle(), 0, bytemuck::cast_slice(words));
+            Ok(())
+        });
+    }
+
+    /// Copies a small buffer as it will be after the work so far. More work can be submitted before that is waited for.
+    pub fn start_reading(&self, from: &Buffer) -> Reading<'_> {
+        let bytes = 4 * from.words();
+        let (buffer, mut copied) = (self.gpu.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, bytes), None);
+        self.flush();
+        self.attempt(|| {
+            copied =
+                self.gpu.submit(|encoder| encoder.copy_buffer_to_buffer(from.handle(), 0, &buffer, 0, bytes as u64));
+            Ok(())
+        });
+        Reading { workspace: self, buffer, copied }
+    }
+}
+
+impl Reading<'_> {
+    /// This is where any earlier failure shows.
+    pub fn wait(self) -> Result<Vec<u32>, GpuError> {
+        let (workspace, mut words) = (self.workspace, Vec::new());
+        workspace.attempt(|| {
+            workspace.gpu.map(&self.buffer, MapMode::Read, self.copied)?;
+            words = bytemuck::pod_collect_to_vec(&self.buffer.get_mapped_range(..).map_err(lost)?);
+            Ok(())
+        });
+        workspace.check().map(|()| words)
     }
 }

@@ -23,12 +23,15 @@ pub enum Param {
     Float(f32),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Binding<'a> {
     Buffer(&'a Buffer),
+    /// From a word that is a multiple of 64, so many words.
+    Window(&'a Buffer, (usize, usize)),
     /// A short list that is sent with the dispatch.
     Words(&'a [u32]),
     /// The shader must not use it.
+    #[default]
     Absent,
 }
 

@@ -22,6 +22,9 @@ pub fn add(plain: Attention, cases: &mut Cases<'_>) {
     ] {
         cases.add(name, base, Blocks::Realistic, inputs);
     }
+    // With a prompt's many lines, kernels take long runs of keys at a time.
+    let prompt = Problem { rows: 700, ..base }.with(Attention { tokens: 16, key_heads: 1, heads: 4, ..plain });
+    cases.add("late-peak", prompt, Blocks::Realistic, Inputs::Rising);
     cases.add_edges();
     // The one key has all the weight, so the results are the values themselves.
     let heads = Problem { rows: 1, ..base }.with(Attention { key_heads: 64, heads: 256, ..plain });
@@ -64,7 +67,9 @@ fn add_sizes(plain: Attention, cases: &mut Cases<'_>) {
 fn add_features(plain: Attention, cases: &mut Cases<'_>) {
     let base = cases.base;
     let (masked, long) = (Attention { tokens: 3, mask: Mask::Hiding, ..plain }, Problem { rows: 768, ..base });
-    cases.add("window", long.with(masked), Blocks::Arbitrary, Inputs::Bunched);
+    cases.add_shape("window", long.with(Attention { window: 45, ..masked }));
+    cases.add_shape("chunked-window", long.with(Attention { period: 2, ..masked }));
+    cases.add_shape("long-windows", long.with(Attention { window: 150, period: 200, tokens: 11, ..masked }));
     cases.add_shape("mask-holes", long.with(masked));
     cases.add_shape("mask-biases", long.with(Attention { mask: Mask::Biased, ..masked }));
     cases.add_shape("sinks", long.with(Attention { tokens: 3, has_sinks: true, ..plain }));

@@ -18,7 +18,8 @@ const EXTREME_SCORE: f64 = 120.0;
 const AIMED_KEYS: usize = 5;
 /// Between aimed scores. The highest then has nearly all the weight, so rounding the others does no harm.
 const AIMED_STEP: f64 = 10.0;
-const WINDOW: usize = 45;
+/// Beside a few hundred scores near 0. Kernels let the highest so far grow by a few units before they scale their sums to it.
+const LATE_SCORE: f64 = 8.0;
 /// Kernels skip tiles of keys that are all hidden, and the mask of those that are all seen.
 const PATCH_KEYS: usize = 128;
 
@@ -36,11 +37,14 @@ pub fn complete(shape: &Attention, rng: &mut Rng, problem: &Problem, kind: Input
         let filled = problem.rows - if is_padded { rng.usize(1..200) } else { 0 };
         set.indices = (0..shape.tokens).rev().map(|later| filled.saturating_sub(later).max(1) as u32).collect();
         if shape.mask != Mask::Causal {
-            set.mask = mask(rng, shape, problem.rows, kind, &set.indices);
+            set.mask = mask(rng, shape, problem.rows, &set.indices);
         }
         // About as heavy as all the keys together, more or less.
         set.sinks = (0..shape.sinks()).map(|_| (filled as f32).ln() + 8.0 * rng.f32() - 4.0).collect();
 
+        if kind == Inputs::Rising {
+            favour_late_keys(shape, rng, problem, &|head| data.weights.decode(problem, head), set);
+        }
         let highest = match kind {
             Inputs::Strong => EXTREME_SCORE,
             Inputs::Negative => -EXTREME_SCORE,
@@ -50,12 +54,13 @@ pub fn complete(shape: &Attention, rng: &mut Rng, problem: &Problem, kind: Input
     }
 }
 
-fn mask(rng: &mut Rng, shape: &Attention, keys: usize, kind: Inputs, seen: &[u32]) -> Vec<f16> {
+fn mask(rng: &mut Rng, shape: &Attention, keys: usize, seen: &[u32]) -> Vec<f16> {
     let mut mask = vec![f16::NEG_INFINITY; seen.len() * keys];
     for (token, (line, &seen)) in mask.chunks_mut(keys).zip(seen).enumerate() {
         let line = &mut line[..seen as usize];
-        if kind == Inputs::Bunched {
-            line[(seen as usize).saturating_sub(WINDOW)..].fill(f16::ZERO);
+        if shape.is_banded() {
+            let ([window, period], seen) = (shape.band(keys), seen as usize);
+            line[seen.saturating_sub(window).max((seen - 1) / period * period)..].fill(f16::ZERO);
             continue;
         }
         for (index, patch) in line.chunks_mut(PATCH_KEYS).enumerate() {
@@ -100,5 +105,23 @@ fn aim(
                 query.iter_mut().zip(key).for_each(|(query, key)| *query += step * key);
             }
         }
+    }
+}
+
+/// Moves each query towards one key of the later half, until that has about as much weight as all the others.
+fn favour_late_keys(
+    shape: &Attention,
+    rng: &mut Rng,
+    problem: &Problem,
+    keys_of: &dyn Fn(usize) -> Vec<f32>,
+    set: &mut InputSet,
+) {
+    let (cols, heads) = (problem.cols, Vec::from_iter((0..shape.key_heads).map(keys_of)));
+    for (line, query) in set.floats.chunks_mut(cols).enumerate() {
+        let (keys, seen) = (&heads[shape.matrix_of(&[], line)], set.indices[line / shape.heads] as usize);
+        let key = keys.chunks(cols).cycle().nth(rng.usize(seen / 2..seen)).expect("they repeat");
+        query.iter_mut().for_each(|query| *query /= 4.0);
+        let step = ((LATE_SCORE * (cols as f64).sqrt() - dot(key, query)) / dot(key, key)) as f32;
+        query.iter_mut().zip(key).for_each(|(query, key)| *query += step * key);
     }
 }

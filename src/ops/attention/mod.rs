@@ -45,6 +45,8 @@ impl Operation for Attention {
         vec![
             ("value_size", self.value_size.unwrap_or(0)),
             ("mask", self.mask as usize),
+            ("window", self.window),
+            ("period", self.period),
             ("sinks", self.has_sinks.into()),
             ("softcap", self.softcap),
         ]
@@ -54,6 +56,8 @@ impl Operation for Attention {
         Self {
             value_size: Some(setting("value_size")).filter(|&size| size > 0),
             mask: [Mask::Causal, Mask::Hiding].get(setting("mask")).copied().unwrap_or(Mask::Biased),
+            window: setting("window"),
+            period: setting("period"),
             has_sinks: setting("sinks") > 0,
             softcap: setting("softcap"),
             ..*self
@@ -89,6 +93,7 @@ impl Operation for Attention {
         parts.extend(self.value_size.map(|size| format!("values of {size}")));
         match self.mask {
             Mask::Causal => {}
+            Mask::Hiding if self.is_banded() => parts.push("a window".into()),
             Mask::Hiding => parts.push("a mask".into()),
             Mask::Biased => parts.push("a mask with biases".into()),
         }

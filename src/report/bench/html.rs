@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::figures::figures;
 use super::sheet::Sheet;
-use super::{BenchReport, summary};
+use super::{BenchReport, speeds, summary};
 use crate::report::page::{self, PageTable};
 
 impl BenchReport<'_> {
@@ -20,6 +20,7 @@ impl BenchReport<'_> {
             "passed": self.checks.passed(),
             "summary": summary::lines(self.runs),
             "facts": self.facts(),
+            "speeds": Vec::from_iter(speeds::sheets(self.runs).into_iter().map(table)),
             "figures": figures(self.runs),
             "tables": Vec::from_iter(Sheet::for_each_op(self.runs).into_iter().map(table)),
         });

@@ -4,6 +4,7 @@ mod checks;
 mod figures;
 mod html;
 mod sheet;
+mod speeds;
 mod summary;
 
 use std::fmt::Write;
@@ -32,7 +33,7 @@ impl BenchReport<'_> {
         for (name, value) in self.facts() {
             let _ = writeln!(text, "{:<9}{value}", format!("{name}: "));
         }
-        for sheet in Sheet::for_each_op(self.runs) {
+        for sheet in Sheet::for_each_op(self.runs).into_iter().chain(speeds::sheets(self.runs)) {
             let mut table = Table::new(&sheet.headings, colour);
             sheet.rows.iter().for_each(|row| table.row(row));
             let _ = write!(text, "\n{}\n{}", sheet.title, table.render());
@@ -54,7 +55,7 @@ impl BenchReport<'_> {
                 .lines()
                 .map(|line| if line.is_empty() { "\n".into() } else { format!("      {line}\n") }),
         );
-        for sheet in Sheet::for_each_op(self.runs) {
+        for sheet in speeds::sheets(self.runs).into_iter().chain(Sheet::for_each_op(self.runs)) {
             let _ = writeln!(text, "\n## {}\n", markdown::escape(&sheet.title));
             text += &markdown::table(&sheet.headings, &sheet.rows);
         }
@@ -65,6 +66,7 @@ impl BenchReport<'_> {
     pub fn csv(&self) -> Result<Vec<u8>> {
         let mut objects = Vec::new();
         for (index, Labelled { label, run }) in self.runs.iter().enumerate() {
+            let run = &run.flattened();
             let mut lines = Vec::from_iter(
                 run.results.iter().map(|result| (json!(result), self.checks.verdict(index, &result.key).to_owned())),
             );

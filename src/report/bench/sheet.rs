@@ -13,6 +13,14 @@ pub struct Sheet {
 type Column = (&'static str, fn(&Key) -> String);
 
 impl Sheet {
+    pub fn of(title: &str, headings: Vec<String>, rows: Vec<Vec<String>>) -> Self {
+        Self {
+            title: printable(title.as_bytes()),
+            headings: clean(headings),
+            rows: rows.into_iter().map(clean).collect(),
+        }
+    }
+
     pub fn for_each_op(runs: &[Labelled]) -> Vec<Self> {
         let keys = distinct(runs.iter().flat_map(|labelled| &labelled.run.results).map(|result| &result.key));
         let of_op =
@@ -62,13 +70,9 @@ impl Sheet {
         let row = |key: &&Key| {
             let figures =
                 if let [only] = runs { beside_peers(&only.run, key, &peers, in_flops) } else { across_runs(runs, key) };
-            clean(columns.iter().map(|(_, cell)| cell(key)).chain(figures))
+            columns.iter().map(|(_, cell)| cell(key)).chain(figures).collect()
         };
-        Self {
-            title: printable(keys[0].op.as_bytes()),
-            headings: clean(headings),
-            rows: keys.iter().map(row).collect(),
-        }
+        Self::of(&keys[0].op, headings, keys.iter().map(row).collect())
     }
 }
 

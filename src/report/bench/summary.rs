@@ -1,6 +1,7 @@
 //! A run in a line for each op.
 
 use super::sheet::figure;
+use super::speeds;
 use crate::base::text::{distinct, plural, printable};
 use crate::bench::{Estimate, KernelEstimate, Labelled, Measurement};
 
@@ -12,7 +13,11 @@ pub fn lines(runs: &[Labelled]) -> Vec<String> {
             let of_op =
                 |op: &String| op_line(&results.iter().filter(|result| result.key.op == *op).collect::<Vec<_>>());
             let ops = distinct(results.iter().map(|result| &result.key.op)).into_iter().map(of_op);
-            only.run.estimate.iter().flat_map(estimate_lines).chain(ops).collect()
+            speeds::lines(&only.run)
+                .into_iter()
+                .chain(only.run.estimate.iter().flat_map(estimate_lines))
+                .chain(ops)
+                .collect()
         }
         _ => runs[1..].iter().filter_map(|other| run_line(&runs[0], other)).collect(),
     };
@@ -28,8 +33,9 @@ fn estimate_lines(estimate: &Estimate) -> Vec<String> {
             "{name} would generate {generating} tokens/s after {context} tokens, and read {reading} tokens/s of a prompt of {prompt}."
         )
     };
-    let note = format!("That is with {}, and leaves out {}.", estimate.cache, estimate.left_out.join("; "));
-    estimate.kernels.iter().map(line).chain([note]).collect()
+    let note = format!("That is an estimate with {}, and leaves out {}.", estimate.cache, estimate.left_out.join("; "));
+    let reason = (!estimate.reason.is_empty()).then(|| format!("The model was not run, since {}.", estimate.reason));
+    reason.into_iter().chain(estimate.kernels.iter().map(line)).chain([note]).collect()
 }
 
 fn op_line(results: &[&Measurement]) -> String {

@@ -1,0 +1,99 @@
+//! The same tests in a llama.cpp's own llama-bench.
+
+use std::env::consts::EXE_SUFFIX;
+use std::io::{Read, SeekFrom};
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::record::Speed;
+use super::stats::{LEAST_SAMPLES, Summary};
+use super::whole_model::Tests;
+use crate::base::patience::Patience;
+use crate::error::{Context, Result, ensure, error};
+use crate::runner::launch::Launch;
+
+/// Beside a folder of libraries, or below that of a build.
+const PLACES: [&str; 5] = ["", "bin", "../bin", "build/bin", "Library/bin"];
+
+pub struct LlamaBench<'a> {
+    pub folder: &'a Path,
+    /// What its results are called.
+    pub runtime: String,
+    /// Whether a back end other than the CPU was opened there.
+    pub uses_gpu: bool,
+    pub patience: Patience,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    build_number: u64,
+    backends: String,
+    n_prompt: usize,
+    n_gen: usize,
+    n_depth: usize,
+    samples_ns: Vec<f64>,
+}
+
+impl LlamaBench<'_> {
+    pub fn measure(&self, model: &Path, tests: &Tests) -> Result<Vec<Speed>> {
+        let mut programs = PLACES.iter().map(|place| self.folder.join(place).join(format!("llama-bench{EXE_SUFFIX}")));
+        let program =
+            programs.find(|program| program.is_file()).ok_or_else(|| error!(Invalid, "it has no llama-bench"))?;
+        let flags = [
+            ("-p", tests.prompt_tokens.to_string()),
+            ("-n", tests.generate_tokens.to_string()),
+            ("-d", Vec::from_iter(tests.contexts.iter().map(usize::to_string)).join(",")),
+            ("-ctk", tests.keys.name().into()),
+            ("-ctv", tests.values.name().into()),
+            ("-r", LEAST_SAMPLES.to_string()),
+            ("-fa", "1".into()),
+            ("-o", "json".into()),
+            if self.uses_gpu { ("-sm", "none".into()) } else { ("-dev", "none".into()) },
+        ];
+        // It splits this argument at commas.
+        ensure!(
+            !model.as_os_str().as_encoded_bytes().contains(&b','),
+            Invalid,
+            "llama-bench takes no path with a comma"
+        );
+        let mut arguments = vec!["-m".into(), std::path::absolute(model)?.into()];
+        arguments.extend(flags.into_iter().flat_map(|(flag, value)| [flag.into(), value.into()]));
+        // How long it should take depends on the model.
+        let patience = Patience { timeout: Duration::MAX, ..self.patience };
+        let launch = Launch {
+            program: std::path::absolute(program)?,
+            arguments,
+            folder: None,
+            environment: Vec::new(),
+            patience,
+        };
+
+        let rows: Vec<Row> = serde_json::from_slice(&output_of(&launch)?).context("llama-bench's output")?;
+        let speed = |row: Row| {
+            let per_token =
+                Vec::from_iter(row.samples_ns.iter().map(|ns| ns / 1e3 / (row.n_prompt + row.n_gen) as f64));
+            let is_sound = !per_token.is_empty() && per_token.iter().all(|us| us.is_normal() && *us > 0.0);
+            ensure!(is_sound, Invalid, "llama-bench gave an impossible time");
+            let path = format!("b{}, {}", row.build_number, if self.uses_gpu { &row.backends } else { "CPU" });
+            Ok(Speed { path, ..tests.blank(&self.runtime, row.n_gen == 0, row.n_depth) }.timed(Summary::of(&per_token)))
+        };
+        rows.into_iter().map(speed).collect()
+    }
+}
+
+fn output_of(launch: &Launch) -> Result<Vec<u8>> {
+    let mut started = launch.start(true)?;
+    let mut stdout = started.child.stdout.take().expect("it has a pipe");
+    let reader = std::thread::spawn(move || {
+        let mut output = Vec::new();
+        stdout.read_to_end(&mut output).map(|_| output)
+    });
+    let status = started.wait(launch.patience).map_err(|_| crate::error::Error::interrupted())??;
+    let said = started.said(SeekFrom::End(-2000), 2000);
+    let cause = said.iter().find(|line| line.contains("error")).or(said.last());
+    ensure!(status.success(), Invalid, "llama-bench failed: {}", cause.map_or("", String::as_str));
+    drop(started);
+    Ok(reader.join().expect("reading does not panic")?)
+}

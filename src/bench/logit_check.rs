@@ -1,0 +1,61 @@
+//! Holding a decoder's logits to the CPU's, before it is timed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::arch::Network;
+use crate::error::Result;
+use crate::forward::cpu::Cpu;
+use crate::forward::divergence::kld;
+use crate::forward::{Backend, CacheTypes, Chunks, Decoder, ForwardPass};
+
+/// After the prompt's own logits, those of so many tokens that come one at a time.
+pub const SINGLE_TOKENS: usize = 4;
+/// In nats. Rounding the activations gives about a tenth of this, and a wrong kernel ten times it and more.
+const ROUNDING_KLD: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LogitCheck {
+    pub tokens: usize,
+    /// The median divergence from the CPU's. A router that is near a tie can make that of any one token large.
+    pub kld: f64,
+    pub limit: f64,
+}
+
+impl LogitCheck {
+    /// The decoder must be empty, and have room for the tokens.
+    pub fn of(decoder: &mut dyn Decoder, network: &Network, cache_types: CacheTypes, tokens: Vec<u32>) -> Result<Self> {
+        let (prompt, rest) = tokens.split_at(tokens.len() - SINGLE_TOKENS);
+        let mut ours = Vec::new();
+        for tokens in [prompt].into_iter().chain(rest.chunks(1)) {
+            decoder.read(tokens)?;
+            ours.extend(decoder.logits()?);
+        }
+        let chunks = &Chunks { length: tokens.len(), tokens };
+        let theirs = on_cpu(network, chunks, cache_types)?;
+        // A value near the boundary of two codes may take either, so two right runs may be as far apart as each is from f32.
+        let of_cache = if cache_types == CacheTypes::default() {
+            0.0
+        } else {
+            median_kld(&on_cpu(network, chunks, CacheTypes::default())?, &theirs)
+        };
+        Ok(Self { tokens: chunks.length, kld: median_kld(&theirs, &ours), limit: ROUNDING_KLD + 3.0 * of_cache })
+    }
+
+    pub fn passed(&self) -> bool {
+        self.kld <= self.limit
+    }
+}
+
+fn on_cpu(network: &Network, chunks: &Chunks, cache_types: CacheTypes) -> Result<Vec<f32>> {
+    let cpu = &Cpu::default();
+    let stream = ForwardPass { cache_types, ..ForwardPass::new(cpu, network, chunks, &()) }.run()?;
+    let last = Vec::from_iter(chunks.length - SINGLE_TOKENS - 1..chunks.length);
+    cpu.to_vec(&cpu.logits(&network.head, &cpu.gather(&stream, &last))?)
+}
+
+fn median_kld(reference: &[f32], logits: &[f32]) -> f64 {
+    let vocabulary = reference.len() / (SINGLE_TOKENS + 1);
+    let mut all = Vec::from_iter(reference.chunks(vocabulary).zip(logits.chunks(vocabulary)).map(|(a, b)| kld(a, b)));
+    all.sort_by(f64::total_cmp);
+    all[all.len() / 2]
+}

@@ -1,0 +1,83 @@
+//! Which networks can be planned.
+
+use super::cache::CacheLayout;
+use super::resident::{bytes_on_gpu, head_norms};
+use crate::arch::{Attention, Block, Network, NormKind, Part};
+use crate::base::text::size;
+use crate::forward::decoder::Session;
+use crate::forward::gpu::GpuBackend;
+use crate::model::Tensor;
+use crate::ops::layout::SLACK_BYTES;
+
+/// For the activations of a prompt, and for the driver.
+const WORKING_BYTES: u64 = 1 << 30;
+/// `route.wgsl` keeps four words for each in workgroup memory.
+const MOST_EXPERTS: usize = 960;
+const WIDEST_HEAD: usize = 1024;
+
+/// What keeps a network from the planned path, as a clause.
+pub fn obstacle(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
+    let binding = gpu.workspace.binding_bytes();
+    let in_part = |part: &Part| match part {
+        Part::Attention(attention) => in_attention(attention, session, binding),
+        Part::Mlp(_) | Part::Experts(_) | Part::DenseAndExperts(_) => {
+            let count = part.experts().map_or(0, |experts| experts.router.logits.outputs());
+            (count > MOST_EXPERTS).then(|| format!("it has over {MOST_EXPERTS} experts"))
+        }
+        Part::LatentAttention(_) => Some("it has latent attention".into()),
+        Part::DeltaNet(_) | Part::ShortConvolution(_) => Some("it has recurrent layers".into()),
+        Part::LayerEmbedding(_) => Some("its layers have embeddings of their own".into()),
+    };
+    let in_matrix = |tensor: &Tensor| match tensor.row_length() % 8 {
+        _ if bytes_on_gpu(tensor) + SLACK_BYTES > binding => {
+            Some(format!("{} is larger than a binding", tensor.name()))
+        }
+        0 => None,
+        _ => Some(format!("the rows of {} are no multiple of 8", tensor.name())),
+    };
+    let in_block = |block: &Block| {
+        let lacks_norm = block.pre_norm.is_none() && !matches!(block.part, Part::DenseAndExperts(_));
+        in_part(&block.part).or_else(|| lacks_norm.then(|| "a block has no norm before it".into()))
+    };
+    let in_blocks = network.blocks.iter().find_map(in_block);
+    in_blocks
+        .or_else(|| matrices(network).into_iter().find_map(in_matrix))
+        .or_else(|| memory_shortage(gpu, network, session))
+}
+
+/// As a clause, if the model and its cache do not fit the card.
+pub fn memory_shortage(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
+    let attentions =
+        network.blocks.iter().filter_map(|block| block.part.attention()).filter(|part| part.own().is_some());
+    let caches = attentions.map(|attention| CacheLayout::of(attention, session).bytes());
+    let bytes = matrices(network).into_iter().map(bytes_on_gpu).chain(caches).map(|bytes| bytes as u64);
+    let (needed, has) = (bytes.fold(WORKING_BYTES, u64::saturating_add), gpu.memory_bytes());
+    (needed > has).then(|| format!("it takes {} with its cache, and the card has {}", size(needed), size(has)))
+}
+
+/// Each once.
+fn matrices(network: &Network) -> Vec<&Tensor> {
+    let (embedding, mut seen) = (&network.embedding, std::collections::HashSet::new());
+    let of_sites = network.sites().flat_map(|site| Vec::from_iter(network.site(site).all_consumers()));
+    of_sites.chain([&embedding.tokens]).chain(&embedding.positions).filter(|tensor| seen.insert(tensor.id())).collect()
+}
+
+fn in_attention(attention: &Attention, session: Session, binding: usize) -> Option<String> {
+    let (layout, norms) =
+        (CacheLayout::of(attention, session), Vec::from_iter(head_norms(attention).into_iter().flatten()));
+    let has_plain_norms = norms.iter().all(|norm| {
+        let is_for_each_head = norm.gain.weights() == attention.heads.width as u64;
+        is_for_each_head && norm.kind == NormKind::Rms && norm.bias.is_none() && norm.epsilon == norms[0].epsilon
+    });
+    let mut formats = [layout.keys.format, layout.values.format].into_iter();
+    if let Some(format) = formats.find(|format| !format.is_for_caches() || format.cache_rule.is_none()) {
+        return Some(format!("there is no kernel for a cache in {format}"));
+    }
+    let obstacles = [
+        (attention.is_gated, "its attention is gated"),
+        (!has_plain_norms, "its heads' norms are not RMS norms of each head"),
+        (layout.wide.width > WIDEST_HEAD, "its heads do not fit the cache's blocks"),
+        (layout.bytes() > binding, "a layer's cache is larger than a binding"),
+    ];
+    obstacles.into_iter().find_map(|(is_there, reason)| is_there.then(|| reason.into()))
+}
