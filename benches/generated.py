@@ -95,8 +95,9 @@ def new_writer(path: Path, shape: Shape) -> gguf.GGUFWriter:
     return writer
 
 
-def ask(qtool: Path, *arguments: str | Path) -> Any:
-    return json.loads(subprocess.run([qtool, *arguments, "--json", "-q"], check=True, stdout=subprocess.PIPE).stdout)
+def ask(qtool: Path, *arguments: str | Path) -> dict[str, Any]:
+    done = subprocess.run([qtool, *arguments, "--json", "-q"], check=True, stdout=subprocess.PIPE)
+    return dict(json.loads(done.stdout))
 
 
 @functools.cache

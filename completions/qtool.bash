@@ -111,7 +111,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__bench)
-            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --cache-type-k --cache-type-v --cpu --compare --save --markdown --csv --html --baseline --max-regression --precision --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --generate-tokens --cache-type-k --cache-type-v --cpu --compare --save --markdown --csv --html --baseline --max-regression --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -122,7 +122,7 @@ _qtool() {
                     return 0
                     ;;
                 --op)
-                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores matmul experts get_rows attention" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores matmul experts get_rows attention set_rows" -- "${cur}"))
                     return 0
                     ;;
                 --activations)
@@ -170,6 +170,10 @@ _qtool() {
                     return 0
                     ;;
                 --prompt-tokens)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --generate-tokens)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -293,7 +297,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__eval)
-            opts="-q -h --text --prompt --tokens --device --adapter --chunks --first-tokens --max-kld --cache-type-k --cache-type-v --activations --markdown --csv --html --json --quiet --help"
+            opts="-q -h --text --prompt --chat --tokens --device --adapter --chunks --first-tokens --max-kld --cache-type-k --cache-type-v --activations --markdown --csv --html --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -771,7 +775,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__verify)
-            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --case --forward --seed --junit --export-cases --check-outputs --precision --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --case --shape --fail-on-skip --forward --seed --junit --markdown --export-cases --check-outputs --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -782,7 +786,7 @@ _qtool() {
                     return 0
                     ;;
                 --op)
-                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores matmul experts get_rows attention" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "dequant matvec swiglu scores matmul experts get_rows attention set_rows" -- "${cur}"))
                     return 0
                     ;;
                 --activations)
@@ -817,11 +821,19 @@ _qtool() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --shape)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --seed)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --markdown)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

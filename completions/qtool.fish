@@ -392,7 +392,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s q -l quiet -d 'S
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l text -d 'Text to run them on; may be repeated' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l prompt -d 'In place of measuring, print the likeliest continuation of this' -r
-complete -c qtool -n "__fish_qtool_using_subcommand eval" -l tokens -d 'The most tokens to write after the prompt' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l tokens -d 'The most tokens to write after the prompt [default: 32, or 1024 with --chat]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l device -d 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one' -r -f -a "auto\t''
 cpu\t''
 gpu\t''"
@@ -471,6 +471,7 @@ int8\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l markdown -d 'Write tables for a model card' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l csv -d 'Write a line for each model and text' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l html -d 'Write one self-contained page that plots divergence against size' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l chat -d 'Give the prompt as a user\'s turn, through the model\'s chat template, and print the answer'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -s h -l help -d 'Print help'
@@ -530,7 +531,8 @@ scores\t''
 matmul\t''
 experts\t''
 get_rows\t''
-attention\t''"
+attention\t''
+set_rows\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l activations -d 'What the weights are multiplied by; int8 and f16 round the activations first' -r -f -a "f32\t''
 int8\t''
 f16\t''"
@@ -538,11 +540,13 @@ complete -c qtool -n "__fish_qtool_using_subcommand verify" -l kernel -d 'The ma
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l backend -d 'Only these of ggml\'s back ends, such as cpu, vulkan, cuda or metal [default: each that has a device]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l tuning -d 'Run qtool\'s kernels with the tuning that `bench --tune` saved' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand verify" -l timeout -d 'How long a back end or a harness may take to answer, before its case fails' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l timeout -d 'How long a build, a shader, or one answer from a back end or a harness may take' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l adapter -d 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l case -d 'Only the cases of these names' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l shape -d 'Try these shapes in place of the suite; for scores and attention, keys by head size' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l seed -d 'The seed of the cases\' data' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l junit -d 'Also write a JUnit XML report' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l markdown -d 'Also write the verdict and the tables as Markdown' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l export-cases -d 'Write the cases to this new folder, for a device that qtool cannot run on, and run nothing' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l check-outputs -d 'Judge the outputs that such a device has added to that folder' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l precision -d 'Judge every kernel as one that rounds like this [default: as its manifest says; mixed for ggml]' -r -f -a "f32\t''
@@ -555,6 +559,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand verify" -l atol -d 'A result
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l tolerances -d 'A TOML file that sets those three by op and format; the flags win over it' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l fail-on-skip -d 'Fail if any case is skipped, cut down, expected to fail or given a wider tolerance'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l forward -d 'Only the kernels that qtool runs whole models with, which a run of the whole suite includes'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
@@ -604,7 +609,8 @@ scores\t''
 matmul\t''
 experts\t''
 get_rows\t''
-attention\t''"
+attention\t''
+set_rows\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l activations -d 'What the weights are multiplied by; int8 and f16 round the activations first' -r -f -a "f32\t''
 int8\t''
 f16\t''"
@@ -612,13 +618,14 @@ complete -c qtool -n "__fish_qtool_using_subcommand bench" -l kernel -d 'The man
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l backend -d 'Only these of ggml\'s back ends, such as cpu, vulkan, cuda or metal [default: each that has a device]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tuning -d 'Run qtool\'s kernels with the tuning that `bench --tune` saved' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l timeout -d 'How long a back end or a harness may take to answer, before its case fails' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l timeout -d 'How long a build, a shader, or one answer from a back end or a harness may take' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l adapter -d 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l shape -d 'Matrix shapes; for scores and attention, keys by head size' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tokens -d 'Tokens at once, up to 8 for matvec and swiglu; for scores, query heads that share the keys' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tune -d 'Search for the best tuning of qtool\'s kernels on this card, for the selected cases, and save it' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l context -d 'The tokens before the one that the model generates [default: 4096]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l context -d 'Run each test after so many tokens [default: 0,4096]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l prompt-tokens -d 'The tokens of the prompt that it reads [default: 512]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l generate-tokens -d 'The tokens that it generates [default: 128]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cache-type-k -d 'The type of its cache\'s keys [default: f16]' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''

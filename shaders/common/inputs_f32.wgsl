@@ -15,7 +15,10 @@ fn load_input(token: u32, u: u32) -> Input {
     var input: Input;
     #unroll
     for (var k = 0u; k < QUADS; k++) {
-#ifdef TRANSPOSED
+#ifdef STAGED_INPUTS
+        // The op has them in workgroup memory.
+        let quad = staged_input(token, u, k);
+#elif defined(TRANSPOSED)
         // An earlier pass left the same quad of every unit together, which reads 8 times as fast.
         let quad = inputs[first + k * params.units + u];
 #else

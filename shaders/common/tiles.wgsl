@@ -9,6 +9,7 @@
 #pragma once
 #include "unit.wgsl"
 #include "multiplicands.wgsl"
+#include "ordered.wgsl"
 
 @group(0) @binding(3) var<storage, read> inputs: array<vec4u>;
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;
@@ -77,7 +78,7 @@ fn fetch(tile: Tile, step: u32, thread: u32) -> Share {
         let slot = i * THREADS + thread;
         let token = line_of(tile, min(slot / STEP_PIECES, tile.tokens - 1u)).y;
         let piece = step * STEP_PIECES + slot % STEP_PIECES;
-        share.pieces[i] = select(vec4u(), inputs[token * pieces + min(piece, pieces - 1u)], piece < pieces);
+        share.pieces[i] = select(vec4u(), inputs[piece_at(token, min(piece, pieces - 1u))], piece < pieces);
     }
     return share;
 }

@@ -16,7 +16,50 @@ const M = vec4f(0.021663, 0.066822, 0.118786, 0.190207);
 const M = vec4f(0.021460, 0.065717, 0.117832, 0.190685);
 #endif
 
-#ifndef INT8
+#ifdef HALF_SUMS
+#define PAIRED_LEVELS
+#define CODEBOOK
+#include "fields.wgsl"
+
+// The levels of two neighbours. An index has the first's low two bits, the second's, and then the high bit of each.
+var<workgroup> pairs: array<vec2<f16>, 64>;
+
+fn level(code: u32) -> f32 {
+    let rank = select(3u - code, code - 4u, code >= 4u);
+    return select(select(M.x, M.y, rank == 1u), select(M.z, M.w, rank == 3u), rank >= 2u) * select(-1.0, 1.0, code >= 4u);
+}
+
+fn stage_codebook(thread: u32) {
+    for (var i = thread; i < 64u; i += THREADS) {
+        pairs[i] = vec2<f16>(vec2f(level((i & 3u) | ((i >> 2u) & 4u)), level(((i >> 2u) & 3u) | ((i >> 3u) & 4u))));
+    }
+    workgroupBarrier();
+}
+
+// For 16 weights: byte n of the first word is the index of pair 2n, and of the second that of pair 2n + 1.
+fn pair_indices(low: u32, high: u32) -> vec2u {
+    var spread = (high | (high << 8u)) & 0x00ff00ffu;
+    spread = (spread | (spread << 4u)) & 0x0f0f0f0fu;
+    let highs = vec2u(spread << 4u, spread << 2u) & vec2u(0x30303030u);
+    return (vec2u(low, low >> 4u) & vec2u(0x0f0f0f0fu)) | highs;
+}
+
+fn decode(block: u32, part: u32) -> Unit {
+    let loaded = load_part(block, part);
+    let indices = vec4u(pair_indices(loaded.codes.x, loaded.codes.z & 0xffffu), pair_indices(loaded.codes.y, loaded.codes.z >> 16u));
+    return unit_of(indices, vec4u(), vec2f(loaded.scale));
+}
+
+fn paired_levels(unit: Unit, quad: u32) -> vec4<f16> {
+    let byte = 1u << (quad % 4u * 8u);
+    let first = quad / 4u * 2u;
+    return vec4(pairs[dot4U8Packed(unit.words[first], byte)], pairs[dot4U8Packed(unit.words[first + 1u], byte)]);
+}
+
+fn levels(unit: Unit, quad: u32) -> vec4f {
+    return vec4f(paired_levels(unit, quad));
+}
+#elif !defined(INT8)
 #define TABLE
 #include "fields.wgsl"
 

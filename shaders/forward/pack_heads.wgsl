@@ -25,11 +25,12 @@ struct Params {
     // The lengths of the rotations. Queries take that of the keys.
     key_run: u32,
     value_run: u32,
-    // Among the entries: from a token's keys to its values, and to the next token's.
+    // Among the entries: from a wide key to its value, and to the next key.
     values_start: u32,
     entry_stride: u32,
-    // Of a cache.
+    // Of a cache: for each sequence, and for each wide key head.
     sequence_rows: u32,
+    head_rows: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -40,7 +41,7 @@ struct Params {
 @group(0) @binding(4) var<storage, read> gains: array<f32>;
 // For each position, a sine and a cosine for each pair.
 @group(0) @binding(5) var<storage, read> turns: array<vec2f>;
-// Each token's in the cache.
+// Each token's, among those of a key head.
 @group(0) @binding(6) var<storage, read> rows: array<u32>;
 @group(0) @binding(7) var<storage, read_write> packed: array<f32>;
 @group(0) @binding(8) var<storage, read_write> entries: array<u32>;
@@ -107,14 +108,15 @@ fn main(at: Invocation) {
         }
         return;
     }
-    let start = (role - KEY) * params.values_start + index * WIDTH;
+    let start = (role - KEY) * params.values_start + index % TOGETHER * WIDTH;
 #ifdef HALVES
     for (var i = 2u * at.thread; i < WIDTH; i += 2u * THREADS) {
-        entries[(rows[token] * params.entry_stride + start + i) / 2u] = to_half(head[i]) | (to_half(head[i + 1u]) << 16u);
+        let row = index / TOGETHER * params.head_rows + rows[token];
+        entries[(row * params.entry_stride + start + i) / 2u] = to_half(head[i]) | (to_half(head[i + 1u]) << 16u);
     }
 #elif defined(KEYS)
     for (var i = at.thread; i < WIDTH; i += THREADS) {
-        entries[token * params.entry_stride + start + i] = bitcast<u32>(head[i]);
+        entries[(token * key_slots + index) / TOGETHER * params.entry_stride + start + i] = bitcast<u32>(head[i]);
     }
 #endif
 }

@@ -4,7 +4,10 @@
 // through the values with the sums there. A module has one decoder, so if KEYS and VALUES differ in format or size, each
 // half is a dispatch of its own. Where LANES does not divide THREADS, the threads left over repeat the last key's work.
 
-#include "product.wgsl"
+#ifdef ROTATED
+#define STAGED_INPUTS
+#endif
+#include "head_sums.wgsl"
 #include "scoring.wgsl"
 
 const KEYS_AT_ONCE = THREADS / LANES;
@@ -12,7 +15,12 @@ const BATCH_KEYS = KEYS_AT_ONCE * ROWS;
 
 // A lane of each vector for each query head: the scores, and then their weights.
 const SLOTS = (CHUNK + BATCH_KEYS - 1u) / BATCH_KEYS * BATCH_KEYS;
+const QUERY_QUADS = LANES * QUADS;
+#ifdef ROTATED
+var<workgroup> scores: array<vec4f, max(SLOTS, max(THREADS * QUADS, TOKENS * QUERY_QUADS))>;
+#else
 var<workgroup> scores: array<vec4f, max(SLOTS, THREADS * QUADS)>;
+#endif
 var<workgroup> shares: array<vec4f, THREADS * ROWS>;
 var<workgroup> eighths: array<vec4f, 8>;
 @group(0) @binding(6) var<storage, read_write> handed_over: array<vec4f>;
@@ -33,30 +41,42 @@ fn load_batch(rows: u32, first: u32, count: u32, thread: u32) -> array<Unit, ROW
     return units;
 }
 
-fn score(keys: u32, count: u32, line: u32, thread: u32) {
-    var queries: array<Input, TOKENS>;
-    #unroll
-    for (var h = 0u; h < TOKENS; h++) {
-        queries[h] = load_input(line + h, thread % LANES);
-        // Scaled here, they stay in registers. Left as they were loaded, they are loaded again for every batch.
-        queries[h].sums *= params.scale;
-        #unroll
-        for (var k = 0u; k < QUADS; k++) {
-            queries[h].quads[k] *= params.scale;
+#ifdef ROTATED
+#include "rotation.wgsl"
+
+// Every workgroup rotates its queries, which takes less than a dispatch before would. They lie where the scores will.
+fn stage_queries(line: u32, thread: u32) {
+    for (var first = 0u; first < TOKENS * QUERY_QUADS; first += THREADS) {
+        let i = min(first + thread, TOKENS * QUERY_QUADS - 1u);
+        let rotated = rotate(inputs[(line + i / QUERY_QUADS) * params.input_stride + i % QUERY_QUADS], thread);
+        if i == first + thread {
+            scores[i] = rotated / SUM_UNIT;
         }
     }
+    workgroupBarrier();
+}
+
+fn staged_input(line: u32, u: u32, quad: u32) -> vec4f {
+    return scores[line % TOKENS * QUERY_QUADS + u * QUADS + quad];
+}
+#endif
+
+fn score(keys: u32, count: u32, line: u32, thread: u32) {
     var next = load_batch(keys, 0u, count, thread);
+#ifdef ROTATED
+    stage_queries(line, thread);
+#endif
+    var queries: array<Query, TOKENS>;
+    #unroll
+    for (var h = 0u; h < TOKENS; h++) {
+        queries[h] = load_query(line + h, thread % LANES);
+    }
     for (var first = 0u; first < count; first += BATCH_KEYS) {
         let units = next;
         next = load_batch(keys, first + BATCH_KEYS, count, thread);
         #unroll
         for (var r = 0u; r < ROWS; r++) {
-            var products = vec4f();
-            #unroll
-            for (var h = 0u; h < TOKENS; h++) {
-                products[h] = add_product(0.0, units[r], queries[h]);
-            }
-            shares[r * THREADS + thread] = products;
+            shares[r * THREADS + thread] = products(units[r], queries);
         }
         workgroupBarrier();
         for (var key = thread; key < BATCH_KEYS; key += THREADS) {
@@ -122,7 +142,7 @@ fn soften(first: u32, count: u32, line: u32, chunk: u32, thread: u32) {
 }
 
 fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
-    var sums: array<array<vec4f, QUADS>, TOKENS>;
+    var sums: array<array<vec4<Sum>, QUADS>, TOKENS>;
     var next = load_batch(values, 0u, count, thread);
     for (var first = 0u; first < count; first += BATCH_KEYS) {
         let units = next;
@@ -130,13 +150,13 @@ fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
         #unroll
         for (var r = 0u; r < ROWS; r++) {
             // No format for caches has a minimum, or two scales in a unit.
-            let weights = scores[first + r * KEYS_AT_ONCE + own_key(thread)] * units[r].scale.x;
+            let weights = vec4<Sum>(scores[first + r * KEYS_AT_ONCE + own_key(thread)] * (units[r].scale.x / SUM_UNIT));
             #unroll
             for (var k = 0u; k < QUADS; k++) {
-                let quad = levels(units[r], k);
+                let quad = sum_levels(units[r], k);
                 #unroll
                 for (var h = 0u; h < TOKENS; h++) {
-                    sums[h][k] = fma(quad, vec4f(weights[h]), sums[h][k]);
+                    sums[h][k] = fma(quad, vec4(weights[h]), sums[h][k]);
                 }
             }
         }
@@ -148,7 +168,7 @@ fn sum_values(values: u32, count: u32, line: u32, chunk: u32, thread: u32) {
         workgroupBarrier();
         #unroll
         for (var k = 0u; k < QUADS; k++) {
-            scores[k * THREADS + thread] = sums[h][k];
+            scores[k * THREADS + thread] = vec4f(sums[h][k]) * SUM_UNIT;
         }
         workgroupBarrier();
         for (var i = thread; i < HEAD_QUADS; i += THREADS) {

@@ -25,48 +25,51 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let chunks = params.chunks;
     let quad = thread % HEAD_QUADS;
 
+    // Each thread's sums are relative to the top of its own chunks.
+    var own_top = HIDDEN;
+    var total = 0.0;
+    var sum = vec4f();
+    for (var first = thread / HEAD_QUADS; first < chunks; first += LOADS * CHUNKS_AT_ONCE) {
+        // So few workgroups run that only loads which overlap keep this short.
+        var summaries: array<vec2f, LOADS>;
+        var quads: array<vec4f, LOADS>;
+        let old_top = own_top;
+        #unroll
+        for (var i = 0u; i < LOADS; i++) {
+            let at = partial_at(line, min(first + i * CHUNKS_AT_ONCE, chunks - 1u));
+            summaries[i] = partials[at + HEAD_QUADS].xy;
+            quads[i] = partials[at + quad];
+            own_top = max(own_top, summaries[i].x);
+        }
+        total *= exp(old_top - own_top);
+        sum *= exp(old_top - own_top);
+        #unroll
+        for (var i = 0u; i < LOADS; i++) {
+            let weight = select(0.0, exp(summaries[i].x - own_top), first + i * CHUNKS_AT_ONCE < chunks);
+            total += weight * summaries[i].y;
+            sum += weight * quads[i];
+        }
+    }
+    tops[thread] = own_top;
+    totals[thread] = total;
+    sums[thread] = sum;
+    workgroupBarrier();
+
 #ifdef SINKS
     let sink = sinks[line % params.per_token];
     var top = sink;
 #else
     var top = HIDDEN;
 #endif
-    for (var chunk = thread; chunk < chunks; chunk += THREADS) {
-        top = max(top, partials[partial_at(line, chunk) + HEAD_QUADS].x);
+    for (var other = quad; other < BUSY_THREADS; other += HEAD_QUADS) {
+        top = max(top, tops[other]);
     }
-    tops[thread] = top;
-    workgroupBarrier();
-    for (var distance = THREADS / 2u; distance > 0u; distance /= 2u) {
-        if thread < distance {
-            tops[thread] = max(tops[thread], tops[thread + distance]);
-        }
-        workgroupBarrier();
-    }
-    top = tops[0];
-
-    var total = 0.0;
-    var sum = vec4f();
-    for (var first = thread / HEAD_QUADS; first < chunks; first += LOADS * CHUNKS_AT_ONCE) {
-        // So few workgroups run that only loads which overlap keep this short.
-        #unroll
-        for (var i = 0u; i < LOADS; i++) {
-            let chunk = first + i * CHUNKS_AT_ONCE;
-            let at = partial_at(line, min(chunk, chunks - 1u));
-            let summary = partials[at + HEAD_QUADS];
-            let weight = select(0.0, exp(summary.x - top), chunk < chunks);
-            total += weight * summary.y;
-            sum += weight * partials[at + quad];
-        }
-    }
-    totals[thread] = total;
-    sums[thread] = sum;
-    workgroupBarrier();
-
     total = 0.0;
     sum = vec4f();
     for (var other = quad; other < BUSY_THREADS; other += HEAD_QUADS) {
-        total += totals[other];
-        sum += sums[other];
+        let weight = exp(tops[other] - top);
+        total += weight * totals[other];
+        sum += weight * sums[other];
     }
 #ifdef SINKS
     total += exp(sink - top);

@@ -1,4 +1,5 @@
 // matmul on the matrix cores. A subgroup has OWN_ROWS by OWN_TOKENS squares, and one of SLICES parts of each step's columns.
+// A small tile's step is far shorter than a wait for memory, so it fetches AHEAD steps at once.
 
 #include "tiles.wgsl"
 #include "core_weights.wgsl"
@@ -27,27 +28,6 @@ fn put_inputs(token: u32, piece: u32, bits: vec4u) {
     input_tile[token * LINE + 2u * piece + 1u] = piece_of_bits(bits)[1];
 }
 
-// WGSL has no prefetch, so a thread loads a word of the weights that it will decode some steps later, and they are in the cache
-// by then. It looks at each word only in the next step, since that waits for the load.
-struct Warming {
-    latest: u32,
-    all: u32,
-}
-
-fn warm(before: Warming, tile: Tile, step: u32, thread: u32) -> Warming {
-    let at = unit_at(thread, STEP_UNITS);
-    let unit = min((step + 3u) * STEP_UNITS + UNITS_PER_BLOCK + at.y, params.units - 1u);
-    let row = min(tile.row + at.x % TILE_ROWS, params.rows - 1u);
-    return Warming(words[word_at(tile.weights + row * params.row_stride + unit * BLOCK_STEP / UNITS_PER_BLOCK)], before.all ^ before.latest);
-}
-
-// No matrix has 0 rows, but a compiler that knew that would drop the loads.
-fn keep(warming: Warming) {
-    if params.rows == 0u {
-        output[0] = bitcast<f32>(warming.all);
-    }
-}
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let tile = own_tile(group);
@@ -60,32 +40,39 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let first = SIDE * vec2u(team % ROW_SUBGROUPS * OWN_ROWS, team / ROW_SUBGROUPS * OWN_TOKENS);
     var sums: array<array<Sums, OWN_ROWS>, OWN_TOKENS>;
     put(fetch(tile, 0u, thread), thread);
-    var warming: Warming;
-    for (var step = 0u; step < step_count(); step++) {
+    let starts = first * LINE + slice * OWN_DEPTH * SIDE_QUADS;
+    for (var step = 0u; step < step_count(); step += AHEAD) {
         workgroupBarrier();
-        let share = fetch(tile, step + 1u, thread);
-        warming = warm(warming, tile, step, thread);
-        let starts = first * LINE + slice * OWN_DEPTH * SIDE_QUADS;
+        var shares: array<Share, AHEAD>;
         #unroll
-        for (var k = 0u; k < OWN_DEPTH; k++) {
-            var weights: array<Right, OWN_ROWS>;
-            #unroll
-            for (var r = 0u; r < OWN_ROWS; r++) {
-                weights[r] = coopLoad<Right>(&weight_tile[starts.x + r * SIDE * LINE + k * SIDE_QUADS], LINE);
+        for (var s = 0u; s < AHEAD; s++) {
+            shares[s] = fetch(tile, step + s + 1u, thread);
+        }
+        #unroll
+        for (var s = 0u; s < AHEAD; s++) {
+            if s > 0u {
+                workgroupBarrier();
             }
             #unroll
-            for (var t = 0u; t < OWN_TOKENS; t++) {
-                let x = coopLoadT<Left>(&input_tile[starts.y + t * SIDE * LINE + k * SIDE_QUADS], LINE);
+            for (var k = 0u; k < OWN_DEPTH; k++) {
+                var weights: array<Right, OWN_ROWS>;
                 #unroll
                 for (var r = 0u; r < OWN_ROWS; r++) {
-                    sums[t][r] = coopMultiplyAdd(x, weights[r], sums[t][r]);
+                    weights[r] = coopLoad<Right>(&weight_tile[starts.x + r * SIDE * LINE + k * SIDE_QUADS], LINE);
+                }
+                #unroll
+                for (var t = 0u; t < OWN_TOKENS; t++) {
+                    let x = coopLoadT<Left>(&input_tile[starts.y + t * SIDE * LINE + k * SIDE_QUADS], LINE);
+                    #unroll
+                    for (var r = 0u; r < OWN_ROWS; r++) {
+                        sums[t][r] = coopMultiplyAdd(x, weights[r], sums[t][r]);
+                    }
                 }
             }
+            workgroupBarrier();
+            put(shares[s], thread);
         }
-        workgroupBarrier();
-        put(share, thread);
     }
-    keep(warming);
 
     #unroll
     for (var t = 0u; t < OWN_TOKENS; t++) {

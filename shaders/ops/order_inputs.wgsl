@@ -5,6 +5,7 @@
 // fits an f16, even after a rotation, and tiny ones keep their precision.
 
 #include "unit.wgsl"
+#include "ordered.wgsl"
 #include "reduce.wgsl"
 #ifdef ROTATED
 #include "rotation.wgsl"
@@ -25,8 +26,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var factor = 1.0;
 #ifdef SCALED
     var peaks = vec4f(1e-20);
-    for (var quad = thread; quad < params.input_stride; quad += THREADS) {
-        peaks = max(peaks, abs(inputs[start + quad]));
+    for (var first = thread; first < params.input_stride; first += 4u * THREADS) {
+        #unroll
+        for (var i = 0u; i < 4u; i++) {
+            peaks = max(peaks, abs(inputs[start + min(first + i * THREADS, params.input_stride - 1u)]));
+        }
     }
     let peak = workgroup_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), thread);
     let divisor = bitcast<f32>(bitcast<u32>(peak) & 0x7f800000u) / 1024.0;
@@ -44,9 +48,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #endif
         if quad == first + thread {
 #ifdef HALVES
-            ordered[start + quad] = vec2u(pack2x16float(input.xy), pack2x16float(input.zw));
+            ordered[2u * piece_at(token, quad / 2u) + quad % 2u] = vec2u(pack2x16float(input.xy), pack2x16float(input.zw));
 #else
-            ordered[start + quad] = input;
+            ordered[piece_at(token, quad)] = input;
 #endif
         }
     }

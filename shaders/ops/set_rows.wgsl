@@ -33,27 +33,24 @@ fn encode(x: vec4f, thread: u32) {
 #else
 const BLOCK_THREADS = BLOCK_WEIGHTS / 4u;
 var<workgroup> quads: array<vec4f, THREADS>;
-
-// Lets the threads of a block read each other's quads, and returns the first of those threads.
-fn share(quad: vec4f, thread: u32) -> u32 {
-    workgroupBarrier();
-    quads[thread] = quad;
-    workgroupBarrier();
-    return thread - thread % BLOCK_THREADS;
-}
+var<workgroup> quad_sums: array<f32, THREADS>;
 
 fn block_sum(terms: vec4f, thread: u32) -> f32 {
-    let first = share(terms, thread);
-    var sum = vec4f();
+    workgroupBarrier();
+    quad_sums[thread] = (terms.x + terms.y) + (terms.z + terms.w);
+    workgroupBarrier();
+    var sum = 0.0;
     for (var i = 0u; i < BLOCK_THREADS; i++) {
-        sum += quads[first + i];
+        sum += quad_sums[thread / BLOCK_THREADS * BLOCK_THREADS + i];
     }
-    return (sum.x + sum.y) + (sum.z + sum.w);
+    return sum;
 }
 
 // The block's least value, its greatest, and its first of the largest magnitude.
 fn block_extremes(x: vec4f, thread: u32) -> vec3f {
-    let first = share(x, thread);
+    quads[thread] = x;
+    workgroupBarrier();
+    let first = thread - thread % BLOCK_THREADS;
     var found = vec3f(x.x, x.x, 0.0);
     for (var i = 0u; i < BLOCK_WEIGHTS; i++) {
         let value = quads[first + i / 4u][i % 4u];
@@ -169,9 +166,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if first >= params.cols {
         return;
     }
+    // With one token, the latency of these loads is much of the time, so they overlap.
+    let row = indices[token];
+    let quad = inputs[token * params.input_stride + min(span * THREADS + thread, (params.cols - 1u) / 4u)];
     clear_staging(thread);
-    encode(inputs[token * params.input_stride + min(span * THREADS + thread, (params.cols - 1u) / 4u)], thread);
+    encode(quad, thread);
     workgroupBarrier();
     let bytes = min(params.cols - first, 4u * THREADS) / BLOCK_WEIGHTS * BLOCK_BYTES;
-    store(params.offset + indices[token] * params.row_stride + span * SPAN_BYTES, bytes, thread);
+    store(params.offset + row * params.row_stride + span * SPAN_BYTES, bytes, thread);
 }

@@ -108,14 +108,16 @@ pub fn compare(saved: &[PathBuf], max_regression_percent: Option<f64>, reports: 
     if max_regression_percent.is_some() {
         let gate = gate_for(runs[0].run.clone(), max_regression_percent);
         for Labelled { label, run } in &runs[1..] {
+            let run = &run.flattened();
             gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned())).context(label)?;
             gate.check_devices(run.results.iter().map(|result| (&result.key, result.device.as_deref())))
                 .context(label)?;
             gates.push(gate.judge(run, |_| true));
         }
     }
+    let first = runs[0].run.flattened();
     for Labelled { label, run } in &runs[1..] {
-        let has_common_case = run.keys().any(|key| runs[0].run.keys().any(|first| first.is_same_problem(key)));
+        let has_common_case = run.flattened().keys().any(|key| first.keys().any(|first| first.is_same_problem(key)));
         ensure!(
             has_common_case,
             Invalid,

@@ -38,7 +38,7 @@ impl LogitCheck {
         } else {
             median_kld(&on_cpu(network, chunks, CacheTypes::default())?, &theirs)
         };
-        Ok(Self { tokens: chunks.length, kld: median_kld(&theirs, &ours), limit: ROUNDING_KLD + 3.0 * of_cache })
+        Ok(Self { tokens: chunks.length, kld: median_kld(&theirs, &ours), limit: ROUNDING_KLD + 2.0 * of_cache })
     }
 
     pub fn passed(&self) -> bool {

@@ -16,6 +16,7 @@
 //! ```
 
 mod bits;
+mod cache_check;
 pub(crate) mod cache_rule;
 pub(crate) mod codebook;
 mod codec;

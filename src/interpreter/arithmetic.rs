@@ -5,7 +5,8 @@ use std::cell::Cell;
 use half::f16;
 use naga::{AtomicFunction, BinaryOperator, MathFunction, Scalar, ScalarKind, UnaryOperator};
 
-use super::program::OUTSIDE;
+/// An offset whose index was out of range. It is beyond every variable, and stays so when more is added.
+pub const OUTSIDE: u64 = 1 << 62;
 
 /// One register's values for some threads.
 pub type Row = [Cell<u64>];

@@ -6,7 +6,7 @@ use naga::{Barrier, BuiltIn, Span};
 
 use super::arithmetic::{Row, apply};
 use super::fault::{AccessKind, Fault};
-use super::memory::Memory;
+use super::memory::{Allowances, Memory};
 use super::program::{Element, Input, Instruction, Loop, Program, Register, Space, SwitchCase};
 use super::subgroup::{self, Reduction};
 
@@ -14,17 +14,6 @@ use super::subgroup::{self, Reduction};
 const INSTRUCTION_WORK: u64 = 16;
 const ACCESS_WORK: u64 = 8;
 const TURNS_BETWEEN_ASKING: u64 = 1024;
-
-/// What the shader's own runtime makes safe, and the shader relies on.
-#[derive(Clone, Copy, Default)]
-pub struct Allowances {
-    /// A read out of bounds gives zero.
-    pub robust_reads: bool,
-    /// Workgroup memory starts as zeros.
-    pub zeroed_memory: bool,
-    /// A subgroup's threads need no barrier between them.
-    pub lockstep_subgroups: bool,
-}
 
 pub enum Halt {
     Fault(Fault),

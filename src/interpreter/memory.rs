@@ -1,9 +1,19 @@
 //! Workgroup memory and buffers, with every access checked.
 
 use super::fault::{Access, AccessKind, Fault};
-use super::machine::Allowances;
 use super::program::{Address, Program, Space};
 use super::races::{Circumstances, Histories, Ordering};
+
+/// What the shader's own runtime makes safe, and the shader relies on.
+#[derive(Clone, Copy, Default)]
+pub struct Allowances {
+    /// A read out of bounds gives zero.
+    pub robust_reads: bool,
+    /// Workgroup memory starts as zeros.
+    pub zeroed_memory: bool,
+    /// A subgroup's threads need no barrier between them.
+    pub lockstep_subgroups: bool,
+}
 
 pub struct Memory<'a> {
     program: &'a Program,

@@ -14,7 +14,8 @@ mod races;
 mod subgroup;
 
 pub use fault::{Access, AccessKind, Fault};
-pub use machine::{Allowances, Halt, Machine};
+pub use machine::{Halt, Machine};
+pub use memory::Allowances;
 pub use program::{Program, Space};
 
 /// Those that GPUs have.

@@ -10,9 +10,6 @@ use super::arithmetic::Function;
 pub type Register = i32;
 pub type Registers = Arc<[Register]>;
 
-/// An offset whose index was out of range. It is beyond every variable, and stays so when more is added.
-pub const OUTSIDE: u64 = 1 << 62;
-
 pub struct Program {
     pub(super) body: Vec<Instruction>,
     /// What registers -1, -2 and so on hold.

@@ -11,7 +11,7 @@ use crate::arch::{Block, Network};
 use crate::base::monitor::Monitor;
 use crate::calibrate::own_text::GenerationPlan;
 use crate::calibrate::{Calibration, Collector, Consumer, HookPoint, Observer, SiteInputs, Statistics, streams};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::format::sample::gaussian;
 use crate::forward::Device;
@@ -87,14 +87,15 @@ fn seconds_for(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 /// from that of loading the weights.
 fn statistics(backend: &impl Backend, network: &Network, tokens: usize, options: RoundOptions) -> Result<f64> {
     let length = TIMED_CHUNK_TOKENS.min(network.context);
-    let time = |count: usize| {
+    let once = |count: usize| {
         let chunks = &Chunks { tokens: any_tokens(network, count), length };
         let pass = &ForwardPass::new(backend, network, chunks, &());
         let (state, consumer) = (streams::start(pass, options.correct)?, &mut Unused);
         seconds_for(|| streams::observe_layer(pass, state, &mut SumsOnly(Collector::new(pass, consumer))).map(drop))
     };
-    // The first use compiles a GPU's kernels, and reads the weights from the disk.
-    time(length)?;
+    // The first use of each size compiles a GPU's kernels for it, and the first of all reads the weights from the disk.
+    let time = |count: usize| Ok::<_, Error>(once(count)?.min(once(count)?));
+
     let (for_few, mut many) = (time(length)?, 4 * length);
     loop {
         let for_many = time(many)?;

@@ -53,7 +53,7 @@ impl Runner for OwnKernels<'_> {
     }
 
     fn precision(&self, problem: &Problem) -> Precision {
-        Precision::of(problem.activations)
+        self.kernels.precision(problem)
     }
 
     fn limits(&self) -> Option<Limits> {

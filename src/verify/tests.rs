@@ -116,7 +116,7 @@ fn a_wrong_expert_row_or_mask() {
     assert_caught(
         &registry::Q4_0,
         &[Op::Attention],
-        ("min(seen - chunk", "min(seen + 1u - chunk"),
+        ("min(seen.y - first", "min(seen.y + 1u - first"),
         &["out of tolerance"],
     );
 }

@@ -56,9 +56,16 @@ fn our_kernel_cannot_pass_the_gate_for_a_users() {
     }
 }
 
+/// `short.gguf` is like one that does not fit the card: its layers are known, and it cannot be run.
+fn with_a_model_that_is_not_run() -> Scratch {
+    let scratch = Scratch::with(&TINY.random());
+    scratch.ok("edit in.gguf -o short.gguf --set llama.context_length=2");
+    scratch
+}
+
 #[test]
 fn a_models_bound_is_the_sum_of_its_matrices() {
-    let report = Scratch::with(&TINY.random()).json("bench in.gguf");
+    let report = with_a_model_that_is_not_run().json("bench short.gguf");
     let time =
         |rows: u64| number(&entries(&report["results"]).find(|result| result["rows"] == rows).unwrap()["median_us"]);
     let sum = 10.0 * time(256) + 4.0 * time(128) + time(259);
@@ -68,7 +75,7 @@ fn a_models_bound_is_the_sum_of_its_matrices() {
 #[test]
 fn a_models_estimates_add_up_every_op() {
     let report =
-        Scratch::with(&TINY.random()).json("bench in.gguf --context 300 --prompt-tokens 20 --cache-type-k q8_0");
+        with_a_model_that_is_not_run().json("bench short.gguf --context 300 --prompt-tokens 20 --cache-type-k q8_0");
     let time = |op: &str, rows: u64, tokens: u64| {
         let is_it = |result: &&Value| result["op"] == op && result["rows"] == rows && result["tokens"] == tokens;
         number(&entries(&report["results"]).find(is_it).unwrap_or_else(|| panic!("{op} {rows}"))["median_us"])
@@ -80,7 +87,61 @@ fn a_models_estimates_add_up_every_op() {
     let speeds = &report["estimate"]["kernels"][0];
     assert!((number(&speeds["tokens_per_second"]) * sum("matvec", 300, 1) / 1e6 - 1.0).abs() < 1e-9);
     assert!((number(&speeds["prompt_tokens_per_second"]) * sum("matmul", 20, 20) / 1e6 - 20.0).abs() < 1e-9);
-    assert_says(&report["estimate"].to_string(), &["q8_0 keys and f16 values", "norms"]);
+    assert_says(&report["estimate"].to_string(), &["q8_0 keys and f16 values", "norms", "too short"]);
+    assert_eq!(entries(&report["measured"]).len(), 0);
+}
+
+const MODEL: &str = "bench in.gguf --tokens 1 --prompt-tokens 9 --generate-tokens 2";
+
+fn tests_of(report: &Value, runtime: &str) -> Vec<String> {
+    let speeds = entries(&report["measured"]).filter(|speed| speed["runtime"] == runtime);
+    speeds.map(|speed| format!("{} after {}", speed["test"].as_str().unwrap(), speed["context"])).collect()
+}
+
+#[test]
+fn a_model_is_run_at_each_context_after_its_logits_are_checked() {
+    let scratch = Scratch::with(&TINY.random());
+    let report = scratch.json(&format!("{MODEL} --context 0,40 --cache-type-k q8_0 --html r.html --markdown r.md"));
+    assert_eq!(tests_of(&report, "qtool"), ["pp9 after 0", "tg2 after 0", "pp9 after 40", "tg2 after 40"]);
+    assert!(report["estimate"].is_null() && report["model"].is_null());
+    let check = &report["logit_check"];
+    assert!(number(&check["kld"]) > 0.0 && number(&check["kld"]) < number(&check["limit"]) / 10.0, "{check}");
+
+    // Two layers of 128 keys in q8_0 and 128 values in f16, for 41 tokens, and all the matrices in f16.
+    let generating = &report["measured"][3];
+    assert_eq!(generating["bytes"], 2 * 41 * (136 + 256) + 2 * 256 * (2 * (5 * 256 + 2 * 128) + 259));
+    let share = number(&generating["bytes"]) * number(&generating["tokens_s"]) / number(&generating["ceiling_gb_s"]);
+    assert!((share / 1e7 / number(&generating["ceiling_percent"]) - 1.0).abs() < 1e-9);
+    assert!((entries(&generating["parts"]).map(|part| number(&part["percent"])).sum::<f64>() - 100.0).abs() < 1e-6);
+    for page in ["r.html", "r.md"] {
+        assert_says(&scratch.text(page), &["pp9", "tg2", "planned", "feed-forward"]);
+    }
+}
+
+#[test]
+fn the_gate_judges_a_models_speeds() {
+    let scratch = Scratch::with(&TINY.random());
+    let saved = scratch.json(MODEL);
+    save_edited(&scratch, &saved, "new.json", |run| {
+        run["results"] = Value::Array(Vec::new());
+        run["measured"].as_array_mut().unwrap().iter_mut().for_each(|speed| speed["spread_percent"] = 0.1.into());
+    });
+    let new: Value = serde_json::from_str(&scratch.text("new.json")).unwrap();
+    let gate = "bench --compare old.json new.json --max-regression 5";
+    save_edited(&scratch, &new, "old.json", |_| {});
+    assert_says(&scratch.ok(gate).stdout, &["Gate passed"]);
+    save_edited(&scratch, &new, "old.json", |run| run["measured"][1]["tokens_s"] = 1e9.into());
+    assert_says(&scratch.run(gate).exits(1).stdout, &["Gate FAILED", "tg2"]);
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_bench_runs_the_same_tests() {
+    let (scratch, folder) = (Scratch::with(&TINY.random()), crate::runners::llama_cpp());
+    let report =
+        scratch.json(&format!("{MODEL} --context 0,40 --format f16 --ggml {} --backend cpu", folder.display()));
+    assert_eq!(tests_of(&report, "llama.cpp").len(), 4, "{}", report["caveats"]);
+    assert_eq!(tests_of(&report, "llama.cpp"), tests_of(&report, "qtool"));
 }
 
 #[test]

@@ -132,3 +132,20 @@ fn a_model_that_shrinks_while_it_is_mapped_is_an_error() {
         &["in.gguf", "changed while"],
     );
 }
+
+#[test]
+fn a_chat_is_the_prompt_that_its_template_makes_and_streams_what_the_json_has() {
+    let scratch = Scratch::with(&TINY.random());
+    scratch.refuses("eval in.gguf --prompt Hi --chat", &["no chat template"]);
+    let template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}";
+    scratch.write("t.jinja", format!("{template}{{% if add_generation_prompt %}}[assistant]{{% endif %}}"));
+    scratch.ok("edit in.gguf --set-file chat_template=t.jinja");
+
+    let run = "eval in.gguf --tokens 12 --device cpu --prompt";
+    let answer = scratch.json(&format!("{run} Hi --chat"));
+    assert_eq!(entries(&answer["tokens"]).len(), 12);
+    assert_eq!(answer["tokens"], scratch.json(&format!("{run} [user]Hi</s>[assistant]"))["tokens"]);
+    assert_ne!(answer["tokens"], scratch.json(&format!("{run} Hi"))["tokens"]);
+    let streamed = scratch.ok(&format!("{run} Hi --chat")).stdout;
+    assert_eq!(streamed.trim_end(), answer["continuation"].as_str().unwrap().trim_end());
+}

@@ -162,9 +162,10 @@ fn no_json_key_is_dropped_or_changes_its_type() {
     let mut slow: Value = scratch.json("bench --op matvec --format q4_0,q8_0 --shape 64x512");
     slow["results"][0]["median_us"] = 1e-3.into();
     scratch.write("old.json", slow.to_string());
+    scratch.write("again.json", scratch.read("baseline.json"));
     scratch.edit("q4_0_matvec.wgsl", "= total;", "= 2.0 * total;");
-
-    scratch.ok("edit in.gguf -o unknown.gguf --set general.architecture=unknown --force");
+    // This one is not run, and so gets an estimate.
+    scratch.ok("edit in.gguf -o short.gguf --set llama.context_length=2");
 
     let mut keys = BTreeSet::new();
     for arguments in [
@@ -179,17 +180,19 @@ fn no_json_key_is_dropped_or_changes_its_type() {
         "eval in.gguf --prompt a --tokens 1",
         "quantize in.gguf --calibrate text.txt --chunks 1 --save-imatrix saved.gguf",
         "bench in.gguf",
-        "bench unknown.gguf",
+        "bench short.gguf",
         "bench --op matvec --format q4_0,q4_1 --shape 64x512 --baseline old.json",
         "bench --kernel right.toml --shape 64x512",
         "verify --op matvec --format q4_0 --case realistic,up-matrix --adapter llvmpipe",
-        "bench --compare baseline.json old.json",
+        "bench --compare baseline.json again.json",
         "formats",
         "adapters",
         "completions bash",
     ] {
         let command = arguments.split(' ').next().unwrap();
-        add_keys(command.into(), &scratch.run(&format!("{arguments} --json")).json(), &mut keys);
+        let run = scratch.run(&format!("{arguments} --json"));
+        assert!(!run.stdout.is_empty(), "{arguments}: {}", run.stderr);
+        add_keys(command.into(), &run.json(), &mut keys);
     }
     assert_only_grows("json-keys.txt", keys);
 }

@@ -124,7 +124,7 @@ fn a_folder_without_ggml_is_refused() {
     scratch.refuses("bench --ggml . --backend cpu", &["libggml-base.so"]);
 }
 
-fn llama_cpp() -> PathBuf {
+pub fn llama_cpp() -> PathBuf {
     let mut folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect();
     folders.retain(|folder| folder.join("llama-quantize").exists());
     folders.first().expect("llama.cpp is on the PATH").with_file_name("lib")

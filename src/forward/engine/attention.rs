@@ -5,7 +5,7 @@ use super::planner::{ATTENTION, ATTENTION_MATRICES, Batch, Lines, Planner};
 use super::resident::{Resident, head_norms};
 use crate::arch::{Attention, KeySource, Pairing, Temperature};
 use crate::error::Result;
-use crate::format::{Format, registry};
+use crate::format::Format;
 use crate::gpu::Part;
 use crate::gpu::workspace::{Binding, Buffer, OpInputs, kernels};
 use crate::ops::shape::{self, Mask, SetRows};
@@ -83,10 +83,9 @@ impl Planner<'_> {
     ) -> Lines {
         let (model, layout, tokens) = (self.model, CacheLayout::of(attention, self.model.session), queries.count);
         let (resident, norms, heads) = (&model.layers[&layer], head_norms(attention), attention.heads);
-        let values_start = layout.width().next_multiple_of(if layout.has_one_format() { 1 } else { BINDING_STEP });
-        let halves =
-            own.is_some() && layout.has_one_format() && *layout.keys.format == registry::F16 && heads.width % 2 == 0;
-        let entries = (own.is_some() && !halves).then(|| self.lines(values_start + layout.width(), tokens));
+        let values_start = layout.wide.width.next_multiple_of(if layout.has_one_format() { 1 } else { BINDING_STEP });
+        let (halves, stride) = (own.is_some() && layout.is_f16(), values_start + layout.wide.width);
+        let entries = (own.is_some() && !halves).then(|| self.lines(stride, tokens * layout.wide.key_value));
         let packed = self.lines(layout.wide.query * layout.wide.width, tokens);
         let Temperature { growth, period } =
             attention.scoring.temperature.unwrap_or(Temperature { growth: 0.0, period: 1 });
@@ -105,7 +104,8 @@ impl Planner<'_> {
             key_run: layout.keys.rotation.unwrap_or(1),
             value_run: layout.values.rotation.unwrap_or(1),
             values_start,
-            entry_stride: values_start + layout.width(),
+            entry_stride: stride,
+            head_rows: layout.rows,
             queries: &queries.buffer,
             keys: own.as_ref().map(|[keys, _]| &keys.buffer),
             values: own.as_ref().map(|[_, values]| &values.buffer),
@@ -123,18 +123,22 @@ impl Planner<'_> {
 
         let Some(entries) = entries else { return packed };
         let mut store = |format: &'static Format, cols: usize, first: usize, offset: usize| {
-            let problem = Problem::new(SetRows { tokens }, format, 1, cols);
+            let problem = Problem::new(SetRows { tokens: entries.count }, format, 1, cols);
             let part = model.workspace.dense(Problem { layout: Layout { offset, interleaved: false }, ..problem });
             let part = Part { strides: layout.strides(format), input_stride: entries.width, ..part };
             let floats = Binding::Window(&entries.buffer, (first, entries.buffer.words() - first));
-            let inputs = OpInputs { floats, indices: (&model.inputs.rows).into(), ..OpInputs::default() };
+            let inputs = OpInputs {
+                floats,
+                indices: (&model.inputs.places[&layout.wide.key_value]).into(),
+                ..OpInputs::default()
+            };
             self.recorder.run_ops(&[model.workspace.call(part, Binding::Absent, cache)], inputs);
         };
         if layout.has_one_format() {
-            store(layout.keys.format, 2 * layout.width(), 0, 0);
+            store(layout.keys.format, 2 * layout.wide.width, 0, 0);
         } else {
-            store(layout.keys.format, layout.width(), 0, 0);
-            store(layout.values.format, layout.width(), values_start, layout.values_offset());
+            store(layout.keys.format, layout.wide.width, 0, 0);
+            store(layout.values.format, layout.wide.width, values_start, layout.values_offset());
         }
         packed
     }

@@ -1,7 +1,7 @@
 //! How one layer's keys and values lie on the card.
 //!
-//! A row has one token's keys and then its values, and each sequence has a run of rows. Where a block is wider than a head, several
-//! heads are packed into a wide one, as `shaders/common/head.wgsl` describes.
+//! A row has one key and then its value. Each key head has a run of rows for each sequence, so that attention reads memory in order.
+//! Where a block is wider than a head, several heads are packed into a wide one, as `shaders/common/head.wgsl` describes.
 
 use crate::arch::{Attention, Heads};
 use crate::format::{Format, registry};
@@ -19,7 +19,8 @@ pub struct CacheLayout {
     /// The heads in a wide one.
     pub packed: usize,
     pub wide: Heads,
-    rows: usize,
+    /// Of each key head.
+    pub rows: usize,
 }
 
 impl CacheLayout {
@@ -36,14 +37,14 @@ impl CacheLayout {
         Self { keys, values, packed, wide, rows: session.sequences * session.tokens }
     }
 
-    /// The values in a token's keys.
-    pub fn width(&self) -> usize {
-        self.wide.key_value * self.wide.width
-    }
-
     /// Then a row is one run of blocks.
     pub fn has_one_format(&self) -> bool {
         self.keys.format == self.values.format
+    }
+
+    /// Then `pack_heads` writes it, with no `set_rows`.
+    pub fn is_f16(&self) -> bool {
+        self.has_one_format() && *self.keys.format == registry::F16 && (self.wide.width / self.packed).is_multiple_of(2)
     }
 
     /// From a row's start.
@@ -52,11 +53,11 @@ impl CacheLayout {
     }
 
     pub fn strides(&self, format: &Format) -> Strides {
-        Strides { block: format.block_bytes(), row: self.row_bytes(), matrix: format.bytes_for(self.wide.width) }
+        Strides { block: format.block_bytes(), row: self.row_bytes(), matrix: self.rows * self.row_bytes() }
     }
 
     pub fn bytes(&self) -> usize {
-        self.rows.saturating_mul(self.row_bytes()).saturating_add(SLACK_BYTES)
+        self.rows.saturating_mul(self.wide.key_value * self.row_bytes()).saturating_add(SLACK_BYTES)
     }
 
     fn row_bytes(&self) -> usize {
@@ -65,6 +66,6 @@ impl CacheLayout {
 
     /// Beside another format, each keeps its alignment.
     fn padded(&self, format: &Format) -> usize {
-        format.bytes_for(self.width()).next_multiple_of(if self.has_one_format() { 1 } else { 16 })
+        format.bytes_for(self.wide.width).next_multiple_of(if self.has_one_format() { 1 } else { 16 })
     }
 }

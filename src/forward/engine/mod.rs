@@ -75,6 +75,11 @@ impl<'a> Engine<'a> {
             |sequence| positions.clone().map(move |position| (sequence * session.tokens + position) as u32);
         let rows = Vec::from_iter((0..batch.sequences).flat_map(of_sequence));
         workspace.write(&inputs.rows, &rows);
+        for (&heads, places) in &inputs.places {
+            let head_rows = (session.sequences * session.tokens) as u32;
+            let in_each = |&row: &u32| (0..heads as u32).map(move |head| head * head_rows + row);
+            workspace.write(places, &Vec::from_iter(rows.iter().flat_map(in_each)));
+        }
         workspace.write(&inputs.ends, &Vec::from_iter(rows.iter().map(|row| row + 1)));
         if model.network.embedding.positions.is_some() {
             workspace.write(&inputs.positions, &Vec::from_iter(rows.iter().map(|row| row % session.tokens as u32)));

@@ -1,6 +1,6 @@
 //! What stays on the card from one step to the next: the weights, the caches and the inputs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cache::CacheLayout;
@@ -42,6 +42,8 @@ pub struct Inputs {
     /// Its own row of a cache, and the one after that.
     pub rows: Buffer,
     pub ends: Buffer,
+    /// For caches that `set_rows` writes, by their number of key heads: its row in each of those.
+    pub places: BTreeMap<usize, Buffer>,
 }
 
 pub struct AttentionLayer {
@@ -79,7 +81,7 @@ impl<'a> Resident<'a> {
             let gains = head_norms(attention).map(gains_of).into_iter().collect::<Result<Vec<_>, _>>()?.concat();
             layers.insert(layer, AttentionLayer { cache, turns, gains });
         }
-        let (inputs, (matrices, vectors)) = (Inputs::new(workspace, session), Default::default());
+        let (inputs, (matrices, vectors)) = (Inputs::new(workspace, network, session), Default::default());
         Ok(Self { workspace, network, session, inputs, layers, matrices, vectors })
     }
 
@@ -134,10 +136,13 @@ impl<'a> Resident<'a> {
 }
 
 impl Inputs {
-    fn new(workspace: &Workspace, session: Session) -> Self {
+    fn new(workspace: &Workspace, network: &Network, session: Session) -> Self {
         let fault_at = PROMPT_TOKENS.max(session.sequences);
         let [tokens, shares, positions, rows, ends] = [(); 5].map(|()| workspace.buffer(4 * (fault_at + 1)));
-        let inputs = Self { tokens, fault_at, shares, positions, rows, ends };
+        let layouts = network.blocks.iter().filter_map(|block| Some(CacheLayout::of(block.part.attention()?, session)));
+        let heads = BTreeSet::from_iter(layouts.filter(|layout| !layout.is_f16()).map(|layout| layout.wide.key_value));
+        let places = heads.into_iter().map(|heads| (heads, workspace.buffer(4 * heads * fault_at))).collect();
+        let inputs = Self { tokens, fault_at, shares, positions, rows, ends, places };
         inputs.clear(workspace);
         inputs
     }

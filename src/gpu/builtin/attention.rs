@@ -3,7 +3,7 @@
 use super::plan::{Plan, op_file};
 use super::step::{Params, Step};
 use crate::format::Format;
-use crate::gpu::tuning::{Flash, heads_at_once, most_seen, unit_weights};
+use crate::gpu::tuning::{Flash, heads_at_once, most_seen, sums_in_halves, unit_weights};
 use crate::ops::layout::Strides;
 use crate::ops::shape::{Attention, Mask};
 
@@ -26,7 +26,8 @@ impl Plan<'_> {
             }
             let constants =
                 [("THREADS", self.tuning.threads), ("ROWS", self.tuning.rows), ("TOKENS", heads), ("CHUNK", chunk)];
-            let flags = [("KEYS", does_keys), ("VALUES", does_values), ("TRANSPOSED", format.rotate_input.is_some())];
+            let flags =
+                [("KEYS", does_keys), ("VALUES", does_values), ("HALF_SUMS", sums_in_halves(problem, self.hardware))];
             step.with(&constants, &flags).across(lines / heads)
         };
         let (keys, values) = ((problem.format, problem.cols), (shape.value_format, problem.value_cols()));
@@ -87,9 +88,12 @@ impl Plan<'_> {
 
     fn join(&self, shape: Attention, chunks: usize) -> Step {
         let (quads, strides) = (self.part.problem.value_cols() / 4, Strides { row: 1, ..self.part.strides });
-        // A software adapter would take longer to compile both than to run either.
-        let is_narrow = chunks <= FEW_CHUNKS || self.hardware.software;
-        let (threads, loads) = if is_narrow { (quads.next_power_of_two().max(32), 2) } else { (JOIN_THREADS, 8) };
+        let (threads, loads) = match chunks {
+            // It would take longer to compile both than to run either. This one is small, and still shares the chunks out.
+            _ if self.hardware.software => (quads.next_power_of_two().max(64), 2),
+            ..=FEW_CHUNKS => (quads.next_power_of_two().max(32), 2),
+            _ => (JOIN_THREADS, 8),
+        };
         let mut step = self.step(op_file!("join_chunks"), shape.value_format, strides, 1);
         step.params.chunks = chunks as u32;
         step.with(&[("THREADS", threads), ("LOADS", loads), ("HEAD_QUADS", quads)], &[("SINKS", shape.has_sinks)])

@@ -16,11 +16,11 @@ use super::compile::{Checks, Slot};
 use super::kernel::{Conventions, Part, Pass, Resource};
 use super::preprocess::ShaderVariant;
 use super::shader::Shader;
-use super::tuning::{Cores, Flash, Hardware, SavedTuning, Settings, Sweep, Tuning, unit_weights};
+use super::tuning::{Cores, Flash, Hardware, SavedTuning, Settings, Sweep, Tuning, sums_in_halves, unit_weights};
 use super::{Gpu, GpuError, Kernel};
 use crate::base::lock::locked;
 use crate::format::{Format, registry};
-use crate::ops::{InputPrecision, Op, Problem};
+use crate::ops::{InputPrecision, Op, Precision, Problem};
 
 /// As every shader of ours declares them.
 const UNIFORM_PARAMS: &str = "@group(0) @binding(0) var<uniform> params";
@@ -82,7 +82,7 @@ impl Builtin {
     pub fn supports(&self, problem: &Problem) -> bool {
         match problem.op() {
             Op::Scores => [128, 256].contains(&problem.cols),
-            Op::Attention if problem.activations == InputPrecision::F16 && self.flash_for(problem).is_none() => false,
+            Op::Attention if problem.activations == InputPrecision::F16 && !self.has_f16_attention(problem) => false,
             Op::Attention => problem.row_types().all(|(format, cols)| {
                 format.is_for_caches() && cols.is_multiple_of(unit_weights(format)) && (32..=1024).contains(&cols)
             }),
@@ -108,7 +108,11 @@ impl Builtin {
         let counts = problem.counts();
         let wanted = match problem.op() {
             // With so few lines, decoding a cache into workgroup memory costs more than the matrix cores save.
-            Op::Attention if problem.format.is_quantized() && counts.batch == 1 => InputPrecision::F32,
+            Op::Attention
+                if problem.format.is_quantized() && problem.format.rotate_input.is_none() && counts.batch == 1 =>
+            {
+                InputPrecision::F32
+            }
             Op::Matmul | Op::Attention => InputPrecision::F16,
             Op::Experts if counts.batch * counts.lines_each >= 2 * counts.matrices => InputPrecision::F16,
             // Its levels take three integer products each.
@@ -124,8 +128,13 @@ impl Builtin {
         self.hardware.matrix_cores
     }
 
-    fn flash_for(&self, problem: &Problem) -> Option<Flash> {
-        Flash::of(problem, self.hardware, self.tuning_for(problem).flash)
+    pub fn precision(&self, problem: &Problem) -> Precision {
+        if sums_in_halves(problem, self.hardware) { Precision::F16Sums } else { Precision::of(problem.activations) }
+    }
+
+    fn has_f16_attention(&self, problem: &Problem) -> bool {
+        sums_in_halves(problem, self.hardware)
+            || Flash::of(problem, self.hardware, self.tuning_for(problem).flash).is_some()
     }
 
     fn tuning_for(&self, problem: &Problem) -> Tuning {

@@ -9,7 +9,7 @@ use crate::gpu::preprocess::ShaderVariant;
 use crate::gpu::tuning::{Flash, Hardware, Tuning, heads_at_once, heads_per_key, unit_weights};
 use crate::ops::layout::Strides;
 use crate::ops::shape::Scores;
-use crate::ops::{InputPrecision, Op, OpShape};
+use crate::ops::{InputPrecision, OpShape};
 
 macro_rules! op_file {
     ($name:literal) => {
@@ -50,7 +50,7 @@ impl Plan<'_> {
             OpShape::Matmul(_) => return self.tiled(),
             OpShape::Attention(shape) => match Flash::of(problem, self.hardware, self.tuning.flash) {
                 Some(flash) => return self.attention_on_cores(shape, flash),
-                None => self.attention(shape),
+                None => return self.attention(shape),
             },
             OpShape::SetRows(shape) => return vec![self.set_rows().across(shape.tokens)],
         };
@@ -126,7 +126,7 @@ impl Plan<'_> {
             let variant =
                 ShaderVariant { files: vec![op_file!("round_inputs")], unroll: true, ..ShaderVariant::default() };
             Step::new(variant, with_format("").params, (quads / 4).div_ceil(PREPARE_THREADS))
-        } else if !int8 && tuning.transpose_inputs && problem.op() != Op::Attention {
+        } else if !int8 && tuning.transpose_inputs {
             with_format(op_file!("transpose_inputs"))
         } else {
             return None;

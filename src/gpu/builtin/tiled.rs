@@ -48,7 +48,10 @@ impl Plan<'_> {
             ("SCALED", problem.activations == InputPrecision::F16),
             ("HALVES", self.hardware.cores_for(problem).is_some()),
         ];
-        step.with(&[("THREADS", if self.hardware.software { 32 } else { 256 })], &flags).across(problem.counts().batch)
+        let scratch_bytes = 4 * problem.counts().batch * self.part.input_stride.next_multiple_of(16);
+        Step { scratch_bytes, ..step }
+            .with(&[("THREADS", if self.hardware.software { 32 } else { 256 })], &flags)
+            .across(problem.counts().batch)
     }
 
     fn multiply_tiles(&self, tile: Tile, tiles: usize) -> Step {
@@ -61,6 +64,7 @@ impl Plan<'_> {
             ("TILE_TOKENS", tile.tokens),
             ("DEPTH", tile.depth),
             ("SLICES", tile.slices),
+            ("AHEAD", tile.ahead),
             ("RESULTS_EACH", (side * side).div_ceil(tile.slices * cores.map_or(1, |cores| cores.subgroup))),
             ("OWN_DEPTH", tile.depth / tile.slices / side),
             ("OWN_ROWS", tile.own_rows / side),

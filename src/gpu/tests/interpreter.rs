@@ -11,7 +11,7 @@ use crate::gpu::*;
 use crate::ops::data::{self, Blocks, Data, Inputs};
 use crate::ops::output::Output;
 use crate::ops::shape::{Attention, Experts, Mask, Matmul};
-use crate::ops::{InputPrecision, Limits, Op, Precision, Problem};
+use crate::ops::{InputPrecision, Limits, Op, Problem};
 use crate::runner::Device;
 use crate::verify::Standard;
 
@@ -198,7 +198,7 @@ fn assert_right_when_interpreted(kernels: &Builtin, problem: &Problem, inputs: I
     let weights = data::weights(rng, problem, Blocks::Realistic);
     let data = &data::with_inputs(rng, problem, weights, inputs);
     let (reference, tolerance) =
-        (&problem.operation().reference(problem, data), Precision::of(problem.activations).tolerance(problem, false));
+        (&problem.operation().reference(problem, data), kernels.precision(problem).tolerance(problem, false));
     let output = interpreted(kernels, problem, data, kernels.cores().unwrap().subgroup as u32);
     assert!(output.sets.len() == data.sets.len() || !output.faults.is_empty());
     let failure = Standard { problem, data, reference, tolerance }.verdict(output, true).failure;

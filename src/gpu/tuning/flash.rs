@@ -7,8 +7,8 @@ use crate::ops::{OpShape, Problem};
 /// A subgroup keeps its lines' queries and sums in registers.
 const WIDEST_HEAD: usize = 256;
 const SUBGROUP_LINES: usize = 16;
-/// As many as a large GPU runs at once.
-const RESIDENT_SUBGROUPS: usize = 1056;
+/// As many as a large GPU runs at once: of one subgroup, and of more.
+const RESIDENT_WORKGROUPS: [usize; 2] = [528, 264];
 
 /// A line is a query head of a token.
 #[derive(Clone, Copy)]
@@ -39,17 +39,23 @@ impl Flash {
         let (OpShape::Attention(shape), cores) = (problem.shape, hardware.cores_for(problem)?) else { return None };
         let are_alike = shape.value_format == problem.format && shape.value_size.is_none();
         let rotates_within_subgroups = problem.format.rotate_input.is_none() || cores.subgroup >= 32;
-        if !are_alike || !rotates_within_subgroups || problem.cols > WIDEST_HEAD || !problem.cols.is_multiple_of(16) {
+        if !are_alike
+            || sums_in_halves(problem, hardware)
+            || !rotates_within_subgroups
+            || problem.cols > WIDEST_HEAD
+            || !problem.cols.is_multiple_of(16)
+        {
             return None;
         }
         let (seen, all_lines) = (most_seen(&shape, problem.rows), shape.tokens * shape.heads / shape.key_heads);
         // The tokens of different sequences share no keys.
         let sharing = if shape.period > 0 { shape.heads / shape.key_heads } else { all_lines };
         let subgroups = settings.subgroups.unwrap_or(4).min(sharing.div_ceil(SUBGROUP_LINES).next_power_of_two());
-        let (lines, keys) =
-            (sharing.min(subgroups * SUBGROUP_LINES), settings.keys.unwrap_or(if subgroups == 1 { 16 } else { 32 }));
-        let each_chunk = all_lines.div_ceil(lines) * shape.key_heads * subgroups;
-        let filling = (RESIDENT_SUBGROUPS / each_chunk).min(seen.div_ceil(keys * subgroups.pow(2))).max(1);
+        let (lines, keys) = (sharing.min(subgroups * SUBGROUP_LINES), settings.keys.unwrap_or(32));
+        let each_chunk = all_lines.div_ceil(lines) * shape.key_heads;
+        let filling = (RESIDENT_WORKGROUPS[usize::from(subgroups > 1)] / each_chunk)
+            .min(seen.div_ceil(keys * subgroups.pow(2)))
+            .max(1);
         let chunks = settings.chunk.map_or(filling, |chunk| seen.div_ceil(chunk));
         Some(Self { cores, subgroups, lines, keys, chunks })
             .filter(|flash| flash.workgroup_bytes(problem.cols) <= hardware.workgroup_bytes)
@@ -70,4 +76,12 @@ impl Flash {
 pub fn most_seen(shape: &Attention, keys: usize) -> usize {
     let [window, period] = shape.band(keys);
     window.min(period)
+}
+
+/// Whether the portable kernel takes a problem, with its sums in f16. A few lines of a rotated cache are limited by decoding, which
+/// the matrix cores would only add to; and its levels are small enough for such sums.
+pub fn sums_in_halves(problem: &Problem, hardware: Hardware) -> bool {
+    let OpShape::Attention(shape) = problem.shape else { return false };
+    let is_rotated = problem.formats().all(|format| format.rotate_input.is_some());
+    hardware.cores_for(problem).is_some() && is_rotated && shape.tokens * shape.heads <= 8 * shape.key_heads
 }

@@ -9,7 +9,7 @@ mod sweep;
 mod tiles;
 
 pub use file::{Entry, SavedTuning, Settings};
-pub(super) use flash::{Flash, most_seen};
+pub(super) use flash::{Flash, most_seen, sums_in_halves};
 pub use hardware::{Cores, Hardware};
 pub(super) use rules::{Tuning, heads_at_once, heads_per_key, unit_weights};
 pub use sweep::Sweep;

@@ -96,9 +96,10 @@ pub fn heads_per_key(problem: &Problem) -> usize {
     }
 }
 
-/// How many query heads share each decoded key. Their queries have to stay in registers.
+/// How many query heads share each decoded key. Their queries have to stay in registers, and rotated ones pass through workgroup memory.
 pub fn heads_at_once(problem: &Problem) -> usize {
-    (1..=4).rfind(|heads| heads_per_key(problem).is_multiple_of(*heads)).unwrap_or(1)
+    let is_wide = problem.row_types().any(|(format, cols)| format.rotate_input.is_some() && cols > 512);
+    (1..=if is_wide { 2 } else { 4 }).rfind(|heads| heads_per_key(problem).is_multiple_of(*heads)).unwrap_or(1)
 }
 
 fn is_rotated(problem: &Problem) -> bool {
@@ -220,7 +221,7 @@ impl Tuning {
         } else {
             self.threads * self.rows
         };
-        let room = (hardware.workgroup_bytes / 16 - self.threads * self.rows - 12).saturating_sub(spare);
+        let room = (hardware.workgroup_bytes / 16 - self.threads * (self.rows + 1) - 32).saturating_sub(spare);
         let across = problem.counts().batch * problem.counts().lines_each / heads_at_once(problem);
         let seen =
             if let OpShape::Attention(shape) = problem.shape { most_seen(&shape, problem.rows) } else { problem.rows };
@@ -268,7 +269,7 @@ impl Tuning {
             ("threads", 32 | 64 | 128 | 256) => self.threads = value,
             ("rows", 1..=32) => self.rows = value,
             ("batches", 1..=64) => self.batches = value,
-            ("tile", 0..32) => self.tile = Some(value),
+            ("tile", 0..8) => self.tile = Some(value),
             ("chunk", 1..=4096) => self.flash.chunk = Some(value),
             ("subgroups", 1 | 2 | 4 | 8) => self.flash.subgroups = Some(value),
             ("keys", 16 | 32 | 64) => self.flash.keys = Some(value),

@@ -16,10 +16,12 @@ pub struct Tile {
     pub own_tokens: usize,
     /// The subgroups that share those results, each with some of a step's columns.
     pub slices: usize,
+    /// The steps that are fetched at once.
+    pub ahead: usize,
 }
 
 const fn tile(rows: usize, tokens: usize, depth: usize, own_rows: usize, own_tokens: usize) -> Tile {
-    Tile { rows, tokens, depth, own_rows, own_tokens, slices: 1 }
+    Tile { rows, tokens, depth, own_rows, own_tokens, slices: 1, ahead: 1 }
 }
 
 /// For many tokens, for few, for the least adapter, and for one with 32 kB of workgroup memory; then others to try.
@@ -33,31 +35,23 @@ const F32_TILES: &[Tile] = &[
     tile(64, 32, 64, 4, 4),
     tile(128, 64, 32, 8, 4),
 ];
+/// For large matrices and many tokens, for few of both, for the least adapter, and for one with 32 kB; then for sizes between.
 const CORE_TILES: &[Tile] = &[
     tile(128, 128, 32, 64, 64),
-    tile(32, 32, 256, 32, 32).sliced(8),
+    tile(32, 32, 256, 32, 32).sliced(8).fetching(4),
     tile(32, 32, 64, 16, 16),
     tile(64, 64, 64, 32, 32),
-    tile(128, 128, 64, 64, 64).sliced(2),
+    tile(128, 128, 64, 64, 32).fetching(2),
     tile(64, 64, 128, 64, 64).sliced(4),
-    tile(64, 32, 64, 16, 32),
-    tile(128, 128, 64, 64, 32),
-    // EXPERIMENTS
-    tile(128, 256, 32, 64, 64),
-    tile(128, 128, 32, 64, 32),
-    tile(128, 64, 32, 64, 32),
-    tile(32, 32, 128, 32, 32).sliced(4),
-    tile(128, 32, 64, 32, 32).sliced(2),
-    tile(128, 32, 32, 32, 32),
-    tile(64, 32, 64, 32, 32).sliced(2),
-    tile(32, 32, 128, 16, 32).sliced(2),
-    tile(64, 32, 128, 16, 32).sliced(2),
-    tile(112, 32, 128, 16, 32).sliced(2),
-    tile(128, 32, 128, 32, 32).sliced(4),
-    tile(128, 128, 64, 32, 32),
+    tile(64, 32, 64, 32, 32).sliced(2).fetching(4),
+    tile(112, 256, 32, 112, 32),
 ];
 
 impl Tile {
+    const fn fetching(self, ahead: usize) -> Self {
+        Self { ahead, ..self }
+    }
+
     const fn sliced(self, slices: usize) -> Self {
         Self { slices, ..self }
     }
@@ -79,7 +73,7 @@ impl Tile {
             None => usize::from(tokens <= 64),
         };
         let fits = |tile: &Self| tile.workgroup_bytes(cores) <= hardware.workgroup_bytes;
-        [tiles[chosen.unwrap_or(by_shape) % tiles.len()], tiles[3]].into_iter().find(fits).unwrap_or(tiles[2])
+        [tiles[chosen.unwrap_or(by_shape)], tiles[3]].into_iter().find(fits).unwrap_or(tiles[2])
     }
 
     pub fn threads(&self, cores: Option<Cores>) -> usize {

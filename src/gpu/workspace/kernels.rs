@@ -193,7 +193,7 @@ kernel! {
         params {
             tokens: usize, key_heads: usize, heads_per_key: usize, pairs: usize, normed: usize, epsilon: f32, scale: f32,
             growth: f32, period: usize, key_run: usize, value_run: usize, values_start: usize, entry_stride: usize,
-            sequence_rows: usize
+            sequence_rows: usize, head_rows: usize
         }
         buffers {
             queries: &'a Buffer, keys: Option<&'a Buffer>, values: Option<&'a Buffer>, gains: Option<&'a [f32]>,

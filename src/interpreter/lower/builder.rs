@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{BinaryOperator, Expression, Function, Handle, Module, Scalar, Span, TypeInner};
 
-use super::place::Place;
+use super::pointer::Place;
 use crate::interpreter::arithmetic;
 use crate::interpreter::program::{Input, Instruction, Program, Register, Registers, Variable};
 

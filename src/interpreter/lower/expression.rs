@@ -3,7 +3,7 @@
 use naga::{BinaryOperator, Expression, Handle, Literal, RelationalFunction, Scalar, ScalarKind, TypeInner};
 
 use super::builder::{Builder, Frame, Lowered, Value};
-use super::place::{Place, Target};
+use super::pointer::{Place, Target};
 use crate::interpreter::arithmetic;
 use crate::interpreter::program::{Input, Register, Registers};
 

@@ -4,6 +4,7 @@ mod builder;
 mod expression;
 mod math;
 mod place;
+mod pointer;
 mod statement;
 mod subgroup;
 
@@ -12,7 +13,7 @@ use naga::{AddressSpace, Binding, Module, StorageAccess, TypeInner};
 
 use super::program::{Input, Program, Space, Variable};
 use builder::{Builder, Lowered, Value};
-use place::{Place, Target};
+use pointer::{Place, Target};
 
 /// More than any GPU has, of each.
 const MOST_THREADS: u64 = 1024;

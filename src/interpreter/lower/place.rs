@@ -1,31 +1,15 @@
-//! Types as lists of scalars, and pointers to parts of variables.
+//! Types as lists of scalars, and reading and writing through pointers.
 
 use naga::proc::IndexableLength;
 use naga::{Scalar, TypeInner, VectorSize};
 
 use super::builder::{Builder, Lowered};
+use super::pointer::{Place, Target};
 use crate::interpreter::arithmetic::OFFSET_BY_INDEX;
 use crate::interpreter::program::{Address, Element, Instruction, Register, Registers};
 
 /// Of an array that ends with its buffer, which is checked by its bytes. Negative indices are beyond it.
 const UNKNOWN_LENGTH: usize = 1 << 31;
-
-#[derive(Clone)]
-pub enum Target {
-    /// Offsets count its scalars.
-    Registers(Registers),
-    /// Offsets count its bytes.
-    Variable(usize),
-}
-
-/// A value of type `ty`, at `offset + fixed` in the target.
-#[derive(Clone)]
-pub struct Place {
-    pub target: Target,
-    pub ty: TypeInner,
-    pub offset: Option<Register>,
-    pub fixed: usize,
-}
 
 /// A vector, a matrix or an array.
 struct Sequence {
@@ -39,12 +23,6 @@ struct Field {
     scalar: Scalar,
     byte: usize,
     is_atomic: bool,
-}
-
-impl Place {
-    pub fn new(target: Target, ty: TypeInner) -> Self {
-        Self { target, ty, offset: None, fixed: 0 }
-    }
 }
 
 impl Builder<'_> {

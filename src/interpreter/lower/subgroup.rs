@@ -6,7 +6,7 @@ use naga::{
 };
 
 use super::builder::{Builder, Frame, Lowered};
-use super::place::Place;
+use super::pointer::Place;
 use crate::interpreter::arithmetic::{self, Function};
 use crate::interpreter::program::{Input, Instruction, MatrixProduct, Register, Registers};
 
