@@ -80,6 +80,7 @@ def new_writer(path: Path, shape: Shape) -> gguf.GGUFWriter:
     writer.add_value_length(HEAD)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_freq_base(500_000)
+    writer.add_string("qtool.turbo3.layout", "wht128-4x32x14")
     if shape.experts:
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(shape.used)

@@ -102,6 +102,11 @@ impl Interpreter {
         Self { programs: Mutex::new(LruCache::new(KEPT_PROGRAMS)), patience }
     }
 
+    /// Lets go of the shaders that it has run, and so of their pipelines.
+    pub fn forget(&self) {
+        locked(&self.programs).clear();
+    }
+
     pub fn run(
         &self,
         (kernel, limits): (&dyn Kernel, Limits),

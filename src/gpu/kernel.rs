@@ -51,6 +51,8 @@ pub struct Part {
     pub values_offset: usize,
     /// In floats.
     pub input_stride: usize,
+    /// Whether it takes turns with a model's other kernels.
+    pub is_in_model: bool,
 }
 
 impl Pass {

@@ -82,7 +82,7 @@ pub fn split(
         );
         let (strides, value_strides) = (strides[0], strides[strides.len() - 1]);
         let values_offset = (problem.layout.offset + strides.extent(rows, matrices) + SLACK_BYTES).next_multiple_of(16);
-        Part { problem, limits, strides, value_strides, values_offset, input_stride }
+        Part { problem, limits, strides, value_strides, values_offset, input_stride, is_in_model: false }
     };
     let bytes = |rows: usize| {
         let Part { problem, strides, value_strides, .. } = part(rows);

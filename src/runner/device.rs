@@ -19,7 +19,7 @@ use crate::ops::{Op, Problem};
 pub struct Device {
     pub gpu: Gpu,
     pub builtin: Builtin,
-    pub(super) interpreter: Interpreter,
+    pub interpreter: Interpreter,
     /// What was asked for, to open the same adapter again.
     pub(super) wanted: Option<String>,
     stopwatch: Mutex<Stopwatch>,

@@ -118,7 +118,7 @@ impl Run<'_> {
             _ => None,
         };
         let outcome = kernel.open(device.as_ref(), wanted.patience).and_then(|runner| self.verify(&runner));
-        self.device = device;
+        self.device = device.inspect(|device| device.interpreter.forget());
         outcome
     }
 

@@ -61,6 +61,15 @@ fn an_unchanged_shader_passes() {
     assert_eq!(findings(&registry::Q4_0, Op::Matvec, InputPrecision::F32, "no such text", ""), "");
 }
 
+/// A software adapter's own tuning gives each thread of these ops one.
+#[test]
+fn several_rows_for_each_thread_pass() {
+    let kernels = DEVICE.builtin.variants(&crate::gpu::tuning::Sweep::parse("threads=64 rows=3").unwrap()).remove(0);
+    let (formats, ops) = (vec![&registry::Q4_0, &registry::TURBO3], vec![Op::Swiglu, Op::Attention]);
+    let selection = Selection { formats, ops, activations: vec![InputPrecision::F32] };
+    assert_eq!(failures(&DEVICE, kernels, &selection, &["realistic", "odd-keys", "one-row"], 1), [""; 0]);
+}
+
 #[test]
 fn subnormal_scales_halved() {
     let bug = ("vec2f(loaded.scale)", "vec2f(loaded.scale * select(1.0, 0.5, abs(loaded.scale) < 0x1p-14f))");

@@ -6,9 +6,10 @@ pub(super) mod probe;
 pub(super) mod step;
 mod tiled;
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
+use lru::LruCache;
 use plan::{PREPARED_INPUT, Plan};
 use step::{Params, Step};
 
@@ -22,6 +23,8 @@ use crate::base::lock::locked;
 use crate::format::{Format, registry};
 use crate::ops::{InputPrecision, Op, Precision, Problem};
 
+/// More than a model takes. All of them together would take gigabytes.
+const KEPT_SHADERS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 /// As every shader of ours declares them.
 const UNIFORM_PARAMS: &str = "@group(0) @binding(0) var<uniform> params";
 
@@ -36,7 +39,12 @@ pub struct Builtin {
     pub saved: Option<Arc<SavedTuning>>,
     /// Applied to every module's source, which is then compiled with wgpu's checks. Tests plant bugs with it.
     edit: Option<Arc<dyn Fn(String) -> String + Send + Sync>>,
-    shaders: Arc<Mutex<HashMap<ShaderVariant, Arc<Shader>>>>,
+    shaders: Arc<Mutex<LruCache<ShaderVariant, Arc<Shader>>>>,
+}
+
+fn no_shaders() -> Arc<Mutex<LruCache<ShaderVariant, Arc<Shader>>>> {
+    // Tests ask for the sources of them all.
+    Arc::new(Mutex::new(if cfg!(test) { LruCache::unbounded() } else { LruCache::new(KEPT_SHADERS) }))
 }
 
 impl Builtin {
@@ -48,7 +56,7 @@ impl Builtin {
             scope: (&Op::ALL, &InputPrecision::ALL),
             saved: None,
             edit: None,
-            shaders: Arc::default(),
+            shaders: no_shaders(),
         }
     }
 
@@ -138,20 +146,23 @@ impl Builtin {
     }
 
     fn tuning_for(&self, problem: &Problem) -> Tuning {
+        self.overridden(Tuning::for_problem(problem, self.hardware), problem)
+    }
+
+    fn overridden(&self, tuning: Tuning, problem: &Problem) -> Tuning {
         let saved = self.saved.as_ref().and_then(|saved| saved.settings_for(problem));
-        Tuning::for_problem(problem, self.hardware)
-            .with(saved.unwrap_or(&Settings::new()))
-            .with(&self.settings)
-            .fitted(problem, self.hardware)
+        tuning.with(saved.unwrap_or(&Settings::new())).with(&self.settings).fitted(problem, self.hardware)
     }
 
     pub(super) fn steps(&self, part: &Part) -> Vec<Step> {
-        Plan { part, hardware: self.hardware, tuning: self.tuning_for(&part.problem) }.steps()
+        let (problem, alone) = (&part.problem, Tuning::for_problem(&part.problem, self.hardware));
+        let tuning = self.overridden(if part.is_in_model { alone.in_model(problem) } else { alone }, problem);
+        Plan { part, hardware: self.hardware, tuning }.steps()
     }
 
     /// Every one of ours that runs comes from here.
     pub(super) fn shader(&self, variant: &ShaderVariant) -> Arc<Shader> {
-        let new = |variant: &ShaderVariant| {
+        let new = || {
             let (variant, push_constants) = (variant.clone(), self.hardware.push_constants);
             let source = move || {
                 variant
@@ -163,19 +174,19 @@ impl Builtin {
                 None => Shader::built_in(source, Checks::Off),
             })
         };
-        Arc::clone(locked(&self.shaders).entry(variant.clone()).or_insert_with_key(new))
+        Arc::clone(locked(&self.shaders).get_or_insert_ref(variant, new))
     }
 
     /// The same kernels, with every shader's source changed.
     #[cfg(test)]
     pub fn edited(&self, edit: impl Fn(String) -> String + Send + Sync + 'static) -> Self {
-        Self { edit: Some(Arc::new(edit)), shaders: Arc::default(), ..self.clone() }
+        Self { edit: Some(Arc::new(edit)), shaders: no_shaders(), ..self.clone() }
     }
 
     /// For each shader that it has been asked for, its first file and its whole source.
     #[cfg(test)]
     pub fn sources(&self) -> Vec<(&'static str, String)> {
-        locked(&self.shaders).keys().map(|variant| (variant.files[0], variant.source())).collect()
+        locked(&self.shaders).iter().map(|(variant, _)| (variant.files[0], variant.source())).collect()
     }
 
     pub(super) fn pass(&self, step: Step, groups_per_dimension: u32) -> Pass {

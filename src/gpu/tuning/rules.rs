@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::file::{Entry, SavedTuning};
-use super::flash::{FlashSettings, most_seen};
+use super::flash::{FlashSettings, most_seen, sums_in_halves};
 use super::hardware::Hardware;
 use crate::error::{Result, bail};
 use crate::format::Format;
@@ -37,6 +37,8 @@ pub struct Tuning {
 const CHUNK_BY_THREADS: usize = 512 * 64;
 /// As many small workgroups as a large GPU runs at once.
 const RESIDENT_WORKGROUPS: usize = 1024;
+/// Those that sum in f16 have so many registers that fewer do.
+const RESIDENT_WITH_HALF_SUMS: usize = 640;
 
 /// The most partial sums in a workgroup's memory. They also leave a quarter of what the adapter has for the rest.
 const MOST_SHARES: usize = 4096;
@@ -114,6 +116,7 @@ impl Tuning {
         let tuning = match (problem.op(), problem.activations) {
             (Op::Dequant | Op::GetRows | Op::SetRows | Op::Matmul, _) => return Self::of(128, 1),
             // Small kernels, since compiling them is what takes the time there.
+            (Op::Swiglu | Op::Attention, _) if hardware.software => Self::of(32, 1),
             _ if hardware.software => Self::of(32, 2),
             (Op::Attention, _) if !problem.formats().any(Format::is_quantized) => Self::of(128, 4),
             (Op::Attention, _) => Self::of(64, if problem.format.bits_per_weight() > 6.0 { 4 } else { 2 }),
@@ -129,6 +132,15 @@ impl Tuning {
             (_, InputPrecision::Int8) => Self::for_int8(problem).with_exception(problem).within(problem),
         };
         Self { stage_codebook, ..tuning }
+    }
+
+    /// A layer's kernels share the instruction cache. So where memory sets the speed, shorter ones with fewer rows win there.
+    pub fn in_model(self, problem: &Problem) -> Self {
+        let is_quick_to_decode = slow_rows(problem.format).is_none() && problem.format.scheme().is_none();
+        if !self.round_in_place || !is_quick_to_decode {
+            return self;
+        }
+        Self { rows: self.rows.min(if problem.cols > LONG_COLS { 8 } else { 4 }), ..self }
     }
 
     pub(super) fn of(threads: usize, rows: usize) -> Self {
@@ -225,7 +237,8 @@ impl Tuning {
         let across = problem.counts().batch * problem.counts().lines_each / heads_at_once(problem);
         let seen =
             if let OpShape::Attention(shape) = problem.shape { most_seen(&shape, problem.rows) } else { problem.rows };
-        let filling = if hardware.software { 128 } else { (seen * across / RESIDENT_WORKGROUPS).next_power_of_two() };
+        let resident = if sums_in_halves(problem, hardware) { RESIDENT_WITH_HALF_SUMS } else { RESIDENT_WORKGROUPS };
+        let filling = if hardware.software { 128 } else { (seen * across / resident).next_power_of_two() };
         (self.flash.chunk.unwrap_or(filling.clamp(64, CHUNK_BY_THREADS / self.threads)).min(room) / batch).max(1)
             * batch
     }

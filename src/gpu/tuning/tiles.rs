@@ -28,7 +28,7 @@ const fn tile(rows: usize, tokens: usize, depth: usize, own_rows: usize, own_tok
 const F32_TILES: &[Tile] = &[
     tile(112, 128, 32, 7, 8),
     tile(32, 32, 32, 4, 4),
-    tile(32, 32, 32, 4, 4),
+    tile(32, 16, 32, 4, 4),
     tile(128, 64, 32, 8, 8),
     tile(64, 64, 32, 8, 8),
     tile(128, 128, 32, 8, 8),

@@ -131,7 +131,7 @@ impl Workspace {
     pub fn dense(&self, problem: Problem) -> Part {
         let strides = Strides::new(&problem, (problem.format, problem.cols), problem.counts().matrices, None);
         let (limits, input_stride) = (self.gpu.limits, problem.cols.next_multiple_of(8));
-        Part { problem, limits, strides, value_strides: strides, values_offset: 0, input_stride }
+        Part { problem, limits, strides, value_strides: strides, values_offset: 0, input_stride, is_in_model: true }
     }
 
     pub fn call<'a>(&self, part: Part, weights: Binding<'a>, output: &'a Buffer) -> OpCall<'a> {
