@@ -617,7 +617,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__quantize)
-            opts="-o -q -h --output --device --adapter --force --skip-existing --dry-run --threads --to --target-size --target-bpw --target-memory --candidates --like --plan --best --probe --equalize --no-equalize --calibrate --parse-special --self-calibrate --no-self-calibrate --save-text --chunks --save-imatrix --imatrix --include-weights --exclude-weights --effort --pure --tensor-type --tensor-type-file --token-embedding-type --output-tensor-type --leave-output-tensor --allow-requantize --strict --lora --base --prune-layers --override-kv --no-provenance --tensors-only --split-max-size --split-max-tensors --keep-split --only-shard --resume --save-plan --max-buffer-size --context --cache-type-k --cache-type-v --json --quiet --help"
+            opts="-o -q -h --output --device --adapter --force --skip-existing --dry-run --threads --to --target-size --target-bpw --target-memory --candidates --like --plan --best --keep-types --probe --equalize --no-equalize --calibrate --parse-special --self-calibrate --no-self-calibrate --save-text --chunks --save-imatrix --imatrix --include-weights --exclude-weights --effort --pure --tensor-type --tensor-type-file --token-embedding-type --output-tensor-type --leave-output-tensor --allow-requantize --strict --lora --base --prune-layers --override-kv --no-provenance --tensors-only --split-max-size --split-max-tensors --keep-split --only-shard --resume --save-plan --max-buffer-size --context --cache-type-k --cache-type-v --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

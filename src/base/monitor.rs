@@ -8,6 +8,8 @@ pub enum Stage {
     /// Running a model to collect statistics.
     Measuring,
     Probing,
+    /// Running a model forward and backward.
+    Gradients,
     /// A model writes text.
     Writing,
     /// Choosing scales.

@@ -7,6 +7,7 @@ mod corpus;
 mod correction;
 pub mod coverage;
 mod first_inputs;
+pub mod fisher;
 mod hessian;
 mod observer;
 pub mod own_text;
@@ -66,10 +67,7 @@ impl Calibration {
 
     /// What a probe would measure, from a few chunks spread over the text.
     pub fn quick_importance(&self, monitor: &dyn Monitor) -> Result<Probe> {
-        let all = self.chunks(monitor)?;
-        let spread = all.tokens.chunks(all.length).step_by(all.count().div_ceil(QUICK_CHUNKS));
-        let chunks = Chunks { tokens: spread.flatten().copied().collect(), length: all.length };
-        Probe::of_chunks(&Cpu::default(), &self.network, &chunks, monitor)
+        Probe::of_chunks(&Cpu::default(), &self.network, &self.chunks(monitor)?.spread(QUICK_CHUNKS), monitor)
     }
 
     /// A pass over the text, which the monitor shows as `stage`.

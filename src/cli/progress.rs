@@ -49,6 +49,7 @@ impl Monitor for Progress<'_> {
         const TIMED: &str = "{msg} [{wide_bar}] {percent:>3}%, {eta} left";
         let (name, template) = match stage {
             Stage::Measuring => ("Measuring", TIMED),
+            Stage::Gradients => ("Taking gradients", TIMED),
             Stage::Probing => ("Probing", TIMED),
             Stage::Writing => ("Writing text", TIMED),
             Stage::Equalizing => ("Equalizing", TIMED),

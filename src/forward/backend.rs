@@ -167,6 +167,11 @@ pub trait Backend: Sync {
         })
     }
 
+    /// `factors` has one value for each token.
+    fn scale_by(&self, values: Self::Matrix, factors: &Self::Matrix) -> Result<Self::Matrix> {
+        Ok(self.scale(values, &self.to_vec(factors)?))
+    }
+
     /// [`Backend::norm`], if there is a norm.
     fn normed(&self, norm: Option<&Norm>, values: Self::Matrix) -> Result<Self::Matrix> {
         if let Some(norm) = norm { self.norm(norm, &values) } else { Ok(values) }

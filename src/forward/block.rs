@@ -132,12 +132,17 @@ impl<'a> Routed<'a> {
 
     /// For each expert, the tokens that it sees. They count through the batches.
     pub fn routes<B: Backend>(&self, backend: &B, batches: &[B::Matrix]) -> Result<Vec<Route>> {
-        let (router, mut logits) = (&self.experts.router, Vec::new());
+        let mut logits = Vec::new();
         for batch in batches {
-            let normed = self.router_norm.map(|norm| backend.norm(norm, batch)).transpose()?;
-            logits.extend(backend.to_vec(&backend.linear(&router.logits, normed.as_ref().unwrap_or(batch), 1.0)?)?);
+            logits.extend(backend.to_vec(&self.logits(backend, batch)?)?);
         }
-        parts::route(router, &logits)
+        parts::route(&self.experts.router, &logits)
+    }
+
+    /// The router's.
+    pub fn logits<B: Backend>(&self, backend: &B, batch: &B::Matrix) -> Result<B::Matrix> {
+        let normed = self.router_norm.map(|norm| backend.norm(norm, batch)).transpose()?;
+        backend.linear(&self.experts.router.logits, normed.as_ref().unwrap_or(batch), 1.0)
     }
 
     /// The inputs of one expert's down matrix, for some of its tokens.
@@ -160,8 +165,12 @@ impl<'a> Routed<'a> {
         (tokens, weights): (&[usize], &[f32]),
         sums: &mut [B::Matrix],
     ) -> Result<()> {
-        let outputs = backend.linear(&self.experts.stacked.down.matrix(expert), hidden, self.scale)?;
-        backend.scatter_add(&outputs, tokens, weights, sums);
+        backend.scatter_add(&self.outputs(backend, expert, hidden)?, tokens, weights, sums);
         Ok(())
+    }
+
+    /// Before the expert's shares.
+    pub fn outputs<B: Backend>(&self, backend: &B, expert: usize, hidden: &B::Matrix) -> Result<B::Matrix> {
+        backend.linear(&self.experts.stacked.down.matrix(expert), hidden, self.scale)
     }
 }

@@ -61,6 +61,12 @@ impl Chunks {
         (self.tokens.len() * network.blocks.len()) as u64
     }
 
+    /// At most so many, at even steps.
+    pub fn spread(&self, most: usize) -> Self {
+        let taken = self.tokens.chunks(self.length).step_by(self.count().div_ceil(most));
+        Self { tokens: taken.flatten().copied().collect(), length: self.length }
+    }
+
     /// So many chunks of such a length, from the start of the text, as llama-perplexity takes them. A text that may be short, and fills no chunk, is one
     /// shorter chunk.
     pub fn of(

@@ -1,6 +1,7 @@
 //! Running a [`Network`](crate::arch::Network) on text, a block at a time, over a [`Backend`]: the CPU, or a GPU.
 
 mod backend;
+pub mod backward;
 pub mod block;
 mod cache;
 mod cache_types;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::plan::{Preset, TypeRecipe};
 use crate::calibrate::TextOptions;
 use crate::format::Effort;
 use crate::forward::DeviceChoice;
@@ -13,6 +14,8 @@ pub struct Method {
     /// By default, what each output's preset needs.
     pub equalize: Option<EqualizePolicy>,
     pub effort: Effort,
+    /// With calibration: whether a preset that stands for a size gives only that, and the types are chosen within it.
+    pub chooses_types: bool,
     /// With calibration: whether each matrix also makes up for the errors of those before it.
     pub correct: bool,
     /// With calibration: whether finished layers are kept beside the output, so that an interrupted run can go on.
@@ -54,6 +57,12 @@ pub enum ImatrixFilter {
 impl Method {
     pub fn calibrates(&self) -> bool {
         matches!(self.importance, ImportanceSource::Calibration { .. })
+    }
+
+    /// The preset within whose size it chooses the types, if it does.
+    pub(super) fn chooses_within(&self, recipe: &TypeRecipe) -> Option<&'static Preset> {
+        let TypeRecipe::Preset(preset) = recipe else { return None };
+        (self.chooses_types && preset.is_a_size()).then_some(preset)
     }
 
     pub(super) fn rounding(&self) -> RoundOptions {

@@ -16,9 +16,13 @@ use crate::base::monitor::Monitor;
 use crate::error::{Context, Result};
 use crate::format::{Effort, Format};
 use crate::model::Model;
-use crate::round::measure_costs;
+use crate::output::Target;
 
 pub type Planned = (Plan, Arc<Prepared>);
+
+/// Where to keep the types that are chosen for what these words describe, and those that an earlier run chose. None in a run that
+/// cannot be resumed.
+pub type ChoiceFile<'a> = &'a dyn Fn(&str) -> Result<Option<(Target, Option<String>)>>;
 
 pub struct Planner<'a> {
     run: &'a QuantizeOptions,
@@ -27,6 +31,7 @@ pub struct Planner<'a> {
     preparer: Preparer<'a>,
     /// Refuses outputs of these sizes if they cannot be written.
     before_measuring: &'a dyn Fn(&[u64]) -> Result<()>,
+    choice_file: ChoiceFile<'a>,
     /// For the model whose first tokens were tried last, unless it has no sinks.
     keeper: Option<(Arc<Prepared>, Option<SinkKeeper<'a>>)>,
     monitor: &'a dyn Monitor,
@@ -49,9 +54,10 @@ impl<'a> Planner<'a> {
         options: &'a PlanOptions,
         preparer: Preparer<'a>,
         before_measuring: &'a dyn Fn(&[u64]) -> Result<()>,
+        choice_file: ChoiceFile<'a>,
         monitor: &'a dyn Monitor,
     ) -> Self {
-        Self { run, input, options, preparer, before_measuring, keeper: None, monitor }
+        Self { run, input, options, preparer, before_measuring, choice_file, keeper: None, monitor }
     }
 
     pub fn plan_all(mut self, types: &Types) -> Result<Vec<Planned>> {
@@ -87,33 +93,42 @@ impl<'a> Planner<'a> {
         let checked =
             budgets.iter().map(|&budget| self.check_budget(budget, candidates)).collect::<Result<Vec<_>>>()?;
         (self.before_measuring)(&Vec::from_iter(budgets.iter().map(|budget| budget.about_bytes(self.input))))?;
-        // With calibration nothing is probed, so all the outputs are prepared alike.
-        let (mut measured, mut plans) = (None, Vec::new());
+        let mut plans = Vec::new();
         for (&budget, (options, needs_importance)) in budgets.iter().zip(checked) {
             let prepared = self.preparer.prepare(EqualizePolicy::Leave, needs_importance, None)?;
-            let mut solver = self.solver(&prepared.model, budget, candidates, &options)?;
-            if let Some(calibration) = &prepared.calibration
-                && measured.is_none()
-            {
-                measured = Some(measure_costs(calibration, self.monitor)?);
-            }
-            let (squares, costs) = match &measured {
-                Some((squares, costs)) => (squares, Some(costs)),
-                None => (&prepared.measured, None),
-            };
-            if self.run.method.effort != Effort::Fast {
-                prepared.measure_first_inputs();
-            }
-            let settings =
-                EncoderSettings { effort: self.run.method.effort, importance: &prepared.importance(squares) };
-            solver.price_all(&settings, costs, self.monitor)?;
-            let replan = &|floors: &Safeguards| solver.solve(floors);
-            let means = Means { settings, replan, is_pinned: false, is_encoded_as_tried: costs.is_none() };
-            let mut plan = self.keep_sinks(solver.solve(&Safeguards::new())?, &prepared, &means)?;
+            let solver = self.solver(&prepared.model, budget, candidates, &options)?;
+            let goal = format!("{budget:?} {:?}", Vec::from_iter(candidates.iter().map(|format| format.name())));
+            let mut plan = self.choose_types(solver, &goal, &prepared)?;
             plan.warnings.extend(self.idle_equalizing(&prepared));
-            plans.push((plan, Arc::clone(&prepared)));
+            plans.push((plan, prepared));
         }
         Ok(plans)
+    }
+
+    /// Prices differ a little between devices, so a run that is resumed takes the types that it chose before.
+    fn choose_types(&mut self, mut solver: BudgetSolver<'_>, goal: &str, prepared: &Arc<Prepared>) -> Result<Plan> {
+        if self.run.method.effort != Effort::Fast {
+            prepared.measure_first_inputs();
+        }
+        let (file, earlier) = (self.choice_file)(goal)?.unzip();
+        if let Some(choices) = earlier.flatten()
+            && let Some(plan) = solver.plan_with(&choices)?
+        {
+            return Ok(plan);
+        }
+        let plan = self.solve(&mut solver, prepared)?;
+        file.iter().try_for_each(|file| file.write(solver.choices_in(&plan).as_bytes()))?;
+        Ok(plan)
+    }
+
+    fn solve(&mut self, solver: &mut BudgetSolver<'_>, prepared: &Arc<Prepared>) -> Result<Plan> {
+        let (costs, effort) = (prepared.costs(self.monitor)?, self.run.method.effort);
+        let importance = &prepared.importance(costs.map_or(&prepared.measured, |costs| &costs.squares));
+        let settings = EncoderSettings { effort, importance };
+        solver.price_all(&settings, costs, self.monitor)?;
+        let replan = &|floors: &Safeguards| solver.solve(floors);
+        let means = Means { settings, replan, is_pinned: false, is_encoded_as_tried: costs.is_none() };
+        self.keep_sinks(solver.solve(&Safeguards::new())?, prepared, &means)
     }
 
     /// Refuses an impossible size before any measuring. Also says whether its types need importance.
@@ -204,7 +219,14 @@ impl<'a> Planner<'a> {
             plan = self.plan(&prepared.model, recipe, &options)?;
         }
         self.prepare_encoding(&prepared, &plan);
-        if self.tries_first_tokens(&plan, &prepared) {
+        if let Some(preset) = self.run.method.chooses_within(recipe) {
+            if self.run.measures() {
+                let solver = BudgetSolver::within(&prepared.model, preset, &plan, &options)?;
+                plan = self.choose_types(solver, preset.name(), &prepared)?;
+            } else {
+                plan.warnings.push(PlanWarning::TypesToChoose);
+            }
+        } else if self.tries_first_tokens(&plan, &prepared) {
             plan = self.keep_sinks_of_recipe(plan, &prepared, recipe, &options)?;
         }
         explain_not_equalized(&mut plan, why_not);

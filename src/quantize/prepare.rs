@@ -16,6 +16,7 @@ use crate::error::{Context, Remedy, Result, ensure};
 use crate::forward::{Tokenizer, network_to_run, tokenizer_to_run};
 use crate::model::importance::Importance;
 use crate::model::{Model, Tensor, is_remote};
+use crate::round::{Costs, measure_costs};
 use crate::transform::equalize::Equalizer;
 use crate::transform::{Scales, unequalized, with_tensor_scales};
 
@@ -28,6 +29,7 @@ pub struct Prepared {
     pub(super) measured: Importance,
     pub(super) calibration: Option<Calibration>,
     first_inputs: OnceLock<Option<Arc<FirstInputs>>>,
+    costs: OnceLock<Costs>,
 }
 
 impl Prepared {
@@ -41,6 +43,15 @@ impl Prepared {
         if !is_remote(self.model.path()) {
             self.first_inputs.get_or_init(|| FirstInputs::of(&self.model).map(Arc::new));
         }
+    }
+
+    /// None without calibration. They are measured once, for all the outputs that are encoded from this model.
+    pub(super) fn costs(&self, monitor: &dyn Monitor) -> Result<Option<&Costs>> {
+        if let (Some(calibration), None) = (&self.calibration, self.costs.get()) {
+            let costs = measure_costs(calibration, monitor)?;
+            self.costs.get_or_init(|| costs);
+        }
+        Ok(self.costs.get())
     }
 
     /// With a `.scale` tensor for each of these matrices that needs one and can have one.
@@ -66,6 +77,7 @@ impl Prepared {
             probe: self.probe.clone(),
             measured: self.measured.clone(),
             first_inputs: self.first_inputs.clone(),
+            costs: OnceLock::new(),
         }))
     }
 }
@@ -217,8 +229,8 @@ impl<'a> Preparer<'a> {
         };
         let measured = self.importance_in(&model, &scales, probe.as_ref())?;
         let calibration = self.calibration.map(|text| text.with_model(&model)).transpose()?;
-        let first_inputs = OnceLock::new();
-        self.made.push(Arc::new(Prepared { model, scales, probe, measured, calibration, first_inputs }));
+        let (first_inputs, costs) = Default::default();
+        self.made.push(Arc::new(Prepared { model, scales, probe, measured, calibration, first_inputs, costs }));
         Ok(Arc::clone(&self.made[self.made.len() - 1]))
     }
 

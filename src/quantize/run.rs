@@ -132,13 +132,13 @@ impl<'a> Run<'a> {
         if !rounds && !method.correct {
             return Ok(None);
         }
-        let memory = round::fit_to_memory(calibration, method.correct, self.monitor)?;
+        let memory = round::fit_to_memory(calibration, method.correct, self.types.are_priced(method), self.monitor)?;
         if !method.correct {
             return Ok(None);
         }
         let mut passes = self.types.main_formats();
-        if self.types.are_sizes() {
-            // A size target first prices its types, in a pass that rounds nothing.
+        if self.types.are_priced(method) {
+            // Pricing takes a pass that rounds nothing, and gradients on a small part of the text.
             passes.push(&registry::F32);
         }
         let time = round::forecast_time(calibration, &passes, method.rounding(), self.monitor)?;
@@ -151,8 +151,9 @@ impl<'a> Run<'a> {
         let plan_options = &PlanOptions { digests: self.digests()?, ..self.plan_options.clone() };
         let preparer = Preparer::new(options, input, &sources.measured, sources.calibration.as_ref(), *monitor)?;
         let before_measuring = &|sizes: &[u64]| self.before_measuring(sizes);
-        let plans =
-            Planner::new(options, input, plan_options, preparer, before_measuring, *monitor).plan_all(&self.types)?;
+        let choice_file = &|goal: &str| self.choice_file(goal);
+        let planner = Planner::new(options, input, plan_options, preparer, before_measuring, choice_file, *monitor);
+        let plans = planner.plan_all(&self.types)?;
 
         let (targets, mut outputs) = (self.targets(), Vec::new());
         for ((plan, prepared), name) in plans.into_iter().zip(&self.names) {
@@ -213,13 +214,20 @@ impl<'a> Run<'a> {
         let copies = if writes_part { 0 } else { 1 + u64::from(options.method.calibrates()) };
         let bytes = sizes.iter().fold(0u64, |sum, size| sum.saturating_add(size.saturating_mul(copies)));
         Target::new(&self.names[0].path, &Inputs::default(), true)?.check_room(bytes)?;
-        // A size target has the model write its text while it plans.
-        if self.types.are_sizes() {
+        // To price types, the model writes its text while they are planned.
+        if self.types.are_priced(&options.method) {
             for name in &self.names {
                 journal(options, name)?.iter().try_for_each(Journal::begin)?;
             }
         }
         Ok(())
+    }
+
+    /// It lies beside the model's own text, in the first output's journal.
+    fn choice_file(&self, goal: &str) -> Result<Option<(Target, Option<String>)>> {
+        let Some(journal) = journal(self.options, &self.names[0])? else { return Ok(None) };
+        let request = format!("{goal} {:?} {:?}", self.sources.calibration_digest, self.plan_options.split);
+        journal.text(xxhash_rust::xxh3::xxh3_64_with_seed(request.as_bytes(), self.request_digest()?)).map(Some)
     }
 
     fn targets(&self) -> Targets<'_> {

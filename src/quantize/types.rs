@@ -1,6 +1,6 @@
 //! What decides the tensors' types, once the files that a run names for that have been read.
 
-use super::method::ImportanceSource;
+use super::method::{ImportanceSource, Method};
 use super::options::{Goal, NamedRecipe, QuantizeOptions};
 use super::plan::{Budget, PlanOptions, Preset, Provenance, SavedPlan, Split, TypeList, TypeRecipe, read_rules};
 use crate::arch::{Memory, Network};
@@ -49,6 +49,12 @@ impl Types {
 
     pub fn are_sizes(&self) -> bool {
         matches!(self, Self::Budgets(..))
+    }
+
+    /// Whether some output's types are chosen by their prices.
+    pub fn are_priced(&self, method: &Method) -> bool {
+        let Self::Recipes(recipes) = self else { return self.are_sizes() };
+        recipes.iter().any(|named| method.chooses_within(&named.recipe).is_some())
     }
 
     /// For each output, a type that stands for most of its matrices.

@@ -1,7 +1,8 @@
-//! A pass of its own over the text, for a size target.
+//! Passes of their own over the text, for choosing types.
 
 use super::site::{columns_at, feedback_at, mean_squares};
 use crate::base::monitor::{Monitor, Stage};
+use crate::calibrate::fisher::Fisher;
 use crate::calibrate::{self, Calibration, Consumer, Statistics};
 use crate::error::Result;
 use crate::format::registry;
@@ -9,15 +10,23 @@ use crate::forward::{Backend, ForwardPass, on_device};
 use crate::model::Tensor;
 use crate::model::importance::{Columns, Importance};
 
-/// Gives each column's mean square input, and what an error there costs once feedback has made up for what it can.
-pub fn measure_costs(calibration: &Calibration, monitor: &dyn Monitor) -> Result<(Importance, Importance)> {
-    calibration.chunks(monitor)?;
-    on_device!(calibration.device, monitor, |backend| {
+pub struct Costs {
+    /// Each column's mean square input.
+    pub squares: Importance,
+    /// What is left of that once feedback has made up for what it can.
+    pub after_feedback: Importance,
+    pub fisher: Fisher,
+}
+
+pub fn measure_costs(calibration: &Calibration, monitor: &dyn Monitor) -> Result<Costs> {
+    let fisher = Fisher::measure(calibration, monitor)?;
+    let (squares, after_feedback) = on_device!(calibration.device, monitor, |backend| {
         let pass = &calibration.pass(backend, Stage::Measuring, monitor)?;
         let mut collector = CostCollector { pass, squares: Importance::default(), costs: Importance::default() };
         calibrate::collect(pass, pass.start()?, &mut collector)?;
         Ok((collector.squares, collector.costs))
-    })
+    })?;
+    Ok(Costs { squares, after_feedback, fisher })
 }
 
 struct CostCollector<'a, B> {

@@ -1,7 +1,7 @@
 //! The folder in which a long run keeps its work, so that a later one can go on from the last layer that it saved.
 //!
-//! `weights` has the blocks so far. `state` has the streams' floats, then a JSON record, and then that record's length. A
-//! file `text-*` has what the model wrote. Only the release that made them reads them: the digest covers its version.
+//! `weights` has the blocks so far. `state` has the streams' floats, then a JSON record, and then that record's length. Files
+//! `text-*` have what the model wrote, and the types that were chosen. Only the release that made them reads them: the digest covers its version.
 //! The file `qtool-run` comes first, and says that the folder is ours.
 
 use std::cell::Cell;

@@ -24,7 +24,12 @@ pub struct MemoryUse {
 
 /// Settles the calibration's device before any work: a GPU that is too small gives way to the CPU, if it may. Fails if the
 /// host has too little.
-pub fn fit_to_memory(calibration: &Calibration, corrects: bool, monitor: &dyn Monitor) -> Result<MemoryUse> {
+pub fn fit_to_memory(
+    calibration: &Calibration,
+    corrects: bool,
+    takes_gradients: bool,
+    monitor: &dyn Monitor,
+) -> Result<MemoryUse> {
     let Calibration { network, corpus, device, .. } = calibration;
     if let Some(gpu) = device.gpu() {
         let (needed, has) = (pass_bytes(calibration, corrects, gpu.spare_bytes())[0] as u64, gpu.memory_bytes());
@@ -47,7 +52,7 @@ pub fn fit_to_memory(calibration: &Calibration, corrects: bool, monitor: &dyn Mo
         Some(_) => (writing.max(on_host), Some(on_device)),
     };
     let with_base = |bytes: usize| (BASE_BYTES + bytes) as u64;
-    let host_bytes = with_base(host_bytes);
+    let host_bytes = with_base(host_bytes.max(if takes_gradients { gradient_bytes(calibration) } else { 0 }));
     if let Some(free) = free_bytes() {
         ensure!(
             host_bytes <= free,
@@ -85,6 +90,13 @@ fn pass_bytes(calibration: &Calibration, corrects: bool, spare_bytes: usize) -> 
         ]
     };
     network.sites().map(at_site).fold([0; 2], |most, floats| [0, 1].map(|place| most[place].max(4 * floats[place])))
+}
+
+/// On the host: a batch's stream before each layer, a layer's activations with their gradients, and a chunk's logits with theirs.
+fn gradient_bytes(Calibration { network, corpus, .. }: &Calibration) -> usize {
+    let widest = network.sites().map(|id| network.site(id).width()).max().unwrap_or(0);
+    let each = (network.layer_count() + 12) * network.width + 8 * widest;
+    4 * (BATCH_TOKENS.min(corpus.tokens().0) * each + 4 * corpus.chunk_length * network.vocabulary)
 }
 
 /// Within a container's limit and the process's own, where there are any.

@@ -13,7 +13,7 @@ mod store;
 
 use std::path::Path;
 
-pub use costs::measure_costs;
+pub use costs::{Costs, measure_costs};
 pub use forecast::forecast_time;
 pub use journal::Journal;
 pub use memory::{MemoryUse, fit_to_memory};

@@ -1,4 +1,4 @@
-"""Make the test data for each family: a tiny checkpoint's recipe, and the logits that transformers gives for it.
+"""Make the test data for each family: a tiny checkpoint's recipe, and the logits and gradients that transformers gives.
 
 Needs `pip install torch transformers`. With names, makes only those. The tests build the same weights from NAME.json.
 """
@@ -168,6 +168,12 @@ def make(case: str, folder: Path) -> None:
         if model_type != "gpt2":
             logits = model(torch.tensor([MANY_TOKENS])).logits[0, -2:]
             logits.numpy().astype("<f4").tofile(HERE / f"{case}.far.f32")
+
+    # Of the summed cross-entropy, by the embeddings of the first four tokens.
+    logits = model(torch.tensor([TOKENS]), use_cache=False).logits[0, :-1]
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(TOKENS[1:]), reduction="sum")
+    [gradient] = torch.autograd.grad(loss, model.get_input_embeddings().weight)
+    gradient[TOKENS[:4]].numpy().astype("<f4").tofile(HERE / f"{case}.gradients.f32")
 
     config = json.dumps(json.loads((folder / "config.json").read_text()))
     lines = ",\n".join(json.dumps(tensor) for tensor in tensors)

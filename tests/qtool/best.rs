@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use crate::support::models::{Shape, TINY};
 use crate::support::seeded::Family;
-use crate::support::{Scratch, assert_says, checkpoint, entries};
+use crate::support::{Scratch, assert_says, checkpoint, entries, tensor, types};
 
 const ON_TEXT: &str = "--calibrate text.txt --chunks 4";
 
@@ -102,29 +102,83 @@ fn its_own_text_is_seeded_has_conversations_and_gives_the_same_model_again() {
     assert_eq!(scratch.files(), ["a.gguf", "a.txt", "b.gguf", "b.txt", "i.gguf", "in.gguf"]);
 }
 
+fn kill_once_saved(scratch: &Scratch, command: &str) {
+    let mut child = scratch.command(command).stdout(Stdio::null()).spawn().unwrap();
+    while !scratch.path("out.gguf.resume/state").exists() {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
 #[test]
 fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
     let (scratch, command) = (tiny(4), "quantize in.gguf out.gguf --to q4_0 --best --chunks 2");
     scratch.ok(&command.replace("out.gguf", "want.gguf"));
-    let kill_once_saved = |command: &str| {
-        let mut child = scratch.command(command).stdout(Stdio::null()).spawn().unwrap();
-        while !scratch.path("out.gguf.resume/state").exists() {
-            assert!(child.try_wait().unwrap().is_none());
-            std::thread::sleep(std::time::Duration::from_millis(1));
-        }
-        child.kill().unwrap();
-        child.wait().unwrap();
-    };
-    kill_once_saved(command);
+    kill_once_saved(&scratch, command);
     assert_says(&scratch.run(command).exits(2).stderr, &["unfinished run", "--resume", "--force"]);
     assert_says(&scratch.ok(&format!("{command} --resume")).stdout, &["Going on after", "of 4"]);
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
     assert_eq!(scratch.files(), ["in.gguf", "out.gguf", "text.txt", "want.gguf"]);
 
     std::fs::remove_file(scratch.path("out.gguf")).unwrap();
-    kill_once_saved(&command.replace("q4_0", "iq4_nl"));
+    kill_once_saved(&scratch, &command.replace("q4_0", "iq4_nl"));
     assert_says(&scratch.ok(&format!("{command} --resume")).stderr, &["starts again"]);
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
+}
+
+#[test]
+fn a_run_that_is_resumed_keeps_the_types_that_it_chose() {
+    let (scratch, command) = (tiny(4), "quantize in.gguf out.gguf --to q3_k_m --best --chunks 2");
+    kill_once_saved(&scratch, command);
+    // As if another device had chosen them.
+    let texts = scratch.path("out.gguf.resume").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let is_choices = |path: &std::path::PathBuf| {
+        std::fs::read_to_string(path).unwrap().split(' ').all(|name| qtool::format::Format::by_name(name).is_ok())
+    };
+    let choices = texts.filter(|path| path.to_string_lossy().contains("text-")).find(is_choices).unwrap();
+    let count = std::fs::read_to_string(&choices).unwrap().split(' ').count();
+    std::fs::write(choices, vec!["q2_k"; count].join(" ")).unwrap();
+    let report = scratch.json(&format!("{command} --resume"));
+    assert_eq!(types(&report).iter().filter(|name| **name == "q2_k").count(), count);
+}
+
+/// One layer's down matrix is far larger than the rest, which its role cannot tell.
+#[test]
+fn types_are_chosen_within_a_presets_size_by_what_each_tensor_costs() {
+    let scratch = Scratch::with(&Shape { layers: 4, ..TINY }.random_with(|name, weights| {
+        let factor = if name == "blk.2.ffn_down.weight" {
+            4.0
+        } else if name.contains("ffn_down") || name.contains("attn_output") {
+            0.1
+        } else {
+            1.0
+        };
+        weights.iter_mut().for_each(|weight| *weight *= factor);
+    }));
+    scratch.write("text.txt", checkpoint::text());
+    scratch.write("other.txt", checkpoint::other_text());
+    let flags = format!("--to q3_k_m --best --no-self-calibrate {ON_TEXT}");
+    let [kept, chosen] =
+        ["kept.gguf --keep-types", "chosen.gguf"].map(|own| scratch.json(&format!("quantize in.gguf {own} {flags}")));
+    assert_eq!(types(&kept), types(&scratch.json(&format!("quantize in.gguf --to q3_k_m {ON_TEXT} --dry-run"))));
+    assert!(chosen["output_bytes"].as_u64() <= kept["output_bytes"].as_u64());
+    assert!(
+        chosen["preset"] == "q3_k_m"
+            && types(&chosen).iter().all(|name| !name.starts_with("iq") || name.starts_with("iq4"))
+    );
+    let bytes = |layer: usize| tensor(&chosen, &format!("blk.{layer}.ffn_down"))["bytes"].as_u64().unwrap();
+    assert!([0, 1, 3].iter().all(|&layer| bytes(layer) < bytes(2)), "{:?}", types(&chosen));
+    let found = divergences(&scratch, "in.gguf chosen.gguf kept.gguf");
+    assert!(found[0] < 0.7 * found[1], "{found:?}");
+
+    let run = scratch.ok(&format!("quantize in.gguf {flags} --dry-run"));
+    assert_says(&(run.stdout + &run.stderr), &["chooses others", "--keep-types"]);
+    for (preset, name, expected) in [("q4_0", "blk.3.ffn_up", "q4_0"), ("q3_k_xl", "token_embd", "q8_0")] {
+        let report = scratch.json(&format!("quantize in.gguf --to {preset} --best --chunks 1"));
+        assert_eq!(tensor(&report, name)["to"], expected);
+    }
 }
 
 #[test]

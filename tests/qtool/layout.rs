@@ -168,7 +168,7 @@ fn only_the_families_and_llama_quantizes_rules_spell_a_layers_tensors() {
 
 #[test]
 fn only_runners_ask_which_op_it_is() {
-    let names = "Op::(Dequant|Matvec|Swiglu|Scores|Matmul|Experts|GetRows|Attention)";
+    let names = "Op::(Dequant|Matvec|Swiglu|Scores|Matmul|Experts|GetRows|Attention|SetRows)";
     assert_only_in(&format!(r"(==|!=|\|) {names}|{names}( =>| \||, [\w:]+\) =>)"), &["gpu/builtin", "gpu/tuning"]);
     assert_only_in("OpShape::[A-Z]", &["gpu/builtin", "gpu/tuning", "runner/"]);
 }

@@ -185,6 +185,7 @@ fn no_json_key_is_dropped_or_changes_its_type() {
         "bench --kernel right.toml --shape 64x512",
         "verify --op matvec --format q4_0 --case realistic,up-matrix --adapter llvmpipe",
         "bench --compare baseline.json again.json",
+        "bench --compare old.json",
         "formats",
         "adapters",
         "completions bash",

@@ -8,7 +8,8 @@ use serde_json::Value;
 use crate::support::models::TINY;
 use crate::support::{Scratch, assert_says, entries};
 
-const OPS: [&str; 8] = ["dequant", "matvec", "swiglu", "scores", "matmul", "experts", "get_rows", "attention"];
+const OPS: [&str; 9] =
+    ["dequant", "matvec", "swiglu", "scores", "matmul", "experts", "get_rows", "attention", "set_rows"];
 
 fn with_harnesses() -> Scratch {
     let scratch = Scratch::new();

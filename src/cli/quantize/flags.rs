@@ -103,9 +103,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "goal", help_heading = WHAT)]
     pub plan: Option<PathBuf>,
 
-    /// Take the time for the best model: --self-calibrate, and correcting each matrix for those before it
+    /// Take the time for the best model: --self-calibrate, choosing each tensor's type within a K or IQ preset's size, and
+    /// correcting each matrix for those before it
     #[arg(long, groups = ["text", "measured"], help_heading = QUALITY)]
     pub best: bool,
+
+    /// With --best, keep the preset's own types, as --pure, --like and --plan do
+    #[arg(long, requires = "best", conflicts_with_all = ["target_size", "target_bpw", "target_memory"], help_heading = QUALITY)]
+    pub keep_types: bool,
 
     /// Measure importance by running a short built-in sample through the model
     #[arg(long, conflicts_with = "imatrix", help_heading = QUALITY)]

@@ -99,6 +99,7 @@ impl Args {
             importance: self.importance()?,
             equalize,
             effort: self.effort,
+            chooses_types: self.best && !self.keep_types && !self.pure,
             correct: self.best,
             journal: self.best,
         })

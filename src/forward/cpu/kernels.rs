@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{Accum, ColRef, MatMut, MatRef, Par, RowRef};
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use rayon::prelude::*;
@@ -16,18 +16,27 @@ use crate::forward::backend::RopeTable;
 use crate::model::Tensor;
 
 /// Queries that attend together. Each such block skips the keys after its last.
-const QUERY_BLOCK: usize = 64;
+pub const QUERY_BLOCK: usize = 64;
 
 /// `biases` may be empty.
 pub fn normalise(norm: &Norm, values: &mut [f32], gains: &[f32], biases: &[f32]) {
-    let count = values.len() as f32;
-    let mean = if norm.kind == NormKind::Layer { lanewise(values, 0.0, |sum, x| sum + x) / count } else { 0.0 };
-    let squares: f64 = values.iter().map(|x| f64::from((x - mean) * (x - mean))).sum();
-    let scale = (squares as f32 / count + norm.epsilon).sqrt().recip();
+    let (mean, scale) = mean_and_scale(norm, values);
     for (value, gain) in values.iter_mut().zip(gains) {
         *value = (*value - mean) * scale * gain;
     }
     values.iter_mut().zip(biases).for_each(|(value, bias)| *value += bias);
+}
+
+/// What a norm takes off, and then multiplies by.
+pub fn mean_and_scale(norm: &Norm, values: &[f32]) -> (f32, f32) {
+    let count = values.len() as f32;
+    let mean = if norm.kind == NormKind::Layer { lanewise(values, 0.0, |sum, x| sum + x) / count } else { 0.0 };
+    let squares: f64 = values.iter().map(|x| f64::from((x - mean) * (x - mean))).sum();
+    (mean, (squares as f32 / count + norm.epsilon).sqrt().recip())
+}
+
+pub fn dot(left: &[f32], right: &[f32]) -> f32 {
+    RowRef::from_slice(left) * ColRef::from_slice(right)
 }
 
 /// Rounds a block of inputs to the 255 steps of ggml's q8_0 or q8_K.
@@ -93,6 +102,19 @@ impl Attention<'_> {
     pub fn first_seen(&self, position: usize) -> usize {
         self.scoring.window.map_or(0, |window| (position + 1).saturating_sub(window))
     }
+
+    /// One head's softmax, for the queries from position `first` on. The keys start with the earliest that they see.
+    pub fn weigh(&self, head: usize, [queries, keys]: [MatRef<'_, f32>; 2], first: usize, weights: &mut Matrix) {
+        let start = self.first_seen(first);
+        matmul(weights.view_mut(), Accum::Replace, keys.transpose(), queries, self.scoring.scale, Par::Seq);
+        for query in 0..queries.ncols() {
+            let (past, future) = weights.column_mut(query).split_at_mut(first + query + 1 - start);
+            let (forgotten, window) = past.split_at_mut(self.first_seen(first + query) - start);
+            softmax(window, self.sinks.get(head).copied());
+            forgotten.fill(0.0);
+            future.fill(0.0);
+        }
+    }
 }
 
 /// Causal attention within one chunk, from its queries, keys and values.
@@ -107,14 +129,7 @@ pub fn attend(attention: &Attention<'_>, [queries, keys, values]: [MatRef<'_, f3
             let keys = keys.submatrix(attention.key_head(head) * width, start, width, seen);
             let values = values.submatrix(attention.key_head(head) * value_width, start, value_width, seen);
             let queries = queries.submatrix(head * width, first, width, count);
-            matmul(scores.view_mut(), Accum::Replace, keys.transpose(), queries, attention.scoring.scale, Par::Seq);
-            for query in 0..count {
-                let (past, future) = scores.column_mut(query).split_at_mut(first + query + 1 - start);
-                let (forgotten, window) = past.split_at_mut(attention.first_seen(first + query) - start);
-                softmax(window, attention.sinks.get(head).copied());
-                forgotten.fill(0.0);
-                future.fill(0.0);
-            }
+            attention.weigh(head, [queries, keys], first, &mut scores);
             let out = mixed.as_mut().subrows_mut(head * value_width, value_width);
             matmul(out, Accum::Replace, values, scores.view(), 1.0, Par::Seq);
         }

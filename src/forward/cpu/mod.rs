@@ -1,6 +1,7 @@
 //! The forward pass's arithmetic on the CPU, in f32. Weights are decoded as they are needed, and never all held.
 
 mod activations;
+pub(super) mod adjoints;
 mod kernels;
 mod matrix;
 mod ordered;
@@ -15,7 +16,7 @@ use activations::Pool;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use kernels::values_or_none;
-pub use kernels::{rope_table, sigmoid, softmax};
+pub use kernels::{dot, rope_table, round_to_int8, sigmoid, softmax};
 pub use matrix::{Matrix, copy_columns};
 use rayon::prelude::*;
 use recurrent::DeltaRule;
@@ -163,7 +164,7 @@ impl Backend for Cpu {
 
     fn add_linear(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
         let block = if self.rounds_inputs { linear.input_block() } else { None };
-        let rounded = block.map(|block| self.map_runs(inputs, block, kernels::round_to_int8));
+        let rounded = block.map(|block| self.map_runs(inputs, block, round_to_int8));
         let inputs = rounded.as_ref().unwrap_or(inputs);
         let own_scale = linear.own_scale()?;
         if self.is_reproducible {

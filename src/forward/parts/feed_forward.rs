@@ -17,7 +17,7 @@ pub fn shared_expert<B: Backend>(backend: &B, experts: &Experts, inputs: &B::Mat
     let hidden = mlp(backend, experts.shared.as_ref().expect("experts with an output have a shared one"), inputs)?;
     let Some(gate) = &experts.shared_gate else { return Ok(hidden) };
     let gates = backend.activate(Activation::Sigmoid, backend.linear(gate, inputs, 1.0)?, None);
-    Ok(backend.scale(hidden, &backend.to_vec(&gates)?))
+    backend.scale_by(hidden, &gates)
 }
 
 pub fn layer_embedding<B: Backend>(

@@ -10,7 +10,7 @@ mod routing;
 
 pub use context::Context;
 pub use feed_forward::mlp;
-pub use routing::{Route, route};
+pub use routing::{Route, route, route_adjoint};
 
 use super::backend::Backend;
 use crate::arch::Part;

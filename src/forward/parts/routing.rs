@@ -2,7 +2,7 @@
 
 use crate::arch::{Groups, Router, Score};
 use crate::error::Result;
-use crate::forward::cpu::{sigmoid, softmax};
+use crate::forward::cpu::{adjoints, dot, sigmoid, softmax};
 use crate::model::Tensor;
 
 /// The tokens that one expert sees, in order.
@@ -26,11 +26,7 @@ pub fn route(router: &Router, logits: &[f32]) -> Result<Vec<Route>> {
     let biases = router.bias.as_ref().map_or(Ok(vec![0.0; count]), Tensor::to_vec)?;
     let mut routes = vec![Route::default(); count];
     for (token, logits) in logits.chunks(count).enumerate() {
-        let mut scores = logits.to_vec();
-        match router.score {
-            Score::Softmax => softmax(&mut scores, None),
-            Score::Sigmoid => scores.iter_mut().for_each(|score| *score = sigmoid(*score)),
-        }
+        let scores = scores(router, logits);
         let mut ranking: Vec<_> = scores.iter().zip(&biases).map(|(score, bias)| score + bias).collect();
         if let Some(groups) = router.groups {
             keep_best_groups(groups, &mut ranking);
@@ -47,6 +43,33 @@ pub fn route(router: &Router, logits: &[f32]) -> Result<Vec<Route>> {
         }
     }
     Ok(routes)
+}
+
+/// For one token: from the gradient by its experts' shares to that by the router's logits. Which are chosen has no gradient.
+pub fn route_adjoint(router: &Router, logits: &[f32], shares: &[f32], gradient: &mut [f32]) {
+    let (scores, mut factor, mut mean) = (scores(router, logits), router.scale, 0.0);
+    if router.renormalises {
+        factor /= scores.iter().zip(shares).filter(|(_, share)| **share != 0.0).map(|(score, _)| score).sum::<f32>();
+        mean = dot(gradient, shares) / router.scale;
+    }
+    for (gradient, &share) in gradient.iter_mut().zip(shares) {
+        *gradient = if share == 0.0 { 0.0 } else { factor * (*gradient - mean) };
+    }
+    match router.score {
+        Score::Softmax => adjoints::softmax(&scores, gradient),
+        Score::Sigmoid => {
+            gradient.iter_mut().zip(scores).for_each(|(gradient, score)| *gradient *= score * (1.0 - score))
+        }
+    }
+}
+
+fn scores(router: &Router, logits: &[f32]) -> Vec<f32> {
+    let mut scores = logits.to_vec();
+    match router.score {
+        Score::Softmax => softmax(&mut scores, None),
+        Score::Sigmoid => scores.iter_mut().for_each(|score| *score = sigmoid(*score)),
+    }
+    scores
 }
 
 fn keep_best_groups(groups: Groups, ranking: &mut [f32]) {

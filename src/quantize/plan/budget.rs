@@ -1,21 +1,26 @@
 //! Choosing each tensor's type for the least predicted divergence within a size. Every candidate type is priced on sampled rows.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 
 use super::allocate::{Candidate, allocate};
 use super::preset::commonest_type;
-use super::sensitivity::{Sample, Sensitivity};
+use super::prices::Prices;
+use super::sample::Sample;
+use super::sensitivity::Sensitivity;
 use super::tensor::would_abort;
 use super::{Plan, PlanOptions, PlannedTensor, Preset, Reason, Safeguards, TypeList, TypeRecipe, check_writable};
 
+use crate::arch::Role;
 use crate::base::monitor::Monitor;
 use crate::base::text::size;
 use crate::error::{Result, bail, ensure};
 use crate::format::runtime::Runtimes;
 use crate::format::{Format, registry};
 use crate::model::Model;
-use crate::model::importance::Importance;
-use crate::quantize::encode::EncoderSettings;
+use crate::quantize::encode::{EncoderSettings, Encoding};
+use crate::round::Costs;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Budget {
@@ -52,7 +57,9 @@ pub struct BudgetSolver<'a> {
     model: &'a Model,
     budget: Budget,
     options: &'a PlanOptions,
-
+    /// The preset whose size it is, and the tensors that keep the types that this gives them.
+    preset: Option<&'static Preset>,
+    kept: Vec<(String, (&'static Format, Reason))>,
     /// The tensors whose type no option or rule decides, and for each its candidates, the smallest first.
     open: Vec<PlannedTensor>,
     candidates: Vec<Vec<Candidate>>,
@@ -89,27 +96,50 @@ impl<'a> BudgetSolver<'a> {
         check_writable(formats.iter().copied())?;
         let formats = if formats.is_empty() { default_formats(options.measured) } else { formats.to_vec() };
         let mut open = Plan::new(model, &TypeRecipe::Copy, options)?.tensors;
-
         open.retain(|tensor| tensor.reason.is_by_recipe());
         let candidates = open.iter().map(|tensor| candidates_for(tensor, &formats)).collect();
-        let mut solver = Self { model, budget, options, open, candidates, spare_bits: 0.0 };
+        Self { model, budget, options, preset: None, kept: Vec::new(), open, candidates, spare_bits: 0.0 }.checked()
+    }
 
-        let smallest = solver.smallest_plan(&solver.candidates)?;
-        let beside = match budget {
+    /// Within the size of a preset's plan. Only a preset of the types that are slow to run takes any of those.
+    pub fn within(model: &'a Model, preset: &'static Preset, plan: &Plan, options: &'a PlanOptions) -> Result<Self> {
+        let mut formats = default_formats(options.measured);
+        // One tensor in mxfp4 would keep the file out of runtimes that load its preset.
+        formats.retain(|format| {
+            (format.scheme().is_none() || preset.base.scheme().is_some()) && **format != registry::MXFP4
+        });
+        let (mut kept, mut open) = (Vec::new(), Vec::new());
+        for (planned, copied) in plan.tensors.iter().zip(Plan::new(model, &TypeRecipe::Copy, options)?.tensors) {
+            let is_mixed = matches!(planned.reason, Reason::BaseType | Reason::Mix { .. });
+            if is_mixed && !planned.is_copied() && !preset.names_type_of(Role::from_name(&planned.name())) {
+                open.push(copied);
+            } else {
+                kept.push((planned.name(), (planned.to, planned.reason.clone())));
+            }
+        }
+        let candidates = open.iter().map(|tensor| candidates_for(tensor, &formats)).collect();
+        let budget = Budget::Bytes(plan.output_bytes());
+        Self { model, budget, options, preset: Some(preset), kept, open, candidates, spare_bits: 0.0 }.checked()
+    }
+
+    /// Works out the spare bits, and fails if there are none.
+    fn checked(mut self) -> Result<Self> {
+        let smallest = self.smallest_plan(&self.candidates)?;
+        let beside = match self.budget {
             Budget::Memory { taken, .. } => format!(", and the cache and working memory take {}", size(taken)),
             _ => String::new(),
         };
         ensure!(
-            solver.spare(&smallest) >= 0,
+            self.spare(&smallest) >= 0,
             Invalid,
             "that is too small: the smallest that these types make is {} bytes ({}), {:.3} bits per weight{beside}",
             smallest.output_bytes(),
             size(smallest.output_bytes()),
             (smallest.bits_per_weight() * 1e3).ceil() / 1e3,
         );
-        let weights: u64 = solver.open.iter().map(|tensor| tensor.source.weights()).sum();
-        solver.spare_bits = solver.spare(&smallest) as f64 * 8.0 / weights.max(1) as f64;
-        Ok(solver)
+        let weights: u64 = self.open.iter().map(|tensor| tensor.source.weights()).sum();
+        self.spare_bits = self.spare(&smallest) as f64 * 8.0 / weights.max(1) as f64;
+        Ok(self)
     }
 
     /// Whether the size is small enough to gain much from the types that need measured importance.
@@ -128,16 +158,16 @@ impl<'a> BudgetSolver<'a> {
         candidates[candidates.array_windows().take_while(is_far_below).count()..].to_vec()
     }
 
-    /// With calibration, `feedback_costs` says what an error in each column costs once feedback has made up for it.
+    /// With no `costs`, it goes by each matrix's role.
     pub fn price_all(
         &mut self,
         settings: &EncoderSettings<'_>,
-        feedback_costs: Option<&Importance>,
+        costs: Option<&Costs>,
         monitor: &dyn Monitor,
     ) -> Result<()> {
         let priced = self.open.par_iter().zip(&self.candidates).with_max_len(1).map(|(tensor, candidates)| {
             monitor.check_interrupted()?;
-            self.price(tensor, self.worth_pricing(candidates), settings, feedback_costs)
+            self.price(tensor, self.worth_pricing(candidates), settings, costs)
         });
         self.candidates = priced.collect::<Result<_>>()?;
         Ok(())
@@ -163,33 +193,60 @@ impl<'a> BudgetSolver<'a> {
         }
     }
 
+    /// The types that a plan of its own has chosen, as text.
+    pub fn choices_in(&self, plan: &Plan) -> String {
+        let types: HashMap<_, _> = plan.tensors.iter().map(|tensor| (&tensor.name, tensor.to.name())).collect();
+        Vec::from_iter(self.open.iter().map(|tensor| types[&tensor.name])).join(" ")
+    }
+
+    /// The plan with those choices, before any pricing. None if they are not among its candidates.
+    pub fn plan_with(&self, choices: &str) -> Result<Option<Plan>> {
+        let place =
+            |(candidates, name): (&Vec<Candidate>, &str)| candidates.iter().position(|one| one.format.name() == name);
+        let chosen: Option<Vec<_>> = self.candidates.iter().zip(choices.split(' ')).map(place).collect();
+        chosen
+            .filter(|chosen| chosen.len() == self.open.len())
+            .map(|chosen| self.plan(&self.candidates, &chosen))
+            .transpose()
+    }
+
     fn price(
         &self,
         tensor: &PlannedTensor,
         mut candidates: Vec<Candidate>,
         settings: &EncoderSettings<'_>,
-        feedback_costs: Option<&Importance>,
+        costs: Option<&Costs>,
     ) -> Result<Vec<Candidate>> {
         if candidates.len() == 1 {
             return Ok(candidates);
         }
         let source = &tensor.source;
         let importance = settings.importance.known(source);
-        let costs = feedback_costs.and_then(|costs| costs.of(source));
-        let sample = Sample::of(source, importance.map(AsRef::as_ref), costs.or(importance).map(AsRef::as_ref))?;
-        let sensitivity = Sensitivity::new(&sample, &settings.importance.roles);
+        let price: Box<dyn Fn(&Encoding) -> f64> = match costs
+            .map(|costs| Prices::of(source, costs))
+            .transpose()?
+            .flatten()
+        {
+            Some(prices) => Box::new(move |encoding| prices.price(encoding)),
+            None => {
+                let sensitivity =
+                    Sensitivity::new(Sample::of(source)?, importance.map(AsRef::as_ref), &settings.importance.roles);
+                Box::new(move |encoding| sensitivity.price(encoding))
+            }
+        };
 
-        let mut held = None;
+        let (gets_feedback, mut held) = (costs.is_some_and(|costs| costs.after_feedback.of(source).is_some()), None);
         for Candidate { format, predicted_kld, .. } in candidates.iter_mut().filter(|one| one.format != source.format())
         {
             // Feedback itself would need every Hessian kept, so its scales are fitted and `costs` stands for the rest.
-            let encoding = match costs {
-                Some(_) => settings.calibrated(format, importance.cloned()),
-                None => settings.encoding(source, format)?,
+            let encoding = if gets_feedback {
+                settings.calibrated(format, importance.cloned())
+            } else {
+                settings.encoding(source, format)?
             };
             // Held so that an estimate of importance is made once for all the candidates.
             held = encoding.importance.clone().or(held);
-            *predicted_kld = sensitivity.price(&encoding);
+            *predicted_kld = price(&encoding);
         }
         candidates.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.predicted_kld.total_cmp(&b.predicted_kld)));
         Ok(candidates)
@@ -214,13 +271,17 @@ impl<'a> BudgetSolver<'a> {
 
     fn plan(&self, candidates: &[Vec<Candidate>], chosen: &[usize]) -> Result<Plan> {
         let formats = || candidates.iter().zip(chosen).map(|(candidates, &chosen)| candidates[chosen].format);
-        let types =
-            self.open.iter().zip(formats()).map(|(tensor, format)| (tensor.name(), (format, Reason::SizeTarget)));
-        let types = types.collect();
-        // Programs show `general.file_type` as the model's type, so it names the commonest.
+        let (preset, reason) = (
+            self.preset.map(Preset::name),
+            self.preset.map_or(Reason::SizeTarget, |preset| Reason::Chosen(preset.name())),
+        );
+        let kept = self.kept.iter().cloned();
+        let types = self.open.iter().zip(formats()).map(|(tensor, format)| (tensor.name(), (format, reason.clone())));
+        // Programs show `general.file_type` as the model's type, so with no preset it names the commonest.
         let commonest = commonest_type(formats().zip(self.open.iter().map(|tensor| tensor.source.weights())));
-        let file_type = commonest.and_then(|name| Preset::by_name(name).ok()?.file_type);
-        let list = TypeList { source: "the size target".into(), file_type, types };
+        let file_type =
+            self.preset.or(commonest.and_then(|name| Preset::by_name(name).ok())).and_then(|preset| preset.file_type);
+        let list = TypeList { source: "the size target".into(), preset, file_type, types: types.chain(kept).collect() };
         Plan::new(self.model, &TypeRecipe::List(list), self.options)
     }
 }

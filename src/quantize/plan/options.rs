@@ -25,6 +25,8 @@ pub enum TypeRecipe {
 pub struct TypeList {
     /// Completes "tensor NAME is not in ...".
     pub source: String,
+    /// The preset whose size the types were chosen for.
+    pub preset: Option<&'static str>,
     pub file_type: Option<u32>,
     /// By the tensor's name in the output, with the reason.
     pub types: HashMap<String, (&'static Format, Reason)>,
@@ -65,7 +67,7 @@ impl TypeRecipe {
         match self {
             Self::Preset(preset) => Some(preset.name()),
             Self::Copy => Some("copy"),
-            Self::List(_) => None,
+            Self::List(list) => list.preset,
         }
     }
 
@@ -84,7 +86,7 @@ impl TypeList {
         let source = crate::base::text::printable(other.path().file_name().unwrap_or_default().as_encoded_bytes());
         let reason = Reason::Like(source.as_str().into());
         let types = other.tensors().iter().map(|tensor| (tensor.name(), (tensor.format(), reason.clone())));
-        Self { types: types.collect(), file_type: file_type_of(other), source }
+        Self { types: types.collect(), preset: None, file_type: file_type_of(other), source }
     }
 }
 

@@ -278,6 +278,16 @@ impl Preset {
         self.shared == Shared::None && self.base.is_quantized()
     }
 
+    /// Whether it stands for a size. People choose the others for their one type.
+    pub fn is_a_size(&self) -> bool {
+        self.base.scheme().is_some() || [&Q2_K, &Q3_K, &Q4_K, &Q5_K, &Q6_K, &IQ4_XS].contains(&self.base)
+    }
+
+    /// Whether its name says what type a matrix of this role has.
+    pub(super) fn names_type_of(&self, role: crate::arch::Role) -> bool {
+        self.has_ends_in_q8_0 && matches!(role, Embedding | Output)
+    }
+
     pub fn name(&self) -> &'static str {
         self.names[0]
     }

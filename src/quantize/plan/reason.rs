@@ -25,6 +25,8 @@ pub enum Reason {
     /// The reason that a saved plan gives.
     Saved(String),
     SizeTarget,
+    /// Within the size of this preset.
+    Chosen(&'static str),
     /// The recipe's own type would harm this model.
     Safeguard(Safeguard),
 }
@@ -69,6 +71,7 @@ impl fmt::Display for Reason {
             Self::Like(file) => write!(f, "as in {file}"),
             Self::Saved(reason) => write!(f, "saved plan: {reason}"),
             Self::SizeTarget => f.write_str("size target"),
+            Self::Chosen(preset) => write!(f, "chosen for the size of {preset}"),
             Self::Safeguard(safeguard) => f.write_str(match safeguard {
                 Safeguard::InputRounding => "its huge inputs survive rounding in blocks of 32",
                 Safeguard::Outliers => "it has huge inputs, and is not equalized",

@@ -2,7 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::sensitivity::{Sample, Sensitivity};
+use super::sample::Sample;
+use super::sensitivity::Sensitivity;
 use super::{Plan, PlannedTensor, Preset, Reason, Safeguard, Safeguards};
 use crate::arch::MatrixRoles;
 use crate::arch::scale_tensors::can_add_scale;
@@ -61,8 +62,7 @@ impl Inspection<'_> {
         for tensor in self.open().filter(|tensor| self.preset.is_ours() && *tensor.to == registry::Q6_K) {
             let (source, name) = (&tensor.source, tensor.name());
             let Some(importance) = settings.importance.known(source) else { continue };
-            let sample = Sample::of(source, Some(importance), Some(importance))?;
-            let sensitivity = Sensitivity::new(&sample, self.roles);
+            let sensitivity = Sensitivity::new(Sample::of(source)?, Some(importance), self.roles);
             let price = |format| settings.encoding(source, format).map(|encoding| sensitivity.price(&encoding));
             if price(&registry::Q5_0)? < price(tensor.to)? {
                 safeguards.insert(name, (&registry::Q5_0, Safeguard::InputRounding));

@@ -134,7 +134,7 @@ impl SavedPlan {
             Ok::<_, Error>((tensor.name.clone(), (format, Reason::Saved(printable(tensor.reason.as_bytes())))))
         };
         let types = self.tensors.iter().map(entry).collect::<Result<_, _>>()?;
-        Ok(TypeList { source: "the plan".into(), file_type: self.file_type, types })
+        Ok(TypeList { source: "the plan".into(), preset: None, file_type: self.file_type, types })
     }
 
     /// Fails unless `plan`, which was made from this one, has the very same tensors.

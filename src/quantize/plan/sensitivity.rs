@@ -1,113 +1,71 @@
-//! How much KL divergence an error in each tensor causes.
+//! A guess at how much KL divergence an error in each tensor causes, for runs that take no gradients.
 //!
 //! The factors were measured by quantizing one role at a time in GPT-2 and SmolLM2-135M.
 
+use super::sample::Sample;
 use crate::arch::{MatrixRole, MatrixRoles, Role};
-use crate::error::Result;
 use crate::format::Format;
 use crate::format::measure::{SquaredError, median};
-use crate::model::Tensor;
 use crate::model::importance::{Columns, Origin};
-use crate::model::reader::Reader;
 use crate::quantize::encode::Encoding;
 
-/// One row in so many is sampled, within these bounds.
-const SAMPLE_STRIDE: u64 = 48;
-const SAMPLE_ROWS: std::ops::RangeInclusive<u64> = 8..=512;
-/// Of a longer row, only so much is sampled: a multiple of every block.
-const SAMPLE_COLUMNS: u64 = 1 << 16;
 /// A column whose importance is more than so many times the median has huge inputs.
 const HUGE: f32 = 16.0;
 /// Not measured, as both models are tied: a looked-up row is taken for one layer's output.
 const LOOK_UP_FACTOR: f64 = 0.5;
 
-/// Some rows of a tensor, with a value for each weight.
-pub struct Sample<'a> {
-    tensor: &'a Tensor,
-    /// Where in the tensor each row starts.
-    pub starts: Vec<u64>,
-    pub weights: Vec<f32>,
-    importance: Vec<f32>,
-    /// What an error costs: the importance, less what feedback makes up for.
-    costs: Vec<f32>,
-    /// Whether the importance is only the squared gains of the norm before.
-    is_estimated: bool,
-}
-
-impl<'a> Sample<'a> {
-    /// `costs` weighs errors in place of `importance`, where feedback will make up for part of them.
-    pub fn of(tensor: &'a Tensor, importance: Option<&Columns>, costs: Option<&Columns>) -> Result<Self> {
-        let (length, rows) = (tensor.row_length(), tensor.rows());
-        let count = (rows / SAMPLE_STRIDE).clamp(*SAMPLE_ROWS.start(), *SAMPLE_ROWS.end()).min(rows);
-        let columns = length.min(SAMPLE_COLUMNS);
-        // The golden ratio spreads the rows evenly, and falls in step with no pattern of heads.
-        let start_of = |turn: u64| ((turn as f64 * 0.618_033_988_749_895).fract() * rows as f64) as u64 * length;
-        let starts: Vec<_> = (1..=count).map(start_of).collect();
-
-        let (mut reader, mut weights) = (Reader::default(), Vec::new());
-        for &start in &starts {
-            weights.extend_from_slice(reader.decode_finite(tensor, &(start..start + columns))?);
-        }
-        let spread = |columns: Option<&Columns>| {
-            columns.map_or_else(|| vec![1.0; weights.len()], |columns| columns.for_runs(tensor, &starts, weights.len()))
-        };
-        let is_estimated = importance.is_some_and(|columns| columns.origin == Origin::Estimated);
-        Ok(Self { tensor, importance: spread(importance), costs: spread(costs), starts, weights, is_estimated })
-    }
-}
-
 /// Judges what the types do to one sample.
 pub struct Sensitivity<'a> {
-    sample: &'a Sample<'a>,
+    sample: Sample<'a>,
     role: MatrixRole,
     factor: f64,
     /// What the output matrix's products are multiplied by.
     logit_scale: f64,
+    /// For each weight.
+    importance: Vec<f32>,
     /// Mean square inputs.
     squares: Vec<f32>,
     /// The size of the rows' outputs.
     energy: f64,
-    /// The costs and that size without the huge inputs, which come from few tokens or hardly vary.
+    /// The importance and that size without the huge inputs, which come from few tokens or hardly vary.
     /// Beside those any error looks small, and it is not small beside what else the matrix does.
-    ordinary_costs: Vec<f32>,
+    ordinary_importance: Vec<f32>,
     ordinary_energy: f64,
 }
 
 impl<'a> Sensitivity<'a> {
-    pub fn new(sample: &'a Sample<'a>, roles: &MatrixRoles<'_>) -> Self {
-        let role = roles.get(sample.tensor);
-        let Sample { weights, importance, costs, .. } = sample;
+    pub fn new(sample: Sample<'a>, columns: Option<&Columns>, roles: &MatrixRoles<'_>) -> Self {
+        let (role, weights) = (roles.get(sample.tensor), &sample.weights);
+        let importance = columns.map_or_else(|| vec![1.0; weights.len()], |columns| sample.spread(columns));
         let cap = HUGE * median(&importance[..importance.len() / sample.starts.len()]);
-        let capped = |values: &[f32]| values.iter().map(|value| value.min(cap)).collect::<Vec<_>>();
+        let ordinary_importance = Vec::from_iter(importance.iter().map(|value| value.min(cap)));
+        // Then it is only the squared gains of the norm before.
+        let is_estimated = columns.is_some_and(|columns| columns.origin == Origin::Estimated);
         Self {
-            sample,
             factor: factor(&role, roles.layers),
             role,
             logit_scale: roles.logit_scale.into(),
-            squares: if sample.is_estimated { peaks_from_gains(importance) } else { importance.clone() },
-            energy: energy(weights, importance),
-            ordinary_costs: capped(costs),
-            ordinary_energy: energy(weights, &capped(importance)),
+            squares: if is_estimated { peaks_from_gains(&importance) } else { importance.clone() },
+            energy: energy(weights, &importance),
+            ordinary_energy: energy(weights, &ordinary_importance),
+            importance,
+            ordinary_importance,
+            sample,
         }
     }
 
     /// The divergence to expect from an encoding.
     pub fn price(&self, encoding: &Encoding) -> f64 {
-        let (Sample { starts, weights, .. }, format) = (self.sample, encoding.format);
-        let (mut blocks, mut decoded) = (vec![0; format.bytes_for(weights.len())], vec![0.0; weights.len()]);
-        let encoded = encoding.encode_sample(self.sample.tensor, starts, weights, &mut blocks);
-        encoded
-            .and_then(|_| format.decode(&blocks, &mut decoded))
-            .map_or(f64::MAX, |()| self.predicted_kld(format, &decoded))
+        self.sample.round_trip(encoding).map_or(f64::MAX, |decoded| self.predicted_kld(encoding.format, &decoded))
     }
 
     fn predicted_kld(&self, format: &Format, decoded: &[f32]) -> f64 {
-        let Sample { starts, weights, costs, .. } = self.sample;
-        let error = |costs: &[f32]| SquaredError::weighted(weights, decoded, costs).error;
+        let Sample { starts, weights, .. } = &self.sample;
+        let error = |importance: &[f32]| SquaredError::weighted(weights, decoded, importance).error;
         let in_inputs =
             if self.role.role == Role::Embedding { 0.0 } else { input_rounding(format, weights, &self.squares) };
-        let whole = error(costs) + in_inputs;
-        let relative = (whole / self.energy).max(error(&self.ordinary_costs) / self.ordinary_energy);
+        let whole = error(&self.importance) + in_inputs;
+        let relative = (whole / self.energy).max(error(&self.ordinary_importance) / self.ordinary_energy);
         if self.role.role != Role::Output {
             return self.factor * relative;
         }

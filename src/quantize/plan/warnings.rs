@@ -27,6 +27,8 @@ pub enum PlanWarning {
     },
     /// It has a rotated format and is not equalized; with the cause, if that was tried.
     NotEqualized(Option<String>),
+    /// These are the preset's types, in a dry run of what would choose others.
+    TypesToChoose,
     /// Why the run would be refused, in a dry run.
     WouldBeRefused(String),
     /// With the tensor that is most at fault, and whether the user chose its type.
