@@ -1,6 +1,6 @@
 """Time calibration on a generated model of Llama-3-8B's shape, with the memory that it takes. Prints Markdown.
 
-best    --best on the whole model, on the GPU
+best    --best --keep-types on the whole model, on the GPU
 layers  --calibrate on four of its layers, on the GPU and on the CPU
 
 The model takes 16 GB in FOLDER. The card's memory is read from nvidia-smi.
@@ -48,7 +48,7 @@ def main() -> None:
     quantize: Command = [qtool, "quantize", model, args.folder / "out.gguf", "--to", "q4_k_m"]
     print_heading("Run", "Seconds", "Card, GB", "Host, GB")
     if args.run == "best":
-        measure("--best", [*quantize, "--force", "--best", "--device", "gpu"])
+        measure("--best --keep-types", [*quantize, "--force", "--best", "--keep-types", "--device", "gpu"])
         return
     text.write_text("".join(np.random.default_rng(0).choice(words(shape.vocabulary), 20_000)).replace("▁", " "))
     on_gpu, on_cpu = (
