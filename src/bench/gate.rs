@@ -108,16 +108,18 @@ impl Gate {
         })
     }
 
-    /// Ours is timed beside a kernel that the user has named, and is not what is being judged then.
+    /// Ours is timed beside a kernel that the user has named, and is not what is being judged then. Our run of a model always is.
     pub fn judges(&self, key: &Key) -> bool {
-        !key.is_ours() || self.baseline.keys().all(Key::is_ours)
+        !key.is_ours() || key.is_of_whole_model() || self.baseline.keys().all(Key::is_ours)
     }
 
     /// None for a case that the baseline lacks, or that is not judged.
     pub fn change(&self, now: &Measurement) -> Option<Change> {
         let before = self.baseline.find(&now.key).filter(|before| self.judges(&before.key))?;
         let (slowdown, error) = log_ratio(now.time(), before.time());
-        let machine = now.control().zip(before.control()).map(|(now, before)| log_ratio(now, before));
+        // The ceiling beside a model's speed was taken minutes before it.
+        let controls = now.control().zip(before.control()).filter(|_| !now.key.is_of_whole_model());
+        let machine = controls.map(|(now, before)| log_ratio(now, before));
         let (load, load_error) = machine.unwrap_or_default();
 
         // A machine that is faster than it was could hide a slowdown, and a busy one could fake one.

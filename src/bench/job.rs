@@ -229,7 +229,8 @@ fn time_kernels(
         catalogue.selection.activations = InputPrecision::ALL.into();
     }
 
-    let tests = model.map(|model| (model, options.tests(model, is_slow(&runners))));
+    let is_slow = device.as_ref().map_or_else(|| is_slow(&runners), |device| device.gpu.info.is_slow());
+    let tests = model.map(|model| (model, options.tests(model, is_slow)));
     let workload = tests.as_ref().map(|(model, tests)| {
         let context = tests.contexts.iter().fold(0, |most, &context| most.max(context as u64));
         Workload::of(

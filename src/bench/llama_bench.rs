@@ -30,6 +30,8 @@ pub struct LlamaBench<'a> {
 struct Row {
     build_number: u64,
     backends: String,
+    #[serde(default)]
+    gpu_info: String,
     n_prompt: usize,
     n_gen: usize,
     n_depth: usize,
@@ -76,7 +78,10 @@ impl LlamaBench<'_> {
                 Vec::from_iter(row.samples_ns.iter().map(|ns| ns / 1e3 / (row.n_prompt + row.n_gen) as f64));
             let is_sound = !per_token.is_empty() && per_token.iter().all(|us| us.is_normal() && *us > 0.0);
             ensure!(is_sound, Invalid, "llama-bench gave an impossible time");
-            let path = format!("b{}, {}", row.build_number, if self.uses_gpu { &row.backends } else { "CPU" });
+            // It takes the first of its cards, which may not be qtool's.
+            let card = row.gpu_info.split(", ").next().unwrap_or_default();
+            let device = if self.uses_gpu { format!("{} on {card}", row.backends) } else { "CPU".into() };
+            let path = format!("b{}, {device}", row.build_number);
             Ok(Speed { path, ..tests.blank(&self.runtime, row.n_gen == 0, row.n_depth) }.timed(Summary::of(&per_token)))
         };
         rows.into_iter().map(speed).collect()

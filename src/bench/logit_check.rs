@@ -57,5 +57,6 @@ fn median_kld(reference: &[f32], logits: &[f32]) -> f64 {
     let vocabulary = reference.len() / (SINGLE_TOKENS + 1);
     let mut all = Vec::from_iter(reference.chunks(vocabulary).zip(logits.chunks(vocabulary)).map(|(a, b)| kld(a, b)));
     all.sort_by(f64::total_cmp);
-    all[all.len() / 2]
+    // Rounding can take it just below zero. A NaN stays one.
+    all[all.len() / 2].abs()
 }

@@ -11,7 +11,9 @@ use crate::arch::{CacheShape, Network};
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Error, Result, ensure};
 use crate::format::{Format, registry};
-use crate::forward::{CacheTypes, Decoder, GpuBackend, Path, Session, decoder_on_gpu, memory_shortage, runnable};
+use crate::forward::{
+    CacheTypes, Decoder, GpuBackend, PROMPT_TOKENS, Path, Session, decoder_on_gpu, memory_shortage, runnable,
+};
 use crate::gpu::workspace::Workspace;
 use crate::model::{Model, Tensor};
 use crate::ops::InputPrecision;
@@ -75,6 +77,9 @@ impl<'a> ModelRun<'a> {
             Ok(_) => return Ok(Err("its context is too short".into())),
             Err(error) => return Ok(Err(format!("qtool cannot run it: {error}"))),
         };
+        if let Some(format) = [tests.keys, tests.values].into_iter().find(|format| !format.can_encode()) {
+            return Ok(Err(format!("qtool has no encoder for {format}, to check its logits with")));
+        }
         let (longest, context) = (tests.longest(), network.context);
         ensure!(
             network.embedding.positions.is_none() || longest <= context,
@@ -118,7 +123,7 @@ impl<'a> ModelRun<'a> {
             }
             for is_prompt in [true, false] {
                 let blank = Speed { path: decoder.path().to_string(), ..tests.blank("qtool", is_prompt, context) };
-                let bytes = if is_prompt { 0 } else { self.bytes_per_token(context) };
+                let bytes = if is_prompt { 0 } else { self.bytes_per_token(context, is_planned) };
                 let ceiling_gb_s = run.ceiling_gb_s.filter(|_| !is_prompt);
                 let blank = Speed { bytes, ceiling_gb_s, ..blank };
                 run.measured.push(self.time(decoder, blank, &text[context..], is_prompt, (sampler, monitor))?);
@@ -157,7 +162,8 @@ impl<'a> ModelRun<'a> {
         };
         let timed: Measurement =
             sampler.measure(blank.as_measurement(), None, round, |_| Ok::<_, Error>(Vec::new()))?;
-        let times = decoder.profile()?;
+        // It is of the latest step, which would not stand for a prompt of several.
+        let times = if is_prompt && tokens > PROMPT_TOKENS { Vec::new() } else { decoder.profile()? };
         let whole = times.iter().map(|(_, us)| us).sum::<f64>();
         let parts =
             times.into_iter().map(|(name, us)| PartTime { name: name.into(), percent: 100.0 * us / whole }).collect();
@@ -165,8 +171,9 @@ impl<'a> ModelRun<'a> {
     }
 
     /// The weights and the cache that one token reads, half way through the test.
-    fn bytes_per_token(&self, context: usize) -> u64 {
+    fn bytes_per_token(&self, context: usize, is_planned: bool) -> u64 {
         let (Tests { keys, values, generate_tokens, .. }, network) = (self.tests, &self.network);
+        let [keys, values] = if is_planned { [*keys, *values] } else { [&registry::F32; 2] };
         let of_cache = network.blocks.iter().map(|block| match block.part.sublayer().cache() {
             CacheShape::KeysAndValues { width, window } => {
                 let bits = (keys.bits_per_weight() + values.bits_per_weight()) * width as f64;

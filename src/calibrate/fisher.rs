@@ -63,12 +63,12 @@ impl Fisher {
             let mut fisher = Self::default();
             monitor.start(Stage::Gradients, 2 * chunks.steps(network));
             backward(&ForwardPass::new(backend, network, chunks, monitor), &loss, &mut fisher)?;
-            fisher.0.retain(|_, one| one.products.rows.iter().chain(&one.look_ups.rows).all(|row| row.is_finite()));
+            fisher.0.retain(|_, one| one.is_sound());
             Ok(fisher)
         })
     }
 
-    /// None for a tensor that the network does not use, or whose gradients overflowed.
+    /// None for a tensor that the network does not use, or whose gradients overflowed or are all zero.
     pub fn of(&self, tensor: &Tensor) -> Option<&TensorFisher> {
         self.0.get(&tensor.name())
     }
@@ -107,6 +107,15 @@ impl GradientObserver for Fisher {
         let factors = self.0.entry(embedding.tokens.name()).or_default().look_ups.sized_for(&embedding.tokens);
         tokens.iter().zip(squared_norms(gradients)).for_each(|(&token, square)| factors.rows[token as usize] += square);
         add_squares(gradients, &vec![1.0; tokens.len()], &mut factors.columns[embedding.columns.clone()]);
+    }
+}
+
+impl TensorFisher {
+    fn is_sound(&self) -> bool {
+        let factors = [&self.products, &self.look_ups]
+            .into_iter()
+            .flat_map(|factors| factors.rows.iter().chain(&factors.columns));
+        factors.chain(self.input_rounding.values()).sum::<f64>().is_normal()
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Args {
     others: Vec<PathBuf>,
 
     /// Text to run them on; may be repeated
-    #[arg(long, value_name = "FILE", required_unless_present = "prompt")]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["prompt", "chat", "tokens"])]
     text: Vec<PathBuf>,
 
     /// In place of measuring, print the likeliest continuation of this
@@ -53,7 +53,7 @@ pub struct Args {
     chat: bool,
 
     /// The most tokens to write after the prompt [default: 32, or 1024 with --chat]
-    #[arg(long, value_name = "N", conflicts_with = "text", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", requires = "prompt", conflicts_with = "text", value_parser = clap::value_parser!(u16).range(1..))]
     tokens: Option<u16>,
 
     #[command(flatten)]

@@ -49,6 +49,9 @@ pub fn continue_prompt(
     show: &dyn Fn(&str) -> Result<()>,
     monitor: &dyn Monitor,
 ) -> Result<Continuation> {
+    for format in [options.cache.keys, options.cache.values].into_iter().flatten() {
+        ensure!(format.can_encode(), Unsupported, "qtool has no encoder for {format}");
+    }
     let model = &models::open(&options.model, &[], monitor)?[0];
     let (network, tokenizer) = (&network_to_run(model)?, &tokenizer_to_run(model)?);
     let (text, closing) =
@@ -96,6 +99,9 @@ pub fn continue_prompt(
     let path = with_decoder(&device, (network, session), monitor, extend)?;
     model.check_unchanged()?;
     let Written { tokens, shown_bytes, .. } = written.into_inner();
+    if prompt.len() + tokens.len() == context {
+        monitor.warn(&format!("it stops at the end of the model's context, of {context} tokens"));
+    }
     let text = tokenizer.text_of(&tokens)?;
     // It may end inside a character.
     show(text.get(shown_bytes..).unwrap_or_default())?;

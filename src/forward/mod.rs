@@ -35,7 +35,7 @@ pub use chunks::{CHUNK_TOKENS, Chunks, Text};
 pub use decoder::{Decoder, Path, Session};
 pub(crate) use device::on_device;
 pub use device::{Device, DeviceChoice};
-pub use engine::memory_shortage;
+pub use engine::{PROMPT_TOKENS, memory_shortage};
 pub use estimate::Estimate;
 pub use generation::{decoder_on_cpu, decoder_on_gpu, with_decoder};
 pub use gpu::GpuBackend;

@@ -1,13 +1,15 @@
 //! From a goal to each output's plan and the model that it is encoded from. The two depend on each other: the types decide
 //! how strongly to equalize, and the scales take room in the file.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::encode::EncoderSettings;
 use super::method::EqualizePolicy;
 use super::options::{NamedRecipe, QuantizeOptions};
 use super::plan::{
-    Budget, BudgetSolver, Inspection, Plan, PlanOptions, PlanWarning, PlannedTensor, Safeguards, SavedPlan, TypeRecipe,
+    Budget, BudgetSolver, Inspection, Plan, PlanOptions, PlanWarning, PlannedTensor, Preset, Safeguards, SavedPlan,
+    TypeRecipe,
 };
 use super::prepare::{Prepared, Preparer};
 use super::sinks::{Means, SinkKeeper};
@@ -20,18 +22,24 @@ use crate::output::Target;
 
 pub type Planned = (Plan, Arc<Prepared>);
 
-/// Where to keep the types that are chosen for what these words describe, and those that an earlier run chose. None in a run that
-/// cannot be resumed.
-pub type ChoiceFile<'a> = &'a dyn Fn(&str) -> Result<Option<(Target, Option<String>)>>;
+/// What planning asks about the files that a run writes.
+pub trait Outputs {
+    /// Refuses outputs of these sizes if they cannot be written.
+    fn before_measuring(&self, sizes: &[u64]) -> Result<()>;
+
+    /// For the output at this place, whose types are yet to be chosen: an earlier run's model, if that is to be kept.
+    fn before_choosing(&self, output: usize, plan: &Plan) -> Result<Option<Model>>;
+
+    /// Where to keep the types that are chosen for a goal, and those that an earlier run chose. None in a run that cannot be resumed.
+    fn choice_file(&self, goal: &str) -> Result<Option<(Target, Option<String>)>>;
+}
 
 pub struct Planner<'a> {
     run: &'a QuantizeOptions,
     input: &'a Model,
     options: &'a PlanOptions,
     preparer: Preparer<'a>,
-    /// Refuses outputs of these sizes if they cannot be written.
-    before_measuring: &'a dyn Fn(&[u64]) -> Result<()>,
-    choice_file: ChoiceFile<'a>,
+    outputs: &'a dyn Outputs,
     /// For the model whose first tokens were tried last, unless it has no sinks.
     keeper: Option<(Arc<Prepared>, Option<SinkKeeper<'a>>)>,
     monitor: &'a dyn Monitor,
@@ -45,6 +53,9 @@ struct InitialPlan<'r> {
     policy: EqualizePolicy,
     /// Why a preset that equalizes by default cannot.
     why_not: Option<String>,
+    /// The preset that gives only its size, if one does; and the output that an earlier run made so, if that is to be kept.
+    chooses_within: Option<&'static Preset>,
+    earlier: Option<Model>,
 }
 
 impl<'a> Planner<'a> {
@@ -53,11 +64,10 @@ impl<'a> Planner<'a> {
         input: &'a Model,
         options: &'a PlanOptions,
         preparer: Preparer<'a>,
-        before_measuring: &'a dyn Fn(&[u64]) -> Result<()>,
-        choice_file: ChoiceFile<'a>,
+        outputs: &'a dyn Outputs,
         monitor: &'a dyn Monitor,
     ) -> Self {
-        Self { run, input, options, preparer, before_measuring, choice_file, keeper: None, monitor }
+        Self { run, input, options, preparer, outputs, keeper: None, monitor }
     }
 
     pub fn plan_all(mut self, types: &Types) -> Result<Vec<Planned>> {
@@ -71,8 +81,12 @@ impl<'a> Planner<'a> {
     }
 
     fn for_recipes(&mut self, recipes: &[NamedRecipe]) -> Result<Vec<Planned>> {
-        let initial = recipes.iter().map(|named| self.initial_plan(&named.recipe)).collect::<Result<Vec<_>>>()?;
-        (self.before_measuring)(&Vec::from_iter(initial.iter().map(|initial| initial.plan.output_bytes())))?;
+        let initial = recipes
+            .iter()
+            .enumerate()
+            .map(|(output, named)| self.initial_plan(output, &named.recipe))
+            .collect::<Result<Vec<_>>>()?;
+        self.outputs.before_measuring(&Vec::from_iter(initial.iter().map(|initial| initial.plan.output_bytes())))?;
         initial.into_iter().map(|initial| self.finish(initial)).collect()
     }
 
@@ -92,32 +106,40 @@ impl<'a> Planner<'a> {
     fn for_budgets(&mut self, budgets: &[Budget], candidates: &[&'static Format]) -> Result<Vec<Planned>> {
         let checked =
             budgets.iter().map(|&budget| self.check_budget(budget, candidates)).collect::<Result<Vec<_>>>()?;
-        (self.before_measuring)(&Vec::from_iter(budgets.iter().map(|budget| budget.about_bytes(self.input))))?;
+        self.outputs.before_measuring(&Vec::from_iter(budgets.iter().map(|budget| budget.about_bytes(self.input))))?;
         let mut plans = Vec::new();
         for (&budget, (options, needs_importance)) in budgets.iter().zip(checked) {
             let prepared = self.preparer.prepare(EqualizePolicy::Leave, needs_importance, None)?;
             let solver = self.solver(&prepared.model, budget, candidates, &options)?;
             let goal = format!("{budget:?} {:?}", Vec::from_iter(candidates.iter().map(|format| format.name())));
-            let mut plan = self.choose_types(solver, &goal, &prepared)?;
+            let mut plan = self.choose_types(solver, &goal, None, &prepared)?;
             plan.warnings.extend(self.idle_equalizing(&prepared));
             plans.push((plan, prepared));
         }
         Ok(plans)
     }
 
-    /// Prices differ a little between devices, so a run that is resumed takes the types that it chose before.
-    fn choose_types(&mut self, mut solver: BudgetSolver<'_>, goal: &str, prepared: &Arc<Prepared>) -> Result<Plan> {
+    /// Prices differ a little between devices, so it takes the types of the `earlier` output, or of the run that it resumes.
+    fn choose_types(
+        &mut self,
+        mut solver: BudgetSolver<'_>,
+        goal: &str,
+        earlier: Option<&Model>,
+        prepared: &Arc<Prepared>,
+    ) -> Result<Plan> {
         if self.run.method.effort != Effort::Fast {
             prepared.measure_first_inputs();
         }
-        let (file, earlier) = (self.choice_file)(goal)?.unzip();
-        if let Some(choices) = earlier.flatten()
+        let (file, saved) = self.outputs.choice_file(goal)?.unzip();
+        let kept = earlier.map(|model| solver.choices_in(|name| Some(model.tensor(name)?.format())));
+        if let Some(choices) = kept.or(saved.flatten())
             && let Some(plan) = solver.plan_with(&choices)?
         {
             return Ok(plan);
         }
         let plan = self.solve(&mut solver, prepared)?;
-        file.iter().try_for_each(|file| file.write(solver.choices_in(&plan).as_bytes()))?;
+        let types = HashMap::<_, _>::from_iter(plan.tensors.iter().map(|tensor| (tensor.name(), tensor.to)));
+        file.iter().try_for_each(|file| file.write(solver.choices_in(|name| types.get(name).copied()).as_bytes()))?;
         Ok(plan)
     }
 
@@ -162,16 +184,27 @@ impl<'a> Planner<'a> {
         BudgetSolver::new(model, budget, candidates, options).context(self.run.input.display())
     }
 
-    fn initial_plan<'r>(&self, recipe: &'r TypeRecipe) -> Result<InitialPlan<'r>> {
+    fn initial_plan<'r>(&self, output: usize, recipe: &'r TypeRecipe) -> Result<InitialPlan<'r>> {
         let (policy, why_not) = self.policy_of(recipe);
-        let mut options = self.options_for(policy)?;
+        let (mut options, mut chooses_within) = (self.options_for(policy)?, self.run.method.chooses_within(recipe));
+        // A model that is no larger as it is would only be copied.
+        if chooses_within.is_some() {
+            let lenient = PlanOptions { strict: false, ..options.clone() };
+            let [own, wanted] = [&TypeRecipe::Copy, recipe].map(|recipe| self.plan(self.input, recipe, &lenient));
+            if own?.tensor_bytes() > wanted?.tensor_bytes() {
+                options = lenient;
+            } else {
+                chooses_within = None;
+            }
+        }
         let mut plan = self.plan(self.input, recipe, &options)?;
         if let Some(tensor) = plan.tensors.iter().find(|tensor| tensor.needs_importance() && !options.measured) {
             self.preparer.check_importance().with_context(|| format!("{} needs measured importance", tensor.to))?;
             options.measured = true;
             plan = self.plan(self.input, recipe, &options)?;
         }
-        Ok(InitialPlan { plan, recipe, options, policy, why_not })
+        let earlier = if chooses_within.is_some() { self.outputs.before_choosing(output, &plan)? } else { None };
+        Ok(InitialPlan { plan, recipe, options, policy, why_not, chooses_within, earlier })
     }
 
     /// What a recipe asks for and, if it would ask to be equalized and cannot be, why not.
@@ -193,9 +226,10 @@ impl<'a> Planner<'a> {
     }
 
     fn finish(&mut self, initial: InitialPlan<'_>) -> Result<Planned> {
-        let InitialPlan { recipe, mut options, mut plan, policy, why_not } = initial;
+        let InitialPlan { recipe, mut options, mut plan, policy, why_not, chooses_within, earlier } = initial;
         let needs_importance = plan.tensors.iter().any(PlannedTensor::needs_importance);
-        let unscaled = self.preparer.prepare(policy, needs_importance, Some(&plan))?;
+        let has_its_types = chooses_within.is_none() || !self.run.measures();
+        let unscaled = self.preparer.prepare(policy, needs_importance, has_its_types.then_some(&plan))?;
         if policy != EqualizePolicy::Leave || self.run.method.equalize.is_some() {
             // Where the equalizer ran and found nothing to move, there is nothing to advise.
             options.expects_equalizing = false;
@@ -219,10 +253,12 @@ impl<'a> Planner<'a> {
             plan = self.plan(&prepared.model, recipe, &options)?;
         }
         self.prepare_encoding(&prepared, &plan);
-        if let Some(preset) = self.run.method.chooses_within(recipe) {
+        if let Some(preset) = chooses_within {
+            // The preset's fallbacks only gave a size, so it is the chosen types that must have none.
+            let options = &PlanOptions { strict: self.options.strict, ..options };
+            let solver = BudgetSolver::within(&prepared.model, preset, &plan, options)?;
             if self.run.measures() {
-                let solver = BudgetSolver::within(&prepared.model, preset, &plan, &options)?;
-                plan = self.choose_types(solver, preset.name(), &prepared)?;
+                plan = self.choose_types(solver, preset.name(), earlier.as_ref(), &prepared)?;
             } else {
                 plan.warnings.push(PlanWarning::TypesToChoose);
             }

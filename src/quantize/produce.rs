@@ -59,7 +59,13 @@ pub fn produce(outputs: &mut [Output], method: &Method, monitor: &dyn Monitor) -
         for (&index, losses) in group.iter().zip(writer.write(&files)?) {
             outcome.losses[index] = losses;
         }
-        finished.extend(files.into_iter().flat_map(OpenFiles::into_pending));
+        for files in files {
+            let (journal, pending) = (&files.output.journal, Vec::from_iter(files.into_pending()));
+            if pending.is_empty() {
+                journal.iter().for_each(Journal::remove_layers);
+            }
+            finished.extend(pending);
+        }
 
         for &index in &group {
             outputs[index].plan.tensors.iter_mut().for_each(|tensor| tensor.blocks = None);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::input;
 use super::naming::OutputName;
 use super::options::QuantizeOptions;
-use super::plan::{Digests, PlanOptions, SavedPlan};
-use super::planner::Planner;
+use super::plan::{Digests, Plan, PlanOptions, SavedPlan};
+use super::planner::{Outputs, Planner};
 use super::prepare::Preparer;
 use super::produce::{Outcome, produce};
 use super::self_check::check_outputs;
@@ -150,10 +150,7 @@ impl<'a> Run<'a> {
         let Self { options, input, sources, monitor, .. } = self;
         let plan_options = &PlanOptions { digests: self.digests()?, ..self.plan_options.clone() };
         let preparer = Preparer::new(options, input, &sources.measured, sources.calibration.as_ref(), *monitor)?;
-        let before_measuring = &|sizes: &[u64]| self.before_measuring(sizes);
-        let choice_file = &|goal: &str| self.choice_file(goal);
-        let planner = Planner::new(options, input, plan_options, preparer, before_measuring, choice_file, *monitor);
-        let plans = planner.plan_all(&self.types)?;
+        let plans = Planner::new(options, input, plan_options, preparer, self, *monitor).plan_all(&self.types)?;
 
         let (targets, mut outputs) = (self.targets(), Vec::new());
         for ((plan, prepared), name) in plans.into_iter().zip(&self.names) {
@@ -202,6 +199,12 @@ impl<'a> Run<'a> {
         Ok(*self.request_digest.get_or_init(|| digest))
     }
 
+    fn targets(&self) -> Targets<'_> {
+        Targets { options: self.options, inputs: &self.inputs, monitor: self.monitor }
+    }
+}
+
+impl Outputs for Run<'_> {
     /// Once all that can be refused has been, for outputs of about these sizes.
     fn before_measuring(&self, sizes: &[u64]) -> Result<()> {
         let options = self.options;
@@ -230,7 +233,7 @@ impl<'a> Run<'a> {
         journal.text(xxhash_rust::xxh3::xxh3_64_with_seed(request.as_bytes(), self.request_digest()?)).map(Some)
     }
 
-    fn targets(&self) -> Targets<'_> {
-        Targets { options: self.options, inputs: &self.inputs, monitor: self.monitor }
+    fn before_choosing(&self, output: usize, plan: &Plan) -> Result<Option<Model>> {
+        self.targets().before_choosing(plan, &self.names[output])
     }
 }

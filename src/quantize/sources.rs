@@ -70,7 +70,8 @@ impl Sources {
         }
         let names = text.files.iter().map(|path| file_name(path)).chain(text.writes_own.then(|| OWN_TEXT.into()));
         let dataset = Vec::from_iter(names).join(", ");
-        let calibration_digest = Some(corpus.digest(options.method.correct.into()));
+        let calibration_digest =
+            Some(corpus.digest(u64::from(options.method.correct) + 2 * u64::from(options.method.chooses_types)));
         let device = Device::open(device, InputPrecision::F32, monitor)?.fastest();
         Ok(Self {
             calibration: Some(Calibration::new(&original, corpus.into(), device)?),

@@ -70,8 +70,7 @@ impl Targets<'_> {
         if let Some(shard) = options.only_shard {
             ensure!(shard <= count, Invalid, "there is no shard {shard}: the plan has {}", plural(count, "shard"));
         }
-        let path = name.with_type(plan.commonest_type());
-        let paths = if plan.files[0].is_shard() { shards::paths(&path, count) } else { vec![path] };
+        let paths = paths_of(&plan, name);
         let importance = prepared.importance(&prepared.measured);
         let writer = Writer::new(&prepared.model, options.method.effort, &importance, self.monitor);
         let states = self.states(&writer, &plan, &paths, request_digest)?;
@@ -80,6 +79,35 @@ impl Targets<'_> {
             Journal::check_none_for(&name.path)?;
         }
         Ok(Output { plan, prepared, files: paths.into_iter().zip(states).collect(), journal: journal(options, name)? })
+    }
+
+    /// For an output whose types are yet to be chosen, from its preset's plan. It refuses what [`Targets::output`] would, and
+    /// returns an earlier run's model if that is to be kept.
+    pub fn before_choosing(&self, plan: &Plan, name: &OutputName) -> Result<Option<Model>> {
+        let paths = paths_of(plan, name);
+        if self.may_be_kept(&paths) {
+            let earlier = Model::open(&paths[0])?;
+            if plan.has_origin_of(&earlier) {
+                return Ok(Some(earlier));
+            }
+            self.refuse_unless_forced(&paths[0])?;
+        }
+        paths.iter().try_for_each(|path| self.model(path, true).map(drop)).map(|()| None)
+    }
+
+    fn may_be_kept(&self, paths: &[PathBuf]) -> bool {
+        let is_wanted = self.options.skip_existing || self.options.resume && self.options.method.journal;
+        is_wanted && paths.iter().all(|path| path.exists()) && Model::open(&paths[0]).is_ok()
+    }
+
+    fn refuse_unless_forced(&self, path: &Path) -> Result<()> {
+        ensure!(
+            self.options.replace == Replace::Anything,
+            Invalid + ReplaceOutput,
+            "{} already exists, and came from another input or other settings, or has been changed since",
+            path.display()
+        );
+        Ok(())
     }
 
     fn states(
@@ -91,9 +119,7 @@ impl Targets<'_> {
     ) -> Result<Vec<FileState>> {
         let options = self.options;
         let resumes_shards = options.resume && !options.method.journal;
-        let may_be_kept = (options.skip_existing || options.resume && options.method.journal)
-            && paths.iter().all(|path| path.exists())
-            && Model::open(&paths[0]).is_ok();
+        let may_be_kept = self.may_be_kept(paths);
         let is_kept = if !may_be_kept {
             false
         } else if options.method.calibrates() {
@@ -102,12 +128,9 @@ impl Targets<'_> {
         } else {
             self.is_calibrated_twin(plan, &paths[0], request_digest)? || writer.is_written(plan, paths)?
         };
-        ensure!(
-            is_kept || !may_be_kept || resumes_shards || options.replace == Replace::Anything,
-            Invalid + ReplaceOutput,
-            "{} already exists, and came from another input or other settings, or has been changed since",
-            paths[0].display()
-        );
+        if may_be_kept && !is_kept && !resumes_shards {
+            self.refuse_unless_forced(&paths[0])?;
+        }
         let set = if resumes_shards && !is_kept { Some(writer.set_digest(plan)?) } else { None };
         let (mut states, mut stale) = (Vec::new(), Vec::new());
         for (file, path) in paths.iter().enumerate() {
@@ -157,6 +180,11 @@ impl Targets<'_> {
         };
         Ok(Target::new(path, self.inputs, replaces)?)
     }
+}
+
+fn paths_of(plan: &Plan, name: &OutputName) -> Vec<PathBuf> {
+    let path = name.with_type(plan.commonest_type());
+    if plan.files[0].is_shard() { shards::paths(&path, plan.files.len()) } else { vec![path] }
 }
 
 /// A dry run keeps none.

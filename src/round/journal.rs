@@ -139,16 +139,24 @@ impl Journal {
         if !self.folder.join(MARK).exists() {
             return;
         }
+        self.remove_layers();
         let is_text = |name: &str| {
             name.strip_prefix(TEXT).is_some_and(|key| key.len() == 16 && u64::from_str_radix(key, 16).is_ok())
         };
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            if entry.file_name().to_str().is_some_and(|name| [WEIGHTS, STATE].contains(&name) || is_text(name)) {
+            if entry.file_name().to_str().is_some_and(is_text) {
                 let _ = fs::remove_file(entry.path());
             }
         }
         let _ = fs::remove_file(self.folder.join(MARK));
         let _ = fs::remove_dir(&self.folder);
+    }
+
+    /// Once the output is whole, while other outputs may still need its texts.
+    pub fn remove_layers(&self) {
+        for name in [STATE, WEIGHTS] {
+            let _ = fs::remove_file(self.folder.join(name));
+        }
     }
 
     /// Whether it holds finished layers.

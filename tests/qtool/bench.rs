@@ -131,7 +131,23 @@ fn the_gate_judges_a_models_speeds() {
     save_edited(&scratch, &new, "old.json", |_| {});
     assert_says(&scratch.ok(gate).stdout, &["Gate passed"]);
     save_edited(&scratch, &new, "old.json", |run| run["measured"][1]["tokens_s"] = 1e9.into());
+    assert_says(&scratch.run(gate).exits(1).stdout, &["Gate FAILED", "tg2", "the model runs"]);
+
+    // Another runtime beside it does not take its place.
+    for name in ["old.json", "new.json"] {
+        save_edited(&scratch, &serde_json::from_str(&scratch.text(name)).unwrap(), name, |run| {
+            let mut theirs = new["measured"][1].clone();
+            theirs["runtime"] = "llama.cpp".into();
+            run["measured"].as_array_mut().unwrap().push(theirs);
+        });
+    }
     assert_says(&scratch.run(gate).exits(1).stdout, &["Gate FAILED", "tg2"]);
+}
+
+#[test]
+fn a_context_that_does_not_fit_gets_an_estimate() {
+    let report = Scratch::with(&TINY.random()).json(&format!("{MODEL} --context 16000000"));
+    assert_says(report["estimate"]["reason"].as_str().unwrap(), &["16000009 tokens"]);
 }
 
 #[test]

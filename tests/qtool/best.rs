@@ -102,9 +102,9 @@ fn its_own_text_is_seeded_has_conversations_and_gives_the_same_model_again() {
     assert_eq!(scratch.files(), ["a.gguf", "a.txt", "b.gguf", "b.txt", "i.gguf", "in.gguf"]);
 }
 
-fn kill_once_saved(scratch: &Scratch, command: &str) {
+fn kill_once_saved(scratch: &Scratch, command: &str, output: &str) {
     let mut child = scratch.command(command).stdout(Stdio::null()).spawn().unwrap();
-    while !scratch.path("out.gguf.resume/state").exists() {
+    while !scratch.path(&format!("{output}.resume/state")).exists() {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
@@ -116,14 +116,14 @@ fn kill_once_saved(scratch: &Scratch, command: &str) {
 fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
     let (scratch, command) = (tiny(4), "quantize in.gguf out.gguf --to q4_0 --best --chunks 2");
     scratch.ok(&command.replace("out.gguf", "want.gguf"));
-    kill_once_saved(&scratch, command);
+    kill_once_saved(&scratch, command, "out.gguf");
     assert_says(&scratch.run(command).exits(2).stderr, &["unfinished run", "--resume", "--force"]);
     assert_says(&scratch.ok(&format!("{command} --resume")).stdout, &["Going on after", "of 4"]);
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
     assert_eq!(scratch.files(), ["in.gguf", "out.gguf", "text.txt", "want.gguf"]);
 
     std::fs::remove_file(scratch.path("out.gguf")).unwrap();
-    kill_once_saved(&scratch, &command.replace("q4_0", "iq4_nl"));
+    kill_once_saved(&scratch, &command.replace("q4_0", "iq4_nl"), "out.gguf");
     assert_says(&scratch.ok(&format!("{command} --resume")).stderr, &["starts again"]);
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
 }
@@ -131,7 +131,7 @@ fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
 #[test]
 fn a_run_that_is_resumed_keeps_the_types_that_it_chose() {
     let (scratch, command) = (tiny(4), "quantize in.gguf out.gguf --to q3_k_m --best --chunks 2");
-    kill_once_saved(&scratch, command);
+    kill_once_saved(&scratch, command, "out.gguf");
     // As if another device had chosen them.
     let texts = scratch.path("out.gguf.resume").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let is_choices = |path: &std::path::PathBuf| {
@@ -179,6 +179,29 @@ fn types_are_chosen_within_a_presets_size_by_what_each_tensor_costs() {
         let report = scratch.json(&format!("quantize in.gguf --to {preset} --best --chunks 1"));
         assert_eq!(tensor(&report, name)["to"], expected);
     }
+}
+
+#[test]
+fn an_output_with_chosen_types_is_kept_or_refused_before_any_text_is_written() {
+    let (scratch, command) = (tiny(1), "quantize in.gguf out.gguf --to q3_k_m --best --chunks 1");
+    scratch.ok(command);
+    let before = scratch.files();
+    let kept = scratch.json(&format!("{command} --skip-existing --save-text own.txt"));
+    assert_eq!(kept["files"][0]["state"], "kept");
+    scratch.refuses(&format!("{command} --skip-existing --keep-types"), &["other settings"]);
+    assert_eq!(scratch.files(), before);
+
+    scratch.ok(&format!("{command} --keep-types --force"));
+    scratch.refuses(&format!("{command} --skip-existing --save-text own.txt"), &["other settings"]);
+    assert_eq!(scratch.files(), before);
+}
+
+#[test]
+fn a_ladder_that_is_killed_between_its_outputs_leaves_nothing_once_it_is_finished() {
+    let (scratch, command) = (tiny(4), "quantize in.gguf --to q3_k_m,q4_k_m --best --chunks 2");
+    kill_once_saved(&scratch, command, "in-Q4_K_M.gguf");
+    scratch.ok(&format!("{command} --resume"));
+    assert_eq!(scratch.files(), ["in-Q3_K_M.gguf", "in-Q4_K_M.gguf", "in.gguf", "text.txt"]);
 }
 
 #[test]

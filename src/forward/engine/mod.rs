@@ -17,7 +17,8 @@ use std::time::Instant;
 use lru::LruCache;
 use plan::Plan;
 use planner::Batch;
-use resident::{PROMPT_TOKENS, Resident};
+pub use resident::PROMPT_TOKENS;
+use resident::Resident;
 pub use support::{memory_shortage, obstacle};
 
 use super::decoder::{Decoder, Path, Session};

@@ -2,7 +2,7 @@
 
 use super::cache::CacheLayout;
 use super::resident::{bytes_on_gpu, head_norms};
-use crate::arch::{Attention, Block, Network, NormKind, Part};
+use crate::arch::{Attention, Block, CacheShape, Network, NormKind, Part};
 use crate::base::text::size;
 use crate::forward::decoder::Session;
 use crate::forward::gpu::GpuBackend;
@@ -17,9 +17,13 @@ const WIDEST_HEAD: usize = 1024;
 
 /// What keeps a network from the planned path, as a clause.
 pub fn obstacle(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
+    in_network(gpu, network, session).or_else(|| memory_shortage(gpu, network, session))
+}
+
+fn in_network(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
     let binding = gpu.workspace.binding_bytes();
     let in_part = |part: &Part| match part {
-        Part::Attention(attention) => in_attention(attention, session, binding),
+        Part::Attention(attention) => in_attention(attention, session),
         Part::Mlp(_) | Part::Experts(_) | Part::DenseAndExperts(_) => {
             let count = part.experts().map_or(0, |experts| experts.router.logits.outputs());
             (count > MOST_EXPERTS).then(|| format!("it has over {MOST_EXPERTS} experts"))
@@ -40,19 +44,42 @@ pub fn obstacle(gpu: &GpuBackend, network: &Network, session: Session) -> Option
         in_part(&block.part).or_else(|| lacks_norm.then(|| "a block has no norm before it".into()))
     };
     let in_blocks = network.blocks.iter().find_map(in_block);
-    in_blocks
-        .or_else(|| matrices(network).into_iter().find_map(in_matrix))
-        .or_else(|| memory_shortage(gpu, network, session))
+    in_blocks.or_else(|| matrices(network).into_iter().find_map(in_matrix))
 }
 
 /// As a clause, if the model and its cache do not fit the card.
 pub fn memory_shortage(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
-    let attentions =
-        network.blocks.iter().filter_map(|block| block.part.attention()).filter(|part| part.own().is_some());
-    let caches = attentions.map(|attention| CacheLayout::of(attention, session).bytes());
+    let attentions = network.blocks.iter().filter_map(|block| block.part.attention());
+    let (caches, rope_table): (Vec<_>, _) = if in_network(gpu, network, session).is_none() {
+        let widest_rope = attentions.clone().filter_map(|part| Some(part.rope.as_ref()?.width)).max().unwrap_or(0);
+        let caches = attentions.filter(|part| part.own().is_some()).map(|part| CacheLayout::of(part, session).bytes());
+        (caches.collect(), session.tokens.saturating_mul(4 * widest_rope))
+    } else {
+        (
+            network
+                .blocks
+                .iter()
+                .flat_map(|block| [floats_on_slow_path(block, session).saturating_mul(4); 2])
+                .collect(),
+            0,
+        )
+    };
+    if caches.iter().chain([&rope_table]).any(|&bytes| bytes > gpu.workspace.binding_bytes()) {
+        return Some(format!("a context of {} tokens needs a larger buffer than the card allows", session.tokens));
+    }
     let bytes = matrices(network).into_iter().map(bytes_on_gpu).chain(caches).map(|bytes| bytes as u64);
     let (needed, has) = (bytes.fold(WORKING_BYTES, u64::saturating_add), gpu.memory_bytes());
     (needed > has).then(|| format!("it takes {} with its cache, and the card has {}", size(needed), size(has)))
+}
+
+/// Its keys, and as many values, are kept in f32 whatever type they are rounded to.
+fn floats_on_slow_path(block: &Block, session: Session) -> usize {
+    let (width, window) = match block.part.sublayer().cache() {
+        CacheShape::KeysAndValues { width, window } => (width, window),
+        CacheShape::Keys { width } => (width, None),
+        CacheShape::Nothing | CacheShape::Recurrent { .. } => return 0,
+    };
+    session.window.min(window.unwrap_or(usize::MAX)).saturating_mul(session.sequences * width)
 }
 
 /// Each once.
@@ -62,7 +89,7 @@ fn matrices(network: &Network) -> Vec<&Tensor> {
     of_sites.chain([&embedding.tokens]).chain(&embedding.positions).filter(|tensor| seen.insert(tensor.id())).collect()
 }
 
-fn in_attention(attention: &Attention, session: Session, binding: usize) -> Option<String> {
+fn in_attention(attention: &Attention, session: Session) -> Option<String> {
     let (layout, norms) =
         (CacheLayout::of(attention, session), Vec::from_iter(head_norms(attention).into_iter().flatten()));
     let has_plain_norms = norms.iter().all(|norm| {
@@ -77,7 +104,6 @@ fn in_attention(attention: &Attention, session: Session, binding: usize) -> Opti
         (attention.is_gated, "its attention is gated"),
         (!has_plain_norms, "its heads' norms are not RMS norms of each head"),
         (layout.wide.width > WIDEST_HEAD, "its heads do not fit the cache's blocks"),
-        (layout.bytes() > binding, "a layer's cache is larger than a binding"),
     ];
     obstacles.into_iter().find_map(|(is_there, reason)| is_there.then(|| reason.into()))
 }

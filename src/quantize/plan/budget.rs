@@ -1,7 +1,5 @@
 //! Choosing each tensor's type for the least predicted divergence within a size. Every candidate type is priced on sampled rows.
 
-use std::collections::HashMap;
-
 use rayon::prelude::*;
 
 use super::allocate::{Candidate, allocate};
@@ -193,21 +191,18 @@ impl<'a> BudgetSolver<'a> {
         }
     }
 
-    /// The types that a plan of its own has chosen, as text.
-    pub fn choices_in(&self, plan: &Plan) -> String {
-        let types: HashMap<_, _> = plan.tensors.iter().map(|tensor| (&tensor.name, tensor.to.name())).collect();
-        Vec::from_iter(self.open.iter().map(|tensor| types[&tensor.name])).join(" ")
+    /// The types that a model has for the tensors that are left to choose for, as text.
+    pub fn choices_in(&self, type_of: impl Fn(&str) -> Option<&'static Format>) -> String {
+        Vec::from_iter(self.open.iter().filter_map(|tensor| type_of(&tensor.name())).map(Format::name)).join(" ")
     }
 
-    /// The plan with those choices, before any pricing. None if they are not among its candidates.
+    /// The plan with those choices, before any pricing. None if they are not among its candidates, or do not fit.
     pub fn plan_with(&self, choices: &str) -> Result<Option<Plan>> {
         let place =
             |(candidates, name): (&Vec<Candidate>, &str)| candidates.iter().position(|one| one.format.name() == name);
         let chosen: Option<Vec<_>> = self.candidates.iter().zip(choices.split(' ')).map(place).collect();
-        chosen
-            .filter(|chosen| chosen.len() == self.open.len())
-            .map(|chosen| self.plan(&self.candidates, &chosen))
-            .transpose()
+        let Some(chosen) = chosen.filter(|chosen| chosen.len() == self.open.len()) else { return Ok(None) };
+        Ok(Some(self.plan(&self.candidates, &chosen)?).filter(|plan| self.spare(plan) >= 0))
     }
 
     fn price(

@@ -118,13 +118,18 @@ impl Plan {
         })
     }
 
-    /// Whether the plan has digests, and the model has the same ones and the same types.
+    /// Whether the plan has digests, and the model has the same ones.
+    pub fn has_origin_of(&self, model: &Model) -> bool {
+        Digests::KEYS
+            .iter()
+            .all(|key| model.metadata().get(key).is_some_and(|one| Some(one) == self.keys.metadata().get(key)))
+    }
+
+    /// Whether the model also has its types.
     pub fn describes(&self, model: &Model) -> bool {
-        let has_digest =
-            |key: &&str| model.metadata().get(key).is_some_and(|one| Some(one) == self.keys.metadata().get(key));
         let has_type =
             |planned: &PlannedTensor| model.tensor(&planned.name()).is_some_and(|one| one.format() == planned.to);
-        Digests::KEYS.iter().all(has_digest) && self.tensors.iter().all(has_type)
+        self.has_origin_of(model) && self.tensors.iter().all(has_type)
     }
 
     /// The name of the preset that it is most like, by the type that most of its weights have.

@@ -64,10 +64,16 @@ fn op_line(results: &[&Measurement]) -> String {
     line + "."
 }
 
+/// By a model's speeds, if both have run it, and otherwise by their kernels.
 fn run_line(first: &Labelled, other: &Labelled) -> Option<String> {
-    let ratios =
-        other.run.results.iter().filter_map(|result| Some(first.run.find(&result.key)?.median_us / result.median_us));
-    Some(format!("{}: {}.", other.label, describe(&ratios.collect::<Vec<_>>(), &first.label)?))
+    let (before, now) = (first.run.flattened(), other.run.flattened());
+    let line = |(is_of_model, subject): (bool, &str)| {
+        let results = now.results.iter().filter(|result| result.key.is_of_whole_model() == is_of_model);
+        let ratios = results.filter_map(|result| Some(before.find(&result.key)?.median_us / result.median_us));
+        Some(format!("{}: {subject}{}.", other.label, describe(&ratios.collect::<Vec<_>>(), &first.label)?))
+    };
+    let kernels = if other.run.measured.is_empty() { "" } else { "its kernels are " };
+    [(true, "the model runs "), (false, kernels)].into_iter().find_map(line)
 }
 
 fn describe(ratios: &[f64], other: &str) -> Option<String> {

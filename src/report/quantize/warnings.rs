@@ -27,8 +27,7 @@ pub fn about_inputs(notes: &InputNotes<'_>, importance: &ImportanceSource) -> Ve
 
 /// All but the fallbacks.
 pub fn about_plan(plan: &Plan) -> Vec<String> {
-    let describe = |warning: &PlanWarning| {
-        match warning {
+    let describe = |warning: &PlanWarning| match warning {
         PlanWarning::QjlInput => {
             "the input has polarquant.use_qjl on, so q4_polar is decoded with the QJL correction; \
                                   elizaOS's runtime ignores that key, and its converter may have used other signs"
@@ -47,7 +46,9 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
             "q4_polar and turbo3 may ruin a model that is not equalized{}",
             cause.as_ref().map_or("; consider --equalize".into(), |cause| format!(", and this one cannot be: {cause}"))
         ),
-        PlanWarning::TypesToChoose => "these are the preset's types; the run itself chooses others within their size, unless --keep-types is given".into(),
+        PlanWarning::TypesToChoose => {
+            "these are the preset's types; without --keep-types, the run itself chooses others in their size".into()
+        }
         PlanWarning::WouldBeRefused(cause) => format!("the run itself will be refused: {cause}"),
         PlanWarning::LostSinks { loss, culprit } => {
             let blame = culprit.map_or(String::new(), |(index, is_pinned)| {
@@ -72,7 +73,6 @@ pub fn about_plan(plan: &Plan) -> Vec<String> {
             let first = &plan.tensors[*index];
             format!("--tensor-type {rule} decides nothing; {} is decided first ({})", first.name(), first.explain())
         }
-    }
     };
     plan.warnings.iter().map(describe).collect()
 }
