@@ -185,7 +185,8 @@ mod tests {
 
     fn measurement((median, spread_percent, control): Times) -> Measurement {
         let time = Summary { median, spread_percent, samples: 15 };
-        Measurement { control: Some(Summary { median: control, ..time }), ..Measurement::default() }.timed(time, None)
+        let (key, control) = (Key { cols: 32, ..Key::default() }, Some(Summary { median: control, ..time }));
+        Measurement { key, control, ..Measurement::default() }.timed(time, None)
     }
 
     fn outcome(before: Times, now: Times) -> Outcome {

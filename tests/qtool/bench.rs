@@ -146,8 +146,8 @@ fn the_gate_judges_a_models_speeds() {
 
 #[test]
 fn a_context_that_does_not_fit_gets_an_estimate() {
-    let report = Scratch::with(&TINY.random()).json(&format!("{MODEL} --context 16000000"));
-    assert_says(report["estimate"]["reason"].as_str().unwrap(), &["16000009 tokens"]);
+    let report = Scratch::with(&TINY.random()).json(&format!("{MODEL} --context 2000000"));
+    assert_says(report["estimate"]["reason"].as_str().unwrap(), &["2000009 tokens"]);
 }
 
 #[test]

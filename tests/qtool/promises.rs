@@ -162,6 +162,7 @@ fn no_json_key_is_dropped_or_changes_its_type() {
     let mut slow: Value = scratch.json("bench --op matvec --format q4_0,q8_0 --shape 64x512");
     slow["results"][0]["median_us"] = 1e-3.into();
     scratch.write("old.json", slow.to_string());
+    scratch.write("same.json", slow.to_string());
     scratch.write("again.json", scratch.read("baseline.json"));
     scratch.edit("q4_0_matvec.wgsl", "= total;", "= 2.0 * total;");
     // This one is not run, and so gets an estimate.
@@ -185,7 +186,7 @@ fn no_json_key_is_dropped_or_changes_its_type() {
         "bench --kernel right.toml --shape 64x512",
         "verify --op matvec --format q4_0 --case realistic,up-matrix --adapter llvmpipe",
         "bench --compare baseline.json again.json",
-        "bench --compare old.json",
+        "bench --compare old.json same.json",
         "formats",
         "adapters",
         "completions bash",

@@ -29,7 +29,7 @@ fn too_little_memory_is_a_message_in_every_command_that_runs_on_the_cpu() {
         scratch.shell(&format!("ulimit -c 0; ulimit -v {megabytes}000; qtool {command}"))
     };
     // Below this the system cannot load the program.
-    let least = (20..).step_by(4).find(|&megabytes| run(megabytes, "--version").code == Some(0)).unwrap() + 1;
+    let least = (20..).find(|&megabytes| run(megabytes, "--version").code == Some(0)).unwrap() + 1;
     for command in [
         "quantize in.gguf --to q4_k --force",
         "quantize in.gguf --to q4_0 --force --calibrate text.txt --chunks 1 --device cpu",

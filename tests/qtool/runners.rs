@@ -47,7 +47,11 @@ fn the_harness_in_c_is_verified_and_timed() {
 #[ignore = "needs Python with gguf and NumPy"]
 fn the_harness_in_python_agrees_on_every_op() {
     let report = with_harnesses().json("verify --kernel python.toml");
-    assert!(OPS.iter().all(|op| has(&report, "python", op, "q8_0") && has(&report, "python", op, "q4_k")));
+    // No cache is kept in q4_k.
+    assert!(
+        OPS.iter()
+            .all(|op| has(&report, "python", op, "q8_0") && (*op == "set_rows" || has(&report, "python", op, "q4_k")))
+    );
 }
 
 #[test]
