@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::stats::median;
 use crate::arch::Network;
 use crate::error::Result;
 use crate::forward::cpu::Cpu;
@@ -55,8 +56,7 @@ fn on_cpu(network: &Network, chunks: &Chunks, cache_types: CacheTypes) -> Result
 
 fn median_kld(reference: &[f32], logits: &[f32]) -> f64 {
     let vocabulary = reference.len() / (SINGLE_TOKENS + 1);
-    let mut all = Vec::from_iter(reference.chunks(vocabulary).zip(logits.chunks(vocabulary)).map(|(a, b)| kld(a, b)));
-    all.sort_by(f64::total_cmp);
+    let all = reference.chunks(vocabulary).zip(logits.chunks(vocabulary)).map(|(a, b)| kld(a, b));
     // Rounding can take it just below zero. A NaN stays one.
-    all[all.len() / 2].abs()
+    median(all.collect()).abs()
 }

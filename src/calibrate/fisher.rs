@@ -12,8 +12,8 @@ use crate::arch::Embedding;
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::Result;
 use crate::forward::backward::{GradientObserver, Product, backward};
-use crate::forward::cpu::{Activations, dot, round_to_int8, softmax};
-use crate::forward::{ForwardPass, on_device};
+use crate::forward::cpu::{Activations, dot, round_to_int8};
+use crate::forward::{ForwardPass, on_device, sample};
 use crate::model::Tensor;
 
 /// Spread over the text. Sums over whole rows and columns settle long before a Hessian does.
@@ -55,8 +55,9 @@ impl Fisher {
             if place % chunks.length < skipped {
                 return logits.fill(0.0);
             }
-            softmax(logits, None);
-            logits[draw(logits, place)] -= 1.0;
+            let share = fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(place as u64).to_le_bytes())).f64();
+            let label = sample(logits, share);
+            logits[label] -= 1.0;
             logits.iter_mut().for_each(|gradient| *gradient *= weight);
         };
         on_device!(calibration.device, monitor, |backend| {
@@ -72,16 +73,6 @@ impl Fisher {
     pub fn of(&self, tensor: &Tensor) -> Option<&TensorFisher> {
         self.0.get(&tensor.name())
     }
-}
-
-/// A token, by these probabilities.
-fn draw(probabilities: &[f32], place: usize) -> usize {
-    let mut left = fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(place as u64).to_le_bytes())).f64();
-    let is_reached = |&probability: &f32| {
-        left -= f64::from(probability);
-        left < 0.0
-    };
-    probabilities.iter().position(is_reached).unwrap_or(0)
 }
 
 impl GradientObserver for Fisher {

@@ -96,8 +96,8 @@ pub fn likeliest(logits: &[f32]) -> usize {
     (0..logits.len()).fold(0, |top, index| if logits[index] > logits[top] { index } else { top })
 }
 
-/// A draw at temperature 1, for which `share` is uniform from 0 to 1. It spoils the logits.
-fn sample(logits: &mut [f32], share: f64) -> usize {
+/// A draw at temperature 1, for which `share` is uniform from 0 to 1. It turns the logits into probabilities.
+pub fn sample(logits: &mut [f32], share: f64) -> usize {
     softmax(logits, None);
     let mut left = share;
     let reaches = |&probability: &f32| {

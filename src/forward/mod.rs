@@ -37,6 +37,7 @@ pub(crate) use device::on_device;
 pub use device::{Device, DeviceChoice};
 pub use engine::{PROMPT_TOKENS, memory_shortage};
 pub use estimate::Estimate;
+pub use generate::sample;
 pub use generation::{decoder_on_cpu, decoder_on_gpu, with_decoder};
 pub use gpu::GpuBackend;
 pub use model_set::ModelSet;

@@ -64,11 +64,10 @@ impl Runner for OwnKernels<'_> {
         self.kernels.rows_to_overflow_grid(&self.device.gpu, problem)
     }
 
-    /// None of ours uses subgroups but for the matrix cores, whose width it is compiled for.
     fn as_shader(&self, _: &Problem) -> Option<AsShader<'_>> {
         let (kernel, interpreter, limits) =
             (Box::new(self.kernels.clone()), &self.device.interpreter, self.device.gpu.limits);
-        let subgroup_sizes = vec![self.kernels.cores().map_or(32, |cores| cores.subgroup as u32)];
+        let subgroup_sizes = vec![self.kernels.subgroup_size()];
         Some(AsShader { kernel, interpreter, limits, subgroup_sizes, suits_adapter: true })
     }
 

@@ -8,11 +8,10 @@ use rayon::prelude::*;
 use crate::arch::{Embedding, Linear};
 use crate::error::Result;
 use crate::forward::backend::Backend;
-use crate::forward::cpu::{Activations, Cpu};
+use crate::forward::cpu::{Activations, Cpu, SLAB_WEIGHTS};
 use crate::forward::view::{Place, Shaped, strips};
 
-/// How much of a matrix is held as floats at once, and how many of its rows a thread decodes at a time.
-const SLAB_WEIGHTS: usize = 1 << 24;
+/// How many of a slab's rows a thread decodes at a time.
 const PIECE_ROWS: usize = 64;
 
 /// A matrix on a tape. Adding to one does not change it.
@@ -42,18 +41,13 @@ pub struct Gradients<'a, B> {
     by_id: HashMap<Id, Activations>,
 }
 
-pub fn to_host<B: Backend>(backend: &B, matrix: &B::Matrix) -> Result<Activations> {
-    let mut values = Cpu::default().zeros(matrix.rows(), matrix.columns());
-    backend.download(matrix, values.matrix.view_mut()).map(|()| values)
-}
-
 impl<'a, B: Backend> Gradients<'a, B> {
     pub fn new(backend: &'a B, observer: &'a mut dyn GradientObserver) -> Self {
         Self { backend, cpu: Cpu::default(), observer, by_id: HashMap::new() }
     }
 
     pub fn host(&self, matrix: &B::Matrix) -> Result<Activations> {
-        to_host(self.backend, matrix)
+        self.cpu.fetch(self.backend, matrix)
     }
 
     pub fn take(&mut self, id: Id) -> Option<Activations> {

@@ -8,8 +8,8 @@ mod tape;
 #[cfg(test)]
 mod tests;
 
+use gradients::Gradients;
 pub use gradients::{GradientObserver, Product};
-use gradients::{Gradients, to_host};
 use rayon::prelude::*;
 use tape::{Tape, Traced};
 
@@ -43,9 +43,9 @@ pub fn backward<B: Backend>(
 }
 
 fn of_batch<B: Backend>(pass: &ForwardPass<'_, B>, loss: Loss<'_>, observer: &mut dyn GradientObserver) -> Result<()> {
-    let (mut state, mut checkpoints) = (pass.start()?, Vec::new());
+    let (cpu, mut state, mut checkpoints) = (Cpu::default(), pass.start()?, Vec::new());
     while state.layer < pass.network.layer_count() {
-        checkpoints.push(state.try_map(|matrix| to_host(pass.backend, matrix))?);
+        checkpoints.push(state.try_map(|matrix| cpu.fetch(pass.backend, matrix))?);
         state = pass.advance(state)?;
     }
     let mut gradients = vec![Some(through_head(pass, &state.stream[0], loss, observer)?)];
@@ -54,7 +54,7 @@ fn of_batch<B: Backend>(pass: &ForwardPass<'_, B>, loss: Loss<'_>, observer: &mu
         gradients = through_layer(pass, &before, gradients, observer)?;
     }
     let (embedding, of_stream) = (&pass.network.embedding, gradients.swap_remove(0).expect("the logits depend on it"));
-    observer.look_up(embedding, &pass.chunks.tokens, &Cpu::default().scale(of_stream, &[embedding.scale]));
+    observer.look_up(embedding, &pass.chunks.tokens, &cpu.scale(of_stream, &[embedding.scale]));
     Ok(())
 }
 
@@ -72,7 +72,7 @@ fn through_head<B: Backend>(
         let (tape, mut gradients) = (Tape::new(backend), Gradients::new(backend, observer));
         let inputs = tape.leaf(backend.copy(stream.some_columns(chunk.clone())));
         let logits = tape.logits(head, &tape.norm(&head.norm, &inputs)?)?;
-        let mut of_logits = to_host(backend, &logits.value)?;
+        let mut of_logits = cpu.fetch(backend, &logits.value)?;
         of_logits.par_tokens_mut().enumerate().for_each(|(token, logits)| loss(chunk.start + token, logits));
         gradients.add(logits.id, of_logits);
         drop(logits);

@@ -24,7 +24,7 @@ use recurrent::DeltaRule;
 use super::backend::{Backend, Mask, Positions, RopeTable};
 use super::cache_types::CacheCodec;
 use super::loaded::LoadedWeights;
-use super::view::{Place, View};
+use super::view::{Place, Shaped, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Scoring};
 use crate::base::lock::locked;
 use crate::error::Result;
@@ -33,7 +33,7 @@ use crate::model::{LoadedTensor, Tensor};
 use crate::ops::InputPrecision;
 
 /// How much of a matrix is held as floats at once, and how much of that a thread decodes at a time.
-const SLAB_WEIGHTS: usize = 1 << 24;
+pub(super) const SLAB_WEIGHTS: usize = 1 << 24;
 const PIECE_WEIGHTS: usize = 1 << 18;
 pub const SPARE_BYTES: usize = 1 << 30;
 
@@ -56,6 +56,12 @@ impl Cpu {
     /// A CPU gains nothing from f16, so that stays f32.
     pub fn new(precision: InputPrecision) -> Self {
         Self { rounds_inputs: precision == InputPrecision::Int8, ..Self::default() }
+    }
+
+    /// A copy of any backend's matrix.
+    pub(super) fn fetch<B: Backend>(&self, backend: &B, matrix: &B::Matrix) -> Result<Activations> {
+        let mut values = self.zeros(matrix.rows(), matrix.columns());
+        backend.download(matrix, values.matrix.view_mut()).map(|()| values)
     }
 
     /// A copy, with `change` applied to each run of `length` values.

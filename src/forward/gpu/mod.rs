@@ -56,12 +56,6 @@ impl GpuBackend {
         Multiplier { workspace: &self.workspace, weights: &self.weights, precision: self.precision }
     }
 
-    fn to_cpu(&self, matrix: &Matrix) -> Result<Activations> {
-        let mut values = self.cpu.zeros(matrix.rows, matrix.columns);
-        self.download(matrix, values.matrix.view_mut())?;
-        Ok(values)
-    }
-
     fn to_gpu(&self, values: &Activations) -> Matrix {
         self.upload(values.matrix.view())
     }
@@ -265,7 +259,7 @@ impl Backend for GpuBackend {
     }
 
     fn fake_quantize(&self, codec: CacheCodec, heads: Matrix) -> Result<Matrix> {
-        Ok(self.to_gpu(&self.cpu.fake_quantize(codec, self.to_cpu(&heads)?)?))
+        Ok(self.to_gpu(&self.cpu.fake_quantize(codec, self.cpu.fetch(self, &heads)?)?))
     }
 
     fn attend(
@@ -307,7 +301,7 @@ impl Backend for GpuBackend {
     }
 
     fn convolve(&self, taps: &Tensor, inputs: &Matrix, chunk_length: usize) -> Result<Matrix> {
-        Ok(self.to_gpu(&self.cpu.convolve(taps, &self.to_cpu(inputs)?, chunk_length)?))
+        Ok(self.to_gpu(&self.cpu.convolve(taps, &self.cpu.fetch(self, inputs)?, chunk_length)?))
     }
 
     fn delta_rule(
@@ -317,7 +311,7 @@ impl Backend for GpuBackend {
         chunk_length: usize,
         states: &mut Vec<f32>,
     ) -> Result<Matrix> {
-        let [mixed, betas, alphas] = inputs.map(|input| self.to_cpu(input));
+        let [mixed, betas, alphas] = inputs.map(|input| self.cpu.fetch(self, input));
         Ok(self.to_gpu(&self.cpu.delta_rule(net, [&mixed?, &betas?, &alphas?], chunk_length, states)?))
     }
 

@@ -136,6 +136,11 @@ impl Builtin {
         self.hardware.matrix_cores
     }
 
+    /// The width to interpret them with. None uses subgroups but for the matrix cores, whose width it is compiled for.
+    pub fn subgroup_size(&self) -> u32 {
+        self.cores().map_or(32, |cores| cores.subgroup as u32)
+    }
+
     pub fn precision(&self, problem: &Problem) -> Precision {
         if sums_in_halves(problem, self.hardware) { Precision::F16Sums } else { Precision::of(problem.activations) }
     }

@@ -191,8 +191,7 @@ impl Workspace {
     fn submit(&self, recording: &Recording, only: Option<&str>) -> Result<(), GpuError> {
         match &self.interpreter {
             Some(interpreter) => {
-                let subgroup_size = self.builtin.cores().map_or(32, |cores| cores.subgroup as u32);
-                let faults = recording.submit_interpreted(&self.gpu, (interpreter, subgroup_size))?;
+                let faults = recording.submit_interpreted(&self.gpu, (interpreter, self.builtin.subgroup_size()))?;
                 locked(&self.faults).extend(faults);
             }
             None => recording.submit(&self.gpu, only),

@@ -26,9 +26,9 @@ impl VerifyReport<'_> {
                 "max_abs_error": verdict.comparison.max_abs_error,
                 "nmse": verdict.comparison.nmse,
                 "tolerance": result.tolerance,
-            "loosened": result.is_loosened,
-            "cut": result.is_cut,
-            "interpreted": verdict.is_interpreted,
+                "loosened": result.is_loosened,
+                "cut": result.is_cut,
+                "interpreted": verdict.is_interpreted,
                 "failure": verdict.failure,
                 "repeat": verdict.failure.as_ref().map(|_| (self.repeat_command)(result)),
             })
