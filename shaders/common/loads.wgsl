@@ -60,6 +60,13 @@ fn load16(at: u32) -> vec4u {
     return load16_from_bit(at, 0u);
 }
 
+// At an even address, from four words. The two bytes after them are not to be used.
+fn load14(at: u32) -> vec4u {
+    let low = four_words(word_at(at));
+    let shift = at % 4u * 8u;
+    return (low >> vec4u(shift)) + vec4u(low.yzw, 0u) * carry_factor(shift);
+}
+
 struct ScaleAndCodes {
     scale: f32,
     codes: vec4u,

@@ -25,8 +25,6 @@ use crate::ops::{InputPrecision, Op, Precision, Problem};
 
 /// More than a model takes. All of them together would take gigabytes.
 const KEPT_SHADERS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
-/// As every shader of ours declares them.
-const UNIFORM_PARAMS: &str = "@group(0) @binding(0) var<uniform> params";
 
 #[derive(Clone)]
 pub struct Builtin {
@@ -168,13 +166,9 @@ impl Builtin {
     /// Every one of ours that runs comes from here.
     pub(super) fn shader(&self, variant: &ShaderVariant) -> Arc<Shader> {
         let new = || {
-            let (variant, push_constants) = (variant.clone(), self.hardware.push_constants);
-            let source = move || {
-                variant
-                    .source()
-                    .replace(UNIFORM_PARAMS, if push_constants { "var<immediate> params" } else { UNIFORM_PARAMS })
-            };
-            Arc::new(match self.edit.clone() {
+            let variant = variant.clone();
+let source = move || variant.source();
+Arc::new(match self.edit.clone() {
                 Some(edit) => Shader::built_in(move || edit(source()), Checks::On),
                 None => Shader::built_in(source, Checks::Off),
             })

@@ -24,8 +24,6 @@ impl Builtin {
             exact_f16: converts_f16_exactly(gpu)?,
             software: gpu.info.is_software(),
             matrix_cores: None,
-            push_constants: gpu.device.limits().max_immediate_size >= 128
-                && gpu.device.features().contains(wgpu::Features::IMMEDIATES),
             workgroup_bytes: gpu.device.limits().max_compute_workgroup_storage_size as usize,
         };
         let matrix_cores = match gpu.square_side {

@@ -10,8 +10,7 @@ pub struct Hardware {
     pub software: bool,
     pub matrix_cores: Option<Cores>,
     pub workgroup_bytes: usize,
-    /// Whether parameters can be push constants, which a dispatch need not wait for as it does for a buffer.
-    pub push_constants: bool,
+    
 }
 
 /// Cooperative matrices: squares of f16 with f32 sums.
@@ -30,7 +29,7 @@ impl Hardware {
         software: false,
         matrix_cores: None,
         workgroup_bytes: 16 << 10,
-        push_constants: false,
+        
     };
 
     pub fn cores_for(self, problem: &Problem) -> Option<Cores> {
