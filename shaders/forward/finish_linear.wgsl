@@ -18,7 +18,9 @@ struct Params {
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read> products: array<f32>;
 @group(0) @binding(2) var<storage, read> biases: array<f32>;
-@group(0) @binding(3) var<storage, read_write> outputs: array<f32>;
+// What pack_lines.wgsl divided each row by.
+@group(0) @binding(3) var<storage, read> divisors: array<f32>;
+@group(0) @binding(4) var<storage, read_write> outputs: array<f32>;
 
 @compute @workgroup_size(THREADS)
 fn main(at: Invocation) {
@@ -26,6 +28,9 @@ fn main(at: Invocation) {
     let column = element_of(at) / params.rows;
     if column >= params.columns { return; }
     var value = products[element_of(at)] * params.weight_scale;
+#ifdef DIVISORS
+    value *= divisors[row];
+#endif
 #ifdef BIASES
     value += biases[params.first_bias + row];
 #endif

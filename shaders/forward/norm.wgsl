@@ -1,4 +1,6 @@
 // RMS norm or, with SUBTRACTS_MEAN, layer norm. A workgroup takes one run of values.
+//
+// With IS_ADJOINT, `outputs` has the gradients by the results, and is left with those by the inputs.
 
 #include "grid.wgsl"
 #include "reduce.wgsl"
@@ -31,6 +33,23 @@ fn main(at: Invocation) {
         squares += (inputs[start + i] - mean) * (inputs[start + i] - mean);
     }
     let factor = inverseSqrt(workgroup_sum(squares, at.thread) / f32(params.width) + params.epsilon);
+#ifdef IS_ADJOINT
+    var along = 0.0;
+    var shift = 0.0;
+    for (var i = at.thread; i < params.width; i += THREADS) {
+        along += outputs[start + i] * gains[i] * (inputs[start + i] - mean) * factor;
+        shift += outputs[start + i] * gains[i];
+    }
+    along = workgroup_sum(along, at.thread) / f32(params.width);
+#ifdef SUBTRACTS_MEAN
+    shift = workgroup_sum(shift, at.thread) / f32(params.width);
+#else
+    shift = 0.0;
+#endif
+    for (var i = at.thread; i < params.width; i += THREADS) {
+        outputs[start + i] = factor * (outputs[start + i] * gains[i] - shift - along * (inputs[start + i] - mean) * factor);
+    }
+#else
     for (var i = at.thread; i < params.width; i += THREADS) {
         var value = (inputs[start + i] - mean) * factor * gains[i];
 #ifdef BIASES
@@ -38,4 +57,5 @@ fn main(at: Invocation) {
 #endif
         outputs[start + i] = value;
     }
+#endif
 }

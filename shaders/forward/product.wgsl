@@ -1,5 +1,8 @@
-// sums += scale * left * right, in f32, for factors with any strides: so either may be transposed, as in X X^T. With
-// IS_LOWER, the tiles above the diagonal are skipped.
+// sums += scale * left * right, in f32, for factors with any strides: so either may be transposed, as in X X^T. With REPLACES,
+// it overwrites the sums. It makes a batch of such products, in two dimensions: the heads, and the chunks.
+//
+// LOWER_SUMS and UPPER_SUMS skip the tiles that are not in that triangle. LOWER_RIGHT and UPPER_RIGHT say that the right factor is
+// zero outside it. IS_SHORT says that there are no more rows than half a tile has.
 
 #include "grid.wgsl"
 
@@ -17,6 +20,14 @@ struct Params {
     right_depth_step: u32,
     sums_start: u32,
     sums_stride: u32,
+    heads: u32,
+    chunks: u32,
+    left_head_step: u32,
+    right_head_step: u32,
+    sums_head_step: u32,
+    left_chunk_step: u32,
+    right_chunk_step: u32,
+    sums_chunk_step: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -52,11 +63,15 @@ fn fetch_right(starts: vec4u, k: u32) -> vec4f {
     return select(vec4f(), vec4f(right[at.x], right[at.y], right[at.z], right[at.w]), k < params.depth);
 }
 
-fn add_quad(row: u32, column: u32, totals: vec4f) {
+fn add_quad(start: u32, row: u32, column: u32, totals: vec4f) {
     #unroll
     for (var i = 0u; i < 4u; i++) {
         if row + i < params.rows && column < params.columns {
-            sums[params.sums_start + column * params.sums_stride + row + i] += params.scale * totals[i];
+#ifdef REPLACES
+            sums[start + column * params.sums_stride + row + i] = params.scale * totals[i];
+#else
+            sums[start + column * params.sums_stride + row + i] += params.scale * totals[i];
+#endif
         }
     }
 }
@@ -64,22 +79,35 @@ fn add_quad(row: u32, column: u32, totals: vec4f) {
 @compute @workgroup_size(THREADS)
 fn main(at: Invocation) {
     let down = (params.rows + TILE - 1u) / TILE;
-    let corner = TILE * vec2u(group_of(at) % down, group_of(at) / down);
-    if corner.y >= params.columns { return; }
-#ifdef IS_LOWER
+    let tiles = down * ((params.columns + TILE - 1u) / TILE);
+    let corner = TILE * vec2u(group_of(at) % down, group_of(at) % tiles / down);
+    let head = group_of(at) / tiles % params.heads;
+    let chunk = group_of(at) / tiles / params.heads;
+    if chunk >= params.chunks { return; }
+    var steps = vec2u(0u, params.depth);
+#ifdef LOWER_SUMS
     if corner.y > corner.x { return; }
+#elif defined(UPPER_SUMS)
+    if corner.x > corner.y { return; }
+#elif defined(LOWER_RIGHT)
+    steps.x = corner.y;
+#elif defined(UPPER_RIGHT)
+    steps.y = min(steps.y, corner.y + TILE);
 #endif
+    let start = vec3u(params.left_start, params.right_start, params.sums_start)
+        + head * vec3u(params.left_head_step, params.right_head_step, params.sums_head_step)
+        + chunk * vec3u(params.left_chunk_step, params.right_chunk_step, params.sums_chunk_step);
     let left_slot = slot(params.left_row_step, at.thread);
     let right_slot = slot(params.right_column_step, at.thread);
-    let left_starts = starts(params.left_start, params.left_row_step, corner.x, params.rows, left_slot.x);
-    let right_starts = starts(params.right_start, params.right_column_step, corner.y, params.columns, right_slot.x);
+    let left_starts = starts(start.x, params.left_row_step, corner.x, params.rows, left_slot.x);
+    let right_starts = starts(start.y, params.right_column_step, corner.y, params.columns, right_slot.x);
 
     // A thread has two quads of rows, and two of columns, each half a tile apart.
     let own = vec2u(at.thread % 16u, at.thread / 16u);
     var totals: array<vec4f, 16>;
-    var next_left = fetch_left(left_starts, left_slot.y);
-    var next_right = fetch_right(right_starts, right_slot.y);
-    for (var step = 0u; step < params.depth; step += DEPTH) {
+    var next_left = fetch_left(left_starts, steps.x + left_slot.y);
+    var next_right = fetch_right(right_starts, steps.x + right_slot.y);
+    for (var step = steps.x; step < steps.y; step += DEPTH) {
         left_tile[left_slot.y * LINE + left_slot.x] = next_left;
         right_tile[right_slot.y * LINE + right_slot.x] = next_right;
         workgroupBarrier();
@@ -94,9 +122,11 @@ fn main(at: Invocation) {
             #unroll
             for (var c = 0u; c < 4u; c++) {
                 totals[c] = fma(upper, vec4f(near[c]), totals[c]);
-                totals[c + 4u] = fma(lower, vec4f(near[c]), totals[c + 4u]);
                 totals[c + 8u] = fma(upper, vec4f(far[c]), totals[c + 8u]);
+#ifndef IS_SHORT
+                totals[c + 4u] = fma(lower, vec4f(near[c]), totals[c + 4u]);
                 totals[c + 12u] = fma(lower, vec4f(far[c]), totals[c + 12u]);
+#endif
             }
         }
         workgroupBarrier();
@@ -104,6 +134,6 @@ fn main(at: Invocation) {
 
     #unroll
     for (var i = 0u; i < 16u; i++) {
-        add_quad(corner.x + 4u * own.x + i / 4u % 2u * 64u, corner.y + 4u * own.y + i / 8u * 64u + i % 4u, totals[i]);
+        add_quad(start.z, corner.x + 4u * own.x + i / 4u % 2u * 64u, corner.y + 4u * own.y + i / 8u * 64u + i % 4u, totals[i]);
     }
 }

@@ -1,9 +1,9 @@
-// Takes `taken` values from each run of `period`, from the one at `first` on.
+// Takes `taken` values from each run of `period`, from the one at `first` on. With IS_ADJOINT, it adds values to those places.
 
 #include "grid.wgsl"
 
 struct Params {
-    // Of the outputs.
+    // Of the values that are taken.
     count: u32,
     period: u32,
     first: u32,
@@ -18,5 +18,10 @@ struct Params {
 fn main(at: Invocation) {
     let index = element_of(at);
     if index >= params.count { return; }
-    outputs[index] = inputs[index / params.taken * params.period + params.first + index % params.taken];
+    let place = index / params.taken * params.period + params.first + index % params.taken;
+#ifdef IS_ADJOINT
+    outputs[place] += inputs[index];
+#else
+    outputs[index] = inputs[place];
+#endif
 }

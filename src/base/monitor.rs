@@ -18,6 +18,8 @@ pub enum Stage {
     TryingSinks,
     /// Running a model, and rounding its matrices on the way.
     Rounding,
+    /// Training the scales of a rounded model.
+    Distilling,
     Quantizing,
     /// Comparing what was written with its original.
     Checking,

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use crate::error::Result;
 use crate::format::measure::median;
 use crate::forward::cpu::Matrix;
-use crate::forward::{Backend, Place, Shaped, strips};
+use crate::forward::{Place, Shaped, TrainingBackend, strips};
 
 pub const STRIP: usize = 256;
 /// How much damping rises each time that the Hessian turns out to be singular, and how often.
@@ -32,23 +32,23 @@ pub struct Strip<M> {
     pub columns: Range<usize>,
     /// The rows of `L` under the square.
     pub below: M,
-    inverse_square: M,
+    pub inverse_square: M,
 }
 
 impl<M: Shaped> Cholesky<M> {
-    /// Of `hessian` with its rows and columns in `order`. `damping` is a share of the median diagonal. None if no damping
-    /// helps.
+    /// Of `hessian` with its rows and columns in `order`, in strips of `width`. `damping` is a share of the median diagonal. None if
+    /// no damping helps.
     pub fn new(
-        backend: &impl Backend<Matrix = M>,
+        backend: &impl TrainingBackend<Matrix = M>,
         hessian: &Matrix,
-        order: &[usize],
+        (order, width): (&[usize], usize),
         damping: f32,
     ) -> Result<Option<Self>> {
         let diagonal = Vec::from_iter(order.iter().map(|&column| hessian.column(column)[column]));
         let typical = median(&diagonal).max(diagonal.iter().copied().fold(0.0, f32::max) * 1e-12);
         for boost in (0..TRIES).map(|attempt| RETRY_FACTOR.powi(attempt)) {
             let added = Vec::from_iter(diagonal.iter().map(|own| boost * (damping * typical + OWN_SHARE * own)));
-            if let Some(factor) = Self::attempt(backend, hessian, order, &added)? {
+            if let Some(factor) = Self::attempt(backend, hessian, (order, width), &added)? {
                 return Ok(Some(factor));
             }
         }
@@ -56,14 +56,14 @@ impl<M: Shaped> Cholesky<M> {
     }
 
     fn attempt(
-        backend: &impl Backend<Matrix = M>,
+        backend: &impl TrainingBackend<Matrix = M>,
         hessian: &Matrix,
-        order: &[usize],
+        (order, width): (&[usize], usize),
         added: &[f32],
     ) -> Result<Option<Self>> {
         let (size, mut factor) = (order.len(), Self { strips: Vec::new(), squares: Vec::new() });
-        let mut gathered = Matrix::zeros(size, STRIP.min(size));
-        for columns in strips(size, STRIP) {
+        let mut gathered = Matrix::zeros(size, width.min(size));
+        for columns in strips(size, width) {
             let (start, width) = (columns.start, columns.len());
             gathered.par_columns_mut().zip(columns.clone()).for_each(|(values, j)| {
                 let column = hessian.column(order[j]);
@@ -96,7 +96,7 @@ impl<M: Shaped> Cholesky<M> {
     }
 
     /// Replaces `sides` with `H^-1 * sides`.
-    pub fn solve(&self, backend: &impl Backend<Matrix = M>, sides: &mut M) {
+    pub fn solve(&self, backend: &impl TrainingBackend<Matrix = M>, sides: &mut M) {
         for Strip { columns, below, inverse_square } in &self.strips {
             let solved = backend.product([inverse_square.whole(), sides.some_rows(columns.clone())]);
             backend.copy_to(solved.whole(), sides, (columns.start, 0));

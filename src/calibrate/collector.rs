@@ -10,7 +10,7 @@ use super::squares::ImatrixCollector;
 use super::token_weights;
 use crate::arch::{Network, SiteKind};
 use crate::error::Result;
-use crate::forward::{Backend, ForwardPass, Place, Shaped, State};
+use crate::forward::{ForwardPass, Place, Shaped, State, TrainingBackend};
 use crate::model::Tensor;
 
 /// With fewer tokens than this for each column of the widest matrix, a text is short.
@@ -33,8 +33,12 @@ pub struct Statistics<'a, M> {
 pub trait Consumer<M> {
     fn consume(&mut self, statistics: &Statistics<'_, M>) -> Result<()>;
 
-    /// As for an [`Observer`].
+    /// These three are as for an [`Observer`].
     fn quantized(&self) -> Option<Arc<Network>> {
+        None
+    }
+
+    fn input_block(&self, _point: HookPoint) -> Option<usize> {
         None
     }
 
@@ -53,7 +57,7 @@ struct Sums<M> {
     squared_weights: f64,
 }
 
-pub struct Collector<'a, B: Backend> {
+pub struct Collector<'a, B: TrainingBackend> {
     pass: &'a ForwardPass<'a, B>,
     open: HashMap<HookPoint, Sums<B::Matrix>>,
     /// The inputs of all tokens to the layer's experts, while those run. The experts share their correction.
@@ -63,7 +67,7 @@ pub struct Collector<'a, B: Backend> {
     consumer: &'a mut dyn Consumer<B::Matrix>,
 }
 
-impl<'a, B: Backend> Collector<'a, B> {
+impl<'a, B: TrainingBackend> Collector<'a, B> {
     pub fn new(pass: &'a ForwardPass<'a, B>, consumer: &'a mut dyn Consumer<B::Matrix>) -> Self {
         let is_too_wide = |id| pass.chunks.tokens.len() < AMPLE_TOKENS_PER_COLUMN * pass.network.site(id).width();
         let is_text_short = pass.network.sites().any(is_too_wide);
@@ -109,7 +113,7 @@ impl<'a, B: Backend> Collector<'a, B> {
     }
 }
 
-impl<B: Backend> Observer<B::Matrix> for Collector<'_, B> {
+impl<B: TrainingBackend> Observer<B::Matrix> for Collector<'_, B> {
     fn observe(&mut self, point: HookPoint, inputs: SiteInputs<'_, B::Matrix>) -> Result<()> {
         let (&ForwardPass { backend, network, chunks, .. }, weights) = (self.pass, self.weights(point, &inputs)?);
         let (width, tokens, scale) =
@@ -124,7 +128,7 @@ impl<B: Backend> Observer<B::Matrix> for Collector<'_, B> {
         let roots = weights.map(|weights| Vec::from_iter(weights.into_iter().map(f32::sqrt)));
         let weighted = roots.as_ref().map(|roots| backend.scale(backend.duplicate(inputs.values), roots));
         let values = weighted.as_ref().unwrap_or(inputs.values);
-        sums.hessian.add(backend, values, scale);
+        sums.hessian.add(backend, values.whole(), scale);
 
         // Correcting a tied output matrix would change the embedding too.
         if let Some(mut error) = inputs.error
@@ -135,7 +139,7 @@ impl<B: Backend> Observer<B::Matrix> for Collector<'_, B> {
             }
             let products = sums.products.get_or_insert_with(|| error.with(backend.zeros(width, error.matrix().rows())));
             let factors = [values.whole(), error.matrix().whole().transposed()];
-            backend.add_product(factors, scale, products.matrix_mut(), Place::Row(0));
+            backend.add_fast_product(factors, scale, products.matrix_mut(), Place::Row(0));
         }
         Ok(())
     }
@@ -166,6 +170,10 @@ impl<B: Backend> Observer<B::Matrix> for Collector<'_, B> {
         self.consumer.quantized()
     }
 
+    fn input_block(&self, point: HookPoint) -> Option<usize> {
+        self.consumer.input_block(point)
+    }
+
     fn between_layers(&mut self, state: &State<B::Matrix>) -> Result<()> {
         self.layer_input = None;
         self.consumer.between_layers(state)
@@ -173,7 +181,7 @@ impl<B: Backend> Observer<B::Matrix> for Collector<'_, B> {
 }
 
 impl<M: Shaped> Sums<M> {
-    fn zeros(backend: &impl Backend<Matrix = M>, width: usize) -> Self {
+    fn zeros(backend: &impl TrainingBackend<Matrix = M>, width: usize) -> Self {
         Self {
             hessian: Sum::zeros(backend, width, SUM_STRIP),
             products: None,

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use super::conversations;
 use super::own_text::{TextSampler, Turns};
+use super::streams::stream_floats;
 use crate::arch::Network;
 use crate::base::monitor::Monitor;
 use crate::base::text::{plural, printable, size};
@@ -18,12 +19,15 @@ const USUAL_BYTES_PER_TOKEN: usize = 6;
 /// A chunk starts on a line if one begins within so many bytes.
 const LINE_SEARCH_BYTES: usize = 256;
 
+/// The amounts that are taken by default.
+const CHUNKS: [usize; 3] = [128, 256, 512];
+
 #[derive(Clone)]
 pub struct TextOptions {
     pub files: Vec<PathBuf>,
     pub writes_own: bool,
-    /// In all.
-    pub chunks: usize,
+    /// In all. By default, as many as suit the device.
+    pub chunks: Option<usize>,
     /// In tokens, if the model was trained on so many.
     pub chunk_length: usize,
     /// Whether the names of control tokens in plain files stand for those tokens.
@@ -54,13 +58,22 @@ struct Source {
 
 impl Corpus {
     /// Refuses a model that cannot be run, and files that do not fill the chunks. It says how much of each it takes.
-    pub fn new(model: &Model, options: &TextOptions, monitor: &dyn Monitor) -> Result<Self> {
+    pub fn new(model: &Model, options: &TextOptions, device: &Device, monitor: &dyn Monitor) -> Result<Self> {
         let ready = network_to_run(model).and_then(|network| Ok((network, tokenizer_to_run(model)?)));
         let (network, tokenizer) = ready.map_err(|error| error.with_remedy(Remedy::UseImatrix))?;
         let length = Chunks::length_for(&network, options.chunk_length);
         let mut sources =
             options.files.iter().map(|path| Source::read(path, model, options)).collect::<Result<Vec<_>>>()?;
-        let left = share_out(&mut sources, options, &tokenizer, length)?;
+        let chunks = options.chunks.unwrap_or_else(|| {
+            let chunks = default_chunks(&network, length, device);
+            monitor.note(&format!(
+                "Taking {} of {length} tokens, the default for this model on {}",
+                plural(chunks, "chunk"),
+                device.describe()
+            ));
+            chunks
+        });
+        let left = share_out(&mut sources, (chunks, options.writes_own), &tokenizer, length)?;
         sources.iter().for_each(|source| monitor.note(&source.usage(length)));
 
         let mut turns = None;
@@ -135,9 +148,26 @@ impl Source {
     }
 }
 
+/// More text is always better. A card with matrix cores has the time for it, and takes as much as leaves half its memory free.
+fn default_chunks(network: &Network, length: usize, device: &Device) -> usize {
+    let Some(gpu) = device.gpu().filter(|gpu| gpu.workspace.builtin.cores().is_some() && gpu.info().kind == "discrete")
+    else {
+        return CHUNKS[0];
+    };
+    let fits = |chunks: &usize| {
+        (size_of::<f32>() * stream_floats(network, chunks * length, true)) as u64 <= gpu.memory_bytes() / 2
+    };
+    CHUNKS.into_iter().rfind(fits).unwrap_or(CHUNKS[0])
+}
+
 /// What a short file cannot fill goes to the others. Returns the chunks that are left for the model to write.
-fn share_out(sources: &mut [Source], options: &TextOptions, tokenizer: &Tokenizer, length: usize) -> Result<usize> {
-    let (mut left, own) = (options.chunks, usize::from(options.writes_own));
+fn share_out(
+    sources: &mut [Source],
+    (chunks, writes_own): (usize, bool),
+    tokenizer: &Tokenizer,
+    length: usize,
+) -> Result<usize> {
+    let (mut left, own) = (chunks, usize::from(writes_own));
     loop {
         let has_more = |source: &&mut Source| source.all_tokens.is_none_or(|all| all >= source.taken.len() + length);
         let open = Vec::from_iter(sources.iter_mut().filter(has_more));
@@ -150,23 +180,23 @@ fn share_out(sources: &mut [Source], options: &TextOptions, tokenizer: &Tokenize
                 left = left + had - source.taken.len() / length;
             }
         }
-        if left == 0 || count == 0 || options.writes_own {
+        if left == 0 || count == 0 || writes_own {
             break;
         }
     }
     if let Some(Source { text, all_tokens: Some(tokens), .. }) =
         sources.iter().find(|source| source.all_tokens.is_some_and(|all| all < length))
     {
-        let wanted = if sources.len() + own == 1 { options.chunks } else { 1 };
+        let wanted = if sources.len() + own == 1 { chunks } else { 1 };
         return Err(Chunks::too_short(&text.name, (*tokens, text.file_bytes), (0, wanted), length));
     }
-    if left == 0 || options.writes_own {
+    if left == 0 || writes_own {
         return Ok(left);
     }
     let name = Vec::from_iter(sources.iter().map(|source| source.text.name.as_str())).join(" with ");
     let total = |of: fn(&Source) -> usize| sources.iter().map(of).sum();
     let sizes = (total(|source| source.all_tokens.unwrap_or(0)), total(|source| source.text.file_bytes));
-    Err(Chunks::too_short(&name, sizes, (options.chunks - left, options.chunks), length))
+    Err(Chunks::too_short(&name, sizes, (chunks - left, chunks), length))
 }
 
 /// Up to `wanted` chunks, at even steps through the text. Also returns its number of tokens, if it is short enough that

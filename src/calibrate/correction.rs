@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use faer::{MatMut, MatRef};
 
-use super::cholesky::Cholesky;
+use super::cholesky::{Cholesky, STRIP};
 use super::hessian::Hessian;
 use super::observer::ActivationError;
 use crate::error::Result;
-use crate::forward::{Backend, Shaped};
+use crate::forward::{Shaped, TrainingBackend};
 
 /// The whole cure fits the accidents of the text.
 const STRENGTH: f32 = 0.5;
@@ -22,13 +22,13 @@ pub struct Correction<M>(ActivationError<M>);
 impl<M: Shaped> Correction<M> {
     /// `products` has that mean, once it is multiplied by `scale`.
     pub(super) fn new(
-        backend: &impl Backend<Matrix = M>,
+        backend: &impl TrainingBackend<Matrix = M>,
         hessian: &Hessian,
         products: ActivationError<M>,
         scale: f32,
     ) -> Result<Option<Self>> {
         let order = Vec::from_iter(0..hessian.values.rows());
-        let Some(factor) = Cholesky::new(backend, &hessian.values, &order, hessian.damping(false))? else {
+        let Some(factor) = Cholesky::new(backend, &hessian.values, (&order, STRIP), hessian.damping(false))? else {
             return Ok(None);
         };
         let mut products = products.map(|sides| backend.scale(sides, &[STRENGTH * scale]));
@@ -38,11 +38,16 @@ impl<M: Shaped> Correction<M> {
     }
 
     /// Corrects these rows of a matrix, which lie end to end in `weights`.
-    pub fn apply(&self, backend: &impl Backend<Matrix = M>, rows: Range<usize>, weights: &mut [f32]) -> Result<()> {
+    pub fn apply(
+        &self,
+        backend: &impl TrainingBackend<Matrix = M>,
+        rows: Range<usize>,
+        weights: &mut [f32],
+    ) -> Result<()> {
         let (count, length) = (rows.len(), weights.len() / rows.len());
         let mut corrected = backend.upload(MatRef::from_column_major_slice(weights, length, count));
         let shift = match &self.0 {
-            ActivationError::Inputs(mixing) => backend.product([mixing.whole(), corrected.whole()]),
+            ActivationError::Inputs(mixing) => backend.fast_product([mixing.whole(), corrected.whole()]),
             ActivationError::Outputs(shifts) => backend.copy(shifts.some_columns(rows)),
         };
         backend.add(&shift, 1.0, &mut corrected);

@@ -1,25 +1,22 @@
 //! What an error in each weight costs, from the gradients of the model's own predictions.
 //!
-//! With labels that are drawn from those, the mean square gradient by a weight is the diagonal of the Fisher information, and a small
+//! The mean square of such a gradient by a weight is the diagonal of the Fisher information, and a small
 //! error `e` there adds `F e^2 / 2` to the KL divergence. For each matrix, that is kept as a factor for each row and one for each column.
 
 use std::collections::BTreeMap;
 
-use rayon::prelude::*;
-
 use super::Calibration;
+use super::predictions::draw_gradients;
 use crate::arch::Embedding;
-use crate::base::monitor::{Monitor, Stage};
-use crate::error::Result;
-use crate::forward::backward::{GradientObserver, Product, backward};
-use crate::forward::cpu::{Activations, dot, round_to_int8};
-use crate::forward::{ForwardPass, on_device, sample};
+use crate::base::monitor::Monitor;
+use crate::error::{Error, Result};
+use crate::forward::backward::{GradientObserver, Product};
+use crate::forward::{Shaped, TrainingBackend, on_device};
 use crate::model::Tensor;
 
-/// Spread over the text. Sums over whole rows and columns settle long before a Hessian does.
-const MOST_CHUNKS: usize = 16;
-/// The predictions after so many tokens of a chunk are left out, since their gradients would swamp the rest.
-const FIRST_POSITIONS: usize = 8;
+/// It takes one chunk of so many, and at least so many. Sums over whole rows and columns settle long before a Hessian does.
+const CHUNK_STEP: usize = 16;
+const LEAST_CHUNKS: usize = 16;
 /// The blocks in which runtimes round a matrix's inputs to 8 bits.
 const INPUT_BLOCKS: [usize; 2] = [32, 256];
 
@@ -47,26 +44,19 @@ pub struct Factors {
 
 impl Fisher {
     pub fn measure(calibration: &Calibration, monitor: &dyn Monitor) -> Result<Self> {
-        let (network, chunks) = (&calibration.network, &calibration.chunks(monitor)?.spread(MOST_CHUNKS));
-        let skipped = FIRST_POSITIONS.min(chunks.length / 2);
-        // Squared and summed, these gradients give half of the mean.
-        let weight = (2.0 * (chunks.count() * (chunks.length - skipped)) as f32).sqrt().recip();
-        let loss = |place: usize, logits: &mut [f32]| {
-            if place % chunks.length < skipped {
-                return logits.fill(0.0);
-            }
-            let share = fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(place as u64).to_le_bytes())).f64();
-            let label = sample(logits, share);
-            logits[label] -= 1.0;
-            logits.iter_mut().for_each(|gradient| *gradient *= weight);
-        };
+        let chunks = calibration.chunks(monitor)?;
+        let chunks = &chunks.spread(Self::chunks_of(chunks.count()));
         on_device!(calibration.device, monitor, |backend| {
-            let mut fisher = Self::default();
-            monitor.start(Stage::Gradients, 2 * chunks.steps(network));
-            backward(&ForwardPass::new(backend, network, chunks, monitor), &loss, &mut fisher)?;
-            fisher.0.retain(|_, one| one.is_sound());
-            Ok(fisher)
+            let mut sums = Sums { backend, fisher: Self::default() };
+            draw_gradients(backend, (&calibration.network, chunks), &mut sums, monitor)?;
+            sums.fisher.0.retain(|_, one| one.is_sound());
+            Ok(sums.fisher)
         })
+    }
+
+    /// How many it takes from a text of so many.
+    pub fn chunks_of(all: usize) -> usize {
+        (all / CHUNK_STEP).max(LEAST_CHUNKS).min(all)
     }
 
     /// None for a tensor that the network does not use, or whose gradients overflowed or are all zero.
@@ -75,29 +65,48 @@ impl Fisher {
     }
 }
 
-impl GradientObserver for Fisher {
-    fn product(&mut self, &Product { linear, inputs, of_outputs, of_inputs }: &Product<'_>) {
-        let fisher = self.0.entry(linear.weight.name()).or_default();
-        let (factors, width) = (fisher.products.sized_for(&linear.weight), linear.inputs());
-        add_squares(of_outputs, &squared_norms(inputs), &mut factors.rows[linear.rows.clone()]);
-        add_squares(inputs, &squared_norms(of_outputs), &mut factors.columns[linear.index() * width..][..width]);
+struct Sums<'a, B> {
+    backend: &'a B,
+    fisher: Fisher,
+}
 
-        for block in INPUT_BLOCKS.into_iter().filter(|block| width.is_multiple_of(*block)) {
-            let of_token = |token: usize| {
-                let mut errors = inputs.token(token).to_vec();
-                errors.chunks_mut(block).for_each(round_to_int8);
-                errors.iter_mut().zip(inputs.token(token)).for_each(|(error, input)| *error -= input);
-                f64::from(dot(&errors, of_inputs.token(token))).powi(2)
-            };
-            let costs: Vec<_> = (0..inputs.tokens).into_par_iter().map(of_token).collect();
-            *fisher.input_rounding.entry(block).or_default() += costs.iter().sum::<f64>();
+impl<B: TrainingBackend> GradientObserver<B::Matrix> for Sums<'_, B> {
+    fn product(&mut self, &Product { linear, inputs, of_outputs, of_inputs }: &Product<'_, B::Matrix>) -> Result<()> {
+        let (backend, width) = (self.backend, linear.inputs());
+        let weighted_squares = |values: &B::Matrix, other: &B::Matrix| {
+            let weighted =
+                backend.scale_by(backend.duplicate(values), &backend.dots([other.whole(), other.whole()]))?;
+            Ok::<_, Error>(backend.dots([weighted.whole().transposed(), values.whole().transposed()]))
+        };
+        let mut parts = vec![weighted_squares(of_outputs, inputs)?, weighted_squares(inputs, of_outputs)?];
+        let blocks = Vec::from_iter(INPUT_BLOCKS.into_iter().filter(|block| width.is_multiple_of(*block)));
+        for &block in &blocks {
+            let mut errors = backend.round_to_int8(inputs, block);
+            backend.add(inputs, -1.0, &mut errors);
+            let changes = backend.dots([errors.whole(), of_inputs.whole()]);
+            parts.push(backend.dots([changes.whole().transposed(), changes.whole().transposed()]));
         }
+
+        // One download, since each waits for the device.
+        let all = backend.to_vec(&backend.side_by_side(&parts))?;
+        let (rows, rest) = all.split_at(of_outputs.rows());
+        let fisher = self.fisher.0.entry(linear.weight.name()).or_default();
+        let factors = fisher.products.sized_for(&linear.weight);
+        add(rows, &mut factors.rows[linear.rows.clone()]);
+        add(rest, &mut factors.columns[linear.index() * width..][..width]);
+        for (block, &cost) in blocks.into_iter().zip(&rest[width..]) {
+            *fisher.input_rounding.entry(block).or_default() += f64::from(cost);
+        }
+        Ok(())
     }
 
-    fn look_up(&mut self, embedding: &Embedding, tokens: &[u32], gradients: &Activations) {
-        let factors = self.0.entry(embedding.tokens.name()).or_default().look_ups.sized_for(&embedding.tokens);
-        tokens.iter().zip(squared_norms(gradients)).for_each(|(&token, square)| factors.rows[token as usize] += square);
-        add_squares(gradients, &vec![1.0; tokens.len()], &mut factors.columns[embedding.columns.clone()]);
+    fn look_up(&mut self, embedding: &Embedding, tokens: &[u32], gradients: &B::Matrix) -> Result<()> {
+        let factors = self.fisher.0.entry(embedding.tokens.name()).or_default().look_ups.sized_for(&embedding.tokens);
+        for (&token, square) in tokens.iter().zip(self.backend.squares(gradients.whole())?) {
+            factors.rows[token as usize] += f64::from(square);
+        }
+        add(&self.backend.squares(gradients.whole().transposed())?, &mut factors.columns[embedding.columns.clone()]);
+        Ok(())
     }
 }
 
@@ -125,18 +134,6 @@ impl Factors {
     }
 }
 
-/// For each token.
-fn squared_norms(values: &Activations) -> Vec<f64> {
-    (0..values.tokens).into_par_iter().map(|token| dot(values.token(token), values.token(token)).into()).collect()
-}
-
-/// Adds each token's squares, times its weight.
-fn add_squares(values: &Activations, weights: &[f64], sums: &mut [f64]) {
-    const EACH: usize = 256;
-    sums.par_chunks_mut(EACH).enumerate().for_each(|(index, sums)| {
-        for (token, weight) in weights.iter().enumerate() {
-            let values = &values.token(token)[index * EACH..];
-            sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += weight * f64::from(value).powi(2));
-        }
-    });
+fn add(values: &[f32], sums: &mut [f64]) {
+    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += f64::from(value));
 }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::forward::cpu::Matrix;
-use crate::forward::{Backend, Place, Shaped, strips};
+use crate::forward::{Place, Shaped, TrainingBackend, View, strips};
 
 /// Columns that are added up in one matrix, which must fit a GPU's binding.
 pub const SUM_STRIP: usize = 2048;
@@ -22,20 +22,21 @@ pub struct Hessian {
 pub struct Sum<M>(Vec<(Range<usize>, M)>);
 
 impl<M: Shaped> Sum<M> {
-    pub fn zeros(backend: &impl Backend<Matrix = M>, width: usize, strip_columns: usize) -> Self {
+    pub fn zeros(backend: &impl TrainingBackend<Matrix = M>, width: usize, strip_columns: usize) -> Self {
         let strip = |columns: Range<usize>| (columns.clone(), backend.zeros(width - columns.start, columns.len()));
         Self(strips(width, strip_columns).map(strip).collect())
     }
 
-    pub fn add(&mut self, backend: &impl Backend<Matrix = M>, inputs: &M, scale: f32) {
+    pub fn add(&mut self, backend: &impl TrainingBackend<Matrix = M>, inputs: View<'_, M>, scale: f32) {
+        let (first, end) = (inputs.rows.start, inputs.rows.end);
         for (columns, strip) in &mut self.0 {
-            let factors =
-                [inputs.some_rows(columns.start..inputs.rows()), inputs.some_rows(columns.clone()).transposed()];
-            backend.add_product(factors, scale, strip, Place::Lower);
+            let from = |last: usize| View { rows: first + columns.start..last, ..inputs.clone() };
+            let factors = [from(end), from(first + columns.end).transposed()];
+            backend.add_fast_product(factors, scale, strip, Place::Lower);
         }
     }
 
-    pub fn finish(self, backend: &impl Backend<Matrix = M>, effective_tokens: f32) -> Result<Hessian> {
+    pub fn finish(self, backend: &impl TrainingBackend<Matrix = M>, effective_tokens: f32) -> Result<Hessian> {
         let width = self.0.last().map_or(0, |(columns, _)| columns.end);
         let mut values = Matrix::zeros(width, width);
         for (columns, strip) in self.0 {
@@ -88,8 +89,12 @@ impl Hessian {
     pub(super) fn isotropic(&self, effective_tokens: f32) -> Self {
         let width = self.values.rows();
         let mean = Some(self.diagonal().iter().sum::<f32>() / width as f32).filter(|mean| *mean > 0.0).unwrap_or(1.0);
+        Self::uncorrelated(width, mean, effective_tokens)
+    }
+
+    pub fn uncorrelated(width: usize, mean_square: f32, effective_tokens: f32) -> Self {
         let mut values = Matrix::zeros(width, width);
-        values.view_mut().diagonal_mut().column_vector_mut().fill(mean);
+        values.view_mut().diagonal_mut().column_vector_mut().fill(mean_square);
         Self { values, effective_tokens }
     }
 }

@@ -11,31 +11,34 @@ pub mod fisher;
 mod hessian;
 mod observer;
 pub mod own_text;
+mod predictions;
 mod probe;
+mod row_factors;
 mod squares;
 pub mod streams;
 #[cfg(test)]
 mod tests;
 mod token_weights;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use cholesky::{Cholesky, STRIP};
 pub use collector::{Collector, Consumer, Statistics};
 pub use corpus::{Corpus, TextOptions};
 pub use correction::Correction;
 pub use first_inputs::FirstInputs;
-#[cfg(test)]
 pub use hessian::Hessian;
 pub use observer::{HookPoint, Observer, SiteInputs};
+pub use predictions::FinalStates;
 pub use probe::Probe;
+pub use row_factors::{BlockSize, RowBlock, RowFactors};
 use squares::ImatrixCollector;
 
 use crate::arch::Network;
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::Result;
 use crate::forward::cpu::Cpu;
-use crate::forward::{Backend, Chunks, Device, ForwardPass, State, on_device, runnable};
+use crate::forward::{Backend, Chunks, Device, ForwardPass, State, TrainingBackend, on_device, runnable};
 use crate::model::Model;
 use crate::model::imatrix::Imatrix;
 
@@ -48,12 +51,16 @@ pub struct Calibration {
     pub network: Network,
     pub corpus: Arc<Corpus>,
     pub device: Device,
+    /// These are measured once, for all the outputs that need them.
+    row_factors: OnceLock<RowFactors>,
+    final_states: OnceLock<FinalStates>,
 }
 
 impl Calibration {
     /// `model` is the corpus's own, or a transform of it.
     pub fn new(model: &Model, corpus: Arc<Corpus>, device: Device) -> Result<Self> {
-        Ok(Self { model: model.with_tensors([]), network: runnable(model)?, corpus, device })
+        let (row_factors, final_states) = Default::default();
+        Ok(Self { model: model.with_tensors([]), network: runnable(model)?, corpus, device, row_factors, final_states })
     }
 
     pub fn with_model(&self, model: &Model) -> Result<Self> {
@@ -82,6 +89,23 @@ impl Calibration {
         Ok(ForwardPass::new(backend, &self.network, chunks, monitor))
     }
 
+    pub fn row_factors(&self, monitor: &dyn Monitor) -> Result<&RowFactors> {
+        let chunks = self.chunks(monitor)?;
+        once(&self.row_factors, || {
+            on_device!(self.device, monitor, |backend| RowFactors::measure(backend, &self.network, chunks, monitor))
+        })
+    }
+
+    pub fn final_states(&self, monitor: &dyn Monitor) -> Result<&FinalStates> {
+        once(&self.final_states, || {
+            on_device!(self.device, monitor, |backend| FinalStates::measure(&self.pass(
+                backend,
+                Stage::Running,
+                monitor
+            )?))
+        })
+    }
+
     pub fn imatrix(&self, monitor: &dyn Monitor) -> Result<Imatrix> {
         self.chunks(monitor)?;
         on_device!(self.device, monitor, |backend| {
@@ -95,7 +119,7 @@ impl Calibration {
 
 /// Runs the model from `state`, and hands over the statistics of each site, and of each expert there, as soon as all the
 /// text has passed it. They are dropped afterwards, so memory does not grow with the layers or the experts.
-pub fn collect<B: Backend>(
+pub fn collect<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     state: State<B::Matrix>,
     consumer: &mut dyn Consumer<B::Matrix>,
@@ -103,4 +127,11 @@ pub fn collect<B: Backend>(
     let mut collector = Collector::new(pass, consumer);
     streams::observe(pass, state, &mut collector)?;
     Ok(collector.imatrix.into_imatrix())
+}
+
+fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
 }

@@ -42,6 +42,11 @@ pub trait Observer<M> {
         None
     }
 
+    /// The blocks in which a runtime will round the quantized stream at this point, if it will.
+    fn input_block(&self, _point: HookPoint) -> Option<usize> {
+        None
+    }
+
     fn between_layers(&mut self, _state: &State<M>) -> Result<()> {
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::forward::cpu::Cpu;
 use crate::forward::{
     CacheTypes, ChatTemplate, Decoder, Device, Session, Tokenizer, cache_bytes, decoder_on_cpu, with_decoder,
 };
-use crate::model::{Model, Tensor};
+use crate::model::Model;
 
 /// Passages that are written side by side. With fewer than the least, reading the weights takes most of the time.
 const BATCH: std::ops::RangeInclusive<usize> = 16..=128;
@@ -96,8 +96,7 @@ impl GenerationPlan {
     /// Every weight is needed for every token, so a card must hold them all.
     pub fn choose(network: &Network, device: &Device) -> Self {
         let each = cache_bytes(network, WINDOW) + 12 * network.vocabulary;
-        let matrices = network.sites().flat_map(|site| Vec::from_iter(network.site(site).all_consumers()));
-        let weights = matrices.map(Tensor::bytes).sum::<u64>() as usize;
+        let weights = network.matrix_bytes() as usize;
         let room_on_gpu = device.gpu().map_or(0, |gpu| (gpu.memory_bytes() as usize / 10 * 8).saturating_sub(weights));
         let is_on_gpu = room_on_gpu / each >= *BATCH.start();
         let (room, loaded) = if is_on_gpu { (room_on_gpu, weights) } else { (CPU_CACHE_BYTES, 0) };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::observer::{HookPoint, Observer, SiteInputs};
 use crate::error::Result;
-use crate::forward::{Backend, ForwardPass, Shaped};
+use crate::forward::{ForwardPass, Shaped, TrainingBackend};
 use crate::model::imatrix::Imatrix;
 use crate::model::importance::{Columns, Importance, Origin};
 
@@ -13,7 +13,7 @@ use crate::model::importance::{Columns, Importance, Origin};
 pub struct SquareSums(HashMap<HookPoint, (Vec<f64>, usize)>);
 
 impl SquareSums {
-    pub fn add<B: Backend>(&mut self, backend: &B, point: HookPoint, values: &B::Matrix) -> Result<()> {
+    pub fn add<B: TrainingBackend>(&mut self, backend: &B, point: HookPoint, values: &B::Matrix) -> Result<()> {
         let (sums, tokens) = self.0.entry(point).or_insert_with(|| (vec![0.0; values.rows()], 0));
         let squares = backend.squares(values.whole().transposed())?;
         sums.iter_mut().zip(squares).for_each(|(sum, square)| *sum += f64::from(square));
@@ -45,7 +45,7 @@ impl<'a, B> ImatrixCollector<'a, B> {
     }
 }
 
-impl<B: Backend> Observer<B::Matrix> for ImatrixCollector<'_, B> {
+impl<B: TrainingBackend> Observer<B::Matrix> for ImatrixCollector<'_, B> {
     fn observe(&mut self, point: HookPoint, inputs: SiteInputs<'_, B::Matrix>) -> Result<()> {
         self.sums.add(self.pass.backend, point, inputs.values)
     }

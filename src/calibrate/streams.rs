@@ -1,18 +1,24 @@
 //! Running text through a network for an observer: in one stream, or in a second too that goes through the quantized weights.
 //!
 //! A state with two has the original's batches and then the quantized one's. Each site is finished as soon as all the text
-//! has reached it, so that the observer can round its matrices before the quantized stream goes through them.
+//! has reached it, so that the observer can round its matrices before the quantized stream goes through them. That stream's
+//! inputs to each matrix are rounded to 8 bits, as they will be in a runtime.
 
 use super::observer::{ActivationError, HookPoint, Observer, SiteInputs};
 use super::token_weights;
-use crate::arch::{Block, Norm, SiteId, SiteKind};
+use crate::arch::{Block, Network, Norm, SiteId, SiteKind};
 use crate::error::Result;
 use crate::forward::block::{self, Dense, Executor, Routed};
 use crate::forward::parts::{Context, Route};
-use crate::forward::{Backend, Cache, ForwardPass, State};
+use crate::forward::{Cache, ForwardPass, State, TrainingBackend};
+
+/// What the streams of so many tokens take. Experts need their inputs beside those.
+pub fn stream_floats(network: &Network, tokens: usize, has_quantized_stream: bool) -> usize {
+    (1 + usize::from(network.has_experts())) * (1 + usize::from(has_quantized_stream)) * tokens * network.width
+}
 
 /// The state before the first layer.
-pub fn start<B: Backend>(pass: &ForwardPass<'_, B>, has_quantized_stream: bool) -> Result<State<B::Matrix>> {
+pub fn start<B: TrainingBackend>(pass: &ForwardPass<'_, B>, has_quantized_stream: bool) -> Result<State<B::Matrix>> {
     let mut state = pass.start()?;
     if has_quantized_stream {
         let quantized = pass.start()?;
@@ -23,7 +29,7 @@ pub fn start<B: Backend>(pass: &ForwardPass<'_, B>, has_quantized_stream: bool) 
 }
 
 /// Goes on from `state` to the end.
-pub fn observe<B: Backend>(
+pub fn observe<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     mut state: State<B::Matrix>,
     observer: &mut dyn Observer<B::Matrix>,
@@ -41,13 +47,14 @@ pub fn observe<B: Backend>(
     observer.finish(point)
 }
 
-pub fn observe_layer<B: Backend>(
+pub fn observe_layer<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     mut state: State<B::Matrix>,
     observer: &mut dyn Observer<B::Matrix>,
 ) -> Result<State<B::Matrix>> {
     for index in pass.network.first_block(state.layer)..pass.network.first_block(state.layer + 1) {
-        let streams = &mut Streams { pass, observer, index, caches: &mut state.caches };
+        let streams =
+            &mut Streams { pass, runtime: pass.backend.rounding_inputs(), observer, index, caches: &mut state.caches };
         state.stream = block::apply(pass.backend, streams, &pass.network.blocks[index], state.stream)?;
         pass.monitor.advance(pass.chunks.tokens.len() as u64);
     }
@@ -56,15 +63,17 @@ pub fn observe_layer<B: Backend>(
 }
 
 /// The streams while they go through one block.
-struct Streams<'a, B: Backend> {
+struct Streams<'a, B: TrainingBackend> {
     pass: &'a ForwardPass<'a, B>,
+    /// For the quantized stream.
+    runtime: B,
     observer: &'a mut dyn Observer<B::Matrix>,
     /// Of the block.
     index: usize,
     caches: &'a mut [Cache<B::Matrix>],
 }
 
-impl<B: Backend> Executor<B::Matrix> for Streams<'_, B> {
+impl<B: TrainingBackend> Executor<B::Matrix> for Streams<'_, B> {
     fn reach_site(&mut self, site: SiteKind, norm: Option<&Norm>, inputs: &[B::Matrix]) -> Result<()> {
         let point = self.point(site, None);
         observe_batches(self.pass, self.observer, point, norm, inputs)?;
@@ -121,7 +130,7 @@ impl<B: Backend> Executor<B::Matrix> for Streams<'_, B> {
     }
 }
 
-impl<B: Backend> Streams<'_, B> {
+impl<B: TrainingBackend> Streams<'_, B> {
     fn point(&self, kind: SiteKind, expert: Option<usize>) -> HookPoint {
         HookPoint { site: SiteId { layer: self.pass.network.blocks[self.index].layer, kind }, expert }
     }
@@ -133,7 +142,7 @@ impl<B: Backend> Streams<'_, B> {
 
     /// [`Dense::hidden`] for a batch of either stream.
     fn hidden(&mut self, block: &Block, batch: usize, inputs: &B::Matrix, is_observed: bool) -> Result<B::Matrix> {
-        let Self { pass, observer, caches, .. } = self;
+        let Self { pass, runtime, observer, caches, .. } = self;
         pass.monitor.check_interrupted()?;
         let mut hook = |kind, expert, values: &B::Matrix| {
             let point = HookPoint { site: SiteId { layer: block.layer, kind }, expert };
@@ -141,7 +150,7 @@ impl<B: Backend> Streams<'_, B> {
         };
         let context = pass.context(block, batch % pass.batch_count(), &mut caches[batch]);
         let mut context = if is_observed { Context { hook: Some(&mut hook), ..context } } else { context };
-        Dense::of(block).hidden(pass.backend, inputs, &mut context)
+        Dense::of(block).hidden(if batch < pass.batch_count() { pass.backend } else { runtime }, inputs, &mut context)
     }
 
     /// Takes the original stream through the block, and the quantized one up to the last matrix. Returns that one's inputs,
@@ -162,6 +171,7 @@ impl<B: Backend> Streams<'_, B> {
             dense.add_output(backend, &original, &mut sums[batch])?;
             let quantized =
                 self.hidden(&quantized_block, count + batch, &inputs.unwrap_or(sums)[count + batch], true)?;
+            let quantized = as_in_runtime(backend, self.observer, point, quantized);
 
             // Only a matrix that adds its own product to the stream can be asked to undo the stream's error.
             let error = if dense.post_norm.is_some() || dense.output.scale.is_some() {
@@ -195,7 +205,7 @@ impl<B: Backend> Streams<'_, B> {
                 Some(hidden) => hidden,
                 None => self.hidden(&block, batch, &inputs.unwrap_or(sums)[batch], false)?,
             };
-            Dense::of(&block).add_output(self.pass.backend, &hidden, &mut sums[batch])?;
+            Dense::of(&block).add_output(&self.runtime, &hidden, &mut sums[batch])?;
         }
         Ok(())
     }
@@ -215,7 +225,10 @@ impl<B: Backend> Streams<'_, B> {
 
         let point = self.point(routed.site, Some(expert));
         for (tokens, shares) in route.batches(batch_tokens) {
-            let values = &backend.gather(if has_quantized_stream { quantized_inputs } else { original_inputs }, tokens);
+            let values = &match has_quantized_stream {
+                true => as_in_runtime(backend, self.observer, point, backend.gather(quantized_inputs, tokens)),
+                false => backend.gather(original_inputs, tokens),
+            };
             let weights = token_weights::for_expert(shares);
             self.observer.observe(point, SiteInputs { values, weights: Some(&weights), error: None })?;
         }
@@ -227,7 +240,8 @@ impl<B: Backend> Streams<'_, B> {
             let original = routed.hidden(backend, expert, original_inputs, tokens)?;
             let mut quantized = None;
             if has_quantized_stream {
-                quantized = Some(Routed::of(&block).hidden(backend, expert, quantized_inputs, tokens)?);
+                let hidden = Routed::of(&block).hidden(&self.runtime, expert, quantized_inputs, tokens)?;
+                quantized = Some(as_in_runtime(backend, self.observer, point, hidden));
             }
             let weights = token_weights::for_expert(shares);
             self.observer.observe(point, compared(backend, &original, quantized.as_ref(), Some(&weights)))?;
@@ -245,7 +259,7 @@ impl<B: Backend> Streams<'_, B> {
 }
 
 /// Shows every batch of `streams`, after `norm`.
-fn observe_batches<B: Backend>(
+fn observe_batches<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     observer: &mut dyn Observer<B::Matrix>,
     point: HookPoint,
@@ -255,19 +269,29 @@ fn observe_batches<B: Backend>(
     let (backend, (originals, quantized)) = (pass.backend, streams.split_at(pass.batch_count()));
     for (batch, original) in originals.iter().enumerate() {
         pass.monitor.check_interrupted()?;
-        let quantized = quantized.get(batch);
-        if let Some(norm) = norm {
-            let original = backend.norm(norm, original)?;
-            let quantized = quantized.map(|quantized| backend.norm(norm, quantized)).transpose()?;
-            observer.observe(point, compared(backend, &original, quantized.as_ref(), None))?;
-        } else {
-            observer.observe(point, compared(backend, original, quantized, None))?;
-        }
+        let normed = norm.map(|norm| backend.norm(norm, original)).transpose()?;
+        let quantized = quantized
+            .get(batch)
+            .map(|it| norm.map_or_else(|| Ok(backend.duplicate(it)), |norm| backend.norm(norm, it)));
+        let quantized = quantized.transpose()?.map(|values| as_in_runtime(backend, observer, point, values));
+        observer.observe(point, compared(backend, normed.as_ref().unwrap_or(original), quantized.as_ref(), None))?;
     }
     Ok(())
 }
 
-fn compared<'a, B: Backend>(
+fn as_in_runtime<B: TrainingBackend>(
+    backend: &B,
+    observer: &dyn Observer<B::Matrix>,
+    point: HookPoint,
+    values: B::Matrix,
+) -> B::Matrix {
+    match observer.input_block(point) {
+        Some(block) => backend.round_to_int8(&values, block),
+        None => values,
+    }
+}
+
+fn compared<'a, B: TrainingBackend>(
     backend: &B,
     original: &'a B::Matrix,
     quantized: Option<&'a B::Matrix>,
@@ -277,7 +301,7 @@ fn compared<'a, B: Backend>(
     SiteInputs { values: quantized.unwrap_or(original), weights, error }
 }
 
-fn difference<B: Backend>(backend: &B, one: &B::Matrix, other: &B::Matrix) -> B::Matrix {
+fn difference<B: TrainingBackend>(backend: &B, one: &B::Matrix, other: &B::Matrix) -> B::Matrix {
     let mut difference = backend.duplicate(one);
     backend.add(other, -1.0, &mut difference);
     difference

@@ -7,10 +7,10 @@ use super::hessian::{SUM_STRIP, Sum};
 use super::*;
 use crate::format::measure::median;
 use crate::format::sample::gaussian;
-use crate::forward::DeviceChoice;
+use crate::forward::{DeviceChoice, Shaped};
 use crate::ops::InputPrecision;
 
-fn check(backend: &impl Backend, width: usize, tokens: usize, strip_columns: usize) {
+fn check(backend: &impl TrainingBackend, width: usize, tokens: usize, strip_columns: usize) {
     let rng = &mut fastrand::Rng::with_seed(width as u64);
     let mut random =
         |rows, columns| MatRef::from_column_major_slice(&gaussian(rng, rows * columns, 1.0), rows, columns).to_owned();
@@ -19,14 +19,14 @@ fn check(backend: &impl Backend, width: usize, tokens: usize, strip_columns: usi
     let distance = |got: MatRef<'_, f32>, want: &Mat<f64>| (wide(got) - want).norm_l2() / want.norm_l2();
 
     let mut sum = Sum::zeros(backend, width, strip_columns);
-    sum.add(backend, &backend.upload(inputs.get(.., ..tokens / 3)), 1.0);
-    sum.add(backend, &backend.upload(inputs.get(.., tokens / 3..)), 1.0);
+    sum.add(backend, backend.upload(inputs.get(.., ..tokens / 3)).whole(), 1.0);
+    sum.add(backend, backend.upload(inputs.get(.., tokens / 3..)).whole(), 1.0);
     let (hessian, mut want) = (sum.finish(backend, 1.0).unwrap(), wide(inputs.as_ref()) * wide(inputs.transpose()));
     assert!(distance(hessian.values.view(), &want) < 1e-6, "{width}");
 
     let typical = f64::from(median(&hessian.diagonal()));
     (0..width).for_each(|i| want[(i, i)] += 0.1 * typical + 0.001 * want[(i, i)]);
-    let factor = Cholesky::new(backend, &hessian.values, &Vec::from_iter(0..width), 0.1).unwrap().unwrap();
+    let factor = Cholesky::new(backend, &hessian.values, (&Vec::from_iter(0..width), STRIP), 0.1).unwrap().unwrap();
     let mut solved = backend.upload(sides.as_ref());
     factor.solve(backend, &mut solved);
     let (got, want) = (backend.to_vec(&solved).unwrap(), want.llt(Side::Lower).unwrap().solve(wide(sides.as_ref())));

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::format::measure::median;
-use crate::forward::{Backend, Shaped};
+use crate::forward::{Shaped, TrainingBackend};
 
 /// Most heads rest most of their attention on a chunk's first token, so an error in its key or value
 /// reaches every later one. It counts as so many tokens there.
@@ -14,7 +14,7 @@ const SMALL_TOKEN_WEIGHT: f32 = 2.0;
 const LARGEST_STATE: f32 = 4.0;
 
 /// For the inputs of a matrix that adds to `stream`, when it is to make up for that stream's error.
-pub fn for_stream<B: Backend>(backend: &B, stream: &B::Matrix) -> Result<Vec<f32>> {
+pub fn for_stream<B: TrainingBackend>(backend: &B, stream: &B::Matrix) -> Result<Vec<f32>> {
     let sizes = backend.squares(stream.whole())?;
     let limit = LARGEST_STATE * median(&sizes);
     Ok(sizes.iter().map(|size| (limit / size).min(1.0)).collect())
@@ -26,7 +26,7 @@ pub fn for_expert(shares: &[f32]) -> Vec<f32> {
 }
 
 /// For any other inputs. None if all count once.
-pub fn for_inputs<B: Backend>(
+pub fn for_inputs<B: TrainingBackend>(
     backend: &B,
     inputs: &B::Matrix,
     chunk_length: usize,

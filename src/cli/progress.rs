@@ -55,6 +55,7 @@ impl Monitor for Progress<'_> {
             Stage::Equalizing => ("Equalizing", TIMED),
             Stage::TryingSinks => ("Trying first tokens", TIMED),
             Stage::Rounding => ("Calibrating", TIMED),
+            Stage::Distilling => ("Distilling", TIMED),
             Stage::Quantizing => ("Quantizing", TIMED),
             Stage::Checking => ("Checking", TIMED),
             Stage::Copying => ("Copying", TIMED),

@@ -1,12 +1,14 @@
 //! What the registry says about one format, and the checked entry points to its codec.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use super::cache_rule::CacheRule;
 use super::codebook::Scheme;
 use super::codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
+use super::fields::half_offsets;
 use super::runtime::Runtimes;
-use super::{Effort, Encoded, measure, shader, simd};
+use super::{Effort, Encoded, measure, registry, shader, simd};
 use crate::error::{Error, ErrorKind};
 
 /// A way to store weights in blocks of fixed size: one row of the registry.
@@ -152,6 +154,15 @@ impl Format {
         self.block_weights > 1
     }
 
+    /// Takes whole blocks of weights or inputs to the domain in which codes stand for weights.
+    pub(crate) fn to_code_domain<'a>(&self, values: &'a [f32]) -> Cow<'a, [f32]> {
+        let mut values = Cow::from(values);
+        if let Some(rotate) = self.rotate_input {
+            rotate(values.to_mut());
+        }
+        values
+    }
+
     /// Whether runtimes keep attention's keys and values in it.
     pub(crate) fn is_for_caches(&self) -> bool {
         self.shader.is_some_and(|shader| shader.key_cache)
@@ -162,9 +173,20 @@ impl Format {
         if let Some(Codes::Points(scheme)) = self.codes { Some(scheme) } else { None }
     }
 
+    /// Where a block has f16 scales and minima, in which its weights are linear. Empty for a format with other kinds of scale.
+    pub(crate) fn scale_offsets(&self) -> Vec<usize> {
+        let are_halves = self.shader.is_some_and(|shader| matches!(shader.scales, shader::Scales::Half));
+        if self.is_quantized() && are_halves { half_offsets(self.fields, self.block_bytes) } else { Vec::new() }
+    }
+
     /// On a CPU, llama.cpp rounds the inputs of a quantized matrix to 8 bits, in blocks of so many.
     pub(crate) fn input_block(&self) -> Option<usize> {
         self.is_quantized().then_some(if self.block_weights == 256 { 256 } else { 32 })
+    }
+
+    /// [`Format::input_block`], if a runtime multiplies by it. Of the rotated formats, only q4_polar has one that does.
+    pub(crate) fn runtime_input_block(&self) -> Option<usize> {
+        self.input_block().filter(|_| self.rotate_input.is_none() || *self == registry::Q4_POLAR)
     }
 
     /// Whether qtool can put it in a GGUF.

@@ -3,8 +3,6 @@
 //! Error feedback chooses codes for itself. A format has only to say what its codes stand for and
 //! how they are packed: the scales are read back by decoding a block at its two extreme codes.
 
-use std::borrow::Cow;
-
 use super::codec::{Levels, PackFn};
 use super::descriptor::Codes;
 use super::simd::{ROUNDER, with_simd};
@@ -17,8 +15,8 @@ pub struct ScalarGrid {
     format: &'static Format,
     pack: PackFn,
     /// Each level with its code, rising, the lowest moved to 0.
-    levels: Vec<(f32, u8)>,
-    is_even: bool,
+    pub levels: Vec<(f32, u8)>,
+    pub is_even: bool,
     /// The bits of a block that hold codes.
     code_bits: Vec<u8>,
 }
@@ -26,9 +24,9 @@ pub struct ScalarGrid {
 /// A weight is `scale * level + offset`, in the format's rotated domain if it has one.
 #[derive(Clone, Copy, Default)]
 pub struct ScaleAndOffset {
-    scale: f32,
+    pub scale: f32,
     inverse: f32,
-    offset: f32,
+    pub offset: f32,
 }
 
 impl ScalarGrid {
@@ -49,15 +47,6 @@ impl ScalarGrid {
         levels.dedup_by_key(|(level, _)| *level);
         grid.levels = levels.iter().map(|&(level, code)| (level - levels[0].0, code)).collect();
         Some(grid)
-    }
-
-    /// Takes whole blocks of weights or inputs to the domain in which codes stand for weights.
-    pub fn rotated<'a>(&self, values: &'a [f32]) -> Cow<'a, [f32]> {
-        let mut values = Cow::from(values);
-        if let Some(rotate) = self.format.rotate_input {
-            rotate(values.to_mut());
-        }
-        values
     }
 
     /// One for each [`GROUP`] of weights.

@@ -221,7 +221,7 @@ fn a_lattice_gives_the_values_that_its_codes_decode_to() {
             (scalar_grid::ScalarGrid::of(format).unwrap(), encode(format, &weights, None, Effort::Normal));
         let mut values = targets.clone();
         round_onto(&grid, &mut blocks, &mut values);
-        let decoded = grid.rotated(&decode(format, &blocks)).into_owned();
+        let decoded = format.to_code_domain(&decode(format, &blocks)).into_owned();
         assert!(SquaredError::between(&values, &decoded).rel_rmse() < 1e-4, "{format}");
     }
 }

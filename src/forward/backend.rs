@@ -1,11 +1,11 @@
-//! The arithmetic that running and calibrating a model ask for, wherever it is done.
+//! The arithmetic that running a model asks for, wherever it is done.
 
 use std::ops::Range;
 
 use faer::{MatMut, MatRef};
 
 use super::cache_types::CacheCodec;
-use super::view::{Place, Shaped, View};
+use super::view::{Shaped, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Head, Heads, Linear, Norm, Pairing, Scoring};
 use crate::error::Result;
 use crate::model::Tensor;
@@ -48,14 +48,6 @@ pub trait Backend: Sync {
     /// What it rounds the inputs of a model's matrices to.
     fn input_precision(&self) -> InputPrecision;
 
-    /// How much it can spare for activations that would otherwise be computed twice.
-    fn spare_bytes(&self) -> usize;
-
-    /// Whether the CPU could do other work while it waits for this backend.
-    fn leaves_the_cpu_free(&self) -> bool {
-        false
-    }
-
     /// Says that the weights used so far will not be needed again soon.
     fn release_weights(&self);
 
@@ -68,12 +60,6 @@ pub trait Backend: Sync {
 
     /// Overwrites a block of `to`, from this row and column on. `from` is not transposed.
     fn copy_to(&self, from: View<'_, Self::Matrix>, to: &mut Self::Matrix, corner: (usize, usize));
-
-    /// Adds `scale * left * right`, all in f32.
-    fn add_product(&self, factors: [View<'_, Self::Matrix>; 2], scale: f32, sums: &mut Self::Matrix, place: Place);
-
-    /// For each column, the sum of its squares.
-    fn squares(&self, of: View<'_, Self::Matrix>) -> Result<Vec<f32>>;
 
     fn embed(&self, embedding: &Embedding, tokens: &[u32], positions: Positions) -> Result<Self::Matrix>;
 
@@ -140,12 +126,6 @@ pub trait Backend: Sync {
         let mut copy = self.zeros(from.rows.len(), from.columns.len());
         self.copy_to(from, &mut copy, (0, 0));
         copy
-    }
-
-    fn product(&self, [left, right]: [View<'_, Self::Matrix>; 2]) -> Self::Matrix {
-        let mut product = self.zeros(left.shape().0, right.shape().1);
-        self.add_product([left, right], 1.0, &mut product, Place::Row(0));
-        product
     }
 
     /// Each token's vectors end to end.

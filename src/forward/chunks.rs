@@ -61,6 +61,12 @@ impl Chunks {
         (self.tokens.len() * network.blocks.len()) as u64
     }
 
+    /// Those with these numbers.
+    pub fn picked(&self, numbers: &[usize]) -> Self {
+        let taken = numbers.iter().flat_map(|number| &self.tokens[number * self.length..][..self.length]);
+        Self { tokens: taken.copied().collect(), length: self.length }
+    }
+
     /// At most so many, at even steps.
     pub fn spread(&self, most: usize) -> Self {
         let taken = self.tokens.chunks(self.length).step_by(self.count().div_ceil(most));

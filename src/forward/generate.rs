@@ -97,7 +97,7 @@ pub fn likeliest(logits: &[f32]) -> usize {
 }
 
 /// A draw at temperature 1, for which `share` is uniform from 0 to 1. It turns the logits into probabilities.
-pub fn sample(logits: &mut [f32], share: f64) -> usize {
+fn sample(logits: &mut [f32], share: f64) -> usize {
     softmax(logits, None);
     let mut left = share;
     let reaches = |&probability: &f32| {

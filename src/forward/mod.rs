@@ -25,6 +25,7 @@ pub mod sinks;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
+mod training;
 mod view;
 
 pub use backend::{BATCH_TOKENS, Backend, Mask, RopeTable};
@@ -37,11 +38,11 @@ pub(crate) use device::on_device;
 pub use device::{Device, DeviceChoice};
 pub use engine::{PROMPT_TOKENS, memory_shortage};
 pub use estimate::Estimate;
-pub use generate::sample;
 pub use generation::{decoder_on_cpu, decoder_on_gpu, with_decoder};
-pub use gpu::GpuBackend;
+pub use gpu::{GpuBackend, GpuMatrix};
 pub use model_set::ModelSet;
 pub use pass::{ForwardPass, State};
 pub use ready::{network_to_run, runnable, tokenizer_to_run};
 pub use tokenizer::{TextStream, Tokenizer};
-pub use view::{Place, Shaped, strips};
+pub use training::TrainingBackend;
+pub use view::{Place, Shaped, View, strips};

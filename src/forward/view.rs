@@ -43,6 +43,12 @@ pub enum Place {
     Lower,
 }
 
+impl<M> Clone for View<'_, M> {
+    fn clone(&self) -> Self {
+        Self { rows: self.rows.clone(), columns: self.columns.clone(), ..*self }
+    }
+}
+
 impl<M> View<'_, M> {
     pub fn transposed(self) -> Self {
         Self { is_transposed: !self.is_transposed, ..self }

@@ -32,6 +32,7 @@ pub(crate) mod packing;
 mod read_at;
 pub(crate) mod reader;
 pub(crate) mod remote;
+mod rescaled;
 pub(crate) mod safetensors;
 mod scaling;
 pub(crate) mod shards;
@@ -40,6 +41,7 @@ mod source;
 mod tensor;
 mod value_type;
 
+pub(crate) use rescaled::Rescaled;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -148,6 +148,9 @@ impl Tensor {
             Source::Rows(recipe) => {
                 read_in_units(start, buffer, self.row_bytes(), |rows, out| recipe.read(self, rows, out))
             }
+            Source::Rescaled(rescaled) => {
+                read_in_units(start, buffer, self.format.block_bytes() as u64, |blocks, out| rescaled.read(blocks, out))
+            }
             Source::Map(of, function) => {
                 read_in_units(start, buffer, 4 * of.format.block_weights() as u64, |blocks, out| {
                     for (out, weight) in out.as_chunks_mut().0.iter_mut().zip(decode_blocks(of, blocks)?) {

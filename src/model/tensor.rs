@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::error::ModelError;
 use super::file::InputFile;
+use super::rescaled::Rescaled;
 use super::scaling::Scaling;
 use crate::base::text::printable;
 use crate::format::Format;
@@ -45,6 +46,7 @@ pub(super) enum Source {
     Map(Arc<Tensor>, Function),
     /// Computed a row at a time: from a quantized checkpoint's codes and scales, or with an adapter.
     Rows(Arc<dyn RowSource>),
+    Rescaled(Arc<Rescaled>),
 }
 
 pub(super) trait RowSource: std::fmt::Debug + Send + Sync + std::panic::RefUnwindSafe {
@@ -159,6 +161,7 @@ impl Tensor {
             Source::Constant(bytes) => Arc::as_ptr(bytes).addr(),
             Source::Stack(parts) => Arc::as_ptr(parts).addr(),
             Source::Rows(source) => Arc::as_ptr(source).addr(),
+            Source::Rescaled(rescaled) => Arc::as_ptr(rescaled).addr(),
             // Each operation puts its operand behind a pointer of its own.
             Source::GatherRows { of, .. }
             | Source::Transpose(of)
@@ -213,6 +216,7 @@ impl Source {
             Self::Stored { .. } | Self::Constant(_) => None,
             Self::Stack(parts) => parts.first(),
             Self::Rows(recipe) => Some(recipe.operand()),
+            Self::Rescaled(rescaled) => Some(&rescaled.codes),
             Self::GatherRows { of, .. } | Self::Transpose(of) | Self::Decode(of) => Some(of),
             Self::Scale(of, _) | Self::Map(of, _) => Some(of),
         }

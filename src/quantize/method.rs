@@ -18,6 +18,9 @@ pub struct Method {
     pub chooses_types: bool,
     /// With calibration: whether each matrix also makes up for the errors of those before it.
     pub correct: bool,
+    /// With correction: whether errors are fed back across rows too, and whether the scales are then distilled.
+    pub across_rows: bool,
+    pub distils: bool,
     /// With calibration: whether finished layers are kept beside the output, so that an interrupted run can go on.
     pub journal: bool,
 }
@@ -66,7 +69,17 @@ impl Method {
     }
 
     pub(super) fn rounding(&self) -> RoundOptions {
-        RoundOptions { effort: self.effort, correct: self.correct }
+        RoundOptions {
+            effort: self.effort,
+            correct: self.correct,
+            across_rows: self.across_rows,
+            distils: self.distils,
+        }
+    }
+
+    /// For digests: it differs between ways of rounding.
+    pub(super) fn rounding_number(&self) -> u64 {
+        u64::from(self.correct) + 4 * u64::from(self.across_rows) + 8 * u64::from(self.distils)
     }
 
     /// Whether outputs that start from one model can share a pass over the text.

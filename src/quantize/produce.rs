@@ -107,7 +107,7 @@ fn check_room(outputs: &[Output], method: &Method) -> Result<()> {
 /// Of what decides the rounded blocks, beside the model and the plan.
 fn rounding_digest(calibration: &Calibration, method: &Method, monitor: &dyn Monitor) -> Result<u64> {
     let tokens = bytemuck::cast_slice(&calibration.chunks(monitor)?.tokens);
-    Ok(xxhash_rust::xxh3::xxh3_64_with_seed(tokens, method.correct.into()))
+    Ok(xxhash_rust::xxh3::xxh3_64_with_seed(tokens, method.rounding_number()))
 }
 
 /// Rounds the outputs of `group` in one pass, and gives their plans the blocks.
@@ -122,7 +122,7 @@ fn round_group(
         // Correcting needs the matrices before, even those that go in another job's shard.
         let wanted =
             output.plan.tensors.iter().enumerate().filter(|&(index, _)| method.correct || output.writes(index));
-        let rounded = wanted.filter(|(_, tensor)| tensor.to.is_quantized() && !tensor.is_copied());
+        let rounded = wanted.filter(|(_, tensor)| !(tensor.to.is_quantized() && tensor.is_copied()));
         rounded.map(|(_, tensor)| (tensor.source.name.clone(), tensor.to)).collect()
     };
     let (types, first) = (Vec::from_iter(group.iter().map(|&index| types_of(&outputs[index]))), &outputs[group[0]]);

@@ -18,7 +18,6 @@ use super::write::Output;
 use crate::base::monitor::Monitor;
 use crate::calibrate::coverage::Coverage;
 use crate::error::Result;
-use crate::format::registry;
 use crate::import::{self, Imported};
 use crate::model::Model;
 use crate::model::imatrix::Imatrix;
@@ -132,16 +131,12 @@ impl<'a> Run<'a> {
         if !rounds && !method.correct {
             return Ok(None);
         }
-        let memory = round::fit_to_memory(calibration, method.correct, self.types.are_priced(method), self.monitor)?;
+        let work = (method.rounding(), self.types.are_priced(method));
+        let memory = round::fit_to_memory(calibration, work, self.monitor)?;
         if !method.correct {
             return Ok(None);
         }
-        let mut passes = self.types.main_formats();
-        if self.types.are_priced(method) {
-            // Pricing takes a pass that rounds nothing, and gradients on a small part of the text.
-            passes.push(&registry::F32);
-        }
-        let time = round::forecast_time(calibration, &passes, method.rounding(), self.monitor)?;
+        let time = round::forecast_time(calibration, &self.types.main_formats(), work, self.monitor)?;
         Ok(Some(Forecast { time, memory, device: calibration.device.describe() }))
     }
 

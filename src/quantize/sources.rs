@@ -54,7 +54,9 @@ impl Sources {
             ImportanceSource::Calibration { text, device, save_text } => (text, device, save_text),
         };
         let original = unequalized(model)?;
-        let mut corpus = Corpus::new(&original, text, monitor)?;
+        let device = Device::open(device, InputPrecision::F32, monitor)?.fastest();
+        let mut corpus = Corpus::new(&original, text, &device, monitor)?;
+        let chunks = corpus.tokens().0 / corpus.chunk_length;
         if let Some(journal) = journal {
             let file;
             (file, corpus.own_text) = journal.text(text_key(model, corpus.own_chunks)?)?;
@@ -71,11 +73,10 @@ impl Sources {
         let names = text.files.iter().map(|path| file_name(path)).chain(text.writes_own.then(|| OWN_TEXT.into()));
         let dataset = Vec::from_iter(names).join(", ");
         let calibration_digest =
-            Some(corpus.digest(u64::from(options.method.correct) + 2 * u64::from(options.method.chooses_types)));
-        let device = Device::open(device, InputPrecision::F32, monitor)?.fastest();
+            Some(corpus.digest(options.method.rounding_number() + 2 * u64::from(options.method.chooses_types)));
         Ok(Self {
             calibration: Some(Calibration::new(&original, corpus.into(), device)?),
-            provenance: Some(Provenance::Calibration { text: dataset.clone(), chunks: text.chunks }),
+            provenance: Some(Provenance::Calibration { text: dataset.clone(), chunks }),
             dataset: Some(dataset),
             calibration_digest,
             ..Self::default()

@@ -1,14 +1,18 @@
 //! Passes of their own over the text, for choosing types.
 
-use super::site::{columns_at, feedback_at, mean_squares};
+use super::feedback::LdlFactor;
+use super::site::{columns_at, damping_at, mean_squares};
 use crate::base::monitor::{Monitor, Stage};
 use crate::calibrate::fisher::Fisher;
 use crate::calibrate::{self, Calibration, Consumer, Statistics};
 use crate::error::Result;
 use crate::format::registry;
-use crate::forward::{Backend, ForwardPass, on_device};
+use crate::forward::{ForwardPass, TrainingBackend, on_device};
 use crate::model::Tensor;
 use crate::model::importance::{Columns, Importance};
+
+/// Only a share of each column is taken from the Hessians, which so much text settles.
+pub const MOST_COST_CHUNKS: usize = 128;
 
 pub struct Costs {
     /// Each column's mean square input.
@@ -20,8 +24,10 @@ pub struct Costs {
 
 pub fn measure_costs(calibration: &Calibration, monitor: &dyn Monitor) -> Result<Costs> {
     let fisher = Fisher::measure(calibration, monitor)?;
+    let (network, chunks) = (&calibration.network, &calibration.chunks(monitor)?.spread(MOST_COST_CHUNKS));
     let (squares, after_feedback) = on_device!(calibration.device, monitor, |backend| {
-        let pass = &calibration.pass(backend, Stage::Measuring, monitor)?;
+        monitor.start(Stage::Measuring, chunks.steps(network));
+        let pass = &ForwardPass::new(backend, network, chunks, monitor);
         let mut collector = CostCollector { pass, squares: Importance::default(), costs: Importance::default() };
         calibrate::collect(pass, pass.start()?, &mut collector)?;
         Ok((collector.squares, collector.costs))
@@ -35,12 +41,17 @@ struct CostCollector<'a, B> {
     costs: Importance,
 }
 
-impl<B: Backend> Consumer<B::Matrix> for CostCollector<'_, B> {
+impl<B: TrainingBackend> Consumer<B::Matrix> for CostCollector<'_, B> {
     fn consume(&mut self, statistics: &Statistics<'_, B::Matrix>) -> Result<()> {
         let Some(diagonal) = mean_squares(statistics) else { return Ok(()) };
         // One factor stands for every candidate's.
-        let cost = feedback_at(self.pass, statistics, &registry::Q4_0)?
-            .map_or_else(|| diagonal.clone(), |feedback| feedback.costs());
+        let cost = LdlFactor::new(
+            self.pass.backend,
+            &statistics.hessian.values,
+            damping_at(self.pass, statistics),
+            &registry::Q4_0,
+        )?
+        .map_or_else(|| diagonal.clone(), |(factor, _)| factor.costs());
         let [squares, costs] = [diagonal, cost].map(|values| columns_at(self.pass, statistics, values));
         for tensor in statistics.consumers {
             enter(&mut self.squares, tensor, statistics.point.expert, &squares);

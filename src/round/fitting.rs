@@ -2,128 +2,186 @@
 
 use std::ops::Range;
 
+use faer::MatRef;
 use rayon::prelude::*;
 
-use super::feedback::ErrorFeedback;
+use super::feedback::{ErrorFeedback, Recoder};
 use crate::base::monitor::Monitor;
-use crate::calibrate::Correction;
+use crate::calibrate::{Correction, RowBlock};
 use crate::error::{Error, Result};
 use crate::format::{Effort, Format};
-use crate::forward::{Backend, strips};
+use crate::forward::{Shaped, strips};
 use crate::model::Tensor;
 use crate::model::reader::{Reader, locate};
 
-/// The most rows that a thread rounds together. A slab has a panel for each thread.
-pub const PANEL_ROWS: usize = 256;
+/// Blocks of rows are rounded side by side, up to so many weights.
+pub const SLAB_WEIGHTS: usize = 30 << 20;
+/// What a thread reads or encodes at a time.
+const PIECE_WEIGHTS: usize = 1 << 15;
 
-pub struct Fitting<'a, B: Backend> {
+pub struct Fitting<'a, B: Recoder> {
     pub backend: &'a B,
     pub format: &'static Format,
     pub effort: Effort,
     /// Of each column's inputs.
     pub mean_squares: Option<&'a [f32]>,
-    pub feedback: Option<&'a ErrorFeedback<B::Matrix>>,
+    pub feedback: Option<&'a ErrorFeedback<B>>,
+    /// For feedback across rows.
+    pub row_blocks: Option<&'a [RowBlock]>,
     pub correction: Option<&'a Correction<B::Matrix>>,
     pub monitor: &'a dyn Monitor,
 }
 
-/// Some rows of a tensor.
+/// Some whole blocks of a matrix's rows.
 struct Slab<'a> {
     tensor: &'a Tensor,
+    /// The tensor's row that is the matrix's first.
+    matrix_start: usize,
     rows: Range<usize>,
+    blocks: &'a [RowBlock],
     length: usize,
-    panel_rows: usize,
 }
 
-impl<B: Backend> Fitting<'_, B> {
+impl<B: Recoder> Fitting<'_, B> {
     /// Encodes one matrix of the tensor. `write` takes blocks, and the byte of the tensor at which they start.
     /// Returns how many were clamped.
     pub fn encode(&self, tensor: &Tensor, matrix: usize, write: &dyn Fn(u64, &[u8]) -> Result<()>) -> Result<usize> {
         let (length, count) = (tensor.row_length() as usize, (tensor.rows() / tensor.experts()) as usize);
-        let (threads, format) = (rayon::current_num_threads(), self.format);
-        let panel_rows = count.div_ceil(count.div_ceil(threads * PANEL_ROWS) * threads).next_multiple_of(16);
-        let (mut total, mut storage) = (0, vec![0.0; count.min(threads * panel_rows) * length]);
-        for rows in strips(count, threads * panel_rows) {
-            self.monitor.check_interrupted()?;
-            let slab =
-                Slab { tensor, rows: matrix * count + rows.start..matrix * count + rows.end, length, panel_rows };
-            let weights = &mut storage[..rows.len() * length];
-            slab.read(weights)?;
+        let at_once = self.backend.rows_at_once(length);
+        let plain = Vec::from_iter(strips(count, count.div_ceil(count.div_ceil(at_once))).map(RowBlock::plain));
+        let blocks = self.row_blocks.unwrap_or(&plain);
+        let side_by_side =
+            (at_once / blocks[0].groups[0].places.len()).min(SLAB_WEIGHTS / (blocks[0].order.len() * length));
+
+        let (mut clamped, mut first, mut weights) = (0, 0, Vec::new());
+        for blocks in blocks.chunks(side_by_side.max(1)) {
+            let rows = first..first + blocks.iter().map(|block| block.order.len()).sum::<usize>();
+            let slab = Slab { tensor, matrix_start: matrix * count, rows: rows.clone(), blocks, length };
+            first = rows.end;
+            weights.resize(rows.len() * length, 0.0);
+            slab.read(&mut weights)?;
             if let Some(correction) = self.correction {
-                correction.apply(self.backend, rows, weights)?;
+                correction.apply(self.backend, rows.clone(), &mut weights)?;
             }
-            let (blocks, clamped_blocks) = self.round(&slab, weights)?;
-            write(format.bytes_for(slab.rows.start * length) as u64, &blocks)?;
-            total += clamped_blocks;
+            let encoded = self.round_slab(&slab, &weights, &mut clamped)?;
+            write(self.format.bytes_for((matrix * count + rows.start) * length) as u64, &encoded)?;
         }
-        Ok(total)
+        Ok(clamped)
     }
 
-    /// Also returns how many blocks were clamped.
-    fn round(&self, slab: &Slab<'_>, weights: &[f32]) -> Result<(Vec<u8>, usize)> {
-        let Self { format, effort, mean_squares: squares, .. } = *self;
-        let row_bytes = format.bytes_for(slab.length);
-        let attempt = |(effort, importance): (Effort, Option<&[f32]>)| {
-            let mut blocks = vec![0; slab.rows.len() * row_bytes];
-            let panels = weights
-                .par_chunks(slab.panel_rows * slab.length)
-                .zip(blocks.par_chunks_mut(slab.panel_rows * row_bytes));
-            let clamped = panels.zip(slab.runs(slab.panel_rows)).map(|((weights, blocks), run)| {
-                let encoded = format.encode(weights, importance, effort, blocks);
-                encoded.map(|encoded| encoded.clamped_blocks).map_err(|error| locate(error, slab.tensor, run.start))
-            });
-            let clamped = clamped.sum::<Result<usize>>()?;
-            let losses = self.feedback.map_or(Ok(Vec::new()), |feedback| {
-                feedback.round_gptq(self.backend, format, (weights, &mut blocks), slab.panel_rows)
-            })?;
-            Ok::<_, Error>((blocks, losses, clamped))
-        };
+    /// A group of rows from each block at a time. Each aims to cancel the errors of its block's groups so far.
+    fn round_slab(&self, slab: &Slab<'_>, weights: &[f32], clamped: &mut usize) -> Result<Vec<u8>> {
+        let (&Self { backend, format, .. }, length) = (self, slab.length);
+        let (row_bytes, own_weights) =
+            (format.bytes_for(length), |row: usize| &weights[(row - slab.rows.start) * length..][..length]);
+        let mut encoded = vec![0; slab.rows.len() * row_bytes];
+        // For each block, a column for each row that has been rounded, in the block's order.
+        let mut errors = Vec::from_iter(slab.blocks.iter().map(|_| None::<B::Matrix>));
+        let steps = slab.blocks.iter().map(|block| block.groups.len()).max().unwrap_or(0);
+        for step in 0..steps {
+            self.monitor.check_interrupted()?;
+            let groups = slab
+                .blocks
+                .iter()
+                .zip(&mut errors)
+                .filter_map(|(block, errors)| Some((block, block.groups.iter().nth_back(step)?, errors)));
+            let groups = Vec::from_iter(groups);
+            let rows =
+                Vec::from_iter(groups.iter().flat_map(|(block, group, _)| &block.order[group.places.clone()]).copied());
 
+            let shifts = groups.iter().filter_map(|(block, group, errors)| {
+                let so_far = errors.as_ref()?.some_columns(group.places.end..block.order.len());
+                Some(backend.product([so_far, group.coefficients(backend)?.whole()]))
+            });
+            let shifts = Vec::from_iter(shifts);
+            let mut targets = if shifts.is_empty() {
+                vec![0.0; rows.len() * length]
+            } else {
+                backend.to_vec(&backend.side_by_side(&shifts))?
+            };
+            targets.par_chunks_mut(length).zip(&rows).for_each(|(targets, &row)| {
+                targets.iter_mut().zip(own_weights(row)).for_each(|(target, weight)| *target += weight);
+            });
+            let rounded = self.round(slab, &rows, &targets, clamped)?;
+            for (&row, blocks) in rows.iter().zip(rounded.chunks(row_bytes)) {
+                encoded[(row - slab.rows.start) * row_bytes..][..row_bytes].copy_from_slice(blocks);
+            }
+            if step + 1 == steps {
+                break;
+            }
+
+            targets.par_chunks_mut(length).zip(rounded.par_chunks(row_bytes)).zip(&rows).try_for_each(
+                |((errors, blocks), &row)| {
+                    format.decode(blocks, errors)?;
+                    errors.iter_mut().zip(own_weights(row)).for_each(|(error, weight)| *error = weight - *error);
+                    Ok::<_, Error>(())
+                },
+            )?;
+            let mut new_errors = MatRef::from_column_major_slice(&targets, length, rows.len());
+            for (block, group, errors) in groups {
+                let own;
+                (own, new_errors) = new_errors.split_at_col(group.places.len());
+                backend.upload_to(
+                    own,
+                    errors.get_or_insert_with(|| backend.zeros(length, block.order.len())),
+                    group.places.start,
+                );
+            }
+        }
+        Ok(encoded)
+    }
+
+    /// `targets` are for these rows of the matrix.
+    fn round(&self, slab: &Slab<'_>, rows: &[usize], targets: &[f32], clamped: &mut usize) -> Result<Vec<u8>> {
+        let Self { format, effort, mean_squares: squares, .. } = *self;
         // Feedback moves weights away from where a search saw them, so only rounding shows which scales are best. Two
         // more fits are tried, and each row keeps the best of the three.
         let can_refit = effort != Effort::Fast && format.rotate_input.is_none();
-        let mut between = Vec::new();
-        let mut fits = vec![(effort, squares)];
+        let (mut between, mut fits) = (Vec::new(), vec![(effort, squares)]);
         if can_refit && let (Some(squares), Some(feedback)) = (squares, self.feedback) {
-            between.extend(squares.iter().zip(feedback.costs()).map(|(square, cost)| square.sqrt() * cost.sqrt()));
+            between
+                .extend(squares.iter().zip(feedback.factor.costs()).map(|(square, cost)| square.sqrt() * cost.sqrt()));
             fits.extend([(effort, Some(&between[..])), (Effort::Fast, Some(squares))]);
         }
-        let fits = fits.into_iter();
-        let mut attempts = match self.backend.leaves_the_cpu_free() {
-            // One fit's products then overlap another's rounding. These threads mostly wait, so they are not rayon's.
-            true => std::thread::scope(|scope| {
-                let threads = Vec::from_iter(fits.map(|fit| scope.spawn(move || attempt(fit))));
-                threads.into_iter().map(|thread| thread.join().expect("a fit does not panic")).collect()
-            }),
-            false => fits.map(attempt).collect::<Result<Vec<_>>>(),
-        }?;
-        let (mut blocks, mut least_losses, clamped) = attempts.remove(0);
-        for (refitted, losses, _) in attempts {
-            for (row, loss) in losses.into_iter().enumerate() {
-                if loss < least_losses[row] {
-                    least_losses[row] = loss;
-                    blocks[row * row_bytes..][..row_bytes].copy_from_slice(&refitted[row * row_bytes..][..row_bytes]);
-                }
-            }
+
+        let (each, fit_bytes) = (slab.piece_rows(), format.bytes_for(targets.len()));
+        let mut blocks = vec![0; fits.len() * fit_bytes];
+        let counts = blocks.par_chunks_mut(fit_bytes).zip(fits).map(|(blocks, (effort, importance))| {
+            let pieces =
+                blocks.par_chunks_mut(format.bytes_for(each * slab.length)).zip(targets.par_chunks(each * slab.length));
+            let counts = pieces.zip(rows.par_chunks(each)).map(|((blocks, targets), rows)| {
+                let encoded = format.encode(targets, importance, effort, blocks);
+                encoded
+                    .map(|encoded| encoded.clamped_blocks)
+                    .map_err(|error| locate(error, slab.tensor, slab.start_of(rows[0])))
+            });
+            counts.sum::<Result<usize>>()
+        });
+        *clamped += counts.collect::<Result<Vec<_>>>()?[0];
+        match self.feedback {
+            Some(feedback) => feedback.round(self.backend, format, targets, blocks),
+            None => Ok(blocks),
         }
-        Ok((blocks, clamped))
     }
 }
 
 impl Slab<'_> {
-    /// Rows that are read at a time.
-    const READ_ROWS: usize = 16;
+    fn piece_rows(&self) -> usize {
+        PIECE_WEIGHTS.div_ceil(self.length)
+    }
 
-    /// The tensor's weights in each run of so many rows.
-    fn runs(&self, rows: usize) -> Vec<Range<u64>> {
-        let weight = |row: usize| ((self.rows.start + row) * self.length) as u64;
-        strips(self.rows.len(), rows).map(|run| weight(run.start)..weight(run.end)).collect()
+    /// The tensor's weight that starts a row of the matrix.
+    fn start_of(&self, row: usize) -> u64 {
+        ((self.matrix_start + row) * self.length) as u64
     }
 
     fn read(&self, weights: &mut [f32]) -> Result<()> {
-        let runs = weights.par_chunks_mut(Self::READ_ROWS * self.length).zip(self.runs(Self::READ_ROWS));
-        let results = runs.map_init(Reader::default, |reader, (weights, run)| {
-            reader.decode_finite(self.tensor, &run).map(|read| weights.copy_from_slice(read))
+        let pieces = weights.par_chunks_mut(self.piece_rows() * self.length).enumerate();
+        let results = pieces.map_init(Reader::default, |reader, (index, weights)| {
+            let start = self.start_of(self.rows.start + index * self.piece_rows());
+            reader
+                .decode_finite(self.tensor, &(start..start + weights.len() as u64))
+                .map(|read| weights.copy_from_slice(read))
         });
         // In order, so that the first bad weight is the one that is named.
         results.collect::<Vec<_>>().into_iter().collect()

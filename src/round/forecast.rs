@@ -3,20 +3,25 @@
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
-use super::feedback::ErrorFeedback;
-use super::fitting::{Fitting, PANEL_ROWS};
+use super::costs::MOST_COST_CHUNKS;
+use super::distil::trained_chunks;
+use super::feedback::{ErrorFeedback, Recoder};
+use super::fitting::Fitting;
 use super::memory::error_width;
 use super::options::RoundOptions;
 use crate::arch::{Block, Network};
 use crate::base::monitor::Monitor;
+use crate::calibrate::fisher::Fisher;
 use crate::calibrate::own_text::GenerationPlan;
-use crate::calibrate::{Calibration, Collector, Consumer, HookPoint, Observer, SiteInputs, Statistics, streams};
+use crate::calibrate::{
+    Calibration, Collector, Consumer, Hessian, HookPoint, Observer, RowBlock, RowFactors, SiteInputs, Statistics,
+    streams,
+};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::format::sample::gaussian;
 use crate::forward::Device;
-use crate::forward::cpu::Matrix;
-use crate::forward::{Backend, Chunks, ForwardPass, Place, Shaped, on_device};
+use crate::forward::{Chunks, ForwardPass, Place, Shaped, TrainingBackend, on_device};
 use crate::model::Tensor;
 
 /// Work is made larger until it takes this long, so that the clock and the device's latency count for little.
@@ -25,17 +30,36 @@ const TIMED_CHUNK_TOKENS: usize = 128;
 const MOST_TIMED_TOKENS: usize = 8192;
 /// Of the matrices whose rounding and products are timed.
 const TIMED_WIDTH: usize = 1024;
+/// What a token's way through a block takes, over that of rounding's two streams and their statistics: to measure costs, to
+/// take gradients, to distil, and just to run.
+const COSTS: f64 = 0.5;
+const GRADIENTS: f64 = 1.3;
+const DISTILLING: f64 = 1.4;
+const RUNNING: f64 = 0.3;
 
-/// With a pass over the text for each of `formats`.
+/// In seconds.
+#[derive(Default)]
+struct Timing {
+    fixed: f64,
+    per_token: f64,
+}
+
+/// With a pass over the text for each of `formats`, after measuring costs if it `prices` types.
 pub fn forecast_time(
     calibration: &Calibration,
     formats: &[&'static Format],
-    options: RoundOptions,
+    (options, prices): (RoundOptions, bool),
     monitor: &dyn Monitor,
 ) -> Result<Duration> {
     let Calibration { network, corpus, device, .. } = calibration;
     let (tokens, to_write) = corpus.tokens();
-    let mut seconds = on_device!(device, monitor, |backend| passes(backend, network, tokens, formats, options))?;
+    let mut seconds = on_device!(device, monitor, |backend| passes(
+        backend,
+        network,
+        (tokens, corpus.chunk_length),
+        formats,
+        (options, prices)
+    ))?;
     if to_write > 0 {
         let plan = GenerationPlan::choose(network, device);
         seconds += decoding_step(&plan, device, network, monitor)? * to_write as f64 / plan.batch as f64;
@@ -44,19 +68,41 @@ pub fn forecast_time(
 }
 
 fn passes(
-    backend: &impl Backend,
+    backend: &impl Recoder,
     network: &Network,
-    tokens: usize,
+    (tokens, chunk_length): (usize, usize),
     formats: &[&'static Format],
-    options: RoundOptions,
+    (options, prices): (RoundOptions, bool),
 ) -> Result<f64> {
-    let mut each = large_products(network, options) / products_per_second(backend)?;
+    let mut blocks = Timing::default();
     for (one_block, count) in one_block_of_each_kind(network) {
-        each += count * statistics(backend, &one_block, tokens, options)?;
+        let Timing { fixed, per_token } = statistics(backend, &one_block, tokens, options)?;
+        blocks = Timing { fixed: blocks.fixed + count * fixed, per_token: blocks.per_token + count * per_token };
     }
-    let weights_at = |site| network.site(site).all_consumers().map(Tensor::weights).sum::<u64>();
-    let weights = network.sites().map(weights_at).sum::<u64>() as f64;
-    formats.iter().map(|format| Ok(each + weights * rounding_a_weight(backend, format, weights, options)?)).sum()
+    let (chunks, [exact, fast]) =
+        (tokens / chunk_length, [products_per_second(backend, false)?, products_per_second(backend, true)?]);
+    // So many chunks, at such a share of a pass's time, with so many products by the output matrix.
+    let pass = |chunks: usize, share: f64, head_products: usize| {
+        let head = (head_products * network.width * network.vocabulary) as f64 / fast;
+        blocks.fixed + (chunks * chunk_length) as f64 * (share * blocks.per_token + head)
+    };
+    let large = large_products(network, options) / exact;
+
+    let (mut shared, mut each) = (0.0, large + pass(chunks, 1.0, 0));
+    if prices {
+        shared +=
+            pass(Fisher::chunks_of(chunks), GRADIENTS, 2) + pass(chunks.min(MOST_COST_CHUNKS), COSTS, 0) + large / 4.0;
+    }
+    if options.across_rows {
+        shared += pass(RowFactors::chunks_of(chunks), GRADIENTS, 2);
+    }
+    if options.distils && trained_chunks(chunks) > 0 {
+        shared += pass(chunks, RUNNING, 0);
+        each += pass(trained_chunks(chunks), DISTILLING, 3);
+    }
+    let weights = network.matrices().into_iter().map(Tensor::weights).sum::<u64>() as f64;
+    let of_format = |format| Ok(each + weights * rounding_a_weight(backend, format, weights, options)?);
+    Ok(shared + formats.iter().copied().map(of_format).sum::<Result<f64>>()?)
 }
 
 /// A network of the first block with each kind of part, and how many blocks have that kind.
@@ -85,7 +131,12 @@ fn seconds_for(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 
 /// Taking so many tokens through one block and adding up its statistics. Two sizes are timed, to tell the cost of a token
 /// from that of loading the weights.
-fn statistics(backend: &impl Backend, network: &Network, tokens: usize, options: RoundOptions) -> Result<f64> {
+fn statistics(
+    backend: &impl TrainingBackend,
+    network: &Network,
+    tokens: usize,
+    options: RoundOptions,
+) -> Result<Timing> {
     let length = TIMED_CHUNK_TOKENS.min(network.context);
     let once = |count: usize| {
         let chunks = &Chunks { tokens: any_tokens(network, count), length };
@@ -101,16 +152,16 @@ fn statistics(backend: &impl Backend, network: &Network, tokens: usize, options:
         let for_many = time(many)?;
         if for_many > (2.0 * for_few).max(LEAST_SECONDS) || many >= tokens.min(MOST_TIMED_TOKENS) {
             let per_token = (for_many - for_few).max(0.0) / (many - length) as f64;
-            return Ok(for_few + per_token * tokens.saturating_sub(length) as f64);
+            return Ok(Timing { fixed: (for_few - per_token * length as f64).max(0.0), per_token });
         }
         many *= 4;
     }
 }
 
 /// Adds statistics up as a real pass does, and then drops them.
-struct SumsOnly<'a, B: Backend>(Collector<'a, B>);
+struct SumsOnly<'a, B: TrainingBackend>(Collector<'a, B>);
 
-impl<B: Backend> Observer<B::Matrix> for SumsOnly<'_, B> {
+impl<B: TrainingBackend> Observer<B::Matrix> for SumsOnly<'_, B> {
     fn observe(&mut self, point: HookPoint, inputs: SiteInputs<'_, B::Matrix>) -> Result<()> {
         self.0.observe(point, inputs)
     }
@@ -131,7 +182,7 @@ impl<M> Consumer<M> for Unused {
 
 /// Fitting scales and choosing codes, on a matrix of noise. It is no larger than a small share of a model of `model_weights`.
 fn rounding_a_weight(
-    backend: &impl Backend,
+    backend: &impl Recoder,
     format: &'static Format,
     model_weights: f64,
     options: RoundOptions,
@@ -139,18 +190,18 @@ fn rounding_a_weight(
     if !format.is_quantized() {
         return Ok(0.0);
     }
-    let rows = (model_weights as usize / (64 * TIMED_WIDTH)).clamp(1, PANEL_ROWS * rayon::current_num_threads());
+    let rows = (model_weights as usize / (64 * TIMED_WIDTH)).clamp(1, TIMED_WIDTH);
     let weights = gaussian(&mut fastrand::Rng::with_seed(0), rows * TIMED_WIDTH, 0.02);
     let matrix = Tensor::constant("", &weights).reshaped(&[TIMED_WIDTH as u64, rows as u64]).expect("the sizes agree");
-    let mut hessian = Matrix::zeros(TIMED_WIDTH, TIMED_WIDTH);
-    hessian.view_mut().diagonal_mut().column_vector_mut().fill(1.0);
-    let feedback = ErrorFeedback::new(backend, &hessian, 0.1, format)?;
+    let feedback = ErrorFeedback::new(backend, &Hessian::uncorrelated(TIMED_WIDTH, 1.0, 1.0).values, 0.1, format)?;
+    let row_blocks = [RowBlock::new(0..rows, &Hessian::uncorrelated(rows, 1.0, 1.0))?];
     let fitting = Fitting {
         backend,
         format,
         effort: options.effort,
         mean_squares: Some(&[1.0; TIMED_WIDTH]),
         feedback: feedback.as_ref(),
+        row_blocks: options.across_rows.then_some(&row_blocks[..]),
         correction: None,
         monitor: &(),
     };
@@ -173,11 +224,12 @@ fn large_products(network: &Network, options: RoundOptions) -> f64 {
     network.sites().map(at_site).sum()
 }
 
-fn products_per_second(backend: &impl Backend) -> Result<f64> {
+fn products_per_second<B: TrainingBackend>(backend: &B, is_fast: bool) -> Result<f64> {
     let time = |side: usize| {
         let (factor, mut sums) = (backend.zeros(side, side), backend.zeros(side, side));
         seconds_for(|| {
-            backend.add_product([factor.whole(), factor.whole()], 1.0, &mut sums, Place::Row(0));
+            let add = if is_fast { B::add_fast_product } else { B::add_product };
+            add(backend, [factor.whole(), factor.whole()], 1.0, &mut sums, Place::Row(0));
             backend.squares(sums.some_columns(0..1)).map(drop)
         })
     };

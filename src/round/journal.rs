@@ -1,7 +1,7 @@
 //! The folder in which a long run keeps its work, so that a later one can go on from the last layer that it saved.
 //!
-//! `weights` has the blocks so far. `state` has the streams' floats, then a JSON record, and then that record's length. Files
-//! `text-*` have what the model wrote, and the types that were chosen. Only the release that made them reads them: the digest covers its version.
+//! `weights` has the blocks so far. `state` has the streams' floats, then a JSON record, and then that record's length.
+//! `scales` has the number of distilling's steps so far, and then its floats. Files `text-*` have what the model wrote, and the types that were chosen. Only the release that made them reads them: the digest covers its version.
 //! The file `qtool-run` comes first, and says that the folder is ours.
 
 use std::cell::Cell;
@@ -26,6 +26,7 @@ use crate::output::{Inputs, Target};
 const MARK: &str = "qtool-run";
 const WEIGHTS: &str = "weights";
 const STATE: &str = "state";
+const SCALES: &str = "scales";
 const TEXT: &str = "text-";
 /// The work between two saves is at least so many times what a save takes.
 const WORK_PER_SAVE: u32 = 20;
@@ -114,6 +115,7 @@ impl Journal {
             && path.metadata().is_ok_and(|status| status.len() == layout.bytes())
             && read_record::<serde::de::IgnoredAny>(&state_path).is_ok_and(|(record, _)| record.digest == digest);
         if !is_ours {
+            let _ = fs::remove_file(self.folder.join(SCALES));
             if fs::remove_file(&state_path).is_ok() && self.resumes {
                 monitor.warn(&format!(
                     "{} came from another input, text or plan, so the run starts again",
@@ -154,7 +156,7 @@ impl Journal {
 
     /// Once the output is whole, while other outputs may still need its texts.
     pub fn remove_layers(&self) {
-        for name in [STATE, WEIGHTS] {
+        for name in [SCALES, STATE, WEIGHTS] {
             let _ = fs::remove_file(self.folder.join(name));
         }
     }
@@ -195,8 +197,43 @@ impl Checkpoints {
         // A state must never name blocks that a power cut could still take back.
         blocks.sync()?;
         pending.finish()?;
-        *locked(&self.next_save) = Instant::now() + WORK_PER_SAVE * started.elapsed();
+        self.saved_since(started);
         Ok(())
+    }
+
+    /// Whether the pass over the text is complete.
+    pub fn is_complete(&self) -> bool {
+        read_record::<serde::de::IgnoredAny>(&self.state_path).is_ok_and(|(record, _)| record.state.is_none())
+    }
+
+    pub fn save_training(&self, steps: usize, states: Vec<&mut [u8]>) -> Result<()> {
+        let (started, target) =
+            (Instant::now(), Target::new(&self.state_path.with_file_name(SCALES), &Inputs::default(), true)?);
+        let (pending, mut end) = (target.create(0)?, 0);
+        for bytes in
+            [&mut (steps as u64).to_le_bytes()[..]].into_iter().chain(states.into_iter().map(|bytes| &mut *bytes))
+        {
+            pending.write_at(end, bytes)?;
+            end += bytes.len() as u64;
+        }
+        pending.finish()?;
+        self.saved_since(started);
+        Ok(())
+    }
+
+    /// Returns how many steps had been taken. With none, the states stay as they are.
+    pub fn load_training(&self, states: Vec<&mut [u8]>) -> Result<usize> {
+        let (path, mut steps) = (self.state_path.with_file_name(SCALES), [0; 8]);
+        if let Ok(mut file) = File::open(&path) {
+            file.read_exact(&mut steps)
+                .and_then(|()| states.into_iter().try_for_each(|bytes| file.read_exact(bytes)))
+                .context(path.display())?;
+        }
+        Ok(u64::from_le_bytes(steps) as usize)
+    }
+
+    fn saved_since(&self, started: Instant) {
+        *locked(&self.next_save) = Instant::now() + WORK_PER_SAVE * started.elapsed();
     }
 
     /// What was saved last, by this run or an earlier one.

@@ -1,17 +1,25 @@
 //! How much memory rounding takes, and whether the GPU and the host have it.
 
-use super::fitting::PANEL_ROWS;
+use super::feedback::Recoder;
+use super::fitting::SLAB_WEIGHTS;
+use super::options::RoundOptions;
+use super::rounder::MATRICES_AT_ONCE;
 use crate::arch::{Network, SiteId};
 use crate::base::monitor::Monitor;
 use crate::base::text::size;
-use crate::calibrate::Calibration;
 use crate::calibrate::own_text::GenerationPlan;
+use crate::calibrate::streams::stream_floats;
+use crate::calibrate::{BlockSize, Calibration};
 use crate::error::{Result, bail, ensure, error};
-use crate::forward::cpu::SPARE_BYTES;
-use crate::forward::{BATCH_TOKENS, Backend};
+use crate::forward::backward::batch_tokens;
+use crate::forward::cpu::Cpu;
+use crate::forward::{BATCH_TOKENS, TrainingBackend};
+use crate::model::Tensor;
 
 /// Floats that are held for each weight of the rows that are being rounded.
-const FLOATS_PER_ROUNDED: usize = 8;
+const FLOATS_PER_ROUNDED: usize = 4;
+/// What distilling holds for each weight, at a scale for every 32: the scale, its state and its gradient.
+const DISTILLING_BYTES_PER_WEIGHT: usize = 1;
 /// The program, the vocabulary and a driver.
 const BASE_BYTES: usize = 300 << 20;
 
@@ -23,16 +31,15 @@ pub struct MemoryUse {
 }
 
 /// Settles the calibration's device before any work: a GPU that is too small gives way to the CPU, if it may. Fails if the
-/// host has too little.
+/// host has too little. `work` says too whether types are priced.
 pub fn fit_to_memory(
     calibration: &Calibration,
-    corrects: bool,
-    takes_gradients: bool,
+    work: (RoundOptions, bool),
     monitor: &dyn Monitor,
 ) -> Result<MemoryUse> {
     let Calibration { network, corpus, device, .. } = calibration;
     if let Some(gpu) = device.gpu() {
-        let (needed, has) = (pass_bytes(calibration, corrects, gpu.spare_bytes())[0] as u64, gpu.memory_bytes());
+        let (needed, has) = (peak_bytes(calibration, work, &gpu)[0] as u64, gpu.memory_bytes());
         if needed > has {
             device.fall_back(error!(Gpu, "it takes {} on the card, which has {}", size(needed), size(has)), monitor)?;
         }
@@ -43,8 +50,9 @@ pub fn fit_to_memory(
         bail!(Gpu + GiveText, "the whole model does not fit the card, so it cannot write its text there");
     }
 
-    let [on_device, on_host] =
-        pass_bytes(calibration, corrects, gpu.as_ref().map_or(SPARE_BYTES, Backend::spare_bytes));
+    let [on_device, on_host] = gpu
+        .as_ref()
+        .map_or_else(|| peak_bytes(calibration, work, &Cpu::default()), |gpu| peak_bytes(calibration, work, gpu));
     let writing = if writes_text { generation.bytes } else { 0 };
     let (host_bytes, gpu_bytes) = match gpu {
         None => (writing.max(on_host + on_device), None),
@@ -52,7 +60,7 @@ pub fn fit_to_memory(
         Some(_) => (writing.max(on_host), Some(on_device)),
     };
     let with_base = |bytes: usize| (BASE_BYTES + bytes) as u64;
-    let host_bytes = with_base(host_bytes.max(if takes_gradients { gradient_bytes(calibration) } else { 0 }));
+    let host_bytes = with_base(host_bytes);
     if let Some(free) = free_bytes() {
         ensure!(
             host_bytes <= free,
@@ -73,30 +81,54 @@ pub(super) fn error_width(network: &Network, id: SiteId) -> usize {
 }
 
 /// On the device, and on the host beside that.
-fn pass_bytes(calibration: &Calibration, corrects: bool, spare_bytes: usize) -> [usize; 2] {
-    let (network, tokens, second_stream) = (&calibration.network, calibration.corpus.tokens().0, usize::from(corrects));
-    let rounded_rows = PANEL_ROWS * rayon::current_num_threads();
-    let has_experts = network.blocks.iter().any(|block| block.part.experts().is_some());
-    let streams = (1 + usize::from(has_experts)) * (1 + second_stream) * tokens * network.width;
+fn peak_bytes(
+    calibration: &Calibration,
+    (options, prices): (RoundOptions, bool),
+    backend: &impl Recoder,
+) -> [usize; 2] {
+    let (network, [mut on_device, mut on_host]) = (&calibration.network, pass_bytes(calibration, options, backend));
+    let size = BlockSize::within(network, backend.spare_bytes()).filter(|_| options.across_rows);
+    let row_sums = size.map_or(0, |size| size.sum_bytes(network));
+    if prices || options.across_rows || options.distils {
+        on_device = on_device.max(row_sums + gradient_bytes(calibration, backend));
+    }
+    if options.distils {
+        let weights = network.matrices().into_iter().map(Tensor::weights).sum::<u64>() as usize;
+        on_host =
+            on_host.max(DISTILLING_BYTES_PER_WEIGHT * weights) + 2 * calibration.corpus.tokens().0 * network.width;
+    }
+    [on_device, on_host + row_sums / 4]
+}
+
+fn pass_bytes(calibration: &Calibration, options: RoundOptions, backend: &impl Recoder) -> [usize; 2] {
+    let (network, tokens, second_stream) =
+        (&calibration.network, calibration.corpus.tokens().0, usize::from(options.correct));
+    let streams = stream_floats(network, tokens, options.correct);
     let at_site = |id| {
         let (site, width) = (network.site(id), network.site(id).width());
-        let kept = if site.experts() == 0 && 4 * tokens * width <= spare_bytes { tokens * width } else { 0 };
+        let kept = if site.experts() == 0 && 4 * tokens * width <= backend.spare_bytes() { tokens * width } else { 0 };
         let rows = site.all_consumers().map(|matrix| matrix.rows() / matrix.experts()).max().unwrap_or(0) as usize;
-        let rounded = rows.min(rounded_rows) * width;
+        let at_once =
+            if backend.leaves_the_cpu_free() { site.all_consumers().count().min(MATRICES_AT_ONCE) } else { 1 };
+        let rounded = at_once * rows.min(backend.rows_at_once(width)) * width;
+        let slab = if options.across_rows { at_once * SLAB_WEIGHTS.min(rows * width) } else { rounded };
         let own = width * (width + second_stream * error_width(network, id) + 8 * BATCH_TOKENS.min(tokens));
         [
-            streams + kept + own + 5 * rounded + (1 + 2 * second_stream) * width * network.width,
-            width * width + FLOATS_PER_ROUNDED * rounded,
+            streams + kept + own + 5 * rounded + 2 * slab + (1 + 2 * second_stream) * width * network.width,
+            width * width + slab + FLOATS_PER_ROUNDED * rounded,
         ]
     };
     network.sites().map(at_site).fold([0; 2], |most, floats| [0, 1].map(|place| most[place].max(4 * floats[place])))
 }
 
-/// On the host: a batch's stream before each layer, a layer's activations with their gradients, and a chunk's logits with theirs.
-fn gradient_bytes(Calibration { network, corpus, .. }: &Calibration) -> usize {
+/// A batch's tapes, its stream before each layer, a layer's gradients, a slab of weights with theirs, and a chunk's logits with theirs.
+fn gradient_bytes(Calibration { network, corpus, .. }: &Calibration, backend: &impl TrainingBackend) -> usize {
+    let tokens = batch_tokens(backend, network, corpus.chunk_length).min(corpus.tokens().0);
     let widest = network.sites().map(|id| network.site(id).width()).max().unwrap_or(0);
-    let each = (network.layer_count() + 12) * network.width + 8 * widest;
-    4 * (BATCH_TOKENS.min(corpus.tokens().0) * each + 4 * corpus.chunk_length * network.vocabulary)
+    let (layers, on_tape) = (network.layer_count(), 4 * tokens * (10 * network.width + 3 * widest));
+    let slab = SLAB_WEIGHTS.min(network.width * widest.max(network.vocabulary));
+    let working = 4 * (tokens * layers * network.width + 3 * slab + 4 * corpus.chunk_length * network.vocabulary);
+    (layers * on_tape).min(backend.spare_bytes()) + 2 * on_tape + working
 }
 
 /// Within a container's limit and the process's own, where there are any.

@@ -1,6 +1,7 @@
 //! From a model and text to a model of chosen codes and scales. It knows nothing of plans or output files.
 
 mod costs;
+mod distil;
 mod feedback;
 mod fitting;
 mod forecast;
@@ -14,11 +15,14 @@ mod store;
 use std::path::Path;
 
 pub use costs::{Costs, measure_costs};
+use distil::distil;
+pub use feedback::{ErrorFeedback, Recoder};
 pub use forecast::forecast_time;
+use journal::Checkpoints;
 pub use journal::Journal;
 pub use memory::{MemoryUse, fit_to_memory};
-use options::formats_of;
 pub use options::{RoundOptions, Types};
+use options::{formats_of, quantized_type};
 use rounder::{Rounder, Tally};
 use store::{BlockStore, Layout};
 
@@ -39,7 +43,7 @@ pub enum Storage<'a> {
 }
 
 pub struct Rounded {
-    /// For each output, the calibration's model with its rounded matrices. Those that no text reaches are as they were.
+    /// For each output, the calibration's model with its rounded matrices and distilled norms. Those that no text reaches are as they were.
     pub models: Vec<Model>,
     /// Of the inputs that the matrices were fitted to, unless the pass went on from an earlier one.
     pub imatrix: Option<Imatrix>,
@@ -56,10 +60,10 @@ pub fn round(
     storage: Storage<'_>,
     monitor: &dyn Monitor,
 ) -> Result<Rounded> {
-    assert!(types.len() == 1 || !options.correct, "each output has errors of its own to correct");
+    assert!(types.len() == 1 || !(options.correct || options.distils), "each output has errors of its own to correct");
     let Calibration { model, network, device, .. } = calibration;
     calibration.chunks(monitor)?;
-    let matrices = Vec::from_iter(network.sites().flat_map(|site| Vec::from_iter(network.site(site).all_consumers())));
+    let matrices = network.matrices();
     let in_each_type = |&matrix| formats_of(types, matrix).into_iter().map(move |format| (matrix, format));
     let layout = Layout(matrices.iter().flat_map(in_each_type).collect());
 
@@ -74,19 +78,33 @@ pub fn round(
             (BlockStore::open(file.temporary_path(), &layout)?, None, Some(file))
         }
     };
-    let rounder = Rounder { model, types, options, store: &store, checkpoints: checkpoints.as_ref() };
-    let result =
-        on_device!(device, monitor, |backend| rounder.run(&calibration.pass(backend, Stage::Rounding, monitor)?));
-    let (tally, imatrix) = result.map_err(|error| match storage {
+    let checkpoints = checkpoints.as_ref();
+    let work = || {
+        let needs_rows = options.across_rows && !checkpoints.is_some_and(Checkpoints::is_complete);
+        let row_factors = needs_rows.then(|| calibration.row_factors(monitor)).transpose()?;
+        let rounder = Rounder { model, types, options, row_factors, store: &store, checkpoints };
+        let (tally, imatrix) = on_device!(device, monitor, |backend| rounder.run(&calibration.pass(
+            backend,
+            Stage::Rounding,
+            monitor
+        )?))?;
+        let finish = |types: &Types| {
+            let rounded =
+                matrices.iter().filter_map(|matrix| Some(store.tensor(&matrix.name, quantized_type(types, matrix)?)));
+            let rounded = model.with_tensors(rounded.cloned());
+            Ok(if options.distils {
+                rounded.with_tensors(distil(calibration, (&rounded, types), checkpoints, monitor)?)
+            } else {
+                rounded
+            })
+        };
+        Ok((types.iter().map(finish).collect::<Result<_>>()?, tally, imatrix))
+    };
+    let (models, tally, imatrix) = work().map_err(|error| match storage {
         Storage::Journal { journal, .. } => journal.mention(error),
         Storage::Beside(_) => error,
     })?;
-
-    let with_blocks = |types: &Types| {
-        let rounded = matrices.iter().filter_map(|matrix| Some(store.tensor(&matrix.name, types.get(&matrix.name)?)));
-        model.with_tensors(rounded.cloned())
-    };
-    Ok(Rounded { models: types.iter().map(with_blocks).collect(), imatrix, tally, _temporary: temporary })
+    Ok(Rounded { models, imatrix, tally, _temporary: temporary })
 }
 
 impl Rounded {

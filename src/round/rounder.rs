@@ -6,19 +6,23 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::feedback::feedback_kind;
+use super::feedback::{ErrorFeedback, Recoder, feedback_kind};
 use super::fitting::Fitting;
 use super::journal::Checkpoints;
 use super::options::{RoundOptions, Types, formats_of};
-use super::site::{columns_at, feedback_at, mean_squares};
+use super::site::{columns_at, damping_at, mean_squares};
 use super::store::BlockStore;
 use crate::arch::Network;
 use crate::base::text::{listing, plural};
-use crate::calibrate::{self, Consumer, Statistics, streams};
+use crate::calibrate::{self, Consumer, HookPoint, RowFactors, Statistics, streams};
 use crate::error::Result;
-use crate::forward::{Backend, ForwardPass, State};
+use crate::format::Format;
+use crate::forward::{ForwardPass, State};
 use crate::model::imatrix::Imatrix;
 use crate::model::{Model, Tensor};
+
+/// With a GPU, the scales of one are then fitted while the codes of another are chosen.
+pub const MATRICES_AT_ONCE: usize = 3;
 
 /// What has become of the matrices so far.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,6 +39,7 @@ pub struct Rounder<'a> {
     pub model: &'a Model,
     pub types: &'a [Types],
     pub options: RoundOptions,
+    pub row_factors: Option<&'a RowFactors>,
     pub store: &'a BlockStore,
     pub checkpoints: Option<&'a Checkpoints>,
 }
@@ -50,7 +55,7 @@ struct Progress<'a, B> {
 
 impl Rounder<'_> {
     /// There is no importance matrix from a pass that went on from an earlier one.
-    pub fn run<B: Backend>(&self, pass: &ForwardPass<'_, B>) -> Result<(Tally, Option<Imatrix>)> {
+    pub fn run<B: Recoder>(&self, pass: &ForwardPass<'_, B>) -> Result<(Tally, Option<Imatrix>)> {
         let saved = match self.checkpoints {
             Some(checkpoints) => checkpoints.load(pass.backend)?,
             None => None,
@@ -74,7 +79,7 @@ impl Rounder<'_> {
     }
 }
 
-impl<B: Backend> Progress<'_, B> {
+impl<B: Recoder> Progress<'_, B> {
     /// Lets the quantized stream go through a matrix that has been rounded. Of a stack, it only meets those that have.
     fn switch_to(&mut self, rounded: &Tensor) -> Result<()> {
         if self.started.iter().all(|earlier| earlier.name != rounded.name) {
@@ -85,49 +90,76 @@ impl<B: Backend> Progress<'_, B> {
     }
 }
 
-impl<B: Backend> Consumer<B::Matrix> for Progress<'_, B> {
+impl<B: Recoder> Consumer<B::Matrix> for Progress<'_, B> {
     fn consume(&mut self, statistics: &Statistics<'_, B::Matrix>) -> Result<()> {
-        let (&Rounder { types, options, store, .. }, pass, point) = (self.rounder, self.pass, statistics.point);
+        let (&Rounder { types, options, row_factors, store, .. }, pass, point) =
+            (self.rounder, self.pass, statistics.point);
         if let Some(expert) = point.expert
             && statistics.tokens == 0
         {
             self.tally.idle_experts.insert((point.site.layer, expert));
         }
         let importance = mean_squares(statistics).map(|values| columns_at(pass, statistics, values));
-        let mut factored = HashMap::<_, Option<_>>::new();
-        for &matrix in statistics.consumers {
-            for format in formats_of(types, matrix) {
-                let feedback = match factored.entry(feedback_kind(format)) {
-                    Entry::Occupied(entry) => entry.into_mut().as_ref(),
-                    Entry::Vacant(entry) => entry.insert(feedback_at(pass, statistics, format)?).as_ref(),
-                };
-                if feedback.is_none() {
-                    self.tally.unusable_inputs.insert(matrix.name());
-                }
-                let fitting = Fitting {
-                    backend: pass.backend,
+        let in_each_type = |&matrix| formats_of(types, matrix).into_iter().map(move |format| (matrix, format));
+        let (jobs, index) = (
+            Vec::<(&Tensor, _)>::from_iter(statistics.consumers.iter().flat_map(in_each_type)),
+            point.expert.unwrap_or(0),
+        );
+        let mut factored = HashMap::new();
+        for &(_, format) in &jobs {
+            if let Entry::Vacant(entry) = factored.entry(feedback_kind(format)) {
+                entry.insert(ErrorFeedback::new(
+                    pass.backend,
+                    &statistics.hessian.values,
+                    damping_at(pass, statistics),
                     format,
-                    effort: options.effort,
-                    mean_squares: importance.as_ref().map(|columns| &columns.values[..]),
-                    feedback,
-                    correction: statistics.correction,
-                    monitor: pass.monitor,
-                };
-                let write = |start, blocks: &[u8]| store.write(&matrix.name, format, start, blocks);
-                let clamped = fitting.encode(matrix, point.expert.unwrap_or(0), &write)?;
+                )?);
+            }
+        }
+        let encode = |&(matrix, format): &(&Tensor, &'static Format)| {
+            let fitting = Fitting {
+                backend: pass.backend,
+                format,
+                effort: options.effort,
+                mean_squares: importance.as_ref().map(|columns| &columns.values[..]),
+                feedback: factored[&feedback_kind(format)].as_ref(),
+                row_blocks: row_factors.and_then(|factors| factors.of(matrix, index)),
+                correction: statistics.correction,
+                monitor: pass.monitor,
+            };
+            fitting.encode(matrix, index, &|start, blocks| store.write(&matrix.name, format, start, blocks))
+        };
+        for jobs in jobs.chunks(if pass.backend.leaves_the_cpu_free() { MATRICES_AT_ONCE } else { 1 }) {
+            // These threads mostly wait, so they are not rayon's.
+            let results = std::thread::scope(|scope| {
+                let threads = Vec::from_iter(jobs[1..].iter().map(|job| scope.spawn(move || encode(job))));
+                let others = threads.into_iter().map(|thread| thread.join().expect("encoding does not panic"));
+                Vec::from_iter([encode(&jobs[0])].into_iter().chain(others))
+            });
+            for (&(matrix, format), clamped) in jobs.iter().zip(results) {
                 *self
                     .tally
                     .clamped_blocks
                     .entry(format.name().into())
                     .or_default()
                     .entry(matrix.name())
-                    .or_default() += clamped;
+                    .or_default() += clamped?;
+                if factored[&feedback_kind(format)].is_none() {
+                    self.tally.unusable_inputs.insert(matrix.name());
+                }
                 if options.correct {
                     self.switch_to(store.tensor(&matrix.name, format))?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Where the matrices differ in that, the smaller block, whose rounding they all have at least.
+    fn input_block(&self, point: HookPoint) -> Option<usize> {
+        let site = self.pass.network.site(point.site);
+        let formats = site.consumers_for(point.expert).iter().flat_map(|matrix| formats_of(self.rounder.types, matrix));
+        formats.map(Format::runtime_input_block).min().flatten()
     }
 
     fn quantized(&self) -> Option<Arc<Network>> {

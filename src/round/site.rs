@@ -1,18 +1,11 @@
 //! What rounding takes from a site's statistics.
 
-use super::feedback::ErrorFeedback;
 use crate::calibrate::Statistics;
-use crate::error::Result;
-use crate::format::Format;
-use crate::forward::{Backend, ForwardPass};
+use crate::forward::{ForwardPass, TrainingBackend};
 use crate::model::importance::{Columns, Origin};
 
-pub fn feedback_at<B: Backend>(
-    pass: &ForwardPass<'_, B>,
-    Statistics { point, hessian, .. }: &Statistics<'_, B::Matrix>,
-    format: &Format,
-) -> Result<Option<ErrorFeedback<B::Matrix>>> {
-    ErrorFeedback::new(pass.backend, &hessian.values, hessian.damping(pass.network.is_looked_up(point.site)), format)
+pub fn damping_at<B: TrainingBackend>(pass: &ForwardPass<'_, B>, statistics: &Statistics<'_, B::Matrix>) -> f32 {
+    statistics.hessian.damping(pass.network.is_looked_up(statistics.point.site))
 }
 
 /// The Hessian's diagonal, unless the inputs overflowed.
@@ -21,7 +14,7 @@ pub fn mean_squares<M>(statistics: &Statistics<'_, M>) -> Option<Vec<f32>> {
 }
 
 /// `values` has one for each column of the site's matrices.
-pub fn columns_at<B: Backend>(
+pub fn columns_at<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     statistics: &Statistics<'_, B::Matrix>,
     values: Vec<f32>,

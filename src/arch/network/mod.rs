@@ -110,6 +110,19 @@ impl Network {
         self.blocks.iter().flat_map(Block::site_ids).chain([self.output_site()])
     }
 
+    /// Every one that is multiplied by, in that order.
+    pub fn matrices(&self) -> Vec<&Tensor> {
+        self.sites().flat_map(|site| Vec::from_iter(self.site(site).all_consumers())).collect()
+    }
+
+    pub fn matrix_bytes(&self) -> u64 {
+        self.matrices().into_iter().map(Tensor::bytes).sum()
+    }
+
+    pub fn has_experts(&self) -> bool {
+        self.blocks.iter().any(|block| block.part.experts().is_some())
+    }
+
     pub fn output_site(&self) -> SiteId {
         SiteId { layer: self.layer_count(), kind: SiteKind::Output }
     }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::format::registry;
 use crate::model::Tensor;
 
 #[derive(Clone)]
@@ -70,13 +69,6 @@ impl Linear {
 
     pub fn own_scale(&self) -> Result<f32> {
         self.scale.as_ref().map_or(Ok(1.0), |scales| Ok(scales.values(self.index()..self.index() + 1)?[0]))
-    }
-
-    /// The blocks in which llama.cpp rounds its inputs to 8 bits on a CPU. Of the rotated formats, only q4_polar has a
-    /// runtime that multiplies by it.
-    pub fn input_block(&self) -> Option<usize> {
-        let format = self.weight.format();
-        if format.rotate_input.is_none() || *format == registry::Q4_POLAR { format.input_block() } else { None }
     }
 
     /// `rows` count from its own first.

@@ -103,14 +103,18 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "goal", help_heading = WHAT)]
     pub plan: Option<PathBuf>,
 
-    /// Take the time for the best model: --self-calibrate, choosing each tensor's type within a K or IQ preset's size, and
-    /// correcting each matrix for those before it
+    /// Take the time for the best model: --self-calibrate, choosing each tensor's type within a K or IQ preset's size,
+    /// correcting each matrix for those before it, and distilling the scales
     #[arg(long, groups = ["text", "measured"], help_heading = QUALITY)]
     pub best: bool,
 
     /// With --best, keep the preset's own types, as --pure, --like and --plan do
     #[arg(long, requires = "best", conflicts_with_all = ["target_size", "target_bpw", "target_memory"], help_heading = QUALITY)]
     pub keep_types: bool,
+
+    /// With --best, leave the scales as rounding chose them
+    #[arg(long, requires = "best", help_heading = QUALITY)]
+    pub no_distill: bool,
 
     /// Measure importance by running a short built-in sample through the model
     #[arg(long, conflicts_with = "imatrix", help_heading = QUALITY)]

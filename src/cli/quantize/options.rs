@@ -14,8 +14,6 @@ use crate::quantize::{
 
 /// As many as importance matrices are usually made from.
 const CHUNKS: usize = 32;
-/// A model's own text is more varied, and four times as much of it measures a fifth better.
-const OWN_CHUNKS: usize = 128;
 
 impl Args {
     /// Also returns the number of threads.
@@ -101,6 +99,8 @@ impl Args {
             effort: self.effort,
             chooses_types: self.best && !self.keep_types && !self.pure,
             correct: self.best,
+            across_rows: self.best,
+            distils: self.best && !self.no_distill,
             journal: self.best,
         })
     }
@@ -114,7 +114,7 @@ impl Args {
                 Invalid,
                 "of the runs that calibrate, only one with --best can take --resume"
             );
-            let chunks = self.chunks.map_or(if writes_own { OWN_CHUNKS } else { CHUNKS }, usize::from);
+            let chunks = self.chunks.map(usize::from).or((!writes_own).then_some(CHUNKS));
             let text = TextOptions {
                 files: self.calibrate.clone(),
                 writes_own,

@@ -10,4 +10,4 @@ mod scheme;
 pub use fit::encode_blocks;
 pub use layout::{Part, field};
 pub use scan::Codebook;
-pub use scheme::{HasScheme, RUN, Scheme, Signing};
+pub use scheme::{BLOCK, HasScheme, RUN, Scheme, Signing};

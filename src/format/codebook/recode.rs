@@ -15,6 +15,30 @@ impl Scheme {
             _ => with_simd!(level(), simd => recode::<_, 4>(simd, self, blocks, column, costs, targets)),
         }
     }
+
+    /// Each point's levels in turn.
+    pub fn points(&self) -> Vec<f32> {
+        let bits = 16 / self.book.coordinates;
+        let level = |entry: u16, i: usize| self.levels[usize::from(entry >> (i * bits)) % (1 << bits)];
+        self.book.entries.iter().flat_map(|&entry| (0..self.book.coordinates).map(move |i| level(entry, i))).collect()
+    }
+
+    /// For a run of the block that `block` starts with.
+    #[inline(always)]
+    pub fn scale_and_shift(&self, block: &[u8], run: usize) -> [f32; 2] {
+        let d = half::f16::from_bits(self.d.get(0, block) as u16).to_f32();
+        let shift =
+            if self.has_shifts() { [SHIFT, -SHIFT][self.signs.get(self.signs_of(run), block) as usize] } else { 0.0 };
+        [d * (2 * self.steps.get(self.sub_block_of(run), block) + 1) as f32, shift]
+    }
+
+    /// A run of one point takes only the first index.
+    #[inline(always)]
+    pub fn set_run(&self, block: &mut [u8], run: usize, indices: [u32; 2], signs: u32) {
+        let points = RUN / self.book.coordinates;
+        (0..points).for_each(|point| self.indices.set(run * points + point, indices[point], block));
+        self.signs.set(self.signs_of(run), signs, block);
+    }
 }
 
 #[inline(always)]
@@ -37,12 +61,7 @@ fn recode<S: Simd, const P: usize>(
         let tile = first..rows.min(first + lane_count::<S>());
         let (mut x, mut trial) = ([zero; RUN], Trial::<S> { scale: zero, shift: zero });
         for (lane, row) in tile.clone().enumerate() {
-            let block = &blocks[row * row_bytes + block_at..];
-            let d = half::f16::from_bits(scheme.d.get(0, block) as u16).to_f32();
-            trial.scale[lane] = d * (2 * scheme.steps.get(scheme.sub_block_of(run), block) + 1) as f32;
-            if scheme.has_shifts() {
-                trial.shift[lane] = [SHIFT, -SHIFT][scheme.signs.get(scheme.signs_of(run), block) as usize];
-            }
+            [trial.scale[lane], trial.shift[lane]] = scheme.scale_and_shift(&blocks[row * row_bytes + block_at..], run);
             for i in 0..RUN {
                 x[i][lane] = targets[i * rows + row];
             }
@@ -57,10 +76,7 @@ fn recode<S: Simd, const P: usize>(
         for (lane, row) in tile.enumerate() {
             let best = if other.error[lane] < rounded.error[lane] { &other } else { &rounded };
             let block = &mut blocks[row * row_bytes + block_at..];
-            for point in 0..RUN / P {
-                scheme.indices.set(run * RUN / P + point, best.indices[point][lane], block);
-            }
-            scheme.signs.set(scheme.signs_of(run), best.signs[lane], block);
+            scheme.set_run(block, run, [best.indices[0][lane], best.indices[1][lane]], best.signs[lane]);
             for i in 0..RUN {
                 targets[i * rows + row] = trial.scale[lane] * best.levels[i][lane];
             }

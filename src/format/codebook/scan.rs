@@ -13,6 +13,7 @@ const MAX_BUNDLES: usize = 600;
 /// bits or four, the first in the lowest.
 pub struct Codebook {
     pub coordinates: usize,
+    pub(super) entries: &'static [u16],
     bundles: [Bundle; MAX_BUNDLES],
     bundle_count: usize,
     /// For each byte of an entry, its number among the halves.
@@ -30,7 +31,7 @@ struct Bundle {
 
 impl Codebook {
     /// `entries` must be rising.
-    pub const fn new(entries: &[u16], coordinates: usize) -> Self {
+    pub const fn new(entries: &'static [u16], coordinates: usize) -> Self {
         let (radix, bits) = (radix(coordinates), 16 / coordinates);
         let mut numbers = [0; 256];
         let mut byte = 0;
@@ -57,7 +58,7 @@ impl Codebook {
             bundles[bundle_count - 1].lows[filled] = low;
             (index, filled) = (index + 1, filled + 1);
         }
-        Self { coordinates, bundles, bundle_count, numbers, indices }
+        Self { coordinates, entries, bundles, bundle_count, numbers, indices }
     }
 
     #[inline(always)]

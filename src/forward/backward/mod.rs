@@ -1,99 +1,134 @@
 //! The backward pass: the gradients of a loss at every matrix of a network.
 //!
-//! A forward pass keeps only the state before each layer. From the last layer to the first, each is then run again on a tape, which
-//! is unwound. So parts have no code of their own for it, and memory holds one layer's activations.
+//! Each layer runs on a tape, which is then unwound, so parts have no code of their own for it. Once the tapes have taken the memory
+//! that the backend can spare, only the state before each layer is kept, and the layer is run again when its turn comes.
 
 mod gradients;
 mod tape;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use gradients::Gradients;
-pub use gradients::{GradientObserver, Product};
-use rayon::prelude::*;
+use gradients::Id;
+pub use gradients::{GradientObserver, Product, slabs};
 use tape::{Tape, Traced};
 
-use super::backend::Backend;
+use super::backend::{BATCH_TOKENS, Backend};
 use super::block::{self, Dense, Executor, Routed};
 use super::cache::Cache;
-use super::chunks::Chunks;
-use super::cpu::{Activations, Cpu};
+use super::chunks::{CHUNK_TOKENS, Chunks};
 use super::pass::{ForwardPass, State};
+use super::training::TrainingBackend;
 use super::view::{Shaped, strips};
-use crate::arch::Block;
+use crate::arch::{Block, Network};
 use crate::error::Result;
 
-/// Replaces the logits after the token at this place in the text with the loss's gradient by them.
-pub type Loss<'a> = &'a (dyn Fn(usize, &mut [f32]) + Sync);
+/// A backend takes one more [`BATCH_TOKENS`] of a model with experts for each so many bytes that it can spare, up to so many.
+const SPARE_BYTES_PER_BATCH: usize = 3 << 30;
+const MOST_BATCHES: usize = 4;
+
+/// From the logits after the tokens at these places in the text, to the loss's gradient by them.
+pub type Loss<'a, M> = &'a dyn Fn(Range<usize>, M) -> Result<M>;
 
 /// For each matrix of a state, in the order of [`State::try_map`]. There is none for one that the loss does not depend on.
-type StateGradients = Vec<Option<Activations>>;
+type StateGradients<M> = Vec<Option<M>>;
 
-/// It advances the pass's monitor twice as far as a forward pass does.
-pub fn backward<B: Backend>(
+/// A layer on a tape, with the matrices of the states before it and after.
+struct Recorded<'a, B: TrainingBackend> {
+    tape: Tape<'a, B>,
+    inputs: Vec<Id>,
+    outputs: Vec<Id>,
+}
+
+/// How many tokens to take at once. An expert sees only a few of them, and a GPU would spend its time on starting kernels.
+pub fn batch_tokens(backend: &impl TrainingBackend, network: &Network, chunk_length: usize) -> usize {
+    let batches =
+        if network.has_experts() { (backend.spare_bytes() / SPARE_BYTES_PER_BATCH).clamp(1, MOST_BATCHES) } else { 1 };
+    (batches * BATCH_TOKENS).next_multiple_of(chunk_length)
+}
+
+/// Tapes are kept until they take `tape_bytes`. It advances the pass's monitor twice as far as a forward pass does.
+pub fn backward<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
-    loss: Loss<'_>,
-    observer: &mut dyn GradientObserver,
+    tape_bytes: usize,
+    loss: Loss<'_, B::Matrix>,
+    observer: &mut dyn GradientObserver<B::Matrix>,
 ) -> Result<()> {
     for batch in strips(pass.chunks.tokens.len(), pass.batch_tokens) {
         let chunks = &Chunks { tokens: pass.chunks.tokens[batch.clone()].into(), length: pass.chunks.length };
-        of_batch(&ForwardPass { chunks, ..*pass }, &|token, logits| loss(batch.start + token, logits), observer)?;
+        let loss = &|places: Range<usize>, logits| loss(batch.start + places.start..batch.start + places.end, logits);
+        of_batch(&ForwardPass { chunks, ..*pass }, tape_bytes, loss, observer)?;
     }
     Ok(())
 }
 
-fn of_batch<B: Backend>(pass: &ForwardPass<'_, B>, loss: Loss<'_>, observer: &mut dyn GradientObserver) -> Result<()> {
-    let (cpu, mut state, mut checkpoints) = (Cpu::default(), pass.start()?, Vec::new());
-    while state.layer < pass.network.layer_count() {
-        checkpoints.push(state.try_map(|matrix| cpu.fetch(pass.backend, matrix))?);
-        state = pass.advance(state)?;
+fn of_batch<B: TrainingBackend>(
+    pass: &ForwardPass<'_, B>,
+    tape_bytes: usize,
+    loss: Loss<'_, B::Matrix>,
+    observer: &mut dyn GradientObserver<B::Matrix>,
+) -> Result<()> {
+    let (backend, network) = (pass.backend, pass.network);
+    let (mut state, mut tapes, mut checkpoints, mut taped_bytes) = (pass.start()?, Vec::new(), Vec::new(), 0);
+    while state.layer < network.layer_count() {
+        if taped_bytes < tape_bytes {
+            let (recorded, after) = record(pass, &state)?;
+            pass.monitor.advance((pass.chunks.tokens.len() * network.layer(state.layer).len()) as u64);
+            (state, taped_bytes) = (after, taped_bytes + recorded.tape.saved_bytes());
+            tapes.push(recorded);
+        } else {
+            checkpoints.push(state.try_map(|matrix| Ok(backend.duplicate(matrix)))?);
+            state = pass.advance(state)?;
+        }
     }
     let mut gradients = vec![Some(through_head(pass, &state.stream[0], loss, observer)?)];
     drop(state);
-    while let Some(before) = checkpoints.pop() {
-        gradients = through_layer(pass, &before, gradients, observer)?;
+    for layer in (0..network.layer_count()).rev() {
+        let recorded = match checkpoints.pop() {
+            Some(before) => record(pass, &before)?.0,
+            None => tapes.pop().expect("a layer has a checkpoint or a tape"),
+        };
+        gradients = recorded.unwind(gradients, Gradients::new(backend, observer))?;
+        backend.release_weights();
+        pass.monitor.advance((pass.chunks.tokens.len() * network.layer(layer).len()) as u64);
     }
-    let (embedding, of_stream) = (&pass.network.embedding, gradients.swap_remove(0).expect("the logits depend on it"));
-    observer.look_up(embedding, &pass.chunks.tokens, &cpu.scale(of_stream, &[embedding.scale]));
-    Ok(())
+    let of_stream = gradients.swap_remove(0).expect("the logits depend on it");
+    Gradients::new(backend, observer).look_up(&network.embedding, &pass.chunks.tokens, of_stream)
 }
 
-/// A chunk at a time, since logits are large.
-fn through_head<B: Backend>(
+/// A few tokens at a time, since logits are large.
+fn through_head<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     stream: &B::Matrix,
-    loss: Loss<'_>,
-    observer: &mut dyn GradientObserver,
-) -> Result<Activations> {
-    let (backend, head, cpu) = (pass.backend, &pass.network.head, Cpu::default());
-    let mut of_stream = cpu.zeros(stream.rows(), stream.columns());
-    for chunk in strips(stream.columns(), pass.chunks.length) {
+    loss: Loss<'_, B::Matrix>,
+    observer: &mut dyn GradientObserver<B::Matrix>,
+) -> Result<B::Matrix> {
+    let (backend, head) = (pass.backend, &pass.network.head);
+    let mut of_stream = backend.zeros(stream.rows(), stream.columns());
+    for places in strips(stream.columns(), CHUNK_TOKENS) {
         pass.monitor.check_interrupted()?;
         let (tape, mut gradients) = (Tape::new(backend), Gradients::new(backend, observer));
-        let inputs = tape.leaf(backend.copy(stream.some_columns(chunk.clone())));
+        let inputs = tape.leaf(backend.copy(stream.some_columns(places.clone())));
         let logits = tape.logits(head, &tape.norm(&head.norm, &inputs)?)?;
-        let mut of_logits = cpu.fetch(backend, &logits.value)?;
-        of_logits.par_tokens_mut().enumerate().for_each(|(token, logits)| loss(chunk.start + token, logits));
-        gradients.add(logits.id, of_logits);
-        drop(logits);
+        gradients.add(logits.id, loss(places.clone(), logits.value)?);
         tape.unwind(&mut gradients)?;
         let of_inputs = gradients.take(inputs.id).expect("the logits depend on them");
-        cpu.copy_to(of_inputs.whole(), &mut of_stream, (0, chunk.start));
+        backend.copy_to(of_inputs.whole(), &mut of_stream, (0, places.start));
     }
     backend.release_weights();
     Ok(of_stream)
 }
 
-/// From the gradients by the state after a layer to those by the state before it.
-fn through_layer<B: Backend>(
-    pass: &ForwardPass<'_, B>,
-    before: &State<Activations>,
-    after: StateGradients,
-    observer: &mut dyn GradientObserver,
-) -> Result<StateGradients> {
-    let (tape, mut inputs) = (Tape::new(pass.backend), Vec::new());
+/// Runs the next layer. Also returns the state after it.
+fn record<'a, B: TrainingBackend>(
+    pass: &ForwardPass<'a, B>,
+    before: &State<B::Matrix>,
+) -> Result<(Recorded<'a, B>, State<B::Matrix>)> {
+    let (tape, mut inputs, mut outputs) = (Tape::new(pass.backend), Vec::new(), Vec::new());
     let mut state = before.try_map(|matrix| {
-        let leaf = tape.leaf(pass.backend.upload(matrix.matrix.view()));
+        let leaf = tape.leaf(pass.backend.duplicate(matrix));
         inputs.push(leaf.id);
         Ok(leaf)
     })?;
@@ -104,28 +139,37 @@ fn through_layer<B: Backend>(
         let executor = &mut OnTape { pass: on_tape, cache: &mut state.caches[0] };
         state.stream = block::apply(&tape, executor, block, state.stream)?;
         pass.backend.release_weights();
-        pass.monitor.advance(pass.chunks.tokens.len() as u64);
     }
-
-    let (mut gradients, mut after) = (Gradients::new(pass.backend, observer), after.into_iter());
-    state.try_map(|output| {
-        if let Some(gradient) = after.next().flatten() {
-            gradients.add(output.id, gradient);
-        }
-        Ok(())
+    state.layer += 1;
+    let after = state.try_map(|output| {
+        outputs.push(output.id);
+        Ok(pass.backend.duplicate(&output.value))
     })?;
-    drop(state);
-    tape.unwind(&mut gradients)?;
-    Ok(inputs.into_iter().map(|id| gradients.take(id)).collect())
+    Ok((Recorded { tape, inputs, outputs }, after))
+}
+
+impl<B: TrainingBackend> Recorded<'_, B> {
+    /// From the gradients by the state after the layer to those by the state before it.
+    fn unwind(
+        self,
+        after: StateGradients<B::Matrix>,
+        mut gradients: Gradients<'_, B>,
+    ) -> Result<StateGradients<B::Matrix>> {
+        for (id, gradient) in self.outputs.into_iter().zip(after) {
+            gradient.into_iter().for_each(|gradient| gradients.add(id, gradient));
+        }
+        self.tape.unwind(&mut gradients)?;
+        Ok(self.inputs.into_iter().map(|id| gradients.take(id)).collect())
+    }
 }
 
 /// Runs one batch, with the experts' shares on the tape too.
-struct OnTape<'a, 'b, B: Backend> {
+struct OnTape<'a, 'b, B: TrainingBackend> {
     pass: &'a ForwardPass<'a, Tape<'b, B>>,
     cache: &'a mut Cache<Traced<B::Matrix>>,
 }
 
-impl<B: Backend> Executor<Traced<B::Matrix>> for OnTape<'_, '_, B> {
+impl<B: TrainingBackend> Executor<Traced<B::Matrix>> for OnTape<'_, '_, B> {
     fn add_dense(
         &mut self,
         block: &Block,

@@ -13,9 +13,10 @@ use crate::base::lock::locked;
 use crate::error::Result;
 use crate::forward::backend::{Backend, Mask, Positions, RopeTable};
 use crate::forward::cache_types::CacheCodec;
-use crate::forward::cpu::{Activations, Cpu, adjoints};
+use crate::forward::cpu::{Cpu, adjoints};
 use crate::forward::parts::{self, Route};
-use crate::forward::view::{Place, Shaped, View};
+use crate::forward::training::TrainingBackend;
+use crate::forward::view::{Shaped, View};
 use crate::model::Tensor;
 use crate::ops::InputPrecision;
 
@@ -24,20 +25,20 @@ pub struct Traced<M> {
     pub value: M,
 }
 
-/// From the gradient by an op's result, it adds to those by the op's inputs.
-type Adjoint<'a, B> = Box<dyn FnOnce(&mut Gradients<'_, B>, Activations) -> Result<()> + Send + 'a>;
+/// From the gradient by an op's result, it adds to those by the op's inputs. If the op added to its result, whose gradient
+/// earlier steps then need too, it gives that back.
+type Adjoint<'a, B, M> = Box<dyn FnOnce(&mut Gradients<'_, B>, M) -> Result<Option<M>> + Send + 'a>;
 
-struct Step<'a, B> {
+struct Step<'a, B: TrainingBackend> {
     result: Id,
-    /// Whether it added to its result, whose gradient earlier steps then need too.
-    accumulates: bool,
-    adjoint: Adjoint<'a, B>,
+    adjoint: Adjoint<'a, B, B::Matrix>,
 }
 
-pub struct Tape<'a, B> {
+pub struct Tape<'a, B: TrainingBackend> {
     backend: &'a B,
     steps: Mutex<Vec<Step<'a, B>>>,
     next_id: AtomicUsize,
+    saved_bytes: AtomicUsize,
 }
 
 impl<M: Shaped> Shaped for Traced<M> {
@@ -54,9 +55,14 @@ fn untraced<M>(View { of, rows, columns, is_transposed }: View<'_, Traced<M>>) -
     View { of: &of.value, rows, columns, is_transposed }
 }
 
-impl<'a, B: Backend> Tape<'a, B> {
+impl<'a, B: TrainingBackend> Tape<'a, B> {
     pub fn new(backend: &'a B) -> Self {
-        Self { backend, steps: Mutex::default(), next_id: AtomicUsize::new(0) }
+        Self { backend, steps: Mutex::default(), next_id: AtomicUsize::new(0), saved_bytes: AtomicUsize::new(0) }
+    }
+
+    /// Of the activations that it holds.
+    pub fn saved_bytes(&self) -> usize {
+        self.saved_bytes.load(Ordering::Relaxed)
     }
 
     pub fn leaf(&self, value: B::Matrix) -> Traced<B::Matrix> {
@@ -66,9 +72,11 @@ impl<'a, B: Backend> Tape<'a, B> {
     /// Afterwards, `gradients` has those by the leaves.
     pub fn unwind(&self, gradients: &mut Gradients<'_, B>) -> Result<()> {
         let steps = std::mem::take(&mut *locked(&self.steps));
-        for Step { result, accumulates, adjoint } in steps.into_iter().rev() {
-            if let Some(gradient) = if accumulates { gradients.copy(result) } else { gradients.take(result) } {
-                adjoint(gradients, gradient)?;
+        for Step { result, adjoint } in steps.into_iter().rev() {
+            if let Some(gradient) = gradients.take(result)
+                && let Some(still_needed) = adjoint(gradients, gradient)?
+            {
+                gradients.add(result, still_needed);
             }
         }
         Ok(())
@@ -83,12 +91,13 @@ impl<'a, B: Backend> Tape<'a, B> {
         }
         let value = self.backend.upload(MatRef::from_column_major_slice(&shares, count, logits.columns()));
         let (router, id) = (router.clone(), logits.id);
-        let shares = self.made(value, move |all, mut gradient| {
+        let shares = self.made(value, move |all, gradient| {
+            let mut gradient = Cpu::default().fetch(all.backend, &gradient)?;
             let of_tokens = values.par_chunks(count).zip(shares.par_chunks(count));
             gradient.par_tokens_mut().zip(of_tokens).for_each(|(gradient, (logits, shares))| {
                 parts::route_adjoint(&router, logits, shares, gradient);
             });
-            all.add(id, gradient);
+            all.add(id, all.backend.upload(gradient.matrix.view()));
             Ok(())
         });
         Ok((routes, shares))
@@ -97,47 +106,49 @@ impl<'a, B: Backend> Tape<'a, B> {
     fn made(
         &self,
         value: B::Matrix,
-        adjoint: impl FnOnce(&mut Gradients<'_, B>, Activations) -> Result<()> + Send + 'a,
+        adjoint: impl FnOnce(&mut Gradients<'_, B>, B::Matrix) -> Result<()> + Send + 'a,
     ) -> Traced<B::Matrix> {
         let result = self.leaf(value);
-        locked(&self.steps).push(Step { result: result.id, accumulates: false, adjoint: Box::new(adjoint) });
+        let adjoint = Box::new(|all: &mut Gradients<'_, B>, gradient| adjoint(all, gradient).map(|()| None));
+        locked(&self.steps).push(Step { result: result.id, adjoint });
         result
     }
 
-    fn added_to(&self, sums: Id, adjoint: impl FnOnce(&mut Gradients<'_, B>, Activations) -> Result<()> + Send + 'a) {
-        locked(&self.steps).push(Step { result: sums, accumulates: true, adjoint: Box::new(adjoint) });
+    fn added_to(&self, sums: Id, adjoint: impl FnOnce(&mut Gradients<'_, B>, &B::Matrix) + Send + 'a) {
+        let adjoint = Box::new(|all: &mut Gradients<'_, B>, gradient| {
+            adjoint(all, &gradient);
+            Ok(Some(gradient))
+        });
+        locked(&self.steps).push(Step { result: sums, adjoint });
     }
 
     /// For an op whose adjoint needs its inputs, and gives a gradient for each.
     fn made_from<const N: usize>(
         &self,
-        inputs: [Traced<B::Matrix>; N],
+        inputs: [&Traced<B::Matrix>; N],
         value: B::Matrix,
-        adjoint: impl FnOnce([Activations; N], Activations) -> Result<[Activations; N]> + Send + 'a,
+        adjoint: impl FnOnce(&B, [&B::Matrix; N], B::Matrix) -> Result<[B::Matrix; N]> + Send + 'a,
     ) -> Traced<B::Matrix> {
+        let inputs = inputs.map(|input| self.saved(input));
         self.made(value, move |all, gradient| {
-            let values = inputs.iter().map(|input| all.host(&input.value)).collect::<Result<Vec<_>>>()?;
-            let Ok(values) = values.try_into() else { unreachable!("there is one for each") };
-            inputs.iter().zip(adjoint(values, gradient)?).for_each(|(input, gradient)| all.add(input.id, gradient));
+            let gradients = adjoint(all.backend, inputs.each_ref().map(|input| &input.value), gradient)?;
+            inputs.iter().zip(gradients).for_each(|(input, gradient)| all.add(input.id, gradient));
             Ok(())
         })
     }
 
     /// A copy that outlasts any change to the original.
     fn saved(&self, matrix: &Traced<B::Matrix>) -> Traced<B::Matrix> {
+        self.saved_bytes.fetch_add(size_of::<f32>() * matrix.rows() * matrix.columns(), Ordering::Relaxed);
         Traced { id: matrix.id, value: self.backend.duplicate(&matrix.value) }
     }
 }
 
-impl<B: Backend> Backend for Tape<'_, B> {
+impl<B: TrainingBackend> Backend for Tape<'_, B> {
     type Matrix = Traced<B::Matrix>;
 
     fn input_precision(&self) -> InputPrecision {
         self.backend.input_precision()
-    }
-
-    fn spare_bytes(&self) -> usize {
-        self.backend.spare_bytes()
     }
 
     fn release_weights(&self) {
@@ -162,34 +173,23 @@ impl<B: Backend> Backend for Tape<'_, B> {
         let (rows, columns) = from.shape();
         self.backend.copy_to(untraced(from), &mut to.value, (row, column));
         self.added_to(to.id, move |all, gradient| {
-            let mut sums = all.sum(id, shape).matrix.view_mut().submatrix_mut(corner.0, corner.1, rows, columns);
-            sums += gradient.matrix.view().submatrix(row, column, rows, columns);
-            Ok(())
+            let (backend, block) = (all.backend, gradient.block(row..row + rows, column..column + columns));
+            backend.add_at(&backend.copy(block), all.sum(id, shape), corner);
         });
-    }
-
-    /// Only statistics use this, so no gradient goes through it.
-    fn add_product(&self, factors: [View<'_, Self::Matrix>; 2], scale: f32, sums: &mut Self::Matrix, place: Place) {
-        self.backend.add_product(factors.map(untraced), scale, &mut sums.value, place);
-    }
-
-    fn squares(&self, of: View<'_, Self::Matrix>) -> Result<Vec<f32>> {
-        self.backend.squares(untraced(of))
     }
 
     fn embed(&self, embedding: &Embedding, tokens: &[u32], positions: Positions) -> Result<Self::Matrix> {
         let value = self.backend.embed(embedding, tokens, positions)?;
         let (embedding, tokens) = (embedding.clone(), tokens.to_vec());
-        Ok(self.made(value, move |all, gradient| {
-            all.observer.look_up(&embedding, &tokens, &all.cpu.scale(gradient, &[embedding.scale]));
-            Ok(())
-        }))
+        Ok(self.made(value, move |all, gradient| all.look_up(&embedding, &tokens, gradient)))
     }
 
     fn norm(&self, norm: &Norm, inputs: &Self::Matrix) -> Result<Self::Matrix> {
-        let (value, norm) = (self.backend.norm(norm, &inputs.value)?, norm.clone());
-        Ok(self.made_from([self.saved(inputs)], value, move |[inputs], gradient| {
-            Ok([adjoints::norm(&norm, inputs, gradient)?])
+        let (value, norm, inputs) = (self.backend.norm(norm, &inputs.value)?, norm.clone(), self.saved(inputs));
+        Ok(self.made(value, move |all, gradient| {
+            all.observer.norm(&norm, &inputs.value, &gradient)?;
+            all.add(inputs.id, all.backend.norm_adjoint(&norm, &inputs.value, gradient)?);
+            Ok(())
         }))
     }
 
@@ -211,30 +211,30 @@ impl<B: Backend> Backend for Tape<'_, B> {
     fn add(&self, values: &Self::Matrix, scale: f32, sums: &mut Self::Matrix) {
         self.backend.add(&values.value, scale, &mut sums.value);
         let id = values.id;
-        self.added_to(sums.id, move |all, gradient| {
-            all.add(id, all.cpu.scale(gradient, &[scale]));
-            Ok(())
-        });
+        self.added_to(sums.id, move |all, gradient| all.add(id, all.scaled(all.backend.duplicate(gradient), scale)));
     }
 
     fn scale(&self, Traced { id, value }: Self::Matrix, factors: &[f32]) -> Self::Matrix {
         let (value, factors) = (self.backend.scale(value, factors), factors.to_vec());
         self.made(value, move |all, gradient| {
-            all.add(id, all.cpu.scale(gradient, &factors));
+            all.add(id, all.backend.scale(gradient, &factors));
             Ok(())
         })
     }
 
     fn scale_by(&self, values: Self::Matrix, factors: &Self::Matrix) -> Result<Self::Matrix> {
-        let inputs = [self.saved(&values), self.saved(factors)];
-        let value = self.backend.scale_by(values.value, &factors.value)?;
-        Ok(self.made_from(inputs, value, |inputs, gradient| Ok(adjoints::scale_by(inputs, gradient))))
+        let value = self.backend.scale_by(self.backend.duplicate(&values.value), &factors.value)?;
+        Ok(self.made_from([&values, factors], value, |backend, [values, factors], gradient| {
+            let of_factors = backend.dots([gradient.whole(), values.whole()]);
+            Ok([backend.scale_by(gradient, factors)?, of_factors])
+        }))
     }
 
     fn select(&self, values: &Self::Matrix, period: usize, part: Range<usize>) -> Self::Matrix {
         let (id, shape) = (values.id, values.whole().shape());
         self.made(self.backend.select(&values.value, period, part.clone()), move |all, gradient| {
-            adjoints::add_selected(&gradient, period, part, all.sum(id, shape));
+            let backend = all.backend;
+            backend.select_adjoint(&gradient, period, part, all.sum(id, shape));
             Ok(())
         })
     }
@@ -242,7 +242,7 @@ impl<B: Backend> Backend for Tape<'_, B> {
     fn rope(&self, table: &RopeTable, head_width: usize, Traced { id, value }: Self::Matrix) -> Self::Matrix {
         let backwards = RopeTable { turns: table.turns.iter().map(|&[sin, cos]| [-sin, cos]).collect(), ..*table };
         self.made(self.backend.rope(table, head_width, value), move |all, gradient| {
-            all.add(id, all.cpu.rope(&backwards, head_width, gradient));
+            all.add(id, all.backend.rope(&backwards, head_width, gradient));
             Ok(())
         })
     }
@@ -256,8 +256,8 @@ impl<B: Backend> Backend for Tape<'_, B> {
         let Mask::Chunk(length) = mask else { unreachable!("a tape takes whole chunks") };
         let (value, scoring) =
             (self.backend.attend(heads, scoring, inputs.map(|input| &input.value), mask)?, scoring.clone());
-        Ok(self.made_from(inputs.map(|input| self.saved(input)), value, move |inputs, gradient| {
-            adjoints::attend(heads, &scoring, &inputs, length, &gradient)
+        Ok(self.made_from(inputs, value, move |backend, inputs, gradient| {
+            backend.attend_adjoint(heads, &scoring, inputs, length, &gradient)
         }))
     }
 
@@ -265,9 +265,9 @@ impl<B: Backend> Backend for Tape<'_, B> {
         let (value, taps, id) = (self.backend.convolve(taps, &inputs.value, chunk_length)?, taps.clone(), inputs.id);
         Ok(self.made(value, move |all, gradient| {
             // Its adjoint is the same convolution, over the tokens in reverse.
-            let order = Vec::from_iter((0..gradient.tokens).rev());
-            let convolved = all.cpu.convolve(&taps, &all.cpu.gather(&[gradient], &order), chunk_length)?;
-            all.add(id, all.cpu.gather(&[convolved], &order));
+            let order = Vec::from_iter((0..gradient.columns()).rev());
+            let convolved = all.backend.convolve(&taps, &all.backend.gather(&[gradient], &order), chunk_length)?;
+            all.add(id, all.backend.gather(&[convolved], &order));
             Ok(())
         }))
     }
@@ -281,30 +281,30 @@ impl<B: Backend> Backend for Tape<'_, B> {
     ) -> Result<Self::Matrix> {
         let (value, net) =
             (self.backend.delta_rule(net, inputs.map(|input| &input.value), chunk_length, states)?, net.clone());
-        Ok(self.made_from(inputs.map(|input| self.saved(input)), value, move |inputs, gradient| {
-            adjoints::delta_rule(&net, &inputs, chunk_length, &gradient)
+        Ok(self.made_from(inputs, value, move |backend, inputs, gradient| {
+            let fetch = |matrix| Cpu::default().fetch(backend, matrix);
+            let [mixed, betas, alphas] = inputs.map(fetch);
+            let gradients = adjoints::delta_rule(&net, &[mixed?, betas?, alphas?], chunk_length, &fetch(&gradient)?)?;
+            Ok(gradients.map(|gradient| backend.upload(gradient.matrix.view())))
         }))
     }
 
     fn activate(&self, activation: Activation, up: Self::Matrix, gate: Option<Self::Matrix>) -> Self::Matrix {
-        let (saved_up, saved_gate) = (self.saved(&up), gate.as_ref().map(|gate| self.saved(gate)));
-        let value = self.backend.activate(activation, up.value, gate.map(|gate| gate.value));
-        match saved_gate {
-            Some(gate) => self.made_from([saved_up, gate], value, move |inputs, gradient| {
-                Ok(adjoints::gated(activation, inputs, &gradient))
-            }),
-            None => self.made_from([saved_up], value, move |[inputs], gradient| {
-                Ok([adjoints::activate(activation, inputs, &gradient)])
-            }),
-        }
+        let (mut of_up, mut of_gate) = (self.saved(&up), gate.as_ref().map(|gate| self.saved(gate)));
+        self.made(self.backend.activate(activation, up.value, gate.map(|gate| gate.value)), move |all, gradient| {
+            let gate = of_gate.as_mut().map(|gate| &mut gate.value);
+            all.backend.activate_adjoint(activation, &mut of_up.value, gate, &gradient);
+            of_gate.into_iter().chain([of_up]).for_each(|Traced { id, value }| all.add(id, value));
+            Ok(())
+        })
     }
 
     fn gather(&self, batches: &[Self::Matrix], tokens: &[usize]) -> Self::Matrix {
         let [batch] = batches else { unreachable!("a tape takes one batch") };
         let (id, shape, tokens) = (batch.id, batch.whole().shape(), tokens.to_vec());
         self.made(self.backend.gather(std::slice::from_ref(&batch.value), &tokens), move |all, gradient| {
-            let (ones, sums) = (vec![1.0; tokens.len()], std::slice::from_mut(all.sum(id, shape)));
-            Cpu::default().scatter_add(&gradient, &tokens, &ones, sums);
+            let (backend, ones) = (all.backend, vec![1.0; tokens.len()]);
+            backend.scatter_add(&gradient, &tokens, &ones, std::slice::from_mut(all.sum(id, shape)));
             Ok(())
         })
     }
@@ -314,8 +314,7 @@ impl<B: Backend> Backend for Tape<'_, B> {
         self.backend.scatter_add(&values.value, tokens, weights, std::slice::from_mut(&mut batch.value));
         let (id, tokens, weights) = (values.id, tokens.to_vec(), weights.to_vec());
         self.added_to(batch.id, move |all, gradient| {
-            all.add(id, all.cpu.scale(all.cpu.gather(&[gradient], &tokens), &weights));
-            Ok(())
+            all.add(id, all.backend.scale(all.backend.gather(std::slice::from_ref(gradient), &tokens), &weights));
         });
     }
 }

@@ -6,53 +6,59 @@ use faer::MatMut;
 
 use super::*;
 use crate::arch::Embedding;
-use crate::forward::cpu::{dot, softmax};
+use crate::forward::cpu::{Cpu, dot};
 use crate::forward::runnable;
 use crate::forward::tests::seeded::Family;
 use crate::forward::tests::{gpu, imported};
 use crate::model::{Model, Tensor};
 
 /// By each tensor's weights.
-#[derive(Default)]
-struct ByWeights(BTreeMap<String, Vec<f32>>);
+struct ByWeights<'a, B>(&'a B, BTreeMap<String, Vec<f32>>);
 
-impl ByWeights {
+impl<B> ByWeights<'_, B> {
     /// A column for each of its rows.
     fn of(&mut self, tensor: &Tensor) -> MatMut<'_, f32> {
-        let sums = self.0.entry(tensor.name()).or_insert_with(|| vec![0.0; tensor.weights() as usize]);
+        let sums = self.1.entry(tensor.name()).or_insert_with(|| vec![0.0; tensor.weights() as usize]);
         MatMut::from_column_major_slice_mut(sums, tensor.row_length() as usize, tensor.rows() as usize)
     }
 }
 
-impl GradientObserver for ByWeights {
-    fn product(&mut self, Product { linear, inputs, of_outputs, .. }: &Product<'_>) {
+impl<B: Backend> GradientObserver<B::Matrix> for ByWeights<'_, B> {
+    fn product(&mut self, &Product { linear, inputs, of_outputs, .. }: &Product<'_, B::Matrix>) -> Result<()> {
+        let [inputs, of_outputs] = [inputs, of_outputs].map(|matrix| Cpu::default().fetch(self.0, matrix).unwrap());
         let mut sums = self.of(&linear.weight).subcols_mut(linear.rows.start, linear.outputs());
         sums += inputs.matrix.view() * of_outputs.matrix.view().transpose();
+        Ok(())
     }
 
-    fn look_up(&mut self, embedding: &Embedding, tokens: &[u32], gradients: &Activations) {
-        for (&token, gradient) in tokens.iter().zip(gradients.matrix.view().col_iter()) {
+    fn look_up(&mut self, embedding: &Embedding, tokens: &[u32], gradients: &B::Matrix) -> Result<()> {
+        for (&token, gradient) in tokens.iter().zip(Cpu::default().fetch(self.0, gradients)?.matrix.view().col_iter()) {
             let mut sums = self.of(&embedding.tokens).col_mut(token as usize).get_mut(embedding.columns.clone());
             sums += gradient;
         }
+        Ok(())
     }
 }
 
 /// Of the cross-entropy of each next token of the last chunk, summed. Those before it make sure that chunks and batches are kept apart.
-fn gradients(backend: &impl Backend, model: &Model, tokens: &[u32]) -> BTreeMap<String, Vec<f32>> {
-    let (network, length, mut observer) = (&runnable(model).unwrap(), tokens.len(), ByWeights::default());
+fn gradients(backend: &impl TrainingBackend, model: &Model, tokens: &[u32]) -> BTreeMap<String, Vec<f32>> {
+    let (network, length, mut observer) =
+        (&runnable(model).unwrap(), tokens.len(), ByWeights(backend, BTreeMap::new()));
     let chunks = &Chunks { tokens: [vec![1; 3 * length], tokens.to_vec()].concat(), length };
-    let loss = |place: usize, logits: &mut [f32]| match place.checked_sub(3 * length).and_then(|at| tokens.get(at + 1))
-    {
-        Some(&next) => {
-            softmax(logits, None);
-            logits[next as usize] -= 1.0;
+    let loss = |places: Range<usize>, logits| {
+        let mut gradient = Cpu::default().fetch(backend, &backend.softmax(logits))?;
+        for (column, place) in places.enumerate() {
+            match place.checked_sub(3 * length).and_then(|at| tokens.get(at + 1)) {
+                Some(&next) => gradient.token_mut(column)[next as usize] -= 1.0,
+                None => gradient.token_mut(column).fill(0.0),
+            }
         }
-        None => logits.fill(0.0),
+        Ok(backend.upload(gradient.matrix.view()))
     };
     let pass = ForwardPass { batch_tokens: 2 * length, ..ForwardPass::new(backend, network, chunks, &()) };
-    backward(&pass, &loss, &mut observer).unwrap();
-    observer.0
+    // Only the first layer stays on its tape, so that both ways are tried.
+    backward(&pass, 1, &loss, &mut observer).unwrap();
+    observer.1
 }
 
 fn loss(model: &Model, tokens: &[u32]) -> f64 {

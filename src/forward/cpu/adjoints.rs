@@ -1,7 +1,5 @@
 //! From the gradient by an op's result to those by its inputs. Where they can, those take the inputs' memory.
 
-use std::ops::Range;
-
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
@@ -15,59 +13,40 @@ use crate::error::Result;
 use crate::format::simd::{self, with_simd};
 use crate::forward::view::strips;
 
-pub fn norm(norm: &Norm, mut inputs: Activations, mut gradient: Activations) -> Result<Activations> {
+pub fn norm(norm: &Norm, inputs: &Activations, mut gradient: Activations) -> Result<Activations> {
     let gains = norm.gain.to_vec()?;
     let (width, count) = (gains.len(), gains.len() as f32);
-    gradient.par_tokens_mut().zip(inputs.par_tokens_mut()).for_each(|(gradient, inputs)| {
-        for (gradient, inputs) in gradient.chunks_mut(width).zip(inputs.chunks_mut(width)) {
+    gradient.par_tokens_mut().enumerate().for_each(|(token, gradient)| {
+        for (gradient, inputs) in gradient.chunks_mut(width).zip(inputs.token(token).chunks(width)) {
             let (mean, scale) = mean_and_scale(norm, inputs);
-            inputs.iter_mut().for_each(|input| *input = (*input - mean) * scale);
+            let normed = Vec::from_iter(inputs.iter().map(|input| (input - mean) * scale));
             gradient.iter_mut().zip(&gains).for_each(|(gradient, gain)| *gradient *= gain);
             let shift = if norm.kind == NormKind::Layer { gradient.iter().sum::<f32>() / count } else { 0.0 };
-            let along = dot(gradient, inputs) / count;
+            let along = dot(gradient, &normed) / count;
             gradient
                 .iter_mut()
-                .zip(inputs)
-                .for_each(|(gradient, x)| *gradient = scale * (*gradient - shift - along * *x));
+                .zip(normed)
+                .for_each(|(gradient, x)| *gradient = scale * (*gradient - shift - along * x));
         }
     });
     Ok(gradient)
 }
 
-pub fn scale_by([values, mut factors]: [Activations; 2], mut gradient: Activations) -> [Activations; 2] {
-    gradient.par_tokens_mut().zip(factors.par_tokens_mut()).enumerate().for_each(|(token, (gradient, factor))| {
-        let factor = std::mem::replace(&mut factor[0], dot(gradient, values.token(token)));
-        gradient.iter_mut().for_each(|gradient| *gradient *= factor);
-    });
-    [gradient, factors]
-}
-
-/// Adds a gradient to `part` of each run of `period` sums.
-pub fn add_selected(gradient: &Activations, period: usize, part: Range<usize>, sums: &mut Activations) {
-    sums.par_tokens_mut().enumerate().for_each(|(token, sums)| {
-        for (run, gradient) in sums.chunks_mut(period).zip(gradient.token(token).chunks(part.len())) {
-            run[part.clone()].iter_mut().zip(gradient).for_each(|(sum, gradient)| *sum += gradient);
-        }
-    });
-}
-
 /// With no gate.
-pub fn activate(activation: Activation, mut inputs: Activations, gradient: &Activations) -> Activations {
+pub fn activate(activation: Activation, inputs: &mut Activations, gradient: &Activations) {
     inputs.par_tokens_mut().enumerate().for_each(|(token, inputs)| {
         with_simd!(simd::level(), _ => for (x, gradient) in inputs.iter_mut().zip(gradient.token(token)) {
             *x = gradient * slopes(activation, 1.0, *x)[1];
         });
     });
-    inputs
 }
 
-pub fn gated(activation: Activation, [mut up, mut gate]: [Activations; 2], gradient: &Activations) -> [Activations; 2] {
+pub fn gated(activation: Activation, [up, gate]: [&mut Activations; 2], gradient: &Activations) {
     up.par_tokens_mut().zip(gate.par_tokens_mut()).enumerate().for_each(|(token, (up, gate))| {
         with_simd!(simd::level(), _ => for ((up, x), gradient) in up.iter_mut().zip(gate).zip(gradient.token(token)) {
             [*up, *x] = slopes(activation, *up, *x).map(|slope| gradient * slope);
         });
     });
-    [up, gate]
 }
 
 /// Those of `up * activation(x)`, by `up` and by `x`.
@@ -76,7 +55,7 @@ fn slopes(activation: Activation, up: f32, x: f32) -> [f32; 2] {
     // Of `x * sigmoid(inner)`, the value and the slope.
     let swish = |x: f32, inner: f32, inner_slope: f32| {
         let share = sigmoid(inner);
-        [x * share, share * (1.0 + x * (1.0 - share) * inner_slope)]
+        [x * share, share * (1.0 + x * sigmoid(-inner) * inner_slope)]
     };
     let [value, slope] = match activation {
         Activation::Identity => [x, 1.0],
@@ -101,13 +80,13 @@ fn slopes(activation: Activation, up: f32, x: f32) -> [f32; 2] {
 pub fn attend(
     heads: Heads,
     scoring: &Scoring,
-    inputs: &[Activations; 3],
+    inputs: [&Activations; 3],
     chunk_length: usize,
     gradient: &Activations,
 ) -> Result<[Activations; 3]> {
     let (value_width, sinks) = (inputs[2].width / heads.key_value, &values_or_none(&scoring.sinks)?[..]);
     let attention = &Attention { heads, value_width, scoring, sinks };
-    let mut results = inputs.each_ref().map(zeros_like);
+    let mut results = inputs.map(zeros_like);
     let [queries, keys, values] = results.each_mut().map(|result| {
         let (each, chunks) =
             (result.width / heads.key_value, result.matrix.view_mut().par_col_chunks_mut(chunk_length));
@@ -116,7 +95,7 @@ pub fn attend(
     (queries, keys, values).into_par_iter().enumerate().for_each(|(index, sums)| {
         let first = index / heads.key_value * chunk_length;
         let matrices =
-            [&inputs[0], &inputs[1], &inputs[2], gradient].map(|all| all.matrix.view().subcols(first, chunk_length));
+            [inputs[0], inputs[1], inputs[2], gradient].map(|all| all.matrix.view().subcols(first, chunk_length));
         through_key_head(attention, index % heads.key_value, matrices, sums.into());
     });
     Ok(results)

@@ -7,9 +7,10 @@ mod matrix;
 mod ordered;
 mod products;
 mod recurrent;
+mod training;
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 pub use activations::Activations;
 use activations::Pool;
@@ -24,7 +25,7 @@ use recurrent::DeltaRule;
 use super::backend::{Backend, Mask, Positions, RopeTable};
 use super::cache_types::CacheCodec;
 use super::loaded::LoadedWeights;
-use super::view::{Place, Shaped, View};
+use super::view::{Shaped, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Scoring};
 use crate::base::lock::locked;
 use crate::error::Result;
@@ -33,15 +34,16 @@ use crate::model::{LoadedTensor, Tensor};
 use crate::ops::InputPrecision;
 
 /// How much of a matrix is held as floats at once, and how much of that a thread decodes at a time.
-pub(super) const SLAB_WEIGHTS: usize = 1 << 24;
+const SLAB_WEIGHTS: usize = 1 << 24;
 const PIECE_WEIGHTS: usize = 1 << 18;
 pub const SPARE_BYTES: usize = 1 << 30;
 
-#[derive(Default)]
+/// Its clones share its memory and its weights.
+#[derive(Clone, Default)]
 pub struct Cpu {
     pool: Pool,
-    weights: LoadedWeights<LoadedTensor>,
-    slab: Mutex<Vec<f32>>,
+    weights: Arc<LoadedWeights<LoadedTensor>>,
+    slab: Arc<Mutex<Vec<f32>>>,
     is_reproducible: bool,
     rounds_inputs: bool,
 }
@@ -74,10 +76,13 @@ impl Cpu {
         out
     }
 
+    fn loaded(&self, tensor: &Tensor) -> Result<Arc<LoadedTensor>> {
+        self.weights.get(tensor, 0..tensor.weights(), || LoadedTensor::new(tensor))
+    }
+
     fn add_decoded(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
         let (columns, rows) = (linear.inputs(), linear.outputs());
-        let weights =
-            self.weights.get(&linear.weight, 0..linear.weight.weights(), || LoadedTensor::new(&linear.weight))?;
+        let weights = self.loaded(&linear.weight)?;
         let (slab_rows, mut slab) = ((SLAB_WEIGHTS / columns).max(1), locked(&self.slab));
         for first in (0..rows).step_by(slab_rows) {
             let count = slab_rows.min(rows - first);
@@ -104,10 +109,6 @@ impl Backend for Cpu {
         if self.rounds_inputs { InputPrecision::Int8 } else { InputPrecision::F32 }
     }
 
-    fn spare_bytes(&self) -> usize {
-        SPARE_BYTES
-    }
-
     fn release_weights(&self) {
         self.weights.clear();
     }
@@ -129,14 +130,6 @@ impl Backend for Cpu {
     fn copy_to(&self, from: View<'_, Activations>, to: &mut Activations, (row, column): (usize, usize)) {
         let (rows, columns) = from.shape();
         copy_columns(from.get(), to.matrix.view_mut().submatrix_mut(row, column, rows, columns));
-    }
-
-    fn add_product(&self, factors: [View<'_, Activations>; 2], scale: f32, sums: &mut Activations, place: Place) {
-        products::add(factors.map(|factor| factor.get()), scale, sums.matrix.view_mut(), place, &self.pool);
-    }
-
-    fn squares(&self, of: View<'_, Activations>) -> Result<Vec<f32>> {
-        Ok(products::squares(of.get()))
     }
 
     fn embed(&self, embedding: &Embedding, tokens: &[u32], positions: Positions) -> Result<Activations> {
@@ -169,7 +162,7 @@ impl Backend for Cpu {
     }
 
     fn add_linear(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
-        let block = if self.rounds_inputs { linear.input_block() } else { None };
+        let block = if self.rounds_inputs { linear.weight.format().runtime_input_block() } else { None };
         let rounded = block.map(|block| self.map_runs(inputs, block, round_to_int8));
         let inputs = rounded.as_ref().unwrap_or(inputs);
         let own_scale = linear.own_scale()?;

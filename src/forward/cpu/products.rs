@@ -2,7 +2,7 @@
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::matmul::triangular::{self, BlockStructure};
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{Accum, MatMut, MatRef, Par, RowMut, unzip, zip};
 use rayon::prelude::*;
 
 use super::activations::Pool;
@@ -32,14 +32,22 @@ pub fn add([left, right]: [MatRef<'_, f32>; 2], scale: f32, sums: MatMut<'_, f32
     matmul(sums.submatrix_mut(first, 0, left.nrows(), right.ncols()), Accum::Add, left, right, scale, threads);
 }
 
-/// Of each column.
-pub fn squares(matrix: MatRef<'_, f32>) -> Vec<f32> {
-    if matrix.row_stride() == 1 {
-        return matrix.par_col_iter().map(|column| column.squared_norm_l2()).collect();
-    }
-    let mut sums = vec![0.0; matrix.ncols()];
-    sums.par_chunks_mut(16 * TILE).zip(matrix.par_col_chunks(16 * TILE)).for_each(|(sums, part)| {
-        part.row_iter().for_each(|row| sums.iter_mut().zip(row.iter()).for_each(|(sum, value)| *sum += value * value));
+/// Each column has as many runs as `sums` has rows.
+pub fn add_dots([left, right]: [MatRef<'_, f32>; 2], sums: MatMut<'_, f32>) {
+    let (run, each) = (left.nrows() / sums.nrows(), if left.row_stride() == 1 { TILE } else { 16 * TILE });
+    let parts = (sums.par_col_chunks_mut(each), left.par_col_chunks(each), right.par_col_chunks(each));
+    parts.into_par_iter().for_each(|(mut sums, left, right)| {
+        for index in 0..sums.nrows() {
+            let [left, right] = [left, right].map(|factor| factor.subrows(index * run, run));
+            let mut dots = vec![0.0; left.ncols()];
+            if left.row_stride() == 1 {
+                dots.iter_mut().enumerate().for_each(|(j, dot)| *dot = left.col(j).transpose() * right.col(j));
+            } else {
+                for (left, right) in left.row_iter().zip(right.row_iter()) {
+                    zip!(RowMut::from_slice_mut(&mut dots), left, right).for_each(|unzip!(dot, a, b)| *dot += a * b);
+                }
+            }
+            sums.as_mut().row_mut(index).iter_mut().zip(dots).for_each(|(sum, dot)| *sum += dot);
+        }
     });
-    sums
 }

@@ -52,7 +52,7 @@ impl Planner<'_> {
     fn scaled(&mut self, lines: Lines, factor: f32) -> Lines {
         if factor != 1.0 {
             let (rows, columns, values) = (lines.width, lines.count, &lines.buffer);
-            self.recorder.run(kernels::Scale { rows, columns, factor_count: 1, factors: &[factor], values });
+            self.recorder.run(kernels::Scale { rows, columns, factor_count: 1, factors: [factor][..].into(), values });
         }
         lines
     }

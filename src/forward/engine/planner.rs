@@ -179,6 +179,7 @@ impl Planner<'_> {
             biases: self.model.optional(norm.bias.as_ref())?.as_deref(),
             outputs: &normed.buffer,
             subtracts_mean: norm.kind == NormKind::Layer,
+            is_adjoint: false,
         });
         Ok(normed)
     }

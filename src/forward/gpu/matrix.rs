@@ -3,13 +3,14 @@
 use crate::forward::view::{Shaped, View};
 use crate::gpu::workspace::{Buffer, Workspace};
 
-pub struct Matrix {
-    pub(super) buffer: Buffer,
+pub struct GpuMatrix {
+    pub buffer: Buffer,
     pub(super) rows: usize,
     pub(super) columns: usize,
 }
 
 /// Where a view's elements lie in its matrix.
+#[derive(Clone, Copy)]
 pub struct Steps {
     pub start: usize,
     /// To the next row, and to the next column.
@@ -17,9 +18,9 @@ pub struct Steps {
     pub across: usize,
 }
 
-impl Matrix {
+impl GpuMatrix {
     /// It holds whatever was there.
-    pub(super) fn new(workspace: &Workspace, rows: usize, columns: usize) -> Self {
+    pub fn new(workspace: &Workspace, rows: usize, columns: usize) -> Self {
         Self { buffer: workspace.buffer(size_of::<f32>() * rows * columns), rows, columns }
     }
 
@@ -28,7 +29,7 @@ impl Matrix {
     }
 }
 
-impl Shaped for Matrix {
+impl Shaped for GpuMatrix {
     fn rows(&self) -> usize {
         self.rows
     }
@@ -38,13 +39,16 @@ impl Shaped for Matrix {
     }
 }
 
-impl View<'_, Matrix> {
+impl View<'_, GpuMatrix> {
     pub(super) fn steps(&self) -> Steps {
         let (start, stride) = (self.columns.start * self.of.rows + self.rows.start, self.of.rows);
-        if self.is_transposed {
-            Steps { start, down: stride, across: 1 }
-        } else {
-            Steps { start, down: 1, across: stride }
-        }
+        let steps = Steps { start, down: 1, across: stride };
+        if self.is_transposed { steps.transposed() } else { steps }
+    }
+}
+
+impl Steps {
+    pub fn transposed(self) -> Self {
+        Self { start: self.start, down: self.across, across: self.down }
     }
 }

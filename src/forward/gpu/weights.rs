@@ -10,8 +10,9 @@ use crate::format::{Format, registry};
 use crate::forward::backend::BATCH_TOKENS;
 use crate::forward::loaded::LoadedWeights;
 use crate::forward::view::strips;
+use crate::gpu::workspace::kernels::SetScales;
 use crate::gpu::workspace::{Buffer, Weights, Workspace};
-use crate::model::{LoadedTensor, Tensor};
+use crate::model::{LoadedTensor, Rescaled, Tensor};
 use crate::ops::layout::SLACK_BYTES;
 
 /// In one buffer. Even as f32, that is within the binding that every adapter has.
@@ -22,13 +23,16 @@ const LINE_BYTES: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct GpuWeights {
-    matrices: LoadedWeights<Vec<Weights>>,
+    matrices: Arc<LoadedWeights<Vec<Weights>>>,
     vectors: LoadedWeights<Buffer>,
 }
 
 impl GpuWeights {
     /// In parts, and in the tensor's own format if kernels can read that.
     pub fn rows(&self, workspace: &Workspace, tensor: &Tensor, rows: Range<usize>) -> Result<Arc<Vec<Weights>>> {
+        if let Some(rescaled) = tensor.rescaled() {
+            return self.with_scales(workspace, rescaled, rows).map(Arc::new);
+        }
         let length = tensor.row_length();
         self.matrices.get(tensor, rows.start as u64 * length..rows.end as u64 * length, || {
             // A part as large as the card allows keeps more of it busy.
@@ -37,6 +41,41 @@ impl GpuWeights {
             let parts = strips(rows.len(), (most / length as usize).max(1));
             parts.map(|part| upload(workspace, tensor, rows.start + part.start..rows.start + part.end)).collect()
         })
+    }
+
+    /// Scales change at every step of training, so only they are sent. The copy that has them is made again for each use.
+    fn with_scales(&self, workspace: &Workspace, rescaled: &Rescaled, rows: Range<usize>) -> Result<Vec<Weights>> {
+        let (Rescaled { codes, scales, .. }, format) = (rescaled, rescaled.codes.format());
+        let scales = self.vectors.get(scales, 0..scales.weights(), || {
+            Ok(upload_bytes(workspace, scales.read_blocks(&(0..scales.weights()), &mut Vec::new())?))
+        })?;
+        let (offsets, mut roles) = (format.scale_offsets(), vec![SetScales::KEPT; format.block_bytes() / 2]);
+        for (index, offset) in offsets.iter().enumerate() {
+            roles[offset / 2] = if rescaled.keeps(index) { index as u32 } else { SetScales::ZEROED };
+        }
+        let (mut first_row, mut parts) = (rows.start, Vec::new());
+        for part in self.rows(workspace, codes, rows)?.iter() {
+            let bytes = format.bytes_for(part.rows * part.cols);
+            let buffer = workspace.buffer(bytes + SLACK_BYTES);
+            workspace.run(SetScales {
+                halves: bytes / 2,
+                block_halves: roles.len(),
+                block_scales: offsets.len(),
+                first_scale: first_row * part.cols / format.block_weights() * offsets.len(),
+                roles: &roles,
+                scales: &scales,
+                blocks: &part.buffer,
+                outputs: &buffer,
+            });
+            parts.push(Weights { buffer, ..*part });
+            first_row += part.rows;
+        }
+        Ok(parts)
+    }
+
+    /// The small tensors that the new one loads go when it does.
+    pub fn sharing_matrices(&self) -> Self {
+        Self { matrices: Arc::clone(&self.matrices), ..Self::default() }
     }
 
     /// A small tensor, in f32.
@@ -86,7 +125,11 @@ pub fn upload_rows(
 
 /// A few values, or a table that is computed.
 pub fn upload_floats(workspace: &Workspace, values: &[f32]) -> Buffer {
-    let buffer = workspace.buffer(size_of_val(values));
-    workspace.upload(&Vec::from_iter(bytemuck::cast_slice(values).chunks(LINE_BYTES)), &buffer, 0);
+    upload_bytes(workspace, bytemuck::cast_slice(values))
+}
+
+fn upload_bytes(workspace: &Workspace, bytes: &[u8]) -> Buffer {
+    let buffer = workspace.buffer(bytes.len());
+    workspace.upload(&Vec::from_iter(bytes.chunks(LINE_BYTES)), &buffer, 0);
     buffer
 }

@@ -167,8 +167,8 @@ impl Builtin {
     pub(super) fn shader(&self, variant: &ShaderVariant) -> Arc<Shader> {
         let new = || {
             let variant = variant.clone();
-let source = move || variant.source();
-Arc::new(match self.edit.clone() {
+            let source = move || variant.source();
+            Arc::new(match self.edit.clone() {
                 Some(edit) => Shader::built_in(move || edit(source()), Checks::On),
                 None => Shader::built_in(source, Checks::Off),
             })

@@ -17,7 +17,7 @@ macro_rules! common_files {
 }
 
 const COMMON: &[(&str, &str)] = common_files!(
-    "chunks" "codebook" "core_weights" "cores" "f32_levels" "fields" "fp4" "grid" "head" "head_sums" "inputs_f32" "inputs_int8"
+    "activation" "chunks" "codebook" "core_weights" "cores" "f32_levels" "fields" "fp4" "grid" "head" "head_sums" "inputs_f32" "inputs_int8"
     "iq1_points" "iq4_levels" "k_scales" "loads" "multiplicands" "ordered" "params" "polar" "product" "quad" "reduce" "rotation"
     "rounding" "row_results" "row_sums" "scoring" "signed_points" "staging" "tiles" "to_half" "turbo" "turns" "two_bit_planes" "unit"
 );

@@ -188,7 +188,6 @@ fn of_a_card(cores: Cores) -> Builtin {
         software: false,
         matrix_cores: Some(cores),
         workgroup_bytes: 48 << 10,
-        
     })
 }
 

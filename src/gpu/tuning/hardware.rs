@@ -10,7 +10,6 @@ pub struct Hardware {
     pub software: bool,
     pub matrix_cores: Option<Cores>,
     pub workgroup_bytes: usize,
-    
 }
 
 /// Cooperative matrices: squares of f16 with f32 sums.
@@ -24,13 +23,7 @@ pub struct Cores {
 
 impl Hardware {
     /// What WebGPU guarantees.
-    pub const LEAST: Self = Self {
-        exact_f16: false,
-        software: false,
-        matrix_cores: None,
-        workgroup_bytes: 16 << 10,
-        
-    };
+    pub const LEAST: Self = Self { exact_f16: false, software: false, matrix_cores: None, workgroup_bytes: 16 << 10 };
 
     pub fn cores_for(self, problem: &Problem) -> Option<Cores> {
         self.matrix_cores.filter(|_| problem.activations == InputPrecision::F16)

@@ -1,11 +1,15 @@
 //! The kernels of `shaders/forward/`, which describe their fields. `verify` compares each with its twin on the CPU.
 
 use super::pool::Buffer;
-use super::typed::{THREADS, kernel};
+use super::typed::{Binding, THREADS, kernel};
 
 /// As `product.wgsl` and `attend.wgsl` have them.
-const PRODUCT_TILE: usize = 128;
+pub const PRODUCT_TILE: usize = 128;
 const QUERIES_AT_ONCE: usize = 4;
+
+/// As `dots.wgsl` and `pack_lines.wgsl` have them.
+const RUNS_AT_ONCE: usize = THREADS / 32;
+const PACKED_TILE: usize = 32;
 
 const HEAD_THREADS: usize = 64;
 
@@ -47,6 +51,7 @@ kernel! {
     Select in "select" {
         params { count: usize, period: usize, first: usize, taken: usize }
         buffers { inputs: &'a Buffer, outputs: &'a Buffer }
+        flags { is_adjoint: bool }
         threads THREADS
         groups |it| per_element(it.count)
     }
@@ -55,7 +60,7 @@ kernel! {
 kernel! {
     Scale in "scale" {
         params { rows: usize, columns: usize, factor_count: usize }
-        buffers { factors: &'a [f32], values: &'a Buffer }
+        buffers { factors: Binding<'a>, values: &'a Buffer }
         threads THREADS
         groups |it| per_element(it.rows * it.columns)
     }
@@ -76,7 +81,7 @@ kernel! {
             rows: usize, columns: usize, first_row: usize, first_bias: usize, output_stride: usize, weight_scale: f32,
             scale: f32
         }
-        buffers { products: &'a Buffer, biases: Option<&'a Buffer>, outputs: &'a Buffer }
+        buffers { products: &'a Buffer, biases: Option<&'a Buffer>, divisors: Option<&'a Buffer>, outputs: &'a Buffer }
         flags { accumulates: bool }
         threads THREADS
         groups |it| per_element(it.rows * it.columns)
@@ -105,19 +110,88 @@ kernel! {
 
 kernel! {
     RoundToInt8 in "round_to_int8" {
-        params { count: usize, block: usize }
+        params { quads: usize, block: usize }
         buffers { inputs: &'a Buffer, outputs: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.quads)
+    }
+}
+
+kernel! {
+    Dots in "dots" {
+        params {
+            count: usize, length: usize, runs: usize, left_start: usize, left_down: usize, left_across: usize,
+            right_start: usize, right_down: usize, right_across: usize, first_sum: usize
+        }
+        buffers { left: &'a Buffer, right: &'a Buffer, sums: &'a Buffer }
+        threads THREADS
+        groups |it| it.count.div_ceil(RUNS_AT_ONCE)
+    }
+}
+
+kernel! {
+    PackLines in "pack_lines" {
+        params { lines: usize, length: usize, padded_quads: usize, start: usize, step_along: usize, step_across: usize }
+        buffers { inputs: &'a Buffer, squares: Option<&'a Buffer>, divisors: Option<&'a Buffer>, outputs: &'a Buffer }
+        threads THREADS
+        groups |it| it.lines.div_ceil(PACKED_TILE) * (4 * it.padded_quads).div_ceil(PACKED_TILE)
+    }
+}
+
+kernel! {
+    ActivateAdjoint in "activate_adjoint" {
+        params { count: usize, cap: f32 }
+        buffers { gradients: &'a Buffer, gates: Option<&'a Buffer>, values: &'a Buffer }
+        flags { function: &'static str }
         threads THREADS
         groups |it| per_element(it.count)
     }
 }
 
 kernel! {
-    Squares in "squares" {
-        params { count: usize, line_length: usize, start: usize, step_along: usize, step_across: usize }
-        buffers { inputs: &'a Buffer, sums: &'a Buffer }
+    Softmax in "softmax" {
+        params { rows: usize, columns: usize, window: usize, heads: usize }
+        buffers { sinks: Option<&'a [f32]>, values: &'a Buffer, gradients: Option<&'a Buffer> }
+        flags { is_causal: bool }
+        threads (if it.is_causal { 32 } else { THREADS })
+        groups |it| it.columns
+    }
+}
+
+kernel! {
+    DrawGradients in "draw_gradients" {
+        params { rows: usize, columns: usize, seed: usize }
+        buffers { values: &'a Buffer }
         threads THREADS
-        groups |it| per_element(it.count)
+        groups |it| it.columns
+    }
+}
+
+kernel! {
+    SetScales in "set_scales" {
+        params { halves: usize, block_halves: usize, block_scales: usize, first_scale: usize }
+        buffers { roles: &'a [u32], scales: &'a Buffer, blocks: &'a Buffer, outputs: &'a Buffer }
+        threads THREADS
+        groups |it| per_element(it.halves.div_ceil(2))
+    }
+}
+
+impl SetScales<'_> {
+    pub const KEPT: u32 = u32::MAX;
+    pub const ZEROED: u32 = u32::MAX - 1;
+}
+
+kernel! {
+    RoundStrip in "round_strip" {
+        params { lines: usize, rows: usize, row_length: usize, start: usize, width: usize, count: usize }
+        buffers {
+            columns: &'a Buffer, coefficients: &'a Buffer, weights: &'a Buffer, scales: &'a Buffer, levels: &'a Buffer,
+            compensation: &'a Buffer, errors: &'a Buffer, results: &'a Buffer
+        }
+        flags { codes: &'static str }
+        constants { coordinates: "COORDINATES", run_points: "RUN_POINTS" }
+        threads 64
+        groups |it| it.lines
     }
 }
 
@@ -125,7 +199,7 @@ kernel! {
     Norm in "norm" {
         params { width: usize, runs: usize, epsilon: f32 }
         buffers { inputs: &'a Buffer, gains: &'a Buffer, biases: Option<&'a Buffer>, outputs: &'a Buffer }
-        flags { subtracts_mean: bool }
+        flags { subtracts_mean: bool, is_adjoint: bool }
         threads THREADS
         groups |it| it.runs
     }
@@ -136,12 +210,13 @@ kernel! {
         params {
             rows: usize, columns: usize, depth: usize, scale: f32, left_start: usize, left_row_step: usize,
             left_depth_step: usize, right_start: usize, right_column_step: usize, right_depth_step: usize,
-            sums_start: usize, sums_stride: usize
+            sums_start: usize, sums_stride: usize, heads: usize, chunks: usize, left_head_step: usize, right_head_step: usize,
+            sums_head_step: usize, left_chunk_step: usize, right_chunk_step: usize, sums_chunk_step: usize
         }
         buffers { left: &'a Buffer, right: &'a Buffer, sums: &'a Buffer }
-        flags { is_lower: bool }
+        flags { triangle: Option<&'static str>, replaces: bool, is_short: bool }
         threads THREADS
-        groups |it| it.rows.div_ceil(PRODUCT_TILE) * it.columns.div_ceil(PRODUCT_TILE)
+        groups |it| it.rows.div_ceil(PRODUCT_TILE) * it.columns.div_ceil(PRODUCT_TILE) * it.heads * it.chunks
     }
 }
 

@@ -10,6 +10,7 @@ mod transfer;
 mod typed;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use commands::Commands;
@@ -29,8 +30,8 @@ use super::{Builtin, Gpu, GpuError};
 use crate::base::lock::locked;
 use crate::format::Format;
 use crate::ops::layout::Strides;
-use crate::ops::shape::Matmul;
-use crate::ops::{InputPrecision, Problem};
+use crate::ops::shape::{Dequant, Matmul};
+use crate::ops::{InputPrecision, Layout, Problem};
 
 /// So many dispatches, or words of their lists, are submitted at once.
 const MOST_QUEUED: usize = 64;
@@ -124,6 +125,17 @@ impl Workspace {
         let call = self.call(self.dense(problem), (&weights.buffer).into(), &outputs);
         let inputs = OpInputs { floats: inputs.into(), ..OpInputs::default() };
         self.enqueue(|queue| queue.add_ops(&self.builtin, &[call], inputs, &|bytes| self.buffer(bytes)));
+        outputs
+    }
+
+    /// Some of the rows, in f32.
+    pub fn dequant(&self, weights: &Weights, rows: Range<usize>) -> Buffer {
+        let Weights { format, cols, .. } = *weights;
+        let layout = Layout { offset: format.bytes_for(rows.start * cols), interleaved: false };
+        let problem = Problem { layout, ..Problem::new(Dequant, format, rows.len(), cols) };
+        let outputs = self.buffer(4 * rows.len() * cols);
+        let call = self.call(self.dense(problem), (&weights.buffer).into(), &outputs);
+        self.enqueue(|queue| queue.add_ops(&self.builtin, &[call], OpInputs::default(), &|bytes| self.buffer(bytes)));
         outputs
     }
 

@@ -140,3 +140,9 @@ impl Flag for &'static str {
         Some(self)
     }
 }
+
+impl Flag for Option<&'static str> {
+    fn flag(self, _: &'static str) -> Option<&'static str> {
+        self
+    }
+}

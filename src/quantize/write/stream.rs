@@ -113,7 +113,7 @@ impl Stream<'_> {
     ) -> Result<(Loss, &'b [u8])> {
         let Buffers { input, output, transcoder, importance } = buffers;
         let (source, first) = (&planned.source, piece.weights.start);
-        if planned.is_copied() {
+        if planned.is_copied() && planned.blocks.is_none() {
             transcoder.check(source, first, input)?;
             return Ok((Loss::default(), input));
         }

@@ -7,14 +7,7 @@ use crate::error::Result;
 use crate::format::Format;
 use crate::format::codebook::RUN;
 use crate::forward::cpu::Matrix;
-use crate::forward::{Backend, Shaped};
-
-/// The factored Hessian of one matrix's inputs.
-pub struct ErrorFeedback<M> {
-    pub(super) factor: LdlFactor,
-    /// `L` in that order, without its squares.
-    pub(super) cholesky: Cholesky<M>,
-}
+use crate::forward::{Shaped, TrainingBackend};
 
 /// `H = L D L^T`, as far as rounding needs it within a strip.
 pub struct LdlFactor {
@@ -22,19 +15,21 @@ pub struct LdlFactor {
     pub order: Vec<usize>,
     /// `L`'s squares on the diagonal, each column divided by its diagonal entry.
     pub squares: Vec<Matrix>,
-    /// In that order, what an error in a column costs with feedback, and without.
+    /// In that order, what an error in a column costs with feedback.
     pub pivots: Vec<f32>,
-    pub diagonal: Vec<f32>,
+    /// What it costs without, in the matrix's own order.
+    pub plain_costs: Vec<f32>,
 }
 
-impl<M: Shaped> ErrorFeedback<M> {
+impl LdlFactor {
+    /// Also returns `L` in that order, without its squares.
     /// `damping` is a share of the median diagonal. None if no damping helps.
-    pub fn new(
-        backend: &impl Backend<Matrix = M>,
+    pub fn new<M: Shaped>(
+        backend: &impl TrainingBackend<Matrix = M>,
         hessian: &Matrix,
         damping: f32,
         format: &Format,
-    ) -> Result<Option<Self>> {
+    ) -> Result<Option<(Self, Cholesky<M>)>> {
         let rotated = format.rotate_input.map(|rotate| rotated(hessian, rotate));
         let hessian = rotated.as_ref().unwrap_or(hessian);
         // Columns that are rounded together stay together.
@@ -43,7 +38,7 @@ impl<M: Shaped> ErrorFeedback<M> {
         let of_run = |column: usize| diagonal[column / run * run..][..run].iter().sum::<f32>();
         let mut order: Vec<_> = (0..size).collect();
         order.sort_by(|&a, &b| of_run(a).total_cmp(&of_run(b)));
-        let Some(mut cholesky) = Cholesky::new(backend, hessian, &order, damping)? else { return Ok(None) };
+        let Some(mut cholesky) = Cholesky::new(backend, hessian, (&order, STRIP), damping)? else { return Ok(None) };
 
         let (mut squares, mut pivots) = (std::mem::take(&mut cholesky.squares), Vec::new());
         for square in &mut squares {
@@ -53,23 +48,27 @@ impl<M: Shaped> ErrorFeedback<M> {
                 pivots.push(root * root);
             }
         }
-        let diagonal = order.iter().map(|&column| diagonal[column]).collect();
-        Ok(Some(Self { factor: LdlFactor { order, squares, pivots, diagonal }, cholesky }))
+        let mut plain_costs = diagonal;
+        order.iter().zip(&pivots).for_each(|(&column, &pivot)| plain_costs[column] = plain_costs[column].max(pivot));
+        Ok(Some((Self { order, squares, pivots, plain_costs }, cholesky)))
     }
 
     /// What an error in each column costs once the others have made up for it.
     pub fn costs(&self) -> Vec<f32> {
-        let LdlFactor { order, pivots, .. } = &self.factor;
+        let Self { order, pivots, .. } = self;
         let mut costs = vec![0.0; order.len()];
         order.iter().zip(pivots).for_each(|(&column, &pivot)| costs[column] = pivot);
         costs
     }
-}
 
-impl LdlFactor {
     /// What an error in column `i` adds to the term of column `j`, which is earlier in the same strip.
     pub fn coefficient(&self, i: usize, j: usize) -> f32 {
         self.squares[j / STRIP].column(j % STRIP)[i % STRIP]
+    }
+
+    /// What an error in column `i` costs within its run, leaving out the cross terms.
+    pub fn cost_in_run(&self, i: usize) -> f32 {
+        (i / RUN * RUN..=i).map(|j| self.pivots[j] * self.coefficient(i, j).powi(2)).sum()
     }
 }
 

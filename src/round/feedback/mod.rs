@@ -5,73 +5,84 @@
 //! the last column to the first, each term of that sum has one unknown left, so each rounding is
 //! aimed at making its own term zero. `H` is never inverted.
 
+mod cpu;
 mod factor;
+mod gpu;
 mod panel;
 mod points;
 mod scalars;
 #[cfg(test)]
 mod tests;
 
-pub use factor::{ErrorFeedback, feedback_kind};
-use panel::{Panel, Rounder};
+pub use factor::{LdlFactor, feedback_kind};
 use rayon::prelude::*;
 
-use crate::calibrate::STRIP;
+use crate::calibrate::Cholesky;
 use crate::error::Result;
-use crate::format::scalar_grid::ScalarGrid;
 use crate::format::{CodecError, Format};
-use crate::forward::cpu::Matrix;
-use crate::forward::{Backend, Shaped};
+use crate::forward::TrainingBackend;
+use crate::forward::cpu::{Matrix, dot};
 
-impl<M: Shaped> ErrorFeedback<M> {
-    /// Chooses the codes of `blocks` again, under the scales that they have, and returns each row's loss. `weights` are
-    /// whole rows. Threads take panels of `panel_rows`, and go through the strips of columns in step, so that what the
-    /// errors so far add to a strip is one large product for the backend.
-    pub fn round_gptq(
+/// A backend that chooses codes.
+pub trait Recoder: TrainingBackend {
+    /// What it needs of a factor, in its own memory.
+    type Loaded: Send + Sync;
+
+    fn load(&self, factor: &LdlFactor, cholesky: Cholesky<Self::Matrix>) -> Self::Loaded;
+
+    /// How many rows of this length it best takes in one call.
+    fn rows_at_once(&self, length: usize) -> usize;
+
+    /// `weights` are whole rows, in the format's rotated domain. `blocks` has those rows once for each fit of their scales. It
+    /// chooses their codes again, and returns each row's loss.
+    fn recode(
         &self,
-        backend: &impl Backend<Matrix = M>,
+        feedback: &ErrorFeedback<Self>,
         format: &'static Format,
-        (weights, blocks): (&[f32], &mut [u8]),
-        panel_rows: usize,
-    ) -> Result<Vec<f32>> {
-        let (factor, length) = (&self.factor, self.factor.order.len());
-        let (rows, row_bytes) = (weights.len() / length, format.bytes_for(length));
-        let start = |(weights, blocks)| -> Result<(Panel<'_>, Box<dyn Rounder>), CodecError> {
-            match (format.scheme(), ScalarGrid::of(format)) {
-                (Some(scheme), _) => points::start(factor, format, scheme, weights, blocks),
-                (_, Some(grid)) => scalars::start(factor, grid, weights, blocks),
-                _ => Err(CodecError::NoEncoder(format)),
-            }
-        };
-        let panels = weights.par_chunks(panel_rows * length).zip(blocks.par_chunks(panel_rows * row_bytes));
-        let mut panels = panels.map(start).collect::<Result<Vec<_>, _>>()?;
+        weights: &[f32],
+        blocks: &mut [u8],
+    ) -> Result<Vec<f32>>;
+}
 
-        // It holds a strip's compensation, and then its errors.
-        let (mut passing, mut errors) = (Matrix::zeros(rows, STRIP.min(length)), backend.zeros(rows, length));
-        for strip in self.cholesky.strips.iter().rev() {
-            let (columns, mut passing) = (&strip.columns, passing.view_mut().subcols_mut(0, strip.columns.len()));
-            let compensation = backend.product([errors.some_columns(columns.end..length), strip.below.whole()]);
-            backend.download(&compensation, passing.as_mut())?;
-            panels.par_iter_mut().zip(passing.as_mut().par_row_chunks_mut(panel_rows)).for_each(
-                |((panel, rounder), own)| {
-                    panel.round_strip(columns.clone(), own, &mut **rounder);
-                },
-            );
-            backend.upload_to(passing.as_ref(), &mut errors, columns.start);
-        }
+/// The factored Hessian of one matrix's inputs.
+pub struct ErrorFeedback<B: Recoder> {
+    pub factor: LdlFactor,
+    loaded: B::Loaded,
+}
 
-        let finished = panels.into_par_iter().zip(blocks.par_chunks_mut(panel_rows * row_bytes));
-        let losses = finished.flat_map_iter(|((panel, rounder), blocks)| {
-            let recoded = rounder.finish();
-            let rows = blocks.chunks_mut(row_bytes).zip(recoded.chunks(row_bytes)).zip(panel.losses);
-            Vec::from_iter(rows.map(|((blocks, recoded), losses)| {
+impl<B: Recoder> ErrorFeedback<B> {
+    /// `damping` is a share of the median diagonal. None if no damping helps.
+    pub fn new(backend: &B, hessian: &Matrix, damping: f32, format: &Format) -> Result<Option<Self>> {
+        let factored = LdlFactor::new(backend, hessian, damping, format)?;
+        Ok(factored.map(|(factor, cholesky)| Self { loaded: backend.load(&factor, cholesky), factor }))
+    }
+
+    /// `fits` has the blocks of these whole rows, once for each way of fitting their scales. Each row takes the one that does best
+    /// once its codes are chosen again.
+    pub fn round(&self, backend: &B, format: &'static Format, weights: &[f32], mut fits: Vec<u8>) -> Result<Vec<u8>> {
+        let (costs, rotated) = (&self.factor.plain_costs, format.to_code_domain(weights));
+        let (rows, row_bytes) = (weights.len() / costs.len(), format.bytes_for(costs.len()));
+        let mut chosen = fits[..rows * row_bytes].to_vec();
+        let losses = backend.recode(self, format, &rotated, &mut fits)?;
+
+        let by_row = chosen.par_chunks_mut(row_bytes).zip(rotated.par_chunks(costs.len())).enumerate();
+        by_row.try_for_each_init(
+            || vec![0.0; costs.len()],
+            |plain, (row, (blocks, weights))| {
+                format.decode(blocks, plain)?;
+                let mut errors = format.to_code_domain(plain).into_owned();
+                errors.iter_mut().zip(weights).for_each(|(error, weight)| *error = (*error - weight).powi(2));
                 // Where too much is clipped, feedback can run away. The loss without it is only an estimate.
-                if losses.with < 2.0 * losses.without {
-                    blocks.copy_from_slice(recoded);
+                let lines = (row..losses.len()).step_by(rows).filter({
+                    let (limit, losses) = (2.0 * dot(&errors, costs), &losses);
+                    move |&line| losses[line] < limit
+                });
+                if let Some(best) = lines.min_by(|&a, &b| losses[a].total_cmp(&losses[b])) {
+                    blocks.copy_from_slice(&fits[best * row_bytes..][..row_bytes]);
                 }
-                losses.with.min(2.0 * losses.without)
-            }))
-        });
-        Ok(losses.collect())
+                Ok::<_, CodecError>(())
+            },
+        )?;
+        Ok(chosen)
     }
 }

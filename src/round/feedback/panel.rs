@@ -14,13 +14,6 @@ use crate::forward::cpu::Matrix;
 const LEAF_COLUMNS: usize = 16;
 const BAND_ROWS: usize = 16;
 
-/// Of one row, with feedback and without.
-#[derive(Clone, Copy, Default)]
-pub struct Losses {
-    pub with: f32,
-    pub without: f32,
-}
-
 /// Chooses the codes of one kind of format.
 pub trait Rounder: Send {
     /// The columns that it rounds at once.
@@ -40,22 +33,21 @@ pub struct Panel<'a> {
     pub errors: Matrix,
     /// What the errors so far add to each weight of the strip that is being rounded.
     pub compensation: Matrix,
-    pub losses: Vec<Losses>,
+    /// Of each row.
+    pub losses: Vec<f32>,
 }
 
 impl<'a> Panel<'a> {
-    /// `weights` are whole rows.
-    pub fn new(factor: &'a LdlFactor, weights: &[f32]) -> Self {
-        let (rows, columns) = (weights.len() / factor.order.len(), factor.order.len());
-        let mut errors = Matrix::zeros(rows, columns);
+    pub fn new(factor: &'a LdlFactor, weights: &[&[f32]]) -> Self {
+        let (rows, mut errors) = (weights.len(), Matrix::zeros(weights.len(), factor.order.len()));
         // A few rows at a time, so that both sides stay in the cache.
-        for (band, weights) in weights.chunks(BAND_ROWS * columns).enumerate() {
+        for (band, weights) in weights.chunks(BAND_ROWS).enumerate() {
             for (j, &column) in factor.order.iter().enumerate() {
                 let places = errors.column_mut(j)[band * BAND_ROWS..].iter_mut();
-                places.zip(weights[column..].iter().step_by(columns)).for_each(|(place, weight)| *place = *weight);
+                places.zip(weights).for_each(|(place, row)| *place = row[column]);
             }
         }
-        Self { factor, errors, compensation: Matrix::zeros(rows, STRIP), losses: vec![Losses::default(); rows] }
+        Self { factor, errors, compensation: Matrix::zeros(rows, STRIP), losses: vec![0.0; rows] }
     }
 
     /// `passing` has the earlier errors times `L`, and is given this strip's errors.

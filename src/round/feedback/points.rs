@@ -3,11 +3,9 @@
 //! A run aims at the values that would make all of its own terms of the loss zero. Its search weighs each column by the
 //! diagonal of those terms' Hessian, and leaves out the cross terms.
 
-use super::factor::LdlFactor;
 use super::panel::{Panel, Rounder};
 use crate::calibrate::STRIP;
 use crate::format::codebook::{RUN, Scheme};
-use crate::format::{CodecError, Format};
 
 struct Points {
     scheme: &'static Scheme,
@@ -16,24 +14,8 @@ struct Points {
     values: Vec<f32>,
 }
 
-pub fn start<'a>(
-    factor: &'a LdlFactor,
-    format: &'static Format,
-    scheme: &'static Scheme,
-    weights: &[f32],
-    blocks: &[u8],
-) -> Result<(Panel<'a>, Box<dyn Rounder>), CodecError> {
-    let (LdlFactor { order, pivots, diagonal, .. }, mut panel) = (factor, Panel::new(factor, weights));
-    let mut plain = vec![0.0; weights.len()];
-    format.decode(blocks, &mut plain)?;
-    let rows = weights.chunks(order.len()).zip(plain.chunks(order.len()));
-    for (losses, (weights, plain)) in panel.losses.iter_mut().zip(rows) {
-        let loss =
-            |(j, &column): (usize, &usize)| diagonal[j].max(pivots[j]) * (weights[column] - plain[column]).powi(2);
-        losses.without = order.iter().enumerate().map(loss).sum();
-    }
-    let values = vec![0.0; RUN * panel.losses.len()];
-    Ok((panel, Box::new(Points { scheme, blocks: blocks.to_vec(), values })))
+pub fn start(scheme: &'static Scheme, blocks: &[u8], rows: usize) -> Box<dyn Rounder> {
+    Box::new(Points { scheme, blocks: blocks.to_vec(), values: vec![0.0; RUN * rows] })
 }
 
 impl Rounder for Points {
@@ -51,14 +33,14 @@ impl Rounder for Points {
             (j + 1..).zip(later.chunks(rows)).for_each(|(i, later)| add(own, -coefficient(i, j), later));
         }
         values.chunks_mut(rows).zip(first..).for_each(|(offsets, j)| add(offsets, 1.0, panel.errors.column(j)));
-        let costs = std::array::from_fn(|i| (0..=i).map(|j| pivots[j] * coefficient(i, j).powi(2)).sum());
+        let costs = std::array::from_fn(|i| factor.cost_in_run(first + i));
         scheme.recode(blocks, factor.order[first], &costs, values);
 
         for (j, values) in values.chunks(rows).enumerate().rev() {
             add(panel.errors.column_mut(first + j), -1.0, values);
             let term = panel.compensation.column_mut(first % STRIP + j);
             (j..RUN).for_each(|i| add(term, coefficient(i, j), panel.errors.column(first + i)));
-            panel.losses.iter_mut().zip(term).for_each(|(losses, term)| losses.with += pivots[j] * term.powi(2));
+            panel.losses.iter_mut().zip(term).for_each(|(loss, term)| *loss += pivots[j] * term.powi(2));
         }
     }
 

@@ -17,25 +17,16 @@ struct Scalars {
     rows: usize,
     lines: Vec<ScaleAndOffset>,
     codes: Vec<u8>,
-    /// One column without feedback, and then with it.
-    rounded: Vec<f32>,
+    /// One column's targets, and then their values.
+    values: Vec<f32>,
 }
 
-pub fn start<'a>(
-    factor: &'a LdlFactor,
-    grid: ScalarGrid,
-    weights: &[f32],
-    blocks: &[u8],
-) -> Result<(Panel<'a>, Box<dyn Rounder>), CodecError> {
-    let (rows, groups) = (weights.len() / factor.order.len(), factor.order.len() / GROUP);
-    let (mut lines, mut by_row) = (Vec::with_capacity(groups * rows), Vec::new());
-    for blocks in blocks.chunks(blocks.len() / rows) {
-        by_row.push(grid.lines(blocks)?);
-    }
-    (0..groups).for_each(|group| lines.extend(by_row.iter().map(|row| row[group])));
-    let panel = Panel::new(factor, &grid.rotated(weights));
-    let (codes, rounded) = (vec![0; weights.len()], vec![0.0; 2 * rows]);
-    Ok((panel, Box::new(Scalars { grid, blocks: blocks.to_vec(), rows, lines, codes, rounded })))
+pub fn start(grid: ScalarGrid, blocks: &[u8], rows: usize) -> Result<Box<dyn Rounder>, CodecError> {
+    let by_row = grid.lines(blocks)?;
+    let groups = by_row.len() / rows;
+    let lines = (0..groups).flat_map(|group| by_row[group..].iter().step_by(groups)).copied().collect();
+    let (codes, values) = (vec![0; GROUP * by_row.len()], vec![0.0; rows]);
+    Ok(Box::new(Scalars { grid, blocks: blocks.to_vec(), rows, lines, codes, values }))
 }
 
 impl Rounder for Scalars {
@@ -44,25 +35,20 @@ impl Rounder for Scalars {
     }
 
     fn round(&mut self, panel: &mut Panel<'_>, j: usize) {
-        let (LdlFactor { order, pivots, diagonal, .. }, grid, rows) = (panel.factor, &self.grid, self.rows);
+        let (LdlFactor { order, pivots, .. }, grid, rows) = (panel.factor, &self.grid, self.rows);
         let (lines, codes) =
             (&self.lines[order[j] / GROUP * rows..][..rows], &mut self.codes[order[j] * rows..][..rows]);
         let (errors, compensation) = (panel.errors.column_mut(j), panel.compensation.column(j % STRIP));
-        let (pivot, plain_cost, losses) = (pivots[j], diagonal[j].max(pivots[j]), &mut panel.losses[..rows]);
-        let (plain, values) = self.rounded.split_at_mut(rows);
-        plain.copy_from_slice(errors);
-        grid.round(lines, plain, codes);
+        let (pivot, losses, values) = (pivots[j], &mut panel.losses[..rows], &mut self.values);
         values
             .iter_mut()
             .zip(errors.iter().zip(compensation))
             .for_each(|(target, (weight, compensation))| *target = weight + compensation);
         grid.round(lines, values, codes);
         with_simd!(simd::level(), _ => {
-            let rounded = plain.iter().zip(&*values).zip(compensation);
-            for ((error, loss), ((plain, value), compensation)) in errors.iter_mut().zip(losses).zip(rounded) {
-                loss.without += plain_cost * (*error - plain) * (*error - plain);
+            for ((error, loss), (value, compensation)) in errors.iter_mut().zip(losses).zip(values.iter().zip(compensation)) {
                 *error -= value;
-                loss.with += pivot * (*error + compensation) * (*error + compensation);
+                *loss += pivot * (*error + compensation) * (*error + compensation);
             }
         });
     }

@@ -2,10 +2,12 @@ use faer::{Mat, MatRef};
 use fastrand::Rng;
 
 use super::*;
-use crate::calibrate::Hessian;
+use crate::calibrate::{Hessian, STRIP};
 use crate::format::sample::gaussian;
 use crate::format::{Effort, registry};
 use crate::forward::cpu::{Cpu, Matrix};
+use crate::forward::{Device, DeviceChoice};
+use crate::ops::InputPrecision;
 
 /// Two strips.
 const COLUMNS: usize = 2 * STRIP;
@@ -17,15 +19,14 @@ fn random(rng: &mut Rng, rows: usize, columns: usize) -> Mat<f32> {
 
 /// The output error with feedback over that without, on inputs that the Hessian did not come from. Inputs are noise,
 /// plus `shared` directions that all columns have in common.
-fn held_out_ratio(format: &'static Format, shared: usize, tokens: usize) -> f32 {
+fn held_out_ratio(backend: &impl Recoder, format: &'static Format, shared: usize, tokens: usize) -> f32 {
     let rng = &mut Rng::with_seed(1);
     let directions = random(rng, COLUMNS, shared);
     let mut inputs = |tokens| &directions * random(rng, shared, tokens) + random(rng, COLUMNS, tokens);
     let (seen, unseen) = (inputs(tokens), inputs(1000));
     let mut hessian = Hessian { values: Matrix::zeros(COLUMNS, COLUMNS), effective_tokens: tokens as f32 };
     hessian.values.view_mut().copy_from(&seen * seen.transpose());
-    let cpu = &Cpu::default();
-    let feedback = ErrorFeedback::new(cpu, &hessian.values, hessian.damping(false), format).unwrap().unwrap();
+    let feedback = ErrorFeedback::new(backend, &hessian.values, hessian.damping(false), format).unwrap().unwrap();
 
     let weights = gaussian(rng, ROWS * COLUMNS, 0.02);
     let output_error = |blocks: &[u8]| {
@@ -37,23 +38,25 @@ fn held_out_ratio(format: &'static Format, shared: usize, tokens: usize) -> f32 
     let mut blocks = vec![0; format.bytes_for(weights.len())];
     format.encode(&weights, None, Effort::Normal, &mut blocks).unwrap();
     let without = output_error(&blocks);
-    feedback.round_gptq(cpu, format, (&weights, &mut blocks), 16).unwrap();
-    output_error(&blocks) / without
+    output_error(&feedback.round(backend, format, &weights, blocks).unwrap()) / without
 }
 
 #[test]
 fn every_quantized_format_gains_on_unseen_inputs() {
+    let gpu = &Device::open(&DeviceChoice::Gpu(None), InputPrecision::F32, &()).unwrap().gpu().unwrap();
     for format in Format::all().filter(|format| format.can_encode() && format.is_quantized()) {
+        let (on_cpu, on_gpu) =
+            (held_out_ratio(&Cpu::default(), format, 16, 4000), held_out_ratio(gpu, format, 16, 4000));
         // With one or two bits, most of the corrections are clipped.
-        let (ratio, bound) = (held_out_ratio(format, 16, 4000), if format.bits_per_weight() < 2.5 { 0.7 } else { 0.4 });
-        assert!(ratio < bound, "{format}: {ratio}");
+        let bound = if format.bits_per_weight() < 2.5 { 0.7 } else { 0.4 };
+        assert!(on_cpu < bound && (on_gpu / on_cpu - 1.0).abs() < 0.05, "{format}: {on_cpu}, and {on_gpu} on a GPU");
     }
 }
 
 #[test]
 fn damping_keeps_it_from_fitting_the_accidents_of_a_short_text() {
     for tokens in [64, 512, 4000] {
-        let ratio = held_out_ratio(&registry::Q4_0, 0, tokens);
+        let ratio = held_out_ratio(&Cpu::default(), &registry::Q4_0, 0, tokens);
         assert!((0.98..1.1).contains(&ratio), "{tokens} tokens: {ratio}");
     }
 }

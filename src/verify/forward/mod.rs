@@ -1,7 +1,9 @@
 //! Holding the kernels of the forward pass to their twins, the methods of the CPU's backend.
 //!
-//! Each case is written once against [`Backend`], and run on both with the same seed. Sizes are odd, and larger than a
+//! Each case is written once against a backend, and run on both with the same seed. Sizes are odd, and larger than a
 //! workgroup or a tile, so that edges and loops are met.
+
+mod training;
 
 use std::sync::Arc;
 
@@ -15,11 +17,12 @@ use crate::error::Result;
 use crate::format::sample::gaussian;
 use crate::format::{Effort, Format, registry};
 use crate::forward::cpu::Cpu;
-use crate::forward::{Backend, GpuBackend, Mask, Place, RopeTable, Shaped};
+use crate::forward::{GpuBackend, Mask, Place, RopeTable, Shaped};
 use crate::gpu::workspace::Workspace;
 use crate::gpu::{Builtin, Gpu};
 use crate::model::Tensor;
 use crate::ops::InputPrecision;
+use crate::round::Recoder;
 
 /// An error is a share of the largest right value of its token.
 const EXACT: f32 = 0.0;
@@ -91,7 +94,7 @@ pub(super) fn relative_error(got: &[f32], want: &[f32], rows: usize) -> f32 {
     error
 }
 
-impl<'a, B: Backend> Cases<'a, B> {
+impl<'a, B: Recoder> Cases<'a, B> {
     fn all(backend: &'a B, precision: InputPrecision, seed: u64) -> Result<Vec<Outputs>> {
         let mut cases = Self { backend, rng: Rng::with_seed(seed), outputs: Vec::new() };
         match precision {
@@ -103,8 +106,12 @@ impl<'a, B: Backend> Cases<'a, B> {
                 cases.ropes()?;
                 cases.attention()?;
                 cases.linears("f32", IN_F32)?;
+                cases.training()?;
             }
-            InputPrecision::F16 => cases.linears("f16", IN_F16)?,
+            InputPrecision::F16 => {
+                cases.linears("f16", IN_F16)?;
+                cases.fast_products()?;
+            }
             InputPrecision::Int8 => cases.rounded_inputs()?,
         }
         Ok(cases.outputs)
@@ -139,6 +146,8 @@ impl<'a, B: Backend> Cases<'a, B> {
         self.add("copy_block", "inner-block", EXACT, target)?;
         self.add("select", "runs", EXACT, backend.select(&values, 30, 7..26))?;
         let mut sums = self.random(90, 7);
+        backend.select_adjoint(&self.random(57, 7), 30, 7..26, &mut sums);
+        self.add("select", "adjoint", IN_F32, backend.duplicate(&sums))?;
         backend.add(&values, -0.3, &mut sums);
         self.add("add", "scaled", IN_F32, sums)?;
         self.add("scale", "repeating-factors", IN_F32, backend.scale(backend.duplicate(&values), &[0.5, -3.0, 7.0]))?;
@@ -168,9 +177,16 @@ impl<'a, B: Backend> Cases<'a, B> {
         lower.chunks_mut(140).enumerate().for_each(|(column, values)| values[..column].fill(0.0));
         self.add("product", "lower", IN_F32, self.matrix(&lower, 140))?;
 
-        let wide = self.random(33, 300);
-        for (case, view) in [("columns", wide.block(1..32, 2..299)), ("rows", wide.whole().transposed())] {
-            self.add("squares", case, IN_F32, self.matrix(&backend.squares(view)?, 1))?;
+        let (wide, other) = (self.random(300, 34), self.random(300, 34));
+        for (case, runs, is_transposed) in [("columns", 1, false), ("runs", 9, false), ("rows", 2, true)] {
+            let factors = [wide.block(1..298, 2..34), other.block(3..300, 0..32)];
+            let mut sums = self.random(runs, 300);
+            backend.add_dots(
+                factors.map(|factor| if is_transposed { factor.transposed() } else { factor }),
+                &mut sums,
+                2,
+            );
+            self.add("dots", case, IN_F32, self.matrix(&backend.to_vec(&sums)?, runs * 300))?;
         }
         Ok(())
     }
@@ -185,6 +201,8 @@ impl<'a, B: Backend> Cases<'a, B> {
             let norm =
                 Norm { kind, epsilon: 0.01, gain: self.vector(width), bias: has_bias.then(|| self.vector(width)) };
             self.add("norm", case, IN_F32, self.backend.norm(&norm, &inputs)?)?;
+            let gradient = self.random(600, 3);
+            self.add("norm", &format!("{case}-adjoint"), IN_F32, self.backend.norm_adjoint(&norm, &inputs, gradient)?)?;
         }
         Ok(())
     }
@@ -203,6 +221,11 @@ impl<'a, B: Backend> Cases<'a, B> {
             let backend = self.backend;
             let [up, gate] = [(); 2].map(|()| backend.scale(self.random(301, 3), &[1.0, 6.0, 200.0]));
             self.add("activate", name, IN_F32, self.backend.activate(function, self.backend.duplicate(&up), None))?;
+            let ([mut alone, mut of_up, mut of_gate], gradient) =
+                ([&up, &up, &gate].map(|it| backend.duplicate(it)), self.random(301, 3));
+            backend.activate_adjoint(function, &mut alone, None, &gradient);
+            backend.activate_adjoint(function, &mut of_up, Some(&mut of_gate), &gradient);
+            self.add("activate_adjoint", name, IN_F32, backend.concatenate(&[alone, of_up, of_gate]))?;
             self.add("activate", &format!("gated-{name}"), IN_F32, self.backend.activate(function, up, Some(gate)))?;
         }
         Ok(())
@@ -219,21 +242,38 @@ impl<'a, B: Backend> Cases<'a, B> {
     }
 
     fn attention(&mut self) -> Result<()> {
-        let (heads, plain) = (Heads { query: 4, key_value: 2, width: 24 }, Scoring::scaled(0.3));
+        let (backend, heads, plain) = (self.backend, Heads { query: 4, key_value: 2, width: 24 }, Scoring::scaled(0.3));
         let cases = [
-            ("causal", plain.clone(), Mask::Chunk(75), 24),
-            ("window", Scoring { window: Some(9), ..plain.clone() }, Mask::Chunk(75), 24),
-            ("sinks", Scoring { sinks: Some(self.vector(4)), ..plain.clone() }, Mask::Chunk(75), 24),
-            ("large-scores", Scoring::scaled(10.0), Mask::Chunk(75), 24),
-            ("wide-values", plain.clone(), Mask::Chunk(75), 70),
-            ("cached", plain, Mask::Slots(70), 24),
+            ("causal", plain.clone(), 24),
+            ("window", Scoring { window: Some(9), ..plain.clone() }, 24),
+            ("sinks", Scoring { sinks: Some(self.vector(4)), ..plain.clone() }, 24),
+            ("large-scores", Scoring::scaled(10.0), 24),
+            ("wide-values", plain.clone(), 70),
         ];
-        for (case, scoring, mask, value_width) in cases {
-            let queries = self.random(4 * 24, if let Mask::Slots(_) = mask { 2 } else { 150 });
-            let (keys, values) = (self.random(2 * 24, 150), self.random(2 * value_width, 150));
-            self.add("attend", case, IN_F32, self.backend.attend(heads, &scoring, [&queries, &keys, &values], mask)?)?;
+        for (case, scoring, value_width) in cases {
+            let inputs = [4 * 24, 2 * 24, 2 * value_width].map(|rows| self.random(rows, 270));
+            // Short chunks take one kernel, and long ones products around a softmax.
+            for (kernel, length) in [("attend", 45), ("softmax", 135)] {
+                self.add(
+                    kernel,
+                    case,
+                    IN_F32,
+                    backend.attend(heads, &scoring, inputs.each_ref(), Mask::Chunk(length))?,
+                )?;
+            }
+            let gradient = self.random(4 * value_width, 270);
+            let gradients =
+                backend.concatenate(&backend.attend_adjoint(heads, &scoring, inputs.each_ref(), 135, &gradient)?);
+            // Where a softmax is all but one-hot, a token's own gradients are a difference of nearly equal terms.
+            self.add(
+                "softmax",
+                &format!("{case}-adjoint"),
+                IN_F32,
+                self.matrix(&backend.to_vec(&gradients)?, gradients.rows() * 270),
+            )?;
         }
-        Ok(())
+        let inputs = [self.random(4 * 24, 2), self.random(2 * 24, 150), self.random(2 * 24, 150)];
+        self.add("attend", "cached", IN_F32, backend.attend(heads, &plain, inputs.each_ref(), Mask::Slots(70))?)
     }
 
     fn linears(&mut self, precision: &str, tolerance: f32) -> Result<()> {

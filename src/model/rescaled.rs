@@ -1,0 +1,106 @@
+//! A tensor's blocks with other f16 scales, as distilling gives them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use half::f16;
+
+use super::tensor::Source;
+use super::{ModelError, Tensor};
+use crate::error::Result;
+use crate::format::registry;
+
+/// How many blocks are read at a time for their scales.
+const READ_BLOCKS: usize = 1 << 14;
+
+#[derive(Debug, PartialEq)]
+pub struct Rescaled {
+    pub codes: Tensor,
+    /// A vector of f16, with each block's scales in turn.
+    pub scales: Tensor,
+    /// If there is one, each block's other scales are zero.
+    pub only: Option<usize>,
+}
+
+impl Tensor {
+    /// Those at its format's `scale_offsets`, a block after another.
+    pub(crate) fn block_scales(&self) -> Result<Vec<f16>> {
+        let (format, mut buffer, mut scales) = (self.format, Vec::new(), Vec::new());
+        let (step, offsets) = ((READ_BLOCKS * format.block_weights()) as u64, format.scale_offsets());
+        for first in (0..self.weights()).step_by(step as usize) {
+            let blocks = self.read_blocks(&(first..self.weights().min(first + step)), &mut buffer)?;
+            for block in blocks.chunks(format.block_bytes()) {
+                scales.extend(offsets.iter().map(|&at| f16::from_le_bytes([block[at], block[at + 1]])));
+            }
+        }
+        Ok(scales)
+    }
+
+    /// With others in place of [`Tensor::block_scales`].
+    pub(crate) fn with_block_scales(&self, scales: &[f16]) -> Self {
+        let source = Source::Constant(bytemuck::cast_slice(scales).into());
+        let scales = Self { name: self.name.clone(), shape: vec![scales.len() as u64], format: &registry::F16, source };
+        Self {
+            source: Source::Rescaled(Arc::new(Rescaled { codes: self.clone(), scales, only: None })),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn rescaled(&self) -> Option<&Rescaled> {
+        if let Source::Rescaled(rescaled) = &self.source { Some(rescaled) } else { None }
+    }
+
+    /// Of a rescaled tensor: for each of a block's scales, the part of the weights that it multiplies. They add up to the whole.
+    pub(crate) fn parts_by_scale(&self) -> Vec<Self> {
+        let Rescaled { codes, scales, .. } = self.rescaled().expect("only a rescaled tensor is taken apart");
+        let part = |index| {
+            let rescaled = Rescaled { codes: codes.clone(), scales: scales.clone(), only: Some(index) };
+            Self { source: Source::Rescaled(Arc::new(rescaled)), ..self.clone() }
+        };
+        (0..self.format.scale_offsets().len()).map(part).collect()
+    }
+}
+
+impl Rescaled {
+    pub fn keeps(&self, scale: usize) -> bool {
+        self.only.is_none_or(|only| only == scale)
+    }
+
+    pub(super) fn read(&self, blocks: Range<u64>, out: &mut [u8]) -> Result<(), ModelError> {
+        let (size, offsets) = (self.codes.format.block_bytes(), self.codes.format.scale_offsets());
+        let mut scales = vec![0; out.len() / size * 2 * offsets.len()];
+        self.codes.read(blocks.start * size as u64, out)?;
+        self.scales.read(blocks.start * 2 * offsets.len() as u64, &mut scales)?;
+        for (block, scales) in out.chunks_mut(size).zip(scales.chunks(2 * offsets.len())) {
+            for (index, (&at, scale)) in offsets.iter().zip(scales.chunks(2)).enumerate() {
+                block[at..at + 2].copy_from_slice(if self.keeps(index) { scale } else { &[0; 2] });
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::sample::gaussian;
+    use crate::format::{Effort, Format};
+
+    #[test]
+    fn in_every_format_the_weights_are_linear_in_the_scales() {
+        let weights = gaussian(&mut fastrand::Rng::with_seed(1), 512, 0.1);
+        let formats = Vec::from_iter(Format::all().filter(|it| it.can_encode() && !it.scale_offsets().is_empty()));
+        assert!(formats.len() > 20);
+        for format in formats {
+            let mut blocks = vec![0; format.bytes_for(512)];
+            format.encode(&weights, None, Effort::Normal, &mut blocks).unwrap();
+            let tensor = Tensor::constant("", &weights).with_blocks(format, blocks);
+            let doubled = Vec::from_iter(tensor.block_scales().unwrap().into_iter().map(|scale| scale + scale));
+            let mut left = Vec::from_iter(tensor.to_vec().unwrap().into_iter().map(|weight| 2.0 * weight));
+            for part in tensor.with_block_scales(&doubled).parts_by_scale() {
+                left.iter_mut().zip(part.to_vec().unwrap()).for_each(|(left, weight)| *left -= weight);
+            }
+            assert!(left.iter().all(|left| left.abs() < 1e-5), "{format}");
+        }
+    }
+}
