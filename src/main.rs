@@ -21,7 +21,23 @@ fn explained(block: *mut u8, bytes: usize) -> *mut u8 {
             writeln!(std::io::stderr(), "error: out of memory: it needs at least {megabytes} MB more than it may have");
         std::process::exit(2);
     }
+    #[cfg(target_os = "linux")]
+    prefer_huge_pages(block, bytes);
     block
+}
+
+/// Calibration fills gigabytes of fresh memory on all threads. With small pages, the faults take longer than the work.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "the standard library has no madvise")]
+fn prefer_huge_pages(block: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes >= 2 * HUGE_PAGE {
+        let skipped = block.align_offset(HUGE_PAGE);
+        // SAFETY: the range lies within the block, and this advice changes none of its contents.
+        unsafe {
+            libc::madvise(block.add(skipped).cast(), (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
+        };
+    }
 }
 
 #[expect(unsafe_code, reason = "an allocator cannot be written without")]

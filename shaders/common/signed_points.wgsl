@@ -1,22 +1,15 @@
 // The IQ2 and IQ3 formats: a point has 64 plus a magnitude in each byte, and the signs are stored apart.
 
 #pragma once
-#define TABLE
 #include "codebook.wgsl"
+#include "fields.wgsl"
 
 const ZERO = 64;
 
-// For four signs, 63 in the byte of each minus. Arithmetic limits these formats, and this spares most of it.
-alias Level = u32;
-const LEVELS = array<Level, 16>(
-    0x00000000, 0x0000003f, 0x00003f00, 0x00003f3f, 0x003f0000, 0x003f003f, 0x003f3f00, 0x003f3f3f,
-    0x3f000000, 0x3f00003f, 0x3f003f00, 0x3f003f3f, 0x3f3f0000, 0x3f3f003f, 0x3f3f3f00, 0x3f3f3f3f,
-);
-
 // 16 magnitudes, with a set bit of `minuses` for each that is negative.
 fn with_signs(points: vec4u, minuses: u32) -> vec4u {
-    let masks = look_up_four(minuses, 0u, 4u);
-    return (points ^ masks) - masks;
+    let ones = spread_bits(minuses);
+    return (points ^ (ones * 127u)) + ones;
 }
 
 // The 16 signs from seven in each byte. An eighth makes each byte's number of minuses even.

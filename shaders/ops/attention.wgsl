@@ -22,7 +22,6 @@ var<workgroup> scores: array<vec4f, max(SLOTS, max(THREADS * QUADS, TOKENS * QUE
 var<workgroup> scores: array<vec4f, max(SLOTS, THREADS * QUADS)>;
 #endif
 var<workgroup> shares: array<vec4f, THREADS * ROWS>;
-var<workgroup> eighths: array<vec4f, 8>;
 @group(0) @binding(6) var<storage, read_write> handed_over: array<vec4f>;
 
 // This thread's among the KEYS_AT_ONCE.
@@ -102,13 +101,14 @@ fn combined(value: vec4f, thread: u32, is_sum: bool) -> vec4f {
         for (var i = 8u; i < THREADS; i += 8u) {
             part = select(max(part, shares[thread + i]), part + shares[thread + i], is_sum);
         }
-        eighths[thread] = part;
+        shares[thread] = part;
     }
     workgroupBarrier();
-    var all = eighths[0];
+    var all = shares[0];
     for (var i = 1u; i < 8u; i++) {
-        all = select(max(all, eighths[i]), all + eighths[i], is_sum);
+        all = select(max(all, shares[i]), all + shares[i], is_sum);
     }
+    workgroupBarrier();
     return all;
 }
 

@@ -63,7 +63,7 @@ pub struct Collector<'a, B: TrainingBackend> {
     /// The inputs of all tokens to the layer's experts, while those run. The experts share their correction.
     layer_input: Option<(Hessian, Option<Correction<B::Matrix>>)>,
     is_text_short: bool,
-    pub imatrix: ImatrixCollector<'a, B>,
+    pub imatrix: Option<ImatrixCollector<'a, B>>,
     consumer: &'a mut dyn Consumer<B::Matrix>,
 }
 
@@ -71,14 +71,7 @@ impl<'a, B: TrainingBackend> Collector<'a, B> {
     pub fn new(pass: &'a ForwardPass<'a, B>, consumer: &'a mut dyn Consumer<B::Matrix>) -> Self {
         let is_too_wide = |id| pass.chunks.tokens.len() < AMPLE_TOKENS_PER_COLUMN * pass.network.site(id).width();
         let is_text_short = pass.network.sites().any(is_too_wide);
-        Self {
-            pass,
-            open: HashMap::new(),
-            layer_input: None,
-            is_text_short,
-            imatrix: ImatrixCollector::new(pass),
-            consumer,
-        }
+        Self { pass, open: HashMap::new(), layer_input: None, is_text_short, imatrix: None, consumer }
     }
 
     /// How much each token counts, unless all count once.
@@ -118,7 +111,9 @@ impl<B: TrainingBackend> Observer<B::Matrix> for Collector<'_, B> {
         let (&ForwardPass { backend, network, chunks, .. }, weights) = (self.pass, self.weights(point, &inputs)?);
         let (width, tokens, scale) =
             (inputs.values.rows(), inputs.values.columns(), (chunks.tokens.len() as f32).recip());
-        self.imatrix.observe(point, SiteInputs { error: None, ..inputs })?;
+        if let Some(imatrix) = &mut self.imatrix {
+            imatrix.observe(point, SiteInputs { error: None, ..inputs })?;
+        }
         let sums = self.open.entry(point).or_insert_with(|| Sums::zeros(backend, width));
         sums.tokens += tokens;
         let each = || (0..tokens).map(|token| f64::from(weights.as_ref().map_or(1.0, |weights| weights[token])));
@@ -145,7 +140,7 @@ impl<B: TrainingBackend> Observer<B::Matrix> for Collector<'_, B> {
     }
 
     fn finish(&mut self, point: HookPoint) -> Result<()> {
-        self.imatrix.finish(point)?;
+        self.imatrix.iter_mut().try_for_each(|imatrix| imatrix.finish(point))?;
         let (backend, site) = (self.pass.backend, self.pass.network.site(point.site));
         let Sums { hessian, products, tokens, weights, squared_weights } =
             self.open.remove(&point).unwrap_or_else(|| Sums::zeros(backend, site.width()));

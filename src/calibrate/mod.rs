@@ -123,10 +123,12 @@ pub fn collect<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     state: State<B::Matrix>,
     consumer: &mut dyn Consumer<B::Matrix>,
-) -> Result<Imatrix> {
+    wants_imatrix: bool,
+) -> Result<Option<Imatrix>> {
     let mut collector = Collector::new(pass, consumer);
+    collector.imatrix = wants_imatrix.then(|| ImatrixCollector::new(pass));
     streams::observe(pass, state, &mut collector)?;
-    Ok(collector.imatrix.into_imatrix())
+    Ok(collector.imatrix.map(ImatrixCollector::into_imatrix))
 }
 
 fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {

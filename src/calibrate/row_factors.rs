@@ -28,11 +28,12 @@ const BLOCK_ROWS: [usize; 5] = [2048, 1024, 512, 256, 128];
 const MOST_BLOCK_WEIGHTS: usize = 30 << 20;
 /// A block is rounded in so many groups, unless they would have fewer rows than so many.
 const GROUPS: usize = 16;
-const LEAST_GROUP_ROWS: usize = 64;
+const LEAST_GROUP_ROWS: usize = 128;
 /// `G` needs so many times the damping of a Hessian from as many tokens.
 const DAMPING: f32 = 4.0;
-/// It takes one chunk in so many.
-const CHUNK_STEP: usize = 2;
+/// It takes one chunk in so many, and at least so many.
+const CHUNK_STEP: usize = 4;
+const LEAST_CHUNKS: usize = 64;
 
 /// A tensor's name, and a place in its stack.
 type MatrixId = (Vec<u8>, usize);
@@ -129,7 +130,7 @@ impl RowFactors {
 
     /// How many it takes from a text of so many.
     pub fn chunks_of(all: usize) -> usize {
-        all.div_ceil(CHUNK_STEP)
+        (all / CHUNK_STEP).max(LEAST_CHUNKS).min(all)
     }
 
     pub fn of(&self, tensor: &Tensor, matrix: usize) -> Option<&[RowBlock]> {

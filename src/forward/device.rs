@@ -100,7 +100,10 @@ impl Device {
         on_cpu: impl FnOnce(&Cpu) -> Result<T>,
     ) -> Result<T> {
         if let Some(gpu) = self.gpu() {
-            match on_gpu(&gpu) {
+            let (result, workspace) = (on_gpu(&gpu), Arc::clone(&gpu.workspace));
+            drop(gpu);
+            workspace.trim(0);
+            match result {
                 Err(error) if error.kind == ErrorKind::Gpu => self.fall_back(error, monitor)?,
                 result => return result,
             }

@@ -72,10 +72,8 @@ pub fn produce(outputs: &mut [Output], method: &Method, monitor: &dyn Monitor) -
         }
         let Some(rounded) = rounded else { continue };
         outcome.warnings = distinct(outcome.warnings.into_iter().chain(rounded.warnings()));
-        // A pass that corrects sees the quantized model's inputs.
         if let Some(mut measured) = rounded.imatrix
             && imatrix.is_none()
-            && !method.correct
         {
             prepared.scales.undo_in_importance(&mut measured.importance, &prepared.model)?;
             imatrix = Some(measured);

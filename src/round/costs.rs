@@ -12,7 +12,7 @@ use crate::model::Tensor;
 use crate::model::importance::{Columns, Importance};
 
 /// Only a share of each column is taken from the Hessians, which so much text settles.
-pub const MOST_COST_CHUNKS: usize = 128;
+pub const MOST_COST_CHUNKS: usize = 64;
 
 pub struct Costs {
     /// Each column's mean square input.
@@ -29,7 +29,7 @@ pub fn measure_costs(calibration: &Calibration, monitor: &dyn Monitor) -> Result
         monitor.start(Stage::Measuring, chunks.steps(network));
         let pass = &ForwardPass::new(backend, network, chunks, monitor);
         let mut collector = CostCollector { pass, squares: Importance::default(), costs: Importance::default() };
-        calibrate::collect(pass, pass.start()?, &mut collector)?;
+        calibrate::collect(pass, pass.start()?, &mut collector, false)?;
         Ok((collector.squares, collector.costs))
     })?;
     Ok(Costs { squares, after_feedback, fisher })

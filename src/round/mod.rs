@@ -45,7 +45,7 @@ pub enum Storage<'a> {
 pub struct Rounded {
     /// For each output, the calibration's model with its rounded matrices and distilled norms. Those that no text reaches are as they were.
     pub models: Vec<Model>,
-    /// Of the inputs that the matrices were fitted to, unless the pass went on from an earlier one.
+    /// Of the inputs that the matrices were fitted to, unless the pass corrected, or went on from an earlier one.
     pub imatrix: Option<Imatrix>,
     tally: Tally,
     /// Dropping it deletes the blocks.

@@ -54,7 +54,7 @@ struct Progress<'a, B> {
 }
 
 impl Rounder<'_> {
-    /// There is no importance matrix from a pass that went on from an earlier one.
+    /// There is no importance matrix from a pass that went on from an earlier one, or that corrects: its inputs are the quantized model's.
     pub fn run<B: Recoder>(&self, pass: &ForwardPass<'_, B>) -> Result<(Tally, Option<Imatrix>)> {
         let saved = match self.checkpoints {
             Some(checkpoints) => checkpoints.load(pass.backend)?,
@@ -69,13 +69,13 @@ impl Rounder<'_> {
                 (tally, state)
             }
         };
-        let is_whole = state.layer == 0;
+        let wants_imatrix = state.layer == 0 && !self.options.correct;
         let mut progress = Progress { rounder: self, pass, tally, started: Vec::new(), quantized: None };
-        let imatrix = calibrate::collect(pass, state, &mut progress)?;
+        let imatrix = calibrate::collect(pass, state, &mut progress, wants_imatrix)?;
         if let Some(checkpoints) = self.checkpoints {
             checkpoints.save(pass.backend, self.store, &progress.tally, None)?;
         }
-        Ok((progress.tally, is_whole.then_some(imatrix)))
+        Ok((progress.tally, imatrix))
     }
 }
 

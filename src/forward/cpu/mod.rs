@@ -36,7 +36,8 @@ use crate::ops::InputPrecision;
 /// How much of a matrix is held as floats at once, and how much of that a thread decodes at a time.
 const SLAB_WEIGHTS: usize = 1 << 24;
 const PIECE_WEIGHTS: usize = 1 << 18;
-pub const SPARE_BYTES: usize = 1 << 30;
+const LOOK_UPS_EACH: usize = 64;
+const SPARE_BYTES: usize = 1 << 30;
 
 /// Its clones share its memory and its weights.
 #[derive(Clone, Default)]
@@ -138,16 +139,18 @@ impl Backend for Cpu {
             let first = index as u64 * embedding.tokens.row_length();
             first + (start - start % block) as u64..first + end.next_multiple_of(block) as u64
         };
-        let (mut reader, mut out) = (Reader::default(), self.pool.take(end - start, tokens.len()));
-        for (index, &token) in tokens.iter().enumerate() {
-            let values = out.token_mut(index);
+        let mut out = self.pool.take(end - start, tokens.len());
+        let rows = out.par_tokens_mut().zip(tokens).enumerate().with_min_len(LOOK_UPS_EACH);
+        let results = rows.map_init(Reader::default, |reader, (index, (values, &token))| {
             let weights = &reader.decode_finite(&embedding.tokens, &row(token as usize))?[start % block..];
             values.iter_mut().zip(weights).for_each(|(value, weight)| *value = weight * embedding.scale);
             if let Some(table) = &embedding.positions {
                 add_scaled(values, reader.decode_finite(table, &row(positions.first + index % positions.length))?, 1.0);
             }
-        }
-        Ok(out)
+            Ok(())
+        });
+        // In order, so that the first bad weight is the one that is named.
+        results.collect::<Vec<Result<()>>>().into_iter().collect::<Result<()>>().map(|()| out)
     }
 
     fn norm(&self, norm: &Norm, inputs: &Activations) -> Result<Activations> {

@@ -131,7 +131,7 @@ impl<'a> Resident<'a> {
         self.layers.clear();
         self.matrices.clear();
         self.vectors.clear();
-        self.workspace.trim();
+        self.workspace.trim(0);
     }
 }
 

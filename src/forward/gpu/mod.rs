@@ -131,7 +131,8 @@ impl Backend for GpuBackend {
     fn release_weights(&self) {
         if !self.keeps_weights {
             self.weights.clear();
-            self.workspace.trim();
+            // The next layer needs buffers of the same sizes, and allocating them again takes as long as using them.
+            self.workspace.trim(self.memory_bytes() / 5);
         }
     }
 

@@ -91,10 +91,12 @@ impl Workspace {
         pool.take(&self.gpu, if self.failure.get().is_some() { 0 } else { bytes })
     }
 
-    /// Gives the memory of the buffers that were dropped back to the system.
-    pub fn trim(&self) {
-        self.pool.clear();
-        drop(self.wait());
+    /// Gives the memory of the buffers that were dropped back to the system, if they take more than so many bytes.
+    pub fn trim(&self, kept_bytes: u64) {
+        if self.pool.free_bytes() > kept_bytes {
+            self.pool.clear();
+            drop(self.wait());
+        }
     }
 
     /// Until all that was queued has run.

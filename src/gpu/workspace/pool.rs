@@ -28,6 +28,10 @@ impl Pool {
         Buffer { handle: free.unwrap_or_else(|| gpu.buffer(size)), bytes, pool: self.clone() }
     }
 
+    pub fn free_bytes(&self) -> u64 {
+        locked(&self.0).iter().map(|(size, buffers)| size * buffers.len() as u64).sum()
+    }
+
     pub fn clear(&self) {
         locked(&self.0).clear();
     }

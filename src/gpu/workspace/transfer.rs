@@ -11,6 +11,7 @@ use crate::gpu::device::{Submission, lost};
 
 /// What is worth a thread's while.
 const TASK_BYTES: usize = 1 << 18;
+const SMALL_BYTES: usize = 1 << 19;
 
 pub struct Reading<'a> {
     workspace: &'a Workspace,
@@ -25,6 +26,13 @@ impl Workspace {
         let Some(line_bytes) = lines.first().map(|line| line.len().max(1)) else { return };
         self.attempt(|| {
             self.flush();
+            // The staging memory may still be in use, and for so little it is not worth waiting for.
+            if lines.len() * line_bytes <= SMALL_BYTES {
+                let mut bytes = lines.concat();
+                bytes.resize(bytes.len().next_multiple_of(4), 0);
+                self.gpu.queue.write_buffer(to.handle(), start as u64, &bytes);
+                return Ok(());
+            }
             for lines in lines.chunks((STAGING_BYTES / line_bytes).max(1)) {
                 let (buffer, last_use) = locked(&self.staging.up).pop_front().unwrap_or_else(|| new_upward(&self.gpu));
                 self.gpu.map(&buffer, MapMode::Write, last_use)?;
