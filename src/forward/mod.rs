@@ -23,7 +23,7 @@ mod pass;
 mod ready;
 pub mod sinks;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod tokenizer;
 mod training;
 mod view;

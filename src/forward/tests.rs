@@ -1,7 +1,7 @@
 //! Import and the forward pass, against the logits that transformers gives.
 
 #[path = "../../tests/qtool/support/seeded.rs"]
-pub(super) mod seeded;
+pub mod seeded;
 
 use seeded::Family;
 
@@ -14,7 +14,7 @@ use crate::model::importance::{Columns, Importance, Origin};
 use crate::ops::InputPrecision;
 use crate::{arch, import};
 
-pub(super) fn imported(family: &Family) -> (tempfile::TempDir, Model) {
+pub fn imported(family: &Family) -> (tempfile::TempDir, Model) {
     let folder = tempfile::tempdir().unwrap();
     family.write(folder.path());
     let model = import::open(folder.path()).unwrap_or_else(|error| panic!("{}: {error}", family.name)).model;
@@ -74,7 +74,7 @@ fn device(precision: InputPrecision) -> Device {
     Device::open(&DeviceChoice::Gpu(None), precision, &()).unwrap()
 }
 
-pub(super) fn gpu() -> GpuBackend {
+pub fn gpu() -> GpuBackend {
     device(InputPrecision::F32).gpu().unwrap()
 }
 

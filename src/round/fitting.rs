@@ -187,3 +187,70 @@ impl Slab<'_> {
         results.collect::<Vec<_>>().into_iter().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use faer::Mat;
+
+    use super::*;
+    use crate::calibrate::Hessian;
+    use crate::format::registry;
+    use crate::format::sample::gaussian;
+    use crate::forward::cpu::{Cpu, Matrix};
+    use crate::forward::tests::gpu;
+
+    const BLOCK_ROWS: usize = 512;
+    const COLUMNS: usize = 64;
+
+    /// What the errors cost with feedback across rows, over that without, by gradients that `G` did not come from. In each of two blocks
+    /// those are noise, plus `shared` directions that all its rows have in common.
+    fn held_out_ratio(backend: &impl Recoder, shared: usize) -> f32 {
+        let (rng, format) = (&mut fastrand::Rng::with_seed(1), &registry::Q4_0);
+        let weights = gaussian(rng, 2 * BLOCK_ROWS * COLUMNS, 0.02);
+        let tensor = Tensor::constant("", &weights).reshaped(&[COLUMNS as u64, 2 * BLOCK_ROWS as u64]).unwrap();
+        let mut random = |rows, columns| {
+            MatRef::from_column_major_slice(&gaussian(rng, rows * columns, 1.0), rows, columns).to_owned()
+        };
+        let (mut blocks, mut unseen) = (Vec::new(), Vec::<Mat<f32>>::new());
+        for rows in strips(2 * BLOCK_ROWS, BLOCK_ROWS) {
+            let directions = random(BLOCK_ROWS, shared);
+            let mut gradients = |tokens| &directions * random(shared, tokens) + random(BLOCK_ROWS, tokens);
+            let (seen, mut values) = (gradients(4000), Matrix::zeros(BLOCK_ROWS, BLOCK_ROWS));
+            values.view_mut().copy_from(&seen * seen.transpose());
+            blocks.push(RowBlock::new(rows, &Hessian { values, effective_tokens: 4000.0 }).unwrap());
+            unseen.push(gradients(500));
+        }
+
+        let cost = |row_blocks| {
+            let (effort, monitor) = (Effort::Normal, &());
+            let fitting = Fitting { backend, format, effort, mean_squares: None, feedback: None, row_blocks, correction: None, monitor };
+            let encoded = Mutex::new(vec![0; format.bytes_for(weights.len())]);
+            let write = |start: u64, blocks: &[u8]| {
+                encoded.lock().unwrap()[start as usize..][..blocks.len()].copy_from_slice(blocks);
+                Ok(())
+            };
+            fitting.encode(&tensor, 0, &write).unwrap();
+            let mut errors = tensor.with_blocks(format, encoded.into_inner().unwrap()).to_vec().unwrap();
+            errors.iter_mut().zip(&weights).for_each(|(error, weight)| *error -= weight);
+            let by_block = errors.chunks(BLOCK_ROWS * COLUMNS).map(|it| MatRef::from_column_major_slice(it, COLUMNS, BLOCK_ROWS));
+            by_block.zip(&unseen).map(|(errors, gradients)| (errors * gradients).squared_norm_l2()).sum::<f32>()
+        };
+        cost(Some(&blocks)) / cost(None)
+    }
+
+    /// A block has four groups, and the errors of the last to be rounded are left, so a quarter is the least.
+    #[test]
+    fn later_rows_cancel_the_errors_of_earlier_ones() {
+        for ratio in [held_out_ratio(&Cpu::default(), 8), held_out_ratio(&gpu(), 8)] {
+            assert!((0.25..0.5).contains(&ratio), "{ratio}");
+        }
+    }
+
+    #[test]
+    fn rows_that_have_nothing_in_common_are_no_worse_for_it() {
+        let ratio = held_out_ratio(&Cpu::default(), 0);
+        assert!((0.95..1.05).contains(&ratio), "{ratio}");
+    }
+}

@@ -103,8 +103,12 @@ fn its_own_text_is_seeded_has_conversations_and_gives_the_same_model_again() {
 }
 
 fn kill_once_saved(scratch: &Scratch, command: &str, output: &str) {
+    kill_once_there(scratch, command, &format!("{output}.resume/state"));
+}
+
+fn kill_once_there(scratch: &Scratch, command: &str, file: &str) {
     let mut child = scratch.command(command).stdout(Stdio::null()).spawn().unwrap();
-    while !scratch.path(&format!("{output}.resume/state")).exists() {
+    while !scratch.path(file).exists() {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
@@ -126,6 +130,35 @@ fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
     kill_once_saved(&scratch, &command.replace("q4_0", "iq4_nl"), "out.gguf");
     assert_says(&scratch.ok(&format!("{command} --resume")).stderr, &["starts again"]);
     assert!(scratch.read("out.gguf") == scratch.read("want.gguf"));
+}
+
+#[test]
+fn distilling_changes_only_scales_and_gains_for_the_better_and_goes_on_after_a_kill() {
+    let (scratch, flags) = (checkpoint::trained(), "--to q4_0 --pure --best --chunks 32 --no-provenance");
+    let run = scratch.ok(&format!("quantize model want.gguf {flags}"));
+    assert_says(&run.stdout, &["Distilling took the divergence"]);
+    scratch.ok(&format!("quantize model rounded.gguf {flags} --no-distill"));
+    let report = scratch.json("eval model want.gguf rounded.gguf --text other.txt");
+    let [distilled, rounded] = [0, 1].map(|index| report["results"][index]["kld"].as_f64().unwrap());
+    assert!(distilled < 0.98 * rounded, "{distilled} against {rounded}");
+
+    let [distilled, rounded] = ["want.gguf", "rounded.gguf"].map(|file| {
+        let listed = scratch.json(&format!("inspect {file}"));
+        let [offset, bytes] = ["offset", "bytes"].map(|key| tensor(&listed, "blk.0.ffn_up")[key].as_u64().unwrap() as usize);
+        scratch.read(file)[offset..][..bytes].to_vec()
+    });
+    // A block of q4_0 is a scale of two bytes, and sixteen of codes.
+    assert!(distilled != rounded && distilled.chunks(18).zip(rounded.chunks(18)).all(|(a, b)| a[2..] == b[2..]));
+
+    kill_once_there(&scratch, &format!("quantize model out.gguf {flags}"), "out.gguf.resume/scales");
+    scratch.ok(&format!("quantize model out.gguf {flags} --resume"));
+    assert!(scratch.read("out.gguf") == scratch.read("want.gguf") && !scratch.path("out.gguf.resume").exists());
+}
+
+#[test]
+fn it_says_how_much_text_it_takes_by_default() {
+    let run = tiny(1).ok("quantize in.gguf --to q4_0 --best --device cpu --dry-run");
+    assert_says(&(run.stdout + &run.stderr), &["Taking 128 chunks", "the default"]);
 }
 
 #[test]

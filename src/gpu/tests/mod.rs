@@ -102,8 +102,14 @@ fn bugs_in_the_forward_pass_fail_their_kernels_cases() {
         ("finish_linear", "params.first_bias + row", "row"),
         ("rope", "column % params.chunk_length", "min(column, 4u)"),
         ("activate", "1.702", "1.7"),
-        ("round_to_int8", "round(inputs[i] * inverse)", "(inputs[i] * inverse)"),
-        ("squares", "params.start + i", "i"),
+        ("activate_adjoint", "up.x * gate.y", "up.x * gate.x"),
+        ("round_to_int8", "= round(quad *", "= (quad *"),
+        ("dots", "vec2u(params.left_start, params.right_start)", "vec2u(params.left_start)"),
+        ("pack_lines", "params.start + place.x", "place.x"),
+        ("softmax", "min(seen, params.window)", "seen"),
+        ("draw_gradients", "- probability * sum", ""),
+        ("set_scales", "params.first_scale + half", "half"),
+        ("round_strip", "own_terms += effects[i]", "own_terms -= effects[i]"),
         ("norm", "+ params.epsilon", ""),
         ("product", "corner.y > corner.x", "corner.y >= corner.x"),
         ("attend", "total *= kept;", ""),
@@ -121,9 +127,9 @@ fn bugs_in_the_forward_pass_fail_their_kernels_cases() {
     // Each has a run of its own, since the cases of some kernels use others.
     for ((kernel, right, wrong), is_planned) in all {
         let Device { gpu, builtin, .. } = Device::open(None, Patience::ENDLESS).unwrap();
-        let run = if is_planned { verify::planned::run } else { verify::forward::run };
-        let results = run(gpu, builtin.edited(move |source| source.replace(right, wrong)), 7).unwrap();
-        assert!(results.iter().any(|result| result.kernel == kernel && !result.passed), "{kernel}");
+        let edited = builtin.edited(move |source| source.replace(right, wrong));
+let results = if is_planned { verify::planned::run(gpu, edited, 7) } else { verify::forward::run_some(gpu, edited, 7, |name| name == kernel) };
+assert!(results.unwrap().iter().any(|result| result.kernel == kernel && !result.passed), "{kernel}");
     }
 }
 

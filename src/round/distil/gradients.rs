@@ -69,3 +69,77 @@ impl<B: TrainingBackend> GradientObserver<B::Matrix> for ScaleGradients<'_, B> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use faer::MatRef;
+    use half::f16;
+
+    use super::*;
+    use crate::arch::Network;
+    use crate::format::sample::gaussian;
+    use crate::format::{Effort, registry};
+    use crate::forward::backward::backward;
+    use crate::forward::cpu::{Cpu, dot};
+    use crate::forward::tests::seeded::Family;
+    use crate::forward::tests::{gpu, imported};
+    use crate::forward::{Backend, Chunks, ForwardPass};
+    use crate::model::Model;
+
+    /// With a scale and a minimum for each block.
+    fn rounded(matrix: &Tensor) -> Tensor {
+        let (format, weights) = (&registry::Q4_1, matrix.to_vec().unwrap());
+        let mut blocks = vec![0; format.bytes_for(weights.len())];
+        format.encode(&weights, None, Effort::Fast, &mut blocks).unwrap();
+        let tensor = matrix.with_blocks(format, blocks);
+        tensor.with_block_scales(&tensor.block_scales().unwrap())
+    }
+
+    /// Each scale or gain times its factor, and the logarithms of the factors that it really got.
+    fn scaled(tensor: &Tensor, factors: impl Iterator<Item = f32>) -> (Tensor, Vec<f32>) {
+        if tensor.rescaled().is_none() {
+            let (gains, logarithms): (Vec<_>, _) =
+                tensor.to_vec().unwrap().into_iter().zip(factors).map(|(gain, factor)| (gain * factor, factor.ln())).unzip();
+            return (tensor.with_blocks(tensor.format(), bytemuck::cast_slice(&gains).into()), logarithms);
+        }
+        let old = tensor.block_scales().unwrap();
+        let new = Vec::from_iter(old.iter().zip(factors).map(|(scale, factor)| f16::from_f32(scale.to_f32() * factor)));
+        (tensor.with_block_scales(&new), old.iter().zip(&new).map(|(old, new)| (new.to_f32() / old.to_f32()).ln()).collect())
+    }
+
+    /// The loss is the logits' dot product with fixed values.
+    fn check(backend: &impl TrainingBackend, name: &str) {
+        let family = Family::named(name);
+        let ((_folder, model), cpu) = (imported(&family), &Cpu::default());
+        let (original, chunks) = (Network::of(&model).unwrap(), &Chunks { length: family.tokens.len(), tokens: family.tokens });
+        let matrices = original.matrices().into_iter().filter(|it| it.row_length() % 32 == 0 && it.name().starts_with("blk.3."));
+        let gains = model.tensors().iter().filter(|it| it.name().starts_with("blk.3.") && it.name().ends_with("norm.weight"));
+        let trained = Vec::from_iter(matrices.map(rounded).chain(gains.cloned()));
+        let (model, vocabulary) = (model.with_tensors(trained.clone()), original.vocabulary);
+        let weights = gaussian(&mut fastrand::Rng::with_seed(1), vocabulary * chunks.length, 1.0);
+        let loss = |model: &Model| {
+            let network = &Network::of(model).unwrap();
+            let stream = ForwardPass::new(cpu, network, chunks, &()).run().unwrap();
+            dot(&cpu.to_vec(&cpu.logits(&network.head, &stream[0]).unwrap()).unwrap(), &weights)
+        };
+
+        let (network, mut sums) = (&Network::of(&model).unwrap(), ScaleGradients::new(backend, &trained));
+        let of_logits = |_, _| Ok(backend.upload(MatRef::from_column_major_slice(&weights, vocabulary, chunks.length)));
+        backward(&ForwardPass::new(backend, network, chunks, &()), usize::MAX, &of_logits, &mut sums).unwrap();
+        let gradients = sums.finish().unwrap();
+        assert!(trained.iter().filter(|it| it.rescaled().is_some()).count() >= 4 && gradients.len() == trained.len());
+        for tensor in &trained {
+            let gradient = &gradients[&tensor.name];
+            let [(above, up), (below, down)] = [0.004, -0.004].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
+            let change = loss(&model.with_tensors([above])) - loss(&model.with_tensors([below]));
+            let ratio = change / (dot(gradient, &up) - dot(gradient, &down));
+            assert!((ratio - 1.0).abs() < 0.03, "{name} {}: {ratio}", tensor.name());
+        }
+    }
+
+    #[test]
+    fn they_say_how_the_loss_changes_with_the_scales_and_the_gains() {
+        ["llama", "qwen3_moe", "gpt2"].into_iter().for_each(|name| check(&Cpu::default(), name));
+        check(&gpu(), "qwen3_moe");
+    }
+}

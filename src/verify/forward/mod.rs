@@ -58,15 +58,44 @@ struct Cases<'a, B> {
     outputs: Vec<Outputs>,
 }
 
+/// Cases that share their setting up.
+type Group<B> = (InputPrecision, fn(&mut Cases<'_, B>) -> Result<()>);
+
 pub fn run(gpu: Gpu, kernels: Builtin, seed: u64) -> Result<Vec<ForwardResult>> {
+    run_some(gpu, kernels, seed, |_| true)
+}
+
+/// Only the groups that have a case for a kernel that is wanted.
+pub fn run_some(gpu: Gpu, kernels: Builtin, seed: u64, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<ForwardResult>> {
     let (workspace, mut results) = (Arc::new(Workspace::new(gpu, kernels).interpreting()), Vec::new());
-    for precision in InputPrecision::ALL {
-        let got = Cases::all(&GpuBackend::new(Arc::clone(&workspace), precision), precision, seed)?;
-        let want = Cases::all(&Cpu::new(precision), precision, seed)?;
-        results.extend(got.into_iter().zip(want).map(|(got, want)| compare(got, &want.values)));
+    for ((precision, on_gpu), (_, on_cpu)) in groups().into_iter().zip(groups()) {
+        let want = Cases::outputs(&Cpu::new(precision), on_cpu, seed)?;
+        if want.iter().any(|outputs| is_wanted(outputs.kernel)) {
+            let got = Cases::outputs(&GpuBackend::new(Arc::clone(&workspace), precision), on_gpu, seed)?;
+            results.extend(got.into_iter().zip(want).map(|(got, want)| compare(got, &want.values)));
+        }
     }
     results.extend(faults_of(&workspace));
     Ok(results)
+}
+
+fn groups<B: Recoder>() -> Vec<Group<B>> {
+    use InputPrecision::{F16, F32, Int8};
+    vec![
+        (F32, |cases| cases.moves()),
+        (F32, |cases| cases.products()),
+        (F32, |cases| cases.norms()),
+        (F32, |cases| cases.activations()),
+        (F32, |cases| cases.ropes()),
+        (F32, |cases| cases.attention()),
+        (F32, |cases| cases.linears("f32", IN_F32)),
+        (F32, |cases| cases.predictions()),
+        (F32, |cases| cases.other_scales()),
+        (F32, |cases| cases.feedback()),
+        (F16, |cases| cases.linears("f16", IN_F16)),
+        (F16, |cases| cases.fast_products()),
+        (Int8, |cases| cases.rounded_inputs()),
+    ]
 }
 
 /// What its interpreter has found.
@@ -95,26 +124,9 @@ pub(super) fn relative_error(got: &[f32], want: &[f32], rows: usize) -> f32 {
 }
 
 impl<'a, B: Recoder> Cases<'a, B> {
-    fn all(backend: &'a B, precision: InputPrecision, seed: u64) -> Result<Vec<Outputs>> {
+    fn outputs(backend: &'a B, add_cases: fn(&mut Self) -> Result<()>, seed: u64) -> Result<Vec<Outputs>> {
         let mut cases = Self { backend, rng: Rng::with_seed(seed), outputs: Vec::new() };
-        match precision {
-            InputPrecision::F32 => {
-                cases.moves()?;
-                cases.products()?;
-                cases.norms()?;
-                cases.activations()?;
-                cases.ropes()?;
-                cases.attention()?;
-                cases.linears("f32", IN_F32)?;
-                cases.training()?;
-            }
-            InputPrecision::F16 => {
-                cases.linears("f16", IN_F16)?;
-                cases.fast_products()?;
-            }
-            InputPrecision::Int8 => cases.rounded_inputs()?,
-        }
-        Ok(cases.outputs)
+        add_cases(&mut cases).map(|()| cases.outputs)
     }
 
     fn add(&mut self, kernel: &'static str, case: &str, tolerance: f32, result: B::Matrix) -> Result<()> {

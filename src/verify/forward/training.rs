@@ -17,13 +17,11 @@ use crate::round::{ErrorFeedback, Recoder};
 const AFTER_FEEDBACK: f32 = 0.05;
 
 impl<B: Recoder> Cases<'_, B> {
-    pub(super) fn training(&mut self) -> Result<()> {
+    pub(super) fn predictions(&mut self) -> Result<()> {
         let backend = self.backend;
         let probabilities = backend.softmax(backend.scale(self.random(700, 3), &[1.0, 4.0, 0.1]));
         self.add("softmax", "logits", IN_F32, backend.duplicate(&probabilities))?;
-        self.add("draw_gradients", "seeded", IN_F32, backend.draw_gradients(probabilities, 41))?;
-        self.other_scales()?;
-        self.feedback()
+        self.add("draw_gradients", "seeded", IN_F32, backend.draw_gradients(probabilities, 41))
     }
 
     pub(super) fn fast_products(&mut self) -> Result<()> {
@@ -38,7 +36,7 @@ impl<B: Recoder> Cases<'_, B> {
         self.add("pack_lines", "transposed", IN_F16, backend.fast_product([right.whole(), left.some_columns(1..2)]))
     }
 
-    fn other_scales(&mut self) -> Result<()> {
+    pub(super) fn other_scales(&mut self) -> Result<()> {
         // Blocks that are no whole words, and those with two scales and with four.
         for format in [&registry::Q4_0, &registry::Q2_K, &registry::TURBO3] {
             let whole = linear(&gaussian(&mut self.rng, 9 * 256, 0.05), 256, format)?;
@@ -54,7 +52,7 @@ impl<B: Recoder> Cases<'_, B> {
     }
 
     /// A format for each kind of code.
-    fn feedback(&mut self) -> Result<()> {
+    pub(super) fn feedback(&mut self) -> Result<()> {
         const ROWS: usize = 12;
         use registry::{IQ1_M, IQ1_S, IQ2_S, IQ3_XXS, IQ4_NL, Q4_1};
         for (format, width) in
