@@ -10,6 +10,7 @@ mod first_inputs;
 pub mod fisher;
 mod hessian;
 mod observer;
+mod openings;
 pub mod own_text;
 mod predictions;
 mod probe;

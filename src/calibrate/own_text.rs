@@ -6,6 +6,7 @@ use std::collections::{HashSet, VecDeque};
 use fastrand::Rng;
 use serde_json::json;
 
+use super::openings::Genre;
 use crate::arch::Network;
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure, error};
@@ -21,14 +22,6 @@ const PASSAGE_TOKENS: std::ops::RangeInclusive<usize> = 64..=288;
 /// What attention sees of a passage where the cache is in f32. A whole one takes about as much in f16.
 const WINDOW: usize = 128;
 const CPU_CACHE_BYTES: usize = 4 << 30;
-/// One passage in so many is a conversation or, for a model with no chat template, source code.
-const CHAT_PERIOD: usize = 4;
-/// Left to itself, such a model writes little but prose. A random word takes the place of each `@`.
-const CODE_OPENINGS: [&str; 3] = [
-    "class@:\n    def __init__(self,@):\n        if@ is None:\n            return\n        self.",
-    "static int@(const char *@) {\n    for (int i = 0; i < n; i++) {\n        if (",
-    "function@(options) {\n  const@ = {\n    name: \"@\",\n    items: [",
-];
 /// For the passages that are dropped, and for text that makes fewer tokens than it was written in.
 const SURPLUS: f64 = 1.06;
 /// A model that has written so many times the tokens that it needs, and still has too few, writes little but loops.
@@ -62,7 +55,7 @@ struct Sequence<'a> {
     tokens: Vec<u32>,
     /// What comes next, whatever the model says.
     forced: VecDeque<u32>,
-    is_code: bool,
+    genre: &'static Genre,
     /// With how many have ended.
     turns: Option<(&'a Turns, usize)>,
 }
@@ -147,11 +140,11 @@ impl TextSampler<'_> {
             let rounds = missing.div_ceil(count * PASSAGE_TOKENS.end());
             let length = missing.div_ceil(count * rounds).max(*PASSAGE_TOKENS.start()).min(self.network.context);
             let starts = (passages..passages + count).map(|number| self.start(number, words, length));
-            for Sequence { tokens, is_code, .. } in
+            for Sequence { tokens, genre, .. } in
                 self.generate_batch(decoder, starts.collect::<Result<_>>()?, words, length)?
             {
                 let tokens = &tokens[usize::from(self.tokenizer.start.is_some())..];
-                if !loops(tokens, is_code) {
+                if !loops(tokens, genre.is_repetitive) {
                     // A text file cannot have these two, or does not keep them.
                     let passage = self.tokenizer.text_of(tokens)?.replace(['\0', '\r'], "");
                     kept += self.tokenizer.tokenize_with(&passage, true)?.len().saturating_sub(1);
@@ -163,19 +156,14 @@ impl TextSampler<'_> {
         Ok(text)
     }
 
-    /// Its first word is any at all, which is what makes the text varied.
     fn start(&self, number: usize, words: &[u32], length: usize) -> Result<Sequence<'_>> {
-        let turns = if number.is_multiple_of(CHAT_PERIOD) { self.turns } else { None };
+        let genre = Genre::of_passage(number);
+        let turns = self.turns.filter(|_| genre.is_chat);
         let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes()));
         let mut forced = VecDeque::from_iter(self.tokenizer.start);
         forced.extend(turns.into_iter().flat_map(|turns| turns.opening_within(length / 2)));
-        let is_code = self.turns.is_none() && number.is_multiple_of(CHAT_PERIOD);
-        let opening = if is_code { CODE_OPENINGS[number / CHAT_PERIOD % CODE_OPENINGS.len()] } else { "@" };
-        for (index, part) in opening.split('@').enumerate() {
-            forced.extend((index > 0).then(|| words[rng.usize(..words.len())]));
-            forced.extend(if part.is_empty() { Vec::new() } else { self.tokenizer.tokenize(part)? });
-        }
-        Ok(Sequence { rng, tokens: Vec::new(), forced, is_code, turns: turns.map(|turns| (turns, 0)) })
+        forced.extend(genre.open(self.tokenizer, words, &mut rng)?);
+        Ok(Sequence { rng, tokens: Vec::new(), forced, genre, turns: turns.map(|turns| (turns, 0)) })
     }
 
     fn generate_batch<'a>(
@@ -198,7 +186,11 @@ impl TextSampler<'_> {
                         passage.forced.extend(&turns.between[*ended % 2]);
                         *ended += 1;
                     }
-                    _ => passage.forced.extend(paragraph.iter().chain([&words[passage.rng.usize(..words.len())]])),
+                    _ => passage.forced.extend(paragraph.iter().chain(&passage.genre.open(
+                        tokenizer,
+                        words,
+                        &mut passage.rng,
+                    )?)),
                 }
             }
             self.monitor.advance(passages.len() as u64);
@@ -217,8 +209,8 @@ impl Sequence<'_> {
 }
 
 /// Code may repeat itself more, since some vocabularies have a token for each space of an indent.
-fn loops(tokens: &[u32], is_code: bool) -> bool {
-    (if is_code { 4 } else { 2 }) * HashSet::<_>::from_iter(tokens.windows(LOOP_RUN)).len()
+fn loops(tokens: &[u32], is_repetitive: bool) -> bool {
+    (if is_repetitive { 4 } else { 2 }) * HashSet::<_>::from_iter(tokens.windows(LOOP_RUN)).len()
         < tokens.windows(LOOP_RUN).len()
 }
 

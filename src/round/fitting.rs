@@ -225,7 +225,16 @@ mod tests {
 
         let cost = |row_blocks| {
             let (effort, monitor) = (Effort::Normal, &());
-            let fitting = Fitting { backend, format, effort, mean_squares: None, feedback: None, row_blocks, correction: None, monitor };
+            let fitting = Fitting {
+                backend,
+                format,
+                effort,
+                mean_squares: None,
+                feedback: None,
+                row_blocks,
+                correction: None,
+                monitor,
+            };
             let encoded = Mutex::new(vec![0; format.bytes_for(weights.len())]);
             let write = |start: u64, blocks: &[u8]| {
                 encoded.lock().unwrap()[start as usize..][..blocks.len()].copy_from_slice(blocks);
@@ -234,7 +243,8 @@ mod tests {
             fitting.encode(&tensor, 0, &write).unwrap();
             let mut errors = tensor.with_blocks(format, encoded.into_inner().unwrap()).to_vec().unwrap();
             errors.iter_mut().zip(&weights).for_each(|(error, weight)| *error -= weight);
-            let by_block = errors.chunks(BLOCK_ROWS * COLUMNS).map(|it| MatRef::from_column_major_slice(it, COLUMNS, BLOCK_ROWS));
+            let by_block =
+                errors.chunks(BLOCK_ROWS * COLUMNS).map(|it| MatRef::from_column_major_slice(it, COLUMNS, BLOCK_ROWS));
             by_block.zip(&unseen).map(|(errors, gradients)| (errors * gradients).squared_norm_l2()).sum::<f32>()
         };
         cost(Some(&blocks)) / cost(None)

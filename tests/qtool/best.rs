@@ -144,7 +144,8 @@ fn distilling_changes_only_scales_and_gains_for_the_better_and_goes_on_after_a_k
 
     let [distilled, rounded] = ["want.gguf", "rounded.gguf"].map(|file| {
         let listed = scratch.json(&format!("inspect {file}"));
-        let [offset, bytes] = ["offset", "bytes"].map(|key| tensor(&listed, "blk.0.ffn_up")[key].as_u64().unwrap() as usize);
+        let [offset, bytes] =
+            ["offset", "bytes"].map(|key| tensor(&listed, "blk.0.ffn_up")[key].as_u64().unwrap() as usize);
         scratch.read(file)[offset..][..bytes].to_vec()
     });
     // A block of q4_0 is a scale of two bytes, and sixteen of codes.

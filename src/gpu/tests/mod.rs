@@ -128,8 +128,12 @@ fn bugs_in_the_forward_pass_fail_their_kernels_cases() {
     for ((kernel, right, wrong), is_planned) in all {
         let Device { gpu, builtin, .. } = Device::open(None, Patience::ENDLESS).unwrap();
         let edited = builtin.edited(move |source| source.replace(right, wrong));
-let results = if is_planned { verify::planned::run(gpu, edited, 7) } else { verify::forward::run_some(gpu, edited, 7, |name| name == kernel) };
-assert!(results.unwrap().iter().any(|result| result.kernel == kernel && !result.passed), "{kernel}");
+        let results = if is_planned {
+            verify::planned::run(gpu, edited, 7)
+        } else {
+            verify::forward::run_some(gpu, edited, 7, |name| name == kernel)
+        };
+        assert!(results.unwrap().iter().any(|result| result.kernel == kernel && !result.passed), "{kernel}");
     }
 }
 

@@ -98,22 +98,33 @@ mod tests {
     /// Each scale or gain times its factor, and the logarithms of the factors that it really got.
     fn scaled(tensor: &Tensor, factors: impl Iterator<Item = f32>) -> (Tensor, Vec<f32>) {
         if tensor.rescaled().is_none() {
-            let (gains, logarithms): (Vec<_>, _) =
-                tensor.to_vec().unwrap().into_iter().zip(factors).map(|(gain, factor)| (gain * factor, factor.ln())).unzip();
+            let (gains, logarithms): (Vec<_>, _) = tensor
+                .to_vec()
+                .unwrap()
+                .into_iter()
+                .zip(factors)
+                .map(|(gain, factor)| (gain * factor, factor.ln()))
+                .unzip();
             return (tensor.with_blocks(tensor.format(), bytemuck::cast_slice(&gains).into()), logarithms);
         }
         let old = tensor.block_scales().unwrap();
         let new = Vec::from_iter(old.iter().zip(factors).map(|(scale, factor)| f16::from_f32(scale.to_f32() * factor)));
-        (tensor.with_block_scales(&new), old.iter().zip(&new).map(|(old, new)| (new.to_f32() / old.to_f32()).ln()).collect())
+        (
+            tensor.with_block_scales(&new),
+            old.iter().zip(&new).map(|(old, new)| (new.to_f32() / old.to_f32()).ln()).collect(),
+        )
     }
 
     /// The loss is the logits' dot product with fixed values.
     fn check(backend: &impl TrainingBackend, name: &str) {
         let family = Family::named(name);
         let ((_folder, model), cpu) = (imported(&family), &Cpu::default());
-        let (original, chunks) = (Network::of(&model).unwrap(), &Chunks { length: family.tokens.len(), tokens: family.tokens });
-        let matrices = original.matrices().into_iter().filter(|it| it.row_length() % 32 == 0 && it.name().starts_with("blk.3."));
-        let gains = model.tensors().iter().filter(|it| it.name().starts_with("blk.3.") && it.name().ends_with("norm.weight"));
+        let (original, chunks) =
+            (Network::of(&model).unwrap(), &Chunks { length: family.tokens.len(), tokens: family.tokens });
+        let matrices =
+            original.matrices().into_iter().filter(|it| it.row_length() % 32 == 0 && it.name().starts_with("blk.3."));
+        let gains =
+            model.tensors().iter().filter(|it| it.name().starts_with("blk.3.") && it.name().ends_with("norm.weight"));
         let trained = Vec::from_iter(matrices.map(rounded).chain(gains.cloned()));
         let (model, vocabulary) = (model.with_tensors(trained.clone()), original.vocabulary);
         let weights = gaussian(&mut fastrand::Rng::with_seed(1), vocabulary * chunks.length, 1.0);
@@ -130,7 +141,8 @@ mod tests {
         assert!(trained.iter().filter(|it| it.rescaled().is_some()).count() >= 4 && gradients.len() == trained.len());
         for tensor in &trained {
             let gradient = &gradients[&tensor.name];
-            let [(above, up), (below, down)] = [0.004, -0.004].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
+            let [(above, up), (below, down)] =
+                [0.004, -0.004].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
             let change = loss(&model.with_tensors([above])) - loss(&model.with_tensors([below]));
             let ratio = change / (dot(gradient, &up) - dot(gradient, &down));
             assert!((ratio - 1.0).abs() < 0.03, "{name} {}: {ratio}", tensor.name());

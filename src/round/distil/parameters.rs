@@ -10,11 +10,11 @@ use crate::error::Result;
 use crate::model::Tensor;
 
 /// The rate for a matrix of no bits. It halves with each, as the errors to be made up for do.
-const RATE_AT_NO_BITS: f32 = 0.018;
+const RATE_AT_NO_BITS: f32 = 0.012;
 /// With more, a step would be less than an f16 can show.
 const MOST_BITS: f64 = 6.25;
 /// The rate for gains, as a multiple of the matrices' mean.
-const GAIN_RATE: f32 = 1.0;
+const GAIN_RATE: f32 = 0.5;
 /// How slowly the means of the gradient and of its square forget.
 const MOMENTUM: f32 = 0.9;
 const SQUARE_MOMENTUM: f32 = 0.99;
