@@ -29,6 +29,7 @@ pub enum ErrorKind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Remedy {
     ReplaceOutput,
+    DraftManifest,
     TensorsOnly,
     UseImatrix,
     /// A saved plan was made with measured importance, and this run has none.

@@ -16,6 +16,10 @@ pub enum Stage {
     Equalizing,
     /// Running first tokens through the first layers.
     TryingSinks,
+    /// Finding how each shader is called.
+    Drafting,
+    /// Waiting for another runtime, a model at a time.
+    RunningElsewhere,
     /// Running a model, and rounding its matrices on the way.
     Rounding,
     /// Training the scales of a rounded model.

@@ -47,3 +47,7 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
     toml::from_str(&read_text(path)?).with_context(|| path.display().to_string())
 }
+
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}

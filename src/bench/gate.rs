@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+pub use super::stats::Outcome;
 use super::stats::{LEAST_SAMPLES, Summary};
 use super::{Key, Measurement, Run};
 use crate::error::{Result, ensure};
@@ -23,8 +24,8 @@ pub struct GateResult {
     pub passed: bool,
     pub max_regression_percent: f64,
     pub compared: usize,
-    #[serde(skip)]
-    pub judged: Vec<Key>,
+    /// Of each case that was compared.
+    pub changes: Vec<Change>,
     /// The cases that were wrong, and so not timed.
     pub wrong: usize,
     pub regressions: Vec<Change>,
@@ -36,7 +37,7 @@ pub struct GateResult {
     pub new: Vec<Key>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Change {
     #[serde(flatten)]
     pub key: Key,
@@ -48,13 +49,6 @@ pub struct Change {
     pub machine_slower_percent: Option<f64>,
     #[serde(skip)]
     pub outcome: Outcome,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Passed,
-    Slower,
-    TooNoisy,
 }
 
 /// The logarithm of the ratio of two times, and its standard error.
@@ -115,6 +109,17 @@ impl Gate {
 
     /// None for a case that the baseline lacks, or that is not judged.
     pub fn change(&self, now: &Measurement) -> Option<Change> {
+        if let Some(turns) = &now.turns {
+            return Some(Change {
+                key: now.key.clone(),
+                baseline_us: turns.old.median,
+                median_us: turns.new.median,
+                slower_percent: 100.0 * (turns.ratio.median - 1.0),
+                noise_percent: 100.0 * ERRORS_TO_PASS * turns.ratio.error(),
+                machine_slower_percent: None,
+                outcome: turns.outcome,
+            });
+        }
         let before = self.baseline.find(&now.key).filter(|before| self.judges(&before.key))?;
         let (slowdown, error) = log_ratio(now.time(), before.time());
         // The ceiling beside a model's speed was taken minutes before it.
@@ -150,22 +155,19 @@ impl Gate {
             keys.filter(|key| b.keys().all(|other| other != *key)).cloned().collect()
         };
         let changes = Vec::from_iter(run.results.iter().filter_map(|result| self.change(result)));
-        let (judged, missing) =
-            (Vec::from_iter(changes.iter().map(|change| change.key.clone())), only_in(&self.baseline, run));
-        let (regressions, too_noisy): (Vec<_>, Vec<_>) = changes
-            .into_iter()
-            .filter(|change| change.outcome != Outcome::Passed)
-            .partition(|change| change.outcome == Outcome::Slower);
+        let missing = only_in(&self.baseline, run);
+        let with = |outcome| Vec::from_iter(changes.iter().filter(|change| change.outcome == outcome).cloned());
+        let (regressions, too_noisy) = (with(Outcome::Slower), with(Outcome::TooNoisy));
         let is_finished = run.unfinished.is_none();
         let gone = Vec::from_iter(missing.iter().filter(|key| is_finished && is_selected(key)).cloned());
         let wrong = run.rejected.iter().filter(|rejected| self.judges(&rejected.key)).count();
         let has_faults = !regressions.is_empty() || !too_noisy.is_empty() || !gone.is_empty() || wrong > 0;
         GateResult {
-            passed: !has_faults && !judged.is_empty() && is_finished,
+            passed: !has_faults && !changes.is_empty() && is_finished,
             wrong,
             max_regression_percent: self.max_regression_percent,
-            compared: judged.len(),
-            judged,
+            compared: changes.len(),
+            changes,
             regressions,
             too_noisy,
             missing,

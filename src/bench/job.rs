@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::against::{self, Against};
 use super::catalogue::{Catalogue, Shape};
 use super::gate::{Gate, GateResult};
 use super::llama_bench::LlamaBench;
@@ -13,7 +14,6 @@ use super::whole_model::{ModelRun, Tests};
 use super::workload::Workload;
 use crate::arch::{ContextConfig, Network};
 use crate::base::monitor::Monitor;
-use crate::base::patience::Patience;
 use crate::base::text::distinct;
 use crate::error::{Context, Error, ErrorKind, Result, ensure};
 use crate::format::Format;
@@ -23,7 +23,7 @@ use crate::ops::InputPrecision;
 use crate::output::{Inputs, Target};
 use crate::runner::ggml::Ggml;
 use crate::runner::manifest::UserKernel;
-use crate::runner::{Origin, OwnKernels, Runner};
+use crate::runner::{About, Origin, OwnKernels, Runner};
 use crate::verify::{KernelOptions, Tolerances};
 
 const MAX_REGRESSION_PERCENT: f64 = 5.0;
@@ -51,6 +51,8 @@ pub struct BenchOptions {
     /// Whether the run will be a baseline, which needs more samples.
     pub is_kept: bool,
     pub baseline: Option<PathBuf>,
+    /// In place of a baseline, the old versions of the kernels, to time in turns with them.
+    pub against: Option<KernelOptions>,
     pub max_regression_percent: Option<f64>,
     pub tolerances: Tolerances,
     /// Files that the caller has read, and files that it will write. One that may not be is refused before any work.
@@ -69,14 +71,24 @@ pub struct Benchmark {
     pub inputs: Inputs,
 }
 
+struct TimedKernels {
+    run: Run,
+    /// What ended it early.
+    error: Option<Error>,
+    tuning: Option<SavedTuning>,
+    /// Of the old versions that took turns with its kernels.
+    old: Option<Run>,
+}
+
 pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark> {
-    let mut users = options.kernels.read_manifests()?;
-    for kernel in &mut users {
-        kernel.build(&options.kernels.selection.formats, options.kernels.patience)?;
-    }
+    let users = built(&options.kernels)?;
+    let old_users = options.against.as_ref().map(built).transpose().context("the old version")?.unwrap_or_default();
     let model = options.model.as_ref().map(Model::open).transpose()?;
     let named = options.other_inputs.iter().chain(&options.model).chain(&options.baseline).cloned();
-    let inputs = named.chain(options.kernels.files(&users, model.as_ref())).collect();
+    let inputs = named
+        .chain(options.kernels.files(&users, model.as_ref()))
+        .chain(old_users.iter().flat_map(UserKernel::files))
+        .collect();
     Target::check_reports(&options.reports, &inputs)?;
 
     let gate = match &options.baseline {
@@ -84,11 +96,13 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark>
         None => None,
     };
     let sampler = Sampler { gate: gate.as_ref(), is_kept: options.is_kept };
-    let (run, error, tuning) = if options.codecs {
-        (time_codecs(&options.kernels.selection.formats, sampler, monitor)?, None, None)
+    let TimedKernels { run, error, tuning, old } = if options.codecs {
+        let run = time_codecs(&options.kernels.selection.formats, sampler, monitor)?;
+        TimedKernels { run, error: None, tuning: None, old: None }
     } else {
-        time_kernels(options, &users, model.as_ref(), sampler, monitor)?
+        time_kernels(options, [&users, &old_users], model.as_ref(), sampler, monitor)?
     };
+    let gate = gate.or(old.map(|old| gate_for(old, options.max_regression_percent)));
     let mut gates = Vec::new();
     if let Some(gate) = &gate {
         if gate.baseline.timing != run.timing {
@@ -98,6 +112,12 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark>
         gates.push(gate.judge(&run, |key| options.selects(key)));
     }
     Ok(Benchmark { runs: vec![Labelled { label: String::new(), run }], error, gates, tuning, inputs })
+}
+
+fn built(wanted: &KernelOptions) -> Result<Vec<UserKernel>> {
+    let mut kernels = wanted.read_manifests()?;
+    kernels.iter_mut().try_for_each(|kernel| kernel.build(&wanted.selection.formats))?;
+    Ok(kernels)
 }
 
 /// With a limit, each run after the first is judged against that one.
@@ -174,6 +194,11 @@ impl Benchmark {
         if self.gates.iter().any(|gate| !gate.regressions.is_empty() || !gate.gone.is_empty() || gate.wrong > 0) {
             return Ok(false);
         }
+        ensure!(
+            self.gates.iter().all(|gate| gate.compared > 0),
+            Invalid,
+            "no case could be compared, so the gate could not decide"
+        );
         ensure!(self.gates.iter().all(|gate| gate.passed), Invalid + TimeAgain, "the gate could not decide");
         Ok(true)
     }
@@ -188,18 +213,16 @@ fn gate_for(baseline: Run, max_regression_percent: Option<f64>) -> Gate {
 
 fn time_kernels(
     options: &BenchOptions,
-    users: &[UserKernel],
+    [users, old_users]: [&[UserKernel]; 2],
     model: Option<&Model>,
     sampler: Sampler<'_>,
     monitor: &dyn Monitor,
-) -> Result<(Run, Option<Error>, Option<SavedTuning>)> {
+) -> Result<TimedKernels> {
     let (wanted, sweep) = (&options.kernels, Sweep::from_environment()?);
-    let mut ggml = wanted.open_ggml(monitor)?;
-    // Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
-    if wanted.backends.is_empty() && ggml.iter().any(|runner| !runner.about().adapter.is_slow()) {
-        ggml.retain(|runner| !runner.about().adapter.is_slow());
-    }
-    let needs_device = users.is_empty() && ggml.is_empty() || users.iter().any(UserKernel::needs_device);
+    let ggml = open_ggml(wanted, monitor)?;
+    let old_ggml = options.against.as_ref().map(|old| open_ggml(old, monitor)).transpose()?.unwrap_or_default();
+    let needs_device =
+        users.is_empty() && ggml.is_empty() || users.iter().chain(old_users).any(UserKernel::needs_device);
     let device = match wanted.open_device(monitor) {
         Err(error) if !needs_device && error.kind == ErrorKind::Gpu => {
             monitor.warn(&format!("qtool's own kernels and the ceiling are left out: {error}"));
@@ -207,7 +230,8 @@ fn time_kernels(
         }
         device => Some(device?),
     };
-    let users = users.iter().map(|kernel| kernel.open(device.as_ref(), wanted.patience)).collect::<Result<Vec<_>>>()?;
+    let users = users.iter().map(|kernel| kernel.open(device.as_ref())).collect::<Result<Vec<_>>>()?;
+    let old_users = old_users.iter().map(|kernel| kernel.open(device.as_ref())).collect::<Result<Vec<_>>>()?;
     let (mut ours, mut variants) = (Vec::new(), Vec::new());
     if let Some(device) = &device {
         if options.wall_clock {
@@ -219,9 +243,15 @@ fn time_kernels(
             [&device.builtin].into_iter().chain(&variants).map(|kernels| OwnKernels::new(device, kernels.clone())),
         );
     }
-    let mut runners: Vec<_> = users.iter().map(|runner| runner as &dyn Runner).collect();
-    runners.extend(ours.iter().map(|runner| runner as &dyn Runner));
-    runners.extend(ggml.iter().map(|runner| runner as &dyn Runner));
+    // A comparison of two versions has no use for ours.
+    let ours = if options.against.is_some() { &[] } else { &ours[..] };
+    let runners = [as_runners(&users), as_runners(ours), as_runners(&ggml)].concat();
+    let (old, limit) = ([as_runners(&old_users), as_runners(&old_ggml)].concat(), options.max_regression_percent);
+    let against = options
+        .against
+        .as_ref()
+        .map(|_| Against::new(&runners, &old, limit.unwrap_or(MAX_REGRESSION_PERCENT)))
+        .transpose()?;
 
     let mut catalogue = options.catalogue();
     // ggml takes its fastest path unasked, so ours are all timed; and all are tuned.
@@ -241,56 +271,73 @@ fn time_kernels(
     });
     let model_run = match (&tests, &device) {
         (Some(_), _) if options.tunes => Err("it is being tuned for".to_owned()),
+        (Some(_), _) if against.is_some() => Err("two versions of its kernels are being compared".to_owned()),
         (Some((model, tests)), Some(device)) => ModelRun::new(device, model, tests)?,
         _ => Err("there is no adapter".to_owned()),
     };
     let timed = TimedRun {
         device: device.as_ref(),
         runners,
+        against: against.as_ref(),
         catalogue,
         workload: workload.as_ref(),
         tolerances: options.tolerances.clone(),
         sampler,
     };
 
+    let old_keys = timed.old_keys();
     let (mut run, mut error) = timed.run(monitor)?;
-    if let (Some((model, tests)), Some(workload), None) = (&tests, &workload, &error) {
+    if let (Some((model, tests)), Some(workload), None, None) = (&tests, &workload, &error, &against) {
         let ours = model_run.map(|model_run| model_run.measure(&mut run, sampler, monitor));
         if let Err(reason) = &ours {
             (run.model, run.estimate) = (workload.bound(&run), Some(workload.estimate(&run, reason.clone())));
         }
         error = ours
             .unwrap_or(Ok(()))
-            .and_then(|()| add_llama_bench(&mut run, &ggml, (model, tests), wanted.patience, monitor))
+            .and_then(|()| add_llama_bench(&mut run, (wanted, &ggml), (model, tests), monitor))
             .err();
         run.unfinished = error.as_ref().map(ToString::to_string);
     }
-    let (Some(device), None) = (&device, &error) else { return Ok((run, error, None)) };
+    let old = against.map(|_| against::baseline(&run, old_keys));
+    let (Some(device), None) = (&device, &error) else { return Ok(TimedKernels { run, error, tuning: None, old }) };
     if run.timing == "wall clock" && !options.wall_clock {
         monitor.warn(
             "this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting",
         );
     }
     let tuning = options.tunes.then(|| tune::choose(&mut run, &device.builtin, &variants));
-    Ok((run, None, tuning))
+    Ok(TimedKernels { run, error: None, tuning, old })
+}
+
+fn as_runners<R: Runner>(all: &[R]) -> Vec<&dyn Runner> {
+    all.iter().map(|runner| runner as &dyn Runner).collect()
+}
+
+/// Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
+fn open_ggml(wanted: &KernelOptions, monitor: &dyn Monitor) -> Result<Vec<Ggml>> {
+    let mut ggml = wanted.open_ggml(monitor)?;
+    if wanted.backends.is_empty() && ggml.iter().any(|runner| !runner.about().adapter.is_slow()) {
+        ggml.retain(|runner| !runner.about().adapter.is_slow());
+    }
+    Ok(ggml)
 }
 
 /// Of each installation that has a back end open. One that cannot run the tests is a caveat.
 fn add_llama_bench(
     run: &mut Run,
-    ggml: &[Ggml],
+    (wanted, ggml): (&KernelOptions, &[Ggml]),
     (model, tests): (&Model, &Tests),
-    patience: Patience,
     monitor: &dyn Monitor,
 ) -> Result<()> {
-    let folder_of = |runner: &Ggml| {
-        if let Origin::Ggml { folder, .. } = &runner.about().origin { Some(folder.clone()) } else { None }
+    let backends_of = |path: &PathBuf| {
+        let is_its = |about: &&About| matches!(&about.origin, Origin::Ggml { folder, .. } if folder == path);
+        Vec::from_iter(ggml.iter().map(Runner::about).filter(is_its))
     };
-    for (index, folder) in distinct(ggml.iter().filter_map(folder_of)).iter().enumerate() {
+    for (index, target) in wanted.ggml.iter().filter(|target| !backends_of(&target.path).is_empty()).enumerate() {
+        let folder = &target.folder;
         let runtime = if index == 0 { "llama.cpp".into() } else { format!("llama.cpp of {}", folder.display()) };
-        let uses_gpu =
-            ggml.iter().any(|runner| folder_of(runner).as_ref() == Some(folder) && !runner.about().adapter.is_slow());
-        match (LlamaBench { folder, runtime, uses_gpu, patience }).measure(model.path(), tests) {
+        let uses_gpu = backends_of(&target.path).iter().any(|about| !about.adapter.is_slow());
+        match (LlamaBench { folder, runtime, uses_gpu, patience: wanted.patience }).measure(model.path(), tests) {
             Ok(speeds) => run.measured.extend(speeds),
             Err(error) => {
                 monitor.check_interrupted()?;

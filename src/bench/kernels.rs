@@ -6,16 +6,17 @@ use std::sync::Arc;
 use fastrand::Rng;
 use rayon::prelude::*;
 
+use super::against::Against;
 use super::sampling::{self, Sampler};
 use super::stats::Summary;
-use super::{Key, Measurement, Rejected};
+use super::{Key, Measurement, Rejected, turns};
 use crate::base::monitor::Monitor;
 use crate::error::{Context, Error, Result};
 use crate::gpu::SAMPLE_TIME;
 use crate::ops::Problem;
 use crate::ops::data::{self, Blocks, Data, Inputs, Weights};
 use crate::ops::reference::Reference;
-use crate::runner::{Device, Origin, PlainRead, Purpose, Runner, Stop};
+use crate::runner::{Device, Loaded, Origin, PlainRead, Purpose, Runner, Stop};
 use crate::verify::{self, Failure, Standard, Tolerances};
 
 /// As a share of the speed of a plain read of the same bytes, in percent. A cache can explain the first, and nothing the second.
@@ -26,6 +27,7 @@ pub struct Bench<'a> {
     /// Where the ceiling is measured.
     pub device: Option<&'a Device>,
     pub cases: Vec<(&'a dyn Runner, Problem)>,
+    pub against: Option<&'a Against<'a>>,
     pub tolerances: Tolerances,
     pub sampler: Sampler<'a>,
     pub monitor: &'a dyn Monitor,
@@ -95,18 +97,17 @@ impl Bench<'_> {
 
     /// Cases that differ only in their kernel, tokens and activations, and so share their weights.
     fn time_group(&self, group: &[(&dyn Runner, Problem)], timed: &mut Timed) -> Result<()> {
-        let weights = data::weights(&mut Rng::with_seed(1), &group[0].1, Blocks::Arbitrary);
+        let weights = weights_for(&group[0].1)?;
         for alike in group.chunk_by(|a, b| a.1.counts().batch == b.1.counts().batch) {
             let first = &alike[0].1;
-            let data = data::with_inputs(&mut Rng::with_seed(2), first, Arc::clone(&weights), Inputs::ToTime);
-            let reference = first.operation().reference(first, &data);
+            let (data, reference) = with_inputs(first, &weights)?;
             let (ceiling, control) = self.ceiling(first, &weights, timed)?;
             for &(runner, problem) in alike {
                 let key = key(runner, &problem);
                 let is_on_device =
                     self.device.is_some_and(|device| device.gpu.info.is_same_card(&runner.about().adapter));
                 let beside = if is_on_device { (ceiling, control.as_ref()) } else { (None, None) };
-                let measured = self.measure(runner, &problem, &data, &reference, beside);
+                let measured = self.measure((runner, &problem), (&data, &reference), beside, &mut timed.caveats);
                 // A signal may also have reached a harness, whose failure then shows nothing.
                 self.monitor.check_interrupted()?;
                 match measured {
@@ -146,33 +147,72 @@ impl Bench<'_> {
         timed.results.push(measurement);
     }
 
-    fn measure(
+    /// Loads a case, and checks its results.
+    fn verified<'r>(
         &self,
-        runner: &dyn Runner,
-        problem: &Problem,
-        data: &Data,
-        reference: &Reference,
-        (ceiling_gb_s, control): (Option<f64>, Option<&PlainRead<'_>>),
-    ) -> Result<Result<Measurement, Failure>, Stop> {
+        (runner, problem): (&'r dyn Runner, &Problem),
+        (data, reference): (&Data, &Reference),
+    ) -> Result<Result<Box<dyn Loaded + 'r>, Failure>, Stop> {
         let mut tolerance = self.tolerances.for_case(problem, self.tolerances.precision_of(runner, problem), false);
         if problem.output_floats() < data::LEAST_RESULTS {
             tolerance.nmse = f64::INFINITY;
         }
         let mut case = runner.load(problem, data, Purpose::Time)?;
-        if let Some(failure) = verify::judge(&mut *case, Standard { problem, data, reference, tolerance })?.failure {
-            return Ok(Err(failure));
+        Ok(verify::judge(&mut *case, Standard { problem, data, reference, tolerance })?.failure.map_or(Ok(case), Err))
+    }
+
+    /// The old version of a case, or why it cannot be timed.
+    fn verified_old<'r>(
+        &self,
+        (old, theirs): (&'r dyn Runner, &Problem),
+        (problem, shared): (&Problem, (&Data, &Reference)),
+    ) -> Result<Result<Box<dyn Loaded + 'r>, String>> {
+        let own = if theirs == problem { None } else { Some(with_inputs(theirs, &weights_for(theirs)?)?) };
+        match self.verified((old, theirs), own.as_ref().map_or(shared, |(data, reference)| (data, reference))) {
+            Ok(case) => Ok(case.map_err(|failure| failure.reasons.join("; "))),
+            Err(Stop::Failed(reason) | Stop::Skipped(reason)) => Ok(Err(reason)),
+            Err(Stop::Fatal(error)) => Err(error.about("the old version")),
         }
+    }
+
+    fn measure(
+        &self,
+        (runner, problem): (&dyn Runner, &Problem),
+        operands: (&Data, &Reference),
+        (ceiling_gb_s, control): (Option<f64>, Option<&PlainRead<'_>>),
+        caveats: &mut Vec<String>,
+    ) -> Result<Result<Measurement, Failure>, Stop> {
+        let mut case = match self.verified((runner, problem), operands)? {
+            Ok(case) => case,
+            Err(failure) => return Ok(Err(failure)),
+        };
         let blank = Measurement {
             ceiling_gb_s,
             runtime_checks: runner.about().runtime_checks,
             device: self.device_of(runner),
             ..Measurement::new(key(runner, problem), problem.operation().bytes_moved(problem))
         };
+        let flop = problem.operation().flop(problem);
+        if let Some(against) = self.against
+            && let Some((old, theirs)) = against.case(&runner.about().name, problem)
+        {
+            match self.verified_old((old, &theirs), (problem, operands))? {
+                Ok(mut old) => {
+                    let is_interrupted = || self.monitor.check_interrupted().is_err();
+                    let turns = turns::take([&mut *old, &mut *case], against.most_ratio, &is_interrupted)?;
+                    let timed = Measurement { clock: turns.clock.clone(), ..blank.timed(turns.new, flop) };
+                    return Ok(Ok(Measurement { turns: Some(turns), ..timed }));
+                }
+                Err(reason) => {
+                    caveats.push(format!("{} is not compared, since its old version fails: {reason}", blank.key))
+                }
+            }
+        }
         let control = |sample_time| match control {
             Some(read) => Ok(read.time(sample_time)?),
             None => Ok(sampling::time_host(sample_time)),
         };
-        Ok(Ok(self.sampler.measure(blank, problem.operation().flop(problem), || case.time(), control)?))
+        Ok(Ok(self.sampler.measure(blank, flop, || case.time(), control)?))
     }
 
     /// The speed of reading as many bytes as the problem moves, and that read if the sampler needs it.
@@ -197,6 +237,16 @@ impl Bench<'_> {
         timed.ceilings.insert(bytes, best);
         Ok((Some(best.gb_s), Some(reads.swap_remove(best.read))))
     }
+}
+
+fn weights_for(problem: &Problem) -> Result<Arc<Weights>> {
+    data::weights(&mut Rng::with_seed(1), problem, Blocks::Arbitrary)
+}
+
+fn with_inputs(problem: &Problem, weights: &Arc<Weights>) -> Result<(Data, Reference)> {
+    let data = data::with_inputs(&mut Rng::with_seed(2), problem, Arc::clone(weights), Inputs::ToTime)?;
+    let reference = problem.operation().reference(problem, &data)?;
+    Ok((data, reference))
 }
 
 fn fastest(reads: &[PlainRead<'_>], bytes: usize) -> Result<Ceiling> {

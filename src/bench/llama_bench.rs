@@ -1,9 +1,6 @@
 //! The same tests in a llama.cpp's own llama-bench.
 
-use std::env::consts::EXE_SUFFIX;
-use std::io::{Read, SeekFrom};
 use std::path::Path;
-use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -11,11 +8,11 @@ use super::record::Speed;
 use super::stats::{LEAST_SAMPLES, Summary};
 use super::whole_model::Tests;
 use crate::base::patience::Patience;
-use crate::error::{Context, Result, ensure, error};
+use crate::error::{Context, Result, ensure};
+use crate::runner::ggml;
 use crate::runner::launch::Launch;
 
-/// Beside a folder of libraries, or below that of a build.
-const PLACES: [&str; 5] = ["", "bin", "../bin", "build/bin", "Library/bin"];
+const MOST_OUTPUT_BYTES: u64 = 1 << 24;
 
 pub struct LlamaBench<'a> {
     pub folder: &'a Path,
@@ -40,9 +37,6 @@ struct Row {
 
 impl LlamaBench<'_> {
     pub fn measure(&self, model: &Path, tests: &Tests) -> Result<Vec<Speed>> {
-        let mut programs = PLACES.iter().map(|place| self.folder.join(place).join(format!("llama-bench{EXE_SUFFIX}")));
-        let program =
-            programs.find(|program| program.is_file()).ok_or_else(|| error!(Invalid, "it has no llama-bench"))?;
         let flags = [
             ("-p", tests.prompt_tokens.to_string()),
             ("-n", tests.generate_tokens.to_string()),
@@ -62,17 +56,9 @@ impl LlamaBench<'_> {
         );
         let mut arguments = vec!["-m".into(), std::path::absolute(model)?.into()];
         arguments.extend(flags.into_iter().flat_map(|(flag, value)| [flag.into(), value.into()]));
-        // How long it should take depends on the model.
-        let patience = Patience { timeout: Duration::MAX, ..self.patience };
-        let launch = Launch {
-            program: std::path::absolute(program)?,
-            arguments,
-            folder: None,
-            environment: Vec::new(),
-            patience,
-        };
-
-        let rows: Vec<Row> = serde_json::from_slice(&output_of(&launch)?).context("llama-bench's output")?;
+        let launch = Launch { arguments, ..ggml::program(self.folder, "llama-bench", self.patience)? };
+        let rows: Vec<Row> =
+            serde_json::from_slice(&launch.output(&[], MOST_OUTPUT_BYTES)?).context("llama-bench's output")?;
         let speed = |row: Row| {
             let per_token =
                 Vec::from_iter(row.samples_ns.iter().map(|ns| ns / 1e3 / (row.n_prompt + row.n_gen) as f64));
@@ -86,19 +72,4 @@ impl LlamaBench<'_> {
         };
         rows.into_iter().map(speed).collect()
     }
-}
-
-fn output_of(launch: &Launch) -> Result<Vec<u8>> {
-    let mut started = launch.start(true)?;
-    let mut stdout = started.child.stdout.take().expect("it has a pipe");
-    let reader = std::thread::spawn(move || {
-        let mut output = Vec::new();
-        stdout.read_to_end(&mut output).map(|_| output)
-    });
-    let status = started.wait(launch.patience).map_err(|_| crate::error::Error::interrupted())??;
-    let said = started.said(SeekFrom::End(-2000), 2000);
-    let cause = said.iter().find(|line| line.contains("error")).or(said.last());
-    ensure!(status.success(), Invalid, "llama-bench failed: {}", cause.map_or("", String::as_str));
-    drop(started);
-    Ok(reader.join().expect("reading does not panic")?)
 }

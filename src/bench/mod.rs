@@ -1,5 +1,6 @@
 //! Timing kernels against the adapter's plain read speed, and the CPU's codecs.
 
+mod against;
 pub mod catalogue;
 mod cpu;
 pub mod gate;
@@ -13,6 +14,7 @@ mod sampling;
 mod stats;
 mod timed_run;
 mod tune;
+mod turns;
 mod whole_model;
 mod workload;
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::logit_check::LogitCheck;
 use super::stats::Summary;
+use super::turns::Turns;
 use crate::base::text::printable;
 use crate::base::user_file;
 use crate::error::{Context, Result, bail, ensure};
@@ -194,6 +195,9 @@ pub struct Measurement {
     /// Fixed work that was timed in turns with it.
     #[serde(default)]
     pub control: Option<Summary>,
+    /// How it did beside its old version, if they were timed in turns.
+    #[serde(skip)]
+    pub turns: Option<Turns>,
 }
 
 /// The default for a file with no `samples`.

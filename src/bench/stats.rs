@@ -12,6 +12,14 @@ pub struct Summary {
     pub samples: usize,
 }
 
+/// How a time compares with the limit on it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Passed,
+    Slower,
+    TooNoisy,
+}
+
 /// Fewer say too little of their own spread.
 pub const LEAST_SAMPLES: usize = 7;
 const DEVIATIONS_PER_MAD: f64 = 1.4826;

@@ -1,9 +1,10 @@
 //! From open runners and what was asked for to timed cases.
 
+use super::against::Against;
 use super::catalogue::Catalogue;
 use super::cpu;
 use super::kernels::{Bench, Timed};
-use super::record::Run;
+use super::record::{Key, Run};
 use super::sampling::Sampler;
 use super::stats::Summary;
 use super::workload::Workload;
@@ -33,6 +34,7 @@ pub struct TimedRun<'a> {
     /// There is one unless the machine has no adapter, and no runner needs one.
     pub device: Option<&'a Device>,
     pub runners: Vec<&'a dyn Runner>,
+    pub against: Option<&'a Against<'a>>,
     pub catalogue: Catalogue,
     /// Whose shapes and formats to time, in place of the catalogue's.
     pub workload: Option<&'a Workload>,
@@ -50,9 +52,12 @@ impl<'a> TimedRun<'a> {
             Invalid,
             "nothing is selected: there is no kernel for those formats, ops and shapes"
         );
-        let Self { device, tolerances, sampler, .. } = self;
+        let Self { device, against, tolerances, sampler, .. } = self;
+        let of_runners = self.runners.iter().flat_map(|runner| {
+            runner.about().caveats.iter().map(|caveat| format!("{}: {caveat}", runner.about().name))
+        });
         let adapter = device.map_or(&cases[0].0.about().adapter, |device| &device.gpu.info).clone();
-        let bench = Bench { device, cases, tolerances, sampler, monitor };
+        let bench = Bench { device, cases, against, tolerances, sampler, monitor };
         if let Some(gate) = sampler.gate {
             let (keys, devices) = (bench.keys(), bench.devices());
             gate.check_comparable(&adapter, &keys)?;
@@ -61,7 +66,7 @@ impl<'a> TimedRun<'a> {
 
         monitor.start(Stage::Cases, bench.cases.len() as u64);
         let Timed { results, rejected, caveats, error, .. } = bench.run();
-        let caveats = distinct(caveats);
+        let caveats = distinct(of_runners.chain(caveats));
         caveats.iter().for_each(|caveat| monitor.warn(caveat));
         let clock =
             device.map(Device::clock).or(results.first().map(|result| result.clock.as_str())).unwrap_or("").to_owned();
@@ -78,6 +83,28 @@ impl<'a> TimedRun<'a> {
         Ok((Run { launch_us, ..run }, None))
     }
 
+    /// The cases that the old versions would be timed on by themselves, under the names of the new.
+    pub fn old_keys(&self) -> Vec<Key> {
+        let keys = |(name, old): &(String, &dyn Runner)| {
+            Vec::from_iter(self.problems(*old, &mut Vec::new()).iter().map(|problem| Key::of(name, problem)))
+        };
+        self.against.iter().flat_map(|against| &against.old).flat_map(keys).collect()
+    }
+
+    fn problems(&self, runner: &dyn Runner, warnings: &mut Vec<String>) -> Vec<Problem> {
+        let (mut problems, skipped) = match self.workload {
+            Some(workload) => (self.catalogue.among(&workload.problems(&self.catalogue.tokens), runner), Vec::new()),
+            None => self.catalogue.problems(runner, is_slow(&self.runners)),
+        };
+        warnings.extend(skipped);
+        problems.retain(|problem| {
+            let Some(Exception::Skip(reason)) = runner.exception(problem, "") else { return true };
+            warnings.push(format!("{} is left out: {}", problem.label(), printable(reason.as_bytes())));
+            false
+        });
+        problems
+    }
+
     /// Users' kernels set the problems if there are any, and the other runners are timed beside them where they can be.
     /// Also says why any that were asked for are left out.
     fn cases(&self) -> (Vec<(&'a dyn Runner, Problem)>, Vec<String>) {
@@ -85,18 +112,7 @@ impl<'a> TimedRun<'a> {
         let has_users = self.runners.iter().any(|runner| is_users(*runner));
         let (mut cases, mut warnings) = (Vec::new(), Vec::new());
         for &runner in self.runners.iter().filter(|runner| !has_users || is_users(**runner)) {
-            let (mut problems, skipped) = match self.workload {
-                Some(workload) => {
-                    (self.catalogue.among(&workload.problems(&self.catalogue.tokens), runner), Vec::new())
-                }
-                None => self.catalogue.problems(runner, is_slow(&self.runners)),
-            };
-            warnings.extend(skipped);
-            problems.retain(|problem| {
-                let Some(Exception::Skip(reason)) = runner.exception(problem, "") else { return true };
-                warnings.push(format!("{} is left out: {}", problem.label(), printable(reason.as_bytes())));
-                false
-            });
+            let problems = self.problems(runner, &mut warnings);
             cases.extend(problems.into_iter().map(|problem| (runner, problem)));
         }
 

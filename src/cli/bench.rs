@@ -5,12 +5,14 @@ use std::process::ExitCode;
 
 use super::progress::Progress;
 use super::{Console, exit, selection, signals, tolerances, values};
+use crate::base::monitor::Monitor;
 use crate::bench::catalogue::Shape;
 use crate::bench::{BenchOptions, Benchmark, Labelled, Run, bench, compare};
-use crate::error::{Result, ensure};
+use crate::error::{Context, Result, bail, ensure};
 use crate::format::{Format, registry};
 use crate::output::{Inputs, Target};
 use crate::report::bench::{self as report, BenchReport, Checks};
+use crate::verify::KernelOptions;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +20,7 @@ Examples:
   qtool bench model.gguf --context 0,16384             that model's pp512 and tg128
   qtool bench --ggml llama.cpp/build --op matvec       beside that build's back ends
   qtool bench --kernel my.toml --save old.json         your own shader, beside qtool's
-  qtool bench --kernel my.toml --baseline old.json     exits 1 if a case is over 5% slower
+  qtool bench --kernel shaders --against old/shaders   exits 1 if a case is over 5% slower
   qtool bench --compare h100.json rtx4090.json";
 
 /// Time GPU kernels against the adapter's plain read speed
@@ -98,6 +100,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE", help_heading = "Reports")]
     html: Option<PathBuf>,
 
+    /// Write a JUnit XML report, with a test for each case
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    junit: Option<PathBuf>,
+
+    /// The old version of what --kernel or --ggml names. Times both in turns, and exits 1 if a case has become slower
+    #[arg(long, value_name = "OLD", group = "earlier", conflicts_with_all = ["cpu", "tuning"], help_heading = "Gate")]
+    against: Vec<PathBuf>,
+
     /// Exit 1 if a case is slower than in this saved run, and 2 if the times are too noisy to tell
     #[arg(long, value_name = "FILE.json", group = "earlier", help_heading = "Gate")]
     baseline: Option<PathBuf>,
@@ -133,7 +143,8 @@ impl Args {
     }
 
     fn comparison(&self) -> Result<Benchmark> {
-        let makes_a_report = self.html.is_some() || self.markdown.is_some() || self.csv.is_some();
+        let makes_a_report =
+            self.html.is_some() || self.markdown.is_some() || self.csv.is_some() || self.junit.is_some();
         ensure!(
             self.compare.len() > 1 || makes_a_report && self.max_regression.is_none(),
             Invalid,
@@ -144,7 +155,7 @@ impl Args {
 
     fn timed(&self, console: &Console) -> Result<Benchmark> {
         let named = [&self.model, &self.baseline, &self.tolerances.file, &self.kernels.tuning].into_iter().flatten();
-        let named = named.chain(&self.kernels.kernel).cloned().collect();
+        let named = named.chain(&self.kernels.kernel).chain(&self.against).cloned().collect();
         Target::check_reports(&self.reports(), &named)?;
         // However this run ends, the reports of an earlier one must not be taken for its own.
         let say_unfinished = |cause: &str| {
@@ -156,7 +167,8 @@ impl Args {
         if !self.cpu {
             signals::defer_the_first()?;
         }
-        let outcome = self.options().and_then(|options| bench(&options, &Progress::new(console)));
+        let progress = Progress::new(console);
+        let outcome = self.options(&progress).and_then(|options| bench(&options, &progress));
         if let Err(error) = &outcome {
             say_unfinished(&error.to_string())?;
         }
@@ -165,17 +177,39 @@ impl Args {
 
     fn write_reports(&self, report: &BenchReport<'_>, inputs: &Inputs) -> Result<()> {
         Target::write_report(self.markdown.as_deref(), inputs, || Ok(report.markdown().into()))?;
+        Target::write_report(self.junit.as_deref(), inputs, || Ok(report.junit()?.into()))?;
         Target::write_report(self.csv.as_deref(), inputs, || report.csv())?;
         Target::write_report(self.html.as_deref(), inputs, || Ok(report.html().into()))
     }
 
     fn reports(&self) -> Vec<PathBuf> {
-        [&self.save, &self.tune, &self.markdown, &self.csv, &self.html].into_iter().flatten().cloned().collect()
+        [&self.save, &self.tune, &self.markdown, &self.junit, &self.csv, &self.html]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect()
     }
 
-    fn options(&self) -> Result<BenchOptions> {
+    /// The new kernels, and any old ones.
+    fn versions(&self, monitor: &dyn Monitor) -> Result<(KernelOptions, Option<KernelOptions>)> {
+        let new = self.kernels.options(monitor)?;
+        let (manifests, builds) = match (&self.kernels.kernel[..], &self.kernels.ggml[..]) {
+            _ if self.against.is_empty() => return Ok((new, None)),
+            ([_, ..], []) => (&self.against[..], &[][..]),
+            ([], [_]) if self.against.len() == 1 => (&[][..], &self.against[..]),
+            _ => bail!(Invalid, "--against takes the old version of either --kernel or one --ggml"),
+        };
+        let mut old = new.with_kernels(manifests, builds, monitor).context("the old version")?;
+        // The old version may have defined formats of the same names.
+        old.selection.formats = self.kernels.formats()?;
+        Ok((KernelOptions { selection: old.selection.clone(), ..new }, Some(old)))
+    }
+
+    fn options(&self, monitor: &dyn Monitor) -> Result<BenchOptions> {
+        let (kernels, against) = self.versions(monitor)?;
         Ok(BenchOptions {
-            kernels: self.kernels.options(),
+            kernels,
+            against,
             codecs: self.cpu,
             shapes: self.shape.clone(),
             tokens: self.tokens.iter().map(|&tokens| tokens.into()).collect(),

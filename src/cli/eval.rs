@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::progress::Progress;
-use super::{Console, device, exit, values};
+use super::{Console, build, device, exit, values};
 use crate::base::names::{self, UnknownName};
 use crate::base::text::printable;
 use crate::error::Result;
@@ -24,6 +24,7 @@ Examples:
   qtool eval model-F16.gguf model-Q*.gguf --text prose.txt --text code.txt --markdown card.md
   qtool eval ./model model-Q4_K_M.gguf --text prose.txt --max-kld 0.05    exits 1 above that
   qtool eval model.gguf --text prose.txt --cache-type-k turbo3            does it survive that cache?
+  qtool eval model.gguf --text prose.txt --ggml llama.cpp/build           does that build run it rightly?
   qtool eval model.gguf --text prose.txt                                  its perplexity
   qtool eval model-TURBO3.gguf --prompt \"The capital of France is\"       what it says
   qtool eval model-TURBO3.gguf --prompt \"Why is the sky blue?\" --chat    what it answers";
@@ -72,12 +73,16 @@ pub struct Args {
     max_kld: Option<f64>,
 
     /// Store the compared models' keys in this type; with no OTHER, compare the original with itself
-    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::can_encode), hide_possible_values = true)]
-    cache_type_k: Option<&'static Format>,
+    #[arg(long, value_name = "TYPE", value_parser = values::format_name(Format::can_encode), hide_possible_values = true)]
+    cache_type_k: Option<String>,
 
     /// The same for their values
-    #[arg(long, value_name = "TYPE", value_parser = values::format(Format::can_encode), hide_possible_values = true)]
-    cache_type_v: Option<&'static Format>,
+    #[arg(long, value_name = "TYPE", value_parser = values::format_name(Format::can_encode), hide_possible_values = true)]
+    cache_type_v: Option<String>,
+
+    /// Also run the models in this llama.cpp, and exit 1 if it is clearly worse than qtool. Types that only it has can then be read
+    #[arg(long, value_name = "BUILD")]
+    ggml: Option<PathBuf>,
 
     /// What quantized matrices multiply: int8 rounds their inputs as llama.cpp does on a CPU
     #[arg(long, value_name = "A", default_value = ModelSet::DEFAULT_PRECISION.name(),
@@ -99,9 +104,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
-        let progress = Progress::new(console);
+        let (progress, ggml) = (Progress::new(console), build::open(self.ggml.as_deref())?);
+        let format = |name: &Option<String>| name.as_deref().map(Format::by_name).transpose();
+        let cache = CacheTypes { keys: format(&self.cache_type_k)?, values: format(&self.cache_type_v)? };
         if let Some(prompt) = &self.prompt {
-            self.print_continuation(prompt, console, &progress)?;
+            self.print_continuation((prompt, cache), console, &progress)?;
             return Ok(ExitCode::SUCCESS);
         }
         let options = EvalOptions {
@@ -109,11 +116,12 @@ impl Args {
             others: self.others,
             texts: self.text,
             chunks: self.chunks.map(usize::from),
-            cache: CacheTypes { keys: self.cache_type_k, values: self.cache_type_v },
+            cache,
             precision: self.activations,
             first_tokens: self.first_tokens.map(usize::from),
             max_kld: self.max_kld,
             device: self.device.choice()?,
+            ggml,
             reports: [&self.markdown, &self.csv, &self.html].into_iter().flatten().cloned().collect(),
         };
         let evaluation = &evaluate(&options, &progress)?;
@@ -127,13 +135,18 @@ impl Args {
         Ok(exit::of_checks(evaluation.problems.is_empty()))
     }
 
-    fn print_continuation(&self, prompt: &str, console: &Console, progress: &Progress<'_>) -> Result<()> {
+    fn print_continuation(
+        &self,
+        (prompt, cache): (&str, CacheTypes),
+        console: &Console,
+        progress: &Progress<'_>,
+    ) -> Result<()> {
         let options = PromptOptions {
             model: self.original.clone(),
             prompt: prompt.into(),
             is_chat: self.chat,
             most_tokens: self.tokens.map_or(if self.chat { 1024 } else { 32 }, usize::from),
-            cache: CacheTypes { keys: self.cache_type_k, values: self.cache_type_v },
+            cache,
             precision: self.activations,
             device: self.device.choice()?,
         };

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use regex::Regex;
 
 use super::progress::Progress;
-use super::{Console, device, exit, session};
+use super::{Console, build, device, exit, session};
 use crate::error::Result;
 use crate::inspect::{Against, InspectOptions, inspect};
 use crate::output::Target;
@@ -90,6 +90,10 @@ pub struct Args {
     #[command(flatten)]
     device: device::Args,
 
+    /// A llama.cpp whose types to know, and to decode with its own library
+    #[arg(long, value_name = "BUILD")]
+    ggml: Option<PathBuf>,
+
     /// Also write a page with the sizes, and a map of types and errors by layer
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -104,6 +108,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
+        build::open(self.ggml.as_deref())?;
         let found = &inspect(&self.file, &self.options()?, &Progress::new(console))?;
 
         let report = InspectReport { found, colour: console.colour };

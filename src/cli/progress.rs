@@ -53,6 +53,8 @@ impl Monitor for Progress<'_> {
             Stage::Probing => ("Probing", TIMED),
             Stage::Writing => ("Writing text", TIMED),
             Stage::Equalizing => ("Equalizing", TIMED),
+            Stage::RunningElsewhere => ("Running llama-perplexity", TIMED),
+            Stage::Drafting => ("Drafting", TIMED),
             Stage::TryingSinks => ("Trying first tokens", TIMED),
             Stage::Rounding => ("Calibrating", TIMED),
             Stage::Distilling => ("Distilling", TIMED),

@@ -7,6 +7,7 @@ pub fn explain(error: &Error) -> String {
     let advice = match error.remedy {
         None => "",
         Some(Remedy::ReplaceOutput) => "; pass --force to replace it",
+        Some(Remedy::DraftManifest) => "; `qtool verify --init SHADER..` drafts a manifest beside each shader",
         Some(Remedy::TensorsOnly) => {
             "\n`qtool quantize --tensors-only` converts just the tensors, into a GGUF that llama.cpp cannot run"
         }
@@ -16,7 +17,7 @@ pub fn explain(error: &Error) -> String {
         Some(Remedy::AllowCpu) => "; --device cpu does without it",
         Some(Remedy::ChooseCases) => "; choose some with --op, --format or --case",
         Some(Remedy::TimeAgain) => {
-            "; run it, and save its baseline, with the machine otherwise idle, or raise --max-regression"
+            "; run it with the machine otherwise idle, use --against in place of a saved run, or raise --max-regression"
         }
         Some(Remedy::LessText) => "; fewer --chunks or --threads need less",
         Some(Remedy::GiveText) => "; give it text with --calibrate, and add --no-self-calibrate",

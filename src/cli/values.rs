@@ -23,6 +23,11 @@ pub fn format(offered: fn(&Format) -> bool) -> impl TypedValueParser<Value = &'s
     named(Format::all().filter(|format| offered(format)).map(Format::name), Format::by_name)
 }
 
+/// The same, where a build or a manifest may define the format, so that it can only be looked up later.
+pub fn format_name(offered: fn(&Format) -> bool) -> impl TypedValueParser<Value = String> {
+    named(Format::all().filter(|format| offered(format)).map(Format::name), str::parse::<String>)
+}
+
 impl<T, E, P> TypedValueParser for Named<P>
 where
     T: Clone + Send + Sync + 'static,

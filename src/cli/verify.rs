@@ -6,17 +6,21 @@ use std::process::ExitCode;
 
 use super::progress::Progress;
 use super::{Console, exit, selection, signals, tolerances, values};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, bail, error};
 use crate::output::{Inputs, Target};
 use crate::report::verify::{self as report, VerifyReport};
 use crate::runner::{About, Origin};
-use crate::verify::{CaseResult, Verification, VerifyOptions, check_outputs, export_cases, verify};
+use crate::verify::{
+    CaseResult, DraftOutcome, Drafted, Verification, VerifyOptions, check_outputs, draft_manifests, export_cases,
+    unsolved, verify,
+};
 
 const EXAMPLES: &str = "\
 Examples:
   qtool verify                                    every kernel of qtool's, on this machine's GPU
   qtool verify model.gguf --op matvec             on that model's own tensors
-  qtool verify --kernel my.toml --junit r.xml     your own shader or harness, with a report for CI
+  qtool verify --init shaders/*.wgsl              drafts a manifest beside each, and tries it
+  qtool verify --kernel shaders --junit r.xml     your own shaders or harnesses, with a report for CI
   qtool verify --ggml llama.cpp/build --backend cuda --format q4_k
   qtool verify --op matvec --format q4_0 --export-cases cases";
 
@@ -29,6 +33,10 @@ pub struct Args {
 
     #[command(flatten)]
     kernels: selection::Args,
+
+    /// Draft a manifest beside each of these shaders that has none, and verify those
+    #[arg(long, value_name = "SHADER", num_args = 1.., conflicts_with_all = ["kernel", "ggml", "forward", "export_cases", "check_outputs"])]
+    init: Vec<PathBuf>,
 
     /// Only the cases of these names
     #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
@@ -73,7 +81,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
         if let Some(folder) = &self.export_cases {
-            let names = export_cases(&self.options()?, folder, &Progress::new(console))?;
+            let names = export_cases(&self.options(console)?, folder, &Progress::new(console))?;
             console.print(&report::exported(folder, &names, console.json))?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -86,8 +94,8 @@ impl Args {
         // However this run ends, the reports of an earlier one must not be taken for its own.
         self.write_reports(&Verification::ended_by(error!(Invalid, "it is still running, or was killed")), &named)?;
 
-        let verification = match self.verification(console) {
-            Ok(verification) => verification,
+        let (verification, drafts) = match self.verification(console) {
+            Ok(found) => found,
             Err(error) => {
                 self.write_reports(&Verification::ended_by(Error::new(error.kind, &error)), &named)?;
                 return Err(error);
@@ -95,17 +103,39 @@ impl Args {
         };
         self.write_reports(&verification, &verification.inputs)?;
         let repeat_command = &|result: &CaseResult| self.repeat_command(result);
-        let report = VerifyReport { verification: &verification, seed: self.seed, repeat_command };
+        let report = VerifyReport { verification: &verification, seed: self.seed, drafts: &drafts, repeat_command };
         console.print(&if console.json { report.json() } else { report.text(console.colour) })?;
         verification.into_passed().map(exit::of_checks)
     }
 
-    fn verification(&self, console: &Console) -> Result<Verification> {
-        let options = self.options()?;
+    fn verification(&self, console: &Console) -> Result<(Verification, Vec<Drafted>)> {
+        let mut options = self.options(console)?;
         if let Some(folder) = &self.check_outputs {
-            return check_outputs(&options, folder);
+            return Ok((check_outputs(&options, folder)?, Vec::new()));
         }
         signals::defer_the_first()?;
+        if self.init.is_empty() {
+            return Ok((Self::run_kernels(&options, console)?, Vec::new()));
+        }
+        let drafts = draft_manifests(&self.init, options.kernels.patience, &Progress::new(console))?;
+        console.say(&report::drafts(&drafts))?;
+        let with = |outcome| Vec::from_iter(drafts.iter().filter(|it| it.outcome == outcome));
+        if let ([], []) = (&with(DraftOutcome::Works)[..], &with(DraftOutcome::Unsolved)[..]) {
+            let cause =
+                drafts.iter().find_map(|it| it.notes.first()).map_or("each shader's exists already", String::as_str);
+            bail!(Invalid, "no manifest was written: {cause}");
+        }
+        options.kernels.manifests = with(DraftOutcome::Works).iter().map(|it| it.manifest.clone()).collect();
+        let mut found = if options.kernels.manifests.is_empty() {
+            Verification::default()
+        } else {
+            Self::run_kernels(&options, console)?
+        };
+        found.failed_kernels.extend(unsolved(&drafts));
+        Ok((found, drafts))
+    }
+
+    fn run_kernels(options: &VerifyOptions, console: &Console) -> Result<Verification> {
         let (progress, shown) = (Progress::new(console), RefCell::new(Vec::new()));
         let starting = |about: &About| {
             if !shown.borrow().contains(&about.adapter) {
@@ -115,19 +145,23 @@ impl Args {
             }
             Ok(())
         };
-        verify(&options, &starting, &progress)
+        verify(options, &starting, &progress)
     }
 
     fn write_reports(&self, verification: &Verification, inputs: &Inputs) -> Result<()> {
-        let report =
-            VerifyReport { verification, seed: self.seed, repeat_command: &|result| self.repeat_command(result) };
+        let report = VerifyReport {
+            verification,
+            seed: self.seed,
+            drafts: &[],
+            repeat_command: &|result| self.repeat_command(result),
+        };
         Target::write_report(self.junit.as_deref(), inputs, || Ok(report.junit()?.into()))?;
         Target::write_report(self.markdown.as_deref(), inputs, || Ok(report.markdown().into()))
     }
 
-    fn options(&self) -> Result<VerifyOptions> {
+    fn options(&self, console: &Console) -> Result<VerifyOptions> {
         Ok(VerifyOptions {
-            kernels: self.kernels.options(),
+            kernels: self.kernels.options(&Progress::new(console))?,
             model: self.model.clone(),
             case_names: self.case.clone(),
             only_forward: self.forward,

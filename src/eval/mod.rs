@@ -1,28 +1,32 @@
 //! Judging models against their original by running them on text.
 
+mod llama_perplexity;
 mod models;
 mod prompt;
 
 use std::path::PathBuf;
 
+use llama_perplexity::{BaseFile, LlamaPerplexity};
 pub use models::{ModelFile, Shard};
 pub use prompt::{PromptOptions, continue_prompt};
 use rayon::prelude::*;
 
 use crate::arch::{Heads, Network};
 use crate::base::monitor::{Monitor, Stage};
-use crate::error::{Result, ensure};
-use crate::forward::divergence::Divergence;
+use crate::base::patience::Patience;
+use crate::error::{Context, Result, ensure};
+use crate::forward::divergence::{Divergence, KlEvaluation, KlResults};
 use crate::forward::sinks::{SinkLoss, first_tokens};
 use crate::forward::{CHUNK_TOKENS, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, ModelSet, on_device};
 use crate::import;
 use crate::model::Model;
 use crate::ops::InputPrecision;
 use crate::output::{Inputs, Target};
+use crate::runner::ggml;
 
 pub struct EvalOptions {
     pub original: PathBuf,
-    /// With none, and a cache type, the original is compared with itself.
+    /// With none, and a cache type or a llama.cpp, the original is compared with itself.
     pub others: Vec<PathBuf>,
     pub texts: Vec<PathBuf>,
     /// By default, what each text has, up to 32.
@@ -34,6 +38,8 @@ pub struct EvalOptions {
     pub first_tokens: Option<usize>,
     pub max_kld: Option<f64>,
     pub device: DeviceChoice,
+    /// A llama.cpp to run them in as well, and how to wait for it.
+    pub ggml: Option<(ggml::Target, Patience)>,
     /// Files that the caller will write. One that may not be is refused before any work.
     pub reports: Vec<PathBuf>,
 }
@@ -49,7 +55,8 @@ pub struct Evaluation {
     /// If first tokens were tried, for each file after the original.
     pub sinks: Vec<SinkLoss>,
     pub caches: Vec<CacheUse>,
-    /// What fails the limit.
+    /// Whether there is a limit, or a runtime to hold to qtool; and what fails those.
+    pub is_gated: bool,
     pub problems: Vec<String>,
     /// Where the models ran.
     pub device: String,
@@ -69,7 +76,14 @@ pub struct Comparison {
     /// Indices among the files and the texts.
     pub file: usize,
     pub text: usize,
+    pub runtime: Runtime,
     pub divergence: Divergence,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runtime {
+    Qtool,
+    LlamaCpp,
 }
 
 /// How keys, or values, were stored.
@@ -85,15 +99,16 @@ pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluati
     }
     let models = models::open(&options.original, &options.others, monitor)?;
     let has_cache_type = options.cache != CacheTypes::default();
+    let compares_itself = models.len() == 1 && (has_cache_type || options.ggml.is_some());
     ensure!(
-        models.len() > 1 || has_cache_type || options.max_kld.is_none(),
+        models.len() > 1 || compares_itself || options.max_kld.is_none(),
         Invalid,
         "a limit on the divergence needs a second model or a cache type, or it would check nothing"
     );
     let inputs = models.iter().flat_map(import::files).chain(options.texts.clone()).collect();
     Target::check_reports(&options.reports, &inputs)?;
 
-    let compared = if models.len() == 1 && has_cache_type { 0..1 } else { 1..models.len() };
+    let compared = if compares_itself { 0..1 } else { 1..models.len() };
     let others = Vec::from_iter(&models[compared.clone()]);
     let set = ModelSet::new(&models[0], &others, &options.texts, options.chunks, CHUNK_TOKENS)?;
     let caches = CacheUse::all(options.cache, &set.original);
@@ -104,9 +119,25 @@ pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluati
         options.original.display()
     );
 
+    let llama = options.ggml.as_ref().map(|(target, patience)| {
+        others.iter().try_for_each(|model| llama_perplexity::check_is_gguf(model.path()))?;
+        LlamaPerplexity::new(target, options.cache, matches!(options.device, DeviceChoice::Cpu), *patience)
+            .context(target.folder.display())
+    });
+    let llama = llama.transpose()?;
+
     let device = Device::open(&options.device, options.precision, monitor)?;
+    let by_text = match &llama {
+        Some(llama) => {
+            let on_text = |text| in_both(set.evaluation(text, options.cache), &others, llama, &device, monitor);
+            (0..set.texts.len()).map(on_text).collect::<Result<_>>()?
+        }
+        None => {
+            Vec::from_iter(set.divergences(options.cache, &device, monitor)?.into_iter().map(|ours| (ours, Vec::new())))
+        }
+    };
     let (mut texts, mut results, mut nlls) = (Vec::new(), Vec::new(), Vec::new());
-    for (text, found) in set.divergences(options.cache, &device, monitor)?.into_iter().enumerate() {
+    for (text, (found, theirs)) in by_text.into_iter().enumerate() {
         texts.push(TextResult {
             path: options.texts[text].clone(),
             chunks: found.original_nlls.len(),
@@ -114,8 +145,10 @@ pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluati
             perplexity: Estimate::of_mean(&found.original_nlls).exp(),
         });
         nlls.extend(found.original_nlls);
-        let by_file = compared.clone().zip(found.divergences);
-        results.extend(by_file.map(|(file, divergence)| Comparison { file, text, divergence }));
+        for (runtime, divergences) in [(Runtime::Qtool, found.divergences), (Runtime::LlamaCpp, theirs)] {
+            let by_file = compared.clone().zip(divergences);
+            results.extend(by_file.map(|(file, divergence)| Comparison { file, text, runtime, divergence }));
+        }
     }
     results.sort_by_key(|result| result.file);
     let sinks = match options.first_tokens {
@@ -126,10 +159,52 @@ pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluati
     let files = models.par_iter().map(ModelFile::of).collect::<Result<Vec<_>>>()?;
     let fails = |result: &Comparison| {
         let (file, text) = (files[result.file].path.display(), texts[result.text].path.display());
-        Some(format!("{file}, on {text}: {}", result.divergence.beyond(options.max_kld?)?))
+        let beyond = options.max_kld.and_then(|limit| result.divergence.beyond(limit));
+        if result.runtime == Runtime::Qtool {
+            return Some(format!("{file}, on {text}: {}", beyond?));
+        }
+        let ours = results.iter().find(|ours| (ours.file, ours.text) == (result.file, result.text))?;
+        let beyond = beyond.map(|beyond| format!("in llama.cpp, {beyond}"));
+        Some(format!(
+            "{file}, on {text}: {}",
+            llama_perplexity::excess(&result.divergence, &ours.divergence).or(beyond)?
+        ))
     };
     let (problems, perplexity) = (results.iter().filter_map(fails).collect(), Estimate::of_mean(&nlls).exp());
-    Ok(Evaluation { files, texts, perplexity, results, sinks, caches, problems, device: device.name(), inputs })
+    let is_gated = llama.is_some() || options.max_kld.is_some();
+    Ok(Evaluation {
+        files,
+        texts,
+        perplexity,
+        results,
+        sinks,
+        caches,
+        is_gated,
+        problems,
+        device: device.name(),
+        inputs,
+    })
+}
+
+/// qtool's results on one text, and llama.cpp's for each model. The original's predictions are on the disk only meanwhile.
+fn in_both(
+    evaluation: KlEvaluation<'_>,
+    models: &[&Model],
+    llama: &LlamaPerplexity,
+    device: &Device,
+    monitor: &dyn Monitor,
+) -> Result<(KlResults, Vec<Divergence>)> {
+    let base = BaseFile::create(evaluation.chunks, evaluation.original.vocabulary)?;
+    let evaluation = KlEvaluation { logits_sink: &|first, logits| base.write(first, logits), ..evaluation };
+    monitor.start(Stage::Running, evaluation.steps());
+    let ours = on_device!(device, monitor, |backend| evaluation.run(backend, monitor))?;
+
+    monitor.start(Stage::RunningElsewhere, models.len() as u64);
+    let run = |(model, ours): (&&Model, _)| {
+        llama.run(model, &base, ours).context(model.path().display()).inspect(|_| monitor.advance(1))
+    };
+    let theirs = models.iter().zip(&ours.divergences).map(run).collect::<Result<_>>()?;
+    Ok((ours, theirs))
 }
 
 fn lost_sinks(
@@ -142,6 +217,15 @@ fn lost_sinks(
     let tokens = &first_tokens(original.metadata(), set.original.vocabulary, count);
     monitor.start(Stage::TryingSinks, SinkLoss::steps(&set.original, &set.others, tokens));
     on_device!(device, monitor, |backend| SinkLoss::against(backend, &set.original, &set.others, tokens, monitor))
+}
+
+impl Runtime {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qtool => "qtool",
+            Self::LlamaCpp => "llama.cpp",
+        }
+    }
 }
 
 impl CacheUse {

@@ -7,14 +7,27 @@ use half::{bf16, f16};
 
 use super::bits::u16_at;
 use super::cache_rule::CacheRule;
-use super::{Format, fields, registry};
+use super::{CodecError, Effort, Format, fields, registry};
 
 /// How near a boundary `x / d` must be to take the farther code: in steps between levels, or in units if those are less.
 const BOUNDARY_SLACK: f64 = 1e-3;
 
 impl CacheRule {
-    /// What is wrong with `block` as the encoding of `values`, if anything.
-    pub fn fault(self, format: &'static Format, values: &[f32], block: &[u8]) -> Option<String> {
+    /// What is wrong with each of `blocks` as the encoding of its part of `values`, if anything.
+    pub fn faults(
+        self,
+        format: &'static Format,
+        values: &[f32],
+        blocks: &[u8],
+    ) -> Result<Vec<Option<String>>, CodecError> {
+        if let Self::AsEncoder = self {
+            return faults_beside_encoder(format, values, blocks);
+        }
+        let pairs = values.chunks(format.block_weights()).zip(blocks.chunks(format.block_bytes()));
+        Ok(pairs.map(|(values, block)| self.fault(format, values, block)).collect())
+    }
+
+    fn fault(self, format: &'static Format, values: &[f32], block: &[u8]) -> Option<String> {
         if let Self::Float = self {
             return fault_of_float(format, values[0], block);
         }
@@ -43,7 +56,7 @@ impl CacheRule {
 
     fn levels(self) -> Vec<f64> {
         match self {
-            Self::Float => Vec::new(),
+            Self::Float | Self::AsEncoder => Vec::new(),
             Self::Magnitude => (-127..=127).map(f64::from).collect(),
             Self::Peak(count) => (0..count).map(|code| f64::from(code) - f64::from(count / 2)).collect(),
             Self::Range(count) => (0..count).map(f64::from).collect(),
@@ -56,7 +69,7 @@ impl CacheRule {
     fn scale_and_minimum(self, x: &[f64]) -> (f64, f64) {
         let top = x.iter().fold(0.0, |top: f64, &x| if x.abs() > top.abs() { x } else { top });
         match self {
-            Self::Float => (1.0, 0.0),
+            Self::Float | Self::AsEncoder => (1.0, 0.0),
             Self::Magnitude => (top.abs() / 127.0, 0.0),
             Self::Peak(_) | Self::Refitted(_) => (top / self.levels()[0], 0.0),
             Self::Range(count) => {
@@ -104,6 +117,27 @@ fn levels_in(format: &'static Format, block: &[u8]) -> Vec<f64> {
 fn steps_apart(a: f16, b: f16) -> u32 {
     let rank = |value: f16| i32::from(value.to_bits() & 0x7fff) * if value.is_sign_negative() { -1 } else { 1 };
     rank(a).abs_diff(rank(b))
+}
+
+/// The other code for a value on a boundary costs next to nothing, and a scale that is one f16 step off moves each value by up to 2^-10 of itself.
+fn faults_beside_encoder(
+    format: &'static Format,
+    values: &[f32],
+    blocks: &[u8],
+) -> Result<Vec<Option<String>>, CodecError> {
+    let (mut theirs, mut decoded) = (vec![0; blocks.len()], vec![0.0; 2 * values.len()]);
+    format.encode(values, None, Effort::Fast, &mut theirs)?;
+    format.decode(&[blocks, &theirs].concat(), &mut decoded)?;
+    let (got, want) = decoded.split_at(values.len());
+    let [values, got, want] = [values, got, want].map(|all| all.chunks(format.block_weights()));
+    let distance = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>().sqrt();
+    let fault = |((values, got), want): ((&[f32], &[f32]), &[f32])| {
+        let (error, least, norm) =
+            (distance(values, got), distance(values, want), distance(values, &vec![0.0; values.len()]));
+        let is_near = error <= least * (1.0 + BOUNDARY_SLACK) + norm / 1024.0 || least.is_nan();
+        (!is_near).then(|| format!("it decodes to {error:.3e} from its values, and the encoder's block to {least:.3e}"))
+    };
+    Ok(values.zip(got).zip(want).map(fault).collect())
 }
 
 fn fault_of_float(format: &'static Format, value: f32, block: &[u8]) -> Option<String> {

@@ -18,4 +18,6 @@ pub enum CacheRule {
     RootMeanSquare(&'static [f32]),
     /// `d` is the norm. What is stored is that over the norm of the levels, so that the block keeps its length.
     KeptNorm(&'static [f32]),
+    /// No rule is known, so a block must be as near to its values as the encoder's is.
+    AsEncoder,
 }

@@ -7,6 +7,7 @@ use super::cache_rule::CacheRule;
 use super::codebook::Scheme;
 use super::codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
 use super::fields::half_offsets;
+use super::foreign::Foreign;
 use super::runtime::Runtimes;
 use super::{Effort, Encoded, measure, registry, shader, simd};
 use crate::error::{Error, ErrorKind};
@@ -35,6 +36,8 @@ pub struct Format {
     pub(crate) shader: Option<shader::Shader>,
     /// How runtimes write it into a cache, if they do.
     pub(crate) cache_rule: Option<CacheRule>,
+    /// In place of a decoder and an encoder of ours.
+    pub(super) foreign: Option<&'static Foreign>,
 }
 
 /// How a format's codes can be chosen again, under the scales that a block has.
@@ -63,6 +66,8 @@ pub enum CodecError {
     TooLarge { format: &'static Format, index: usize, value: f32 },
     #[error("importance must be finite and not negative, and cover whole rows of whole blocks")]
     Importance,
+    #[error("the codec of {format}: {cause}")]
+    Foreign { format: &'static Format, cause: String },
 }
 
 impl From<CodecError> for Error {
@@ -70,7 +75,7 @@ impl From<CodecError> for Error {
         let kind = match error {
             CodecError::NoEncoder(_) | CodecError::NoDecoder(_) => ErrorKind::Unsupported,
             CodecError::NotFinite { .. } => ErrorKind::Damaged,
-            CodecError::Length { .. } | CodecError::TooLarge { .. } | CodecError::Importance => ErrorKind::Invalid,
+            _ => ErrorKind::Invalid,
         };
         Self::new(kind, error)
     }
@@ -104,20 +109,24 @@ impl Format {
 
     /// Whether [`Format::encode`] works.
     pub fn can_encode(&self) -> bool {
-        self.encoder.is_some()
+        self.encoder.is_some() || self.foreign.is_some_and(|foreign| foreign.can_encode)
     }
 
     /// Whether [`Format::decode`] works.
     pub fn can_decode(&self) -> bool {
-        self.decoder.is_some()
+        self.decoder.is_some() || self.foreign.is_some()
     }
 
     /// Decodes whole blocks. Any bytes are valid, though some decode to infinity or NaN.
     pub fn decode(&'static self, blocks: &[u8], weights: &mut [f32]) -> Result<(), CodecError> {
-        let decoder = self.decoder.ok_or(CodecError::NoDecoder(self))?;
+        if !self.can_decode() {
+            return Err(CodecError::NoDecoder(self));
+        }
         self.check_lengths(weights.len(), blocks.len())?;
-        decoder(simd::level(), blocks, weights);
-        Ok(())
+        if let Some(decoder) = self.decoder {
+            decoder(simd::level(), blocks, weights);
+        }
+        self.with_foreign(|foreign| foreign.codec.decode(blocks, weights))
     }
 
     /// Encodes whole blocks, to the same bytes on every CPU.
@@ -132,7 +141,9 @@ impl Format {
         effort: Effort,
         blocks: &mut [u8],
     ) -> Result<Encoded, CodecError> {
-        let encoder = self.encoder.ok_or(CodecError::NoEncoder(self))?;
+        if !self.can_encode() {
+            return Err(CodecError::NoEncoder(self));
+        }
         self.check_lengths(weights.len(), blocks.len())?;
         if let Some(columns) = importance {
             let covers_rows = !columns.is_empty()
@@ -145,8 +156,25 @@ impl Format {
         match measure::first_beyond(weights, self.largest_weight) {
             Some((index, value)) if value.is_finite() => Err(CodecError::TooLarge { format: self, index, value }),
             Some((index, value)) => Err(CodecError::NotFinite { index, value }),
-            None => Ok(encoder(simd::level(), Request { weights, importance, effort }, blocks)),
+            None => match self.encoder {
+                Some(encoder) => Ok(encoder(simd::level(), Request { weights, importance, effort }, blocks)),
+                None => self.with_foreign(|foreign| foreign.codec.encode(weights, blocks)).map(|()| Encoded::default()),
+            },
         }
+    }
+
+    fn with_foreign(&'static self, work: impl FnOnce(&Foreign) -> Result<(), String>) -> Result<(), CodecError> {
+        self.foreign.map_or(Ok(()), work).map_err(|cause| CodecError::Foreign { format: self, cause })
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.foreign.is_some()
+    }
+
+    /// None where only the encoder can make blocks.
+    pub(crate) fn scales(&self) -> Option<shader::Scales> {
+        let by_trial = || self.foreign?.scales((self.block_weights, self.block_bytes));
+        self.shader.map(|shader| shader.scales).or_else(by_trial)
     }
 
     /// Whether weights share scales, as against being stored one by one.
@@ -225,7 +253,7 @@ impl Format {
 
 impl PartialEq for Format {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
+        self.name == other.name && self.foreign.map(|it| &it.origin) == other.foreign.map(|it| &it.origin)
     }
 }
 

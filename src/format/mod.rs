@@ -23,6 +23,7 @@ mod codec;
 mod descriptor;
 mod family;
 pub(crate) mod fields;
+pub(crate) mod foreign;
 pub(crate) mod measure;
 pub(crate) mod registry;
 pub(crate) mod runtime;

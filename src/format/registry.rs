@@ -1,14 +1,19 @@
 //! The one list of formats. Help, completions, `qtool formats` and the tests all loop over it.
 
+use std::sync::Mutex;
+
 use super::cache_rule::CacheRule::{self, Float, KeptNorm, Magnitude, Peak, Range, Refitted, RootMeanSquare};
 use super::codebook::{self, HasScheme};
 use super::codec::{Decode, DecodeFn, Encode, EncodeFn};
 use super::descriptor::Codes;
 use super::family::{float, fp4, iq, iq4, kquant, legacy, lowbit, polar, tbq, ternary, turbo};
+use super::foreign::Foreign;
 use super::runtime::Runtimes;
 use super::shader::Scales::{self, Double, E4m3, Exponent, Half, HalfInNibbles};
 use super::shader::Shader;
 use super::{Format, UnknownName};
+use crate::base::lock::locked;
+use crate::error::{Result, ensure};
 
 macro_rules! formats {
     ($($row:ident = $format:expr;)*) => {
@@ -139,15 +144,72 @@ formats! {
     I64 = sized("i64", 1, 8).id(27);
 }
 
+/// The cases are made for blocks of up to so many weights, of up to so many bytes each.
+const MOST_BLOCK_WEIGHTS: usize = 1024;
+const MOST_WEIGHT_BYTES: usize = 8;
+
+/// The rows that this run has added, and the type ids that its builds of ggml have.
+static FOREIGN: Mutex<Vec<&Format>> = Mutex::new(Vec::new());
+static TYPE_IDS: Mutex<Vec<(u32, &Format)>> = Mutex::new(Vec::new());
+
+/// Adds a row, unless it has been added before. Several may share a name, as two versions of a format do.
+pub fn define(name: &str, (block_weights, block_bytes): (usize, usize), foreign: Foreign) -> Result<&'static Format> {
+    let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '_';
+    ensure!(
+        !name.is_empty() && name.chars().all(is_plain),
+        Invalid,
+        "a format's name has only letters, digits and `_`"
+    );
+    let is_ours = FORMATS.iter().any(|format| format.name == name || format.aliases.contains(&name));
+    ensure!(!is_ours, Invalid, "qtool has a format called {name}; give yours another name");
+    ensure!(
+        (1..=MOST_BLOCK_WEIGHTS).contains(&block_weights)
+            && (1..=MOST_WEIGHT_BYTES * block_weights).contains(&block_bytes),
+        Invalid,
+        "a block of {name} must have 1 to {MOST_BLOCK_WEIGHTS} weights, and up to {MOST_WEIGHT_BYTES} bytes for each"
+    );
+    let mut rows = locked(&FOREIGN);
+    let is_same = |row: &&Format| row.name == name && row.foreign.is_some_and(|known| known.origin == foreign.origin);
+    if let Some(row) = rows.iter().copied().find(is_same) {
+        return Ok(row);
+    }
+    let row = Box::leak(Box::new(Format {
+        runtimes: Runtimes::NONE,
+        cache_rule: foreign.can_encode.then_some(CacheRule::AsEncoder),
+        foreign: Some(Box::leak(Box::new(foreign))),
+        ..sized(String::from(name).leak(), block_weights, block_bytes)
+    }));
+    rows.push(row);
+    Ok(row)
+}
+
+/// Says that a type id in a GGUF may mean this format, whatever else it could mean.
+pub fn add_type_id(id: u32, format: &'static Format) {
+    locked(&TYPE_IDS).push((id, format));
+}
+
+pub fn added_meanings(id: u32) -> Vec<&'static Format> {
+    locked(&TYPE_IDS).iter().filter(|(known, _)| *known == id).map(|(_, format)| *format).collect()
+}
+
 impl Format {
     /// Every format that qtool knows, those that it can only name and copy included.
     pub fn all() -> impl Iterator<Item = &'static Format> {
-        FORMATS.iter().copied()
+        FORMATS.iter().copied().chain(locked(&FOREIGN).clone())
     }
 
     /// Finds a format by name or alias, in any letter case, with `-` for `_`.
     pub fn by_name(name: &str) -> Result<&'static Format, UnknownName> {
-        let known = Self::all().flat_map(|format| {
+        Self::find(name, Self::all())
+    }
+
+    /// The same, but never one that a run has added.
+    pub(crate) fn built_in(name: &str) -> Result<&'static Format, UnknownName> {
+        Self::find(name, FORMATS.iter().copied())
+    }
+
+    fn find(name: &str, formats: impl Iterator<Item = &'static Format>) -> Result<&'static Format, UnknownName> {
+        let known = formats.flat_map(|format| {
             let names = std::iter::once(&format.name).chain(format.aliases);
             names.map(move |name| (*name, format))
         });
@@ -179,6 +241,7 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
         runtimes: Runtimes::UPSTREAM,
         shader: None,
         cache_rule: None,
+        foreign: None,
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Shader {
 pub enum Scales {
     /// Each of the format's fields that is an f16, or the whole of a block that has no fields.
     Half,
+    /// An f16 at each of these bytes.
+    HalvesAt(&'static [usize]),
     /// An f16 in the high nibbles of these bytes, its lowest bits first.
     HalfInNibbles([usize; 4]),
     /// An E4M3 at each of these bytes.
@@ -34,10 +36,17 @@ pub enum Scales {
 }
 
 impl Scales {
+    /// For the two kinds that are whole f16s.
+    pub fn half_offsets(self, fields: &str, block_bytes: usize) -> Vec<usize> {
+        if let Self::HalvesAt(places) = self { places.into() } else { half_offsets(fields, block_bytes) }
+    }
+
     /// A block's scales; for an exponent, that power of two.
     pub fn read(self, fields: &str, block: &[u8]) -> Vec<f64> {
         match self {
-            Self::Half => half_offsets(fields, block.len()).into_iter().map(|at| f16_at(block, at).into()).collect(),
+            Self::Half | Self::HalvesAt(_) => {
+                self.half_offsets(fields, block.len()).into_iter().map(|at| f16_at(block, at).into()).collect()
+            }
             Self::HalfInNibbles(places) => {
                 let bits = places.iter().rfold(0, |bits, &at| bits << 4 | u16::from(block[at] >> 4));
                 vec![half::f16::from_bits(bits).to_f64()]
@@ -54,7 +63,7 @@ impl Scales {
 
     pub fn any_subnormal(self, fields: &str, block: &[u8]) -> bool {
         let least_normal = match self {
-            Self::Half | Self::HalfInNibbles(_) => half::f16::MIN_POSITIVE.to_f64(),
+            Self::Half | Self::HalvesAt(_) | Self::HalfInNibbles(_) => half::f16::MIN_POSITIVE.to_f64(),
             Self::E4m3(_) => e4m3(8).into(),
             Self::Exponent(_) | Self::Double => f32::MIN_POSITIVE.into(),
         };

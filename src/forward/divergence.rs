@@ -41,7 +41,11 @@ pub struct KlEvaluation<'a> {
     /// The others' cache. The original's is never quantized.
     pub cache_types: CacheTypes,
     pub chunks: &'a Chunks,
+    pub logits_sink: LogitsSink<'a>,
 }
+
+/// It is shown the original's logits for a batch of the scored tokens, after the number of the first of them.
+pub type LogitsSink<'a> = &'a (dyn Fn(usize, &[f32]) -> Result<()> + Sync);
 
 pub struct KlResults {
     /// For each scored token of each chunk, minus the logarithm of the probability that the original gave the true next one.
@@ -63,7 +67,11 @@ struct Prediction<'a> {
     log_total: f64,
 }
 
-impl KlEvaluation<'_> {
+impl<'a> KlEvaluation<'a> {
+    pub fn new(original: &'a Network, others: &'a [Network], chunks: &'a Chunks) -> Self {
+        Self { original, others, cache_types: CacheTypes::default(), chunks, logits_sink: &|_, _| Ok(()) }
+    }
+
     /// How far [`KlEvaluation::run`] advances a monitor.
     pub fn steps(&self) -> u64 {
         self.others.iter().chain([self.original]).map(|network| self.chunks.steps(network)).sum()
@@ -92,6 +100,7 @@ impl KlEvaluation<'_> {
         for (batch, indices) in scored.chunks(BATCH_TOKENS).enumerate() {
             let next = |token: usize| chunks.tokens[indices[token] + 1] as usize;
             let logits = logits_of(original, &theirs[batch])?;
+            (self.logits_sink)(batch * BATCH_TOKENS, &logits)?;
             let references: Vec<_> = logits.par_chunks(original.vocabulary).map(Prediction::of).collect();
             original_nlls.extend(references.iter().enumerate().map(|(token, reference)| reference.nll(next(token))));
             for ((other, inputs), scores) in others.iter().zip(&ours).zip(&mut scores) {

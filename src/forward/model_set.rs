@@ -73,13 +73,15 @@ impl ModelSet {
         device: &Device,
         monitor: &dyn Monitor,
     ) -> Result<Vec<KlResults>> {
-        let (original, others) = (&self.original, &self.others[..]);
-        let evaluations =
-            Vec::from_iter(self.texts.iter().map(|chunks| KlEvaluation { original, others, cache_types, chunks }));
+        let evaluations = Vec::from_iter((0..self.texts.len()).map(|text| self.evaluation(text, cache_types)));
         monitor.start(Stage::Running, evaluations.iter().map(KlEvaluation::steps).sum());
         evaluations
             .iter()
             .map(|evaluation| on_device!(device, monitor, |backend| evaluation.run(backend, monitor)))
             .collect()
+    }
+
+    pub fn evaluation(&self, text: usize, cache_types: CacheTypes) -> KlEvaluation<'_> {
+        KlEvaluation { cache_types, ..KlEvaluation::new(&self.original, &self.others, &self.texts[text]) }
     }
 }

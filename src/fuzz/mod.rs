@@ -5,6 +5,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
+use crate::base::patience::Patience;
 use crate::bench::Labelled;
 use crate::calibrate::coverage::importance_for;
 use crate::error::{Result, ensure, error};
@@ -160,7 +161,7 @@ fn manifest(bytes: &[u8]) -> Result<()> {
     let shader = include_bytes!("../../examples/kernels/q4_0_matvec.wgsl");
     let folder = folder_with([("manifest.toml", bytes), ("q4_0_matvec.wgsl", shader)]);
     // Not `build`, which would run the manifest's `build`.
-    let mut kernel = UserKernel::read(&folder.path().join("manifest.toml"))?;
+    let mut kernel = UserKernel::read(&folder.path().join("manifest.toml"), Patience::ENDLESS)?;
     kernel.load_shaders(&[])?;
     kernel.adapt(Op::Matvec.problem(&registry::Q4_0, 37, 96).with_batch(3));
     Ok(())

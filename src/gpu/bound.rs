@@ -9,10 +9,12 @@ use super::inputs::{self, ALIGNMENT_WORDS, OF_EACH_SET, Window};
 use super::kernel::{Part, Pass, Resource, checked_grid};
 use super::resident::Slice;
 use super::{Gpu, GpuError, Kernel, Resident};
+use crate::base::text::distinct;
 use crate::ops::Problem;
 use crate::ops::data::Data;
 use crate::ops::layout::cache_words;
 use crate::ops::output::{Output, UNWRITTEN};
+use crate::ops::views::Operand;
 
 /// Submissions stay short, since some drivers reset a GPU that is busy for two seconds.
 const INPUTS_PER_SUBMISSION: usize = 64;
@@ -22,6 +24,7 @@ pub struct BoundKernel<'a> {
     problem: Problem,
     input_sets: usize,
     outputs: Vec<OutputBuffer>,
+    scratch: Vec<wgpu::Buffer>,
     /// What each set's output starts as, if that is not all poison.
     blank: Option<Vec<u32>>,
     /// For each copy of the weights, the dispatches for each set of inputs.
@@ -58,30 +61,47 @@ impl<'a> BoundKernel<'a> {
         data: &Data,
     ) -> Result<Self, GpuError> {
         let part_of = |slice: &Slice| Part { problem: Problem { rows: slice.rows.len(), ..*problem }, ..slice.part };
-        let passes = resident.slices.iter().map(|slice| kernel.passes(&part_of(slice)));
-        let (passes, sets) = (passes.collect::<Result<Vec<_>, _>>()?, data.sets.len());
+        let lengths = data.sets.iter().map(|set| inputs::length(resident.conventions, set));
+        let (lengths, sets) = (lengths.collect::<Result<Vec<_>, _>>()?, data.sets.len());
+        // For each slice, each pass with the length that it is for.
+        let mut passes = Vec::new();
+        for slice in &resident.slices {
+            let mut of_slice = Vec::new();
+            for length in distinct(lengths.iter().copied()) {
+                of_slice
+                    .extend(kernel.passes(&Part { length, ..part_of(slice) })?.into_iter().map(|pass| (pass, length)));
+            }
+            passes.push(of_slice);
+        }
+        let every_pass = || passes.iter().flatten().map(|(pass, _)| pass);
+        let has_mask = every_pass().any(|pass| pass.binds(Resource::Mask));
         let rounds: Vec<_> = (0..resident.copies()).flat_map(|copy| (0..sets).map(move |set| (copy, set))).collect();
-        let of_set = |set| inputs::of_set(&part_of(&resident.slices[0]), resident.conventions, &passes[0], set);
+        let of_set = |set| inputs::of_set(&part_of(&resident.slices[0]), resident.conventions, has_mask, set);
         let of_sets = Vec::from_iter(data.sets.iter().map(of_set));
 
         gpu.guarded(|| {
             let windows = [0, 1, 2, 3].map(|index| Windows::new(gpu, of_sets.iter().map(|set| &set[index][..])));
             let codebook = gpu.buffer_with(&inputs::codebook(problem.format));
+            let tables =
+                Vec::from_iter(kernel.tables().iter().map(|table| gpu.buffer_with(&inputs::padded(table.clone()))));
             let scratch =
-                [(); 3].map(|()| gpu.buffer(inputs::scratch_bytes(passes.iter().flatten(), of_sets[0][0].len())));
+                Vec::from_iter(inputs::scratch_bytes(every_pass()).into_iter().map(|bytes| gpu.buffer(bytes)));
 
             let mut job = Self::only_to_time(gpu, *problem, rounds.iter().map(|_| Vec::new()).collect());
             for (slice, passes) in resident.slices.iter().zip(&passes) {
-                let words_per_set = inputs::output_words(part_of(slice).problem.output_floats());
+                let words_per_set = inputs::output_words(part_of(slice).problem.view(Operand::Output).extent());
                 let output = gpu.buffer(4 * words_per_set * sets);
-                for pass in passes {
+                for (pass, length) in passes {
                     let params = gpu.buffer_with(bytemuck::cast_slice(&pass.params));
-                    for (dispatches, &(copy, set)) in job.rounds.iter_mut().zip(&rounds) {
+                    for (dispatches, &(copy, set)) in
+                        job.rounds.iter_mut().zip(&rounds).filter(|(_, (_, set))| lengths[*set] == *length)
+                    {
                         let window = |resource| match resource {
                             Resource::Params => (&params, None),
                             Resource::Weights(index) => (&slice.copies[copy][index], None),
                             Resource::Output => (&output, Some((set * words_per_set, words_per_set))),
                             Resource::Codebook => (&codebook, None),
+                            Resource::Table(index) => (&tables[index], None),
                             Resource::Scratch(index) => (&scratch[index], None),
                             _ => {
                                 windows[OF_EACH_SET.iter().take_while(|&&other| other != resource).count()].of_set(set)
@@ -94,23 +114,24 @@ impl<'a> BoundKernel<'a> {
             }
             let blank =
                 problem.operation().writes_cache().then(|| inputs::with_guards(cache_words(problem, &data.weights)));
-            Ok(Self { input_sets: sets, blank, ..job })
+            Ok(Self { input_sets: sets, scratch, blank, ..job })
         })
     }
 
     /// Dispatches with no results to read.
     pub(super) fn only_to_time(gpu: &'a Gpu, problem: Problem, rounds: Vec<Vec<Dispatch>>) -> Self {
-        Self { gpu, problem, input_sets: 0, outputs: Vec::new(), blank: None, rounds }
+        Self { gpu, problem, input_sets: 0, outputs: Vec::new(), scratch: Vec::new(), blank: None, rounds }
     }
 
-    /// Poisons the outputs, runs every set of inputs, and reads the results back.
+    /// Poisons the outputs and the scratch buffers, runs every set of inputs, and reads the results back.
     pub fn run(&self) -> Result<Output, GpuError> {
         let gpu = self.gpu;
+        let poison = |buffer: &wgpu::Buffer| vec![UNWRITTEN; buffer.size().min(1 << 20) as usize / 4];
         gpu.guarded(|| {
             for OutputBuffer { buffer, .. } in &self.outputs {
-                let poison = vec![UNWRITTEN; buffer.size().min(1 << 20) as usize / 4];
-                fill(gpu, buffer, self.blank.as_ref().unwrap_or(&poison));
+                fill(gpu, buffer, self.blank.as_ref().unwrap_or(&poison(buffer)));
             }
+            self.scratch.iter().for_each(|buffer| fill(gpu, buffer, &poison(buffer)));
             for rounds in self.rounds[..self.input_sets].chunks(INPUTS_PER_SUBMISSION) {
                 gpu.submit(|encoder| {
                     record(&mut encoder.begin_compute_pass(&Default::default()), rounds.iter().flatten())

@@ -21,19 +21,19 @@ pub struct Module {
     pub(super) entry: String,
     pub(super) lines: Lines,
     /// The buffers that the entry point uses.
-    buffers: Vec<Buffer>,
+    pub(super) buffers: Vec<Buffer>,
     push_constant_bytes: u32,
     /// The largest uniform or push-constant block, without the padding at its end.
     pub parameter_words: usize,
 }
 
 #[derive(Clone, Copy)]
-struct Buffer {
-    variable: naga::Handle<naga::GlobalVariable>,
+pub(super) struct Buffer {
+    pub variable: naga::Handle<naga::GlobalVariable>,
     slot: Slot,
     /// Where the shader's text has it, which differs for an alias.
-    declared: Slot,
-    kind: wgpu::BufferBindingType,
+    pub declared: Slot,
+    pub kind: wgpu::BufferBindingType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -33,6 +33,8 @@ pub enum GpuError {
     Beyond(&'static str),
     #[error("it needs {0} bytes in one binding, more than this adapter allows")]
     TooLarge(usize),
+    #[error("{0}")]
+    Unsuited(&'static str),
     #[error("it asks for a grid of {groups:?} workgroups, and a dimension holds {limit}")]
     GridTooLarge { groups: [u64; 3], limit: u32 },
 }

@@ -2,10 +2,12 @@
 
 use half::f16;
 
+use super::GpuError;
 use super::kernel::{Conventions, InputType, Part, Pass, Resource};
 use crate::format::Format;
 use crate::ops::data::InputSet;
 use crate::ops::output::{GUARD_WORDS, UNWRITTEN};
+use crate::ops::views::{Operand, View};
 
 /// Bindings start at multiples of 256 bytes.
 pub const ALIGNMENT_WORDS: usize = 64;
@@ -20,18 +22,31 @@ pub const OF_EACH_SET: [Resource; 4] = [Resource::Input, Resource::Indices, Reso
 pub type Window<'a> = (&'a wgpu::Buffer, Option<(usize, usize)>);
 
 /// Each of [`OF_EACH_SET`], as large as its binding.
-pub fn of_set(part: &Part, conventions: Conventions, passes: &[Pass], set: &InputSet) -> [Vec<u8>; 4] {
+pub fn of_set(part: &Part, conventions: Conventions, has_mask: bool, set: &InputSet) -> [Vec<u8>; 4] {
+    let indices = part.problem.view(Operand::Indices).spread(&set.indices, 0);
     let indices = if conventions.wide_indices {
-        set.indices.iter().flat_map(|&index| u64::from(index).to_le_bytes()).collect()
+        indices.iter().flat_map(|&index| u64::from(index).to_le_bytes()).collect()
     } else {
-        bytemuck::cast_slice(&set.indices).to_vec()
+        bytemuck::cast_slice(&indices).to_vec()
     };
-    let has_mask = passes.iter().any(|pass| pass.binds(Resource::Mask));
     let mask = if has_mask { set.whole_mask(part.problem.rows) } else { Vec::new() };
+    let mask = part.problem.view(Operand::Mask).spread(&mask, f16::NAN);
     // With none, a shader that always reads them gets some that weigh nothing.
     let sinks = if set.sinks.is_empty() { &vec![NO_SINK; part.problem.counts().lines_each] } else { &set.sinks };
     let [mask, sinks] = [bytemuck::cast_slice(&mask), bytemuck::cast_slice(sinks)].map(Vec::from);
     [floats(part, conventions, set), indices, mask, sinks].map(padded)
+}
+
+/// For [`Part::length`].
+pub fn length(conventions: Conventions, set: &InputSet) -> Result<usize, GpuError> {
+    match set.indices.first() {
+        Some(&first) if conventions.takes_length => {
+            let follow = set.indices.iter().zip(first..).all(|(&index, next)| index == next);
+            let reason = "its tokens do not follow each other, so one length cannot say what they see";
+            follow.then_some(first as usize).ok_or(GpuError::Unsuited(reason))
+        }
+        _ => Ok(0),
+    }
 }
 
 pub fn padded(mut bytes: Vec<u8>) -> Vec<u8> {
@@ -40,15 +55,10 @@ pub fn padded(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 fn floats(part: &Part, conventions: Conventions, set: &InputSet) -> Vec<u8> {
-    let (cols, stride) = (part.problem.cols, part.input_stride);
-    let mut floats = vec![0.0; set.floats.len() / cols * stride];
-    for (vector, target) in set.floats.chunks(cols).zip(floats.chunks_mut(stride)) {
-        target[..cols].copy_from_slice(vector);
-        if conventions.rotated_input
-            && let Some(rotate) = part.problem.format.rotate_input
-        {
-            rotate(target);
-        }
+    let view = View { stride: part.input_stride, ..part.problem.view(Operand::Input) };
+    let mut floats = view.spread(&set.floats, if conventions.padded_input { 0.0 } else { f32::NAN });
+    if let Some(rotate) = part.problem.format.rotate_input.filter(|_| conventions.rotated_input) {
+        floats[view.offset..].chunks_mut(view.stride).for_each(|line| rotate(&mut line[..view.width]));
     }
     match conventions.input_type {
         InputType::F32 => bytemuck::cast_slice(&floats).to_vec(),
@@ -71,8 +81,15 @@ pub fn codebook(format: &Format) -> Vec<u8> {
 }
 
 /// For each [`Resource::Scratch`].
-pub fn scratch_bytes<'a>(passes: impl Iterator<Item = &'a Pass>, input_bytes: usize) -> usize {
-    passes.map(|pass| pass.scratch_bytes).fold(input_bytes, usize::max)
+pub fn scratch_bytes<'a>(passes: impl Iterator<Item = &'a Pass>) -> Vec<usize> {
+    let mut most = Vec::new();
+    for pass in passes {
+        most.resize(most.len().max(pass.scratch_bytes.len()), 16);
+        most.iter_mut()
+            .zip(&pass.scratch_bytes)
+            .for_each(|(most, bytes)| *most = bytes.next_multiple_of(16).max(*most));
+    }
+    most
 }
 
 /// Of the binding for so many results, with the guard words after them.

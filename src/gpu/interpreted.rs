@@ -1,6 +1,6 @@
 //! Running a kernel in the interpreter, on the bytes that an adapter would be given.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -12,14 +12,14 @@ use naga::back::pipeline_constants::process_overrides;
 use super::compile::{Slot, validate};
 use super::faults::Lowered;
 use super::inputs::{self, OF_EACH_SET};
-use super::kernel::{Conventions, Kernel, Part, Pass, Resource};
+use super::kernel::{Kernel, Part, Resource};
 use super::shader::Shader;
 use super::{GpuError, resident};
 use crate::base::lock::locked;
 use crate::base::patience::{GaveUp, Patience};
 use crate::interpreter::{Fault, Halt, Machine, Program};
 use crate::ops::data::{Data, InputSet};
-use crate::ops::output::Output;
+use crate::ops::output::{Output, UNWRITTEN};
 use crate::ops::{Limits, Problem};
 
 /// Enough for the shaders of the cases that run at once, at each width.
@@ -27,7 +27,7 @@ const KEPT_PROGRAMS: NonZeroUsize = NonZeroUsize::new(48).unwrap();
 /// A workgroup's loops are taken not to end after so many turns, and so many more for each product of the whole problem.
 const LEAST_TURNS: u64 = 1 << 20;
 const TURNS_PER_PRODUCT: u64 = 8;
-/// Of a kernel with a dispatch for each token, so many of the first and of the last are sampled.
+/// Of a kernel with a dispatch for each token, so many of the first and of the last are sampled, and the first of each shader.
 const SAMPLED_PASSES: usize = 2;
 
 /// A shader, which keeps its address its own, and that shader lowered or what keeps it from that.
@@ -88,7 +88,8 @@ struct Session<'a> {
 struct Slice {
     rows: Range<usize>,
     part: Part,
-    passes: Vec<Pass>,
+    /// The bytes of each binding of weights, once it has been run.
+    weights: OnceCell<Vec<Vec<u8>>>,
 }
 
 impl From<GpuError> for End {
@@ -114,12 +115,11 @@ impl Interpreter {
         subgroup_size: u32,
         limit: Limit,
     ) -> Result<Interpretation, GpuError> {
-        let (conventions, mut slices) = (kernel.conventions(), Vec::new());
-        for (rows, part) in resident::split(limits, problem, conventions)? {
-            slices.push(Slice { rows, part, passes: kernel.passes(&part)? });
-        }
+        let parts = resident::split(limits, problem, kernel.conventions())?;
+        let slices =
+            Vec::from_iter(parts.into_iter().map(|(rows, part)| Slice { rows, part, weights: OnceCell::new() }));
         let mut session = self.session(subgroup_size, problem.work() as u64, limit.sample);
-        let ended = session.run_case(&slices, conventions, problem, data, limit.whole);
+        let ended = session.run_case(&slices, kernel, problem, data, limit.whole);
         session.finish(ended)
     }
 
@@ -182,21 +182,21 @@ impl Session<'_> {
     fn run_case(
         &mut self,
         slices: &[Slice],
-        conventions: Conventions,
+        kernel: &dyn Kernel,
         problem: &Problem,
         data: &Data,
         work_for_whole: u64,
     ) -> Result<(), End> {
         // The last slice is the ragged one.
         let last = &slices[slices.len() - 1];
-        let work_per_set = self.run_slice(last, conventions, data, &data.sets[0], true)?.0;
+        let work_per_set = self.run_slice(last, kernel, data, &data.sets[0], true)?.0;
         let work_per_set = work_per_set.saturating_mul((problem.rows / last.rows.len()) as u64).max(1);
         self.found.is_sampled = true;
 
         // The sample is no exact measure of the rest.
         self.work_left = work_for_whole.saturating_mul(2);
         for (index, set) in data.sets.iter().enumerate().take((work_for_whole / work_per_set) as usize) {
-            let outputs = slices.iter().map(|slice| Ok(self.run_slice(slice, conventions, data, set, false)?.1));
+            let outputs = slices.iter().map(|slice| Ok(self.run_slice(slice, kernel, data, set, false)?.1));
             for (slice, words) in slices.iter().zip(outputs.collect::<Result<Vec<_>, End>>()?) {
                 self.found.output.add(problem, index, &slice.rows, &words);
             }
@@ -207,35 +207,43 @@ impl Session<'_> {
     /// Returns the work that all its workgroups take, and its output.
     fn run_slice(
         &mut self,
-        Slice { rows, part, passes }: &Slice,
-        conventions: Conventions,
+        Slice { rows, part, weights }: &Slice,
+        kernel: &dyn Kernel,
         data: &Data,
         set: &InputSet,
         is_sample: bool,
     ) -> Result<(u64, Vec<u32>), End> {
         let output = inputs::with_guards(Output::blank(&part.problem, &data.weights));
-        let of_set = inputs::of_set(part, conventions, passes, set);
-        let scratch = vec![0; inputs::scratch_bytes(passes.iter(), of_set[0].len()).next_multiple_of(16)];
+        let conventions = kernel.conventions();
+        let passes = kernel.passes(&Part { length: inputs::length(conventions, set)?, ..*part })?;
+        let of_set = inputs::of_set(part, conventions, passes.iter().any(|pass| pass.binds(Resource::Mask)), set);
+        let weights = match weights.get() {
+            Some(weights) => weights,
+            None => {
+                let contents = resident::contents(kernel, part, rows, &data.weights)?;
+                weights.get_or_init(|| contents)
+            }
+        };
+        // A sample leaves most of what an earlier pass would write as it was, and poison there would be taken for an index.
+        let unwritten = if is_sample { [0; 4] } else { UNWRITTEN.to_le_bytes() };
+        let scratch = inputs::scratch_bytes(passes.iter()).into_iter().map(|bytes| unwritten.repeat(bytes / 4));
         let mut all = vec![
             (Resource::Params, Vec::new()),
             (Resource::Output, bytemuck::cast_slice(&output).to_vec()),
             (Resource::Codebook, inputs::codebook(part.problem.format)),
         ];
         all.extend(OF_EACH_SET.into_iter().zip(of_set));
-        all.extend((0..3).map(|index| (Resource::Scratch(index), scratch.clone())));
-        for (index, joined) in resident::bindings(part, rows, conventions).iter().enumerate() {
-            all.push((
-                Resource::Weights(index),
-                Vec::from_iter(joined.iter().map(|buffer| buffer.bytes(&data.weights))).concat(),
-            ));
-        }
+        all.extend((0..).map(Resource::Scratch).zip(scratch));
+        all.extend((0..).map(Resource::Table).zip(kernel.tables().iter().cloned().map(inputs::padded)));
+        all.extend((0..).map(Resource::Weights).zip(weights.iter().cloned()));
         let (resources, mut buffers): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         let mut work = buffers.iter().map(|buffer| buffer.len() as u64).sum::<u64>();
 
         let mut work_of_pass = 0;
         for (index, pass) in passes.iter().enumerate() {
             let is_in_the_middle = index >= SAMPLED_PASSES && index + SAMPLED_PASSES < passes.len();
-            if !is_sample || !is_in_the_middle {
+            let is_new = || passes[..index].iter().all(|earlier| !Arc::ptr_eq(&earlier.shader, &pass.shader));
+            if !is_sample || !is_in_the_middle || is_new() {
                 buffers[0] = inputs::padded(bytemuck::cast_slice(&pass.params).to_vec());
                 let buffer_for = |slot: Option<Slot>| {
                     let resource = slot.map_or(Resource::Params, |slot| pass.resource_at(slot));

@@ -13,6 +13,16 @@ pub trait Kernel: Sync {
 
     /// The dispatches that compute one part, in order.
     fn passes(&self, part: &Part) -> Result<Vec<Pass>, GpuError>;
+
+    /// For [`Resource::Table`].
+    fn tables(&self) -> &[Vec<u8>] {
+        &[]
+    }
+
+    /// If its conventions say that it repacks: each [`Resource::Weights`], made from those that it would get otherwise.
+    fn repack(&self, _: &Part, plain: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, GpuError> {
+        Ok(plain)
+    }
 }
 
 /// What a kernel expects the host to have done to its data.
@@ -29,6 +39,9 @@ pub struct Conventions {
     pub padded_input: bool,
     /// Indices are i64, as ggml has those of `set_rows`.
     pub wide_indices: bool,
+    pub repacks: bool,
+    /// Its passes depend on [`Part::length`].
+    pub takes_length: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -51,6 +64,8 @@ pub struct Part {
     pub values_offset: usize,
     /// In floats.
     pub input_stride: usize,
+    /// The keys that the first token sees, for a kernel that takes that. Each later token sees one more.
+    pub length: usize,
     /// Whether it takes turns with a model's other kernels.
     pub is_in_model: bool,
 }
@@ -85,8 +100,8 @@ pub struct Pass {
     /// For [`Resource::Params`] and for push constants.
     pub params: Vec<u32>,
     pub groups: [u64; 3],
-    /// What it needs of each [`Resource::Scratch`], if that is more than the input takes.
-    pub scratch_bytes: usize,
+    /// What it needs of each [`Resource::Scratch`].
+    pub scratch_bytes: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,6 +116,8 @@ pub enum Resource {
     Output,
     /// The format's table of points.
     Codebook,
-    /// One of three buffers for one pass to leave results in for the next.
+    /// One of the kernel's own constant buffers.
+    Table(usize),
+    /// A buffer for one pass to leave results in for the next.
     Scratch(usize),
 }

@@ -6,6 +6,7 @@ use super::kernel::{Conventions, Kernel, Part};
 use super::{Gpu, GpuError};
 use crate::ops::data::Weights;
 use crate::ops::layout::{Buffer, POISON, SLACK_BYTES, Strides};
+use crate::ops::views::Operand;
 use crate::ops::{Limits, Problem};
 
 /// Of a binding, for the guard words after an output and for rounding its size up.
@@ -30,13 +31,17 @@ impl Resident {
     pub fn new(
         gpu: &Gpu,
         problem: &Problem,
-        conventions: Conventions,
+        kernel: &dyn Kernel,
         weights: &Weights,
         copies: usize,
     ) -> Result<Self, GpuError> {
+        let conventions = kernel.conventions();
         let slices = split(gpu.limits, problem, conventions)?.into_iter().map(|(rows, part)| {
-            let buffers =
-                bindings(&part, &rows, conventions).iter().map(|joined| upload(gpu, joined, weights)).collect();
+            let buffers = if conventions.repacks {
+                contents(kernel, &part, &rows, weights)?.iter().map(|bytes| gpu.buffer_with(bytes)).collect()
+            } else {
+                bindings(&part, &rows, conventions).iter().map(|joined| upload(gpu, joined, weights)).collect()
+            };
             Ok(Slice { rows, part, copies: duplicate(gpu, buffers, copies)? })
         });
         gpu.guarded(|| Ok(Self { conventions, slices: slices.collect::<Result<_, _>>()? }))
@@ -47,7 +52,9 @@ impl Resident {
         let has_same_rows = |parts: Vec<(Range<usize>, Part)>| {
             parts.iter().map(|(rows, _)| rows).eq(self.slices.iter().map(|slice| &slice.rows))
         };
-        self.conventions == conventions && split(gpu.limits, problem, conventions).is_ok_and(has_same_rows)
+        self.conventions == conventions
+            && !conventions.repacks
+            && split(gpu.limits, problem, conventions).is_ok_and(has_same_rows)
     }
 
     pub fn copies(&self) -> usize {
@@ -74,7 +81,8 @@ pub fn split(
 ) -> Result<Vec<(Range<usize>, Part)>, GpuError> {
     let limits = problem.lowered_limits.unwrap_or(limits);
     let matrices = if conventions.separate_matrices { 1 } else { problem.counts().matrices };
-    let input_stride = if conventions.padded_input { problem.cols.next_multiple_of(8) } else { problem.cols };
+    let input_stride =
+        if conventions.padded_input { problem.cols.next_multiple_of(8) } else { problem.view(Operand::Input).stride };
     let part = |rows: usize| {
         let problem = Problem { rows, ..*problem };
         let strides = Vec::from_iter(
@@ -82,13 +90,22 @@ pub fn split(
         );
         let (strides, value_strides) = (strides[0], strides[strides.len() - 1]);
         let values_offset = (problem.layout.offset + strides.extent(rows, matrices) + SLACK_BYTES).next_multiple_of(16);
-        Part { problem, limits, strides, value_strides, values_offset, input_stride, is_in_model: false }
+        Part {
+            problem,
+            limits,
+            strides,
+            value_strides,
+            values_offset,
+            input_stride,
+            length: problem.rows,
+            is_in_model: false,
+        }
     };
     let bytes = |rows: usize| {
         let Part { problem, strides, value_strides, .. } = part(rows);
         let [keys, values] = [strides, value_strides].map(|strides| strides.extent(rows, matrices));
         let is_joined = conventions.joined_values && problem.counts().value_format.is_some();
-        (if is_joined { keys + values } else { keys.max(values) }).max(4 * problem.output_floats())
+        (if is_joined { keys + values } else { keys.max(values) }).max(4 * problem.view(Operand::Output).extent())
     };
 
     let least_rows = if problem.operation().row_axis().is_some() { 1 } else { problem.rows };
@@ -101,8 +118,38 @@ pub fn split(
     Ok(slices.map(|rows| (rows.clone(), part(rows.len()))).collect())
 }
 
-/// For each [`super::Resource::Weights`], what lies in it.
-pub(super) fn bindings(part: &Part, rows: &Range<usize>, conventions: Conventions) -> Vec<Vec<Buffer>> {
+/// The bytes of each [`super::Resource::Weights`].
+pub(super) fn contents(
+    kernel: &dyn Kernel,
+    part: &Part,
+    rows: &Range<usize>,
+    weights: &Weights,
+) -> Result<Vec<Vec<u8>>, GpuError> {
+    let conventions = kernel.conventions();
+    let bytes = |buffer: &Buffer| {
+        let mut bytes = buffer.bytes(weights);
+        bytes.truncate(if conventions.repacks { buffer.used_bytes() } else { buffer.size() });
+        bytes
+    };
+    let plain = bindings(part, rows, conventions)
+        .iter()
+        .map(|joined| Vec::from_iter(joined.iter().map(bytes)).concat())
+        .collect();
+    if !conventions.repacks {
+        return Ok(plain);
+    }
+    let mut repacked = kernel.repack(part, plain)?;
+    for bytes in &mut repacked {
+        if bytes.len() + SLACK_BYTES > part.limits.binding_bytes {
+            return Err(GpuError::TooLarge(bytes.len()));
+        }
+        bytes.resize((bytes.len() + SLACK_BYTES).next_multiple_of(16), POISON);
+    }
+    Ok(repacked)
+}
+
+/// For each [`super::Resource::Weights`] of a kernel that does not repack, what lies in it.
+fn bindings(part: &Part, rows: &Range<usize>, conventions: Conventions) -> Vec<Vec<Buffer>> {
     let (problem, padding) = (&part.problem, conventions.padding);
     let per_buffer = if conventions.separate_matrices { 1 } else { problem.counts().matrices };
     let buffer = |(first, (format, cols)): (usize, _)| {

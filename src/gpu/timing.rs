@@ -13,6 +13,8 @@ const LEAST_WARM_UP: Duration = Duration::from_millis(20);
 /// A sample is one pass of many dispatches, since a lone dispatch reads a quarter too long.
 pub const SAMPLE_TIME: Duration = Duration::from_millis(2);
 const MOST_ROUNDS: usize = 256;
+/// Of one job's turn beside another's: longer than a scheduler's slice, and short beside most changes of load.
+const TURN_TIME: Duration = Duration::from_millis(10);
 
 pub fn warm_up_time(idle: Duration) -> Duration {
     (idle / 4).clamp(LEAST_WARM_UP, FULL_WARM_UP)
@@ -29,6 +31,13 @@ pub struct Stopwatch {
 struct Rotation<'a> {
     job: &'a BoundKernel<'a>,
     next: usize,
+}
+
+/// What a job that takes turns with another keeps from one turn to the next.
+#[derive(Default)]
+pub struct Turn {
+    next: usize,
+    fastest_round: Option<Duration>,
 }
 
 impl Stopwatch {
@@ -57,6 +66,32 @@ impl Stopwatch {
         });
         self.last_busy = Some(Instant::now());
         samples
+    }
+
+    /// The microseconds that one round of the job takes, from one short sample.
+    pub fn take_turn(&mut self, job: &BoundKernel<'_>, turn: &mut Turn) -> Result<f64, GpuError> {
+        let mut rotation = Rotation { job, next: turn.next };
+        let sample = job.gpu.guarded(|| {
+            let rounds = match turn.fastest_round {
+                Some(round) => (TURN_TIME.div_duration_f64(round) as usize).clamp(1, MOST_ROUNDS),
+                None => self.warm_up(&mut rotation, TURN_TIME)?,
+            };
+            let started = Instant::now();
+            let by_timestamps = if self.uses_timestamps { rotation.by_timestamps(rounds, 1)? } else { None };
+            let sample = match by_timestamps {
+                Some(samples) => samples[0],
+                None => {
+                    self.uses_timestamps = false;
+                    rotation.run(rounds)?.as_secs_f64() * 1e6 / rounds as f64
+                }
+            };
+            // By the fastest, so that a moment's load does not shorten all later turns.
+            let round = started.elapsed() / rounds as u32;
+            turn.fastest_round = Some(turn.fastest_round.map_or(round, |fastest| fastest.min(round)));
+            Ok(sample)
+        });
+        (turn.next, self.last_busy) = (rotation.next, Some(Instant::now()));
+        sample
     }
 
     /// Works for longer the longer the GPU has been idle, and returns how many rounds make a sample.

@@ -119,8 +119,8 @@ impl Block {
         ensure!(index < blocks, Invalid, "tensor {} has {blocks} blocks, counted from 0", tensor.name());
         let (first, mut reader) = (index * block_weights, Reader::default());
         let values = reader.decode(tensor, &(first..first + block_weights))?.to_vec();
-        let scales = match format.shader {
-            Some(shader) if format.is_quantized() => shader.scales.read(format.fields, reader.blocks()),
+        let scales = match format.scales() {
+            Some(scales) if format.is_quantized() => scales.read(format.fields, reader.blocks()),
             _ => Vec::new(),
         };
         Ok(Self {

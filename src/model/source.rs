@@ -286,7 +286,9 @@ pub(super) fn decode_blocks(tensor: &Tensor, blocks: Range<u64>) -> Result<Vec<f
     let (format, count) = (tensor.format, (blocks.end - blocks.start) as usize);
     let (mut bytes, mut weights) = (vec![0; count * format.block_bytes()], vec![0.0; count * format.block_weights()]);
     tensor.read(blocks.start * format.block_bytes() as u64, &mut bytes)?;
-    format.decode(&bytes, &mut weights).expect("the format has a decoder, and the blocks are whole");
+    format
+        .decode(&bytes, &mut weights)
+        .map_err(|error| ModelError::other(tensor.name().as_ref(), error.to_string()))?;
     Ok(weights)
 }
 

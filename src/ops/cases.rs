@@ -120,7 +120,7 @@ impl<'a> Cases<'a> {
     pub(super) fn unaligned(&self) -> Layout {
         let format = self.base.format;
         let extra = if format.block_bytes().is_multiple_of(4) && format.is_quantized() { 4 } else { 0 };
-        Layout { offset: 3 * format.block_bytes() + extra, interleaved: false }
+        Layout::at(3 * format.block_bytes() + extra)
     }
 
     pub(super) fn add_edges(&mut self) {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use fastrand::Rng;
 use half::f16;
 
+use super::blocks;
+pub use super::blocks::Blocks;
 use super::problem::Problem;
-use crate::format::fields::half_offsets;
+use crate::error::Result;
 use crate::format::sample::gaussian;
-use crate::format::shader::Scales;
-use crate::format::{Effort, Format, registry};
 
 /// Rows repeat after a prime number of them, so that no mistake in indexing lands on an equal row by habit.
 const DISTINCT_ROWS: usize = 251;
@@ -53,12 +53,16 @@ impl Weights {
         &self.matrices[matrix][row % self.distinct_rows * row_bytes..][..row_bytes]
     }
 
-    /// The distinct rows of a matrix. Those of values follow those of keys.
-    pub fn decode(&self, problem: &Problem, matrix: usize) -> Vec<f32> {
-        let (format, cols) = problem.matrix_types().nth(matrix).expect("the problem has this matrix");
-        let mut weights = vec![0.0; self.distinct_rows * cols];
-        format.decode(&self.matrices[matrix], &mut weights).expect("cases are whole blocks of formats that decode");
-        weights
+    /// The distinct rows of each of some matrices of one type, end to end. Those of values follow those of keys.
+    ///
+    /// They are decoded together, since a call may start a process.
+    pub fn decode(&self, problem: &Problem, matrices: impl IntoIterator<Item = usize>) -> Result<Vec<f32>> {
+        let matrices = Vec::from_iter(matrices);
+        let (format, cols) = problem.matrix_types().nth(matrices[0]).expect("the problem has this matrix");
+        let blocks = Vec::from_iter(matrices.iter().map(|&matrix| &self.matrices[matrix][..])).concat();
+        let mut weights = vec![0.0; matrices.len() * self.distinct_rows * cols];
+        format.decode(&blocks, &mut weights)?;
+        Ok(weights)
     }
 }
 
@@ -78,22 +82,6 @@ impl Data {
     pub fn is_one_hot(&self) -> bool {
         !self.sets[0].hot_columns.is_empty()
     }
-}
-
-/// All but the first are arbitrary bytes with chosen scales.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Blocks {
-    /// Heavy-tailed weights, encoded.
-    Realistic,
-    Arbitrary,
-    /// In every second row.
-    ZeroScales,
-    /// In every second row.
-    SubnormalScales,
-    NegativeScales,
-    LargeScales,
-    /// Every entry of the format's tables, in bytes that no seed changes.
-    EveryCode,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -121,111 +109,23 @@ pub enum Inputs {
     OneHot,
 }
 
-pub fn weights(rng: &mut Rng, problem: &Problem, blocks: Blocks) -> Arc<Weights> {
+pub fn weights(rng: &mut Rng, problem: &Problem, kind: Blocks) -> Result<Arc<Weights>> {
     let fixed = &mut Rng::with_seed(1);
-    let (rng, distinct_rows) = match (blocks, problem.counts().value_format) {
+    let (rng, distinct_rows) = match (kind, problem.counts().value_format) {
         (Blocks::EveryCode, _) => (fixed, problem.rows.min(DISTINCT_KEYS)),
         (_, Some(_)) => (rng, problem.rows.min(DISTINCT_KEYS)),
         (_, None) => (rng, problem.rows.min(DISTINCT_ROWS)),
     };
-    let matrix = |(format, cols): (&'static Format, usize)| {
-        let mut bytes = vec![0; distinct_rows * format.bytes_for(cols)];
-        for (index, row) in bytes.chunks_mut(format.bytes_for(cols)).enumerate() {
-            fill_row(rng, problem, format, blocks, index, row);
-        }
-        bytes
-    };
-    Arc::new(Weights { matrices: problem.matrix_types().map(matrix).collect(), distinct_rows })
+    let mut matrices = Vec::new();
+    for (format, cols) in problem.row_types() {
+        let sizes = [problem.counts().matrices, distinct_rows, cols];
+        let bytes = blocks::matrices(rng, format, kind, sizes, problem.input_floats() > 0)?;
+        matrices.extend(bytes.chunks(distinct_rows * format.bytes_for(cols)).map(Vec::from));
+    }
+    Ok(Arc::new(Weights { matrices, distinct_rows }))
 }
 
-fn fill_row(rng: &mut Rng, problem: &Problem, format: &'static Format, blocks: Blocks, index: usize, row: &mut [u8]) {
-    if blocks == Blocks::Realistic && (format.can_encode() || *format == registry::Q4_POLAR_QJL) {
-        return encode_realistic(rng, format, row);
-    }
-    rng.fill(row);
-    // A rotation spreads the error of one level over a whole block, unless the block is full of that level.
-    if let (Blocks::EveryCode, Some(_), Ok(byte)) = (blocks, format.rotate_input, u8::try_from(index)) {
-        row.fill(byte);
-    }
-    let in_some_rows = matches!(blocks, Blocks::ZeroScales | Blocks::SubnormalScales);
-    let blocks = if in_some_rows && index % 2 == 1 { Blocks::Arbitrary } else { blocks };
-    let is_summed = problem.input_floats() > 0;
-    row.chunks_mut(format.block_bytes()).for_each(|block| set_scales(rng, format, is_summed, blocks, block));
-}
-
-fn encode_realistic(rng: &mut Rng, format: &'static Format, bytes: &mut [u8]) {
-    let cols = bytes.len() / format.block_bytes() * format.block_weights();
-    let mut weights = gaussian(rng, cols, 0.03);
-    for _ in 0..cols / 100 {
-        weights[rng.usize(..cols)] *= 4.0;
-    }
-    let has_qjl = *format == registry::Q4_POLAR_QJL;
-    let encoder = if has_qjl { &registry::Q4_POLAR } else { format };
-    encoder.encode(&weights, None, Effort::Normal, bytes).expect("small finite weights encode");
-    if has_qjl {
-        bytes.chunks_mut(format.block_bytes()).for_each(|block| block[66] = rng.u8(..2));
-    }
-}
-
-fn set_scales(rng: &mut Rng, format: &Format, is_summed: bool, blocks: Blocks, block: &mut [u8]) {
-    match format.shader.expect("every format that decodes has a shader").scales {
-        Scales::Half => {
-            for at in half_offsets(format.fields, block.len()) {
-                block[at..at + 2].copy_from_slice(&half_scale(rng, blocks).to_le_bytes());
-            }
-        }
-        Scales::HalfInNibbles(places) => {
-            let bits = half_scale(rng, blocks);
-            (0..).zip(places).for_each(|(i, at)| block[at] = block[at] & 15 | ((bits >> (4 * i)) as u8) << 4);
-        }
-        Scales::E4m3(places) => {
-            for &at in places {
-                let magnitude = match blocks {
-                    Blocks::ZeroScales => 0,
-                    Blocks::SubnormalScales => rng.u8(1..8),
-                    Blocks::LargeScales => rng.u8(0x70..0x7f),
-                    _ => rng.u8(0x10..0x30),
-                };
-                // A block's scale has no sign. Decoders on CPUs ignore that bit, and one case asks the same of a kernel.
-                let keeps_sign = !format.is_quantized() || blocks == Blocks::NegativeScales;
-                block[at] = if keeps_sign { block[at] & 0x80 | magnitude } else { magnitude };
-            }
-        }
-        Scales::Double => {
-            let scale = f64::from(f16::from_bits(half_scale(rng, blocks)));
-            block.copy_from_slice(&(scale * (1.0 + rng.f64()) / 2.0).to_le_bytes());
-        }
-        Scales::Exponent(bit) => {
-            // Sums and products of the extreme exponents overflow or vanish, so only ops that sum nothing get those.
-            // Of the formats with an exponent, only the plain floats are not finite at 255 by themselves.
-            let top = if format.is_quantized() { 255 } else { 254 };
-            let exponent: u16 = match (blocks, is_summed) {
-                (Blocks::ZeroScales | Blocks::SubnormalScales, false) => rng.u16(..4),
-                (Blocks::LargeScales, false) => rng.u16(250..=top),
-                (Blocks::ZeroScales | Blocks::SubnormalScales, _) => rng.u16(98..102),
-                (Blocks::LargeScales, _) => rng.u16(144..148),
-                _ => rng.u16(118..122),
-            };
-            let (mask, bits) = ((0xffu16 << (bit % 8)).to_le_bytes(), (exponent << (bit % 8)).to_le_bytes());
-            for i in 0..2 {
-                block[bit / 8 + i] = block[bit / 8 + i] & !mask[i] | bits[i];
-            }
-        }
-    }
-}
-
-fn half_scale(rng: &mut Rng, blocks: Blocks) -> u16 {
-    let magnitude = match blocks {
-        Blocks::ZeroScales => 0,
-        // Of every length, down to a single bit.
-        Blocks::SubnormalScales => (rng.u16(..0x400) >> rng.u32(..10)).max(1),
-        Blocks::LargeScales => rng.u16(0x7000..=f16::MAX.to_bits()),
-        _ => rng.u16(0x1800..0x2800),
-    };
-    magnitude | u16::from(blocks == Blocks::NegativeScales || rng.bool()) << 15
-}
-
-pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Arc<Weights>, inputs: Inputs) -> Data {
+pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Arc<Weights>, inputs: Inputs) -> Result<Data> {
     let floats = problem.input_floats();
     let count = match inputs {
         Inputs::ToTime if problem.operation().indices() > 0 => {
@@ -243,8 +143,8 @@ pub fn with_inputs(rng: &mut Rng, problem: &Problem, weights: Arc<Weights>, inpu
         (0..count).map(|set| InputSet { floats: draw(rng, problem, inputs, set), ..InputSet::default() }).collect()
     };
     let mut data = Data { weights, sets };
-    problem.operation().complete(rng, problem, inputs, &mut data);
-    data
+    problem.operation().complete(rng, problem, inputs, &mut data)?;
+    Ok(data)
 }
 
 fn draw(rng: &mut Rng, problem: &Problem, inputs: Inputs, set: usize) -> Vec<f32> {

@@ -7,6 +7,7 @@ use super::problem::Problem;
 use super::reference::{self, Reference};
 use super::shape::{Counts, Dequant, OpShape};
 use crate::base::text::plural;
+use crate::error::Result;
 
 impl Operation for Dequant {
     fn counts(&self) -> Counts {
@@ -37,9 +38,9 @@ impl Operation for Dequant {
         Some(Axis::Lines)
     }
 
-    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
-        let values = reference::decoded(problem, &data.weights.decode(problem, 0)).collect();
-        Reference { distinct_lines: data.weights.distinct_rows, distinct_width: problem.cols, values }
+    fn reference(&self, problem: &Problem, data: &Data) -> Result<Reference> {
+        let values = reference::decoded(problem, &data.weights.decode(problem, [0])?).collect();
+        Ok(Reference { distinct_lines: data.weights.distinct_rows, distinct_width: problem.cols, values })
     }
 
     fn place(&self, _: &Problem, _: &Data, _: usize, line: usize, index: usize) -> Place {

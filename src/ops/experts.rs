@@ -11,6 +11,7 @@ use super::operation::{InModel, Operation};
 use super::problem::Problem;
 use super::shape::{Counts, Experts, OpShape};
 use crate::base::text::plural;
+use crate::error::Result;
 use crate::format::Format;
 
 impl Operation for Experts {
@@ -52,7 +53,7 @@ impl Operation for Experts {
     }
 
     /// Experts are dealt from a pack, so a token never has one twice, and all have a turn before any has two, unless they are to bunch.
-    fn complete(&self, rng: &mut Rng, _: &Problem, inputs: Inputs, data: &mut Data) {
+    fn complete(&self, rng: &mut Rng, _: &Problem, inputs: Inputs, data: &mut Data) -> Result<()> {
         let mut pack: Vec<u32> = Vec::new();
         for set in &mut data.sets {
             for _ in 0..self.tokens {
@@ -67,6 +68,7 @@ impl Operation for Experts {
                 }
             }
         }
+        Ok(())
     }
 
     fn in_model(&self) -> InModel {

@@ -9,6 +9,7 @@ use super::operation::{Axis, InModel, Operation, Place};
 use super::problem::Problem;
 use super::reference::{self, Reference};
 use super::shape::{Counts, GetRows, OpShape};
+use crate::error::Result;
 use crate::format::Format;
 
 impl Operation for GetRows {
@@ -37,21 +38,22 @@ impl Operation for GetRows {
     }
 
     /// The last row is always among them, and no row comes twice until all have come.
-    fn complete(&self, rng: &mut Rng, problem: &Problem, _: Inputs, data: &mut Data) {
+    fn complete(&self, rng: &mut Rng, problem: &Problem, _: Inputs, data: &mut Data) -> Result<()> {
         for set in &mut data.sets {
             let mut rows = rng.choose_multiple(0..problem.rows as u32 - 1, self.tokens - 1);
             rows.push(problem.rows as u32 - 1);
             rng.shuffle(&mut rows);
             set.indices = rows.into_iter().cycle().take(self.tokens).collect();
         }
+        Ok(())
     }
 
-    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
-        let (table, cols) = (data.weights.decode(problem, 0), problem.cols);
+    fn reference(&self, problem: &Problem, data: &Data) -> Result<Reference> {
+        let (table, cols) = (data.weights.decode(problem, [0])?, problem.cols);
         let row = |&index: &u32| &table[index as usize % data.weights.distinct_rows * cols..][..cols];
         let rows = data.sets.iter().flat_map(|set| &set.indices).map(row);
         let values = rows.flat_map(|row| reference::decoded(problem, row)).collect();
-        Reference { distinct_lines: self.tokens, distinct_width: cols, values }
+        Ok(Reference { distinct_lines: self.tokens, distinct_width: cols, values })
     }
 
     fn place(&self, _: &Problem, data: &Data, set: usize, line: usize, index: usize) -> Place {

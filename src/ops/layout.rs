@@ -27,10 +27,11 @@ impl Strides {
     pub fn new(problem: &Problem, (format, cols): (&Format, usize), matrices: usize, padding: Padding) -> Self {
         let block = format.block_bytes() + padding.map_or(0, |(_, bytes)| bytes);
         let row = cols / format.block_weights() * block;
-        // The gap is one more head, so that a stride is still a whole number of blocks.
+        // A gap is one more row, so that a stride is still a whole number of blocks.
+        let gap = if problem.layout.row_gap { row } else { 0 };
         match problem.layout.interleaved {
-            true => Self { block, row: (matrices + 1) * row, matrix: row },
-            false => Self { block, row, matrix: problem.rows * row },
+            true => Self { block, row: matrices * row + gap, matrix: row },
+            false => Self { block, row: row + gap, matrix: problem.rows * (row + gap) },
         }
     }
 

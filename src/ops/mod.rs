@@ -3,6 +3,7 @@
 //! Only a runner, which has to choose its own code for an op, matches on which one it is.
 
 mod attention;
+mod blocks;
 pub mod cases;
 pub mod data;
 mod dequant;
@@ -20,10 +21,11 @@ mod scores;
 mod set_rows;
 pub mod shape;
 mod swiglu;
+pub mod views;
 
 pub use operation::{InModel, Operation, Place};
 pub use precision::{Precision, Tolerance};
-pub use problem::{InputPrecision, Layout, Limits, Problem};
+pub use problem::{InputPrecision, Layout, Limits, Problem, Spacing};
 pub use shape::{Counts, Feature, Op, OpShape};
 
 use crate::format::Format;
@@ -121,6 +123,9 @@ impl Problem {
         let mut text = self.operation().describe(self);
         if self.layout.interleaved {
             text += ", interleaved";
+        }
+        if self.layout.views != Layout::at(0).views {
+            text += ", with gaps between lines";
         }
         if self.layout.offset > 0 {
             text += &format!(", from byte {}", self.layout.offset);

@@ -10,6 +10,7 @@ use super::problem::Problem;
 use super::reference::Reference;
 use super::shape::{Counts, Feature, OpShape};
 use crate::base::text::plural;
+use crate::error::Result;
 use crate::format::Format;
 
 /// An output is lines of equal width.
@@ -153,9 +154,11 @@ pub trait Operation: Sync {
     }
 
     /// Draws the indices, and fits the inputs to the weights if they must.
-    fn complete(&self, _: &mut Rng, _: &Problem, _: Inputs, _: &mut Data) {}
+    fn complete(&self, _: &mut Rng, _: &Problem, _: Inputs, _: &mut Data) -> Result<()> {
+        Ok(())
+    }
 
-    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
+    fn reference(&self, problem: &Problem, data: &Data) -> Result<Reference> {
         Reference::products(problem, data, self.output_shape(problem).0, |set, line| {
             self.matrix_of(&data.sets[set].indices, line)
         })

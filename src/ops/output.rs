@@ -6,6 +6,7 @@ use super::data::Weights;
 use super::layout::cache_words;
 use super::operation::Axis;
 use super::problem::Problem;
+use super::views::Operand;
 
 /// Outputs start as this NaN, which no arithmetic produces.
 pub const UNWRITTEN: u32 = 0x7fc0_dead;
@@ -28,24 +29,26 @@ impl Output {
         if problem.operation().writes_cache() {
             cache_words(problem, weights)
         } else {
-            vec![UNWRITTEN; problem.output_floats()]
+            vec![UNWRITTEN; problem.view(Operand::Output).extent()]
         }
     }
 
     /// Takes one set's results for some rows from `words`, which go on with the guards.
     pub fn add(&mut self, problem: &Problem, set: usize, rows: &Range<usize>, words: &[u32]) {
-        let (results, guards) = words.split_at(Problem { rows: rows.len(), ..*problem }.output_floats());
-        self.check_guards(guards);
+        let view = Problem { rows: rows.len(), ..*problem }.view(Operand::Output);
+        self.check_guards(&words[view.extent()..]);
+        if self.faults.is_empty()
+            && let Some(place) = view.gaps().find(|&place| words[place] != UNWRITTEN)
+        {
+            self.faults.push(format!("it wrote outside the lines of its output, first at word {place}"));
+        }
         if self.sets.len() <= set {
             self.sets.resize(set + 1, vec![UNWRITTEN; problem.output_floats()]);
         }
         let (all, width) = (&mut self.sets[set], problem.operation().output_shape(problem).1);
-        if problem.operation().row_axis() == Some(Axis::Width) {
-            for (line, results) in all.chunks_mut(width).zip(results.chunks(rows.len())) {
-                line[rows.clone()].copy_from_slice(results);
-            }
-        } else {
-            all[rows.start * width..][..results.len()].copy_from_slice(results);
+        let first = if problem.operation().row_axis() == Some(Axis::Width) { rows.start } else { rows.start * width };
+        for (line, results) in all[first..].chunks_mut(width).zip(view.lines_of(words)) {
+            line[..results.len()].copy_from_slice(results);
         }
     }
 

@@ -51,13 +51,38 @@ pub struct Problem {
     pub lowered_limits: Option<Limits>,
 }
 
-/// How the rows lie in their buffer. The default is dense, from its start.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// How the operands lie in their buffers.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Layout {
     /// Bytes before the first row.
     pub offset: usize,
-    /// Whether the key heads of one token lie together, followed by a gap, as in a real cache.
+    /// Whether the key heads of one token lie together, as in a real cache.
     pub interleaved: bool,
+    /// Whether a gap follows each row, or each token's heads.
+    pub row_gap: bool,
+    /// Of the input, the output, the indices and the mask.
+    pub views: [Spacing; 4],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spacing {
+    Dense,
+    /// A gap follows each line.
+    Gaps,
+    /// One comes before the first line too.
+    GapsAndOffset,
+}
+
+impl Layout {
+    /// Dense, from so many bytes in.
+    pub const fn at(offset: usize) -> Self {
+        Self { offset, interleaved: false, row_gap: false, views: [Spacing::Dense; 4] }
+    }
+
+    /// As a runtime's view of a cache.
+    pub const fn of_cache(self) -> Self {
+        Self { interleaved: true, row_gap: true, ..self }
+    }
 }
 
 /// The limits that decide how work is split.
@@ -70,7 +95,7 @@ pub struct Limits {
 impl Problem {
     /// In f32, and dense.
     pub fn new(shape: impl Into<OpShape>, format: &'static Format, rows: usize, cols: usize) -> Self {
-        let (activations, layout) = (InputPrecision::F32, Layout::default());
+        let (activations, layout) = (InputPrecision::F32, Layout::at(0));
         Self { shape: shape.into(), format, rows, cols, activations, layout, lowered_limits: None }
     }
 

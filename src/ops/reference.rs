@@ -1,9 +1,8 @@
 //! Right answers: the CPU decode, summed in f64.
 
-use std::collections::HashMap;
-
 use super::data::Data;
 use super::problem::Problem;
+use crate::error::Result;
 
 /// An expected value, and the size that its error is measured against.
 #[derive(Clone, Copy, Debug)]
@@ -33,16 +32,19 @@ impl Reference {
         data: &Data,
         lines: usize,
         matrix_of: impl Fn(usize, usize) -> usize,
-    ) -> Self {
-        let (mut decoded, mut values) = (HashMap::new(), Vec::new());
+    ) -> Result<Self> {
+        let (matrix_of, distinct_rows) = (&matrix_of, data.weights.distinct_rows);
+        let mut used =
+            Vec::from_iter((0..data.sets.len()).flat_map(|set| (0..lines).map(move |line| matrix_of(set, line))));
+        used.sort_unstable();
+        used.dedup();
+        let decoded = data.weights.decode(problem, used.iter().copied())?;
+        let (all_norms, mut values) = (Vec::from_iter(decoded.chunks(problem.cols).map(norm)), Vec::new());
         for (index, set) in data.sets.iter().enumerate() {
             for line in 0..lines {
                 let (matrix, token) = (matrix_of(index, line), line / problem.counts().lines_each);
-                let (rows, norms) = decoded.entry(matrix).or_insert_with(|| {
-                    let rows = data.weights.decode(problem, matrix);
-                    let norms: Vec<_> = rows.chunks(problem.cols).map(norm).collect();
-                    (rows, norms)
-                });
+                let first = used.partition_point(|&other| other < matrix) * distinct_rows;
+                let (rows, norms) = (&decoded[first * problem.cols..], &all_norms[first..first + distinct_rows]);
                 let input = &set.floats[token * problem.cols..][..problem.cols];
                 let input_norm = norm(input);
                 values.extend(rows.chunks(problem.cols).zip(norms).map(|(row, row_norm)| {
@@ -54,7 +56,7 @@ impl Reference {
                 }));
             }
         }
-        Self { distinct_lines: lines, distinct_width: data.weights.distinct_rows, values }
+        Ok(Self { distinct_lines: lines, distinct_width: distinct_rows, values })
     }
 }
 

@@ -3,7 +3,7 @@
 use super::cases::Cases;
 use super::data::{Blocks, Inputs};
 use super::operation::Operation;
-use super::problem::{Layout, Problem};
+use super::problem::Problem;
 use super::shape::{Counts, OpShape, Scores};
 use crate::base::text::plural;
 use crate::format::Format;
@@ -43,7 +43,7 @@ impl Operation for Scores {
     }
 
     fn add_cases(&self, cases: &mut Cases<'_>) {
-        let (base, layout) = (cases.base, Layout { interleaved: true, ..cases.unaligned() });
+        let (base, layout) = (cases.base, cases.unaligned().of_cache());
         cases.add_kinds_of_blocks();
         cases.add_kinds_of_inputs(base.with(Self { heads: 8, key_heads: 2 }));
         cases.add_every_code(base.with(Self { heads: 8, key_heads: 2 }));

@@ -10,6 +10,7 @@ use super::problem::{InputPrecision, Problem};
 use super::reference::Reference;
 use super::shape::{Counts, OpShape, SetRows};
 use crate::base::text::plural;
+use crate::error::Result;
 use crate::format::Format;
 
 impl Operation for SetRows {
@@ -42,7 +43,7 @@ impl Operation for SetRows {
     }
 
     /// The rows are distinct and in no order. The last is always among them, and so is the first if there are two.
-    fn complete(&self, rng: &mut Rng, problem: &Problem, inputs: Inputs, data: &mut Data) {
+    fn complete(&self, rng: &mut Rng, problem: &Problem, inputs: Inputs, data: &mut Data) -> Result<()> {
         let last = problem.rows as u32 - 1;
         for set in &mut data.sets {
             set.indices = vec![last, 0];
@@ -57,27 +58,34 @@ impl Operation for SetRows {
                 set.floats.iter_mut().for_each(|input| *input = f16::from_f32(*input).into());
             }
         }
+        Ok(())
     }
 
     /// It has no results that are numbers.
-    fn reference(&self, _: &Problem, _: &Data) -> Reference {
-        Reference { distinct_lines: 1, distinct_width: 0, values: Vec::new() }
+    fn reference(&self, _: &Problem, _: &Data) -> Result<Reference> {
+        Ok(Reference { distinct_lines: 1, distinct_width: 0, values: Vec::new() })
     }
 
     fn wrong_bytes(&self, problem: &Problem, data: &Data, caches: &[Vec<u32>]) -> Vec<String> {
-        let (mut spoiled, mut wrong) = (Vec::new(), Vec::new());
+        let (mut spoiled, mut written) = (Vec::new(), Vec::new());
         for (set, cache) in data.sets.iter().zip(caches) {
             let rows = bytemuck::cast_slice::<_, u8>(cache).chunks(problem.row_bytes()).take(problem.rows);
-            for (row, (bytes, token)) in rows.zip(tokens_by_row(problem, set)).enumerate() {
+            for (row, (now, token)) in rows.zip(tokens_by_row(problem, set)).enumerate() {
                 let before = data.weights.row(0, row);
                 match token {
-                    Some(token) => wrong.extend(wrong_blocks(problem, set, token, [before, bytes])),
-                    None => spoiled.extend(
-                        bytes.iter().zip(before).position(|(now, before)| now != before).map(|byte| (row, byte)),
-                    ),
+                    Some(token) => {
+                        let values = &set.floats[token * problem.cols..][..problem.cols];
+                        written.push(WrittenRow { row, token, values, before, now });
+                    }
+                    None => spoiled
+                        .extend(now.iter().zip(before).position(|(now, before)| now != before).map(|byte| (row, byte))),
                 }
             }
         }
+        let wrong = match wrong_blocks(problem.format, &written) {
+            Ok(wrong) => wrong,
+            Err(error) => return vec![format!("its blocks could not be checked: {error}")],
+        };
         let spoiled = spoiled.first().map(|(row, byte)| {
             format!("it changed {} that no index names, first byte {byte} of row {row}", plural(spoiled.len(), "row"))
         });
@@ -127,18 +135,31 @@ fn tokens_by_row(problem: &Problem, set: &InputSet) -> Vec<Option<usize>> {
     tokens
 }
 
-/// Each block of a token's row that breaks the format's rule, and how.
-fn wrong_blocks(problem: &Problem, set: &InputSet, token: usize, [before, now]: [&[u8]; 2]) -> Vec<String> {
-    let (format, row) = (problem.format, set.indices[token]);
+struct WrittenRow<'a> {
+    row: usize,
+    token: usize,
+    values: &'a [f32],
+    before: &'a [u8],
+    now: &'a [u8],
+}
+
+/// Each block that breaks the format's rule, and how.
+fn wrong_blocks(format: &'static Format, rows: &[WrittenRow<'_>]) -> Result<Vec<String>> {
     let rule = format.cache_rule.expect("the op is defined only for formats that have one");
-    let values = set.floats[token * problem.cols..][..problem.cols].chunks(format.block_weights());
-    let blocks = before.chunks(format.block_bytes()).zip(now.chunks(format.block_bytes()));
-    let fault = |(index, (values, (before, now)))| {
-        let fault = rule.fault(format, values, now)?;
-        let fault = if before == now { "it was never written" } else { &fault };
-        Some(format!("block {index} of row {row}, for token {token}: {fault}"))
-    };
-    values.zip(blocks).enumerate().filter_map(fault).collect()
+    let values = Vec::from_iter(rows.iter().flat_map(|row| row.values).copied());
+    let blocks = Vec::from_iter(rows.iter().flat_map(|row| row.now).copied());
+    let (mut faults, mut wrong) = (rule.faults(format, &values, &blocks)?.into_iter(), Vec::new());
+    for WrittenRow { row, token, before, now, .. } in rows {
+        for (index, (before, now)) in
+            before.chunks(format.block_bytes()).zip(now.chunks(format.block_bytes())).enumerate()
+        {
+            if let Some(fault) = faults.next().flatten() {
+                let fault = if before == now { "it was never written" } else { &fault };
+                wrong.push(format!("block {index} of row {row}, for token {token}: {fault}"));
+            }
+        }
+    }
+    Ok(wrong)
 }
 
 fn make_edge_case(rng: &mut Rng, index: usize, block: &mut [f32]) {

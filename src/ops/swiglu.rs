@@ -7,6 +7,7 @@ use super::operation::{InModel, Operation};
 use super::problem::Problem;
 use super::reference::{Expected, Reference};
 use super::shape::{Counts, OpShape, Swiglu};
+use crate::error::Result;
 
 /// The steepest that silu gets.
 const SILU_SLOPE: f64 = 1.1;
@@ -29,9 +30,10 @@ impl Operation for Swiglu {
         matvec::MOST_TOKENS
     }
 
-    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
+    fn reference(&self, problem: &Problem, data: &Data) -> Result<Reference> {
         let [gate, up] = [0, 1].map(|matrix| Reference::products(problem, data, self.tokens, |_, _| matrix));
-        Reference { values: gate.values.into_iter().zip(up.values).map(expected).collect(), ..gate }
+        let (gate, up) = (gate?, up?);
+        Ok(Reference { values: gate.values.into_iter().zip(up.values).map(expected).collect(), ..gate })
     }
 
     fn in_model(&self) -> InModel {

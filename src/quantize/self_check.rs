@@ -9,7 +9,7 @@ use crate::calibrate::Calibration;
 use crate::error::{Result, ensure};
 use crate::forward::divergence::KlEvaluation;
 use crate::forward::sinks::{SinkLoss, first_tokens};
-use crate::forward::{CacheTypes, Chunks, ModelSet, Tokenizer, network_to_run, on_device};
+use crate::forward::{Chunks, ModelSet, Tokenizer, network_to_run, on_device};
 use crate::model::Model;
 
 /// Each passage is cut to so many tokens. Nothing is ever calibrated or probed on them.
@@ -75,7 +75,7 @@ impl SelfCheck {
         let count = count.clamp(*FIRST_TOKENS.start(), *FIRST_TOKENS.end());
         let tokens = &first_tokens(model.metadata(), original.vocabulary, count);
 
-        let evaluation = KlEvaluation { original, others, cache_types: CacheTypes::default(), chunks };
+        let evaluation = KlEvaluation::new(original, others, chunks);
         monitor.start(Stage::Checking, evaluation.steps() + SinkLoss::steps(original, others, tokens));
         let divergence = on_device!(device, monitor, |backend| evaluation.run(backend, monitor))?.divergences.remove(0);
         let sinks =

@@ -7,6 +7,7 @@ pub mod edit;
 pub mod eval;
 pub mod formats;
 pub mod inspect;
+mod junit;
 mod markdown;
 mod page;
 pub mod quantize;

@@ -250,11 +250,12 @@ mod tests {
         cost(Some(&blocks)) / cost(None)
     }
 
-    /// A block has four groups, and the errors of the last to be rounded are left, so a quarter is the least.
+    /// A block has four groups, and the errors of the last to be rounded are left. Its rows are the least important, so that is
+    /// somewhat under a quarter.
     #[test]
     fn later_rows_cancel_the_errors_of_earlier_ones() {
         for ratio in [held_out_ratio(&Cpu::default(), 8), held_out_ratio(&gpu(), 8)] {
-            assert!((0.25..0.5).contains(&ratio), "{ratio}");
+            assert!((0.15..0.35).contains(&ratio), "{ratio}");
         }
     }
 

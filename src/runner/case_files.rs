@@ -162,9 +162,10 @@ impl Fields {
         };
         // Cases from before a setting was added have no line for it.
         let shape = least.with_counts(counts).operation().with_settings(&|key| self.number(key).unwrap_or(0));
+        let dense = Layout::at(self.number("offset")?);
         let problem = Problem {
             activations: InputPrecision::by_name(self.text("activations")?)?,
-            layout: Layout { offset: self.number("offset")?, interleaved: self.number("interleaved")? == 1 },
+            layout: if self.number("interleaved")? == 1 { dense.of_cache() } else { dense },
             lowered_limits: (binding_bytes > 0).then_some(Limits { binding_bytes, groups_per_dimension }),
             ..least.with(shape)
         };

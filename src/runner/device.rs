@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::format::registry;
 use crate::gpu::tuning::SavedTuning;
 use crate::gpu::{
-    BoundKernel, Builtin, Gpu, GpuError, Interpreter, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, adapter,
+    BoundKernel, Builtin, Gpu, GpuError, Interpreter, Kernel, READ_SHAPES, Resident, SAMPLE_TIME, Stopwatch, Turn,
+    adapter,
 };
 use crate::ops::data::{Data, Weights};
 use crate::ops::output::Output;
@@ -33,6 +34,7 @@ pub struct PlainRead<'a>(LoadedJob<'a>);
 struct LoadedJob<'a> {
     device: &'a Device,
     job: BoundKernel<'a>,
+    turn: Turn,
 }
 
 impl Device {
@@ -70,7 +72,11 @@ impl Device {
         purpose: Purpose,
     ) -> Result<Box<dyn Loaded + '_>, Stop> {
         let resident = self.upload(kernel, problem, &data.weights, purpose)?;
-        Ok(Box::new(LoadedJob { device: self, job: BoundKernel::new(&self.gpu, kernel, problem, &resident, data)? }))
+        Ok(Box::new(self.loaded(BoundKernel::new(&self.gpu, kernel, problem, &resident, data)?)))
+    }
+
+    fn loaded<'a>(&'a self, job: BoundKernel<'a>) -> LoadedJob<'a> {
+        LoadedJob { device: self, job, turn: Turn::default() }
     }
 
     fn upload(
@@ -81,7 +87,7 @@ impl Device {
         purpose: Purpose,
     ) -> Result<Arc<Resident>, GpuError> {
         let (conventions, copies) = (kernel.conventions(), purpose.copies(problem, &self.gpu.info));
-        let upload = || Resident::new(&self.gpu, problem, conventions, weights, copies).map(Arc::new);
+        let upload = || Resident::new(&self.gpu, problem, kernel, weights, copies).map(Arc::new);
         if purpose == Purpose::Check {
             return upload();
         }
@@ -102,16 +108,14 @@ impl Device {
         } else {
             self.filler(bytes.div_ceil(4096), 1024, Purpose::Time)?
         };
-        let read = |shape| {
-            Ok(PlainRead(LoadedJob { device: self, job: self.builtin.plain_read(&self.gpu, &resident, shape)? }))
-        };
+        let read = |shape| Ok(PlainRead(self.loaded(self.builtin.plain_read(&self.gpu, &resident, shape)?)));
         READ_SHAPES.into_iter().map(read).collect()
     }
 
     /// The samples of a dispatch that does next to nothing.
     pub fn launch_times(&self) -> Result<Vec<f64>, GpuError> {
         let job = self.builtin.plain_read(&self.gpu, &*self.filler(1, 4, Purpose::Check)?, READ_SHAPES[0])?;
-        PlainRead(LoadedJob { device: self, job }).time(SAMPLE_TIME)
+        PlainRead(self.loaded(job)).time(SAMPLE_TIME)
     }
 
     fn filler(&self, rows: usize, cols: usize, purpose: Purpose) -> Result<Arc<Resident>, GpuError> {
@@ -119,8 +123,8 @@ impl Device {
         // The GPU repeats these rows, and takes longer over many short copies.
         let distinct_rows = rows.min(64);
         let weights = Weights { matrices: vec![vec![0x3c; distinct_rows * problem.row_bytes()]], distinct_rows };
-        let (conventions, copies) = (self.builtin.conventions(), purpose.copies(&problem, &self.gpu.info));
-        Resident::new(&self.gpu, &problem, conventions, &weights, copies).map(Arc::new)
+        Resident::new(&self.gpu, &problem, &self.builtin, &weights, purpose.copies(&problem, &self.gpu.info))
+            .map(Arc::new)
     }
 }
 
@@ -139,5 +143,10 @@ impl Loaded for LoadedJob<'_> {
         let (samples, rounds) = locked(&self.device.stopwatch).time(&self.job, SAMPLE_TIME)?;
         let sample_time = Duration::from_secs_f64(samples[0] * rounds as f64 / 1e6);
         Ok(Timing { samples, sample_time, clock: self.device.clock().into() })
+    }
+
+    fn take_turn(&mut self) -> Result<Timing, Stop> {
+        let sample = locked(&self.device.stopwatch).take_turn(&self.job, &mut self.turn)?;
+        Ok(Timing { samples: vec![sample], sample_time: Duration::ZERO, clock: self.device.clock().into() })
     }
 }

@@ -77,6 +77,11 @@ pub trait Loaded {
     fn run(&mut self) -> Result<Output, Stop>;
 
     fn time(&mut self) -> Result<Timing, Stop>;
+
+    /// As few samples as it can take, so that another kernel can have its turn soon.
+    fn take_turn(&mut self) -> Result<Timing, Stop> {
+        self.time()
+    }
 }
 
 #[derive(Clone)]
@@ -135,12 +140,22 @@ pub enum Stop {
     Fatal(Error),
 }
 
+impl Stop {
+    pub fn into_reason(self) -> String {
+        match self {
+            Self::Skipped(reason) | Self::Failed(reason) => reason,
+            Self::Fatal(error) => error.to_string(),
+        }
+    }
+}
+
 impl From<GpuError> for Stop {
     fn from(error: GpuError) -> Self {
         let advice = "fold the grid into two dimensions, or state the limit in the manifest's `shapes.when`";
         match error {
             GpuError::GridTooLarge { .. } => Self::Failed(format!("the kernel cannot run: {error}; {advice}")),
             GpuError::TooLarge(_) => Self::Skipped("it is larger than a binding of this adapter".into()),
+            GpuError::Unsuited(reason) => Self::Skipped(reason.into()),
             _ => Self::Fatal(error.into()),
         }
     }

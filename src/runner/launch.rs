@@ -4,7 +4,8 @@
 //! qtool again, waits for a pipe from us to close and then kills every process with that tag. The pipe closes however we end.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -13,13 +14,15 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use tempfile::NamedTempFile;
 
 use crate::base::patience::{GaveUp, Patience};
-use crate::base::text::printable;
-use crate::error::{Context, Result, error};
+use crate::base::text::{printable, size};
+use crate::error::{Context, Error, Result, ensure, error};
 
 /// As the first argument, makes qtool one of its own helpers.
 pub const SERVE: &str = "__serve";
 /// A process that is killed may have started another just before.
 const MOST_SWEEPS: usize = 20;
+/// Of the end of a log, where the cause of a failure is looked for.
+const LAST_BYTES: u16 = 2000;
 
 #[derive(Clone)]
 pub struct Launch {
@@ -36,7 +39,7 @@ pub struct Started {
     pub child: Child,
     guard: Child,
     /// Its stderr, and its stdout too unless that is a pipe.
-    log: NamedTempFile,
+    log: File,
 }
 
 impl Launch {
@@ -56,6 +59,31 @@ impl Launch {
 
     /// One that `converses` has pipes for its stdin and stdout.
     pub fn start(&self, converses: bool) -> Result<Started> {
+        if converses { self.spawn(Stdio::piped(), Some(Stdio::piped())) } else { self.spawn(Stdio::null(), None) }
+    }
+
+    /// Runs it to its end, and returns what it wrote to stdout.
+    pub fn output(&self, input: &[u8], most_bytes: u64) -> Result<Vec<u8>> {
+        // With files in place of pipes, it may read and write in any order.
+        let file = || tempfile::tempfile().context("a temporary file");
+        let (mut stdin, mut stdout) = (file()?, file()?);
+        stdin.write_all(input).and_then(|()| stdin.rewind()).context("a temporary file")?;
+        let mut started = self.spawn(stdin.into(), Some(stdout.try_clone()?.into()))?;
+        let name = self.program.file_name().unwrap_or_default().display();
+        let status = started.wait(self.patience).map_err(Error::from).context(&name)??;
+        let said = started.said(SeekFrom::End(-i64::from(LAST_BYTES)), LAST_BYTES.into());
+        let cause = said.iter().find(|line| line.contains("error")).or(said.last());
+        let cause = cause.map_or(String::new(), |cause| format!(", after saying: {cause}"));
+        ensure!(status.success(), Invalid, "{name} ended with {status}{cause}");
+
+        ensure!(stdout.metadata()?.len() <= most_bytes, Invalid, "{name} wrote more than {}", size(most_bytes));
+        let mut output = Vec::new();
+        stdout.rewind().and_then(|()| stdout.read_to_end(&mut output))?;
+        Ok(output)
+    }
+
+    /// With no `stdout`, that goes to the log too.
+    fn spawn(&self, stdin: Stdio, stdout: Option<Stdio>) -> Result<Started> {
         let (log, tag) =
             (NamedTempFile::new().context("a temporary file")?, format!("QTOOL_JOB_{:016X}", fastrand::u64(..)));
         let mut guard = Command::new(std::env::current_exe()?);
@@ -70,13 +98,9 @@ impl Launch {
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
-        if converses {
-            command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        } else {
-            command.stdin(Stdio::null()).stdout(stderr.try_clone()?);
-        }
+        command.stdin(stdin).stdout(stdout.map_or_else(|| stderr.try_clone().map(Stdio::from), Ok)?);
         let child = command.stderr(stderr).spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
-        Ok(Started { child, guard, log })
+        Ok(Started { child, guard, log: log.into_file() })
     }
 }
 
@@ -90,11 +114,16 @@ impl Started {
         })
     }
 
+    /// The bytes in its log so far.
+    pub fn log_bytes(&self) -> u64 {
+        self.log.metadata().map_or(0, |status| status.len())
+    }
+
     /// The lines in so many bytes of what it has written to its log, from a place there.
     pub fn said(&mut self, from: SeekFrom, most_bytes: u64) -> Vec<String> {
         let mut bytes = Vec::new();
         // A log that is shorter than the distance from its end is read from its start.
-        let _ = self.log.seek(from);
+        let _ = self.log.rewind().and_then(|()| self.log.seek(from));
         let _ = (&self.log).take(most_bytes).read_to_end(&mut bytes);
         String::from_utf8_lossy(&bytes).trim().lines().map(|line| printable(line.trim_end().as_bytes())).collect()
     }

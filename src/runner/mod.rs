@@ -10,6 +10,7 @@ pub mod launch;
 pub mod manifest;
 mod own;
 mod process;
+mod rules;
 mod server;
 
 pub use device::{Device, PlainRead};
@@ -25,6 +26,7 @@ pub fn serve(arguments: &[std::ffi::OsString]) -> Result<()> {
         [kind, folder, backend, device] if kind == "ggml" => {
             ggml::serve(folder.as_ref(), &backend.to_string_lossy(), &device.to_string_lossy())
         }
+        [kind, folder] if kind == "ggml-types" => ggml::serve_types(folder.as_ref()),
         [kind, tag] if kind == "guard" => launch::guard(tag),
         _ => bail!(Invalid, "{SERVE} is for qtool's own use"),
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, SeekFrom, Write};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard};
@@ -23,7 +24,7 @@ use crate::ops::output::Output;
 
 const LONGEST_LINE: u64 = 1 << 16;
 /// The most of what a process wrote to stderr that a failure quotes.
-const MOST_LAST_WORDS: u16 = 400;
+const MOST_LAST_WORDS: u64 = 400;
 /// Of the facts, and of the faults of one case, that are kept.
 const MOST_NOTES: usize = 64;
 
@@ -42,6 +43,8 @@ struct Running {
     started: Started,
     /// Each is a word and the rest of its line.
     answers: Receiver<(String, String)>,
+    /// Of its log, what it had written when it was ready.
+    greeting_bytes: u64,
 }
 
 struct LoadedCase<'a> {
@@ -84,6 +87,43 @@ impl Process {
         let running = locked(&self.running);
         Ok(Box::new(LoadedCase { process: self, running, folder, problem: *problem, sets: data.sets.len() }))
     }
+
+    /// For a request that is no case. It is done on the files in `folder`.
+    pub fn request(&self, request: &str, folder: &Path) -> Result<(), Stop> {
+        self.ask(&mut locked(&self.running), (request, folder), "done").map(drop)
+    }
+
+    /// The rest of the line that starts with `wanted`, and the notes before it.
+    fn ask(
+        &self,
+        slot: &mut Option<Running>,
+        (request, folder): (&str, &Path),
+        wanted: &str,
+    ) -> Result<(String, Output), Stop> {
+        let launch = &self.launch;
+        let mut running = match slot.take() {
+            Some(running) => running,
+            None => Running::start(launch).map_err(|error| Stop::Failed(format!("it did not start again: {error}")))?.0,
+        };
+        // If it has died, reading its answer says how.
+        let input = running.started.child.stdin.as_mut().expect("it is open until the process is stopped");
+        drop(input.write_all(format!("{request} {}\n", folder.display()).as_bytes()));
+
+        let (asked, mut notes) = (Instant::now(), Output::default());
+        let result = loop {
+            let (word, rest) = running.answer(asked, launch.patience).map_err(Stop::Failed)?;
+            match word.as_str() {
+                "fault" => notes.faults.extend((notes.faults.len() < MOST_NOTES).then_some(rest)),
+                "excuse" => notes.excuse = Some(rest),
+                "unsupported" => break Err(Stop::Skipped(if rest.is_empty() { word } else { rest })),
+                "failed" => break Err(Stop::Failed(format!("it failed: {rest}"))),
+                _ if word == wanted => break Ok((rest, notes)),
+                _ => return Err(Stop::Failed(format!("it answered {request:?} with {word:?}, and not {wanted:?}"))),
+            }
+        };
+        *slot = Some(running);
+        result
+    }
 }
 
 impl Running {
@@ -103,12 +143,14 @@ impl Running {
             }
         });
 
-        let (mut running, mut facts, started) = (Self { started: process, answers }, BTreeMap::new(), Instant::now());
+        let (mut running, mut facts, started) =
+            (Self { started: process, answers, greeting_bytes: 0 }, BTreeMap::new(), Instant::now());
         loop {
             match running.answer(started, launch.patience) {
                 Ok((word, version)) if word == "ready" => {
                     let speaks_ours = version == PROTOCOL.to_string();
                     ensure!(speaks_ours, Invalid, "it speaks protocol {version:?}, and this qtool speaks {PROTOCOL}");
+                    running.greeting_bytes = running.started.log_bytes();
                     return Ok((running, facts));
                 }
                 Ok((word, reason)) if word == "failed" => bail!(Invalid, "{reason}"),
@@ -139,7 +181,8 @@ impl Running {
     }
 
     fn with_last_words(&mut self, fate: String) -> String {
-        let lines = self.started.said(SeekFrom::End(-i64::from(MOST_LAST_WORDS)), MOST_LAST_WORDS.into());
+        let from = self.started.log_bytes().saturating_sub(MOST_LAST_WORDS).max(self.greeting_bytes);
+        let lines = self.started.said(SeekFrom::Start(from), MOST_LAST_WORDS);
         let last_lines = lines[lines.len().saturating_sub(2)..].join(" / ");
         if lines.is_empty() { fate } else { format!("{fate}, after saying: {last_lines}") }
     }
@@ -151,31 +194,8 @@ impl Running {
 }
 
 impl LoadedCase<'_> {
-    /// The rest of the line that starts with `wanted`, and the notes before it.
     fn ask(&mut self, request: &str, wanted: &str) -> Result<(String, Output), Stop> {
-        let launch = &self.process.launch;
-        let mut running = match self.running.take() {
-            Some(running) => running,
-            None => Running::start(launch).map_err(|error| Stop::Failed(format!("it did not start again: {error}")))?.0,
-        };
-        // If it has died, reading its answer says how.
-        let input = running.started.child.stdin.as_mut().expect("it is open until the process is stopped");
-        drop(input.write_all(format!("{request} {}\n", self.folder.path().display()).as_bytes()));
-
-        let (asked, mut notes) = (Instant::now(), Output::default());
-        let result = loop {
-            let (word, rest) = running.answer(asked, launch.patience).map_err(Stop::Failed)?;
-            match word.as_str() {
-                "fault" => notes.faults.extend((notes.faults.len() < MOST_NOTES).then_some(rest)),
-                "excuse" => notes.excuse = Some(rest),
-                "unsupported" => break Err(Stop::Skipped(if rest.is_empty() { word } else { rest })),
-                "failed" => break Err(Stop::Failed(format!("it failed: {rest}"))),
-                _ if word == wanted => break Ok((rest, notes)),
-                _ => return Err(Stop::Failed(format!("it answered {request:?} with {word:?}, and not {wanted:?}"))),
-            }
-        };
-        *self.running = Some(running);
-        result
+        self.process.ask(&mut self.running, (request, self.folder.path()), wanted)
     }
 }
 

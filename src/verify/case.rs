@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use crate::error::Result;
 use crate::format::Format;
-use crate::model::{Model, ModelError, Tensor};
+use crate::model::{Model, Tensor};
 use crate::ops::data::{self, Blocks, Data, Inputs, Weights};
 use crate::ops::{InputPrecision, Op, Problem};
 use crate::runner::Runner;
@@ -75,11 +76,11 @@ impl Case<'_> {
     }
 
     /// Depends on the seed and the case's name alone, so that one case can be run again by itself.
-    pub fn data(&self) -> Result<Data, ModelError> {
+    pub fn data(&self) -> Result<Data> {
         let fnv1a = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
         let rng = &mut Rng::with_seed(self.id().bytes().fold(self.seed ^ 0xcbf2_9ce4_8422_2325, fnv1a));
         let weights = match &self.source {
-            Source::Generated(blocks) => data::weights(rng, &self.problem, *blocks),
+            Source::Generated(blocks) => data::weights(rng, &self.problem, *blocks)?,
             Source::Tensors(model, starts) => {
                 let (distinct_rows, row_bytes) = (self.problem.rows, self.problem.row_bytes());
                 let read = |&(tensor, first): &(&Tensor, usize)| {
@@ -89,7 +90,7 @@ impl Case<'_> {
                 Arc::new(Weights { matrices: starts.iter().map(read).collect::<Result<_, _>>()?, distinct_rows })
             }
         };
-        Ok(data::with_inputs(rng, &self.problem, weights, self.inputs))
+        data::with_inputs(rng, &self.problem, weights, self.inputs)
     }
 }
 

@@ -160,9 +160,11 @@ mod tests {
         use crate::ops::data::{self, Blocks, Inputs};
         let problem = crate::ops::Op::Matvec.problem(&crate::format::registry::Q4_0, 5000, 256);
         let rng = &mut fastrand::Rng::with_seed(1);
-        let weights = data::weights(rng, &problem, Blocks::Arbitrary);
-        let reference =
-            problem.operation().reference(&problem, &data::with_inputs(rng, &problem, weights, Inputs::ToTime));
+        let weights = data::weights(rng, &problem, Blocks::Arbitrary).unwrap();
+        let reference = problem
+            .operation()
+            .reference(&problem, &data::with_inputs(rng, &problem, weights, Inputs::ToTime).unwrap())
+            .unwrap();
         let period = reference.line(0, 0);
         assert!(period.len() < 2000);
         let right = period.iter().cycle().take(5000).map(|expected| (expected.want as f32).to_bits());

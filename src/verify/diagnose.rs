@@ -99,8 +99,8 @@ impl Evidence<'_> {
     fn describe(&self, element: &Element) -> WorstElement {
         let (Place { row, token, column, .. }, found) = (self.place(element), self.block(element));
         let scales = found
-            .zip(self.problem.format.shader)
-            .map(|((_, bytes), shader)| shader.scales.read(self.problem.format.fields, bytes));
+            .zip(self.problem.format.scales())
+            .map(|((_, bytes), scales)| scales.read(self.problem.format.fields, bytes));
         let (block, bytes) = found.unwrap_or_default();
         WorstElement {
             row,
@@ -175,7 +175,7 @@ impl Evidence<'_> {
     }
 
     fn subnormal_scales(&self, wrong: &[Element]) -> Option<String> {
-        let scales = self.problem.format.shader?.scales;
+        let scales = self.problem.format.scales()?;
         let is_subnormal = |element: &Element| {
             self.block(element).is_some_and(|(_, bytes)| scales.any_subnormal(self.problem.format.fields, bytes))
         };

@@ -122,7 +122,7 @@ impl Runner for OfflineRunner {
     }
 
     fn adapt(&self, problem: Problem) -> Option<Problem> {
-        Some(Problem { layout: Layout::default(), ..problem })
+        Some(Problem { layout: Layout::at(0), ..problem })
     }
 
     fn precision(&self, _: &Problem) -> Precision {

@@ -109,7 +109,7 @@ impl Run<'_> {
 
     fn verify_users(&mut self, mut kernel: UserKernel) -> Result<()> {
         let wanted = &self.options.kernels;
-        kernel.build(&wanted.selection.formats, wanted.patience)?;
+        kernel.build(&wanted.selection.formats)?;
         self.files.extend(kernel.files());
         // An earlier kernel may have cost us the device.
         let device = match self.device.take() {
@@ -117,7 +117,7 @@ impl Run<'_> {
             _ if kernel.needs_device() => Some(wanted.open_device(&())?),
             _ => None,
         };
-        let outcome = kernel.open(device.as_ref(), wanted.patience).and_then(|runner| self.verify(&runner));
+        let outcome = kernel.open(device.as_ref()).and_then(|runner| self.verify(&runner));
         self.device = device.inspect(|device| device.interpreter.forget());
         outcome
     }

@@ -11,14 +11,15 @@ use crate::gpu::tuning::SavedTuning;
 use crate::import;
 use crate::model::Model;
 use crate::runner::Device;
-use crate::runner::ggml::{Ggml, Wanted};
-use crate::runner::manifest::UserKernel;
+use crate::runner::ggml::{Ggml, Target, Wanted};
+use crate::runner::manifest::{UserKernel, manifests_at};
 
+#[derive(Clone)]
 pub struct KernelOptions {
     pub selection: Selection,
     pub manifests: Vec<PathBuf>,
-    /// Folders of llama.cpp, and which of their back ends; by default each that has a device.
-    pub ggml: Vec<PathBuf>,
+    /// Builds of llama.cpp, and which of their back ends; by default each that has a device.
+    pub ggml: Vec<Target>,
     pub backends: Vec<String>,
     /// For our own kernels.
     pub tuning: Option<PathBuf>,
@@ -28,9 +29,19 @@ pub struct KernelOptions {
 }
 
 impl KernelOptions {
+    /// With these manifests or folders of them, and these builds. The formats that they define are then in the registry.
+    pub fn with_kernels(&self, manifests: &[PathBuf], ggml: &[PathBuf], monitor: &dyn Monitor) -> Result<Self> {
+        let manifests = manifests.iter().map(|path| manifests_at(path, monitor)).collect::<Result<Vec<_>>>()?.concat();
+        let ggml = ggml.iter().map(|path| Target::open(path, self.patience)).collect::<Result<_>>()?;
+        let options = Self { manifests, ggml, ..self.clone() };
+        options.read_manifests()?;
+        Ok(options)
+    }
+
     /// This runs none of their commands.
     pub fn read_manifests(&self) -> Result<Vec<UserKernel>> {
-        let kernels = self.manifests.iter().map(|path| UserKernel::read(path)).collect::<Result<Vec<_>>>()?;
+        let kernels =
+            self.manifests.iter().map(|path| UserKernel::read(path, self.patience)).collect::<Result<Vec<_>>>()?;
         for (index, kernel) in kernels.iter().enumerate() {
             let is_new = kernels[..index].iter().all(|earlier| earlier.name != kernel.name);
             ensure!(
@@ -53,13 +64,20 @@ impl KernelOptions {
     }
 
     pub fn open_ggml(&self, monitor: &dyn Monitor) -> Result<Vec<Ggml>> {
-        let wanted = Wanted { backends: &self.backends, device: self.adapter.as_deref(), patience: self.patience };
+        let (device, all_types) = (self.adapter.as_deref(), self.selection.formats.is_empty());
+        let wanted = Wanted { backends: &self.backends, device, all_types, patience: self.patience };
         Ggml::open_all(&self.ggml, &wanted, monitor)
     }
 
     /// The files that a run on these kernels and this model reads.
     pub fn files(&self, kernels: &[UserKernel], model: Option<&Model>) -> Vec<PathBuf> {
         let of_model = model.into_iter().flat_map(import::files);
-        kernels.iter().flat_map(UserKernel::files).chain(of_model).chain(self.tuning.clone()).collect()
+        kernels
+            .iter()
+            .flat_map(UserKernel::files)
+            .chain(of_model)
+            .chain(self.tuning.clone())
+            .chain(self.ggml.iter().map(|it| it.path.clone()))
+            .collect()
     }
 }

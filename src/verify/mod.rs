@@ -4,6 +4,7 @@ mod case;
 mod choose;
 mod compare;
 mod diagnose;
+mod drafting;
 mod exported;
 pub mod forward;
 pub mod from_model;
@@ -14,6 +15,7 @@ mod mutants;
 pub mod planned;
 pub mod run;
 mod shader;
+mod sizes;
 pub mod suite;
 #[cfg(test)]
 pub mod tests;
@@ -23,6 +25,7 @@ mod verification;
 
 pub use case::{Selection, Skipped};
 pub use diagnose::Failure;
+pub use drafting::{DraftOutcome, Drafted, draft_manifests, unsolved};
 pub use forward::ForwardResult;
 pub use job::{VerifyOptions, check_outputs, export_cases, verify};
 pub use kernels::KernelOptions;

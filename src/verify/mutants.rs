@@ -223,9 +223,9 @@ impl Subject {
             std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
         }
         std::fs::write(folder.path().join(EXAMPLES[index].1), edit(self.sources(device).remove(0))).unwrap();
-        let mut kernel = UserKernel::read(&folder.path().join(manifest.file_name().unwrap())).unwrap();
+        let mut kernel = UserKernel::read(&folder.path().join(manifest.file_name().unwrap()), PATIENCE).unwrap();
         kernel.load_shaders(&[]).ok()?;
-        Some(work(&kernel.open(Some(device), PATIENCE).unwrap()))
+        Some(work(&kernel.open(Some(device)).unwrap()))
     }
 
     fn compiles(self, device: &Device, sources: &[String], mutation: &Mutation) -> bool {

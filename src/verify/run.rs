@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::case::{Case, Cases, Skipped};
 use super::diagnose::Failure;
 use super::shader::{Remarks, ShaderCase};
+use super::sizes;
 use super::tolerance::Tolerances;
 use super::verdict::{Standard, Verdict, judge};
 use crate::base::lock::locked;
@@ -60,6 +61,10 @@ pub fn threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(8)
 }
 
+pub(super) fn pool() -> Result<rayon::ThreadPool> {
+    rayon::ThreadPoolBuilder::new().num_threads(threads()).stack_size(STACK_BYTES).build().map_err(Error::no_threads)
+}
+
 /// Runs every case. A wrong result is a failed case; only being unable to run any more is an error.
 pub fn run(cases: Cases<'_>, tolerances: &Tolerances, monitor: &dyn Monitor) -> Findings {
     let (error, endless, caveats) = (OnceLock::new(), Mutex::new(Vec::new()), Mutex::new(Vec::new()));
@@ -95,9 +100,9 @@ pub fn run(cases: Cases<'_>, tolerances: &Tolerances, monitor: &dyn Monitor) -> 
     let stay_together =
         |a: &Case<'_>, b: &Case<'_>| a.runner.about().origin == Origin::Own && a.problem.label() == b.problem.label();
     let groups: Vec<_> = cases.cases.chunk_by(stay_together).collect();
-    let pool = match rayon::ThreadPoolBuilder::new().num_threads(threads()).stack_size(STACK_BYTES).build() {
+    let pool = match pool() {
         Ok(pool) => pool,
-        Err(cause) => return Findings { error: Some(Error::no_threads(cause)), ..Findings::default() },
+        Err(error) => return Findings { error: Some(error), ..Findings::default() },
     };
     let outcomes: Vec<_> =
         pool.install(|| groups.into_par_iter().with_max_len(1).flat_map_iter(|group| group.iter().map(one)).collect());
@@ -108,7 +113,25 @@ pub fn run(cases: Cases<'_>, tolerances: &Tolerances, monitor: &dyn Monitor) -> 
     if !cases.omits_expected_failures && findings.error.is_none() {
         findings.fail_stale_expectations();
     }
+    findings.results.chunk_by_mut(|a, b| a.problem.label() == b.problem.label()).for_each(name_limits);
     findings
+}
+
+/// Where a manifest's kernel fails just at some sizes, says how to declare those that it is meant for.
+fn name_limits(results: &mut [CaseResult]) {
+    let with = |has_failed: bool| {
+        Vec::from_iter(
+            results
+                .iter()
+                .filter(|it| it.expected.is_none() && it.verdict.failure.is_some() == has_failed)
+                .map(|it| it.problem),
+        )
+    };
+    let is_users = matches!(results[0].kernel.origin, Origin::Manifest(_));
+    let Some(condition) = sizes::telling_condition(&with(false), &with(true)).filter(|_| is_users) else { return };
+    for failure in results.iter_mut().filter(|it| it.expected.is_none()).filter_map(|it| it.verdict.failure.as_mut()) {
+        failure.patterns.push(format!("it is right wherever {condition}; if it is meant for no more, say `when = \"{condition}\"` under `[shapes]` in the manifest"));
+    }
 }
 
 pub(super) fn run_case(
@@ -128,7 +151,7 @@ pub(super) fn run_case(
         None => None,
     };
 
-    let standard = Standard { problem, data, reference: &problem.operation().reference(problem, data), tolerance };
+    let standard = Standard { problem, data, reference: &problem.operation().reference(problem, data)?, tolerance };
     let verdict = match runner.as_shader(problem) {
         Some(shader) => ShaderCase { runner, shader, standard }.verdict(remarks),
         None => runner.load(problem, data, Purpose::Check).and_then(|mut case| judge(&mut *case, standard)),

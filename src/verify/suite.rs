@@ -138,6 +138,9 @@ fn fitted(runner: &dyn Runner, template: &Template, tolerances: &Tolerances) -> 
     if is_beyond_f16 && tolerances.precision_of(runner, &template.problem).uses_f16() {
         return Err("its values are too large for a kernel that rounds to f16");
     }
+    if !template.problem.formats().all(|format| template.blocks.suit(format)) {
+        return Err("it is not known where the format keeps its scales");
+    }
     if let Some(reason) = template.left_out {
         return Err(reason);
     }

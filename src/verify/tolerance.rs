@@ -119,7 +119,7 @@ impl Tolerances {
 impl Scope {
     fn covers(self, problem: &Problem, precision: Precision) -> bool {
         self.op.is_none_or(|op| op == problem.op())
-            && self.format.is_none_or(|format| format == problem.format)
+            && self.format.is_none_or(|format| format.name() == problem.format.name())
             && self.precision.unwrap_or(Precision::F32) == precision
     }
 

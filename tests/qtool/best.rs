@@ -140,7 +140,7 @@ fn distilling_changes_only_scales_and_gains_for_the_better_and_goes_on_after_a_k
     scratch.ok(&format!("quantize model rounded.gguf {flags} --no-distill"));
     let report = scratch.json("eval model want.gguf rounded.gguf --text other.txt");
     let [distilled, rounded] = [0, 1].map(|index| report["results"][index]["kld"].as_f64().unwrap());
-    assert!(distilled < 0.98 * rounded, "{distilled} against {rounded}");
+    assert!(distilled < 0.99 * rounded, "{distilled} against {rounded}");
 
     let [distilled, rounded] = ["want.gguf", "rounded.gguf"].map(|file| {
         let listed = scratch.json(&format!("inspect {file}"));

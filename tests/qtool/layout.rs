@@ -124,28 +124,26 @@ fn dependencies() -> BTreeMap<Module, BTreeSet<Module>> {
 
 #[test]
 fn modules_use_only_lower_ones_and_no_files_form_a_circle() {
-    let mut left = dependencies();
+    let uses = dependencies();
     assert!(
-        left[&vec!["quantize".to_owned(), "sources".to_owned()]]
+        uses[&vec!["quantize".to_owned(), "sources".to_owned()]]
             .contains(&vec!["model".to_owned(), "imatrix".to_owned()])
     );
     let layer = |module: &Module| LAYERS.iter().position(|line| line.contains(&module[0].as_str())).unwrap();
-    for (module, used) in &left {
+    for (module, used) in &uses {
         for other in used.iter().filter(|other| other[0] != module[0]) {
             assert!(layer(other) > layer(module), "{module:?} uses {other:?}");
         }
     }
-    // What remains once files with no users or no dependencies have been peeled off lies on a circle.
-    loop {
-        let before = left.clone();
-        left.retain(|module, used| {
-            used.iter().any(|other| before.contains_key(other)) && before.values().any(|used| used.contains(module))
-        });
-        if left.len() == before.len() {
-            break;
+    let reaches_itself = |start: &&Module| {
+        let (mut seen, mut next) = (BTreeSet::new(), Vec::from_iter(&uses[*start]));
+        while let Some(module) = next.pop() {
+            next.extend(seen.insert(module).then(|| &uses[module]).into_iter().flatten());
         }
-    }
-    assert!(left.is_empty(), "these files import each other in a circle: {:?}", left.keys());
+        seen.contains(start)
+    };
+    let on_circles = Vec::from_iter(uses.keys().filter(reaches_itself).map(|module| module.join("/")));
+    assert!(on_circles.is_empty(), "these files import each other in a circle: {on_circles:?}");
 }
 
 #[track_caller]
@@ -175,8 +173,8 @@ fn only_runners_ask_which_op_it_is() {
 
 #[test]
 fn the_library_names_no_flag() {
-    // A plan's reasons are part of the JSON, where an option goes by its flag.
-    assert_only_in(r#"[" `]--[a-z]"#, &["cli", "report", "quantize/plan/reason"]);
+    // A plan's reasons are part of the JSON, where an option goes by its flag. llama-perplexity's flags are not qtool's.
+    assert_only_in(r#"[" `]--[a-z]"#, &["cli", "report", "quantize/plan/reason", "eval/llama_perplexity"]);
 }
 
 #[test]

@@ -124,7 +124,7 @@ impl Planner<'_> {
         let Some(entries) = entries else { return packed };
         let mut store = |format: &'static Format, cols: usize, first: usize, offset: usize| {
             let problem = Problem::new(SetRows { tokens: entries.count }, format, 1, cols);
-            let part = model.workspace.dense(Problem { layout: Layout { offset, interleaved: false }, ..problem });
+            let part = model.workspace.dense(Problem { layout: Layout::at(offset), ..problem });
             let part = Part { strides: layout.strides(format), input_stride: entries.width, ..part };
             let floats = Binding::Window(&entries.buffer, (first, entries.buffer.words() - first));
             let inputs = OpInputs {

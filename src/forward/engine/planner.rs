@@ -94,7 +94,7 @@ impl Planner<'_> {
 
     pub fn placed_part(&self, shape: impl Into<OpShape>, linear: &Linear, placed: &Placed) -> Part {
         let problem = Problem::new(shape, placed.format, linear.outputs(), linear.inputs());
-        let part = self.model.part(Problem { layout: Layout { offset: placed.offset, interleaved: false }, ..problem });
+        let part = self.model.part(Problem { layout: Layout::at(placed.offset), ..problem });
         Part { strides: Strides { matrix: placed.matrix_stride, ..part.strides }, ..part }
     }
 

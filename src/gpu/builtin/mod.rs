@@ -210,7 +210,7 @@ impl Builtin {
             shader: self.shader(&step.variant),
             bindings: (0..).map(|binding| Slot { group: 0, binding }).zip(resources).collect(),
             params: bytemuck::cast_slice(&[Params { grid_width: width as u32, ..step.params }]).to_vec(),
-            scratch_bytes: step.scratch_bytes,
+            scratch_bytes: vec![step.scratch_bytes; 3],
             groups: [width, height, across],
         }
     }
@@ -222,7 +222,14 @@ impl Kernel for Builtin {
     }
 
     fn passes(&self, part: &Part) -> Result<Vec<Pass>, GpuError> {
-        Ok(self.steps(part).into_iter().map(|step| self.pass(step, part.limits.groups_per_dimension)).collect())
+        // A pass that prepares the input leaves it in scratch.
+        let input_bytes = 4 * part.problem.operation().input_vectors() * part.input_stride;
+        let with_room = |step: Step| Step { scratch_bytes: step.scratch_bytes.max(input_bytes), ..step };
+        Ok(self
+            .steps(part)
+            .into_iter()
+            .map(|step| self.pass(with_room(step), part.limits.groups_per_dimension))
+            .collect())
     }
 }
 

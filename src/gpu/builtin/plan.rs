@@ -90,6 +90,7 @@ impl Plan<'_> {
         let (problem, format) = (&self.part.problem, self.part.problem.format);
         let (rule, level_count, has_listed_levels) = match format.cache_rule.expect("the op is defined only for these")
         {
+            CacheRule::AsEncoder => unreachable!("qtool has no shaders for a format that it does not define"),
             CacheRule::Float => ("FLOAT", 1, false),
             CacheRule::Magnitude => ("MAGNITUDE", 255, false),
             CacheRule::Peak(count) => ("PEAK", count.into(), false),

@@ -10,7 +10,7 @@ use crate::format::registry;
 use crate::gpu::bound::{Dispatch, record};
 use crate::gpu::preprocess::ShaderVariant;
 use crate::gpu::tuning::{Cores, Hardware};
-use crate::gpu::{BoundKernel, Gpu, GpuError, Kernel, Resident};
+use crate::gpu::{BoundKernel, Gpu, GpuError, Resident};
 use crate::ops::data::{self, Blocks, Inputs};
 use crate::ops::shape::{Attention, Matmul};
 use crate::ops::{InputPrecision, Problem};
@@ -80,10 +80,13 @@ pub(in crate::gpu) fn agrees_with_portable(gpu: &Gpu, hardware: Hardware) -> boo
     problems.iter().all(|problem| {
         let rng = &mut Rng::with_seed(1);
         let weights = data::weights(rng, problem, Blocks::Realistic);
-        let data = &data::with_inputs(rng, problem, weights, Inputs::OneGaussian);
+        let Ok(data) = &weights.and_then(|weights| data::with_inputs(rng, problem, weights, Inputs::OneGaussian))
+        else {
+            return false;
+        };
         let results = [InputPrecision::F32, InputPrecision::F16].map(|activations| {
             let problem = &Problem { activations, ..*problem };
-            let resident = Resident::new(gpu, problem, kernels.conventions(), &data.weights, 1)?;
+            let resident = Resident::new(gpu, problem, &kernels, &data.weights, 1)?;
             BoundKernel::new(gpu, &kernels, problem, &resident, data)?.run()
         });
         let [Ok(want), Ok(got)] = results else { return false };

@@ -248,6 +248,6 @@ impl Source {
         // A name that is not defined is 0.
         let text = NAME.replace_all(&self.expand(&text, &mut Vec::new(), &mut 100_000)?, "0").replace(['u', 'U'], "");
         let value = Expression::<Infallible>::parse(&text).and_then(|expression| expression.evaluate(&|_| 0));
-        Ok(value.map_err(|fault| error!(Invalid, "#if {condition}: {fault}"))? != 0)
+        Ok(value.map_err(|fault| error!(Invalid, "#if {condition}: {fault}"))?.is_true())
     }
 }

@@ -115,7 +115,7 @@ impl Kernel for Expressions {
         let bindings =
             (0..).map(|binding| Slot { group: 0, binding }).zip([Resource::Weights(0), Resource::Output]).collect();
         let groups = [part.problem.rows as u64 / 64, 1, 1];
-        Ok(vec![Pass { shader: Arc::clone(&self.0), bindings, params: Vec::new(), groups, scratch_bytes: 0 }])
+        Ok(vec![Pass { shader: Arc::clone(&self.0), bindings, params: Vec::new(), groups, scratch_bytes: Vec::new() }])
     }
 }
 
@@ -142,8 +142,9 @@ fn by_both(expressions: &str, wrap: &str) -> Vec<(String, u32, u32)> {
         &problem,
         Arc::new(data::Weights { matrices: vec![matrix], distinct_rows: 192 }),
         Inputs::Gaussian,
-    );
-    let resident = Resident::new(&device.gpu, &problem, kernel.conventions(), &data.weights, 1).unwrap();
+    )
+    .unwrap();
+    let resident = Resident::new(&device.gpu, &problem, &kernel, &data.weights, 1).unwrap();
     let theirs =
         BoundKernel::new(&device.gpu, &kernel, &problem, &resident, &data).unwrap().run().unwrap().sets.remove(0);
     // The last of those expressions gives the driver's width, in the first lane.
@@ -194,10 +195,10 @@ fn of_a_card(cores: Cores) -> Builtin {
 #[track_caller]
 fn assert_right_when_interpreted(kernels: &Builtin, problem: &Problem, inputs: Inputs) {
     let rng = &mut Rng::with_seed(1);
-    let weights = data::weights(rng, problem, Blocks::Realistic);
-    let data = &data::with_inputs(rng, problem, weights, inputs);
+    let weights = data::weights(rng, problem, Blocks::Realistic).unwrap();
+    let data = &data::with_inputs(rng, problem, weights, inputs).unwrap();
     let (reference, tolerance) =
-        (&problem.operation().reference(problem, data), kernels.precision(problem).tolerance(problem, false));
+        (&problem.operation().reference(problem, data).unwrap(), kernels.precision(problem).tolerance(problem, false));
     let output = interpreted(kernels, problem, data, kernels.cores().unwrap().subgroup as u32);
     assert!(output.sets.len() == data.sets.len() || !output.faults.is_empty());
     let failure = Standard { problem, data, reference, tolerance }.verdict(output, true).failure;

@@ -123,6 +123,7 @@ impl Commands {
             let binding = |&(_, resource): &(Slot, Resource)| match resource {
                 Resource::Params => Binding::Words(&pass.params),
                 Resource::Weights(_) => call.weights,
+                Resource::Table(_) => unreachable!("only users' kernels have tables"),
                 Resource::Input => inputs.floats,
                 Resource::Indices => inputs.indices,
                 Resource::Sinks => inputs.sinks,

@@ -133,7 +133,7 @@ impl Workspace {
     /// Some of the rows, in f32.
     pub fn dequant(&self, weights: &Weights, rows: Range<usize>) -> Buffer {
         let Weights { format, cols, .. } = *weights;
-        let layout = Layout { offset: format.bytes_for(rows.start * cols), interleaved: false };
+        let layout = Layout::at(format.bytes_for(rows.start * cols));
         let problem = Problem { layout, ..Problem::new(Dequant, format, rows.len(), cols) };
         let outputs = self.buffer(4 * rows.len() * cols);
         let call = self.call(self.dense(problem), (&weights.buffer).into(), &outputs);
@@ -145,7 +145,16 @@ impl Workspace {
     pub fn dense(&self, problem: Problem) -> Part {
         let strides = Strides::new(&problem, (problem.format, problem.cols), problem.counts().matrices, None);
         let (limits, input_stride) = (self.gpu.limits, problem.cols.next_multiple_of(8));
-        Part { problem, limits, strides, value_strides: strides, values_offset: 0, input_stride, is_in_model: true }
+        Part {
+            problem,
+            limits,
+            strides,
+            value_strides: strides,
+            values_offset: 0,
+            input_stride,
+            length: 0,
+            is_in_model: true,
+        }
     }
 
     pub fn call<'a>(&self, part: Part, weights: Binding<'a>, output: &'a Buffer) -> OpCall<'a> {

@@ -22,7 +22,9 @@ pub fn meaning(
     fits: impl Fn(&'static Format) -> bool,
 ) -> Result<&'static Format, String> {
     let others = OTHER_MEANINGS.iter().filter(|(other, _)| *other == id).map(|(_, format)| *format);
-    let known: Vec<_> = Format::all().filter(|format| format.gguf_id() == Some(id)).chain(others).collect();
+    let mut known = registry::added_meanings(id);
+    known.extend(Format::all().filter(|format| format.gguf_id() == Some(id)).chain(others));
+    known.dedup();
     // Several fit only where tensors are so small that padding hides the difference. The first is upstream's.
     let Some(format) = known.iter().copied().find(|&format| id < FIRST_CONTESTED_ID || fits(format)) else {
         let names: Vec<_> = known.iter().map(|format| format.name()).collect();

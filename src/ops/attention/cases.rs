@@ -7,7 +7,7 @@ use crate::ops::problem::{Layout, Problem};
 use crate::ops::shape::{Attention, Mask};
 
 /// As the heads of one token lie in a real cache.
-const INTERLEAVED: Layout = Layout { interleaved: true, offset: 0 };
+const INTERLEAVED: Layout = Layout::at(0).of_cache();
 
 pub fn add(plain: Attention, cases: &mut Cases<'_>) {
     cases.base = Problem { rows: 256, ..cases.base };

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use half::f16;
 
+use crate::error::Result;
 use crate::ops::data::{Data, InputSet, Inputs};
 use crate::ops::operation::Operation;
 use crate::ops::problem::Problem;
@@ -23,9 +24,10 @@ const LATE_SCORE: f64 = 8.0;
 /// Kernels skip tiles of keys that are all hidden, and the mask of those that are all seen.
 const PATCH_KEYS: usize = 128;
 
-pub fn complete(shape: &Attention, rng: &mut Rng, problem: &Problem, kind: Inputs, data: &mut Data) {
-    let keys = data.weights.decode(problem, 0);
-    let key_size = norm(&keys) / (keys.len() as f64).sqrt();
+pub fn complete(shape: &Attention, rng: &mut Rng, problem: &Problem, kind: Inputs, data: &mut Data) -> Result<()> {
+    let keys = data.weights.decode(problem, 0..shape.key_heads)?;
+    let heads = &Vec::from_iter(keys.chunks(keys.len() / shape.key_heads));
+    let key_size = norm(heads[0]) / (heads[0].len() as f64).sqrt();
     let scores = if kind == Inputs::Large { LARGE_SCORES } else { ORDINARY_SCORES };
     for set in &mut data.sets {
         let query_size = norm(&set.floats) / (set.floats.len() as f64).sqrt();
@@ -43,15 +45,16 @@ pub fn complete(shape: &Attention, rng: &mut Rng, problem: &Problem, kind: Input
         set.sinks = (0..shape.sinks()).map(|_| (filled as f32).ln() + 8.0 * rng.f32() - 4.0).collect();
 
         if kind == Inputs::Rising {
-            favour_late_keys(shape, rng, problem, &|head| data.weights.decode(problem, head), set);
+            favour_late_keys(shape, rng, problem, heads, set);
         }
         let highest = match kind {
             Inputs::Strong => EXTREME_SCORE,
             Inputs::Negative => -EXTREME_SCORE,
             _ => continue,
         };
-        aim(shape, rng, problem, &|head| data.weights.decode(problem, head), set, highest);
+        aim(shape, rng, problem, heads, set, highest);
     }
+    Ok(())
 }
 
 fn mask(rng: &mut Rng, shape: &Attention, keys: usize, seen: &[u32]) -> Vec<f16> {
@@ -83,17 +86,9 @@ fn mask(rng: &mut Rng, shape: &Attention, keys: usize, seen: &[u32]) -> Vec<f16>
 }
 
 /// Lets each token see only the first few keys, and gives each query the scores `highest` and below with those.
-fn aim(
-    shape: &Attention,
-    rng: &mut Rng,
-    problem: &Problem,
-    keys_of: &dyn Fn(usize) -> Vec<f32>,
-    set: &mut InputSet,
-    highest: f64,
-) {
+fn aim(shape: &Attention, rng: &mut Rng, problem: &Problem, heads: &[&[f32]], set: &mut InputSet, highest: f64) {
     let (cols, count) = (problem.cols, AIMED_KEYS.min(problem.rows));
     set.indices.fill(count as u32);
-    let heads = Vec::from_iter((0..shape.key_heads).map(keys_of));
     for (line, query) in set.floats.chunks_mut(cols).enumerate() {
         let mut targets =
             Vec::from_iter((0..count).map(|rank| (highest - AIMED_STEP * rank as f64) * (cols as f64).sqrt()));
@@ -109,16 +104,10 @@ fn aim(
 }
 
 /// Moves each query towards one key of the later half, until that has about as much weight as all the others.
-fn favour_late_keys(
-    shape: &Attention,
-    rng: &mut Rng,
-    problem: &Problem,
-    keys_of: &dyn Fn(usize) -> Vec<f32>,
-    set: &mut InputSet,
-) {
-    let (cols, heads) = (problem.cols, Vec::from_iter((0..shape.key_heads).map(keys_of)));
+fn favour_late_keys(shape: &Attention, rng: &mut Rng, problem: &Problem, heads: &[&[f32]], set: &mut InputSet) {
+    let cols = problem.cols;
     for (line, query) in set.floats.chunks_mut(cols).enumerate() {
-        let (keys, seen) = (&heads[shape.matrix_of(&[], line)], set.indices[line / shape.heads] as usize);
+        let (keys, seen) = (heads[shape.matrix_of(&[], line)], set.indices[line / shape.heads] as usize);
         let key = keys.chunks(cols).cycle().nth(rng.usize(seen / 2..seen)).expect("they repeat");
         query.iter_mut().for_each(|query| *query /= 4.0);
         let step = ((LATE_SCORE * (cols as f64).sqrt() - dot(key, query)) / dot(key, key)) as f32;

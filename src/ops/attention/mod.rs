@@ -18,6 +18,7 @@ use super::problem::Problem;
 use super::reference::Reference;
 use super::shape::{Attention, Counts, Feature, Mask, OpShape};
 use crate::base::text::plural;
+use crate::error::Result;
 use crate::format::Format;
 
 impl Operation for Attention {
@@ -159,11 +160,11 @@ impl Operation for Attention {
         line % self.heads / (self.heads / self.key_heads)
     }
 
-    fn complete(&self, rng: &mut Rng, problem: &Problem, kind: Inputs, data: &mut Data) {
-        inputs::complete(self, rng, problem, kind, data);
+    fn complete(&self, rng: &mut Rng, problem: &Problem, kind: Inputs, data: &mut Data) -> Result<()> {
+        inputs::complete(self, rng, problem, kind, data)
     }
 
-    fn reference(&self, problem: &Problem, data: &Data) -> Reference {
+    fn reference(&self, problem: &Problem, data: &Data) -> Result<Reference> {
         reference::of(self, problem, data)
     }
 

@@ -1,5 +1,6 @@
 //! Attention in f64.
 
+use crate::error::Result;
 use crate::ops::data::Data;
 use crate::ops::operation::Operation;
 use crate::ops::problem::Problem;
@@ -7,16 +8,19 @@ use crate::ops::reference::{Expected, Reference, dot, largest, norm};
 use crate::ops::shape::Attention;
 
 /// One key head. Its rows repeat for as many keys as a mask has.
-struct Head {
-    keys: Vec<f32>,
-    values: Vec<f32>,
+struct Head<'a> {
+    keys: &'a [f32],
+    values: &'a [f32],
     key_norms: Vec<f64>,
     largest_values: Vec<f64>,
 }
 
-pub fn of(shape: &Attention, problem: &Problem, data: &Data) -> Reference {
-    let head = |index| {
-        let [keys, values] = [index, shape.key_heads + index].map(|matrix| data.weights.decode(problem, matrix));
+pub fn of(shape: &Attention, problem: &Problem, data: &Data) -> Result<Reference> {
+    let keys = data.weights.decode(problem, 0..shape.key_heads)?;
+    let values = data.weights.decode(problem, shape.key_heads..2 * shape.key_heads)?;
+    let head = |index: usize| {
+        let [keys, values] =
+            [&keys, &values].map(|all| &all[index * all.len() / shape.key_heads..][..all.len() / shape.key_heads]);
         let key_norms = keys.chunks(problem.cols).map(norm).collect();
         Head { key_norms, largest_values: values.chunks(problem.value_cols()).map(largest).collect(), keys, values }
     };
@@ -33,10 +37,10 @@ pub fn of(shape: &Attention, problem: &Problem, data: &Data) -> Reference {
             }
         }
     }
-    Reference { distinct_lines: shape.input_vectors(), distinct_width: problem.value_cols(), values }
+    Ok(Reference { distinct_lines: shape.input_vectors(), distinct_width: problem.value_cols(), values })
 }
 
-impl Head {
+impl Head<'_> {
     /// An error `e` in the scores changes a weight by a factor of up to `1 + 2e`, so the size of a result is that of the
     /// values, times one and twice that of a score.
     fn attend(&self, query: &[f32], mask: &[f64], sink: f64, softcap: f64) -> Vec<Expected> {

@@ -1,8 +1,8 @@
 //! What the verification and the gate found.
 
-use super::sheet::figure;
+use super::sheet::{Sheet, figure};
 use crate::base::text::{plural, printable};
-use crate::bench::gate::{Change, GateResult};
+use crate::bench::gate::{Change, GateResult, Outcome};
 use crate::bench::{Key, Labelled, Rejected};
 use crate::ops::Op;
 use crate::report::verify::explain;
@@ -17,6 +17,54 @@ impl Checks<'_> {
     pub fn passed(&self) -> bool {
         let is_sound = |Labelled { run, .. }: &Labelled| run.rejected.is_empty() && run.unfinished.is_none();
         self.runs.iter().all(is_sound) && self.gates.iter().all(|gate| gate.passed)
+    }
+
+    /// In one line. None for sound runs with no gate, which are reports and not checks.
+    pub fn headline(&self) -> Option<String> {
+        let count = |of: fn(&GateResult) -> usize| self.gates.iter().map(of).sum::<usize>();
+        let (cases, limit) =
+            (plural(count(|gate| gate.compared), "case"), self.gates.first().map(|gate| gate.max_regression_percent));
+        let wrong = match limit {
+            Some(_) => count(|gate| gate.wrong),
+            None => self.runs.iter().map(|it| it.run.rejected.len()).sum(),
+        };
+        let (slower, gone, noisy) =
+            (count(|gate| gate.regressions.len()), count(|gate| gate.gone.len()), count(|gate| gate.too_noisy.len()));
+        let faults = [
+            (slower, format!("{slower} of {cases} slower by more than {}%", limit.unwrap_or_default())),
+            (wrong, format!("{} with wrong results", plural(wrong, "case"))),
+            (gone, format!("{} gone", plural(gone, "case"))),
+        ];
+        let faults = Vec::from_iter(faults.into_iter().filter(|(count, _)| *count > 0).map(|(_, fault)| fault));
+        if self.runs.iter().any(|it| it.run.unfinished.is_some()) {
+            Some("NOT FINISHED".into())
+        } else if !faults.is_empty() {
+            Some(format!("FAILED: {}", faults.join(", ")))
+        } else if noisy > 0 {
+            Some(format!("UNDECIDED: {noisy} of {cases} too noisy to tell"))
+        } else if self.gates.iter().any(|gate| !gate.passed) {
+            Some("UNDECIDED: no case could be compared".into())
+        } else {
+            limit.map(|limit| format!("Passed: none of {cases} is slower by more than {limit}%"))
+        }
+    }
+
+    /// For each gate, every case's old and new time, the worst change first.
+    pub fn sheets(&self) -> impl Iterator<Item = Sheet> {
+        let sheet = |gate: &GateResult| {
+            let mut changes = Vec::from_iter(&gate.changes);
+            changes.sort_by(|a, b| b.slower_percent.total_cmp(&a.slower_percent));
+            let row = |it: &Change| {
+                let change = format!("{:+.1}% ± {:.1}%", it.slower_percent, it.noise_percent);
+                vec![it.key.to_string(), figure(it.baseline_us), figure(it.median_us), change, word(it.outcome).into()]
+            };
+            Sheet {
+                title: "Old against new".into(),
+                headings: ["Case", ">Old, µs", ">New, µs", ">Change in time", "Verdict"].map(String::from).into(),
+                rows: changes.into_iter().map(row).collect(),
+            }
+        };
+        self.gates.iter().filter(|gate| gate.compared > 0).map(sheet)
     }
 
     pub fn text(&self) -> String {
@@ -40,20 +88,19 @@ impl Checks<'_> {
     /// What the CSV says of a result of the `index`th run. It is empty where there is no gate.
     pub fn verdict(&self, index: usize, key: &Key) -> &'static str {
         let Some(gate) = self.gate_of(index) else { return "" };
-        let has = |changes: &[Change]| changes.iter().any(|change| change.key == *key);
-        if has(&gate.regressions) {
-            "slower"
-        } else if has(&gate.too_noisy) {
-            "too noisy"
-        } else if gate.judged.contains(key) {
-            "passed"
-        } else {
-            "not judged"
-        }
+        gate.changes.iter().find(|change| change.key == *key).map_or("not judged", |change| word(change.outcome))
     }
 
     pub fn gate_of(&self, index: usize) -> Option<&GateResult> {
         self.gates.get((index + self.gates.len()).checked_sub(self.runs.len())?)
+    }
+}
+
+fn word(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Passed => "passed",
+        Outcome::Slower => "slower",
+        Outcome::TooNoisy => "too noisy",
     }
 }
 
@@ -76,12 +123,12 @@ fn gate_text(gate: &GateResult) -> String {
         list(
             &format!("TOO NOISY to tell whether {} of {cases} are within {limit}%", gate.too_noisy.len()),
             &gate.too_noisy,
-            change,
+            describe,
         ),
         list(
             &format!("Gate FAILED: {} of {cases} slower by more than {limit}%", gate.regressions.len()),
             &gate.regressions,
-            change,
+            describe,
         ),
         if gate.wrong > 0 {
             format!("\nGate FAILED: {} gave wrong results.\n", plural(gate.wrong, "case"))
@@ -97,7 +144,7 @@ fn gate_text(gate: &GateResult) -> String {
     parts.concat()
 }
 
-fn change(change: &Change) -> String {
+pub(super) fn describe(change: &Change) -> String {
     let [before, now] = [change.baseline_us, change.median_us].map(figure);
     let machine = change
         .machine_slower_percent

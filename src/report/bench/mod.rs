@@ -3,6 +3,7 @@
 mod checks;
 mod figures;
 mod html;
+mod junit;
 mod sheet;
 mod speeds;
 mod summary;
@@ -33,7 +34,9 @@ impl BenchReport<'_> {
         for (name, value) in self.facts() {
             let _ = writeln!(text, "{:<9}{value}", format!("{name}: "));
         }
-        for sheet in Sheet::for_each_op(self.runs).into_iter().chain(speeds::sheets(self.runs)) {
+        for sheet in
+            Sheet::for_each_op(self.runs).into_iter().chain(speeds::sheets(self.runs)).chain(self.checks.sheets())
+        {
             let mut table = Table::new(&sheet.headings, colour);
             sheet.rows.iter().for_each(|row| table.row(row));
             let _ = write!(text, "\n{}\n{}", sheet.title, table.render());
@@ -43,7 +46,14 @@ impl BenchReport<'_> {
     }
 
     pub fn markdown(&self) -> String {
-        let mut text = format!("# {}\n\n", markdown::escape(&self.title()));
+        let table = |sheet: Sheet| {
+            format!("\n## {}\n\n{}", markdown::escape(&sheet.title), markdown::table(&sheet.headings, &sheet.rows))
+        };
+        let mut text = match self.checks.headline() {
+            Some(verdict) => format!("# {verdict}\n{}\n## ", String::from_iter(self.checks.sheets().map(table))),
+            None => "# ".into(),
+        };
+        text += &format!("{}\n\n", markdown::escape(&self.title()));
         text.extend(summary::lines(self.runs).iter().map(|line| markdown::escape(line) + "\n\n"));
         for (name, value) in self.facts() {
             let _ = writeln!(text, "- **{}:** {}", markdown::escape(&name), markdown::escape(&value));
@@ -55,10 +65,7 @@ impl BenchReport<'_> {
                 .lines()
                 .map(|line| if line.is_empty() { "\n".into() } else { format!("      {line}\n") }),
         );
-        for sheet in speeds::sheets(self.runs).into_iter().chain(Sheet::for_each_op(self.runs)) {
-            let _ = writeln!(text, "\n## {}\n", markdown::escape(&sheet.title));
-            text += &markdown::table(&sheet.headings, &sheet.rows);
-        }
+        text.extend(speeds::sheets(self.runs).into_iter().chain(Sheet::for_each_op(self.runs)).map(table));
         sealed(&text)
     }
 

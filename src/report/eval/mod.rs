@@ -11,7 +11,7 @@ use super::table::Table;
 use super::{markdown, page, spreadsheet};
 use crate::base::text::{plural, printable, size};
 use crate::error::Result;
-use crate::eval::{CacheUse, Comparison, Evaluation, Shard};
+use crate::eval::{CacheUse, Comparison, Evaluation, Runtime, Shard};
 use crate::forward::Estimate;
 use crate::output::sealed;
 
@@ -46,7 +46,15 @@ impl EvalReport<'_> {
     }
 
     pub fn markdown(&self) -> String {
-        let mut text = "## Quality\n\n".to_owned();
+        let mut text = match &self.evaluation.problems[..] {
+            _ if !self.evaluation.is_gated => String::new(),
+            [] => format!("**Passed: {}.**\n\n", plural(self.evaluation.results.len(), "result")),
+            problems => problems
+                .iter()
+                .map(|it| format!("**Failed:** {}\n\n", markdown::escape(&printable(it.as_bytes()))))
+                .collect(),
+        };
+        text += "## Quality\n\n";
         for (name, value) in self.facts() {
             let _ = writeln!(text, "- **{name}:** {}", markdown::escape(&value));
         }
@@ -131,7 +139,7 @@ impl EvalReport<'_> {
             .collect()
     }
 
-    fn result_json(&self, Comparison { file, text, divergence }: &Comparison) -> Value {
+    fn result_json(&self, Comparison { file, text, runtime, divergence }: &Comparison) -> Value {
         let sinks = file.checked_sub(1).and_then(|other| self.evaluation.sinks.get(other));
 
         let file = &self.evaluation.files[*file];
@@ -152,9 +160,13 @@ impl EvalReport<'_> {
             object[key] = estimate.mean.into();
             object[format!("{key}_error")] = estimate.standard_error.into();
         }
+        if self.has_several_runtimes() {
+            object["runtime"] = runtime.name().into();
+        }
         if let Some(sinks) = sinks {
-            object["first_tokens"] = sinks.first_tokens.into();
-            object["sinks_lost"] = sinks.lost.into();
+            let if_ours = |count: usize| json!((*runtime == Runtime::Qtool).then_some(count));
+            object["first_tokens"] = if_ours(sinks.first_tokens);
+            object["sinks_lost"] = if_ours(sinks.lost);
         }
         object
     }
@@ -199,13 +211,13 @@ impl EvalReport<'_> {
 
     /// One for each text, and one for the attention sinks.
     fn sheets(&self) -> impl Iterator<Item = Sheet> {
-        let row = |Comparison { file, divergence, .. }: &Comparison| {
+        let row = |result @ Comparison { file, divergence, .. }: &Comparison| {
             let percent = Estimate {
                 mean: 100.0 * divergence.top_token_agreement.mean,
                 standard_error: 100.0 * divergence.top_token_agreement.standard_error,
             };
             let figures = [divergence.kld, divergence.kld_median, divergence.kld_p999, percent, divergence.perplexity];
-            [self.file_name(*file), size(self.evaluation.files[*file].bytes)]
+            [self.result_name(result), size(self.evaluation.files[*file].bytes)]
                 .into_iter()
                 .chain(figures.map(with_error))
                 .collect()
@@ -235,7 +247,7 @@ impl EvalReport<'_> {
     fn figure(&self, text: usize) -> Figure {
         let results = self.evaluation.results.iter().filter(|result| result.text == text);
         let point = |result: &Comparison| chart::Point {
-            name: self.file_name(result.file),
+            name: self.result_name(result),
             bytes: self.evaluation.files[result.file].bytes,
             kld: result.divergence.kld,
         };
@@ -245,6 +257,15 @@ impl EvalReport<'_> {
             legend: Vec::new(),
             svg: chart::scatter(results.map(point).collect()),
         }
+    }
+
+    fn has_several_runtimes(&self) -> bool {
+        self.evaluation.results.iter().any(|result| result.runtime != Runtime::Qtool)
+    }
+
+    fn result_name(&self, result: &Comparison) -> String {
+        let name = self.file_name(result.file);
+        if self.has_several_runtimes() { format!("{name} in {}", result.runtime.name()) } else { name }
     }
 
     fn file_name(&self, index: usize) -> String {
@@ -270,5 +291,6 @@ fn with_error(Estimate { mean, standard_error }: Estimate) -> String {
     let decimals =
         |value: f64, digits: f64| if value.is_normal() { digits - 1.0 - value.abs().log10().floor() } else { 0.0 };
     let decimals = decimals(mean, 3.0).max(decimals(standard_error, 1.0)).clamp(0.0, 7.0) as usize;
-    format!("{mean:.decimals$} \u{b1} {standard_error:.decimals$}")
+    let error = if standard_error.is_nan() { String::new() } else { format!(" \u{b1} {standard_error:.decimals$}") };
+    format!("{mean:.decimals$}{error}")
 }

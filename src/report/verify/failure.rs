@@ -34,7 +34,8 @@ pub fn explain(op: Op, failure: &Failure) -> String {
     }
     let scales: Vec<_> = worst.scales.iter().map(|scale| format!("{scale:.4e}")).collect();
     let whose = if op.operation().in_model() == InModel::GatesWithUps { "the gate's row" } else { "the row" };
-    let _ = writeln!(text, "  block:   {} of {whose}, with scale {}", worst.block, scales.join(" and "));
+    let scales = if scales.is_empty() { String::new() } else { format!(", with scale {}", scales.join(" and ")) };
+    let _ = writeln!(text, "  block:   {} of {whose}{scales}", worst.block);
     for line in worst.bytes.chunks(24) {
         let _ = writeln!(text, "          {}", line.iter().map(|byte| format!(" {byte:02x}")).collect::<String>());
     }

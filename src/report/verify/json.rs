@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::VerifyReport;
 use crate::runner::About;
-use crate::verify::{CaseResult, KernelError, Skipped};
+use crate::verify::{CaseResult, Drafted, KernelError, Skipped};
 
 impl VerifyReport<'_> {
     pub fn json(&self) -> String {
@@ -42,6 +42,7 @@ impl VerifyReport<'_> {
         let error =
             |KernelError { kernel, error }: &KernelError| json!({ "kernel": kernel, "message": error.to_string() });
         let failed = |(kernel, reason): &(String, String)| json!({ "kernel": kernel, "reason": reason });
+        let draft = |it: &Drafted| json!({ "shader": it.shader.to_string_lossy(), "manifest": it.manifest.to_string_lossy(), "outcome": it.outcome, "notes": it.notes });
         let first = self.verification.kernels.first();
         crate::report::json(json!({
             "passed": self.verification.passed(),
@@ -52,6 +53,7 @@ impl VerifyReport<'_> {
             "adapter": first.map(|about| &about.adapter),
             "kernel": first.map(|about| &about.name),
             "kernels": self.verification.kernels.iter().map(kernel).collect::<Vec<_>>(),
+            "drafts": Vec::from_iter(self.drafts.iter().map(draft)),
             "seed": self.seed,
             "forward": self.verification.forward,
             "left_out": left_out.map(Skipped::id).collect::<Vec<_>>(),

@@ -1,24 +1,13 @@
 //! The report for CI systems.
 
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus};
 
 use super::VerifyReport;
 use super::failure::forward_fault;
 use crate::base::text::printable;
 use crate::error::Result;
+use crate::report::junit::{self, suite, unsuccessful};
 use crate::verify::{CaseResult, ForwardResult, KernelError, Skipped};
-
-fn unsuccessful(kind: NonSuccessKind, message: &str) -> TestCaseStatus {
-    let mut status = TestCaseStatus::non_success(kind);
-    status.set_message(printable(message.as_bytes()));
-    status
-}
-
-fn suite(name: &str, cases: impl Iterator<Item = TestCase>) -> TestSuite {
-    let mut suite = TestSuite::new(name);
-    suite.add_test_cases(cases);
-    suite
-}
 
 impl VerifyReport<'_> {
     pub fn junit(&self) -> Result<String> {
@@ -48,9 +37,7 @@ impl VerifyReport<'_> {
             suite("caveats", found.caveats().into_iter().map(caveat)),
             suite("qtool verify", found.failed_kernels.iter().map(failed).chain(found.errors.iter().map(error))),
         ]);
-        let mut report = Report::new("qtool verify");
-        report.add_test_suites(suites.into_iter().filter(|suite| !suite.test_cases.is_empty()));
-        Ok(report.to_string()?)
+        junit::report("verify", suites)
     }
 
     fn junit_case(&self, label: &str, result: &CaseResult) -> TestCase {
@@ -71,11 +58,10 @@ impl VerifyReport<'_> {
     /// The status of something that a pass does not cover.
     fn gap(&self, reason: &str) -> TestCaseStatus {
         if self.verification.fails_on_skip {
-            return unsuccessful(NonSuccessKind::Failure, reason);
+            unsuccessful(NonSuccessKind::Failure, reason)
+        } else {
+            junit::skipped(reason)
         }
-        let mut status = TestCaseStatus::skipped();
-        status.set_message(printable(reason.as_bytes()));
-        status
     }
 }
 

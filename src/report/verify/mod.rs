@@ -13,10 +13,10 @@ use serde_json::json;
 
 use super::markdown;
 use super::table::Table;
-use crate::base::text::{distinct, listing, plural, printable};
+use crate::base::text::{distinct, listing, plural, printable, printable_path};
 use crate::output::sealed;
 use crate::runner::About;
-use crate::verify::{CaseResult, Failure, KernelError, Verification};
+use crate::verify::{CaseResult, DraftOutcome, Drafted, Failure, KernelError, Verification};
 
 /// One bug fails many cases; the rest of the failures are in the JSON and JUnit reports.
 const MOST_FAILURES_SHOWN: usize = 5;
@@ -24,6 +24,7 @@ const MOST_FAILURES_SHOWN: usize = 5;
 pub struct VerifyReport<'a> {
     pub verification: &'a Verification,
     pub seed: u64,
+    pub drafts: &'a [Drafted],
     /// The command that runs one case again.
     pub repeat_command: &'a dyn Fn(&CaseResult) -> String,
 }
@@ -31,6 +32,22 @@ pub struct VerifyReport<'a> {
 /// Where a kernel is about to run.
 pub fn adapter(about: &About) -> String {
     format!("Adapter: {}\n\n", about.adapter.describe())
+}
+
+pub fn drafts(all: &[Drafted]) -> String {
+    let describe = |Drafted { shader, manifest, outcome, notes }: &Drafted| {
+        let (shader, manifest) = (printable_path(shader), printable_path(manifest));
+        let heading = match outcome {
+            DraftOutcome::Works => format!("Wrote {manifest}"),
+            DraftOutcome::Unsolved => format!("Wrote {manifest}, which DOES NOT WORK yet"),
+            DraftOutcome::Kept => format!("{manifest} already exists, and is left as it is"),
+            DraftOutcome::NotWritten => format!("No manifest for {shader}"),
+        };
+        let lines =
+            notes.iter().flat_map(|note| note.lines()).map(|line| format!("  {}\n", printable(line.as_bytes())));
+        format!("{heading}\n{}", String::from_iter(lines))
+    };
+    String::from_iter(all.iter().map(describe)) + "\n"
 }
 
 pub fn exported(folder: &Path, names: &[String], as_json: bool) -> String {
@@ -63,7 +80,7 @@ impl VerifyReport<'_> {
     }
 
     pub fn markdown(&self) -> String {
-        let mut text = format!("# qtool verify\n\n**{}**\n\n", markdown::escape(&self.verdict()));
+        let mut text = format!("# {}\n\n", markdown::escape(&self.verdict()));
         text.extend(self.gaps().iter().map(|line| format!("- {}\n", markdown::escape(line))));
         for results in self.by_kernel() {
             let (kernel, (headings, rows)) = (&results[0].kernel, grid(results));

@@ -19,7 +19,7 @@ use crate::format::registry;
 use crate::forward::backward::{backward, batch_tokens};
 use crate::forward::divergence::KlEvaluation;
 use crate::forward::sinks::{SinkLoss, first_tokens};
-use crate::forward::{CacheTypes, Chunks, ForwardPass, Shaped, TrainingBackend, on_device};
+use crate::forward::{Chunks, ForwardPass, Shaped, TrainingBackend, on_device};
 use crate::model::{Model, Tensor};
 
 /// How often each chunk is trained on.
@@ -138,7 +138,7 @@ impl Training<'_> {
     fn is_better(&self, backend: &impl TrainingBackend, others: &[Network; 2], chunks: &Chunks) -> Result<bool> {
         let (Calibration { network: original, model, .. }, runtime) = (self.calibration, &backend.rounding_inputs());
         let tokens = &first_tokens(model.metadata(), original.vocabulary, FIRST_TOKENS_PER_CHUNK * chunks.count());
-        let evaluation = KlEvaluation { original, others, cache_types: CacheTypes::default(), chunks };
+        let evaluation = KlEvaluation::new(original, others, chunks);
         self.monitor.start(Stage::Checking, evaluation.steps() + SinkLoss::steps(original, others, tokens));
         let klds = Vec::from_iter(evaluation.run(runtime, self.monitor)?.divergences.iter().map(|it| it.kld.mean));
         let sinks = SinkLoss::against(runtime, original, others, tokens, self.monitor)?;

@@ -1,5 +1,5 @@
-//! The functions of ggml that qtool calls. Its structs and its numbers for ops change between releases, so every pointer
-//! stays opaque. This is loaded only in a process of its own, where a mismatch can cost no more than a crash.
+//! The functions of ggml that qtool calls. Its structs and its numbers for ops change between releases, so its pointers
+//! stay opaque. This is loaded only in a process of its own, where a mismatch can cost no more than a crash.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
@@ -26,6 +26,19 @@ pub struct ContextParams {
 pub struct GgufParams {
     pub no_alloc: bool,
     pub context: Handle,
+}
+
+/// The start of `ggml_type_traits`, which is the one struct that has to be read: no function gives a type's codec.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct TypeTraits {
+    name: *const c_char,
+    pub block_weights: i64,
+    interleave: i64,
+    pub block_bytes: usize,
+    is_quantized: u8,
+    pub to_float: Option<extern "C" fn(*const u8, *mut f32, i64)>,
+    pub from_float_ref: Option<extern "C" fn(*const f32, *mut u8, i64)>,
 }
 
 /// It is never closed.
@@ -96,6 +109,8 @@ functions! {
     type_name(c_int) -> Text;
     type_size(c_int) -> usize;
     blck_size(c_int) -> i64;
+    get_type_traits(c_int) -> Option<&'static TypeTraits>;
+    quantize_init(c_int);
     new_tensor_3d(Handle, c_int, i64, i64, i64) -> Handle;
     view_3d(Handle, Handle, i64, i64, i64, usize, usize, usize) -> Handle;
     cast(Handle, Handle, c_int) -> Handle;

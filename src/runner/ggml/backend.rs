@@ -1,17 +1,14 @@
-//! One of ggml's back ends, opened on a device, and the formats that its library shares with qtool.
+//! One of ggml's back ends, opened on a device.
 
 use std::cell::Cell;
-use std::ffi::{CString, c_char, c_int};
-use std::path::Path;
+use std::ffi::c_int;
 use std::time::Instant;
 
-use super::api::{Api, GgufParams, Handle, Library, Text};
+use super::api::{Api, Handle, Library, Text};
 use super::install::Installation;
+use super::type_table;
 use crate::error::{Result, error};
 use crate::format::Format;
-
-/// Forks number their types from anywhere below this.
-const TYPE_IDS: std::ops::Range<c_int> = 0..1024;
 
 pub struct Backend {
     pub api: Api,
@@ -28,7 +25,7 @@ pub struct Backend {
 impl Backend {
     pub fn open(installation: &Installation, name: &str, wanted: &str) -> Result<Self> {
         let api = Api::load(&installation.base)?;
-        let types = shared_types(&api)?;
+        let types = type_table::formats(&api)?;
         let registry = registry(installation, name)?;
         let device = choose_device(&api, registry, if name == "cpu" { "" } else { wanted })?;
         let handle = init(&api, device)?;
@@ -53,7 +50,6 @@ impl Backend {
             ("backend", name.into()),
             ("driver", driver.into_iter().flatten().filter(|part| part != "unknown").collect::<Vec<_>>().join(" ")),
             ("clock", "wall clock, around a graph".into()),
-            ("formats", types.iter().map(|(format, _)| format.name()).collect::<Vec<_>>().join(" ")),
         ];
         if kind == "other" {
             let (mut free, mut total) = (0, 0);
@@ -94,39 +90,6 @@ fn init(api: &Api, device: Handle) -> Result<Handle> {
     (api.backend_dev_init)(device, std::ptr::null())
         .non_null()
         .ok_or_else(|| error!(Gpu, "its device cannot be opened"))
-}
-
-/// By name and size, never by id: that is how a fork's types are found.
-fn shared_types(api: &Api) -> Result<Vec<(&'static Format, c_int)>> {
-    let folder = tempfile::tempdir()?;
-    let mut types = Vec::new();
-    for id in TYPE_IDS {
-        if !is_type(api, id, &folder.path().join("type.gguf"))? {
-            continue;
-        }
-        let (name, size) = ((api.type_name)(id).read(), ((api.blck_size)(id) as usize, (api.type_size)(id)));
-        let is_same = |format: &&Format| {
-            // Forks call turbo3 `turbo3_0`, and give one name to blocks of different sizes.
-            let is_named = [name.clone(), format!("{name}_b128"), format!("{name}_g128"), name.replace("_0", "")];
-            is_named.iter().any(|name| name.eq_ignore_ascii_case(format.name()))
-                && size == (format.block_weights(), format.block_bytes())
-        };
-        types.extend(Format::all().find(is_same).map(|format| (format, id)));
-    }
-    Ok(types)
-}
-
-/// ggml does not say how many types it has, and asking about one too many aborts. Its GGUF reader just refuses.
-fn is_type(api: &Api, id: c_int, path: &Path) -> Result<bool> {
-    let read = api.library.function::<extern "C" fn(*const c_char, GgufParams) -> Handle>("gguf_init_from_file");
-    let read = read.ok_or_else(|| error!(Unsupported, "it has no gguf_init_from_file"))?;
-    let (one, length) = (1u64.to_le_bytes(), (3u64 << 10).to_le_bytes());
-    // Version 3, one tensor, no keys; then the tensor's name, its one dimension, its type and its offset.
-    let header: [&[u8]; 10] =
-        [b"GGUF", &[3, 0, 0, 0], &one, &[0; 8], &one, b"t", &one[..4], &length, &id.to_le_bytes(), &[0; 40]];
-    std::fs::write(path, header.concat())?;
-    let path = CString::new(path.as_os_str().as_encoded_bytes()).map_err(|error| error!(Io, "{error}"))?;
-    Ok(read(path.as_ptr(), GgufParams { no_alloc: true, context: Handle::NULL }).non_null().is_some())
 }
 
 /// Of a back end's libraries, the one that rates itself highest on this machine.

@@ -1,13 +1,19 @@
-//! Finding ggml's libraries in a folder.
+//! Finding ggml's libraries and llama.cpp's programs in a folder.
 
 use std::collections::BTreeMap;
-use std::env::consts::DLL_EXTENSION;
+use std::env::consts::{DLL_EXTENSION, EXE_SUFFIX};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use crate::base::patience::Patience;
 use crate::error::{Context, Result, error};
+use crate::runner::launch::Launch;
 
 /// Where installs and builds keep them.
 const PLACES: [&str; 6] = ["", "lib", "bin", "lib64", "build/bin", "Library/bin"];
+
+/// Beside a folder of libraries, or below that of a build.
+const PROGRAM_PLACES: [&str; 5] = ["", "bin", "../bin", "build/bin", "Library/bin"];
 
 pub struct Installation {
     pub base: PathBuf,
@@ -52,4 +58,17 @@ impl Installation {
 
 fn backend_of(library: &str) -> &str {
     library.split_once('-').map_or(library, |(backend, _)| backend)
+}
+
+/// With no arguments yet, and no time limit, since how long it should take depends on the model.
+pub fn program(folder: &Path, name: &str, patience: Patience) -> Result<Launch> {
+    let mut paths = PROGRAM_PLACES.iter().map(|place| folder.join(place).join(format!("{name}{EXE_SUFFIX}")));
+    let path = paths.find(|path| path.is_file()).ok_or_else(|| error!(Invalid, "it has no {name}"))?;
+    let (patience, environment) = (Patience { timeout: Duration::MAX, ..patience }, vec![no_backtrace()]);
+    Ok(Launch { program: std::path::absolute(path)?, arguments: Vec::new(), folder: None, environment, patience })
+}
+
+/// Or ggml would start a debugger for each failed assertion.
+pub fn no_backtrace() -> (&'static str, String) {
+    ("GGML_NO_BACKTRACE", "1".into())
 }

@@ -2,18 +2,26 @@
 
 mod api;
 mod backend;
+mod build;
 mod graph;
 mod install;
 mod loaded;
+mod target;
+mod type_table;
 
 use std::path::Path;
 
 use backend::Backend;
-use install::Installation;
+pub use build::Build;
+pub use install::program;
+use install::{Installation, no_backtrace};
+pub use target::Target;
+pub(super) use type_table::serve as serve_types;
 
-use super::interface::{About, Loaded, Origin, Purpose, Runner, Stop};
+use super::interface::{About, Exception, Loaded, Origin, Purpose, Runner, Stop};
 use super::launch::Launch;
 use super::process::Process;
+use super::rules::Rules;
 use super::server;
 use crate::base::monitor::Monitor;
 use crate::base::names;
@@ -30,6 +38,7 @@ pub struct Ggml {
     process: Process,
     about: About,
     formats: Vec<&'static Format>,
+    rules: Rules,
 }
 
 /// What to open in a folder.
@@ -38,26 +47,29 @@ pub struct Wanted<'a> {
     pub backends: &'a [String],
     /// Part of a GPU's name, or its index in the back end's list.
     pub device: Option<&'a str>,
+    /// Whether the run is of all their types, so that one which cannot be tested is a gap in it.
+    pub all_types: bool,
     pub patience: Patience,
 }
 
 impl Ggml {
-    pub fn open_all(folders: &[std::path::PathBuf], wanted: &Wanted<'_>, monitor: &dyn Monitor) -> Result<Vec<Self>> {
-        let find = |folder: &std::path::PathBuf| Ok(Installation::find(folder)?.backends());
-        let found = folders.iter().map(find).collect::<Result<Vec<_>>>()?;
+    pub fn open_all(targets: &[Target], wanted: &Wanted<'_>, monitor: &dyn Monitor) -> Result<Vec<Self>> {
+        let find = |target: &Target| Ok(Installation::find(&target.folder)?.backends());
+        let found = targets.iter().map(find).collect::<Result<Vec<_>>>()?;
         let known = || found.iter().flatten().map(|name| (name.as_str(), name));
         let named = wanted.backends.iter().map(|name| names::find("back end", name, known()));
         let named = named.collect::<Result<Vec<_>, _>>()?;
 
         let mut opened: Vec<Self> = Vec::new();
-        for (folder, backends) in folders.iter().zip(&found) {
+        for (target, backends) in targets.iter().zip(&found) {
+            let folder = &target.path;
             let is_wanted =
                 |name: &&String| named.contains(name) || named.is_empty() && !ONLY_WHEN_NAMED.contains(&name.as_str());
             for backend in backends.iter().filter(is_wanted) {
                 let name = format!("ggml-{backend}");
                 let is_taken = opened.iter().any(|other| other.about.name == name);
                 let name = if is_taken { format!("{name} of {}", folder.display()) } else { name };
-                match Self::open(folder, backend, name, wanted)
+                match Self::open(target, backend, name, wanted)
                     .with_context(|| format!("{}, {backend}", folder.display()))
                 {
                     Err(error) if named.is_empty() => monitor.warn(&format!("left out: {error}")),
@@ -65,28 +77,25 @@ impl Ggml {
                 }
             }
         }
-        ensure!(folders.is_empty() || !opened.is_empty(), Gpu, "none of ggml's back ends there can be used");
+        ensure!(targets.is_empty() || !opened.is_empty(), Gpu, "none of ggml's back ends there can be used");
         Ok(opened)
     }
 
-    fn open(folder: &Path, backend: &str, name: String, wanted: &Wanted<'_>) -> Result<Self> {
-        let device = wanted.device.unwrap_or("");
+    fn open(target: &Target, backend: &str, name: String, wanted: &Wanted<'_>) -> Result<Self> {
+        let (folder, device) = (&target.folder, wanted.device.unwrap_or(""));
         let mut launch =
             Launch::of_qtool(&["ggml".as_ref(), folder.as_ref(), backend.as_ref(), device.as_ref()], wanted.patience)?;
-        // Or it would start a debugger for each failed assertion.
-        launch.environment.push(("GGML_NO_BACKTRACE", "1".into()));
+        launch.environment.push(no_backtrace());
         let process = Process::start(launch.clone()).or_else(|error| {
             // The Vulkan back end lists a software adapter only when it is told to.
             let is_worth_trying = backend == "vulkan" && std::env::var_os("GGML_VK_VISIBLE_DEVICES").is_none();
             launch.environment.push(("GGML_VK_VISIBLE_DEVICES", "0".into()));
             is_worth_trying.then(|| Process::start(launch).ok()).flatten().ok_or(error)
         })?;
-        let formats =
-            process.fact("formats").unwrap_or("").split(' ').filter_map(|name| Format::by_name(name).ok()).collect();
-        let origin = Origin::Ggml { folder: folder.into(), backend: backend.into() };
-        let about =
-            About { name, origin, adapter: process.adapter.clone(), runtime_checks: false, caveats: Vec::new() };
-        Ok(Self { process, about, formats })
+        let origin = Origin::Ggml { folder: target.path.clone(), backend: backend.into() };
+        let caveats = target.build.left_out().filter(|_| wanted.all_types).collect();
+        let about = About { name, origin, adapter: process.adapter.clone(), runtime_checks: false, caveats };
+        Ok(Self { process, about, formats: target.build.formats().collect(), rules: target.rules.for_backend(backend) })
     }
 }
 
@@ -113,6 +122,10 @@ impl Runner for Ggml {
 
     fn precision(&self, problem: &Problem) -> Precision {
         if problem.input_floats() == 0 && self.about.adapter.kind == "cpu" { Precision::F32 } else { Precision::Mixed }
+    }
+
+    fn exception(&self, problem: &Problem, case: &str) -> Option<Exception<'_>> {
+        self.rules.exception(problem, case)
     }
 
     fn load(&self, problem: &Problem, data: &Data, purpose: Purpose) -> Result<Box<dyn Loaded + '_>, Stop> {

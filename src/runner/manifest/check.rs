@@ -1,7 +1,8 @@
 //! Checking that a manifest makes sense, and agrees with its shader.
 
-use super::schema::{Contents, Dispatch, Manifest};
-use crate::error::{Result, bail, ensure};
+use super::schema::{Binding, Contents, Manifest, Step};
+use super::variables::Variable;
+use crate::error::{Context, Result, bail, ensure};
 use crate::format::Format;
 use crate::gpu::Module;
 use crate::ops::{Feature, InModel, InputPrecision, Problem};
@@ -31,30 +32,67 @@ pub fn check(manifest: &Manifest) -> Result<()> {
         let has_cases = manifest.ops.iter().any(|op| op.operation().is_defined_for(format));
         ensure!(has_cases, Invalid, "{} has no cases for {format}", manifest.ops[0].name());
     }
-    let reasons_are_given =
-        manifest.skip.iter().chain(&manifest.expect_fail).all(|rule| !rule.reason.trim().is_empty());
-    ensure!(reasons_are_given, Invalid, "each `skip` and `expect_fail` needs a reason");
+    manifest.rules.check(&[])?;
     manifest.formats.iter().chain(&manifest.value_formats).try_for_each(|format| check_format(manifest, format))?;
-    match (&manifest.shader, &manifest.command) {
-        (Some(_), None) => check_calling(manifest),
-        (None, Some(_)) => {
-            let lengths = [
-                manifest.bindings.len(),
-                manifest.params.len(),
-                manifest.workgroups.len(),
-                manifest.include.len(),
-                manifest.defines.len(),
-                manifest.constants.len(),
-            ];
-            let has_shader_keys = lengths != [0; 6]
-                || manifest.padding.is_some()
-                || manifest.entry.is_some()
-                || manifest.dispatch != Dispatch::Once;
-            ensure!(!has_shader_keys, Invalid, "it has a `command`, and also keys that say how to call a shader");
-            Ok(())
+    let either = "give either `shader` or `command`";
+    if manifest.command.is_none() {
+        for (index, step) in manifest.steps.iter().enumerate() {
+            ensure!(step.shader.is_some(), Invalid, "{either}");
+            manifest.in_step(index, check_step(manifest, step))?;
         }
-        _ => bail!(Invalid, "give either `shader` or `command`"),
+        return check_calling(manifest);
     }
+    ensure!(manifest.steps.iter().all(|step| step.shader.is_none()), Invalid, "{either}");
+    let is_bare = |step: &Step| {
+        let lengths = [step.bindings.len(), step.include.len(), step.defines.len(), step.expressions().count()];
+        lengths == [0; 4] && step.entry.is_none() && !step.is_per_token()
+    };
+    let has_no_layout = manifest.padding.is_none() && manifest.scratch.is_empty() && !manifest.interleaved_heads;
+    ensure!(
+        has_no_layout && manifest.steps.iter().all(is_bare),
+        Invalid,
+        "it has a `command`, and also keys that say how to call a shader"
+    );
+    Ok(())
+}
+
+impl Manifest {
+    /// Says which pass an error is of, if there are several.
+    pub fn in_step<T>(&self, index: usize, result: Result<T>) -> Result<T> {
+        if self.steps.len() > 1 { result.with_context(|| format!("pass {}", index + 1)) } else { result }
+    }
+}
+
+fn check_step(manifest: &Manifest, step: &Step) -> Result<()> {
+    ensure!((1..=3).contains(&step.workgroups.len()), Invalid, "`workgroups` must have one, two or three counts");
+    step.bindings
+        .iter()
+        .try_for_each(|it| check_binding(manifest, it).with_context(|| format!("binding {}", it.binding)))
+}
+
+fn check_binding(manifest: &Manifest, binding: &Binding) -> Result<()> {
+    let Binding { holds, name, file, bytes, repack, .. } = binding;
+    ensure!(name.is_some() == (*holds == Contents::Scratch), Invalid, "\"scratch\", and nothing else, has a `name`");
+    ensure!(file.is_some() == (*holds == Contents::Table), Invalid, "\"table\", and nothing else, has a `file`");
+    if let Some(name) = name {
+        ensure!(manifest.scratch.contains_key(name), Invalid, "`scratch` gives no size for {name:?}");
+    }
+    if binding.is_repacked() {
+        ensure!(binding.matrix().is_some(), Invalid, "only weights, keys and values can have `bytes` or `repack`");
+        ensure!(bytes.is_empty() || repack.is_none(), Invalid, "give either `bytes` or `repack`");
+        ensure!(manifest.padding.is_none(), Invalid, "weights that are repacked have no `padding`");
+    }
+    let values = manifest.value_formats.iter().filter(|_| *holds == Contents::Values);
+    for format in manifest.formats.iter().chain(values) {
+        let are_in_block = bytes.iter().all(|&[from, to]| from < to && to <= format.block_bytes());
+        ensure!(
+            are_in_block,
+            Invalid,
+            "each of `bytes` must go from a lower to a higher byte, {} at most for {format}",
+            format.block_bytes()
+        );
+    }
+    Ok(())
 }
 
 fn check_format(manifest: &Manifest, format: &Format) -> Result<()> {
@@ -72,7 +110,6 @@ fn check_format(manifest: &Manifest, format: &Format) -> Result<()> {
 }
 
 fn check_calling(manifest: &Manifest) -> Result<()> {
-    ensure!((1..=3).contains(&manifest.workgroups.len()), Invalid, "`workgroups` must have one, two or three counts");
     let is_told = |feature| feature == Feature::MaskBiases && manifest.binds(Contents::Mask);
     ensure!(
         manifest.features.iter().copied().all(is_told),
@@ -106,9 +143,16 @@ fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
     let has_values = least.counts().value_format.is_some();
     ensure!(binds(Contents::Values) == has_values, Invalid, "attention, and no other op, binds \"values\"");
     ensure!(has_values || !binds(Contents::Mask), Invalid, "{op} has no mask");
+    ensure!(has_values || !manifest.uses(&[Variable::Length]), Invalid, "only attention has a `length`");
+    ensure!(least.operation().reads_cache() || !manifest.interleaved_heads, Invalid, "{op} has no heads to interleave");
     ensure!(has_values || !binds(Contents::Sinks), Invalid, "{op} has no sinks");
     match (least.operation().indices() > 0, binds(Contents::Indices) || binds(Contents::IndicesI64)) {
-        (true, false) => ensure!(binds(Contents::Mask), Invalid, "{op} needs a binding that holds \"indices\""),
+        (true, false) if has_values => ensure!(
+            binds(Contents::Mask) || manifest.uses(&[Variable::Length]),
+            Invalid,
+            "{op} needs a binding that holds \"indices\" or \"mask\", or `length` in its `params`"
+        ),
+        (true, false) => bail!(Invalid, "{op} needs a binding that holds \"indices\""),
         (has_indices, is_bound) => ensure!(has_indices == is_bound, Invalid, "{op} has no indices"),
     }
 
@@ -119,15 +163,15 @@ fn check_contents(manifest: &Manifest, least: &Problem) -> Result<()> {
     } else {
         ensure!(inputs == 0 && manifest.activations != Some(InputPrecision::Int8), Invalid, "{op} has no input");
     }
-    let uses_tokens = manifest.dispatch == Dispatch::PerToken || !manifest.shapes.tokens.is_empty();
+    let uses_tokens = manifest.has_dispatch_per_token() || !manifest.shapes.tokens.is_empty();
     ensure!(least.operation().most_tokens() > 1 || !uses_tokens, Invalid, "{op} has no tokens");
     Ok(())
 }
 
-pub fn check_against_shader(manifest: &Manifest, module: &Module) -> Result<()> {
+pub fn check_against_shader(step: &Step, module: &Module) -> Result<()> {
     for slot in module.slots() {
         let entries =
-            manifest.bindings.iter().filter(|entry| (entry.group, entry.binding) == (slot.group, slot.binding)).count();
+            step.bindings.iter().filter(|entry| (entry.group, entry.binding) == (slot.group, slot.binding)).count();
         ensure!(
             entries == 1,
             Invalid,
@@ -136,7 +180,7 @@ pub fn check_against_shader(manifest: &Manifest, module: &Module) -> Result<()> 
             slot.group
         );
     }
-    let (wanted, given) = (module.parameter_words, manifest.params.len());
+    let (wanted, given) = (module.parameter_words, step.params.len());
     ensure!(
         given >= wanted,
         Invalid,

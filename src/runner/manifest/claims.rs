@@ -3,15 +3,16 @@
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
-use super::schema::{Contents, Dispatch, Manifest, Rule};
-use super::variables::Variable;
-use crate::base::names::normalise;
+use super::schema::{Binding, Contents, Manifest};
+use super::variables::{Expression, Variable};
+use crate::base::text::distinct;
 use crate::format::Format;
 use crate::gpu::{Conventions, InputType, Part, split};
-use crate::ops::{Feature, InputPrecision, Layout, Limits, Op, OpShape, Operation, Precision, Problem};
-use crate::runner::interface::Exception;
+use crate::ops::{Feature, InputPrecision, Layout, Limits, Op, OpShape, Operation, Precision, Problem, Spacing};
 
 const LARGEST_OFFSET: usize = 1 << 20;
+/// A stride shows only with several lines.
+const TOKENS_WITH_GAPS: usize = 3;
 
 impl Manifest {
     pub fn implements(&self, op: Op, format: &'static Format, activations: InputPrecision) -> bool {
@@ -45,19 +46,12 @@ impl Manifest {
         })
     }
 
-    pub fn exception(&self, problem: &Problem, case: &str) -> Option<Exception<'_>> {
-        let covers = |rule: &&Rule| {
-            (rule.ops.is_empty() || rule.ops.contains(&problem.op()))
-                && (rule.formats.is_empty() || rule.formats.contains(&problem.format))
-                && (rule.cases.is_empty() || rule.cases.iter().any(|name| normalise(name) == normalise(case)))
-        };
-        let skip = self.skip.iter().find(covers).map(|rule| Exception::Skip(&rule.reason));
-        skip.or_else(|| self.expect_fail.iter().find(covers).map(|rule| Exception::ExpectFailure(&rule.reason)))
+    pub fn repacks(&self) -> bool {
+        self.bindings().any(Binding::is_repacked)
     }
 
-    /// Whether every case of the format is skipped, so that its shader need not be built.
-    pub fn skips_all_of(&self, format: &'static Format) -> bool {
-        self.skip.iter().any(|rule| rule.ops.is_empty() && rule.cases.is_empty() && rule.formats.contains(&format))
+    pub fn table_files(&self) -> Vec<&String> {
+        distinct(self.bindings().filter_map(|binding| binding.file.as_ref()))
     }
 
     pub fn conventions(&self) -> Conventions {
@@ -71,6 +65,8 @@ impl Manifest {
                 .find(|(form, _)| self.binds(*form))
                 .map_or(InputType::F32, |(_, found)| found),
             wide_indices: self.binds(Contents::IndicesI64),
+            repacks: self.repacks(),
+            takes_length: self.uses(&[Variable::Length]),
             ..Conventions::default()
         }
     }
@@ -110,8 +106,8 @@ impl Manifest {
             .find(|problem| self.allows(problem))
     }
 
-    fn uses(&self, variables: &[Variable]) -> bool {
-        let mut expressions = self.params.iter().chain(&self.workgroups);
+    pub fn uses(&self, variables: &[Variable]) -> bool {
+        let mut expressions = self.steps.iter().flat_map(|step| step.expressions());
         expressions.any(|expression| variables.iter().any(|&variable| expression.uses(variable)))
     }
 
@@ -119,15 +115,14 @@ impl Manifest {
     fn simplify(&self, mut problem: Problem) -> Problem {
         use Variable::*;
         let knows = |variables: &[Variable]| self.command.is_some() || self.uses(variables);
-        let is_per_token = self.dispatch == Dispatch::PerToken;
-        let offset =
-            if self.uses(&[WeightOffset]) && problem.layout.offset > 0 { self.offset_for(&problem) } else { 0 };
-        problem.layout = Layout { offset, interleaved: problem.layout.interleaved && self.uses(&[RowStride]) };
+        let (is_per_token, layout) = (self.has_dispatch_per_token(), self.layout_for(&problem));
+        let least_batch = if layout.views == Layout::at(0).views { 1 } else { TOKENS_WITH_GAPS };
+        problem.layout = layout;
 
         let is_attention = matches!(problem.shape, OpShape::Attention(_));
         // Except in attention, `heads` is another name for the batch.
         let knows_batch = is_per_token || knows(&[Tokens]) || !is_attention && knows(&[Heads]);
-        let batch = nearest(if knows_batch { problem.counts().batch } else { 1 }, &self.shapes.tokens);
+        let batch = nearest(if knows_batch { problem.counts().batch.max(least_batch) } else { 1 }, &self.shapes.tokens);
         problem = problem.with_batch(batch.min(problem.operation().most_tokens()));
         match &mut problem.shape {
             OpShape::Experts(shape) if !knows(&[ExpertsUsed]) => shape.used = 1,
@@ -153,6 +148,37 @@ impl Manifest {
         problem
     }
 
+    /// The cases whose weights are a view have every other operand as a view too, if the kernel is told its stride.
+    fn layout_for(&self, problem: &Problem) -> Layout {
+        use Variable::*;
+        let (wanted, takes_any_rows) = (problem.layout, !self.repacks());
+        let spacing = |(stride, offset)| {
+            let is_cache = stride == OutputStride && problem.operation().writes_cache();
+            match (wanted.offset > 0 && !is_cache && self.uses(&[stride]), self.uses(&[offset])) {
+                (false, _) => Spacing::Dense,
+                (true, false) => Spacing::Gaps,
+                (true, true) => Spacing::GapsAndOffset,
+            }
+        };
+        let views = [
+            (InputStride, InputOffset),
+            (OutputStride, OutputOffset),
+            (IndexStride, IndexOffset),
+            (MaskStride, MaskOffset),
+        ]
+        .map(spacing);
+        let (has_offset, has_stride) =
+            (takes_any_rows && self.uses(&[WeightOffset]), takes_any_rows && self.uses(&[RowStride]));
+        let has_other_gaps =
+            views != Layout::at(0).views && (problem.counts().matrices == 1 || self.uses(&[MatrixStride]));
+        Layout {
+            offset: if has_offset && wanted.offset > 0 { self.offset_for(problem) } else { 0 },
+            interleaved: self.interleaved_heads || wanted.interleaved && has_stride,
+            row_gap: has_stride && (wanted.row_gap || has_other_gaps),
+            views,
+        }
+    }
+
     /// The problem's, unless the kernel is told it in larger units with no remainder: then whole blocks that those divide.
     fn offset_for(&self, problem: &Problem) -> usize {
         let block = problem.format.block_bytes() + self.padding.map_or(0, |padding| padding.bytes.into());
@@ -160,8 +186,9 @@ impl Manifest {
         let offset = if self.padding.is_some() { block } else { problem.layout.offset };
         let Some(part) = self.whole(problem) else { return offset };
         let divisors = self
-            .params
+            .steps
             .iter()
+            .flat_map(|step| &step.params)
             .flat_map(|word| word.divisors(Variable::WeightOffset, &|variable| variable.value(&part, 0)));
         let divisors: Vec<_> = divisors.collect();
         let divides = |offset: &usize| {
@@ -171,16 +198,19 @@ impl Manifest {
         [offset].into_iter().chain((3 * block..LARGEST_OFFSET).step_by(block)).find(divides).unwrap_or(0)
     }
 
-    fn whole(&self, problem: &Problem) -> Option<Part> {
+    pub fn whole(&self, problem: &Problem) -> Option<Part> {
         let unlimited = Limits { binding_bytes: usize::MAX / 2, groups_per_dimension: 65_535 };
         Some(split(unlimited, &Problem { lowered_limits: None, ..*problem }, self.conventions()).ok()?[0].1)
     }
 
-    /// A condition that cannot be evaluated rules nothing out, so that a mistake cannot pass for a success.
     fn allows(&self, problem: &Problem) -> bool {
-        let when = self.shapes.when.as_ref().zip(self.whole(problem));
-        when.is_none_or(|(when, whole)| when.evaluate(&|variable| variable.value(&whole, 0)) != Ok(0))
+        self.whole(problem).is_none_or(|whole| may_hold(self.shapes.when.as_ref(), &whole))
     }
+}
+
+/// A condition that cannot be evaluated rules nothing out, so that a mistake cannot pass for a success.
+pub fn may_hold(condition: Option<&Expression>, part: &Part) -> bool {
+    condition.is_none_or(|it| it.evaluate(&|variable| variable.value(part, 0)).map_or(true, |value| value.is_true()))
 }
 
 fn nearest(wanted: usize, allowed: &[NonZeroU32]) -> usize {

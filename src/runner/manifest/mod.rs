@@ -1,39 +1,29 @@
 //! Someone else's kernel, a shader or a harness, and the manifest that says how to call it.
 
+mod call;
 mod check;
 mod claims;
+pub mod draft;
+mod files;
+mod formats;
+mod kernel;
 mod schema;
 mod shader;
 mod variables;
 
-use std::io::SeekFrom;
-use std::path::{Path, PathBuf};
-
-use schema::Manifest;
-use shader::{Call, UserShader, for_format};
+use call::Call;
+pub use files::{is_shader, manifests_at};
+pub use kernel::UserKernel;
 
 use super::device::Device;
 use super::interface::{About, AsShader, Exception, Loaded, Origin, Purpose, Runner, Stop};
 use super::launch::Launch;
 use super::process::Process;
-use crate::base::patience::Patience;
-use crate::base::text::printable;
-use crate::base::user_file;
-use crate::error::{Context, Result, ensure};
+use crate::error::{Context, Result};
 use crate::format::Format;
+use crate::gpu::{Interpretation, Interpreter, Limit};
 use crate::ops::data::Data;
 use crate::ops::{Feature, InputPrecision, Limits, Op, Precision, Problem};
-
-/// Of what a build that failed has said.
-const MOST_BUILD_LINES: usize = 20;
-
-/// A manifest that has been read and checked, with its shaders. That needs no GPU.
-pub struct UserKernel {
-    path: PathBuf,
-    pub name: String,
-    manifest: Manifest,
-    shaders: Vec<(&'static Format, UserShader)>,
-}
 
 /// A user's kernel, ready to run.
 pub struct UserRunner<'a> {
@@ -48,86 +38,14 @@ enum Engine<'a> {
 }
 
 impl UserKernel {
-    /// Builds and reads the shaders for those of its formats that are in `only`, or for all if that is empty.
-    pub fn build(&mut self, only: &[&'static Format], patience: Patience) -> Result<()> {
-        let built = self.run_build(only, patience).and_then(|()| self.load_shaders(only));
-        built.with_context(|| self.path.display().to_string())
-    }
-
-    /// This runs no command.
-    pub fn read(path: &Path) -> Result<Self> {
-        let manifest: Manifest = user_file::read_toml(path)?;
-        check::check(&manifest).with_context(|| path.display().to_string())?;
-        let name =
-            manifest.name.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
-        // Reports tell qtool's kernels and ggml's from users' by name.
-        let name = match printable(name.as_bytes()) {
-            name if name == "qtool" => name + " (yours)",
-            name if name.starts_with("ggml-") => format!("your {name}"),
-            name => name,
-        };
-        Ok(Self { path: path.to_owned(), name, manifest, shaders: Vec::new() })
-    }
-
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new(""))
-    }
-
-    fn formats(&self, only: &[&'static Format]) -> Vec<&'static Format> {
-        let is_wanted = |format: &&'static Format| {
-            (only.is_empty() || only.contains(format)) && !self.manifest.skips_all_of(format)
-        };
-        self.manifest.formats.iter().copied().filter(is_wanted).collect()
-    }
-
-    fn run_build(&self, only: &[&'static Format], patience: Patience) -> Result<()> {
-        let Some(build) = &self.manifest.build else { return Ok(()) };
-        let of_format = |format| build.iter().map(|word| for_format(word, format)).collect::<Vec<_>>();
-        let mut commands: Vec<_> = self.formats(only).into_iter().map(of_format).collect();
-        commands.dedup();
-        for words in commands {
-            let line = shell_words::join(&words);
-            let mut started = Launch::of_user(&words, self.folder(), patience)?.start(false)?;
-            let status = started.wait(patience).context(&line)??;
-            let mut said = started.said(SeekFrom::Start(0), 1 << 16);
-            said.truncate(MOST_BUILD_LINES);
-            ensure!(status.success(), Invalid, "{line} ended with {status}:\n{}", said.join("\n"));
-        }
-        Ok(())
-    }
-
-    pub fn load_shaders(&mut self, only: &[&'static Format]) -> Result<()> {
-        let Some(name) = &self.manifest.shader else { return Ok(()) };
-        for format in self.formats(only) {
-            let shader = UserShader::load(&self.manifest, self.folder(), name, format);
-            self.shaders
-                .push((format, if self.manifest.formats.len() > 1 { shader.context(format)? } else { shader? }));
-        }
-        Ok(())
-    }
-
-    /// The manifest and the shaders.
-    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.shaders.iter().flat_map(|(_, shader)| &shader.files).chain([&self.path]).cloned()
-    }
-
-    pub fn needs_device(&self) -> bool {
-        self.manifest.command.is_none()
-    }
-
-    pub fn adapt(&self, problem: Problem) -> Option<Problem> {
-        self.manifest.adapt(problem)
-    }
-
     /// `device` is there if it needs one.
-    pub fn open<'a>(&'a self, device: Option<&'a Device>, patience: Patience) -> Result<UserRunner<'a>> {
+    pub fn open<'a>(&'a self, device: Option<&'a Device>) -> Result<UserRunner<'a>> {
         let engine = match device {
             Some(device) if self.needs_device() => Engine::Here(device),
             _ => {
-                let launch = Launch::of_user(self.manifest.command.as_deref().unwrap_or(&[]), self.folder(), patience);
-                Engine::Elsewhere(Box::new(
-                    launch.and_then(Process::start).with_context(|| self.path.display().to_string())?,
-                ))
+                let launch =
+                    Launch::of_user(self.manifest.command.as_deref().unwrap_or(&[]), self.folder(), self.patience);
+                Engine::Elsewhere(Box::new(launch.and_then(Process::start).context(self.path().display())?))
             }
         };
         Ok(self.runner(engine))
@@ -138,19 +56,24 @@ impl UserKernel {
             Engine::Here(device) => device.gpu.info.clone(),
             Engine::Elsewhere(process) => process.adapter.clone(),
         };
-        let (name, origin) = (self.name.clone(), Origin::Manifest(self.path.clone()));
-        let is_unused = |name: &&String| self.shaders.iter().all(|(_, shader)| shader.unused_defines.contains(name));
-        let unused = self.shaders.iter().take(1).flat_map(|(_, shader)| &shader.unused_defines).filter(is_unused);
+        let (name, origin) = (self.name.clone(), Origin::Manifest(self.path().to_owned()));
+        let unused = self.unused_defines().into_iter();
         let caveats =
             unused.map(|name| format!("the manifest defines {name}, which the shader never mentions")).collect();
         let about = About { name, origin, adapter, runtime_checks: self.needs_device(), caveats };
         UserRunner { kernel: self, about, engine }
     }
 
+    /// Runs its shaders with no adapter, as one with WebGPU's least limits would.
+    pub fn interpret(&self, case: (&Problem, &Data), subgroup_size: u32, limit: Limit) -> Result<Interpretation, Stop> {
+        let limits = Limits { binding_bytes: 1 << 27, groups_per_dimension: 65_535 };
+        Ok(Interpreter::new(self.patience).run((&self.call(case.0)?, limits), case, subgroup_size, limit)?)
+    }
+
     fn call(&self, problem: &Problem) -> Result<Call<'_>, Stop> {
-        let found = self.shaders.iter().find(|(format, _)| *format == problem.format);
-        let (_, shader) = found.ok_or_else(|| Stop::Skipped("the manifest skips this format".into()))?;
-        Ok(Call { path: &self.path, manifest: &self.manifest, shader })
+        let found = self.tables.iter().find(|tables| tables.format == problem.format);
+        let tables = found.ok_or_else(|| Stop::Skipped("the manifest skips this format".into()))?;
+        Ok(Call { kernel: self, tables: &tables.contents })
     }
 }
 
@@ -175,11 +98,11 @@ impl Runner for UserRunner<'_> {
     }
 
     fn precision(&self, problem: &Problem) -> Precision {
-        self.kernel.manifest.precision_for(problem)
+        self.kernel.precision(problem)
     }
 
     fn exception(&self, problem: &Problem, case: &str) -> Option<Exception<'_>> {
-        self.kernel.manifest.exception(problem, case)
+        self.kernel.manifest.rules.exception(problem, case)
     }
 
     fn has_feature(&self, feature: Feature) -> bool {
@@ -197,7 +120,7 @@ impl Runner for UserRunner<'_> {
 
     fn as_shader(&self, problem: &Problem) -> Option<AsShader<'_>> {
         let (Engine::Here(device), Ok(call)) = (&self.engine, self.kernel.call(problem)) else { return None };
-        let (subgroup_sizes, suits_adapter) = (call.shader.subgroup_sizes.clone(), self.suits_adapter());
+        let (subgroup_sizes, suits_adapter) = (self.kernel.subgroup_sizes(problem), self.suits_adapter());
         let (kernel, interpreter) = (Box::new(call), &device.interpreter);
         Some(AsShader { kernel, interpreter, limits: device.gpu.limits, subgroup_sizes, suits_adapter })
     }

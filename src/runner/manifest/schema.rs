@@ -1,52 +1,46 @@
 //! A manifest as it is written. An unknown key is an error, so that a typo cannot weaken a check.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Deserializer, de};
 
+use super::formats::FormatEntry;
 use super::variables::Expression;
 use crate::format::Format;
 use crate::ops::{Feature, InputPrecision, Op, Precision};
+use crate::runner::rules::{Rule, Rules, one_or_several, ops};
 
+/// Every key has a default, so that a file of shared settings is one too.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     pub name: Option<String>,
-    /// Relative to the manifest. Its extension tells the language.
-    pub shader: Option<String>,
+    /// A file in the same folder, whose keys it has unless it gives its own.
+    pub extends: Option<String>,
     /// In place of a shader, a harness.
     pub command: Option<Vec<String>>,
     /// Run before the shader is read.
     pub build: Option<Vec<String>>,
-    #[serde(default, deserialize_with = "one_or_several")]
-    pub include: Vec<String>,
-    #[serde(default)]
-    pub defines: BTreeMap<String, toml::Value>,
-    pub entry: Option<String>,
-    #[serde(rename = "op", deserialize_with = "ops")]
+    #[serde(default, rename = "op", deserialize_with = "ops")]
     pub ops: Vec<Op>,
-    #[serde(rename = "format", deserialize_with = "formats")]
-    pub formats: Vec<&'static Format>,
+    #[serde(default, deserialize_with = "one_or_several")]
+    pub format: Vec<FormatEntry>,
     /// Those that values may have besides the keys' own.
-    #[serde(default, rename = "value_format", deserialize_with = "formats")]
-    pub value_formats: Vec<&'static Format>,
+    #[serde(default, deserialize_with = "one_or_several")]
+    pub value_format: Vec<FormatEntry>,
     #[serde(default, deserialize_with = "precision")]
     pub precision: Option<Precision>,
     #[serde(default, deserialize_with = "activations")]
     pub activations: Option<InputPrecision>,
-    #[serde(default)]
-    pub bindings: Vec<Binding>,
-    #[serde(default)]
-    pub params: Vec<Expression>,
-    #[serde(default, deserialize_with = "one_or_several")]
-    pub workgroups: Vec<Expression>,
-    #[serde(default, deserialize_with = "in_any_case")]
-    pub dispatch: Dispatch,
     pub padding: Option<Padding>,
-    /// Values for WGSL `override` constants, and for specialization constants.
+    /// Whether the key heads of one token always lie together.
     #[serde(default)]
-    pub constants: BTreeMap<String, f64>,
+    pub interleaved_heads: bool,
+    /// The bytes of each, by its name.
+    #[serde(default)]
+    pub scratch: BTreeMap<String, Expression>,
     #[serde(default)]
     pub shapes: Shapes,
     /// Whether the kernel's runtime makes reading outside a buffer safe, and the kernel relies on that.
@@ -63,31 +57,136 @@ pub struct Manifest {
     #[serde(default, deserialize_with = "features")]
     pub features: Vec<Feature>,
     #[serde(default, deserialize_with = "one_or_several")]
-    pub skip: Vec<Rule>,
+    skip: Vec<Rule>,
     #[serde(default, deserialize_with = "one_or_several")]
-    pub expect_fail: Vec<Rule>,
-}
+    expect_fail: Vec<Rule>,
 
-/// Some cases, and why. An empty list stands for all.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rule {
-    #[serde(default, rename = "op", deserialize_with = "ops")]
-    pub ops: Vec<Op>,
-    #[serde(default, rename = "format", deserialize_with = "formats")]
+    // These are those of a `Step`. serde cannot flatten one here and still refuse unknown keys.
+    shader: Option<String>,
+    entry: Option<String>,
+    #[serde(default, deserialize_with = "one_or_several")]
+    include: Vec<String>,
+    #[serde(default)]
+    defines: BTreeMap<String, Define>,
+    #[serde(default)]
+    constants: BTreeMap<String, Expression>,
+    #[serde(default)]
+    bindings: Vec<Binding>,
+    #[serde(default)]
+    params: Vec<Expression>,
+    #[serde(default, deserialize_with = "one_or_several")]
+    workgroups: Vec<Expression>,
+    #[serde(default, deserialize_with = "dispatch")]
+    dispatch: Option<Dispatch>,
+
+    /// Once it is completed, each has the keys that it inherits, and a manifest that names no pass has one.
+    #[serde(default, rename = "pass")]
+    pub steps: Vec<Step>,
+    #[serde(skip)]
     pub formats: Vec<&'static Format>,
-    #[serde(default, rename = "case", deserialize_with = "one_or_several")]
-    pub cases: Vec<String>,
-    pub reason: String,
+    #[serde(skip)]
+    pub value_formats: Vec<&'static Format>,
+    #[serde(skip)]
+    pub rules: Rules,
 }
 
-impl Manifest {
-    pub fn binds(&self, contents: Contents) -> bool {
-        self.bindings.iter().any(|binding| binding.holds == contents)
+/// A `[[pass]]`: one shader, and how it is called.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    /// Relative to the manifest. Its extension tells the language.
+    pub shader: Option<String>,
+    pub entry: Option<String>,
+    #[serde(deserialize_with = "one_or_several")]
+    pub include: Vec<String>,
+    pub defines: BTreeMap<String, Define>,
+    /// Values for WGSL `override` constants, and for specialization constants.
+    pub constants: BTreeMap<String, Expression>,
+    pub bindings: Vec<Binding>,
+    pub params: Vec<Expression>,
+    #[serde(deserialize_with = "one_or_several")]
+    pub workgroups: Vec<Expression>,
+    #[serde(deserialize_with = "dispatch")]
+    pub dispatch: Option<Dispatch>,
+    /// It is left out where this is false.
+    pub when: Option<Expression>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum Define {
+    Undefined,
+    Text(String),
+    Computed(Expression),
+}
+
+impl TryFrom<toml::Value> for Define {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        match value {
+            toml::Value::Boolean(false) => Ok(Self::Undefined),
+            toml::Value::Boolean(true) => Ok(Self::Text("1".into())),
+            toml::Value::String(text) => Ok(Self::Text(text)),
+            toml::Value::Table(mut table) => match table.remove("expr").filter(|_| table.is_empty()) {
+                Some(expression) => Expression::try_from(expression).map(Self::Computed),
+                None => Err("a define that is a table has the one key `expr`".into()),
+            },
+            number => Ok(Self::Text(number.to_string())),
+        }
     }
 }
 
-#[derive(Deserialize)]
+impl Manifest {
+    /// Hands the keys at the top down to the passes.
+    pub fn complete(&mut self) {
+        fn or_else<T: Clone>(own: Vec<T>, shared: &[T]) -> Vec<T> {
+            if own.is_empty() { shared.to_vec() } else { own }
+        }
+        let inherit = |step: Step| Step {
+            shader: step.shader.or(self.shader.clone()),
+            entry: step.entry.or(self.entry.clone()),
+            include: or_else(step.include, &self.include),
+            defines: self.defines.clone().into_iter().chain(step.defines).collect(),
+            constants: self.constants.clone().into_iter().chain(step.constants).collect(),
+            bindings: or_else(step.bindings, &self.bindings),
+            params: or_else(step.params, &self.params),
+            workgroups: or_else(step.workgroups, &self.workgroups),
+            dispatch: step.dispatch.or(self.dispatch),
+            when: step.when,
+        };
+        let written = if self.steps.is_empty() { vec![Step::default()] } else { take(&mut self.steps) };
+        self.steps = written.into_iter().map(inherit).collect();
+        self.rules = Rules { skip: take(&mut self.skip), expect_fail: take(&mut self.expect_fail) };
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.steps.iter().flat_map(|step| &step.bindings)
+    }
+
+    pub fn binds(&self, contents: Contents) -> bool {
+        self.bindings().any(|binding| binding.holds == contents)
+    }
+
+    pub fn has_dispatch_per_token(&self) -> bool {
+        self.steps.iter().any(Step::is_per_token)
+    }
+}
+
+impl Step {
+    pub fn is_per_token(&self) -> bool {
+        self.dispatch == Some(Dispatch::PerToken)
+    }
+
+    /// All that tell it something of a problem.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let computed =
+            self.defines.values().filter_map(|it| if let Define::Computed(it) = it { Some(it) } else { None });
+        self.params.iter().chain(&self.workgroups).chain(self.constants.values()).chain(computed).chain(&self.when)
+    }
+}
+
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Binding {
     #[serde(default)]
@@ -95,6 +194,30 @@ pub struct Binding {
     pub binding: u32,
     #[serde(deserialize_with = "in_any_case")]
     pub holds: Contents,
+    /// Of a scratch buffer.
+    pub name: Option<String>,
+    /// Of a table.
+    pub file: Option<String>,
+    /// For weights: from and to which byte of every block, for each plane in turn.
+    #[serde(default)]
+    pub bytes: Vec<[usize; 2]>,
+    /// Or a command that rearranges them.
+    pub repack: Option<Vec<String>>,
+}
+
+impl Binding {
+    pub fn is_repacked(&self) -> bool {
+        !self.bytes.is_empty() || self.repack.is_some()
+    }
+
+    /// Which buffer of weights it holds, if any.
+    pub fn matrix(&self) -> Option<usize> {
+        match self.holds {
+            Contents::Weights | Contents::Gate => Some(0),
+            Contents::Up | Contents::Values => Some(1),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -121,12 +244,13 @@ pub enum Contents {
     #[serde(alias = "cache")]
     Output,
     Params,
+    Scratch,
+    Table,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Dispatch {
-    #[default]
     Once,
     #[serde(alias = "per_head")]
     PerToken,
@@ -156,9 +280,8 @@ fn in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Resu
     T::deserialize(de::value::StringDeserializer::new(crate::base::names::normalise(&String::deserialize(input)?)))
 }
 
-fn ops<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Op>, D::Error> {
-    let names: Vec<String> = one_or_several(input)?;
-    names.iter().map(|name| Op::by_name(name).map_err(de::Error::custom)).collect()
+fn dispatch<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Dispatch>, D::Error> {
+    in_any_case(input).map(Some)
 }
 
 fn features<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Feature>, D::Error> {
@@ -172,17 +295,4 @@ fn precision<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Precision>, D
 
 fn activations<'de, D: Deserializer<'de>>(input: D) -> Result<Option<InputPrecision>, D::Error> {
     InputPrecision::by_name(&String::deserialize(input)?).map(Some).map_err(de::Error::custom)
-}
-
-fn formats<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<&'static Format>, D::Error> {
-    let names: Vec<String> = one_or_several(input)?;
-    names.iter().map(|name| Format::by_name(name).map_err(de::Error::custom)).collect()
-}
-
-fn one_or_several<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
-    let values = match toml::Value::deserialize(input)? {
-        toml::Value::Array(values) => values,
-        one => vec![one],
-    };
-    values.into_iter().map(|value| T::deserialize(value).map_err(|error| de::Error::custom(error.message()))).collect()
 }

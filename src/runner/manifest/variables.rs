@@ -3,6 +3,7 @@
 use crate::base::expression::{self, Variables};
 use crate::format::{UnknownName, registry};
 use crate::gpu::Part;
+use crate::ops::views::Operand;
 use crate::ops::{OpShape, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,8 +30,16 @@ pub enum Variable {
     Softcap,
     HasSinks,
     WeightOffset,
+    ValueBlockBytes,
     InputOffset,
     OutputOffset,
+    IndexOffset,
+    MaskOffset,
+    InputStride,
+    OutputStride,
+    IndexStride,
+    MaskStride,
+    Length,
     Qjl,
     MaxGroups,
 }
@@ -45,6 +54,8 @@ const NAMES: &[(&str, Variable)] = &[
     ("blocks", Blocks), ("blocks_per_row", BlocksPerRow), ("block_bytes", BlockBytes), ("block_weights", BlockWeights),
     ("row_bytes", RowBytes), ("row_stride", RowStride), ("matrix_stride", MatrixStride), ("head_stride", MatrixStride),
     ("weight_offset", WeightOffset), ("input_offset", InputOffset), ("output_offset", OutputOffset),
+    ("index_offset", IndexOffset), ("mask_offset", MaskOffset), ("length", Length), ("value_block_bytes", ValueBlockBytes),
+    ("input_stride", InputStride), ("output_stride", OutputStride), ("index_stride", IndexStride), ("mask_stride", MaskStride),
     ("experts", Experts), ("experts_used", ExpertsUsed),
     ("value_row_stride", ValueRowStride), ("value_head_stride", ValueHeadStride),
     ("value_size", ValueSize), ("softcap", Softcap), ("has_sinks", HasSinks),
@@ -67,6 +78,10 @@ impl Variable {
         let counts = problem.counts();
         // Only the dispatches of `scores` each belong to one key head.
         let key_head = if let OpShape::Scores(shape) = problem.shape { shape.matrix_of(&[], token) } else { 0 };
+        let start_of = |operand| {
+            let view = problem.view(operand);
+            view.offset + token * view.lines / counts.batch * view.stride
+        };
         let value = match self {
             Rows => problem.rows,
             Cols => problem.cols,
@@ -94,9 +109,17 @@ impl Variable {
             Softcap => 0,
             HasSinks => (problem.operation().sinks() > 0).into(),
             WeightOffset => problem.layout.offset + key_head * part.strides.matrix,
-            InputOffset => token * problem.operation().input_vectors() / counts.batch * part.input_stride,
+            ValueBlockBytes => part.value_strides.block,
+            InputOffset => start_of(Operand::Input),
             OutputOffset if problem.operation().writes_cache() => 0,
-            OutputOffset => token * problem.output_floats() / counts.batch,
+            OutputOffset => start_of(Operand::Output),
+            IndexOffset => start_of(Operand::Indices),
+            MaskOffset => start_of(Operand::Mask),
+            InputStride => problem.view(Operand::Input).stride,
+            OutputStride => problem.view(Operand::Output).stride,
+            IndexStride => problem.view(Operand::Indices).stride,
+            MaskStride => problem.view(Operand::Mask).stride,
+            Length => part.length + token,
             Qjl => (*problem.format == registry::Q4_POLAR_QJL).into(),
             MaxGroups => part.limits.groups_per_dimension as usize,
         };
