@@ -111,7 +111,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__bench)
-            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --generate-tokens --cache-type-k --cache-type-v --cpu --compare --save --markdown --csv --html --baseline --max-regression --precision --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --generate-tokens --cache-type-k --cache-type-v --cpu --compare --save --markdown --csv --html --junit --against --baseline --max-regression --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -202,6 +202,14 @@ _qtool() {
                     return 0
                     ;;
                 --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --against)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -297,7 +305,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__eval)
-            opts="-q -h --text --prompt --chat --tokens --device --adapter --chunks --first-tokens --max-kld --cache-type-k --cache-type-v --activations --markdown --csv --html --json --quiet --help"
+            opts="-q -h --text --prompt --chat --tokens --device --adapter --chunks --first-tokens --max-kld --cache-type-k --cache-type-v --ggml --activations --markdown --csv --html --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -341,6 +349,10 @@ _qtool() {
                     ;;
                 --cache-type-v)
                     COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
+                    return 0
+                    ;;
+                --ggml)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --activations)
@@ -535,7 +547,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__inspect)
-            opts="-q -h --tensors --metadata --key --filter --stats --tensor --block --check --against --max-error --imatrix --text --chunks --max-kld --device --adapter --html --context --cache-type-k --cache-type-v --memory --json --quiet --help"
+            opts="-q -h --tensors --metadata --key --filter --stats --tensor --block --check --against --max-error --imatrix --text --chunks --max-kld --device --adapter --ggml --html --context --cache-type-k --cache-type-v --memory --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -589,6 +601,10 @@ _qtool() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --ggml)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --html)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -617,7 +633,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__quantize)
-            opts="-o -q -h --output --device --adapter --force --skip-existing --dry-run --threads --to --target-size --target-bpw --target-memory --candidates --like --plan --best --keep-types --probe --equalize --no-equalize --calibrate --parse-special --self-calibrate --no-self-calibrate --save-text --chunks --save-imatrix --imatrix --include-weights --exclude-weights --effort --pure --tensor-type --tensor-type-file --token-embedding-type --output-tensor-type --leave-output-tensor --allow-requantize --strict --lora --base --prune-layers --override-kv --no-provenance --tensors-only --split-max-size --split-max-tensors --keep-split --only-shard --resume --save-plan --max-buffer-size --context --cache-type-k --cache-type-v --json --quiet --help"
+            opts="-o -q -h --output --device --adapter --force --skip-existing --dry-run --threads --to --target-size --target-bpw --target-memory --candidates --like --plan --best --keep-types --no-distill --probe --equalize --no-equalize --calibrate --parse-special --self-calibrate --no-self-calibrate --save-text --chunks --save-imatrix --imatrix --include-weights --exclude-weights --effort --pure --tensor-type --tensor-type-file --token-embedding-type --output-tensor-type --leave-output-tensor --allow-requantize --strict --lora --base --prune-layers --override-kv --no-provenance --tensors-only --split-max-size --split-max-tensors --keep-split --only-shard --resume --save-plan --max-buffer-size --context --cache-type-k --cache-type-v --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -775,7 +791,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__verify)
-            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --case --shape --fail-on-skip --forward --seed --junit --markdown --export-cases --check-outputs --precision --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --init --case --shape --fail-on-skip --forward --seed --junit --markdown --export-cases --check-outputs --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -814,6 +830,10 @@ _qtool() {
                     return 0
                     ;;
                 --adapter)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --init)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

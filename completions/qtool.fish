@@ -282,8 +282,9 @@ iq3_s\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l force -d 'Replace OUT if it exists'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l skip-existing -d 'Go on past the outputs that are there already, from the same input and settings'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l dry-run -d 'Print the plan and write no model'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l best -d 'Take the time for the best model: --self-calibrate, choosing each tensor\'s type within a K or IQ preset\'s size, and correcting each matrix for those before it'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l best -d 'Take the time for the best model: --self-calibrate, choosing each tensor\'s type within a K or IQ preset\'s size, correcting each matrix for those before it, and distilling the scales'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l keep-types -d 'With --best, keep the preset\'s own types, as --pure, --like and --plan do'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-distill -d 'With --best, leave the scales as rounding chose them'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l probe -d 'Measure importance by running a short built-in sample through the model'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l equalize -d 'Move scales between neighbouring tensors, so that the same bits lose less; it probes if nothing else gives importance. The original\'s LoRA adapters then need converting [default: for q4_polar and turbo3]'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-equalize -d 'Do not, and undo it if IN is equalized'
@@ -315,6 +316,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l device -d 'Where
 cpu\t''
 gpu\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l ggml -d 'A llama.cpp whose types to know, and to decode with its own library' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l html -d 'Also write a page with the sizes, and a map of types and errors by layer' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l context -d 'Count the memory that llama.cpp takes with a context of so many tokens' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l cache-type-k -d 'The type of the cache\'s keys [default: f16]' -r -f -a "q4_polar\t''
@@ -467,6 +469,7 @@ iq2_xs\t''
 iq2_s\t''
 iq3_xxs\t''
 iq3_s\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l ggml -d 'Also run the models in this llama.cpp, and exit 1 if it is clearly worse than qtool. Types that only it has can then be read' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l activations -d 'What quantized matrices multiply: int8 rounds their inputs as llama.cpp does on a CPU' -r -f -a "f32\t''
 int8\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l markdown -d 'Write tables for a model card' -r -F
@@ -537,12 +540,13 @@ set_rows\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l activations -d 'What the weights are multiplied by; int8 and f16 round the activations first' -r -f -a "f32\t''
 int8\t''
 f16\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand verify" -l kernel -d 'The manifest of a shader or harness of your own; may be repeated. The commands in it are run' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand verify" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l kernel -d 'The manifest of a shader or harness of your own, or a folder of them; may be repeated. Their commands are run' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated. Or a TOML file with that and rules' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l backend -d 'Only these of ggml\'s back ends, such as cpu, vulkan, cuda or metal [default: each that has a device]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l tuning -d 'Run qtool\'s kernels with the tuning that `bench --tune` saved' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l timeout -d 'How long a build, a shader, or one answer from a back end or a harness may take' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l adapter -d 'Part of a name, or an index, from `qtool adapters` [default: the first, a real GPU if there is one]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -l init -d 'Draft a manifest beside each of these shaders that has none, and verify those' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l case -d 'Only the cases of these names' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l shape -d 'Try these shapes in place of the suite; for scores and attention, keys by head size' -r
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l seed -d 'The seed of the cases\' data' -r
@@ -615,8 +619,8 @@ set_rows\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l activations -d 'What the weights are multiplied by; int8 and f16 round the activations first' -r -f -a "f32\t''
 int8\t''
 f16\t''"
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l kernel -d 'The manifest of a shader or harness of your own; may be repeated. The commands in it are run' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l kernel -d 'The manifest of a shader or harness of your own, or a folder of them; may be repeated. Their commands are run' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l ggml -d 'The folder of a llama.cpp, or its lib/ or bin/, whose back ends to run; may be repeated. Or a TOML file with that and rules' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l backend -d 'Only these of ggml\'s back ends, such as cpu, vulkan, cuda or metal [default: each that has a device]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tuning -d 'Run qtool\'s kernels with the tuning that `bench --tune` saved' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l timeout -d 'How long a build, a shader, or one answer from a back end or a harness may take' -r
@@ -650,6 +654,8 @@ complete -c qtool -n "__fish_qtool_using_subcommand bench" -l save -d 'Save the 
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l markdown -d 'Write the tables as Markdown' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l csv -d 'Write a line for each result' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l html -d 'Write one self-contained page with charts' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l junit -d 'Write a JUnit XML report, with a test for each case' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l against -d 'The old version of what --kernel or --ggml names. Times both in turns, and exits 1 if a case has become slower' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l baseline -d 'Exit 1 if a case is slower than in this saved run, and 2 if the times are too noisy to tell' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l max-regression -d 'How much slower a case may be [default: 5]. With --compare, holds the other runs to the first' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l precision -d 'Judge every kernel as one that rounds like this [default: as its manifest says; mixed for ggml]' -r -f -a "f32\t''

@@ -21,6 +21,8 @@ use crate::runner::launch::Launch;
 /// llama-perplexity keeps the logits that are within so much of the highest.
 const LOGIT_RANGE: f32 = 16.0;
 const MOST_OUTPUT_BYTES: u64 = 1 << 26;
+/// It prints from a thread of its own, and now and then succeeds and ends before that has printed the results.
+const MOST_ATTEMPTS: usize = 8;
 
 /// A runtime is clearly worse above so many times qtool's divergence, plus so much, plus so many standard errors. The first
 /// two leave room for sums in f16 and for rounding in another order, which sound runtimes differ by.
@@ -79,8 +81,13 @@ impl LlamaPerplexity {
             "-t".into(),
             threads.to_string().into(),
         ]);
-        let output = launch.output(&[], MOST_OUTPUT_BYTES)?;
-        parse(&String::from_utf8_lossy(&output), ours)
+        let mut attempts = 1;
+        loop {
+            match parse(&String::from_utf8_lossy(&launch.output(&[], MOST_OUTPUT_BYTES)?), ours) {
+                Err(_) if attempts < MOST_ATTEMPTS => attempts += 1,
+                result => return result,
+            }
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
 use super::fields::half_offsets;
 use super::foreign::Foreign;
 use super::runtime::Runtimes;
-use super::{Effort, Encoded, measure, registry, shader, simd};
+use super::{Effort, Encoded, measure, shader, simd};
 use crate::error::{Error, ErrorKind};
 
 /// A way to store weights in blocks of fixed size: one row of the registry.
@@ -210,11 +210,6 @@ impl Format {
     /// On a CPU, llama.cpp rounds the inputs of a quantized matrix to 8 bits, in blocks of so many.
     pub(crate) fn input_block(&self) -> Option<usize> {
         self.is_quantized().then_some(if self.block_weights == 256 { 256 } else { 32 })
-    }
-
-    /// [`Format::input_block`], if a runtime multiplies by it. Of the rotated formats, only q4_polar has one that does.
-    pub(crate) fn runtime_input_block(&self) -> Option<usize> {
-        self.input_block().filter(|_| self.rotate_input.is_none() || *self == registry::Q4_POLAR)
     }
 
     /// Whether qtool can put it in a GGUF.

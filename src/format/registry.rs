@@ -216,6 +216,11 @@ impl Format {
         crate::base::names::find("format", name, known)
     }
 
+    /// [`Format::input_block`], if a runtime multiplies by it. Of the rotated formats, only q4_polar has one that does.
+    pub(crate) fn runtime_input_block(&self) -> Option<usize> {
+        self.input_block().filter(|_| self.rotate_input.is_none() || *self == Q4_POLAR)
+    }
+
     /// The format of a GGUF tensor type id. Forks reuse ids from 42 up; 43 gives turbo3_b128, and is f8_e4m3's too.
     pub fn by_gguf_id(id: u32) -> Option<&'static Format> {
         FORMATS.iter().copied().rfind(|format| format.gguf_id == Some(id))

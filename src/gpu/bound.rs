@@ -12,7 +12,7 @@ use super::{Gpu, GpuError, Kernel, Resident};
 use crate::base::text::distinct;
 use crate::ops::Problem;
 use crate::ops::data::Data;
-use crate::ops::layout::cache_words;
+use crate::ops::layout::{POISON, cache_words};
 use crate::ops::output::{Output, UNWRITTEN};
 use crate::ops::views::Operand;
 
@@ -126,12 +126,12 @@ impl<'a> BoundKernel<'a> {
     /// Poisons the outputs and the scratch buffers, runs every set of inputs, and reads the results back.
     pub fn run(&self) -> Result<Output, GpuError> {
         let gpu = self.gpu;
-        let poison = |buffer: &wgpu::Buffer| vec![UNWRITTEN; buffer.size().min(1 << 20) as usize / 4];
+        let poison = |word, buffer: &wgpu::Buffer| vec![word; buffer.size().min(1 << 20) as usize / 4];
         gpu.guarded(|| {
             for OutputBuffer { buffer, .. } in &self.outputs {
-                fill(gpu, buffer, self.blank.as_ref().unwrap_or(&poison(buffer)));
+                fill(gpu, buffer, self.blank.as_ref().unwrap_or(&poison(UNWRITTEN, buffer)));
             }
-            self.scratch.iter().for_each(|buffer| fill(gpu, buffer, &poison(buffer)));
+            self.scratch.iter().for_each(|buffer| fill(gpu, buffer, &poison(u32::from_ne_bytes([POISON; 4]), buffer)));
             for rounds in self.rounds[..self.input_sets].chunks(INPUTS_PER_SUBMISSION) {
                 gpu.submit(|encoder| {
                     record(&mut encoder.begin_compute_pass(&Default::default()), rounds.iter().flatten())

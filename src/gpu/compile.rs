@@ -5,7 +5,7 @@ use std::error::Error;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::valid::{Capabilities, GlobalUse, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Barrier, Statement, StorageAccess};
 use regex::{Captures, Regex};
 
@@ -33,7 +33,8 @@ pub(super) struct Buffer {
     slot: Slot,
     /// Where the shader's text has it, which differs for an alias.
     pub declared: Slot,
-    pub kind: wgpu::BufferBindingType,
+    kind: wgpu::BufferBindingType,
+    pub is_written: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,7 +161,8 @@ impl Module {
                 _ => continue,
             };
             if let (Some(slot), Some(declared)) = (slot_of(variable), declared[handle.index()]) {
-                buffers.push(Buffer { variable: handle, slot, declared, kind });
+                let is_written = uses[handle].intersects(GlobalUse::WRITE | GlobalUse::ATOMIC);
+                buffers.push(Buffer { variable: handle, slot, declared, kind, is_written });
             }
         }
         let entry = naga.entry_points[index].name.clone();

@@ -19,7 +19,8 @@ use crate::base::lock::locked;
 use crate::base::patience::{GaveUp, Patience};
 use crate::interpreter::{Fault, Halt, Machine, Program};
 use crate::ops::data::{Data, InputSet};
-use crate::ops::output::{Output, UNWRITTEN};
+use crate::ops::layout::POISON;
+use crate::ops::output::Output;
 use crate::ops::{Limits, Problem};
 
 /// Enough for the shaders of the cases that run at once, at each width.
@@ -225,8 +226,8 @@ impl Session<'_> {
             }
         };
         // A sample leaves most of what an earlier pass would write as it was, and poison there would be taken for an index.
-        let unwritten = if is_sample { [0; 4] } else { UNWRITTEN.to_le_bytes() };
-        let scratch = inputs::scratch_bytes(passes.iter()).into_iter().map(|bytes| unwritten.repeat(bytes / 4));
+        let unwritten = if is_sample { 0 } else { POISON };
+        let scratch = inputs::scratch_bytes(passes.iter()).into_iter().map(|bytes| vec![unwritten; bytes]);
         let mut all = vec![
             (Resource::Params, Vec::new()),
             (Resource::Output, bytemuck::cast_slice(&output).to_vec()),

@@ -20,7 +20,7 @@ pub struct BufferUse {
     pub slot: Slot,
     /// Those of its variable, its block and the block's first member, as far as it has them.
     pub names: Vec<String>,
-    pub is_writable: bool,
+    pub is_written: bool,
     pub holds_parameters: bool,
     pub holds_halves: bool,
 }
@@ -42,8 +42,8 @@ impl Module {
             let variable = &module.global_variables[buffer.variable];
             let (of_type, element) = (&module.types[variable.ty], self.element(variable.ty));
             let member = if let TypeInner::Struct { members, .. } = &of_type.inner { members.first() } else { None };
-            let is_writable = buffer.kind == wgpu::BufferBindingType::Storage { read_only: false };
-            let holds_parameters = !is_writable && element.is_none();
+            let is_written = buffer.is_written;
+            let holds_parameters = !is_written && element.is_none();
             if holds_parameters && words.is_empty() {
                 self.add_words(variable.ty, (0, variable.name.as_deref().unwrap_or("")), &mut words);
             }
@@ -55,7 +55,7 @@ impl Module {
                 .collect();
             let holds_halves = element.and_then(|element| module.types[element].inner.scalar()) == Some(Scalar::F16);
             if buffers.iter().all(|known| known.slot != buffer.declared) {
-                buffers.push(BufferUse { slot: buffer.declared, names, is_writable, holds_parameters, holds_halves });
+                buffers.push(BufferUse { slot: buffer.declared, names, is_written, holds_parameters, holds_halves });
             }
         }
         buffers.sort_by_key(|buffer| (buffer.slot.group, buffer.slot.binding));

@@ -41,11 +41,11 @@ mod source;
 mod tensor;
 mod value_type;
 
-pub(crate) use rescaled::Rescaled;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+pub(crate) use tensor::Rescaled;
 
 pub use error::ModelError;
 use file::InputFile;

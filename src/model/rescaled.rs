@@ -5,22 +5,13 @@ use std::sync::Arc;
 
 use half::f16;
 
-use super::tensor::Source;
+use super::tensor::{Rescaled, Source};
 use super::{ModelError, Tensor};
 use crate::error::Result;
 use crate::format::registry;
 
 /// How many blocks are read at a time for their scales.
 const READ_BLOCKS: usize = 1 << 14;
-
-#[derive(Debug, PartialEq)]
-pub struct Rescaled {
-    pub codes: Tensor,
-    /// A vector of f16, with each block's scales in turn.
-    pub scales: Tensor,
-    /// If there is one, each block's other scales are zero.
-    pub only: Option<usize>,
-}
 
 impl Tensor {
     /// Those at its format's `scale_offsets`, a block after another.

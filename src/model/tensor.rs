@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::error::ModelError;
 use super::file::InputFile;
-use super::rescaled::Rescaled;
 use super::scaling::Scaling;
 use crate::base::text::printable;
 use crate::format::Format;
@@ -59,6 +58,16 @@ pub(super) trait RowSource: std::fmt::Debug + Send + Sync + std::panic::RefUnwin
 
     /// Fills `out` with some rows of `whole`, the tensor that this gives.
     fn read(&self, whole: &Tensor, rows: Range<u64>, out: &mut [u8]) -> Result<(), ModelError>;
+}
+
+/// Blocks with other scales.
+#[derive(Debug, PartialEq)]
+pub struct Rescaled {
+    pub codes: Tensor,
+    /// A vector of f16, with each block's scales in turn.
+    pub scales: Tensor,
+    /// If there is one, each block's other scales are zero.
+    pub only: Option<usize>,
 }
 
 impl PartialEq for dyn RowSource {

@@ -69,6 +69,20 @@ pub fn matrices(
     Ok(bytes)
 }
 
+/// Someone else's decoder may be at fault, and the kernel must not be blamed for that. Large scales may well overflow.
+pub fn check_are_finite(format: &'static Format, kind: Blocks, blocks: &[u8]) -> Result<()> {
+    if format.is_foreign() && kind != Blocks::LargeScales {
+        let mut weights = vec![0.0; blocks.len() / format.block_bytes() * format.block_weights()];
+        format.decode(blocks, &mut weights)?;
+        ensure!(
+            weights.iter().all(|weight| weight.is_finite()),
+            Invalid,
+            "the decoder of {format} gives weights that are not finite"
+        );
+    }
+    Ok(())
+}
+
 fn encoded(rng: &mut Rng, format: &'static Format, kind: Blocks, [count, rows, cols]: [usize; 3]) -> Result<Vec<u8>> {
     let has_qjl = *format == registry::Q4_POLAR_QJL;
     let encoder = if has_qjl { &registry::Q4_POLAR } else { format };

@@ -120,6 +120,7 @@ pub fn weights(rng: &mut Rng, problem: &Problem, kind: Blocks) -> Result<Arc<Wei
     for (format, cols) in problem.row_types() {
         let sizes = [problem.counts().matrices, distinct_rows, cols];
         let bytes = blocks::matrices(rng, format, kind, sizes, problem.input_floats() > 0)?;
+        blocks::check_are_finite(format, kind, &bytes)?;
         matrices.extend(bytes.chunks(distinct_rows * format.bytes_for(cols)).map(Vec::from));
     }
     Ok(Arc::new(Weights { matrices, distinct_rows }))

@@ -130,6 +130,10 @@ fn name_limits(results: &mut [CaseResult]) {
     let is_users = matches!(results[0].kernel.origin, Origin::Manifest(_));
     let Some(condition) = sizes::telling_condition(&with(false), &with(true)).filter(|_| is_users) else { return };
     for failure in results.iter_mut().filter(|it| it.expected.is_none()).filter_map(|it| it.verdict.failure.as_mut()) {
+        // A fault that names a key of its own is not about sizes.
+        if failure.reasons.iter().any(|reason| reason.contains("manifest")) {
+            continue;
+        }
         failure.patterns.push(format!("it is right wherever {condition}; if it is meant for no more, say `when = \"{condition}\"` under `[shapes]` in the manifest"));
     }
 }

@@ -4,6 +4,8 @@ use crate::ops::Problem;
 
 /// More would fit any set of failures.
 const MOST_TERMS: usize = 2;
+/// With fewer right problems, their largest size is more likely chance than a limit.
+const LEAST_FOR_BOUND: usize = 4;
 const LARGEST_MULTIPLE: usize = 1024;
 
 type Test = Box<dyn Fn(&Problem) -> bool>;
@@ -20,7 +22,7 @@ pub fn telling_condition(right: &[Problem], wrong: &[Problem]) -> Option<String>
             terms.push((format!("{name} % {step} == 0"), Box::new(move |problem| size(problem).is_multiple_of(step))));
         }
     }
-    for (name, size) in SIZES {
+    for (name, size) in SIZES.into_iter().filter(|_| right.len() >= LEAST_FOR_BOUND) {
         let most = right.iter().map(size).max()?;
         terms.push((format!("{name} <= {most}"), Box::new(move |problem| size(problem) <= most)));
     }
@@ -33,7 +35,7 @@ pub fn telling_condition(right: &[Problem], wrong: &[Problem]) -> Option<String>
         left.retain(holds);
         chosen.push(text.as_str());
     }
-    (left.is_empty() && !chosen.is_empty()).then(|| chosen.join(" && "))
+    (left.is_empty() && !right.is_empty() && !chosen.is_empty()).then(|| chosen.join(" && "))
 }
 
 #[cfg(test)]
@@ -53,10 +55,11 @@ mod tests {
     fn only_failures_that_sizes_explain_get_a_condition() {
         assert_eq!(condition(&[(37, 1024), (1, 4096)], &[(37, 96), (5, 128)]).unwrap(), "cols % 256 == 0");
         assert_eq!(
-            condition(&[(64, 96), (8, 4096)], &[(37, 96), (8, 14336)]).unwrap(),
+            condition(&[(64, 96), (8, 4096), (2, 32), (16, 64)], &[(37, 96), (8, 14336)]).unwrap(),
             "rows % 2 == 0 && cols <= 4096"
         );
         assert_eq!(condition(&[(37, 96), (64, 1024)], &[(37, 96)]), None);
+        assert_eq!(condition(&[(1, 96)], &[(37, 96)]), None);
         assert_eq!(condition(&[], &[(37, 96)]), None);
         assert_eq!(condition(&[(37, 96)], &[]), None);
     }

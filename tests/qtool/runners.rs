@@ -17,7 +17,7 @@ fn with_harnesses() -> Scratch {
     scratch
 }
 
-fn run_in(scratch: &Scratch, script: &str) {
+pub fn run_in(scratch: &Scratch, script: &str) {
     assert!(Command::new("sh").args(["-c", script]).current_dir(scratch.path("")).status().unwrap().success());
 }
 

@@ -17,10 +17,6 @@ const MOST_SCORES: usize = 32 << 20;
 /// A shorter chunk would leave most of a product's tile empty.
 const LEAST_LENGTH: usize = 64;
 
-pub fn suits_products(heads: Heads, chunk_length: usize) -> bool {
-    chunk_length >= LEAST_LENGTH && heads.key_value * chunk_length * chunk_length <= MOST_SCORES
-}
-
 /// For some chunks, one query head of each key head. Those that share a key head take turns, since they add to the same gradients.
 struct Turn<'a> {
     gpu: &'a GpuBackend,
@@ -33,6 +29,10 @@ struct Turn<'a> {
 }
 
 impl GpuBackend {
+    pub fn suits_products(heads: Heads, chunk_length: usize) -> bool {
+        chunk_length >= LEAST_LENGTH && heads.key_value * chunk_length * chunk_length <= MOST_SCORES
+    }
+
     pub(super) fn attend_in_one_pass(
         &self,
         heads: Heads,

@@ -236,7 +236,7 @@ impl Backend for GpuBackend {
 
     fn attend(&self, heads: Heads, scoring: &Scoring, inputs: [&GpuMatrix; 3], mask: Mask) -> Result<GpuMatrix> {
         match mask {
-            Mask::Chunk(length) if attention::suits_products(heads, length) => {
+            Mask::Chunk(length) if Self::suits_products(heads, length) => {
                 self.attend_by_products(heads, scoring, inputs, length)
             }
             _ => self.attend_in_one_pass(heads, scoring, inputs, mask),

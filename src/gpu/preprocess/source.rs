@@ -1,5 +1,6 @@
 //! Preprocessing a shader, ours or a user's. WGSL gets the usual part of C's preprocessor; GLSL has its own, but for `#include`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
@@ -145,9 +146,17 @@ impl Source {
         self.files.push(path.into());
         self.open.push(path.into());
         let mut conditions = Vec::new();
-        for (number, line) in (1..).zip(text.lines()) {
+        let mut lines = (1..).zip(text.lines());
+        while let Some((number, line)) = lines.next() {
+            let mut line = Cow::from(line);
+            while line.trim_start().starts_with('#')
+                && let Some(start) = line.trim_end().strip_suffix('\\').map(str::len)
+                && let Some((_, next)) = lines.next()
+            {
+                line.to_mut().replace_range(start.., next);
+            }
             let kept =
-                self.line(line, path, &mut conditions).with_context(|| format!("{}:{number}", path.display()))?;
+                self.line(&line, path, &mut conditions).with_context(|| format!("{}:{number}", path.display()))?;
             self.origins.extend(kept.split('\n').map(|_| (file, number)));
             self.text.extend([&kept, "\n"]);
             let is_within_limits = self.text.len() <= MOST_BYTES && self.files.len() <= 4096;

@@ -1,21 +1,23 @@
 //! The results of `qtool verify`, for people, scripts and CI systems.
 
 mod failure;
+mod grid;
 mod json;
 mod junit;
 
 use std::fmt::Write;
 use std::path::Path;
 
-use comfy_table::{Cell, Color};
+use comfy_table::Cell;
 pub use failure::explain;
+use grid::{Grid, grid};
 use serde_json::json;
 
 use super::markdown;
 use super::table::Table;
 use crate::base::text::{distinct, listing, plural, printable, printable_path};
 use crate::output::sealed;
-use crate::runner::About;
+use crate::runner::{About, Origin};
 use crate::verify::{CaseResult, DraftOutcome, Drafted, Failure, KernelError, Verification};
 
 /// One bug fails many cases; the rest of the failures are in the JSON and JUnit reports.
@@ -43,8 +45,9 @@ pub fn drafts(all: &[Drafted]) -> String {
             DraftOutcome::Kept => format!("{manifest} already exists, and is left as it is"),
             DraftOutcome::NotWritten => format!("No manifest for {shader}"),
         };
+        let mark = if *outcome == DraftOutcome::NotWritten { "" } else { "CHECK " };
         let lines =
-            notes.iter().flat_map(|note| note.lines()).map(|line| format!("  {}\n", printable(line.as_bytes())));
+            notes.iter().flat_map(|note| note.lines()).map(|line| format!("  {mark}{}\n", printable(line.as_bytes())));
         format!("{heading}\n{}", String::from_iter(lines))
     };
     String::from_iter(all.iter().map(describe)) + "\n"
@@ -62,18 +65,14 @@ pub fn exported(folder: &Path, names: &[String], as_json: bool) -> String {
 
 impl VerifyReport<'_> {
     pub fn text(&self, colour: bool) -> String {
-        let of_kernel = |results: &[CaseResult]| {
-            let (headings, rows) = grid(results);
+        let render = |(title, (headings, rows)): (Option<&About>, Grid)| {
             let mut table = Table::new(&headings, colour);
             rows.into_iter().for_each(|row| table.row(row));
-            let name = if self.has_several_kernels() {
-                printable(results[0].kernel.name.as_bytes()) + "\n"
-            } else {
-                String::new()
-            };
-            name + &table.render()
+            let name =
+                title.filter(|_| self.has_several_kernels()).map(|kernel| printable(kernel.name.as_bytes()) + "\n");
+            name.unwrap_or_default() + &table.render()
         };
-        let tables = Vec::from_iter(self.by_kernel().map(of_kernel)).join("\n");
+        let tables = Vec::from_iter(self.grids().into_iter().map(render)).join("\n");
         let gaps: String = self.gaps().iter().map(|line| format!("{line}\n")).collect();
         let parts = [tables, self.forward_line(), gaps, self.failures(), self.verdict() + "\n"];
         Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
@@ -82,10 +81,10 @@ impl VerifyReport<'_> {
     pub fn markdown(&self) -> String {
         let mut text = format!("# {}\n\n", markdown::escape(&self.verdict()));
         text.extend(self.gaps().iter().map(|line| format!("- {}\n", markdown::escape(line))));
-        for results in self.by_kernel() {
-            let (kernel, (headings, rows)) = (&results[0].kernel, grid(results));
+        for (kernel, (headings, rows)) in self.grids() {
             let rows = Vec::from_iter(rows.iter().map(|row| row.iter().map(Cell::content).collect()));
-            let title = markdown::escape(&format!("{} on {}", kernel.name, kernel.adapter.describe()));
+            let (name, first) = (kernel.map_or("Kernels", |kernel| &kernel.name), &self.verification.results[0].kernel);
+            let title = markdown::escape(&format!("{name} on {}", kernel.unwrap_or(first).adapter.describe()));
             let _ = write!(text, "\n## {title}\n\n{}", markdown::table(&headings, &rows));
         }
         let (forward, failures) = (self.forward_line(), self.failures());
@@ -130,8 +129,17 @@ impl VerifyReport<'_> {
         }
     }
 
-    fn by_kernel(&self) -> impl Iterator<Item = &[CaseResult]> {
-        self.verification.results.chunk_by(|a, b| a.kernel.name == b.kernel.name)
+    /// One for each kernel. A folder of manifests on one adapter has one for them all, which is of no kernel.
+    fn grids(&self) -> Vec<(Option<&About>, Grid)> {
+        let all = &self.verification.results[..];
+        let by_kernel = Vec::from_iter(all.chunk_by(|a, b| a.kernel.name == b.kernel.name));
+        let is_alike = |it: &CaseResult| {
+            matches!(it.kernel.origin, Origin::Manifest(_)) && it.kernel.adapter == all[0].kernel.adapter
+        };
+        if by_kernel.len() > 1 && all.iter().all(is_alike) {
+            return vec![(None, grid(all, true))];
+        }
+        by_kernel.into_iter().map(|results| (Some(&results[0].kernel), grid(results, false))).collect()
     }
 
     fn has_several_kernels(&self) -> bool {
@@ -158,15 +166,20 @@ impl VerifyReport<'_> {
     /// A line for each reason for which cases were skipped or failed as expected, and one for each caveat.
     fn gaps(&self) -> Vec<String> {
         let found = self.verification;
-        let skipped = found.skipped.iter().map(|case| (("skipped", &case.kernel, &*case.reason), &case.name));
+        let skipped = found.skipped.iter().map(|case| (("skipped", &*case.reason), (&case.kernel, &case.name)));
         let expected = found
             .expected_failures()
-            .map(|(result, reason)| (("failed as expected", &result.kernel.name, reason), &result.name));
+            .map(|(result, reason)| (("failed as expected", reason), (&result.kernel.name, &result.name)));
         let all: Vec<_> = skipped.chain(expected).collect();
-        let line = |group @ (what, kernel, reason): (&str, &String, &str)| {
-            let names: Vec<_> = all.iter().filter(|(of, _)| *of == group).map(|(_, name)| name).collect();
+        let line = |group @ (what, reason): (&str, &str)| {
+            let (kernels, names): (Vec<_>, Vec<_>) =
+                all.iter().filter(|(of, _)| *of == group).map(|(_, case)| *case).unzip();
+            let kernels = match &distinct(kernels)[..] {
+                few @ ([_] | [_, _]) => listing(few, 2),
+                many => plural(many.len(), "kernel"),
+            };
             self.of_kernel(
-                kernel,
+                &kernels,
                 &format!("{} {what}: {reason} ({})", plural(names.len(), "case"), listing(distinct(names), 3)),
             )
         };
@@ -216,43 +229,4 @@ impl VerifyReport<'_> {
             explain(result.problem.op(), failure)
         )
     }
-}
-
-/// For one kernel: the headings, and a row for each format.
-fn grid(all: &[CaseResult]) -> (Vec<String>, Vec<Vec<Cell>>) {
-    let kind_of = |result: &CaseResult| (result.problem.op(), result.problem.activations);
-    let mut kinds: Vec<_> = all.iter().map(kind_of).collect();
-    kinds.sort_unstable();
-    kinds.dedup();
-    let headings = kinds.iter().map(|(op, activations)| format!(">{}", op.label(*activations)));
-    let headings: Vec<_> =
-        ["format".to_owned()].into_iter().chain(headings).chain([">tolerance used".into()]).collect();
-
-    let mut rows = Vec::new();
-    for results in all.chunk_by(|a, b| a.problem.format == b.problem.format) {
-        let cell = |kind: &_| {
-            let cases = || results.iter().filter(|result| kind_of(result) == *kind);
-            match (cases().count(), cases().filter(|result| result.failure().is_some()).count()) {
-                (0, _) => Cell::new("-"),
-                (all, 0) => Cell::new(format!("{all} ok")).fg(Color::Green),
-                (all, failed) => Cell::new(format!("{failed} of {all} FAIL")).fg(Color::Red),
-            }
-        };
-        let shares = results
-            .iter()
-            .filter(|result| result.expected.is_none())
-            .filter_map(|result| result.verdict.comparison.worst.map(|(_, share)| share));
-        let used = match shares.fold(0.0, f64::max) {
-            share @ ..10.0 => format!("{:.0}%", 100.0 * share),
-            _ => "over 1000%".into(),
-        };
-        rows.push(
-            [Cell::new(results[0].problem.format)]
-                .into_iter()
-                .chain(kinds.iter().map(cell))
-                .chain([Cell::new(used)])
-                .collect(),
-        );
-    }
-    (headings, rows)
 }

@@ -183,10 +183,18 @@ impl UserKernel {
             return Vec::new();
         }
         let shaders = locked(&self.shaders);
+        // A name that is made for each format may well mean nothing for some.
+        let is_plain = |name: &String| self.manifest.steps.iter().any(|step| step.defines.contains_key(name));
         let is_used = |name: &String| {
             let has = |variant: &Variant| variant.defines.iter().any(|(defined, _)| defined == name);
             shaders.iter().any(|(_, variant, shader)| has(variant) && !shader.unused_defines.contains(name))
         };
-        distinct(shaders.iter().flat_map(|(.., shader)| &shader.unused_defines).filter(|name| !is_used(name)).cloned())
+        distinct(
+            shaders
+                .iter()
+                .flat_map(|(.., shader)| &shader.unused_defines)
+                .filter(|name| is_plain(name) && !is_used(name))
+                .cloned(),
+        )
     }
 }

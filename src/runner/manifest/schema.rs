@@ -117,7 +117,15 @@ pub struct Step {
 pub enum Define {
     Undefined,
     Text(String),
-    Computed(Expression),
+    Computed(Computed),
+}
+
+/// With no `expr` it is 1, and where `when` is false it is undefined.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Computed {
+    pub expr: Option<Expression>,
+    pub when: Option<Expression>,
 }
 
 impl TryFrom<toml::Value> for Define {
@@ -128,10 +136,7 @@ impl TryFrom<toml::Value> for Define {
             toml::Value::Boolean(false) => Ok(Self::Undefined),
             toml::Value::Boolean(true) => Ok(Self::Text("1".into())),
             toml::Value::String(text) => Ok(Self::Text(text)),
-            toml::Value::Table(mut table) => match table.remove("expr").filter(|_| table.is_empty()) {
-                Some(expression) => Expression::try_from(expression).map(Self::Computed),
-                None => Err("a define that is a table has the one key `expr`".into()),
-            },
+            toml::Value::Table(table) => table.try_into().map(Self::Computed).map_err(|error| error.message().into()),
             number => Ok(Self::Text(number.to_string())),
         }
     }
@@ -180,8 +185,11 @@ impl Step {
 
     /// All that tell it something of a problem.
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let computed =
-            self.defines.values().filter_map(|it| if let Define::Computed(it) = it { Some(it) } else { None });
+        let computed = self
+            .defines
+            .values()
+            .filter_map(|it| if let Define::Computed(it) = it { Some(it) } else { None })
+            .flat_map(|it| it.expr.iter().chain(&it.when));
         self.params.iter().chain(&self.workgroups).chain(self.constants.values()).chain(computed).chain(&self.when)
     }
 }

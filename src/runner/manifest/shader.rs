@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::check::check_against_shader;
-use super::schema::{Define, Manifest, Step};
-use super::variables::Variable;
+use super::schema::{Computed, Define, Manifest, Step};
+use super::variables::{Expression, Variable};
 use crate::base::expression::Number;
 use crate::base::user_file;
 use crate::error::{Context, Result, bail, error};
@@ -46,7 +46,7 @@ impl Variant {
         let fill = |text: &String| {
             for_formats(text, [problem.format, problem.counts().value_format.unwrap_or(problem.format)])
         };
-        let evaluate = |expression: &super::variables::Expression| {
+        let evaluate = |expression: &Expression| {
             expression
                 .evaluate(&|variable: Variable| variable.value(part, token))
                 .map_err(|fault| error!(Invalid, "{fault}"))
@@ -56,10 +56,13 @@ impl Variant {
             let text = match define {
                 Define::Undefined => continue,
                 Define::Text(text) => fill(text),
-                Define::Computed(expression) => match evaluate(expression)? {
-                    Number::Integer(value) => value.to_string(),
-                    Number::Float(value) => format!("{value:?}"),
-                },
+                Define::Computed(Computed { when: Some(when), .. }) if !evaluate(when)?.is_true() => continue,
+                Define::Computed(Computed { expr, .. }) => {
+                    match expr.as_ref().map_or(Ok(Number::Integer(1)), evaluate)? {
+                        Number::Integer(value) => value.to_string(),
+                        Number::Float(value) => format!("{value:?}"),
+                    }
+                }
             };
             defines.push((fill(name), text));
         }

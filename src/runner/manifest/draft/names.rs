@@ -33,8 +33,8 @@ const WORDS: &[(&[&str], &[&str])] = &[
     (&["key_heads * head_size"], &["kvdim"]),
     (&["experts"], &["experts"]), (&["experts_used"], &["expertsused", "used", "topk"]),
     (&[GRID_WIDTH], &["gridx", "gridwidth", "dispatchx", "groupsx", "workgroupsx"]),
-    (&["weight_offset", "weight_offset / block_bytes", "weight_offset / 4", "0"], &["weightoffset", "offset", "offsetsrc0"]),
-    (&["row_stride", "row_stride / block_bytes", "row_stride / 4", "cols"], &["rowstride", "stride", "rowbytes", "stride01"]),
+    (&["weight_offset", "weight_offset / block_bytes", "weight_offset / 4"], &["weightoffset", "offset", "offsetsrc0"]),
+    (&["row_stride", "row_stride / block_bytes", "row_stride / 4"], &["rowstride", "stride", "rowbytes", "stride01"]),
     (&["1 / sqrt(head_size)", "1.0"], &["scale", "invsqrtd", "smscale", "softmaxscale"]),
 ];
 
@@ -71,7 +71,7 @@ pub fn meanings(word: &Word) -> (&'static [&'static str], bool) {
 }
 
 pub fn op(file_name: &str, interface: &Interface) -> Op {
-    let (name, is_read) = (squeezed(file_name), |buffer: &&BufferUse| !buffer.is_writable && !buffer.holds_parameters);
+    let (name, is_read) = (squeezed(file_name), |buffer: &&BufferUse| !buffer.is_written && !buffer.holds_parameters);
     let read = Vec::from_iter(interface.buffers.iter().filter(is_read).map(contents));
     let (reads, says) =
         (|holds| read.contains(&Some(holds)), |words: &[&str]| words.iter().any(|word| name.contains(word)));

@@ -10,7 +10,7 @@ use crate::base::user_file;
 use crate::error::{Result, error};
 use crate::format::Format;
 use crate::gpu::reflect::{BufferUse, Interface};
-use crate::ops::{Op, OpShape, Problem};
+use crate::ops::{Layout, Op, OpShape, Problem};
 use crate::runner::manifest::shader::Variant;
 
 /// Where zeros that make a block whole words may go: after an f16 scale, after a scale of one byte, or at its end.
@@ -70,7 +70,7 @@ impl Draft {
         let (shares, tokens) = (shares(&least, &file_name, interface.threads), tokens(&least, &file_name, &interface));
         let mut read = 0;
         let mut contents = |buffer: &BufferUse| {
-            read += usize::from(!buffer.is_writable && !buffer.holds_parameters);
+            read += usize::from(!buffer.is_written && !buffer.holds_parameters);
             contents(&least, buffer, read.saturating_sub(1))
         };
         let buffers = Vec::from_iter(interface.buffers.iter().map(&mut contents));
@@ -133,7 +133,8 @@ impl Draft {
             (false, true) => 512usize.next_multiple_of(block),
             (false, false) => 7 * block,
         };
-        let problem = self.op.problem(format, rows + usize::from(!is_round), cols);
+        let layout = Layout { row_gap: true, ..Layout::at(4 * format.block_bytes()) };
+        let problem = Problem { layout, ..self.op.problem(format, rows + usize::from(!is_round), cols) };
         if self.op.operation().most_tokens() > 1 { problem.with_batch(3) } else { problem }
     }
 
@@ -222,8 +223,8 @@ fn tokens(least: &Problem, file_name: &str, interface: &Interface) -> Vec<Tokens
 
 /// What the `nth` buffer that is only read may hold, and whether its name says so.
 fn contents(least: &Problem, buffer: &BufferUse, nth: usize) -> (Vec<&'static str>, bool) {
-    if buffer.holds_parameters || buffer.is_writable {
-        return (vec![if buffer.is_writable { "output" } else { "params" }], true);
+    if buffer.holds_parameters || buffer.is_written {
+        return (vec![if buffer.is_written { "output" } else { "params" }], true);
     }
     let mut operands = match least.shape {
         OpShape::Dequant(_) => vec!["weights"],
