@@ -21,7 +21,11 @@ impl<'a> Against<'a> {
             _ => first.about().name == second.about().name || (new.len(), old.len()) == (1, 1),
         };
         let partner = |old: &dyn Runner| new.iter().find(|new| is_pair(**new, old)).map(|new| new.about().name.clone());
-        ensure!(old.iter().any(|old| partner(*old).is_some()), Invalid, "no old kernel has the name of a new one");
+        ensure!(
+            old.iter().any(|old| partner(*old).is_some()),
+            Invalid,
+            "no old kernel that can be run has the name of a new one"
+        );
         let old = old.iter().map(|&old| (partner(old).unwrap_or_else(|| old.about().name.clone()), old)).collect();
         Ok(Self { old, most_ratio: 1.0 + max_regression_percent / 100.0 })
     }

@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::stats::{Outcome, Summary, median};
+use crate::error::error;
 use crate::runner::{Loaded, Stop};
 
 /// By how many standard deviations the count of pairs on one side of the limit must pass half of them. They are above the
@@ -27,7 +28,7 @@ pub struct Turns {
     pub clock: String,
 }
 
-/// Until it is clear on which side of `most_ratio` they are, or the time is up.
+/// The old version comes first. They go on until it is clear on which side of `most_ratio` they are, or the time is up.
 pub fn take<'a>(
     versions: [&mut (dyn Loaded + 'a); 2],
     most_ratio: f64,
@@ -39,7 +40,10 @@ pub fn take<'a>(
         // Each goes first as often as the other, in case going first helps.
         for order in [[0, 1], [1, 0]] {
             for index in order {
-                let timing = versions[index].take_turn()?;
+                let timing = versions[index].take_turn().map_err(|stop| match index {
+                    0 => Stop::Fatal(error!(Invalid, "the old version: {}", stop.into_reason())),
+                    _ => stop,
+                })?;
                 times[index].push(median(timing.samples));
                 clock = timing.clock;
             }

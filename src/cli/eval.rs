@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::progress::Progress;
-use super::{Console, build, device, exit, values};
+use super::{Console, build, device, exit, signals, values};
 use crate::base::names::{self, UnknownName};
 use crate::base::text::printable;
 use crate::error::Result;
@@ -110,6 +110,9 @@ impl Args {
         if let Some(prompt) = &self.prompt {
             self.print_continuation((prompt, cache), console, &progress)?;
             return Ok(ExitCode::SUCCESS);
+        }
+        if ggml.is_some() {
+            signals::defer_the_first()?;
         }
         let options = EvalOptions {
             original: self.original,

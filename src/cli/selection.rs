@@ -63,6 +63,7 @@ impl Args {
         let options = KernelOptions {
             selection: Selection { formats: Vec::new(), ops: self.op.clone(), activations: self.activations.clone() },
             manifests: Vec::new(),
+            shaders: Vec::new(),
             ggml: Vec::new(),
             backends: self.backend.clone(),
             tuning: self.tuning.clone(),

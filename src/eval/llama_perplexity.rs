@@ -4,18 +4,17 @@
 //! would cancel out.
 
 use std::ffi::OsString;
-use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 
 use rayon::prelude::*;
-use tempfile::NamedTempFile;
 
 use crate::base::patience::Patience;
-use crate::error::{Context, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::forward::divergence::Divergence;
 use crate::forward::{CacheTypes, Chunks, Estimate};
 use crate::model::Model;
-use crate::runner::ggml::{self, Target};
+use crate::output::{Inputs, PendingFile, Target};
+use crate::runner::ggml;
 use crate::runner::launch::Launch;
 
 /// llama-perplexity keeps the logits that are within so much of the highest.
@@ -36,7 +35,7 @@ pub struct LlamaPerplexity {
 
 /// The original's predictions on one text, as `--kl-divergence-base` has them.
 pub struct BaseFile {
-    file: NamedTempFile,
+    file: PendingFile,
     header_bytes: usize,
     vocabulary: usize,
     context: usize,
@@ -44,7 +43,7 @@ pub struct BaseFile {
 
 impl LlamaPerplexity {
     /// Fails now if the build lacks the program or a cache type.
-    pub fn new(target: &Target, cache: CacheTypes, is_on_cpu: bool, patience: Patience) -> Result<Self> {
+    pub fn new(target: &ggml::Target, cache: CacheTypes, is_on_cpu: bool, patience: Patience) -> Result<Self> {
         let mut launch = ggml::program(&target.folder, "llama-perplexity", patience)?;
         let mut flags = vec!["--kl-divergence"];
         for (flag, format) in [("-ctk", cache.keys), ("-ctv", cache.values)] {
@@ -73,7 +72,7 @@ impl LlamaPerplexity {
             "-m".into(),
             first_shard.into(),
             "--kl-divergence-base".into(),
-            base.file.path().into(),
+            base.file.temporary_path().into(),
         ]);
         launch.arguments.extend([
             "-c".into(),
@@ -148,17 +147,17 @@ impl BaseFile {
 
         let sizes = [chunks.length, vocabulary, chunks.count()].map(|size| size as u32);
         let header = [b"_logits_", bytemuck::cast_slice(&sizes), bytemuck::cast_slice(&chunks.tokens)].concat();
-        let mut file = tempfile::Builder::new().prefix("qtool-logits-").tempfile().context("a temporary file")?;
-        file.write_all(&header).context(file.path().display())?;
+        let path = std::env::temp_dir().join(format!("qtool-logits-{:016x}", fastrand::u64(..)));
+        let bytes = header.len() + scored * record(&vec![0.0; vocabulary]).len();
+        let file = Target::new(&path, &Inputs::default(), false)?.create(bytes as u64)?;
+        file.write_at(0, &header)?;
         Ok(Self { file, header_bytes: header.len(), vocabulary, context: chunks.length })
     }
 
     /// For the scored tokens from the `first` on.
     pub fn write(&self, first: usize, logits: &[f32]) -> Result<()> {
         let records: Vec<_> = logits.par_chunks(self.vocabulary).map(record).collect();
-        let (mut file, start) = (self.file.as_file(), self.header_bytes + first * records[0].len());
-        let written = file.seek(SeekFrom::Start(start as u64)).and_then(|_| file.write_all(&records.concat()));
-        written.context(self.file.path().display())
+        Ok(self.file.write_at((self.header_bytes + first * records[0].len()) as u64, &records.concat())?)
     }
 }
 

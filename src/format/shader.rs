@@ -25,6 +25,8 @@ pub enum Scales {
     Half,
     /// An f16 at each of these bytes.
     HalvesAt(&'static [usize]),
+    /// An f32 at each of these bytes.
+    FloatsAt(&'static [usize]),
     /// An f16 in the high nibbles of these bytes, its lowest bits first.
     HalfInNibbles([usize; 4]),
     /// An E4M3 at each of these bytes.
@@ -47,6 +49,9 @@ impl Scales {
             Self::Half | Self::HalvesAt(_) => {
                 self.half_offsets(fields, block.len()).into_iter().map(|at| f16_at(block, at).into()).collect()
             }
+            Self::FloatsAt(places) => {
+                places.iter().filter_map(|&at| Some(f32::from_le_bytes(*block[at..].first_chunk()?).into())).collect()
+            }
             Self::HalfInNibbles(places) => {
                 let bits = places.iter().rfold(0, |bits, &at| bits << 4 | u16::from(block[at] >> 4));
                 vec![half::f16::from_bits(bits).to_f64()]
@@ -65,7 +70,7 @@ impl Scales {
         let least_normal = match self {
             Self::Half | Self::HalvesAt(_) | Self::HalfInNibbles(_) => half::f16::MIN_POSITIVE.to_f64(),
             Self::E4m3(_) => e4m3(8).into(),
-            Self::Exponent(_) | Self::Double => f32::MIN_POSITIVE.into(),
+            Self::Exponent(_) | Self::FloatsAt(_) | Self::Double => f32::MIN_POSITIVE.into(),
         };
         self.read(fields, block).iter().any(|scale| *scale != 0.0 && scale.abs() < least_normal)
     }

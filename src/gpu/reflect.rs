@@ -1,6 +1,9 @@
 //! What a shader shows of how it is called: the names of its buffers and parameters, and the size of its workgroups.
 
-use naga::{AddressSpace, ArraySize, Handle, Scalar, ScalarKind, Type, TypeInner};
+use naga::{
+    AddressSpace, ArraySize, Binding, BuiltIn, Expression, Function, Handle, Scalar, ScalarKind, Statement, Type,
+    TypeInner,
+};
 
 use super::compile::{Module, Slot};
 
@@ -12,7 +15,10 @@ pub struct Interface {
     pub buffers: Vec<BufferUse>,
     /// Of its parameters, padding included.
     pub words: Vec<Word>,
-    pub threads: usize,
+    pub workgroup_size: [usize; 3],
+    /// Along which axes it asks where in the grid it is, and whether it asks how large the grid is.
+    pub axes: [bool; 3],
+    pub reads_grid_size: bool,
     pub uses_subgroups: bool,
 }
 
@@ -59,11 +65,43 @@ impl Module {
             }
         }
         buffers.sort_by_key(|buffer| (buffer.slot.group, buffer.slot.binding));
-        let entry = module.entry_points.iter().find(|entry| entry.name == self.entry);
-        let threads = entry.map_or(1, |entry| {
-            entry.workgroup_size.iter().fold(1usize, |all, &size| all.saturating_mul(size as usize))
-        });
-        Interface { buffers, words, threads, uses_subgroups: self.uses_subgroups() }
+        let entry = module.entry_points.iter().find(|entry| entry.name == self.entry).expect("it was found there");
+        let workgroup_size = entry.workgroup_size.map(|size| size.clamp(1, 1024) as usize);
+        let axes = self.axes(&entry.function, &[BuiltIn::WorkGroupId, BuiltIn::GlobalInvocationId]);
+        let reads_grid_size = self.axes(&entry.function, &[BuiltIn::NumWorkGroups]).contains(&true);
+        Interface { buffers, words, workgroup_size, axes, reads_grid_size, uses_subgroups: self.uses_subgroups() }
+    }
+
+    /// Which components of these built-in vectors are taken. GLSL and SPIR-V have them in globals, which the entry point fills.
+    fn axes(&self, entry: &Function, wanted: &[BuiltIn]) -> [bool; 3] {
+        let is_argument = |function: &Function, value: Handle<Expression>| match function.expressions[value] {
+            Expression::FunctionArgument(index) => {
+                matches!(function.arguments[index as usize].binding, Some(Binding::BuiltIn(it)) if wanted.contains(&it))
+            }
+            _ => false,
+        };
+        let globals = Vec::from_iter(entry.body.iter().filter_map(|statement| match *statement {
+            Statement::Store { pointer, value } if is_argument(entry, value) => Some(&entry.expressions[pointer]),
+            _ => None,
+        }));
+        let mut axes = [false; 3];
+        for function in self.naga.functions.iter().map(|(_, function)| function).chain([entry]) {
+            let is_wanted = |vector: Handle<Expression>| {
+                let source =
+                    if let Expression::Load { pointer } = function.expressions[vector] { pointer } else { vector };
+                is_argument(function, source) || globals.contains(&&function.expressions[source])
+            };
+            for (_, expression) in function.expressions.iter() {
+                match *expression {
+                    Expression::AccessIndex { base, index } if is_wanted(base) => axes[index as usize] = true,
+                    Expression::Swizzle { size, vector, pattern } if is_wanted(vector) => {
+                        pattern[..size as usize].iter().for_each(|&axis| axes[axis as usize] = true);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        axes
     }
 
     /// Of the array that it ends in, if that is as long as its buffer.

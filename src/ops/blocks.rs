@@ -27,7 +27,7 @@ pub enum Blocks {
 impl Blocks {
     /// Whether they are sure to be what their name says, or as near as makes no difference.
     pub fn suit(self, format: &Format) -> bool {
-        self != Self::NegativeScales || format.scales().is_some()
+        !matches!(self, Self::NegativeScales | Self::EveryCode) || format.scales().is_some()
     }
 
     /// Of the weights that are encoded for a row.
@@ -69,20 +69,6 @@ pub fn matrices(
     Ok(bytes)
 }
 
-/// Someone else's decoder may be at fault, and the kernel must not be blamed for that. Large scales may well overflow.
-pub fn check_are_finite(format: &'static Format, kind: Blocks, blocks: &[u8]) -> Result<()> {
-    if format.is_foreign() && kind != Blocks::LargeScales {
-        let mut weights = vec![0.0; blocks.len() / format.block_bytes() * format.block_weights()];
-        format.decode(blocks, &mut weights)?;
-        ensure!(
-            weights.iter().all(|weight| weight.is_finite()),
-            Invalid,
-            "the decoder of {format} gives weights that are not finite"
-        );
-    }
-    Ok(())
-}
-
 fn encoded(rng: &mut Rng, format: &'static Format, kind: Blocks, [count, rows, cols]: [usize; 3]) -> Result<Vec<u8>> {
     let has_qjl = *format == registry::Q4_POLAR_QJL;
     let encoder = if has_qjl { &registry::Q4_POLAR } else { format };
@@ -108,6 +94,12 @@ fn set_scales(rng: &mut Rng, (format, scales): (&Format, Scales), is_summed: boo
         Scales::Half | Scales::HalvesAt(_) => {
             for at in scales.half_offsets(format.fields, block.len()) {
                 block[at..at + 2].copy_from_slice(&half_scale(rng, blocks).to_le_bytes());
+            }
+        }
+        Scales::FloatsAt(places) => {
+            for &at in places {
+                let scale = f32::from(f16::from_bits(half_scale(rng, blocks))) * (1.0 + rng.f32());
+                block[at..at + 4].copy_from_slice(&scale.to_le_bytes());
             }
         }
         Scales::HalfInNibbles(places) => {

@@ -8,7 +8,7 @@ use half::f16;
 use super::blocks;
 pub use super::blocks::Blocks;
 use super::problem::Problem;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::format::sample::gaussian;
 
 /// Rows repeat after a prime number of them, so that no mistake in indexing lands on an equal row by habit.
@@ -62,6 +62,9 @@ impl Weights {
         let blocks = Vec::from_iter(matrices.iter().map(|&matrix| &self.matrices[matrix][..])).concat();
         let mut weights = vec![0.0; matrices.len() * self.distinct_rows * cols];
         format.decode(&blocks, &mut weights)?;
+        // Or a kernel would be blamed for a fault in someone else's decoder.
+        let is_sound = !format.is_foreign() || weights.iter().all(|weight| weight.is_finite());
+        ensure!(is_sound, Invalid, "the decoder of {format} gives weights that are not finite");
         Ok(weights)
     }
 }
@@ -120,7 +123,6 @@ pub fn weights(rng: &mut Rng, problem: &Problem, kind: Blocks) -> Result<Arc<Wei
     for (format, cols) in problem.row_types() {
         let sizes = [problem.counts().matrices, distinct_rows, cols];
         let bytes = blocks::matrices(rng, format, kind, sizes, problem.input_floats() > 0)?;
-        blocks::check_are_finite(format, kind, &bytes)?;
         matrices.extend(bytes.chunks(distinct_rows * format.bytes_for(cols)).map(Vec::from));
     }
     Ok(Arc::new(Weights { matrices, distinct_rows }))

@@ -1,6 +1,6 @@
 //! Choosing each kernel's cases, and saying what a run's choice leaves out.
 
-use super::case::{Cases, Selection};
+use super::case::{Case, Cases, Selection};
 use super::tolerance::Tolerances;
 use super::{from_model, suite};
 use crate::base::monitor::Monitor;
@@ -8,7 +8,7 @@ use crate::base::names::{self, normalise};
 use crate::base::text::listing;
 use crate::error::{Context, Result, ensure};
 use crate::model::Model;
-use crate::ops::{Precision, Problem};
+use crate::ops::{Op, Precision, Problem};
 use crate::runner::{Exception, Origin, Runner};
 
 const MOST_SHOWN: usize = 6;
@@ -48,7 +48,7 @@ impl<'a> CaseChooser<'a> {
             }
             None => suite::of_shapes(runner, self.selection, self.shapes, self.seed),
         };
-        all.omits_expected_failures = !self.selection.ops.is_empty() || !self.shapes.is_empty();
+        all.omits_expected_failures = !self.shapes.is_empty() || self.other_ops_may_fail(runner);
         self.offered.has_cases |= !all.cases.is_empty();
         self.offered.has_users_kernel |= runner.about().origin != Origin::Own;
         if !self.case_names.is_empty() {
@@ -60,13 +60,22 @@ impl<'a> CaseChooser<'a> {
         all
     }
 
+    /// Whether a failure is expected in an op that is not selected.
+    fn other_ops_may_fail(&self, runner: &dyn Runner) -> bool {
+        let ops = Vec::from_iter(Op::ALL.into_iter().filter(|op| !self.selection.ops.contains(op)));
+        if self.selection.ops.is_empty() || ops.is_empty() || runner.about().origin == Origin::Own {
+            return false;
+        }
+        let others = Selection { ops, ..self.selection.clone() };
+        suite::cases(runner, &others, self.tolerances, self.seed, false).cases.iter().any(is_expected_to_fail)
+    }
+
     fn keep_named(&mut self, all: &mut Cases<'_>) {
         let names = all.cases.iter().map(|case| &case.name).chain(all.skipped.iter().map(|case| &case.name));
         self.offered.names.extend(names.cloned());
         let is_wanted = |name: &str| self.case_names.iter().any(|wanted| normalise(wanted) == normalise(name));
         let mut unwanted = all.cases.iter().filter(|case| !is_wanted(&case.name));
-        all.omits_expected_failures |= unwanted
-            .any(|case| matches!(case.runner.exception(&case.problem, &case.name), Some(Exception::ExpectFailure(_))));
+        all.omits_expected_failures |= unwanted.any(is_expected_to_fail);
         all.cases.retain(|case| is_wanted(&case.name));
         all.skipped.retain(|case| is_wanted(&case.name));
         self.offered.first_skip =
@@ -114,4 +123,8 @@ impl<'a> CaseChooser<'a> {
         wanted.retain(|&format| self.offered.chosen.iter().all(|(problem, _)| problem.format != format));
         wanted.into_iter().map(|format| format!("no case covers {format}")).collect()
     }
+}
+
+fn is_expected_to_fail(case: &Case<'_>) -> bool {
+    matches!(case.runner.exception(&case.problem, &case.name), Some(Exception::ExpectFailure(_)))
 }

@@ -14,16 +14,18 @@ use super::verdict::Standard;
 use crate::base::monitor::{Monitor, Stage};
 use crate::base::patience::Patience;
 use crate::base::text::{distinct, listing, printable_path};
-use crate::error::{Context, Result, ensure};
+use crate::error::{Context, Result, ensure, error};
 use crate::gpu::Limit;
 use crate::interpreter::SUBGROUP_SIZES;
 use crate::ops::data::{self, Blocks, Inputs};
 use crate::runner::Stop;
-use crate::runner::manifest::draft::{Answers, Draft, Remarks};
+use crate::runner::manifest::draft::{Answers, Draft, Remarks, Text};
 use crate::runner::manifest::{UserKernel, is_shader};
 
 /// Counted, and not timed, so that a slow machine drafts the same manifest.
 const MOST_TRIALS: usize = 1500;
+/// With those that need no trial.
+const MOST_ANSWERS: usize = 100_000;
 /// In the interpreter's units of work, many times what a probe takes when it is called rightly.
 const LIMIT: Limit = Limit { sample: 100_000_000, whole: 400_000_000 };
 const USUAL_WIDTH: u32 = 32;
@@ -113,7 +115,7 @@ fn draft(
     let draft = &Draft::of(shader)?;
     let (answers, remarks) = Search { draft, manifest, patience }.run(monitor)?;
     monitor.check_interrupted()?;
-    let (text, marks) = draft.text(&answers, &remarks);
+    let Text { manifest: text, marks } = draft.text(&answers, &remarks);
     File::create_new(manifest).and_then(|mut file| file.write_all(text.as_bytes())).context(manifest.display())?;
     Ok((if remarks.fault.is_none() { DraftOutcome::Works } else { DraftOutcome::Unsolved }, marks))
 }
@@ -122,14 +124,20 @@ impl Search<'_> {
     fn run(&self, monitor: &dyn Monitor) -> Result<(Answers, Remarks)> {
         let concessions = CONCESSIONS.map(|(line, why)| (line.into(), why.into())).into();
         let (lenient, mut first_fault) = (Remarks { concessions, ..Remarks::default() }, None);
-        for answers in self.draft.all_answers().filter(|answers| !self.draft.are_idle(answers)).take(MOST_TRIALS) {
+        for answers in self
+            .draft
+            .all_answers()
+            .take(MOST_ANSWERS)
+            .filter(|answers| !self.draft.are_idle(answers))
+            .take(MOST_TRIALS)
+        {
             monitor.check_interrupted()?;
             match self.trial(&answers, &lenient, (true, USUAL_WIDTH)) {
                 Ok(()) => return Ok(self.refined(answers, lenient)),
                 Err(fault) => first_fault = first_fault.or(Some((answers, fault))),
             }
         }
-        let (answers, fault) = first_fault.expect("there is always a first way to answer");
+        let (answers, fault) = first_fault.ok_or_else(|| error!(Invalid, "its buffers are not those of any op"))?;
         let open = self.draft.alternatives(&answers).into_iter().map(|(question, _)| question).collect();
         Ok((answers, Remarks { fault: Some(fault), open, concessions: Vec::new() }))
     }
@@ -172,7 +180,8 @@ impl Search<'_> {
     /// The error says what is wrong.
     fn trial(&self, answers: &Answers, remarks: &Remarks, (is_round, width): (bool, u32)) -> Result<(), String> {
         let attempt = || -> Result<(), Stop> {
-            let mut kernel = UserKernel::parse(self.manifest, &self.draft.text(answers, remarks).0, self.patience)?;
+            let mut kernel =
+                UserKernel::parse(self.manifest, &self.draft.text(answers, remarks).manifest, self.patience)?;
             kernel.load_shaders(&[])?;
             let problem = kernel.adapt(self.draft.probe(answers, is_round));
             let (problem, rng) =

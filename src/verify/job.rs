@@ -10,9 +10,10 @@ use super::tolerance::Tolerances;
 use super::verification::{KernelError, Verification};
 use super::{planned, run};
 use crate::base::monitor::{Monitor, Stage};
-use crate::base::text::{distinct, listing};
+use crate::base::text::{distinct, listing, printable_path};
 use crate::error::{Result, ensure, error};
 use crate::model::Model;
+use crate::output::is_same_place;
 use crate::runner::manifest::UserKernel;
 use crate::runner::{About, Device, Origin, OwnKernels, Runner};
 
@@ -110,7 +111,6 @@ impl Run<'_> {
     fn verify_users(&mut self, mut kernel: UserKernel) -> Result<()> {
         let wanted = &self.options.kernels;
         kernel.build(&wanted.selection.formats)?;
-        self.files.extend(kernel.files());
         // An earlier kernel may have cost us the device.
         let device = match self.device.take() {
             Some(device) if device.gpu.check().is_ok() => Some(device),
@@ -118,6 +118,8 @@ impl Run<'_> {
             _ => None,
         };
         let outcome = kernel.open(device.as_ref()).and_then(|runner| self.verify(&runner));
+        // Some of its shaders are read only once a case needs them.
+        self.files.extend(kernel.files());
         self.device = device.inspect(|device| device.interpreter.forget());
         outcome
     }
@@ -136,6 +138,16 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// It is no more than a warning, since a folder has shaders of other ops too, and sources that a `build` reads.
+    fn warn_of_idle_shaders(&self) {
+        let is_idle = |shader: &&PathBuf| !self.files.iter().any(|file| is_same_place(file, shader));
+        let idle =
+            Vec::from_iter(self.options.kernels.shaders.iter().filter(is_idle).map(|shader| printable_path(shader)));
+        if !idle.is_empty() && self.found.errors.is_empty() && self.options.kernels.selection.formats.is_empty() {
+            self.monitor.warn(&format!("no manifest names {}", listing(idle, 5)));
+        }
+    }
+
     fn finish(mut self) -> Result<Verification> {
         if !self.options.only_forward {
             if self.found.errors.is_empty()
@@ -148,6 +160,7 @@ impl Run<'_> {
             }
             note_what_never_ran(&mut self.found, self.options);
             self.found.remarks.extend(self.chooser.uncovered_formats());
+            self.warn_of_idle_shaders();
         }
         Ok(Verification { inputs: self.files.into_iter().collect(), ..self.found })
     }

@@ -12,12 +12,14 @@ use crate::import;
 use crate::model::Model;
 use crate::runner::Device;
 use crate::runner::ggml::{Ggml, Target, Wanted};
-use crate::runner::manifest::{UserKernel, manifests_at};
+use crate::runner::manifest::{UserKernel, manifests_at, shaders_in};
 
 #[derive(Clone)]
 pub struct KernelOptions {
     pub selection: Selection,
     pub manifests: Vec<PathBuf>,
+    /// Those in the folders that the manifests were found in.
+    pub shaders: Vec<PathBuf>,
     /// Builds of llama.cpp, and which of their back ends; by default each that has a device.
     pub ggml: Vec<Target>,
     pub backends: Vec<String>,
@@ -31,9 +33,10 @@ pub struct KernelOptions {
 impl KernelOptions {
     /// With these manifests or folders of them, and these builds. The formats that they define are then in the registry.
     pub fn with_kernels(&self, manifests: &[PathBuf], ggml: &[PathBuf], monitor: &dyn Monitor) -> Result<Self> {
+        let shaders = manifests.iter().flat_map(|path| shaders_in(path)).collect();
         let manifests = manifests.iter().map(|path| manifests_at(path, monitor)).collect::<Result<Vec<_>>>()?.concat();
         let ggml = ggml.iter().map(|path| Target::open(path, self.patience)).collect::<Result<_>>()?;
-        let options = Self { manifests, ggml, ..self.clone() };
+        let options = Self { manifests, shaders, ggml, ..self.clone() };
         options.read_manifests()?;
         Ok(options)
     }

@@ -22,7 +22,7 @@ fn drafts_work_as_they_are_written_and_replace_nothing() {
     let report = scratch.json(&command);
     assert!(entries(&report["drafts"]).all(|draft| draft["outcome"] == "works"), "{}", report["drafts"]);
     assert_says(&scratch.text("q4_0_matvec.toml"), &["\"weight_offset\"", "\"tokens\"]"]);
-    assert_says(&scratch.text("mxfp4_dequant.toml"), &["padding = { after = 1, bytes = 3 }"]);
+    assert_says(&scratch.text("mxfp4_dequant.toml"), &["padding = { after = 1, bytes = 3 }  # CHECK"]);
     assert_eq!(entries(&scratch.json(&format!("verify --kernel . {FEW_CASES}"))["kernels"]).count(), 3);
 
     scratch.write("q4_0_matvec.toml", "mine");
@@ -66,4 +66,30 @@ fn a_shader_that_is_wrong_however_it_is_called_gets_a_marked_draft_and_no_pass()
     scratch.run("verify --kernel q4_0_matvec.toml --case realistic").exits(1);
     scratch.refuses("verify --init right.toml", &["no shader"]);
     scratch.refuses("verify --init absent.wgsl", &["absent.wgsl"]);
+}
+
+#[test]
+fn a_shader_with_an_axis_for_tokens_is_never_drafted_for_one() {
+    let scratch = Scratch::new();
+    let shader = "
+        struct Sizes { M: u32, N: u32, K: u32 }
+        @group(0) @binding(0) var<storage, read> A: array<f32>;
+        @group(0) @binding(1) var<storage, read> B: array<f32>;
+        @group(0) @binding(2) var<storage, read_write> C: array<f32>;
+        @group(0) @binding(3) var<uniform> size: Sizes;
+        @compute @workgroup_size(8, 4)
+        fn main(@builtin(global_invocation_id) at: vec3u) {
+            if at.x >= size.M || at.y >= size.N { return; }
+            var sum = 0.0;
+            for (var k = 0u; k < size.K; k++) { sum += A[at.x * size.K + k] * B[at.y * size.K + k]; }
+            C[at.x * size.N + at.y] = sum;
+        }";
+    scratch.write("matmul_f32.wgsl", shader);
+    scratch.ok("verify --case realistic --init matmul_f32.wgsl");
+    assert_says(
+        &scratch.text("matmul_f32.toml"),
+        &["[\"ceil_div(tokens, 8)\", \"ceil_div(rows, 4)\"]", "\"input\" },  # A"],
+    );
+    scratch.write("wrong_f32.wgsl", shader.replace("A[at.x * size.K", "A[at.x * size.N"));
+    assert_says(&scratch.run("verify --init wrong_f32.wgsl").exits(1).stdout, &["DOES NOT WORK"]);
 }

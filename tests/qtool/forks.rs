@@ -38,6 +38,25 @@ fn a_format_with_a_codec_in_python_is_gated() {
 }
 
 #[test]
+fn scales_in_f32_are_found_too_and_a_format_with_none_says_what_it_lacks() {
+    let scratch = with_format();
+    let codec = scratch
+        .text("codec.py")
+        .replace("\"<e16s8s\"", "\"<f16s8s\"")
+        .replace("return struct.pack(\"<e\"", "return struct.pack(\"<f\"");
+    scratch.write("codec.py", codec);
+    scratch.write(
+        "shared.toml",
+        scratch.text("shared.toml").replace("26", "28").replace("[0, 2]", "[0, 4]").replace("[2, ", "[4, "),
+    );
+    scratch.edit("d6.wgsl", "= scale(block) * level", "= abs(bitcast<f32>(scales[block])) * level");
+    let command = "verify --kernel dequant.toml --case realistic,negative-scales,every-code";
+    assert_says(&scratch.run(command).exits(1).stdout, &["2 of 3", "case negative-scales", "-1.0000 times"]);
+    scratch.edit("shared.toml", "codec =", "encoded_only = true, codec =");
+    assert_says(&scratch.ok(command).stdout, &["Passed: 1 case (2 skipped)"]);
+}
+
+#[test]
 fn a_codec_that_misbehaves_is_an_error_and_no_verdict() {
     let scratch = with_format();
     let codec = scratch.text("codec.py");

@@ -74,6 +74,8 @@ fn a_folder_stands_for_its_manifests_and_they_share_settings() {
         );
         assert_eq!(run.stderr.contains("Cargo.toml is left out"), kernels == ".");
     }
+    scratch.write("forgotten.wgsl", "");
+    assert_says(&scratch.ok("verify --kernel . --case realistic").stderr, &["no manifest names ./forgotten.wgsl\n"]);
     scratch.edit("shared.toml", "params =", "parms =");
     scratch.refuses("verify --kernel matvec.toml", &["shared.toml", "line 4", "unknown field `parms`"]);
     scratch.write("shared.toml", "extends = 'matvec.toml'");
@@ -169,4 +171,14 @@ fn a_failure_at_some_sizes_names_the_limit_that_would_declare_it() {
     assert_says(&scratch.run(command).exits(1).stdout, &["say `when = \"cols % 64 == 0\"` under `[shapes]`"]);
     scratch.write("right.toml", scratch.text("right.toml") + "[shapes]\nwhen = \"cols % 64 == 0\"");
     scratch.ok(command);
+}
+
+#[test]
+fn an_expectation_that_is_no_longer_met_fails_when_its_op_is_named_too() {
+    let scratch = with_example();
+    scratch.write("right.toml", scratch.text("right.toml") + "expect_fail = { case = 'one-row', reason = 'mended' }");
+    assert_says(
+        &scratch.run("verify --kernel right.toml --op matvec --case one-row").exits(1).stdout,
+        &["take it out"],
+    );
 }

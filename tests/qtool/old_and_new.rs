@@ -39,12 +39,13 @@ fn each_kernel_is_held_to_its_namesake_and_the_reports_lead_with_the_verdict() {
     assert_says(&summary, &["| 100 | 115 | +15.0%", "| 100 | 50.0 | -50.0%"]);
     assert_says(&scratch.text("r.xml"), &["tests=\"4\"", "failures=\"1\""]);
 
+    scratch.write("old/faster.toml", scratch.text("old/faster.toml") + "\nbuild = ['false']");
     scratch.ok(&format!("{command} --max-regression 20"));
-    assert!(scratch.text("r.md").starts_with("# Passed"));
+    assert!(scratch.text("r.md").starts_with("# Passed: none of 2 cases is slower by more than 20% (2 not compared)"));
     std::fs::remove_file(scratch.path("new/same.toml")).unwrap();
     assert_says(&scratch.run(&format!("{command} --max-regression 20")).exits(1).stdout, &["gone", "same"]);
     scratch.ok(&format!("bench --kernel new/faster.toml --against old/same.toml {SHAPE}"));
-    scratch.refuses("bench --kernel new/added.toml --against old", &["no old kernel has the name"]);
+    scratch.refuses("bench --kernel new/added.toml --against old", &["no old kernel that can be run has the name"]);
     scratch.refuses("bench --against old", &["--kernel"]);
 }
 

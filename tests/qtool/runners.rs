@@ -125,7 +125,6 @@ fn a_folder_without_ggml_is_refused() {
     scratch.refuses("verify --ggml .", &["no ggml-base library"]);
     scratch.write("libggml-base.so", "text");
     scratch.write("libggml-cpu.so", "text");
-    scratch.refuses("verify --ggml . --backend cpi", &["did you mean cpu"]);
     scratch.refuses("bench --ggml . --backend cpu", &["libggml-base.so"]);
 }
 
@@ -139,6 +138,7 @@ pub fn llama_cpp() -> PathBuf {
 #[ignore = "needs llama.cpp"]
 fn ggmls_back_ends_pass_every_op() {
     let (scratch, ggml) = (Scratch::with(&TINY.random()), llama_cpp().display().to_string());
+    scratch.refuses(&format!("verify --ggml {ggml} --backend cpi"), &["did you mean cpu"]);
     let report = scratch.json(&format!("verify --ggml {ggml} --backend cpu --format q4_0,q6_k,iq2_xs"));
     assert!(OPS.iter().all(|op| has(&report, "ggml-cpu", op, "q4_0")));
     let report = scratch.json(&format!("verify --ggml {ggml} --backend vulkan --format q8_0 --case one-row"));

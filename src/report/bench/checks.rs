@@ -45,26 +45,36 @@ impl Checks<'_> {
         } else if self.gates.iter().any(|gate| !gate.passed) {
             Some("UNDECIDED: no case could be compared".into())
         } else {
-            limit.map(|limit| format!("Passed: none of {cases} is slower by more than {limit}%"))
+            let others =
+                Some(count(|gate| gate.new.len())).filter(|&new| new > 0).map(|new| format!(" ({new} not compared)"));
+            limit.map(|limit| {
+                format!("Passed: none of {cases} is slower by more than {limit}%{}", others.unwrap_or_default())
+            })
         }
     }
 
-    /// For each gate, every case's old and new time, the worst change first.
+    /// For each gate, every case's old and new time, the worst first.
     pub fn sheets(&self) -> impl Iterator<Item = Sheet> {
-        let sheet = |gate: &GateResult| {
+        let sheet = |(index, Labelled { run, .. }): (usize, &Labelled)| {
+            let (gate, run) = (self.gate_of(index)?, run.flattened());
             let mut changes = Vec::from_iter(&gate.changes);
             changes.sort_by(|a, b| b.slower_percent.total_cmp(&a.slower_percent));
-            let row = |it: &Change| {
+            let compared = |it: &Change| {
                 let change = format!("{:+.1}% ± {:.1}%", it.slower_percent, it.noise_percent);
                 vec![it.key.to_string(), figure(it.baseline_us), figure(it.median_us), change, word(it.outcome).into()]
             };
-            Sheet {
-                title: "Old against new".into(),
-                headings: ["Case", ">Old, µs", ">New, µs", ">Change in time", "Verdict"].map(String::from).into(),
-                rows: changes.into_iter().map(row).collect(),
-            }
+            let alone = |key: &Key, verdict: &str| {
+                let time = run.find(key).map(|result| figure(result.median_us)).unwrap_or_default();
+                vec![key.to_string(), String::new(), time, String::new(), verdict.into()]
+            };
+            let mut rows = Vec::from_iter(run.rejected.iter().map(|case| alone(&case.key, "wrong")));
+            rows.extend(gate.gone.iter().map(|key| alone(key, "gone")));
+            rows.extend(changes.into_iter().map(compared));
+            rows.extend(gate.new.iter().filter(|key| run.find(key).is_some()).map(|key| alone(key, "not compared")));
+            let headings = ["Case", ">Old, µs", ">New, µs", ">Change in time", "Verdict"].map(String::from).into();
+            (!rows.is_empty()).then(|| Sheet { title: "Old against new".into(), headings, rows })
         };
-        self.gates.iter().filter(|gate| gate.compared > 0).map(sheet)
+        self.runs.iter().enumerate().filter_map(sheet)
     }
 
     pub fn text(&self) -> String {
@@ -119,7 +129,7 @@ fn gate_text(gate: &GateResult) -> String {
             &gate.gone,
             ToString::to_string,
         ),
-        list("Not in the baseline", &gate.new, ToString::to_string),
+        list("Not compared, for want of an old time", &gate.new, ToString::to_string),
         list(
             &format!("TOO NOISY to tell whether {} of {cases} are within {limit}%", gate.too_noisy.len()),
             &gate.too_noisy,

@@ -26,8 +26,12 @@ pub fn grid(all: &[CaseResult], names_kernels: bool) -> Grid {
     for results in all.chunk_by(|a, b| (&a.kernel.name, a.problem.format) == (&b.kernel.name, b.problem.format)) {
         let cell = |kind: &_| {
             let cases = || results.iter().filter(|result| kind_of(result) == *kind);
+            let expected = cases().filter(|result| result.verdict.failure.is_some()).count();
             match (cases().count(), cases().filter(|result| result.failure().is_some()).count()) {
                 (0, _) => Cell::new("-"),
+                (all, 0) if expected > 0 => {
+                    Cell::new(format!("{expected} of {all} fail as expected")).fg(Color::Yellow)
+                }
                 (all, 0) => Cell::new(format!("{all} ok")).fg(Color::Green),
                 (all, failed) => Cell::new(format!("{failed} of {all} FAIL")).fg(Color::Red),
             }

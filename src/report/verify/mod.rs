@@ -79,8 +79,7 @@ impl VerifyReport<'_> {
     }
 
     pub fn markdown(&self) -> String {
-        let mut text = format!("# {}\n\n", markdown::escape(&self.verdict()));
-        text.extend(self.gaps().iter().map(|line| format!("- {}\n", markdown::escape(line))));
+        let mut text = format!("# {}\n", markdown::escape(&self.verdict()));
         for (kernel, (headings, rows)) in self.grids() {
             let rows = Vec::from_iter(rows.iter().map(|row| row.iter().map(Cell::content).collect()));
             let (name, first) = (kernel.map_or("Kernels", |kernel| &kernel.name), &self.verification.results[0].kernel);
@@ -96,13 +95,18 @@ impl VerifyReport<'_> {
             text += "\n## Failures\n\n";
             text.extend(failures.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n"));
         }
+        let gaps = String::from_iter(self.gaps().iter().map(|line| format!("- {}\n", markdown::escape(line))));
+        if !gaps.is_empty() {
+            let _ = write!(text, "\n## Not shown\n\n{gaps}");
+        }
         sealed(&text)
     }
 
     /// One line, which counts whatever was not shown.
     fn verdict(&self) -> String {
         let found = self.verification;
-        let (failures, cases) = (found.failures(), plural(found.results.len() + found.forward.len(), "case"));
+        let (failures, cases) =
+            (found.failures(), plural(found.results.len() + found.forward.len() + found.failed_kernels.len(), "case"));
         let count = |has_it: fn(&CaseResult) -> bool| found.results.iter().filter(|result| has_it(result)).count();
         let gaps = [
             (found.skipped.len(), "skipped"),
@@ -166,14 +170,17 @@ impl VerifyReport<'_> {
     /// A line for each reason for which cases were skipped or failed as expected, and one for each caveat.
     fn gaps(&self) -> Vec<String> {
         let found = self.verification;
-        let skipped = found.skipped.iter().map(|case| (("skipped", &*case.reason), (&case.kernel, &case.name)));
-        let expected = found
-            .expected_failures()
-            .map(|(result, reason)| (("failed as expected", reason), (&result.kernel.name, &result.name)));
+        let skipped = found.skipped.iter().map(|case| (("skipped", &*case.reason), (&case.kernel, case.name.clone())));
+        let expected = found.expected_failures().map(|(result, reason)| {
+            (
+                ("failed as expected", reason),
+                (&result.kernel.name, format!("{} {}", result.problem.label(), result.name)),
+            )
+        });
         let all: Vec<_> = skipped.chain(expected).collect();
         let line = |group @ (what, reason): (&str, &str)| {
             let (kernels, names): (Vec<_>, Vec<_>) =
-                all.iter().filter(|(of, _)| *of == group).map(|(_, case)| *case).unzip();
+                all.iter().filter(|(of, _)| *of == group).map(|(_, case)| case.clone()).unzip();
             let kernels = match &distinct(kernels)[..] {
                 few @ ([_] | [_, _]) => listing(few, 2),
                 many => plural(many.len(), "kernel"),

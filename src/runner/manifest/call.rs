@@ -7,7 +7,7 @@ use super::schema::{Binding, Contents, Step};
 use super::shader::for_formats;
 use super::variables::Variable;
 use crate::base::text::distinct;
-use crate::error::{Context, Error, Result, error};
+use crate::error::{Context, Error, Result, ensure, error};
 use crate::gpu::{Conventions, GpuError, Kernel, Part, Pass, Resource, Slot};
 use crate::runner::launch::Launch;
 
@@ -92,7 +92,9 @@ impl Call<'_> {
             let shape = [plain.len() / format.bytes_for(cols), cols].map(|size| size.to_string());
             let words = Vec::from_iter(words.iter().map(|word| for_formats(word, formats)).chain(shape));
             let launch = Launch::of_user(&words, self.kernel.folder(), self.kernel.patience)?;
-            return launch.output(plain, MOST_GROWTH * plain.len() as u64 + SPARE_BYTES).context("`repack`");
+            let bytes = launch.output(plain, MOST_GROWTH * plain.len() as u64 + SPARE_BYTES).context("`repack`")?;
+            ensure!(!bytes.is_empty(), Invalid, "`repack` wrote nothing to stdout");
+            return Ok(bytes);
         }
         let plane =
             |&[from, to]: &[usize; 2]| plain.chunks(format.block_bytes()).flat_map(move |block| &block[from..to]);
@@ -121,6 +123,9 @@ impl Kernel for Call<'_> {
         }
         match passes.iter().flat_map(|pass| &pass.scratch_bytes).max() {
             Some(&bytes) if bytes > part.limits.binding_bytes => Err(GpuError::TooLarge(bytes)),
+            _ if passes.is_empty() => {
+                Err(self.rejected(error!(Invalid, "no pass's `when` holds; `shapes.when` rules a case out")))
+            }
             _ => Ok(passes),
         }
     }

@@ -34,12 +34,7 @@ pub fn manifests_at(path: &Path, monitor: &dyn Monitor) -> Result<Vec<PathBuf>> 
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut entries: Vec<PathBuf> = entries.context(path.display())?;
-    // Editors and macOS leave hidden files beside the real ones.
-    entries.retain(|entry| !entry.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
-    entries.sort();
-    let mut tables = Vec::new();
+    let (entries, mut tables) = (entries(path)?, Vec::new());
     for file in entries.iter().filter(|entry| user_file::is_toml(entry)) {
         tables.push((file, user_file::read_toml::<Table>(file)?));
     }
@@ -59,6 +54,20 @@ pub fn manifests_at(path: &Path, monitor: &dyn Monitor) -> Result<Vec<PathBuf>> 
     }
     ensure!(!manifests.is_empty(), Invalid + DraftManifest, "{} has no manifests", path.display());
     Ok(manifests)
+}
+
+/// The shaders in a folder. There are none in a file.
+pub fn shaders_in(path: &Path) -> Vec<PathBuf> {
+    entries(path).unwrap_or_default().into_iter().filter(|entry| is_shader(entry)).collect()
+}
+
+fn entries(path: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut entries: Vec<PathBuf> = entries.context(path.display())?;
+    // Editors and macOS leave hidden files beside the real ones.
+    entries.retain(|entry| !entry.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    entries.sort();
+    Ok(entries)
 }
 
 /// Whether it is a kernel by itself, and not only settings for others.

@@ -12,7 +12,7 @@ mod shader;
 mod variables;
 
 use call::Call;
-pub use files::{is_shader, manifests_at};
+pub use files::{is_shader, manifests_at, shaders_in};
 pub use kernel::UserKernel;
 
 use super::device::Device;

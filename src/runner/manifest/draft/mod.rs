@@ -5,4 +5,4 @@ mod questions;
 mod text;
 
 pub use questions::{Answers, Draft};
-pub use text::Remarks;
+pub use text::{Remarks, Text};

@@ -22,7 +22,7 @@ const BUFFERS: &[(&str, &[&str])] = &[
 const WORDS: &[(&[&str], &[&str])] = &[
     (&["rows"], &["rows", "row", "outfeatures", "outdim", "kv", "keys"]),
     (&["cols"], &["cols", "col", "columns", "infeatures", "indim", "headdim", "headsize", "dim", "ne00"]),
-    (&["rows", "tokens"], &["m", "ne01"]), (&["cols"], &["k"]), (&["tokens", "rows", "cols", "rows * cols"], &["n"]),
+    (&["rows", "tokens"], &["m", "ne01"]), (&["cols"], &["k"]), (&["rows", "tokens", "cols", "rows * cols"], &["n"]),
     (&["blocks_per_row"], &["blocksperrow", "rowblocks", "bpr"]),
     (&["blocks_per_row", "blocks"], &["blocks", "nb", "blockcount"]),
     (&["rows * cols"], &["elements", "ne", "nel", "count", "total"]),
@@ -33,12 +33,12 @@ const WORDS: &[(&[&str], &[&str])] = &[
     (&["key_heads * head_size"], &["kvdim"]),
     (&["experts"], &["experts"]), (&["experts_used"], &["expertsused", "used", "topk"]),
     (&[GRID_WIDTH], &["gridx", "gridwidth", "dispatchx", "groupsx", "workgroupsx"]),
-    (&["weight_offset", "weight_offset / block_bytes", "weight_offset / 4"], &["weightoffset", "offset", "offsetsrc0"]),
+    (&["weight_offset", "weight_offset / block_bytes", "weight_offset / 4"], &["weightoffset", "offset", "off", "offsetsrc0"]),
     (&["row_stride", "row_stride / block_bytes", "row_stride / 4"], &["rowstride", "stride", "rowbytes", "stride01"]),
     (&["1 / sqrt(head_size)", "1.0"], &["scale", "invsqrtd", "smscale", "softmaxscale"]),
 ];
 
-const ANY_INTEGER: [&str; 7] = ["0", "cols", "rows", "blocks_per_row", "1", "blocks", "row_bytes"];
+const ANY_INTEGER: [&str; 8] = ["rows", "cols", "blocks_per_row", "0", "tokens", "1", "blocks", "row_bytes"];
 const ANY_FLOAT: [&str; 3] = ["1.0", "1 / sqrt(cols)", "0.0"];
 
 /// In lower case, with only its letters and digits, so that `Q4_K` is found in `matvec-q4k`.
@@ -46,12 +46,12 @@ pub fn squeezed(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
 }
 
-/// What a buffer that is only read holds.
-pub fn contents(buffer: &BufferUse) -> Option<&'static str> {
+/// What a buffer that is only read holds, and whether its name is more than a letter or two that people use for anything.
+pub fn contents(buffer: &BufferUse) -> Option<(&'static str, bool)> {
     let of_name = |name: &String| {
         let name = squeezed(name);
         let has = |part: &&str| if part.len() > 2 { name.contains(part) } else { name == *part };
-        BUFFERS.iter().find(|(_, parts)| parts.iter().any(has)).map(|(holds, _)| *holds)
+        BUFFERS.iter().find(|(_, parts)| parts.iter().any(has)).map(|(holds, _)| (*holds, name.len() > 2))
     };
     buffer.names.iter().find_map(of_name)
 }
@@ -72,7 +72,7 @@ pub fn meanings(word: &Word) -> (&'static [&'static str], bool) {
 
 pub fn op(file_name: &str, interface: &Interface) -> Op {
     let (name, is_read) = (squeezed(file_name), |buffer: &&BufferUse| !buffer.is_written && !buffer.holds_parameters);
-    let read = Vec::from_iter(interface.buffers.iter().filter(is_read).map(contents));
+    let read = Vec::from_iter(interface.buffers.iter().filter(is_read).map(|buffer| Some(contents(buffer)?.0)));
     let (reads, says) =
         (|holds| read.contains(&Some(holds)), |words: &[&str]| words.iter().any(|word| name.contains(word)));
     match read.len() {
@@ -82,7 +82,7 @@ pub fn op(file_name: &str, interface: &Interface) -> Op {
         3.. if reads("values") || says(&["attention", "attn"]) => Op::Attention,
         3.. if reads("indices") => Op::Experts,
         _ if reads("gate") || says(&["swiglu"]) => Op::Swiglu,
-        _ if says(&["score", "kq", "qk"]) => Op::Scores,
+        _ if says(&["score"]) => Op::Scores,
         _ if says(&["matmul", "gemm", "mulmm"]) => Op::Matmul,
         _ => Op::Matvec,
     }

@@ -42,8 +42,8 @@ pub struct Draft {
 pub(super) enum Tokens {
     /// Every workgroup takes so many.
     Exactly(usize),
-    /// Along this axis of the grid.
-    Axis(usize),
+    /// Along this axis of the grid, so many for each workgroup. If that is the first, the rows are along the second.
+    Axis(usize, usize),
     /// The grid is as for one, and the shader goes through them.
     Within,
 }
@@ -67,7 +67,8 @@ impl Draft {
             32,
         );
 
-        let (shares, tokens) = (shares(&least, &file_name, interface.threads), tokens(&least, &file_name, &interface));
+        let (shares, tokens) =
+            (shares(&least, &file_name, interface.workgroup_size), tokens(&least, &file_name, &interface));
         let mut read = 0;
         let mut contents = |buffer: &BufferUse| {
             read += usize::from(!buffer.is_written && !buffer.holds_parameters);
@@ -106,11 +107,16 @@ impl Draft {
 
     /// The same with more for each workgroup, the most first. A grid that is too large works too, but wastes time.
     pub fn with_larger_shares(&self, answers: &Answers) -> Vec<Answers> {
-        let (unit, amount) = self.share(answers);
-        let mut larger = Vec::from_iter(
-            (0..self.shares.len()).filter(|&it| self.shares[it].0 == unit && self.shares[it].1 > amount),
-        );
-        larger.sort_by_key(|&it| Reverse(self.shares[it].1));
+        // Blocks and weights can be compared. How many of either a line has depends on the shape.
+        let size = |(unit, amount): (&'static str, usize)| match unit {
+            _ if unit.contains("blocks") => ("weights", amount * self.format(answers).block_weights()),
+            _ if unit.ends_with("cols") => ("weights", amount),
+            _ => (unit, amount),
+        };
+        let (unit, amount) = size(self.share(answers));
+        let is_larger = |&it: &usize| size(self.shares[it]).0 == unit && size(self.shares[it]).1 > amount;
+        let mut larger = Vec::from_iter((0..self.shares.len()).filter(is_larger));
+        larger.sort_by_key(|&it| Reverse(size(self.shares[it]).1));
         larger.into_iter().map(|it| answers.with(SHARE, it)).collect()
     }
 
@@ -130,12 +136,13 @@ impl Draft {
         let block = format.block_weights().max(32);
         let cols = match (self.op.operation().reads_cache(), is_round) {
             (true, _) => block.max(128),
-            (false, true) => 512usize.next_multiple_of(block),
+            (false, true) => 256usize.next_multiple_of(block),
             (false, false) => 7 * block,
         };
+        let tokens = if let Tokens::Axis(_, each) = self.tokens(answers) { each + 2 } else { 3 };
         let layout = Layout { row_gap: true, ..Layout::at(4 * format.block_bytes()) };
         let problem = Problem { layout, ..self.op.problem(format, rows + usize::from(!is_round), cols) };
-        if self.op.operation().most_tokens() > 1 { problem.with_batch(3) } else { problem }
+        if self.op.operation().most_tokens() > 1 { problem.with_batch(tokens) } else { problem }
     }
 
     pub(super) fn format(&self, answers: &Answers) -> &'static Format {
@@ -148,9 +155,12 @@ impl Draft {
         PADDINGS[answers.0[PADDING]].map(|after| (after.min(bytes), bytes.next_multiple_of(4) - bytes))
     }
 
-    /// Whether they say nothing that other answers do not.
+    /// Whether they pad by nothing, or put one operand in two buffers that are read.
     pub fn are_idle(&self, answers: &Answers) -> bool {
-        self.padding(answers).is_some_and(|(_, bytes)| bytes == 0)
+        let read = Vec::from_iter(
+            self.contents(answers).map(|(_, holds)| holds).filter(|holds| !["output", "params"].contains(holds)),
+        );
+        self.padding(answers).is_some_and(|(_, bytes)| bytes == 0) || distinct(&read).len() < read.len()
     }
 
     pub(super) fn share(&self, answers: &Answers) -> (&'static str, usize) {
@@ -192,11 +202,12 @@ impl Answers {
 }
 
 fn folds(interface: &Interface) -> bool {
-    interface.words.iter().any(|word| names::meanings(word).0 == [GRID_WIDTH])
+    let is_told_width = interface.words.iter().any(|word| names::meanings(word).0 == [GRID_WIDTH]);
+    is_told_width || interface.axes[1] && interface.reads_grid_size
 }
 
-fn shares(least: &Problem, file_name: &str, threads: usize) -> Vec<(&'static str, usize)> {
-    let threads = threads.clamp(1, 1024);
+fn shares(least: &Problem, file_name: &str, [x, y, z]: [usize; 3]) -> Vec<(&'static str, usize)> {
+    let threads = (x * y * z).min(1024);
     let of_blocks = |[blocks, weights, lines]: [&'static str; 3]| {
         vec![(blocks, 1), (weights, threads), (blocks, threads), (lines, 1), (weights, 4 * threads)]
     };
@@ -206,19 +217,24 @@ fn shares(least: &Problem, file_name: &str, threads: usize) -> Vec<(&'static str
         OpShape::Attention(_) => vec![("heads", 1), ("heads * tokens", 1)],
         _ => {
             let named = names::number_after(file_name, &["rows", "row"]);
-            distinct(named.into_iter().chain([1, threads]).chain(ROWS_PER_GROUP).map(|rows| ("rows", rows)))
+            distinct(named.into_iter().chain([1, x, y, threads]).chain(ROWS_PER_GROUP).map(|rows| ("rows", rows)))
         }
     }
 }
 
-/// A shader that takes one token fails where it is given more, and one that takes more would pass with one. So one comes last.
+/// One that asks for its place along a second axis is never given a single token, with which a wrong stride would pass.
 fn tokens(least: &Problem, file_name: &str, interface: &Interface) -> Vec<Tokens> {
-    if least.input_floats() == 0 || least.operation().writes_cache() {
-        return vec![Tokens::Within];
-    }
     let named = names::number_after(file_name, &["batch", "tokens"]).map(Tokens::Exactly);
-    let axes = if folds(interface) { &[2][..] } else { &[1, 2] };
-    named.into_iter().chain(axes.iter().map(|&axis| Tokens::Axis(axis))).chain([Tokens::Within]).collect()
+    let axes = match interface.axes {
+        _ if least.input_floats() == 0 || least.operation().writes_cache() => return vec![Tokens::Within],
+        [_, true, _] if !folds(interface) => &[1, 0][..],
+        [_, _, true] => &[2],
+        _ => return named.into_iter().chain([Tokens::Within]).collect(),
+    };
+    let along = |&axis: &usize| {
+        distinct([interface.workgroup_size[axis], 1]).into_iter().map(move |each| Tokens::Axis(axis, each))
+    };
+    axes.iter().flat_map(along).collect()
 }
 
 /// What the `nth` buffer that is only read may hold, and whether its name says so.
@@ -235,14 +251,17 @@ fn contents(least: &Problem, buffer: &BufferUse, nth: usize) -> (Vec<&'static st
         OpShape::Attention(_) => vec!["input", "weights", "values", "mask", "indices", "sinks"],
         _ => vec!["weights", "input"],
     };
-    let named = names::contents(buffer).filter(|named| operands.contains(named));
-    let by_place = nth % operands.len();
-    operands.rotate_left(by_place);
+    let named = names::contents(buffer).filter(|(holds, _)| operands.contains(holds));
+    let likeliest =
+        operands.iter().position(|holds| Some(*holds) == named.map(|it| it.0)).unwrap_or(nth % operands.len());
+    operands.rotate_left(likeliest);
+    let is_sure = named.is_some_and(|(_, is_sure)| is_sure);
+    operands.truncate(if is_sure { 1 } else { usize::MAX });
     let forms = |holds| match holds {
         "input" if buffer.holds_halves => vec!["input_f16"],
         "input" if least.format.rotate_input.is_some() => vec!["input", "rotated_input"],
         "indices" if least.operation().writes_cache() => vec!["indices", "indices_i64"],
         _ => vec![holds],
     };
-    (named.map_or(operands, |named| vec![named]).into_iter().flat_map(forms).collect(), named.is_some())
+    (operands.into_iter().flat_map(forms).collect(), is_sure)
 }

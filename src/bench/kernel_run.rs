@@ -1,0 +1,169 @@
+//! Opening the kernels that a run names, and timing them and its model.
+
+use std::path::PathBuf;
+
+use super::against::{self, Against};
+use super::llama_bench::LlamaBench;
+use super::options::{BenchOptions, MAX_REGRESSION_PERCENT};
+use super::record::Run;
+use super::sampling::Sampler;
+use super::timed_run::{TimedRun, is_slow};
+use super::tune;
+use super::whole_model::{ModelRun, Tests};
+use super::workload::Workload;
+use crate::arch::ContextConfig;
+use crate::base::monitor::Monitor;
+use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::tuning::{SavedTuning, Sweep};
+use crate::model::Model;
+use crate::ops::InputPrecision;
+use crate::runner::ggml::Ggml;
+use crate::runner::manifest::UserKernel;
+use crate::runner::{About, Origin, OwnKernels, Runner};
+use crate::verify::KernelOptions;
+
+pub struct TimedKernels {
+    pub run: Run,
+    /// What ended it early.
+    pub error: Option<Error>,
+    pub tuning: Option<SavedTuning>,
+    /// Of the old versions that took turns with its kernels.
+    pub old: Option<Run>,
+}
+
+pub fn time_kernels(
+    options: &BenchOptions,
+    [users, old_users]: [&[UserKernel]; 2],
+    model: Option<&Model>,
+    sampler: Sampler<'_>,
+    monitor: &dyn Monitor,
+) -> Result<TimedKernels> {
+    let (wanted, sweep) = (&options.kernels, Sweep::from_environment()?);
+    let ggml = open_ggml(wanted, monitor)?;
+    let old_ggml = options.against.as_ref().map(|old| open_ggml(old, monitor)).transpose()?.unwrap_or_default();
+    let needs_device =
+        users.is_empty() && ggml.is_empty() || users.iter().chain(old_users).any(UserKernel::needs_device);
+    let device = match wanted.open_device(monitor) {
+        Err(error) if !needs_device && error.kind == ErrorKind::Gpu => {
+            monitor.warn(&format!("qtool's own kernels and the ceiling are left out: {error}"));
+            None
+        }
+        device => Some(device?),
+    };
+    let users = users.iter().map(|kernel| kernel.open(device.as_ref())).collect::<Result<Vec<_>>>()?;
+    let old_users = old_users.iter().map(|kernel| kernel.open(device.as_ref())).collect::<Result<Vec<_>>>()?;
+    let (mut ours, mut variants) = (Vec::new(), Vec::new());
+    if let Some(device) = &device {
+        if options.wall_clock {
+            device.use_wall_clock();
+        }
+        let sweeps = if options.tunes { Sweep::to_search() } else { sweep.into_iter().collect() };
+        variants.extend(sweeps.iter().flat_map(|sweep| device.builtin.variants(sweep)));
+        ours.extend(
+            [&device.builtin].into_iter().chain(&variants).map(|kernels| OwnKernels::new(device, kernels.clone())),
+        );
+    }
+    // A comparison of two versions has no use for ours.
+    let ours = if options.against.is_some() { &[] } else { &ours[..] };
+    let runners = [as_runners(&users), as_runners(ours), as_runners(&ggml)].concat();
+    let (old, limit) = ([as_runners(&old_users), as_runners(&old_ggml)].concat(), options.max_regression_percent);
+    let against = options
+        .against
+        .as_ref()
+        .map(|_| Against::new(&runners, &old, limit.unwrap_or(MAX_REGRESSION_PERCENT)))
+        .transpose()?;
+
+    let mut catalogue = options.catalogue();
+    // ggml takes its fastest path unasked, so ours are all timed; and all are tuned.
+    if catalogue.selection.activations.is_empty() && (!ggml.is_empty() || options.tunes) {
+        catalogue.selection.activations = InputPrecision::ALL.into();
+    }
+
+    let is_slow = device.as_ref().map_or_else(|| is_slow(&runners), |device| device.gpu.info.is_slow());
+    let tests = model.map(|model| (model, options.tests(model, is_slow)));
+    let workload = tests.as_ref().map(|(model, tests)| {
+        let context = tests.contexts.iter().fold(0, |most, &context| most.max(context as u64));
+        Workload::of(
+            (model, &tests.model),
+            ContextConfig { context, keys: tests.keys, values: tests.values },
+            tests.prompt_tokens,
+        )
+    });
+    let model_run = match (&tests, &device) {
+        (Some(_), _) if options.tunes => Err("it is being tuned for".to_owned()),
+        (Some(_), _) if against.is_some() => Err("two versions of its kernels are being compared".to_owned()),
+        (Some((model, tests)), Some(device)) => ModelRun::new(device, model, tests)?,
+        _ => Err("there is no adapter".to_owned()),
+    };
+    let timed = TimedRun {
+        device: device.as_ref(),
+        runners,
+        against: against.as_ref(),
+        catalogue,
+        workload: workload.as_ref(),
+        tolerances: options.tolerances.clone(),
+        sampler,
+    };
+
+    let old_keys = timed.old_keys();
+    let (mut run, mut error) = timed.run(monitor)?;
+    if let (Some((model, tests)), Some(workload), None, None) = (&tests, &workload, &error, &against) {
+        let ours = model_run.map(|model_run| model_run.measure(&mut run, sampler, monitor));
+        if let Err(reason) = &ours {
+            (run.model, run.estimate) = (workload.bound(&run), Some(workload.estimate(&run, reason.clone())));
+        }
+        error = ours
+            .unwrap_or(Ok(()))
+            .and_then(|()| add_llama_bench(&mut run, (wanted, &ggml), (model, tests), monitor))
+            .err();
+        run.unfinished = error.as_ref().map(ToString::to_string);
+    }
+    let old = against.map(|_| against::baseline(&run, old_keys));
+    let (Some(device), None) = (&device, &error) else { return Ok(TimedKernels { run, error, tuning: None, old }) };
+    if run.timing == "wall clock" && !options.wall_clock {
+        monitor.warn(
+            "this adapter's timestamps are missing or absurd, so times are by the wall clock, and include submitting",
+        );
+    }
+    let tuning = options.tunes.then(|| tune::choose(&mut run, &device.builtin, &variants));
+    Ok(TimedKernels { run, error: None, tuning, old })
+}
+
+fn as_runners<R: Runner>(all: &[R]) -> Vec<&dyn Runner> {
+    all.iter().map(|runner| runner as &dyn Runner).collect()
+}
+
+/// Slow back ends are dropped beside a GPU, since the slowest runner sets every runner's shapes.
+fn open_ggml(wanted: &KernelOptions, monitor: &dyn Monitor) -> Result<Vec<Ggml>> {
+    let mut ggml = wanted.open_ggml(monitor)?;
+    if wanted.backends.is_empty() && ggml.iter().any(|runner| !runner.about().adapter.is_slow()) {
+        ggml.retain(|runner| !runner.about().adapter.is_slow());
+    }
+    Ok(ggml)
+}
+
+/// Of each installation that has a back end open. One that cannot run the tests is a caveat.
+fn add_llama_bench(
+    run: &mut Run,
+    (wanted, ggml): (&KernelOptions, &[Ggml]),
+    (model, tests): (&Model, &Tests),
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let backends_of = |path: &PathBuf| {
+        let is_its = |about: &&About| matches!(&about.origin, Origin::Ggml { folder, .. } if folder == path);
+        Vec::from_iter(ggml.iter().map(Runner::about).filter(is_its))
+    };
+    for (index, target) in wanted.ggml.iter().filter(|target| !backends_of(&target.path).is_empty()).enumerate() {
+        let folder = &target.folder;
+        let runtime = if index == 0 { "llama.cpp".into() } else { format!("llama.cpp of {}", folder.display()) };
+        let uses_gpu = backends_of(&target.path).iter().any(|about| !about.adapter.is_slow());
+        match (LlamaBench { folder, runtime, uses_gpu, patience: wanted.patience }).measure(model.path(), tests) {
+            Ok(speeds) => run.measured.extend(speeds),
+            Err(error) => {
+                monitor.check_interrupted()?;
+                run.caveats.push(format!("the model was not run in {}: {error}", folder.display()));
+            }
+        }
+    }
+    Ok(())
+}
