@@ -91,7 +91,8 @@ pub fn op(file_name: &str, interface: &Interface) -> Op {
 /// The likeliest first. Those in the file's name come before those in its text, and each before its other layouts.
 pub fn formats(file_name: &str, text: &str) -> (Vec<&'static Format>, bool) {
     let all = || Format::all().filter(|format| format.can_decode() && !format.is_foreign());
-    let (name, text) = (squeezed(file_name), text.to_lowercase());
+    let name = squeezed(file_name).replace("half", "f16").replace("fp16", "f16").replace("fp32", "f32");
+    let text = text.to_lowercase();
     let mut named = Vec::from_iter(all().filter(|format| name.contains(&squeezed(format.name()))));
     // The longest match is the one that is meant, and floats may only be the type of the input.
     named.sort_by_key(|format| (!format.is_quantized(), std::cmp::Reverse(format.name().len())));
