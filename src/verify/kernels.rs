@@ -34,7 +34,7 @@ impl KernelOptions {
     /// With these manifests or folders of them, and these builds. The formats that they define are then in the registry.
     pub fn with_kernels(&self, manifests: &[PathBuf], ggml: &[PathBuf], monitor: &dyn Monitor) -> Result<Self> {
         let shaders = manifests.iter().flat_map(|path| shaders_in(path)).collect();
-        let manifests = manifests.iter().map(|path| manifests_at(path, monitor)).collect::<Result<Vec<_>>>()?.concat();
+        let manifests = manifests_at(manifests, monitor)?;
         let ggml = ggml.iter().map(|path| Target::open(path, self.patience)).collect::<Result<_>>()?;
         let options = Self { manifests, shaders, ggml, ..self.clone() };
         options.read_manifests()?;

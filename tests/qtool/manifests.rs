@@ -64,7 +64,7 @@ fn a_folder_stands_for_its_manifests_and_they_share_settings() {
     scratch.write("._matvec.toml", [0, 5, 22, 7]);
     scratch.write("shared.toml", scratch.text("shared.toml") + "[[skip]]\ncase = 'one-row'\nreason = 'shared'");
     scratch.write("dequant.toml", scratch.text("dequant.toml") + "skip = { case = 'one-block', reason = 'its own' }");
-    for kernels in [".", "dequant.toml matvec.toml"] {
+    for kernels in [".", "dequant.toml matvec.toml shared.toml"] {
         let run = scratch.ok(&format!("verify --kernel {kernels} --case realistic,one-row,one-block --json"));
         let (report, names) = (run.json(), ["dequant", "matvec"]);
         assert_eq!(Vec::from_iter(entries(&report["kernels"]).map(|kernel| &kernel["name"])), names);

@@ -12,8 +12,11 @@ use crate::error::{Context, Result, bail, ensure};
 
 const SHADER_EXTENSIONS: [&str; 4] = ["wgsl", "comp", "glsl", "spv"];
 /// A file with none of these is for some other tool.
-const TELLING_KEYS: [&str; 9] =
-    ["shader", "command", "pass", "extends", "op", "format", "bindings", "params", "workgroups"];
+#[rustfmt::skip]
+const TELLING_KEYS: &[&str] = &[
+    "shader", "command", "pass", "extends", "op", "format", "bindings", "params", "workgroups", "defines", "constants", "shapes",
+    "precision", "expect_fail", "skip", "robust_reads", "zeroed_workgroup_memory", "min_subgroup_size", "max_subgroup_size",
+];
 /// Those of both files hold.
 const LISTS_OF_RULES: [&str; 2] = ["skip", "expect_fail"];
 
@@ -22,8 +25,20 @@ pub fn is_shader(path: &Path) -> bool {
         .is_some_and(|extension| SHADER_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
-/// The manifests that a path stands for: itself, or those in it.
-pub fn manifests_at(path: &Path, monitor: &dyn Monitor) -> Result<Vec<PathBuf>> {
+/// The manifests that some files and folders stand for. A file that is only settings for others among them is none.
+pub fn manifests_at(paths: &[PathBuf], monitor: &dyn Monitor) -> Result<Vec<PathBuf>> {
+    let files = paths.iter().map(|path| files_at(path, monitor)).collect::<Result<Vec<_>>>()?.concat();
+    let (mut wholes, mut extended) = (Vec::new(), Vec::new());
+    for file in &files {
+        let mut sources = Vec::new();
+        wholes.push(joined(file, &user_file::read_text(file)?, &mut sources)?);
+        extended.extend(sources.split_off(1));
+    }
+    let is_kernel = |(file, whole): &(PathBuf, Table)| is_complete(whole) || !extended.contains(file);
+    Ok(files.into_iter().zip(wholes).filter(is_kernel).map(|(file, _)| file).collect())
+}
+
+fn files_at(path: &Path, monitor: &dyn Monitor) -> Result<Vec<PathBuf>> {
     if is_shader(path) && path.is_file() {
         bail!(
             Invalid + DraftManifest,
@@ -34,20 +49,10 @@ pub fn manifests_at(path: &Path, monitor: &dyn Monitor) -> Result<Vec<PathBuf>> 
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let (entries, mut tables) = (entries(path)?, Vec::new());
-    for file in entries.iter().filter(|entry| user_file::is_toml(entry)) {
-        tables.push((file, user_file::read_toml::<Table>(file)?));
-    }
-
-    let extended =
-        Vec::from_iter(tables.iter().filter_map(|(_, table)| Some(path.join(table.get("extends")?.as_str()?))));
     let mut manifests = Vec::new();
-    for (file, table) in &tables {
-        if extended.contains(file) {
-            let whole = joined(file, &user_file::read_text(file)?, &mut Vec::new())?;
-            manifests.extend(is_complete(&whole).then(|| file.to_path_buf()));
-        } else if TELLING_KEYS.iter().any(|key| table.contains_key(*key)) {
-            manifests.push(file.to_path_buf());
+    for file in entries(path)?.into_iter().filter(|entry| user_file::is_toml(entry)) {
+        if user_file::read_toml::<Table>(&file)?.keys().any(|key| TELLING_KEYS.contains(&key.as_str())) {
+            manifests.push(file);
         } else {
             monitor.warn(&format!("{} is left out, since it is no manifest", file.display()));
         }
