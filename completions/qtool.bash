@@ -111,7 +111,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__bench)
-            opts="-q -h --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --generate-tokens --cache-type-k --cache-type-v --cpu --compare --save --markdown --csv --html --junit --against --baseline --max-regression --precision --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --quick --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --generate-tokens --cache-type-k --cache-type-v --cpu --compare --label --against --baseline --max-regression --html --charts --save --markdown --csv --junit --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -189,23 +189,7 @@ _qtool() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
-                --save)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --markdown)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --csv)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --html)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --junit)
+                --label)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -218,6 +202,30 @@ _qtool() {
                     return 0
                     ;;
                 --max-regression)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --charts)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --save)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --markdown)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --csv)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

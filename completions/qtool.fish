@@ -33,7 +33,7 @@ complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what 
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "edit" -d 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Measure a GPU\'s tokens a second, and time kernels against its memory\'s speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
@@ -628,7 +628,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand bench" -l adapter -d 'Part o
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l shape -d 'Matrix shapes; for scores and attention, keys by head size' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tokens -d 'Tokens at once, up to 8 for matvec and swiglu; for scores, query heads that share the keys' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tune -d 'Search for the best tuning of qtool\'s kernels on this card, for the selected cases, and save it' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l context -d 'Run each test after so many tokens [default: 0,4096]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l context -d 'Run each test after so many tokens [default: 0,4096, and 16384 for the standard models]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l prompt-tokens -d 'The tokens of the prompt that it reads [default: 512]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l generate-tokens -d 'The tokens that it generates [default: 128]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cache-type-k -d 'The type of its cache\'s keys [default: f16]' -r -f -a "q4_polar\t''
@@ -650,14 +650,16 @@ f16\t''
 turbo3_b128\t''
 turbo3_b128_v2\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l compare -d 'Set saved runs side by side, and time nothing' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l save -d 'Save the run, for --baseline and --compare' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l markdown -d 'Write the tables as Markdown' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l csv -d 'Write a line for each result' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l html -d 'Write one self-contained page with charts' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l junit -d 'Write a JUnit XML report, with a test for each case' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l label -d 'What the reports call the run [default: its card\'s name]. With --compare, give one for each file' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l against -d 'The old version of what --kernel or --ggml names. Times both in turns, and exits 1 if a case has become slower' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l baseline -d 'Exit 1 if a case is slower than in this saved run, and 2 if the times are too noisy to tell' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l max-regression -d 'How much slower a case may be [default: 5]. With --compare, holds the other runs to the first' -r
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l html -d 'Write one self-contained page with charts' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l charts -d 'Write each chart there, as an SVG that stands alone' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l save -d 'Save the run, for --baseline and --compare' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l markdown -d 'Write the tables as Markdown' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l csv -d 'Write a line for each result' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l junit -d 'Write a JUnit XML report, with a test for each case' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l precision -d 'Judge every kernel as one that rounds like this [default: as its manifest says; mixed for ggml]' -r -f -a "f32\t''
 int8\t''
 f16_operands\t''
@@ -668,6 +670,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand bench" -l atol -d 'A result 
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tolerances -d 'A TOML file that sets those three by op and format; the flags win over it' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l quick -d 'Only the main figures: models with no context, and each format at one shape'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l wall-clock -d 'Time shaders by the host\'s clock, submission included, and not by the GPU\'s timestamps'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cpu -d 'Time the CPU\'s encoders and decoders instead'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l json -d 'Print one JSON object on stdout, and nothing else'
@@ -687,7 +690,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_su
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "edit" -d 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "bench" -d 'Time GPU kernels against the adapter\'s plain read speed'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "bench" -d 'Measure a GPU\'s tokens a second, and time kernels against its memory\'s speed'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
 complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "completions" -d 'Print a completion script for a shell'

@@ -18,8 +18,8 @@ mod memory;
 mod network;
 pub mod roles;
 pub mod scale_tensors;
-
 mod site_table;
+pub mod standard;
 pub mod vocabulary;
 
 pub use checkpoint::Renamed;

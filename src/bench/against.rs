@@ -1,6 +1,8 @@
 //! The old versions of a run's kernels, and which of the new ones each stands beside.
 
-use super::record::{Key, Measurement, Run};
+use super::key::Key;
+use super::measurement::Measurement;
+use super::record::Run;
 use crate::error::{Result, ensure};
 use crate::format::Format;
 use crate::ops::{Counts, Problem};

@@ -1,7 +1,7 @@
 //! Which problems a run times.
 
-use super::record::Key;
-use crate::format::Format;
+use super::key::Key;
+use crate::format::{Format, registry};
 use crate::ops::{InputPrecision, Op, Problem};
 use crate::runner::{Origin, Runner};
 use crate::verify::Selection;
@@ -14,6 +14,16 @@ pub struct Catalogue {
     pub selection: Selection,
     pub shapes: Vec<Shape>,
     pub tokens: Vec<usize>,
+    /// Whether to leave most out, where the choice is ours.
+    pub is_quick: bool,
+}
+
+/// What generating spends most of its time on, and what reading a prompt does.
+pub(super) fn typical_products(is_slow: bool) -> [Problem; 2] {
+    [(Op::Matvec, 1), (Op::Matmul, 512)].map(|(op, tokens)| {
+        let (rows, cols) = op.operation().bench_shapes(is_slow).pop().expect("every op has a shape");
+        op.problem(&registry::Q4_K, rows, cols).with_batch(tokens)
+    })
 }
 
 impl Catalogue {
@@ -54,6 +64,7 @@ impl Catalogue {
             }
         }
         skipped.dedup();
+        problems.retain(|problem| self.has_time_for(&Key::of(&runner.about().name, problem)));
         (problems, skipped)
     }
 
@@ -68,6 +79,25 @@ impl Catalogue {
             && allows(activations, |kind| kind.name() == key.activations)
             && allows(&self.shapes, |&(rows, cols)| (rows as u64, cols as u64) == (key.rows, key.cols))
             && allows(&self.tokens, |&tokens| tokens as u64 == key.tokens)
+            && self.has_time_for(key)
+    }
+
+    /// A quick run has each format's product for one token at one shape, and one format's for a prompt.
+    fn has_time_for(&self, key: &Key) -> bool {
+        let Selection { formats, ops, .. } = &self.selection;
+        let is_like = |problem: &Problem| {
+            let usual = Key::of("", problem);
+            key.op == usual.op
+                && (!self.shapes.is_empty() || key.shape() == usual.shape())
+                && (!self.tokens.is_empty() || key.tokens == usual.tokens)
+        };
+        let is_quick = |is_slow| {
+            let [generating, reading] = typical_products(is_slow);
+            is_like(&generating)
+                || is_like(&reading) && (!formats.is_empty() || key.format == reading.format.name())
+                || !ops.is_empty() && [generating, reading].iter().all(|problem| problem.op().name() != key.op)
+        };
+        !self.is_quick || !key.is_ours() && !key.is_ggml() || is_quick(false) || is_quick(true)
     }
 
     /// Those of a model's problems that are selected, with each of the runner's activations.
@@ -93,7 +123,7 @@ impl Catalogue {
     /// Where a kernel lacks the activations that were asked for, it is timed with what it has, and labelled so.
     fn combinations(&self, runner: &dyn Runner) -> Vec<(&'static Format, Op, InputPrecision)> {
         let asked = &self.selection.activations;
-        let wanted = if asked.is_empty() { &[InputPrecision::F32, InputPrecision::F16][..] } else { asked };
+        let wanted = if asked.is_empty() { &InputPrecision::ALL[..] } else { asked };
         let mut all = Selection { activations: Vec::new(), ..self.selection.clone() }.within(runner);
         all.retain(|&(format, op, kind)| {
             wanted.contains(&kind) || !wanted.iter().any(|&kind| runner.implements(op, format, kind))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::gate::{Gate, GateResult};
 use super::kernel_run::{TimedKernels, time_kernels};
 use super::options::{BenchOptions, MAX_REGRESSION_PERCENT};
-use super::record::{Labelled, Run};
+use super::record::{Keep, Run};
 use super::sampling::Sampler;
 use super::timed_run::time_codecs;
 use crate::base::monitor::Monitor;
@@ -18,7 +18,7 @@ use crate::verify::KernelOptions;
 
 pub struct Benchmark {
     /// The one that was timed, or those that were compared.
-    pub runs: Vec<Labelled>,
+    pub runs: Vec<Run>,
     /// What ended that one early.
     pub error: Option<Error>,
     pub gates: Vec<GateResult>,
@@ -27,7 +27,8 @@ pub struct Benchmark {
     pub inputs: Inputs,
 }
 
-pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark> {
+pub fn bench(options: &BenchOptions, monitor: &dyn Monitor, keep: Keep<'_>) -> Result<Benchmark> {
+    options.check()?;
     let mut users = options.kernels.read_manifests()?;
     users.iter_mut().try_for_each(|kernel| kernel.build(&options.kernels.selection.formats))?;
     let (old_users, left_out) =
@@ -41,18 +42,19 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark>
     Target::check_reports(&options.reports, &inputs)?;
 
     let gate = match &options.baseline {
-        Some(path) => Some(gate_for(Run::load(path)?, options.max_regression_percent)),
+        Some(path) => Some(gate_for(Run::load(path)?, options.max_regression_percent).context(path.display())?),
         None => None,
     };
     let sampler = Sampler { gate: gate.as_ref(), is_kept: options.is_kept };
     let TimedKernels { mut run, error, tuning, old } = if options.codecs {
         let run = time_codecs(&options.kernels.selection.formats, sampler, monitor)?;
+        let run = Run { label: options.label.clone().unwrap_or(run.label), ..run };
         TimedKernels { run, error: None, tuning: None, old: None }
     } else {
-        time_kernels(options, [&users, &old_users], model.as_ref(), sampler, monitor)?
+        time_kernels(options, [&users, &old_users], model.as_ref(), sampler, (monitor, keep))?
     };
     run.caveats.extend(left_out);
-    let gate = gate.or(old.map(|old| gate_for(old, options.max_regression_percent)));
+    let gate = gate.or(old.map(|old| gate_for(old, options.max_regression_percent)).transpose()?);
     let mut gates = Vec::new();
     if let Some(gate) = &gate {
         if gate.baseline.timing != run.timing {
@@ -61,7 +63,7 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor) -> Result<Benchmark>
         }
         gates.push(gate.judge(&run, |key| options.selects(key)));
     }
-    Ok(Benchmark { runs: vec![Labelled { label: String::new(), run }], error, gates, tuning, inputs })
+    Ok(Benchmark { runs: vec![run], error, gates, tuning, inputs })
 }
 
 /// One that does not build is left out, since the new version may be its mending. Also says why each was.
@@ -77,32 +79,50 @@ fn build_old(old: &KernelOptions, monitor: &dyn Monitor) -> Result<(Vec<UserKern
     Ok((kernels, left_out))
 }
 
-/// With a limit, each run after the first is judged against that one.
-pub fn compare(saved: &[PathBuf], max_regression_percent: Option<f64>, reports: &[PathBuf]) -> Result<Benchmark> {
+/// With a limit, each run after the first is judged against that one. `labels` has one for each run, or none.
+pub fn compare(
+    (saved, labels): (&[PathBuf], &[String]),
+    max_regression_percent: Option<f64>,
+    reports: &[PathBuf],
+) -> Result<Benchmark> {
     let inputs = saved.iter().cloned().collect();
     Target::check_reports(reports, &inputs)?;
-    let (runs, mut gates) = (Labelled::load_all(saved)?, Vec::new());
+    let (mut runs, mut gates) = (saved.iter().map(|path| Run::load(path)).collect::<Result<Vec<_>>>()?, Vec::new());
+    runs.iter_mut().zip(labels).for_each(|(run, label)| run.label = label.clone());
+    tell_apart(&mut runs, saved);
+    let others = || runs.iter().zip(saved).skip(1).map(|(run, path)| (run.flattened(), path.display()));
     if max_regression_percent.is_some() {
-        let gate = gate_for(runs[0].run.clone(), max_regression_percent);
-        for Labelled { label, run } in &runs[1..] {
-            let run = &run.flattened();
-            gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned())).context(label)?;
+        let gate = gate_for(runs[0].clone(), max_regression_percent).context(saved[0].display())?;
+        for (run, path) in others() {
+            gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned())).context(&path)?;
             gate.check_devices(run.results.iter().map(|result| (&result.key, result.device.as_deref())))
-                .context(label)?;
-            gates.push(gate.judge(run, |_| true));
+                .context(&path)?;
+            gates.push(gate.judge(&run, |_| true));
         }
     }
-    let first = runs[0].run.flattened();
-    for Labelled { label, run } in &runs[1..] {
-        let has_common_case = run.flattened().keys().any(|key| first.keys().any(|first| first.is_same_problem(key)));
+    let first = runs[0].flattened();
+    for (run, path) in others() {
         ensure!(
-            has_common_case,
+            run.keys().any(|key| first.keys().any(|first| first.is_same_problem(key))),
             Invalid,
-            "{label} has no case in common with {}, so there is nothing to compare",
-            runs[0].label
+            "{path} has no case in common with {}, so there is nothing to compare",
+            saved[0].display()
         );
     }
     Ok(Benchmark { runs, error: None, gates, tuning: None, inputs })
+}
+
+/// Runs with one label get their files' stems after it, or their whole paths if the stems are the same too.
+fn tell_apart(runs: &mut [Run], paths: &[PathBuf]) {
+    let labels = Vec::from_iter(runs.iter().map(|run| run.label.clone()));
+    for (run, path) in runs.iter_mut().zip(paths) {
+        let namesakes = Vec::from_iter(paths.iter().zip(&labels).filter(|(_, label)| **label == run.label));
+        let has_own_stem = namesakes.iter().filter(|(other, _)| other.file_stem() == path.file_stem()).count() == 1;
+        if namesakes.len() > 1 {
+            let file = path.file_stem().filter(|_| has_own_stem).unwrap_or(path.as_os_str());
+            run.label += &format!(", {}", file.display());
+        }
+    }
 }
 
 impl Benchmark {
@@ -112,7 +132,7 @@ impl Benchmark {
             return Err(error);
         }
         if self.gates.is_empty() {
-            return Ok(!was_timed || self.runs[0].run.rejected.is_empty());
+            return Ok(!was_timed || self.runs[0].rejected.is_empty());
         }
         if self.gates.iter().any(|gate| !gate.regressions.is_empty() || !gate.gone.is_empty() || gate.wrong > 0) {
             return Ok(false);
@@ -127,9 +147,8 @@ impl Benchmark {
     }
 }
 
-fn gate_for(baseline: Run, max_regression_percent: Option<f64>) -> Gate {
-    Gate {
-        baseline: baseline.flattened(),
-        max_regression_percent: max_regression_percent.unwrap_or(MAX_REGRESSION_PERCENT),
-    }
+fn gate_for(baseline: Run, max_regression_percent: Option<f64>) -> Result<Gate> {
+    ensure!(baseline.unfinished.is_none(), Invalid, "that run was not finished, so it cannot be a baseline");
+    let max_regression_percent = max_regression_percent.unwrap_or(MAX_REGRESSION_PERCENT);
+    Ok(Gate { baseline: baseline.flattened(), max_regression_percent })
 }

@@ -1,25 +1,29 @@
-//! Opening the kernels that a run names, and timing them and its model.
+//! Opening the kernels that a run names, and timing them and its models.
 
 use std::path::PathBuf;
 
 use super::against::{self, Against};
+use super::kernels::Bench;
+use super::key::Key;
 use super::llama_bench::LlamaBench;
-use super::options::{BenchOptions, MAX_REGRESSION_PERCENT};
-use super::record::Run;
+use super::options::{BenchOptions, Effort, MAX_REGRESSION_PERCENT};
+use super::pace::Pace;
+use super::record::{Keep, Run};
 use super::sampling::Sampler;
+use super::standard::StandardModels;
+use super::stats::Summary;
 use super::timed_run::{TimedRun, is_slow};
 use super::tune;
 use super::whole_model::{ModelRun, Tests};
 use super::workload::Workload;
 use crate::arch::ContextConfig;
-use crate::base::monitor::Monitor;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::monitor::{Monitor, Stage};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::gpu::tuning::{SavedTuning, Sweep};
 use crate::model::Model;
-use crate::ops::InputPrecision;
 use crate::runner::ggml::Ggml;
 use crate::runner::manifest::UserKernel;
-use crate::runner::{About, Origin, OwnKernels, Runner};
+use crate::runner::{About, Device, Origin, OwnKernels, Runner};
 use crate::verify::KernelOptions;
 
 pub struct TimedKernels {
@@ -36,7 +40,7 @@ pub fn time_kernels(
     [users, old_users]: [&[UserKernel]; 2],
     model: Option<&Model>,
     sampler: Sampler<'_>,
-    monitor: &dyn Monitor,
+    (monitor, keep): (&dyn Monitor, Keep<'_>),
 ) -> Result<TimedKernels> {
     let (wanted, sweep) = (&options.kernels, Sweep::from_environment()?);
     let ggml = open_ggml(wanted, monitor)?;
@@ -73,14 +77,9 @@ pub fn time_kernels(
         .map(|_| Against::new(&runners, &old, limit.unwrap_or(MAX_REGRESSION_PERCENT)))
         .transpose()?;
 
-    let mut catalogue = options.catalogue();
-    // ggml takes its fastest path unasked, so ours are all timed; and all are tuned.
-    if catalogue.selection.activations.is_empty() && (!ggml.is_empty() || options.tunes) {
-        catalogue.selection.activations = InputPrecision::ALL.into();
-    }
-
     let is_slow = device.as_ref().map_or_else(|| is_slow(&runners), |device| device.gpu.info.is_slow());
-    let tests = model.map(|model| (model, options.tests(model, is_slow)));
+    let tests =
+        model.map(|model| (model, options.tests(model, if is_slow { &Effort::SLIGHT } else { &Effort::USUAL })));
     let workload = tests.as_ref().map(|(model, tests)| {
         let context = tests.contexts.iter().fold(0, |most, &context| most.max(context as u64));
         Workload::of(
@@ -92,31 +91,65 @@ pub fn time_kernels(
     let model_run = match (&tests, &device) {
         (Some(_), _) if options.tunes => Err("it is being tuned for".to_owned()),
         (Some(_), _) if against.is_some() => Err("two versions of its kernels are being compared".to_owned()),
-        (Some((model, tests)), Some(device)) => ModelRun::new(device, model, tests)?,
+        (Some((model, tests)), Some(device)) => ModelRun::new(device, model, tests.clone(), 0)?,
         _ => Err("there is no adapter".to_owned()),
     };
+    // Sampling hundreds of cases as a baseline's would take a slow device most of an hour.
+    let is_kept = sampler.is_kept && !options.is_quick && !(options.is_general() && is_slow);
+    let sampler = Sampler { is_kept, ..sampler };
     let timed = TimedRun {
         device: device.as_ref(),
         runners,
         against: against.as_ref(),
-        catalogue,
+        catalogue: options.catalogue(),
         workload: workload.as_ref(),
         tolerances: options.tolerances.clone(),
         sampler,
     };
 
     let old_keys = timed.old_keys();
-    let (mut run, mut error) = timed.run(monitor)?;
-    if let (Some((model, tests)), Some(workload), None, None) = (&tests, &workload, &error, &against) {
-        let ours = model_run.map(|model_run| model_run.measure(&mut run, sampler, monitor));
-        if let Err(reason) = &ours {
-            (run.model, run.estimate) = (workload.bound(&run), Some(workload.estimate(&run, reason.clone())));
+    let (kernels, mut run) = timed.plan(monitor, keep)?;
+    let warned = run.caveats.len();
+    run.label = options.label.clone().unwrap_or(run.label);
+    // A baseline with no model could not judge them.
+    let has_standard_models =
+        options.is_general() && sampler.gate.is_none_or(|gate| gate.baseline.keys().any(Key::is_of_whole_model));
+    let paced = device.as_ref().filter(|_| has_standard_models || model_run.is_ok());
+
+    let measure = |run: &mut Run| {
+        let pace = paced.map(|device| Pace::of(device, run)).transpose()?.flatten();
+        let check_pace =
+            |run: &mut Run| pace.as_ref().zip(paced).map_or(Ok(()), |(pace, device)| pace.check(device, run));
+        if has_standard_models {
+            match pace.as_ref().zip(paced) {
+                Some((pace, device)) => StandardModels { device, options, pace, sampler }.add_to(run, monitor, keep)?,
+                None => run.caveats.push("the models are left out, since their kernels are wrong".into()),
+            }
+            check_pace(run)?;
         }
-        error = ours
-            .unwrap_or(Ok(()))
-            .and_then(|()| add_llama_bench(&mut run, (wanted, &ggml), (model, tests), monitor))
-            .err();
-        run.unfinished = error.as_ref().map(ToString::to_string);
+        time_cases(&kernels, run)?;
+        let (Some((model, tests)), Some(workload), None) = (&tests, &workload, &against) else {
+            return check_pace(run);
+        };
+        match model_run {
+            Ok(model_run) => model_run.measure(run, sampler, monitor)?,
+            Err(reason) => (run.model, run.estimate) = (workload.bound(run), Some(workload.estimate(run, reason))),
+        }
+        check_pace(run)?;
+        add_llama_bench(run, (wanted, &ggml), (model, tests), monitor)
+    };
+    let error = measure(&mut run).err().map(|error| match monitor.check_interrupted() {
+        Err(_) => Error::new(ErrorKind::Interrupted, "interrupted; the reports have what was measured until then"),
+        Ok(()) => error,
+    });
+    run.caveats[warned..].iter().for_each(|caveat| monitor.warn(caveat));
+    run.unfinished = error.as_ref().map(ToString::to_string);
+    if error.is_none() {
+        ensure!(run.keys().next().is_some(), Invalid, "every case was left out");
+        if let Some(gate) = sampler.gate {
+            // A runner may have turned down every case that it was given.
+            gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned()))?;
+        }
     }
     let old = against.map(|_| against::baseline(&run, old_keys));
     let (Some(device), None) = (&device, &error) else { return Ok(TimedKernels { run, error, tuning: None, old }) };
@@ -127,6 +160,17 @@ pub fn time_kernels(
     }
     let tuning = options.tunes.then(|| tune::choose(&mut run, &device.builtin, &variants));
     Ok(TimedKernels { run, error: None, tuning, old })
+}
+
+fn time_cases(kernels: &Bench<'_>, run: &mut Run) -> Result<()> {
+    kernels.monitor.start(Stage::Cases, kernels.cases.len() as u64);
+    let outcome = kernels.add_to(run);
+    // A clock that proves absurd is given up on the way.
+    let of_results = run.results.first().map(|result| result.clock.as_str());
+    run.timing = kernels.device.map(Device::clock).or(of_results).unwrap_or_default().into();
+    outcome?;
+    run.launch_us = kernels.device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
+    Ok(())
 }
 
 fn as_runners<R: Runner>(all: &[R]) -> Vec<&dyn Runner> {

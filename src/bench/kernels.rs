@@ -7,11 +7,12 @@ use fastrand::Rng;
 use rayon::prelude::*;
 
 use super::against::Against;
+use super::record::Keep;
 use super::sampling::{self, Sampler};
-use super::stats::Summary;
-use super::{Key, Measurement, Rejected, turns};
+use super::{Key, Measurement, Rejected, Run, turns};
 use crate::base::monitor::Monitor;
-use crate::error::{Context, Error, Result};
+use crate::base::text::distinct;
+use crate::error::{Context, Result};
 use crate::gpu::SAMPLE_TIME;
 use crate::ops::Problem;
 use crate::ops::data::{self, Blocks, Data, Inputs, Weights};
@@ -31,25 +32,19 @@ pub struct Bench<'a> {
     pub tolerances: Tolerances,
     pub sampler: Sampler<'a>,
     pub monitor: &'a dyn Monitor,
+    pub keep: Keep<'a>,
 }
 
 /// The speed of the fastest plain read, and which that is.
 #[derive(Clone, Copy)]
 struct Ceiling {
     gb_s: f64,
+    spread_percent: f64,
     read: usize,
 }
 
-#[derive(Default)]
-pub struct Timed {
-    pub results: Vec<Measurement>,
-    pub rejected: Vec<Rejected>,
-    pub caveats: Vec<String>,
-    /// What ended the run early.
-    pub error: Option<Error>,
-    /// By the bytes moved.
-    ceilings: HashMap<usize, Ceiling>,
-}
+/// By the bytes moved.
+type Ceilings = HashMap<usize, Ceiling>;
 
 impl Bench<'_> {
     pub fn keys(&self) -> Vec<Key> {
@@ -66,13 +61,14 @@ impl Bench<'_> {
         self.device.is_none_or(|device| device.gpu.info != *adapter).then(|| adapter.describe())
     }
 
-    pub fn run(&self) -> Timed {
-        let mut timed = Timed::default();
-        let outcome = self.time_all(&mut timed);
-        Timed { error: self.monitor.check_interrupted().and(outcome).err(), ..timed }
+    /// After an error, the run has what was measured until then.
+    pub fn add_to(&self, run: &mut Run) -> Result<()> {
+        let outcome = self.time_all(run);
+        run.caveats = distinct(std::mem::take(&mut run.caveats));
+        self.monitor.check_interrupted().and(outcome)
     }
 
-    fn time_all(&self, timed: &mut Timed) -> Result<()> {
+    fn time_all(&self, run: &mut Run) -> Result<()> {
         // Up front, so that the GPU does not idle, and slow down, between cases.
         let prepare = |(runner, problem): &(&dyn Runner, Problem)| match runner.prepare(problem) {
             Err(Stop::Fatal(error)) => Err(error.about(key(*runner, problem))),
@@ -80,48 +76,48 @@ impl Bench<'_> {
         };
         self.cases.par_iter().try_for_each(prepare)?;
 
-        let mut remaining = self.cases.clone();
+        let (mut remaining, mut ceilings) = (self.cases.clone(), Ceilings::new());
         while let Some(&(_, first)) = remaining.first() {
             let group: Vec<_> = remaining.extract_if(.., |(_, problem)| problem.has_same_weights(&first)).collect();
-            self.time_group(&group, timed).with_context(|| format!("{}, {}", first.label(), first.describe_shape()))?;
+            self.time_group(&group, &mut ceilings, run)
+                .with_context(|| format!("{}, {}", first.label(), first.describe_shape()))?;
+            (self.keep)(run);
         }
+        self.device.inspect(|device| device.release());
         // Only the first call finds a runner's process running, and so its verdict goes with its last case.
         for (runner, problem) in self.cases.iter().rev() {
             if let Some(reason) = runner.finish() {
-                timed.results.retain(|result| result.key.kernel != runner.about().name);
-                timed.rejected.push(Rejected { key: key(*runner, problem), failure: Failure::because(reason) });
+                run.results.retain(|result| result.key.kernel != runner.about().name);
+                run.rejected.push(Rejected { key: key(*runner, problem), failure: Failure::because(reason) });
             }
         }
         Ok(())
     }
 
     /// Cases that differ only in their kernel, tokens and activations, and so share their weights.
-    fn time_group(&self, group: &[(&dyn Runner, Problem)], timed: &mut Timed) -> Result<()> {
+    fn time_group(&self, group: &[(&dyn Runner, Problem)], ceilings: &mut Ceilings, run: &mut Run) -> Result<()> {
         let weights = weights_for(&group[0].1)?;
         for alike in group.chunk_by(|a, b| a.1.counts().batch == b.1.counts().batch) {
             let first = &alike[0].1;
             let (data, reference) = with_inputs(first, &weights)?;
-            let (ceiling, control) = self.ceiling(first, &weights, timed)?;
+            let (ceiling, control) = self.ceiling(first, &weights, ceilings, run)?;
             for &(runner, problem) in alike {
                 let key = key(runner, &problem);
                 let is_on_device =
                     self.device.is_some_and(|device| device.gpu.info.is_same_card(&runner.about().adapter));
                 let beside = if is_on_device { (ceiling, control.as_ref()) } else { (None, None) };
-                let measured = self.measure((runner, &problem), (&data, &reference), beside, &mut timed.caveats);
+                let measured = self.measure((runner, &problem), (&data, &reference), beside, &mut run.caveats);
                 // A signal may also have reached a harness, whose failure then shows nothing.
                 self.monitor.check_interrupted()?;
                 match measured {
-                    Ok(Ok(measurement)) => self.accept(runner, measurement, timed),
-                    Ok(Err(failure)) => timed.rejected.push(Rejected { key, failure }),
-                    Err(Stop::Failed(reason)) => {
-                        timed.rejected.push(Rejected { key, failure: Failure::because(reason) })
-                    }
-                    Err(Stop::Skipped(reason)) => timed.caveats.push(format!("{key} is left out: {reason}")),
+                    Ok(Ok(measurement)) => self.accept(runner, measurement, run),
+                    Ok(Err(failure)) => run.rejected.push(Rejected { key, failure }),
+                    Err(Stop::Failed(reason)) => run.rejected.push(Rejected { key, failure: Failure::because(reason) }),
+                    Err(Stop::Skipped(reason)) => run.caveats.push(format!("{key} is left out: {reason}")),
                     Err(Stop::Fatal(error)) => return Err(error),
                 }
                 if self.tolerances.loosens(runner, &problem, false) {
-                    timed
-                        .caveats
+                    run.caveats
                         .push(format!("{} was checked with a wider tolerance than its own", runner.about().name));
                 }
                 self.monitor.advance(1);
@@ -131,7 +127,7 @@ impl Bench<'_> {
     }
 
     /// We hold the stopwatch for a shader, but others report their own times.
-    fn accept(&self, runner: &dyn Runner, measurement: Measurement, timed: &mut Timed) {
+    fn accept(&self, runner: &dyn Runner, measurement: Measurement, run: &mut Run) {
         let (key, percent) = (measurement.key.clone(), measurement.ceiling_percent.unwrap_or(0.0));
         let times_itself = runner.about().origin != Origin::Own && !runner.about().runtime_checks;
         let doubt = format!(
@@ -139,12 +135,12 @@ impl Bench<'_> {
             percent / 100.0
         );
         if times_itself && percent > IMPOSSIBLE_SPEED {
-            return timed.rejected.push(Rejected { key, failure: Failure::because(doubt) });
+            return run.rejected.push(Rejected { key, failure: Failure::because(doubt) });
         }
         if times_itself && percent > DOUBTFUL_SPEED {
-            timed.caveats.push(format!("{key} is in doubt: {doubt}"));
+            run.caveats.push(format!("{key} is in doubt: {doubt}"));
         }
-        timed.results.push(measurement);
+        run.results.push(measurement);
     }
 
     /// Loads a case, and checks its results.
@@ -220,12 +216,13 @@ impl Bench<'_> {
         &self,
         problem: &Problem,
         weights: &Arc<Weights>,
-        timed: &mut Timed,
+        ceilings: &mut Ceilings,
+        run: &mut Run,
     ) -> Result<(Option<f64>, Option<PlainRead<'_>>)> {
         let (Some(device), bytes) = (self.device, problem.operation().bytes_moved(problem)) else {
             return Ok((None, None));
         };
-        let known = timed.ceilings.get(&bytes).copied();
+        let known = ceilings.get(&bytes).copied();
         if known.is_some() && !self.sampler.is_thorough() {
             return Ok((known.map(|ceiling| ceiling.gb_s), None));
         }
@@ -234,7 +231,8 @@ impl Bench<'_> {
             Some(known) => known,
             None => fastest(&reads, bytes)?,
         };
-        timed.ceilings.insert(bytes, best);
+        ceilings.insert(bytes, best);
+        run.add_ceiling(best.gb_s, best.spread_percent);
         Ok((Some(best.gb_s), Some(reads.swap_remove(best.read))))
     }
 }
@@ -250,11 +248,12 @@ fn with_inputs(problem: &Problem, weights: &Arc<Weights>) -> Result<(Data, Refer
 }
 
 fn fastest(reads: &[PlainRead<'_>], bytes: usize) -> Result<Ceiling> {
-    let mut best = Ceiling { gb_s: 0.0, read: 0 };
+    let mut best = Ceiling { gb_s: 0.0, spread_percent: 0.0, read: 0 };
     for (read, job) in reads.iter().enumerate() {
-        let gb_s = bytes as f64 / Summary::of(&job.time(SAMPLE_TIME)?).median / 1e3;
+        let time = sampling::settled(|| job.time(SAMPLE_TIME))?;
+        let gb_s = bytes as f64 / time.median / 1e3;
         if gb_s > best.gb_s {
-            best = Ceiling { gb_s, read };
+            best = Ceiling { gb_s, spread_percent: time.spread_percent, read };
         }
     }
     Ok(best)

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::record::Speed;
+use super::speed::Speed;
 use super::stats::{LEAST_SAMPLES, Summary};
 use super::whole_model::Tests;
 use crate::base::patience::Patience;

@@ -45,6 +45,10 @@ impl LogitCheck {
     pub fn passed(&self) -> bool {
         self.kld <= self.limit
     }
+
+    pub fn worse(self, other: Self) -> Self {
+        if !self.passed() || self.kld / self.limit > other.kld / other.limit { self } else { other }
+    }
 }
 
 fn on_cpu(network: &Network, chunks: &Chunks, cache_types: CacheTypes) -> Result<Vec<f32>> {

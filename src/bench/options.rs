@@ -3,21 +3,36 @@
 use std::path::PathBuf;
 
 use super::catalogue::{Catalogue, Shape};
-use super::record::Key;
+use super::key::Key;
 use super::whole_model::Tests;
 use crate::arch::Network;
 use crate::base::text::distinct;
-use crate::format::Format;
-use crate::model::Model;
+use crate::error::{Result, ensure};
+use crate::format::{Format, registry};
+use crate::model::{Model, Tensor};
 use crate::verify::{KernelOptions, Tolerances};
 
 pub(super) const MAX_REGRESSION_PERCENT: f64 = 5.0;
-/// A model's longer context, its prompt and what it generates, unless they are given: on a GPU, and on a slow device.
-const USUAL_TOKENS: [usize; 3] = [4096, 512, 128];
-const FEW_TOKENS: [usize; 3] = [0, 16, 4];
+
+/// How a model is tested, in whatever the user does not say.
+#[derive(Clone, Copy)]
+pub(super) struct Effort {
+    pub contexts: &'static [usize],
+    pub prompt_tokens: usize,
+    pub generate_tokens: usize,
+}
+
+impl Effort {
+    pub const USUAL: Self = Self { contexts: &[0, 4096], prompt_tokens: 512, generate_tokens: 128 };
+    /// For a slow device.
+    pub const SLIGHT: Self = Self { contexts: &[0], prompt_tokens: 16, generate_tokens: 4 };
+}
 
 pub struct BenchOptions {
     pub kernels: KernelOptions,
+    /// In place of the adapter's name.
+    pub label: Option<String>,
+    pub is_quick: bool,
     /// Time the CPU's codecs, and no kernel.
     pub codecs: bool,
     /// Empty lists leave the choice to us.
@@ -28,8 +43,8 @@ pub struct BenchOptions {
     pub contexts: Vec<usize>,
     pub prompt_tokens: Option<usize>,
     pub generate_tokens: Option<usize>,
-    pub keys: &'static Format,
-    pub values: &'static Format,
+    pub keys: Option<&'static Format>,
+    pub values: Option<&'static Format>,
     pub wall_clock: bool,
     /// Search for the best tuning of our kernels.
     pub tunes: bool,
@@ -51,22 +66,53 @@ impl BenchOptions {
         if !key.is_of_whole_model() {
             return self.catalogue().selects(key);
         }
-        self.model.is_some() && (self.contexts.is_empty() || self.contexts.contains(&(key.rows as usize)))
+        // Which of the standard models' tests are run depends on the card's speed and memory.
+        let is_usual = self.contexts.is_empty() && (!self.is_quick || key.rows == 0);
+        self.model.is_some() && (is_usual || self.contexts.contains(&(key.rows as usize)))
     }
 
-    pub(super) fn tests(&self, model: &Model, is_slow: bool) -> Tests {
-        let [context, prompt, generate] = if is_slow { FEW_TOKENS } else { USUAL_TOKENS };
-        let (prompt_tokens, generate_tokens) =
-            (self.prompt_tokens.unwrap_or(prompt), self.generate_tokens.unwrap_or(generate));
+    /// Whether it is a report on the card as a whole, which starts with the standard models.
+    pub(super) fn is_general(&self) -> bool {
+        let KernelOptions { selection, manifests, ggml, .. } = &self.kernels;
+        let names_cases =
+            !selection.formats.is_empty() || !selection.ops.is_empty() || !selection.activations.is_empty();
+        let names_sizes = !self.shapes.is_empty() || !self.tokens.is_empty();
+        let names_subject = self.model.is_some() || !manifests.is_empty() || !ggml.is_empty() || self.codecs;
+        !(names_cases || names_sizes || names_subject || self.tunes)
+    }
+
+    pub(super) fn sizes_tests(&self) -> bool {
+        !self.contexts.is_empty() || self.prompt_tokens.is_some() || self.generate_tokens.is_some()
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let shapes_tests = self.sizes_tests() || self.keys.is_some() || self.values.is_some();
+        ensure!(
+            !shapes_tests || self.model.is_some() || self.is_general(),
+            Invalid,
+            "contexts, lengths and cache types are for a model; name one, or choose no kernels, to run the standard ones"
+        );
+        Ok(())
+    }
+
+    pub(super) fn tests(&self, model: &Model, effort: &Effort) -> Tests {
+        let prompt_tokens = self.prompt_tokens.unwrap_or(effort.prompt_tokens);
+        let generate_tokens = self.generate_tokens.unwrap_or(effort.generate_tokens);
         let trained = Network::of(model).map_or(usize::MAX, |network| network.context);
-        let usual = if context + prompt_tokens.max(generate_tokens) <= trained { vec![0, context] } else { vec![0] };
+        let is_wanted = |&context: &usize| {
+            context == 0 || !self.is_quick && context + prompt_tokens.max(generate_tokens) <= trained
+        };
+        let usual = effort.contexts.iter().copied().filter(is_wanted).collect();
         Tests {
             model: model.path().file_name().unwrap_or_default().to_string_lossy().into(),
+            model_bytes: model.tensors().iter().map(Tensor::bytes).sum(),
+            is_generated: false,
+            is_quick: self.is_quick,
             contexts: distinct(if self.contexts.is_empty() { usual } else { self.contexts.clone() }),
             prompt_tokens,
             generate_tokens,
-            keys: self.keys,
-            values: self.values,
+            keys: self.keys.unwrap_or(&registry::F16),
+            values: self.values.unwrap_or(&registry::F16),
         }
     }
 
@@ -75,6 +121,7 @@ impl BenchOptions {
             selection: self.kernels.selection.clone(),
             shapes: self.shapes.clone(),
             tokens: self.tokens.clone(),
+            is_quick: self.is_quick && self.model.is_none(),
         }
     }
 }

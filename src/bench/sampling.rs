@@ -4,19 +4,21 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use super::gate::{Gate, Outcome};
-use super::record::Measurement;
-use super::stats::{LEAST_SAMPLES, Summary};
+use super::measurement::Measurement;
+use super::stats::{LEAST_SAMPLES, Summary, is_noisy};
 use crate::runner::Timing;
 
 /// A slowdown must last this many rounds, in case something else had the device for a moment.
 const ROUNDS_TO_FAIL: usize = 4;
+/// For a figure that stays noisy.
+const NOISY_ROUNDS: usize = 3;
 const MOST_ROUNDS: usize = 12;
 const MOST_TIME: Duration = Duration::from_secs(30);
 /// A baseline with this standard error leaves most of a limit of 5% to the runs that it will judge.
 const BASELINE_ERROR: f64 = 0.005;
 const HOST_SAMPLES: usize = 7;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Sampler<'a> {
     pub gate: Option<&'a Gate>,
     /// Whether the run is saved, and so may be a baseline.
@@ -53,12 +55,24 @@ impl Sampler<'_> {
                 Some(Outcome::TooNoisy) => false,
                 Some(Outcome::Passed) | None => !self.is_kept || measurement.time().error() <= BASELINE_ERROR,
             };
-            let is_enough = is_enough && samples.len() >= LEAST_SAMPLES;
+            let may_settle = measurement.is_noisy() && rounds < NOISY_ROUNDS && started.elapsed() < MOST_TIME;
+            let is_enough = is_enough && samples.len() >= LEAST_SAMPLES && !may_settle;
             if is_enough || rounds == MOST_ROUNDS || rounds >= ROUNDS_TO_FAIL && started.elapsed() > MOST_TIME {
                 return Ok(measurement);
             }
         }
     }
+}
+
+/// Of one round of samples or, while they are noisy, of a few.
+pub fn settled<E>(mut round: impl FnMut() -> Result<Vec<f64>, E>) -> Result<Summary, E> {
+    let mut samples = round()?;
+    for _ in 1..NOISY_ROUNDS {
+        if is_noisy(Summary::of(&samples).spread_percent) {
+            samples.extend(round()?);
+        }
+    }
+    Ok(Summary::of(&samples))
 }
 
 /// The control for what does not run on our adapter: the microseconds for every core to hash a megabyte.
@@ -77,4 +91,28 @@ pub fn time_host(sample_time: Duration) -> Vec<f64> {
         started.elapsed().as_secs_f64() * 1e6 / megabytes.into_iter().fold(f64::MAX, f64::min)
     };
     (0..HOST_SAMPLES).map(sample).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is made of rounds of seven samples, each spread evenly over so many percent.
+    fn sampled(widths: &[f64]) -> (usize, bool) {
+        let mut widths = widths.iter();
+        let round = || {
+            let width = widths.next().ok_or(())?;
+            let samples = (0..7).map(|index| 100.0 + width * (f64::from(index) / 6.0 - 0.5)).collect();
+            Ok::<_, ()>(Timing { samples, sample_time: Duration::ZERO, clock: String::new() })
+        };
+        let result = Sampler::default().measure(Measurement::default(), None, round, |_| Ok(Vec::new())).unwrap();
+        (result.samples, result.is_noisy())
+    }
+
+    #[test]
+    fn a_noisy_case_is_sampled_again_and_keeps_all_its_samples() {
+        assert_eq!(sampled(&[5.0]), (7, false));
+        assert_eq!(sampled(&[80.0, 5.0]), (14, false));
+        assert_eq!(sampled(&[80.0, 80.0, 80.0]), (21, true));
+    }
 }

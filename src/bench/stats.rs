@@ -22,6 +22,8 @@ pub enum Outcome {
 
 /// Fewer say too little of their own spread.
 pub const LEAST_SAMPLES: usize = 7;
+/// A figure with a greater spread is marked, and kept out of summaries.
+pub const NOISY_PERCENT: f64 = 10.0;
 const DEVIATIONS_PER_MAD: f64 = 1.4826;
 /// For normal samples, against that of the mean.
 const MEDIAN_ERROR: f64 = 1.2533;
@@ -40,6 +42,10 @@ impl Summary {
     pub fn error(&self) -> f64 {
         MEDIAN_ERROR * self.spread_percent / 100.0 / (self.samples.clamp(1, MOST_INDEPENDENT_SAMPLES) as f64).sqrt()
     }
+}
+
+pub fn is_noisy(spread_percent: f64) -> bool {
+    spread_percent > NOISY_PERCENT
 }
 
 pub(super) fn median(mut values: Vec<f64>) -> f64 {

@@ -3,12 +3,12 @@
 use super::against::Against;
 use super::catalogue::Catalogue;
 use super::cpu;
-use super::kernels::{Bench, Timed};
-use super::record::{Key, Run};
+use super::kernels::Bench;
+use super::key::Key;
+use super::record::{Keep, Run};
 use super::sampling::Sampler;
-use super::stats::Summary;
 use super::workload::Workload;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::format::Format;
 
 use crate::base::monitor::{Monitor, Stage};
@@ -43,44 +43,28 @@ pub struct TimedRun<'a> {
 }
 
 impl<'a> TimedRun<'a> {
-    /// Also returns the error that ended it early, if one did.
-    pub fn run(self, monitor: &dyn Monitor) -> Result<(Run, Option<Error>)> {
+    /// The cases to time, and a run with no results yet. What cannot be done is refused here.
+    pub fn plan(self, monitor: &'a dyn Monitor, keep: Keep<'a>) -> Result<(Bench<'a>, Run)> {
         let (cases, left_out) = self.cases();
-        left_out.iter().for_each(|reason| monitor.warn(reason));
+        let of_runners = self.runners.iter().flat_map(|runner| {
+            runner.about().caveats.iter().map(|caveat| format!("{}: {caveat}", runner.about().name))
+        });
+        let caveats = distinct(left_out.into_iter().chain(of_runners));
+        caveats.iter().for_each(|caveat| monitor.warn(caveat));
         ensure!(
             !cases.is_empty(),
             Invalid,
             "nothing is selected: there is no kernel for those formats, ops and shapes"
         );
         let Self { device, against, tolerances, sampler, .. } = self;
-        let of_runners = self.runners.iter().flat_map(|runner| {
-            runner.about().caveats.iter().map(|caveat| format!("{}: {caveat}", runner.about().name))
-        });
         let adapter = device.map_or(&cases[0].0.about().adapter, |device| &device.gpu.info).clone();
-        let bench = Bench { device, cases, against, tolerances, sampler, monitor };
+        let bench = Bench { device, cases, against, tolerances, sampler, monitor, keep };
         if let Some(gate) = sampler.gate {
             let (keys, devices) = (bench.keys(), bench.devices());
             gate.check_comparable(&adapter, &keys)?;
             gate.check_devices(keys.iter().zip(devices.iter().map(Option::as_deref)))?;
         }
-
-        monitor.start(Stage::Cases, bench.cases.len() as u64);
-        let Timed { results, rejected, caveats, error, .. } = bench.run();
-        let caveats = distinct(of_runners.chain(caveats));
-        caveats.iter().for_each(|caveat| monitor.warn(caveat));
-        let clock =
-            device.map(Device::clock).or(results.first().map(|result| result.clock.as_str())).unwrap_or("").to_owned();
-        let run = Run { rejected, caveats: [left_out, caveats].concat(), ..Run::new(adapter, &clock, results) };
-        if let Some(error) = error {
-            return Ok((Run { unfinished: Some(error.to_string()), ..run }, Some(error)));
-        }
-        ensure!(run.keys().next().is_some(), Invalid, "every case was left out");
-        if let Some(gate) = sampler.gate {
-            // A runner may have turned down every case that it was given.
-            gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned()))?;
-        }
-        let launch_us = device.map(Device::launch_times).transpose()?.map(|samples| Summary::of(&samples).median);
-        Ok((Run { launch_us, ..run }, None))
+        Ok((bench, Run { caveats, ..Run::new(adapter, device.map_or("", Device::clock), Vec::new()) }))
     }
 
     /// The cases that the old versions would be timed on by themselves, under the names of the new.
@@ -123,6 +107,12 @@ impl<'a> TimedRun<'a> {
                 beside.extend(Some(problem).filter(|problem| !beside.contains(problem)));
             }
             cases.extend(beside.into_iter().map(|problem| (runner, problem)));
+        }
+        if let Some(gate) = self.sampler.gate.filter(|_| self.catalogue.selection.activations.is_empty()) {
+            // A path is judged only against itself, so where the baseline's can be timed, the others would serve nothing.
+            let key = |(runner, problem): &(&dyn Runner, Problem)| Key::of(&runner.about().name, problem);
+            let judged = Vec::from_iter(cases.iter().map(key).filter(|key| gate.baseline.find(key).is_some()));
+            cases.retain(|case| judged.contains(&key(case)) || !judged.iter().any(|it| it.is_same_case(&key(case))));
         }
         cases.sort_by_key(|(_, problem)| (problem.op(), problem.counts().batch));
         (cases, distinct(warnings))

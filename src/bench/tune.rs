@@ -1,6 +1,8 @@
 //! Choosing, from a run of many tunings, the best for each problem.
 
-use super::record::{Key, Measurement, Run};
+use super::key::Key;
+use super::measurement::Measurement;
+use super::record::Run;
 use crate::gpu::Builtin;
 use crate::gpu::tuning::{Entry, SavedTuning};
 

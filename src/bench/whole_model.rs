@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::logit_check::{LogitCheck, SINGLE_TOKENS};
-use super::record::{Measurement, PartTime, Rejected, Run, Speed};
+use super::pace::Pace;
+use super::record::{Rejected, Run};
 use super::sampling::Sampler;
+use super::speed::{PartTime, Speed};
 use super::stats::LEAST_SAMPLES;
+use super::usage::{self, Usage};
 use crate::arch::{CacheShape, Network};
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Error, Result, ensure};
@@ -14,6 +17,8 @@ use crate::format::{Format, registry};
 use crate::forward::{
     CacheTypes, Decoder, GpuBackend, PROMPT_TOKENS, Path, Session, decoder_on_gpu, memory_shortage, runnable,
 };
+use crate::gpu::Gpu;
+use crate::gpu::sensors::Sensors;
 use crate::gpu::workspace::Workspace;
 use crate::model::{Model, Tensor};
 use crate::ops::InputPrecision;
@@ -22,12 +27,18 @@ use crate::verify::Failure;
 
 /// The logits are checked after as long a prompt as takes the CPU so many products, within the session.
 const CHECK_PRODUCTS: u64 = 1_000_000_000_000;
+const QUICK_CHECK_PRODUCTS: u64 = CHECK_PRODUCTS / 8;
 const LEAST_CHECKED_TOKENS: usize = 16;
+/// A model takes about so many times as long as its products would at the pace of large ones.
+const OVERHEAD: f64 = 2.0;
 
 /// What is measured, by qtool and by llama-bench alike.
 #[derive(Clone)]
 pub struct Tests {
     pub model: String,
+    pub model_bytes: u64,
+    pub is_generated: bool,
+    pub is_quick: bool,
     /// Each test is run after so many tokens.
     pub contexts: Vec<usize>,
     pub prompt_tokens: usize,
@@ -36,10 +47,11 @@ pub struct Tests {
     pub values: &'static Format,
 }
 
-pub struct ModelRun<'a> {
+pub struct ModelRun {
     network: Network,
+    card: Gpu,
     gpu: GpuBackend,
-    tests: &'a Tests,
+    pub tests: Tests,
 }
 
 impl Tests {
@@ -48,6 +60,8 @@ impl Tests {
         let (kind, tokens) = if is_prompt { ("pp", self.prompt_tokens) } else { ("tg", self.generate_tokens) };
         Speed {
             model: self.model.clone(),
+            model_bytes: self.model_bytes,
+            generated: self.is_generated,
             runtime: runtime.into(),
             test: format!("{kind}{tokens}"),
             context: context as u64,
@@ -55,6 +69,11 @@ impl Tests {
             cache_type_v: self.values.name().into(),
             ..Speed::default()
         }
+    }
+
+    pub fn describe(&self) -> String {
+        let contexts = Vec::from_iter(self.contexts.iter().map(usize::to_string)).join(" and ");
+        format!("pp{} and tg{} after {contexts} tokens", self.prompt_tokens, self.generate_tokens)
     }
 
     fn longest(&self) -> usize {
@@ -69,9 +88,9 @@ impl Tests {
     }
 }
 
-impl<'a> ModelRun<'a> {
-    /// Or, as a clause, why the model is not run.
-    pub fn new(device: &Device, model: &Model, tests: &'a Tests) -> Result<Result<Self, String>> {
+impl ModelRun {
+    /// Or, as a clause, why the model is not run. It must leave `spare_bytes` of the card's memory.
+    pub fn new(device: &Device, model: &Model, tests: Tests, spare_bytes: u64) -> Result<Result<Self, String>> {
         let network = match runnable(model) {
             Ok(network) if network.context > SINGLE_TOKENS => network,
             Ok(_) => return Ok(Err("its context is too short".into())),
@@ -88,24 +107,46 @@ impl<'a> ModelRun<'a> {
         );
         let gpu =
             GpuBackend::new(Arc::new(Workspace::new(device.gpu.clone(), device.builtin.clone())), InputPrecision::F32);
-        let shortage = memory_shortage(&gpu, &network, tests.session(&network));
-        Ok(shortage.map_or(Ok(Self { network, gpu, tests }), Err))
+        let shortage = memory_shortage(&gpu, &network, tests.session(&network), spare_bytes);
+        Ok(shortage.map_or(Ok(Self { network, card: device.gpu.clone(), gpu, tests }), Err))
+    }
+
+    /// Roughly how long its tests will take.
+    pub fn seconds(&self, pace: &Pace) -> f64 {
+        let (Tests { contexts, prompt_tokens, generate_tokens, .. }, network) = (&self.tests, &self.network);
+        let heads = network.blocks.iter().filter_map(|block| Some(block.part.attention()?.heads));
+        let flop_for_a_key = heads.map(|heads| 4.0 * (heads.query * heads.width) as f64).sum::<f64>();
+        let reading = |tokens: usize, keys: usize| {
+            pace.seconds(0.0, tokens as f64 * (2.0 * active_weights(network) + flop_for_a_key * keys as f64))
+        };
+        let at_context = |&context: &usize| {
+            let generating = pace.seconds((*generate_tokens as u64 * self.bytes_per_token(context, true)) as f64, 0.0);
+            let filling = if self.fills_the_cache() { reading(context, context / 2) } else { 0.0 };
+            filling + (LEAST_SAMPLES + 1) as f64 * (reading(*prompt_tokens, context) + generating)
+        };
+        OVERHEAD * contexts.iter().map(at_context).sum::<f64>()
+    }
+
+    /// A card draws less power over zeros, and may then run faster. A CPU does not, and would take minutes to read the context.
+    fn fills_the_cache(&self) -> bool {
+        !self.gpu.info().is_slow()
     }
 
     /// Adds its speeds to the run or, if its logits are wrong, that.
     pub fn measure(&self, run: &mut Run, sampler: Sampler<'_>, monitor: &dyn Monitor) -> Result<()> {
-        let (network, tests, session) = (&self.network, self.tests, self.tests.session(&self.network));
+        let (network, tests, session) = (&self.network, &self.tests, self.tests.session(&self.network));
         let rng = &mut fastrand::Rng::with_seed(1);
         let text = Vec::from_iter((0..session.tokens).map(|_| rng.u32(..network.vocabulary as u32)));
         let decoder = &mut *decoder_on_gpu(&self.gpu, network, session)?;
         let is_planned = matches!(decoder.path(), Path::Planned(_));
         monitor.start(Stage::Running, 2 * tests.contexts.len() as u64 + 1);
 
-        let weights = matrices(network).map(|(tensor, share)| tensor.weights() as f64 * share).sum::<f64>();
+        let products = if tests.is_quick { QUICK_CHECK_PRODUCTS } else { CHECK_PRODUCTS } as f64;
         let affordable =
-            if is_planned && !self.gpu.info().is_slow() { (CHECK_PRODUCTS as f64 / weights) as usize } else { 0 };
+            if is_planned && !self.gpu.info().is_slow() { (products / active_weights(network)) as usize } else { 0 };
         let checked = &text[..affordable.max(LEAST_CHECKED_TOKENS).min(session.tokens)];
-        let check = *run.logit_check.insert(LogitCheck::of(decoder, network, session.cache_types, checked.into())?);
+        let check = LogitCheck::of(decoder, network, session.cache_types, checked.into())?;
+        run.logit_check = Some(run.logit_check.map_or(check, |earlier| earlier.worse(check)));
         monitor.advance(1);
         if !check.passed() {
             let reason =
@@ -115,18 +156,20 @@ impl<'a> ModelRun<'a> {
             return Ok(());
         }
 
+        let sensors = Sensors::of(&self.card);
         for &context in &tests.contexts {
             // The slow path would take minutes over it, and takes as long after an empty one.
-            if is_planned && context > 0 {
+            if is_planned && context > 0 && self.fills_the_cache() {
                 decoder.seek(0);
                 decoder.read(&text[..context])?;
             }
             for is_prompt in [true, false] {
                 let blank = Speed { path: decoder.path().to_string(), ..tests.blank("qtool", is_prompt, context) };
                 let bytes = if is_prompt { 0 } else { self.bytes_per_token(context, is_planned) };
-                let ceiling_gb_s = run.ceiling_gb_s.filter(|_| !is_prompt);
-                let blank = Speed { bytes, ceiling_gb_s, ..blank };
-                run.measured.push(self.time(decoder, blank, &text[context..], is_prompt, (sampler, monitor))?);
+                let (blank, text) = (Speed { bytes, ..blank }, &text[context..]);
+                let mut speed = self.time(decoder, blank, text, (sampler, sensors.as_ref()), monitor)?;
+                speed.set_ceiling(run.ceiling_gb_s);
+                run.measured.push(speed);
                 monitor.advance(1);
             }
         }
@@ -139,9 +182,10 @@ impl<'a> ModelRun<'a> {
         decoder: &mut dyn Decoder,
         blank: Speed,
         text: &[u32],
-        is_prompt: bool,
-        (sampler, monitor): (Sampler<'_>, &dyn Monitor),
+        (sampler, sensors): (Sampler<'_>, Option<&Sensors>),
+        monitor: &dyn Monitor,
     ) -> Result<Speed> {
+        let is_prompt = blank.prompt_tokens().is_some();
         let tokens = if is_prompt { self.tests.prompt_tokens } else { self.tests.generate_tokens };
         let mut once = || {
             monitor.check_interrupted()?;
@@ -156,23 +200,31 @@ impl<'a> ModelRun<'a> {
         };
         // This plans it, and warms the card up.
         once()?;
+        let least_time = if sensors.is_some() && !is_prompt { usage::ENOUGH_TIME } else { Duration::ZERO };
         let round = || {
-            let samples = (0..LEAST_SAMPLES).map(|_| once()).collect::<Result<_>>()?;
+            let (started, mut samples) = (Instant::now(), Vec::new());
+            while samples.len() < LEAST_SAMPLES || started.elapsed() < least_time {
+                samples.push(once()?);
+            }
             Ok(Timing { samples, sample_time: Duration::ZERO, clock: "wall clock".into() })
         };
-        let timed: Measurement =
-            sampler.measure(blank.as_measurement(), None, round, |_| Ok::<_, Error>(Vec::new()))?;
+        let measure = || sampler.measure(blank.as_measurement(), None, round, |_| Ok::<_, Error>(Vec::new()));
+        let (timed, readings) = match sensors {
+            Some(sensors) => sensors.watch(measure),
+            None => (measure(), Vec::new()),
+        };
+        let time = timed?.time();
         // It is of the latest step, which would not stand for a prompt of several.
         let times = if is_prompt && tokens > PROMPT_TOKENS { Vec::new() } else { decoder.profile()? };
         let whole = times.iter().map(|(_, us)| us).sum::<f64>();
         let parts =
             times.into_iter().map(|(name, us)| PartTime { name: name.into(), percent: 100.0 * us / whole }).collect();
-        Ok(Speed { parts, ..blank.timed(timed.time()) })
+        Ok(Speed { parts, usage: Usage::of(&readings), ..blank }.timed(time))
     }
 
     /// The weights and the cache that one token reads, half way through the test.
     fn bytes_per_token(&self, context: usize, is_planned: bool) -> u64 {
-        let (Tests { keys, values, generate_tokens, .. }, network) = (self.tests, &self.network);
+        let (Tests { keys, values, generate_tokens, .. }, network) = (&self.tests, &self.network);
         let [keys, values] = if is_planned { [*keys, *values] } else { [&registry::F32; 2] };
         let of_cache = network.blocks.iter().map(|block| match block.part.sublayer().cache() {
             CacheShape::KeysAndValues { width, window } => {
@@ -183,6 +235,11 @@ impl<'a> ModelRun<'a> {
         });
         matrices(network).map(|(tensor, share)| tensor.bytes() as f64 * share).chain(of_cache).sum::<f64>() as u64
     }
+}
+
+/// Those that a token is multiplied by.
+fn active_weights(network: &Network) -> f64 {
+    matrices(network).map(|(tensor, share)| tensor.weights() as f64 * share).sum()
 }
 
 /// Each once, with the share of it that a token reads.

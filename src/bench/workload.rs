@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::record::{Estimate, KernelEstimate, Key, Measurement, ModelBound, Run};
+use super::key::Key;
+use super::measurement::Measurement;
+use super::record::{Estimate, KernelEstimate, ModelBound, Run};
 use crate::arch::roles::is_read_by_row;
 use crate::arch::{CacheShape, ContextConfig, MatrixRole, MatrixRoles, Network, Part, Role};
 
@@ -124,15 +126,23 @@ impl Workload {
 
     /// With the adapter's fastest kernel for each matrix; none unless every one was timed.
     pub fn bound(&self, run: &Run) -> Option<ModelBound> {
-        let us_per_token = total(&self.matrices, run, None)?;
+        let us_per_token = total(&self.matrices, run, None)?.us;
         Some(ModelBound { name: self.name.clone(), us_per_token, tokens_per_second: 1e6 / us_per_token })
     }
 
     pub fn estimate(&self, run: &Run, reason: String) -> Estimate {
-        let of_kernel = |kernel: &str| KernelEstimate {
-            kernel: kernel.into(),
-            tokens_per_second: total(&self.generating, run, Some(kernel)).map(|us| 1e6 / us),
-            prompt_tokens_per_second: total(&self.prompting, run, Some(kernel)).map(|us| self.prompt as f64 * 1e6 / us),
+        let of_kernel = |kernel: &str| {
+            let [generating, prompting] = [&self.generating, &self.prompting].map(|ops| total(ops, run, Some(kernel)));
+            KernelEstimate {
+                kernel: kernel.into(),
+                tokens_per_second: generating.map(|total| 1e6 / total.us),
+                prompt_tokens_per_second: prompting.map(|total| self.prompt as f64 * 1e6 / total.us),
+                spread_percent: generating
+                    .iter()
+                    .chain(&prompting)
+                    .map(|total| total.spread_percent)
+                    .fold(0.0, f64::max),
+            }
         };
         let kernels: BTreeSet<_> = run.results.iter().map(|result| &result.key.kernel).collect();
         Estimate {
@@ -146,15 +156,24 @@ impl Workload {
     }
 }
 
-/// In microseconds, with the fastest path for each problem.
-fn total(counts: &Repeats, run: &Run, kernel: Option<&str>) -> Option<f64> {
-    let time = |(problem, count): &(Problem, u64)| {
+#[derive(Clone, Copy)]
+struct Total {
+    us: f64,
+    /// As if the errors of its terms all went one way.
+    spread_percent: f64,
+}
+
+/// With the fastest path for each problem.
+fn total(counts: &Repeats, run: &Run, kernel: Option<&str>) -> Option<Total> {
+    let is_eligible =
+        |result: &&Measurement| kernel.map_or(run.is_on_adapter(result), |kernel| result.key.kernel == kernel);
+    let (mut us, mut spread) = (0.0, 0.0);
+    for (problem, count) in counts {
         let key = Key::of("", problem);
-        let counts =
-            |result: &&Measurement| kernel.map_or(run.is_on_adapter(result), |kernel| result.key.kernel == kernel);
-        let results = run.results.iter().filter(counts);
-        let times = results.filter(|result| result.key.is_same_problem(&key)).map(|result| result.median_us);
-        Some(*count as f64 * times.reduce(f64::min)?)
-    };
-    counts.iter().map(time).sum::<Option<f64>>().filter(|&total| total > 0.0)
+        let paths = run.results.iter().filter(is_eligible).filter(|result| result.key.is_same_problem(&key));
+        let fastest = paths.min_by(|a, b| a.median_us.total_cmp(&b.median_us))?;
+        us += *count as f64 * fastest.median_us;
+        spread += *count as f64 * fastest.median_us * fastest.spread_percent;
+    }
+    (us > 0.0).then(|| Total { us, spread_percent: spread / us })
 }

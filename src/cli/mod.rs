@@ -51,7 +51,7 @@ enum Command {
     Eval(eval::Args),
     Edit(edit::Args),
     Verify(verify::Args),
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
     /// List the formats and presets: bits per weight, typical error, and which runtimes load them
     #[command(after_help = "Examples:\n  qtool formats\n  qtool formats --json")]
     Formats,

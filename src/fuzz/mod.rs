@@ -6,7 +6,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::base::patience::Patience;
-use crate::bench::Labelled;
+use crate::bench::Run;
 use crate::calibrate::coverage::importance_for;
 use crate::error::{Result, ensure, error};
 use crate::format::registry;
@@ -185,7 +185,7 @@ fn follow_plan(path: &Path, model: &Path) -> Result<()> {
 }
 
 fn report_run(path: &Path) -> Result<()> {
-    let runs = Labelled::load_all(&[path.into(), path.into()])?;
+    let runs = [Run::load(path)?, Run::load(path)?];
     for report in [&runs[..1], &runs].map(|runs| BenchReport { runs, checks: Checks { runs, gates: &[] } }) {
         drop((report.text(false), report.html(), report.markdown(), report.csv()?));
     }

@@ -21,6 +21,8 @@ pub struct Gpu {
     /// Of the largest cooperative matrices that it has of f16 with f32 sums.
     pub(super) square_side: Option<usize>,
     pub(super) is_nvidia: bool,
+    /// Empty if the backend does not say.
+    pub(super) pci_bus_id: String,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     /// Why the device cannot be used any more.
@@ -87,6 +89,7 @@ impl Gpu {
             limits,
             square_side: square_side.map(|side| side as usize),
             is_nvidia: adapter.handle.get_info().vendor == NVIDIA,
+            pci_bus_id: adapter.handle.get_info().device_pci_bus_id,
             device,
             queue,
             lost: cause,

@@ -19,6 +19,7 @@ mod memory;
 mod preprocess;
 pub mod reflect;
 mod resident;
+pub mod sensors;
 mod shader;
 mod specialize;
 #[cfg(test)]

@@ -77,6 +77,11 @@ impl Model {
         Self { path, files, borrowed_files: Vec::new(), metadata, tensors, by_name }
     }
 
+    /// One that is in no file. Messages call it `name`.
+    pub(crate) fn in_memory(name: &str, metadata: Metadata, tensors: Vec<Tensor>) -> Self {
+        Self::new(name.into(), Vec::new(), metadata, tensors)
+    }
+
     /// A model that is made from this one's files, as by an import or a transform.
     pub(crate) fn derive(&self, metadata: Metadata, tensors: Vec<Tensor>) -> Self {
         Self {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::ModelError;
 use super::file::InputFile;
 use super::scaling::Scaling;
-use super::tensor::{Function, Source, Tensor, is_bounded};
+use super::tensor::{Cycle, Function, Source, Tensor, is_bounded};
 use crate::format::{Format, registry};
 
 impl Tensor {
@@ -42,6 +42,17 @@ impl Tensor {
     /// With this name and shape, and these blocks.
     pub(crate) fn with_blocks(&self, format: &'static Format, blocks: Vec<u8>) -> Self {
         Self { name: self.name.clone(), shape: self.shape.clone(), format, source: Source::Constant(blocks.into()) }
+    }
+
+    /// Of any size, in the memory of `blocks`: it goes round them, from the one that `first_block` comes to.
+    pub(crate) fn cycling(
+        (name, shape): (&str, &[u64]),
+        format: &'static Format,
+        blocks: &Arc<[u8]>,
+        first_block: u64,
+    ) -> Self {
+        let cycle = Cycle { blocks: Arc::clone(blocks), first: first_block * format.block_bytes() as u64 };
+        Self { name: name.into(), shape: shape.into(), format, source: Source::Cycle(cycle.into()) }
     }
 
     /// With one more dimension. It takes the name of the first part.
@@ -133,6 +144,15 @@ impl Tensor {
             Source::Stored { file, offset } => file.read(offset + start, buffer),
             Source::Constant(bytes) => {
                 buffer.copy_from_slice(&bytes[start as usize..][..buffer.len()]);
+                Ok(())
+            }
+            Source::Cycle(cycle) => {
+                let (mut rest, mut at) = (buffer, ((cycle.first + start) % cycle.blocks.len() as u64) as usize);
+                while !rest.is_empty() {
+                    let (part, after) = rest.split_at_mut(rest.len().min(cycle.blocks.len() - at));
+                    part.copy_from_slice(&cycle.blocks[at..][..part.len()]);
+                    (rest, at) = (after, 0);
+                }
                 Ok(())
             }
             Source::Stack(parts) => {
@@ -324,6 +344,14 @@ mod tests {
         let tensor = counting(0, &[6, 4, 2]).transposed().unwrap().gather_columns(1, 2, 1..2).unwrap();
         let expected = (0..24).map(|index| (index / 12 * 24 + index % 2 * 12 + 6 + index % 12 / 2) as f32);
         assert_eq!((tensor.shape(), tensor.to_vec().unwrap()), (&[2, 6, 2][..], expected.collect()));
+    }
+
+    #[test]
+    fn a_cycle_goes_round_its_blocks() {
+        let blocks = bytemuck::cast_slice(&[0f32, 1.0, 2.0]).into();
+        let tensor = Tensor::cycling(("t", &[4, 2]), &registry::F32, &blocks, 5);
+        assert_eq!(tensor.to_vec().unwrap(), [2.0, 0.0, 1.0, 2.0, 0.0, 1.0, 2.0, 0.0]);
+        assert_eq!(decode_blocks(&tensor, 2..5).unwrap(), [1.0, 2.0, 0.0]);
     }
 
     #[test]

@@ -27,6 +27,7 @@ pub(super) enum Source {
         offset: u64,
     },
     Constant(Arc<[u8]>),
+    Cycle(Arc<Cycle>),
     /// Tensors of one shape and format, one after another.
     Stack(Arc<[Tensor]>),
     /// From each run of `period` rows, those that `picks` lists. `of` has the rows' length, which reshaping keeps.
@@ -58,6 +59,14 @@ pub(super) trait RowSource: std::fmt::Debug + Send + Sync + std::panic::RefUnwin
 
     /// Fills `out` with some rows of `whole`, the tensor that this gives.
     fn read(&self, whole: &Tensor, rows: Range<u64>, out: &mut [u8]) -> Result<(), ModelError>;
+}
+
+/// The same blocks again and again.
+#[derive(Debug, PartialEq)]
+pub(super) struct Cycle {
+    pub blocks: Arc<[u8]>,
+    /// The byte of them that comes first.
+    pub first: u64,
 }
 
 /// Blocks with other scales.
@@ -168,6 +177,7 @@ impl Tensor {
         let address = match &self.source {
             Source::Stored { file, offset } => return TensorId { address: Arc::as_ptr(file).addr(), offset: *offset },
             Source::Constant(bytes) => Arc::as_ptr(bytes).addr(),
+            Source::Cycle(cycle) => Arc::as_ptr(cycle).addr(),
             Source::Stack(parts) => Arc::as_ptr(parts).addr(),
             Source::Rows(source) => Arc::as_ptr(source).addr(),
             Source::Rescaled(rescaled) => Arc::as_ptr(rescaled).addr(),
@@ -222,7 +232,7 @@ impl Tensor {
 impl Source {
     fn first_operand(&self) -> Option<&Tensor> {
         match self {
-            Self::Stored { .. } | Self::Constant(_) => None,
+            Self::Stored { .. } | Self::Constant(_) | Self::Cycle(_) => None,
             Self::Stack(parts) => parts.first(),
             Self::Rows(recipe) => Some(recipe.operand()),
             Self::Rescaled(rescaled) => Some(&rescaled.codes),

@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::Xxh3;
 /// Above any report but a plan, which shows what it is in its first line.
 const MOST_READ: u64 = 16 << 20;
 /// Each kind of report but Markdown: how it starts, and what it has besides.
-const SIGNATURES: [(&str, &[&str]); 5] = [
+const SIGNATURES: [(&str, &[&str]); 6] = [
+    ("<svg", &["<desc>Made by qtool</desc>"]),
     ("<!DOCTYPE html>", &["<footer>Made by <code>qtool"]),
     ("<?xml", &[r#"<testsuites name="qtool "#]),
     ("{", &[r#""qtool_plan""#]),

@@ -4,10 +4,12 @@
 use minijinja::{Environment, Value};
 use serde::Serialize;
 
-use super::chart::Svg;
+use super::chart::{Caption, Svg, captioned};
 use crate::base::text::printable;
 
-const TEMPLATES: [(&str, &str); 6] = [
+const TEMPLATES: [(&str, &str); 8] = [
+    ("chart.css", include_str!("templates/chart.css")),
+    ("chart.svg.xml", include_str!("templates/chart.svg.xml")),
     ("page.html", include_str!("templates/page.html")),
     ("page.css", include_str!("templates/page.css")),
     ("parts.html", include_str!("templates/parts.html")),
@@ -31,6 +33,12 @@ pub struct Figure {
     /// The names of the series, in the order of their colours.
     pub legend: Vec<String>,
     pub svg: Svg,
+}
+
+/// An SVG file that stands alone. `source` says what was measured.
+pub fn chart(Figure { title, note, legend, svg }: Figure, source: &[String]) -> String {
+    let (svg, [width, height]) = captioned(svg, &Caption { title: &title, note, legend: &legend, source });
+    render("chart.svg.xml", serde_json::json!({ "title": title, "svg": svg, "width": width, "height": height }))
 }
 
 pub fn render(template: &str, context: impl Serialize) -> String {

@@ -60,6 +60,11 @@ impl Device {
         locked(&self.stopwatch).uses_timestamps = false;
     }
 
+    /// Gives back the card's memory that the last timed weights hold.
+    pub fn release(&self) {
+        *locked(&self.last_upload) = None;
+    }
+
     pub fn clock(&self) -> &'static str {
         if locked(&self.stopwatch).uses_timestamps { "gpu timestamps" } else { "wall clock" }
     }

@@ -6,7 +6,7 @@ use crate::support::models::TINY;
 use crate::support::{Scratch, assert_says, entries};
 use crate::verify::with_example;
 
-const SMALL: &str = "bench --op matvec --format q4_0 --shape 64x512";
+const SMALL: &str = "bench --op matvec --format q4_0 --shape 64x512 --activations f32";
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
@@ -131,7 +131,7 @@ fn the_gate_judges_a_models_speeds() {
     save_edited(&scratch, &new, "old.json", |_| {});
     assert_says(&scratch.ok(gate).stdout, &["Gate passed"]);
     save_edited(&scratch, &new, "old.json", |run| run["measured"][1]["tokens_s"] = 1e9.into());
-    assert_says(&scratch.run(gate).exits(1).stdout, &["Gate FAILED", "tg2", "the model runs"]);
+    assert_says(&scratch.run(gate).exits(1).stdout, &["Gate FAILED", "tg2", "models run"]);
 
     // Another runtime beside it does not take its place.
     for name in ["old.json", "new.json"] {
@@ -242,11 +242,11 @@ fn a_comparison_gives_the_ratio() {
     save_edited(&scratch, &saved, "slow.json", |run| {
         run["results"][0]["median_us"] = (4.0 * number(&run["results"][0]["median_us"])).into()
     });
-    assert_says(
-        &scratch.ok("bench --compare baseline.json slow.json").stdout,
-        &["slow / baseline", "0.25 ±", "1.00 ±"],
+    assert_says(&scratch.ok("bench --compare baseline.json slow.json").stdout, &["slow against", "0.25 ±", "1.00 ±"]);
+    assert_eq!(
+        scratch.json("bench --compare baseline.json slow.json")["runs"][1]["label"],
+        "NVIDIA H100 80GB HBM3, slow"
     );
-    assert_eq!(scratch.json("bench --compare baseline.json slow.json")["runs"][1]["label"], "slow");
 }
 
 #[test]
@@ -284,11 +284,14 @@ fn a_saved_run_with_a_wrong_case_fails_the_gate() {
 }
 
 #[test]
-fn a_page_starts_with_a_summary_and_says_who_paid_for_checks() {
+fn a_page_sets_a_users_kernel_beside_ours_and_says_who_paid_for_checks() {
     let scratch = with_example();
-    scratch.ok("bench --kernel right.toml --shape 64x512 --html r.html");
+    save_edited(&scratch, &scratch.json("bench --kernel right.toml --shape 64x512"), "run.json", |run| {
+        run["results"].as_array_mut().unwrap().iter_mut().for_each(|result| result["spread_percent"] = 9.into());
+    });
+    scratch.ok("bench --compare run.json --html r.html");
     let page = scratch.text("r.html");
-    let places = ["times as fast as qtool", "<dt>Date", "right paid for wgpu's bounds checks", "class=\"error\""]
+    let places = ["class=\"error\"", "times as fast as qtool", "<dt>Date", "right paid for wgpu's bounds checks"]
         .map(|words| page.find(words));
     assert!(places[0].is_some() && places.is_sorted(), "{places:?}");
 }

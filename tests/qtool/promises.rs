@@ -147,8 +147,8 @@ fn add_keys(path: String, value: &Value, keys: &mut BTreeSet<String>) {
         Value::Number(_) => "number",
         Value::String(_) => "string",
     };
-    // This is null on an adapter without subgroups.
-    if !path.contains("subgroup_sizes") {
+    // These are null on an adapter without subgroups, and on a busy machine.
+    if !path.contains("subgroup_sizes") && !path.contains("slowed_percent") {
         keys.insert(format!("{path}: {kind}"));
     }
 }
@@ -159,7 +159,7 @@ fn no_json_key_is_dropped_or_changes_its_type() {
     TINY.random().write(&scratch.path("in.gguf"));
     imatrix(&[("blk.0.ffn_up.weight", spiky(256, 0), &[1.0])]).write(&scratch.path("i.gguf"));
     scratch.write("text.txt", checkpoint::text());
-    let mut slow: Value = scratch.json("bench --op matvec --format q4_0,q8_0 --shape 64x512");
+    let mut slow: Value = scratch.json("bench --op matvec --format q4_0,q8_0 --shape 64x512 --activations f32");
     slow["results"][0]["median_us"] = 1e-3.into();
     scratch.write("old.json", slow.to_string());
     scratch.write("same.json", slow.to_string());

@@ -152,7 +152,8 @@ fn ggmls_back_ends_pass_every_op() {
     scratch.ok("quantize in.gguf q.gguf --to q4_k_m");
     assert!(has(&scratch.json(&format!("verify q.gguf --ggml {ggml} --backend cpu")), "ggml-cpu", "swiglu", "q4_k"));
     let bench = scratch.ok(&format!("bench --ggml {ggml} --backend cpu --op matvec --format q4_0 --shape 64x512"));
-    assert_says(&bench.stdout, &["ggml-cpu", "ratio", "around a graph", "times as fast as"]);
+    assert_says(&bench.stdout, &["ggml-cpu", "ratio", "around a graph"]);
+    assert!(bench.stdout.contains("times as fast as") || bench.stdout.contains("noisy: "), "{}", bench.stdout);
 }
 
 #[test]

@@ -17,7 +17,7 @@ const WIDEST_HEAD: usize = 1024;
 
 /// What keeps a network from the planned path, as a clause.
 pub fn obstacle(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
-    in_network(gpu, network, session).or_else(|| memory_shortage(gpu, network, session))
+    in_network(gpu, network, session).or_else(|| memory_shortage(gpu, network, session, 0))
 }
 
 fn in_network(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
@@ -47,8 +47,8 @@ fn in_network(gpu: &GpuBackend, network: &Network, session: Session) -> Option<S
     in_blocks.or_else(|| matrices(network).into_iter().find_map(in_matrix))
 }
 
-/// As a clause, if the model and its cache do not fit the card.
-pub fn memory_shortage(gpu: &GpuBackend, network: &Network, session: Session) -> Option<String> {
+/// As a clause, if the model and its cache do not fit the card with so many bytes to spare.
+pub fn memory_shortage(gpu: &GpuBackend, network: &Network, session: Session, spare: u64) -> Option<String> {
     let attentions = network.blocks.iter().filter_map(|block| block.part.attention());
     let (caches, rope_table): (Vec<_>, _) = if in_network(gpu, network, session).is_none() {
         let widest_rope = attentions.clone().filter_map(|part| Some(part.rope.as_ref()?.width)).max().unwrap_or(0);
@@ -68,7 +68,7 @@ pub fn memory_shortage(gpu: &GpuBackend, network: &Network, session: Session) ->
         return Some(format!("a context of {} tokens needs a larger buffer than the card allows", session.tokens));
     }
     let bytes = matrices(network).into_iter().map(bytes_on_gpu).chain(caches).map(|bytes| bytes as u64);
-    let (needed, has) = (bytes.fold(WORKING_BYTES, u64::saturating_add), gpu.memory_bytes());
+    let (needed, has) = (bytes.fold(WORKING_BYTES + spare, u64::saturating_add), gpu.memory_bytes());
     (needed > has).then(|| format!("it takes {} with its cache, and the card has {}", size(needed), size(has)))
 }
 

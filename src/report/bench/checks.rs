@@ -3,19 +3,19 @@
 use super::sheet::{Sheet, figure};
 use crate::base::text::{plural, printable};
 use crate::bench::gate::{Change, GateResult, Outcome};
-use crate::bench::{Key, Labelled, Rejected};
+use crate::bench::{Key, Measurement, Rejected, Run};
 use crate::ops::Op;
 use crate::report::verify::explain;
 
 pub struct Checks<'a> {
-    pub runs: &'a [Labelled],
+    pub runs: &'a [Run],
     /// One for each of the last runs, which were held to a baseline.
     pub gates: &'a [GateResult],
 }
 
 impl Checks<'_> {
     pub fn passed(&self) -> bool {
-        let is_sound = |Labelled { run, .. }: &Labelled| run.rejected.is_empty() && run.unfinished.is_none();
+        let is_sound = |run: &Run| run.rejected.is_empty() && run.unfinished.is_none();
         self.runs.iter().all(is_sound) && self.gates.iter().all(|gate| gate.passed)
     }
 
@@ -26,7 +26,7 @@ impl Checks<'_> {
             (plural(count(|gate| gate.compared), "case"), self.gates.first().map(|gate| gate.max_regression_percent));
         let wrong = match limit {
             Some(_) => count(|gate| gate.wrong),
-            None => self.runs.iter().map(|it| it.run.rejected.len()).sum(),
+            None => self.runs.iter().map(|it| it.rejected.len()).sum(),
         };
         let (slower, gone, noisy) =
             (count(|gate| gate.regressions.len()), count(|gate| gate.gone.len()), count(|gate| gate.too_noisy.len()));
@@ -36,7 +36,7 @@ impl Checks<'_> {
             (gone, format!("{} gone", plural(gone, "case"))),
         ];
         let faults = Vec::from_iter(faults.into_iter().filter(|(count, _)| *count > 0).map(|(_, fault)| fault));
-        if self.runs.iter().any(|it| it.run.unfinished.is_some()) {
+        if self.runs.iter().any(|it| it.unfinished.is_some()) {
             Some("NOT FINISHED".into())
         } else if !faults.is_empty() {
             Some(format!("FAILED: {}", faults.join(", ")))
@@ -55,7 +55,7 @@ impl Checks<'_> {
 
     /// For each gate, every case's old and new time, the worst first.
     pub fn sheets(&self) -> impl Iterator<Item = Sheet> {
-        let sheet = |(index, Labelled { run, .. }): (usize, &Labelled)| {
+        let sheet = |(index, run): (usize, &Run)| {
             let (gate, run) = (self.gate_of(index)?, run.flattened());
             let mut changes = Vec::from_iter(&gate.changes);
             changes.sort_by(|a, b| b.slower_percent.total_cmp(&a.slower_percent));
@@ -79,9 +79,9 @@ impl Checks<'_> {
 
     pub fn text(&self) -> String {
         let mut text = String::new();
-        for Labelled { label, run } in self.runs {
+        for run in self.runs {
             let whose =
-                if self.runs.len() > 1 { format!(" in {}", printable(label.as_bytes())) } else { String::new() };
+                if self.runs.len() > 1 { format!(" in {}", printable(run.label.as_bytes())) } else { String::new() };
             for Rejected { key, failure } in &run.rejected {
                 // The op only chooses the words for the worst result, which a saved run does not have.
                 let op = Op::by_name(&key.op).unwrap_or(Op::Matvec);
@@ -95,10 +95,10 @@ impl Checks<'_> {
         text + &String::from_iter(self.gates.iter().map(gate_text))
     }
 
-    /// What the CSV says of a result of the `index`th run. It is empty where there is no gate.
-    pub fn verdict(&self, index: usize, key: &Key) -> &'static str {
-        let Some(gate) = self.gate_of(index) else { return "" };
-        gate.changes.iter().find(|change| change.key == *key).map_or("not judged", |change| word(change.outcome))
+    /// What the CSV says of a result of the `index`th run. Where there is no gate, that is only whether it is noisy.
+    pub fn verdict(&self, index: usize, result: &Measurement) -> &'static str {
+        let Some(gate) = self.gate_of(index) else { return if result.is_noisy() { "noisy" } else { "" } };
+        gate.changes.iter().find(|change| change.key == result.key).map_or("not judged", |change| word(change.outcome))
     }
 
     pub fn gate_of(&self, index: usize) -> Option<&GateResult> {

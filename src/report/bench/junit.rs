@@ -8,7 +8,7 @@ use super::checks::describe;
 use super::sheet::figure;
 use crate::base::text::printable;
 use crate::bench::gate::Outcome;
-use crate::bench::{Key, Labelled, Measurement};
+use crate::bench::{Key, Measurement, Run};
 use crate::error::Result;
 use crate::report::junit::{self, skipped, suite, unsuccessful};
 
@@ -17,7 +17,7 @@ impl BenchReport<'_> {
         junit::report("bench", self.runs.iter().enumerate().map(|(index, run)| self.junit_suite(index, run)))
     }
 
-    fn junit_suite(&self, index: usize, Labelled { label, run }: &Labelled) -> TestSuite {
+    fn junit_suite(&self, index: usize, run: &Run) -> TestSuite {
         let (run, gate) = (run.flattened(), self.checks.gate_of(index));
         let case = |key: &Key, status| {
             let mut case = TestCase::new(printable(key.to_string().as_bytes()), status);
@@ -50,6 +50,6 @@ impl BenchReport<'_> {
         cases.extend(
             run.unfinished.as_deref().or(undecided).map(|cause| TestCase::new("the run", unsuccessful(Error, cause))),
         );
-        suite(&printable(if label.is_empty() { b"qtool bench" } else { label.as_bytes() }), cases.into_iter())
+        suite(&printable(if self.runs.len() == 1 { b"qtool bench" } else { run.label.as_bytes() }), cases.into_iter())
     }
 }

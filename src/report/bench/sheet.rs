@@ -1,7 +1,7 @@
 //! The tables that the terminal, Markdown and HTML forms all show.
 
 use crate::base::text::{distinct, printable};
-use crate::bench::{Key, Labelled, Measurement, Run};
+use crate::bench::{Key, Measurement, Run, is_noisy};
 
 /// All of its text is printable. A heading that starts with `>` aligns its column right.
 pub struct Sheet {
@@ -21,14 +21,14 @@ impl Sheet {
         }
     }
 
-    pub fn for_each_op(runs: &[Labelled]) -> Vec<Self> {
-        let keys = distinct(runs.iter().flat_map(|labelled| &labelled.run.results).map(|result| &result.key));
+    pub fn for_each_op(runs: &[Run]) -> Vec<Self> {
+        let keys = distinct(runs.iter().flat_map(|run| &run.results).map(|result| &result.key));
         let of_op =
             |op: &String| Self::new(runs, &keys.iter().copied().filter(|key| key.op == *op).collect::<Vec<_>>());
         distinct(keys.iter().map(|key| &key.op)).into_iter().map(of_op).collect()
     }
 
-    fn new(runs: &[Labelled], keys: &[&Key]) -> Self {
+    fn new(runs: &[Run], keys: &[&Key]) -> Self {
         // In one run, each of ggml's back ends has columns beside the other kernels, and rows only where it is alone.
         let peers = distinct(keys.iter().filter(|key| runs.len() == 1 && key.is_ggml()).map(|key| &key.kernel));
         let has_row = |(index, key): &(usize, &&Key)| {
@@ -54,7 +54,7 @@ impl Sheet {
 
         let mut headings: Vec<String> = columns.iter().map(|(heading, _)| (*heading).into()).collect();
         match runs {
-            [only] if only.run.is_cpu() => headings.extend([">µs", ">±%", ">GB/s", ">M weights/s"].map(String::from)),
+            [only] if only.is_cpu() => headings.extend([">µs", ">±%", ">GB/s", ">M weights/s"].map(String::from)),
             [_] => {
                 let ceiling = || (!in_flops).then(|| ">of ceiling".to_owned());
                 headings.extend([">µs".into(), ">±%".into(), format!(">{unit}")].into_iter().chain(ceiling()));
@@ -63,13 +63,14 @@ impl Sheet {
                 }
             }
             _ => {
-                headings.extend(runs.iter().map(|labelled| format!(">{}, {unit}", labelled.label)));
-                headings.extend(runs[1..].iter().map(|labelled| format!(">{} / {}", labelled.label, runs[0].label)));
+                headings.extend(runs.iter().map(|run| format!(">{}, {unit}", run.label)));
+                let whose = |run: &Run| if runs.len() > 2 { format!(", {}", run.label) } else { String::new() };
+                headings.extend(runs[1..].iter().map(|run| format!(">ratio{}", whose(run))));
             }
         }
         let row = |key: &&Key| {
             let figures =
-                if let [only] = runs { beside_peers(&only.run, key, &peers, in_flops) } else { across_runs(runs, key) };
+                if let [only] = runs { beside_peers(only, key, &peers, in_flops) } else { across_runs(runs, key) };
             columns.iter().map(|(_, cell)| cell(key)).chain(figures).collect()
         };
         Self::of(&keys[0].op, headings, keys.iter().map(row).collect())
@@ -84,29 +85,43 @@ fn speed(result: &Measurement) -> String {
     figure(result.tflop_s.unwrap_or(result.gb_s))
 }
 
+/// For a column that has no spread beside it.
+fn marked_speed(result: &Measurement) -> String {
+    mark(result.spread_percent).to_owned() + &speed(result)
+}
+
+pub fn spread(percent: f64) -> String {
+    format!("{}{percent:.1}", mark(percent))
+}
+
+fn mark(spread_percent: f64) -> &'static str {
+    if is_noisy(spread_percent) { "noisy: " } else { "" }
+}
+
 fn beside_peers(run: &Run, key: &Key, peers: &[&String], in_flops: bool) -> Vec<String> {
     let Some(own) = run.find(key) else { return Vec::new() };
     let share = |result: &Measurement| match run.is_cpu() {
         true => Some(figure(million_weights_per_second(result))),
         false => result.ceiling_percent.map(|share| format!("{share:.0}%")),
     };
-    let speeds = |result: Option<&Measurement>| {
-        [result.map(speed)].into_iter().chain((!in_flops).then(|| result.and_then(share)))
-    };
-    let mut cells = vec![Some(figure(own.median_us)), Some(format!("{:.1}", own.spread_percent))];
-    cells.extend(speeds(Some(own)));
+    let mut cells = vec![Some(figure(own.median_us)), Some(spread(own.spread_percent)), Some(speed(own))];
+    cells.extend((!in_flops).then(|| share(own)));
     for peer in peers {
         let theirs = run.results.iter().find(|result| result.key.kernel == **peer && result.key.is_same_problem(key));
-        cells.extend(speeds(theirs).chain([theirs.map(|theirs| format!("{:.2}", theirs.median_us / own.median_us))]));
+        cells.push(theirs.map(marked_speed));
+        cells.extend((!in_flops).then(|| theirs.and_then(share)));
+        let steady = theirs.filter(|theirs| !theirs.is_noisy() && !own.is_noisy());
+        cells.push(steady.map(|theirs| format!("{:.2}", theirs.median_us / own.median_us)));
     }
     cells.into_iter().map(|cell| cell.unwrap_or_else(|| "-".into())).collect()
 }
 
-fn across_runs(runs: &[Labelled], key: &Key) -> Vec<String> {
-    let results: Vec<_> = runs.iter().map(|labelled| labelled.run.find(key)).collect();
-    let speeds = results.iter().map(|result| result.map(speed));
-    let ratios = results[1..].iter().map(|result| {
-        let (first, other) = (results[0]?, (*result)?);
+fn across_runs(runs: &[Run], key: &Key) -> Vec<String> {
+    let results: Vec<_> = runs.iter().map(|run| run.find(key)).collect();
+    let speeds = results.iter().map(|result| result.map(marked_speed));
+    let ratios = runs[1..].iter().map(|run| {
+        let first = results[0].filter(|first| !first.is_noisy())?;
+        let other = run.counterpart(&runs[0], first).filter(|other| !other.is_noisy())?;
         let ratio = first.median_us / other.median_us;
         Some(format!("{ratio:.2} ± {:.2}", ratio * first.spread_percent.hypot(other.spread_percent) / 100.0))
     });
@@ -117,8 +132,20 @@ pub fn million_weights_per_second(result: &Measurement) -> f64 {
     result.key.rows as f64 * result.key.cols as f64 / result.median_us
 }
 
+/// In percent, or nothing.
+pub fn share_of(ceiling_gb_s: Option<f64>, result: &Measurement) -> String {
+    ceiling_gb_s.map(|ceiling| format!("{:.0}%", 100.0 * result.gb_s / ceiling)).unwrap_or_default()
+}
+
 /// Three significant digits or more.
 pub fn figure(value: f64) -> String {
     let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
+}
+
+/// A number that is not negative, with its thousands set apart.
+pub fn with_commas(mut number: String) -> String {
+    let digits = number.find('.').unwrap_or(number.len());
+    (1..digits).rev().filter(|at| (digits - at).is_multiple_of(3)).for_each(|at| number.insert(at, ','));
+    number
 }

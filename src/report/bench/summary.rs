@@ -1,32 +1,36 @@
-//! A run in a line for each op.
+//! A run in a line for each op, and a comparison in one for each run. They have no noisy figure.
 
+use super::contender::Contender;
 use super::sheet::figure;
-use super::speeds;
 use crate::base::text::{distinct, plural, printable};
-use crate::bench::{Estimate, KernelEstimate, Labelled, Measurement};
+use crate::bench::{Estimate, KernelEstimate, Measurement, Run, is_noisy};
 
-pub fn lines(runs: &[Labelled]) -> Vec<String> {
-    let lines: Vec<_> = match runs {
-        [only] if only.run.is_cpu() => Vec::new(),
-        [only] => {
-            let results = &only.run.results;
-            let of_op =
-                |op: &String| op_line(&results.iter().filter(|result| result.key.op == *op).collect::<Vec<_>>());
-            let ops = distinct(results.iter().map(|result| &result.key.op)).into_iter().map(of_op);
-            speeds::lines(&only.run)
-                .into_iter()
-                .chain(only.run.estimate.iter().flat_map(estimate_lines))
-                .chain(ops)
-                .collect()
-        }
-        _ => runs[1..].iter().filter_map(|other| run_line(&runs[0], other)).collect(),
+/// What stands in for measured models, or how each run compares with the first.
+pub fn conclusions(runs: &[Run]) -> Vec<String> {
+    let lines = match runs {
+        [only] => only.estimate.as_ref().map(estimate_lines).unwrap_or_default(),
+        _ => runs[1..].iter().map(|other| run_line(&runs[0], other)).collect(),
     };
     lines.iter().map(|line| printable(line.as_bytes())).collect()
+}
+
+pub fn for_each_op(runs: &[Run]) -> Vec<String> {
+    let [only] = runs else { return Vec::new() };
+    let of_op = |op: &String| {
+        let steady = Vec::from_iter(only.results.iter().filter(|result| result.key.op == *op && !result.is_noisy()));
+        let line = if steady.is_empty() { format!("{op}: too noisy to sum up.") } else { op_line(&steady) };
+        printable(line.as_bytes())
+    };
+    let ops = distinct(only.results.iter().filter(|_| !only.is_cpu()).map(|result| &result.key.op));
+    ops.into_iter().map(of_op).collect()
 }
 
 fn estimate_lines(estimate: &Estimate) -> Vec<String> {
     let speed = |speed: Option<f64>| speed.map_or("an unknown number of".into(), figure);
     let line = |kernel: &KernelEstimate| {
+        if is_noisy(kernel.spread_percent) {
+            return format!("The times of {} are too noisy for an estimate.", kernel.kernel);
+        }
         let (generating, reading) = (speed(kernel.tokens_per_second), speed(kernel.prompt_tokens_per_second));
         let (name, context, prompt) = (&kernel.kernel, estimate.context, estimate.prompt);
         format!(
@@ -46,8 +50,9 @@ fn op_line(results: &[&Measurement]) -> String {
     };
     let best = of_kernel(kernels[0]).max_by(|a, b| speed(a).total_cmp(&speed(b))).expect("it has a result");
     let unit = if best.tflop_s.is_some() { "TFLOP/s" } else { "GB/s" };
+    let path = if best.key.is_ggml() { String::new() } else { format!(", with inputs in {}", best.key.activations) };
     let mut line =
-        format!("{}: {} reaches {} {unit} ({})", best.key.op, kernels[0], figure(speed(best)), best.key.format);
+        format!("{}: {} reaches {} {unit} ({}{path})", best.key.op, kernels[0], figure(speed(best)), best.key.format);
 
     // Each kernel is judged by its fastest path.
     let fastest = |kernel: &String, like: &Measurement| {
@@ -59,25 +64,36 @@ fn op_line(results: &[&Measurement]) -> String {
     for &other in kernels[1..].iter().take(3) {
         let theirs = of_kernel(other).filter(|result| fastest(other, result) == Some(result.median_us));
         let ratios = theirs.filter_map(|result| Some(result.median_us / fastest(kernels[0], result)?));
-        line.extend(describe(&ratios.collect::<Vec<_>>(), other).map(|ratio| format!("; {ratio}")));
+        line.extend(describe(&ratios.collect::<Vec<_>>(), &format!(" as {other}")).map(|ratio| format!("; {ratio}")));
     }
     line + "."
 }
 
-/// By a model's speeds, if both have run it, and otherwise by their kernels.
-fn run_line(first: &Labelled, other: &Labelled) -> Option<String> {
-    let (before, now) = (first.run.flattened(), other.run.flattened());
-    let line = |(is_of_model, subject): (bool, &str)| {
-        let results = now.results.iter().filter(|result| result.key.is_of_whole_model() == is_of_model);
-        let ratios = results.filter_map(|result| Some(before.find(&result.key)?.median_us / result.median_us));
-        Some(format!("{}: {subject}{}.", other.label, describe(&ratios.collect::<Vec<_>>(), &first.label)?))
-    };
-    let kernels = if other.run.measured.is_empty() { "" } else { "its kernels are " };
-    [(true, "the model runs "), (false, kernels)].into_iter().find_map(line)
+/// Of the work that both did in the same way.
+fn run_line(first: &Run, other: &Run) -> String {
+    let (theirs, mut models) = (Contender::all(std::slice::from_ref(first)), Vec::new());
+    for now in other.measured.iter().filter(|speed| !speed.is_noisy()) {
+        let before = theirs.iter().find(|contender| contender.name == now.runtime).and_then(|it| it.speed(now));
+        models.extend(before.filter(|before| !before.is_noisy()).map(|before| now.tokens_s / before.tokens_s));
+    }
+    let kernels = other.results.iter().filter(|result| !result.is_noisy()).filter_map(|now| {
+        Some(first.counterpart(other, now).filter(|before| !before.is_noisy())?.median_us / now.median_us)
+    });
+    let parts = [("models run", models), ("kernels run", kernels.collect())]
+        .map(|(subject, ratios)| describe(&ratios, "").map(|ratio| format!("{subject} {ratio}")));
+    match Vec::from_iter(parts.into_iter().flatten()).join("; ") {
+        none if none.is_empty() => {
+            format!(
+                "{} and {} have no steady figure for the same work, by the same path and clock.",
+                other.label, first.label
+            )
+        }
+        ratios => format!("{} against {}: {ratios}.", other.label, first.label),
+    }
 }
 
-fn describe(ratios: &[f64], other: &str) -> Option<String> {
+fn describe(ratios: &[f64], as_what: &str) -> Option<String> {
     let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
     let cases = plural(ratios.len(), "case");
-    (!ratios.is_empty()).then(|| format!("{mean:.2} times as fast as {other}, on the geometric mean of {cases}"))
+    (!ratios.is_empty()).then(|| format!("{mean:.2} times as fast{as_what}, on the geometric mean of {cases}"))
 }

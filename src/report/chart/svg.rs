@@ -3,11 +3,16 @@
 use serde::Serialize;
 
 pub const WIDTH: f64 = 520.0;
+/// Room for a digit of a wide font, at the size that a phone gets.
+pub const LETTER: f64 = 9.0;
 /// As many as the style sheet has.
 const COLOURS: usize = 8;
 
 #[derive(Serialize)]
 pub struct Svg {
+    /// Of a chart.
+    #[serde(skip)]
+    pub(super) height: f64,
     tag: &'static str,
     attributes: Vec<(&'static str, String)>,
     text: String,
@@ -21,7 +26,13 @@ pub fn series_class(index: usize) -> String {
 
 impl Svg {
     pub fn chart(height: f64) -> Self {
-        Self::new("svg", "").with("viewBox", format!("0 0 {WIDTH} {height}")).with("role", "img".into())
+        let chart = Self { height, ..Self::new("svg", "") };
+        chart.with("viewBox", format!("0 0 {WIDTH} {height}")).with("role", "img".into())
+    }
+
+    /// Its elements, as a group with this corner.
+    pub(super) fn placed(self, (x, y): (f64, f64)) -> Self {
+        Self { children: self.children, ..Self::group("") }.with("transform", format!("translate({x} {y})"))
     }
 
     pub fn group(class: &str) -> Self {
@@ -65,7 +76,7 @@ impl Svg {
     }
 
     fn new(tag: &'static str, class: &str) -> Self {
-        let element = Self { tag, attributes: Vec::new(), text: String::new(), children: Vec::new() };
+        let element = Self { height: 0.0, tag, attributes: Vec::new(), text: String::new(), children: Vec::new() };
         if class.is_empty() { element } else { element.with("class", class.into()) }
     }
 

@@ -3,6 +3,7 @@
 pub mod checkpoint;
 pub mod gguf;
 pub mod models;
+pub mod runs;
 pub mod seeded;
 
 use std::path::{Path, PathBuf};
