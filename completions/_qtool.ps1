@@ -208,6 +208,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             break
         }
         'qtool;bench' {
+            [CompletionResult]::new('--device', '--device', [CompletionResultType]::ParameterName, 'Where to run models; on the CPU, no kernels are timed. Auto takes the first adapter')
             [CompletionResult]::new('--format', '--format', [CompletionResultType]::ParameterName, 'Only these formats')
             [CompletionResult]::new('--op', '--op', [CompletionResultType]::ParameterName, 'Only these ops')
             [CompletionResult]::new('--activations', '--activations', [CompletionResultType]::ParameterName, 'What the weights are multiplied by; int8 and f16 round the activations first')

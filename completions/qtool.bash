@@ -111,12 +111,16 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__bench)
-            opts="-q -h --quick --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --generate-tokens --cache-type-k --cache-type-v --cpu --compare --label --against --baseline --max-regression --html --charts --save --markdown --csv --junit --precision --atol --rtol --nmse --tolerances --json --quiet --help"
+            opts="-q -h --quick --device --format --op --activations --kernel --ggml --backend --tuning --timeout --adapter --shape --tokens --wall-clock --tune --context --prompt-tokens --generate-tokens --cache-type-k --cache-type-v --cpu --compare --label --against --baseline --max-regression --html --charts --save --markdown --csv --junit --precision --atol --rtol --nmse --tolerances --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --device)
+                    COMPREPLY=($(compgen -W "auto cpu gpu" -- "${cur}"))
+                    return 0
+                    ;;
                 --format)
                     COMPREPLY=($(compgen -W "q4_polar q4_polar_qjl turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 f64 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s q2_0_g128 turbo3_b128 turbo3_b128_v2" -- "${cur}"))
                     return 0

@@ -569,6 +569,9 @@ complete -c qtool -n "__fish_qtool_using_subcommand verify" -l forward -d 'Only 
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l device -d 'Where to run models; on the CPU, no kernels are timed. Auto takes the first adapter' -r -f -a "auto\t''
+cpu\t''
+gpu\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''

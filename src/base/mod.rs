@@ -3,6 +3,7 @@
 pub mod expression;
 pub mod handle;
 pub mod lock;
+pub mod memory;
 pub mod monitor;
 pub mod names;
 pub mod patience;

@@ -57,8 +57,7 @@ fn log_ratio(now: Summary, before: Summary) -> (f64, f64) {
 }
 
 impl Gate {
-    /// Refuses, before anything is timed, a comparison that could not fail for the right reason.
-    pub fn check_comparable(&self, adapter: &AdapterInfo, keys: &[Key]) -> Result<()> {
+    pub fn check_adapter(&self, adapter: &AdapterInfo) -> Result<()> {
         let theirs = &self.baseline.adapter;
         ensure!(
             (&theirs.name, &theirs.backend) == (&adapter.name, &adapter.backend),
@@ -67,6 +66,12 @@ impl Gate {
             theirs.describe(),
             adapter.describe()
         );
+        Ok(())
+    }
+
+    /// Refuses, before anything is timed, a comparison that could not fail for the right reason.
+    pub fn check_comparable(&self, adapter: &AdapterInfo, keys: &[Key]) -> Result<()> {
+        self.check_adapter(adapter)?;
         let has_common_case = keys.iter().any(|key| self.baseline.find(key).is_some());
         ensure!(
             has_common_case,
@@ -133,6 +138,8 @@ impl Gate {
         let outcome = match (self.max_regression_percent / 100.0).ln_1p() {
             _ if now.samples.min(before.samples) < LEAST_SAMPLES => Outcome::TooNoisy,
             limit if most <= limit => Outcome::Passed,
+            // A model has no control to tell a load by, so its own spread must.
+            _ if now.key.is_of_whole_model() && (now.is_noisy() || before.is_noisy()) => Outcome::TooNoisy,
             limit if least > limit => Outcome::Slower,
             _ => Outcome::TooNoisy,
         };

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use rayon::prelude::*;
 
 use crate::arch::standard::Shape;
 use crate::error::Result;
@@ -40,6 +41,16 @@ pub fn model(shape: &Shape) -> Result<Model> {
     let quantized = plan.tensors.iter().filter(|tensor| !tensor.is_copied());
     let quantized = quantized.map(|tensor| matrix(&tensor.name(), tensor.source.shape(), tensor.to));
     Ok(original.with_tensors(quantized.collect::<Result<Vec<_>>>()?))
+}
+
+/// With each weight in memory of its own. A CPU would otherwise find them all in its cache.
+pub fn spread_out(model: &Model) -> Result<Model> {
+    let in_memory = |tensor: &Tensor| {
+        let mut blocks = vec![0; tensor.bytes() as usize];
+        tensor.read(0, &mut blocks)?;
+        Ok(tensor.with_blocks(tensor.format(), blocks))
+    };
+    Ok(model.with_tensors(model.tensors().par_iter().map(in_memory).collect::<Result<Vec<_>>>()?))
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::cpu_models::time_models;
 use super::gate::{Gate, GateResult};
 use super::kernel_run::{TimedKernels, time_kernels};
 use super::options::{BenchOptions, MAX_REGRESSION_PERCENT};
@@ -50,6 +51,8 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor, keep: Keep<'_>) -> R
         let run = time_codecs(&options.kernels.selection.formats, sampler, monitor)?;
         let run = Run { label: options.label.clone().unwrap_or(run.label), ..run };
         TimedKernels { run, error: None, tuning: None, old: None }
+    } else if options.on_cpu {
+        time_models(options, model.as_ref(), sampler, (monitor, keep))?
     } else {
         time_kernels(options, [&users, &old_users], model.as_ref(), sampler, (monitor, keep))?
     };
@@ -137,6 +140,8 @@ impl Benchmark {
         if self.gates.iter().any(|gate| !gate.regressions.is_empty() || !gate.gone.is_empty() || gate.wrong > 0) {
             return Ok(false);
         }
+        let is_finished = self.runs.iter().all(|run| run.unfinished.is_none());
+        ensure!(is_finished, Invalid, "a run was not finished, so the gate could not decide");
         ensure!(
             self.gates.iter().all(|gate| gate.compared > 0),
             Invalid,

@@ -1,11 +1,12 @@
 //! Opening the kernels that a run names, and timing them and its models.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::against::{self, Against};
+use super::host::Host;
 use super::kernels::Bench;
 use super::key::Key;
-use super::llama_bench::LlamaBench;
+use super::llama_bench;
 use super::options::{BenchOptions, Effort, MAX_REGRESSION_PERCENT};
 use super::pace::Pace;
 use super::record::{Keep, Run};
@@ -14,7 +15,7 @@ use super::standard::StandardModels;
 use super::stats::Summary;
 use super::timed_run::{TimedRun, is_slow};
 use super::tune;
-use super::whole_model::{ModelRun, Tests};
+use super::whole_model::ModelRun;
 use super::workload::Workload;
 use crate::arch::ContextConfig;
 use crate::base::monitor::{Monitor, Stage};
@@ -91,7 +92,7 @@ pub fn time_kernels(
     let model_run = match (&tests, &device) {
         (Some(_), _) if options.tunes => Err("it is being tuned for".to_owned()),
         (Some(_), _) if against.is_some() => Err("two versions of its kernels are being compared".to_owned()),
-        (Some((model, tests)), Some(device)) => ModelRun::new(device, model, tests.clone(), 0)?,
+        (Some((model, tests)), Some(device)) => ModelRun::new(Host::Gpu(device), model, tests.clone(), 0)?,
         _ => Err("there is no adapter".to_owned()),
     };
     // Sampling hundreds of cases as a baseline's would take a slow device most of an hour.
@@ -114,15 +115,14 @@ pub fn time_kernels(
     // A baseline with no model could not judge them.
     let has_standard_models =
         options.is_general() && sampler.gate.is_none_or(|gate| gate.baseline.keys().any(Key::is_of_whole_model));
-    let paced = device.as_ref().filter(|_| has_standard_models || model_run.is_ok());
+    let paced = device.as_ref().filter(|_| has_standard_models || model_run.is_ok()).map(Host::Gpu);
 
     let measure = |run: &mut Run| {
-        let pace = paced.map(|device| Pace::of(device, run)).transpose()?.flatten();
-        let check_pace =
-            |run: &mut Run| pace.as_ref().zip(paced).map_or(Ok(()), |(pace, device)| pace.check(device, run));
+        let pace = paced.map(|host| Pace::of(host, run)).transpose()?.flatten();
+        let check_pace = |run: &mut Run| pace.as_ref().zip(paced).map_or(Ok(()), |(pace, host)| pace.check(host, run));
         if has_standard_models {
             match pace.as_ref().zip(paced) {
-                Some((pace, device)) => StandardModels { device, options, pace, sampler }.add_to(run, monitor, keep)?,
+                Some((pace, host)) => StandardModels { host, options, pace, sampler }.add_to(run, monitor, keep)?,
                 None => run.caveats.push("the models are left out, since their kernels are wrong".into()),
             }
             check_pace(run)?;
@@ -136,21 +136,10 @@ pub fn time_kernels(
             Err(reason) => (run.model, run.estimate) = (workload.bound(run), Some(workload.estimate(run, reason))),
         }
         check_pace(run)?;
-        add_llama_bench(run, (wanted, &ggml), (model, tests), monitor)
+        llama_bench::add_to(run, open_builds(wanted, &ggml), (model, tests), wanted.patience, monitor)
     };
-    let error = measure(&mut run).err().map(|error| match monitor.check_interrupted() {
-        Err(_) => Error::new(ErrorKind::Interrupted, "interrupted; the reports have what was measured until then"),
-        Ok(()) => error,
-    });
-    run.caveats[warned..].iter().for_each(|caveat| monitor.warn(caveat));
-    run.unfinished = error.as_ref().map(ToString::to_string);
-    if error.is_none() {
-        ensure!(run.keys().next().is_some(), Invalid, "every case was left out");
-        if let Some(gate) = sampler.gate {
-            // A runner may have turned down every case that it was given.
-            gate.check_comparable(&run.adapter, &Vec::from_iter(run.keys().cloned()))?;
-        }
-    }
+    let outcome = measure(&mut run);
+    let error = conclude(&mut run, outcome, (warned, sampler), monitor)?;
     let old = against.map(|_| against::baseline(&run, old_keys));
     let (Some(device), None) = (&device, &error) else { return Ok(TimedKernels { run, error, tuning: None, old }) };
     if run.timing == "wall clock" && !options.wall_clock {
@@ -160,6 +149,30 @@ pub fn time_kernels(
     }
     let tuning = options.tunes.then(|| tune::choose(&mut run, &device.builtin, &variants));
     Ok(TimedKernels { run, error: None, tuning, old })
+}
+
+/// Tells of the caveats after the first `warned`, and returns what ended the run early, if anything did.
+pub fn conclude(
+    run: &mut Run,
+    outcome: Result<()>,
+    (warned, sampler): (usize, Sampler<'_>),
+    monitor: &dyn Monitor,
+) -> Result<Option<Error>> {
+    let error = outcome.err().map(|error| match monitor.check_interrupted() {
+        Err(_) => Error::new(ErrorKind::Interrupted, "interrupted; the reports have what was measured until then"),
+        Ok(()) => error,
+    });
+    run.caveats[warned..].iter().for_each(|caveat| monitor.warn(caveat));
+    run.unfinished = error.as_ref().map(ToString::to_string);
+    if error.is_none() {
+        let keys = Vec::from_iter(run.flattened().keys().cloned());
+        ensure!(!keys.is_empty(), Invalid, "every case was left out");
+        if let Some(gate) = sampler.gate {
+            // A runner may have turned down every case that it was given.
+            gate.check_comparable(&run.adapter, &keys)?;
+        }
+    }
+    Ok(error)
 }
 
 fn time_cases(kernels: &Bench<'_>, run: &mut Run) -> Result<()> {
@@ -186,28 +199,11 @@ fn open_ggml(wanted: &KernelOptions, monitor: &dyn Monitor) -> Result<Vec<Ggml>>
     Ok(ggml)
 }
 
-/// Of each installation that has a back end open. One that cannot run the tests is a caveat.
-fn add_llama_bench(
-    run: &mut Run,
-    (wanted, ggml): (&KernelOptions, &[Ggml]),
-    (model, tests): (&Model, &Tests),
-    monitor: &dyn Monitor,
-) -> Result<()> {
-    let backends_of = |path: &PathBuf| {
-        let is_its = |about: &&About| matches!(&about.origin, Origin::Ggml { folder, .. } if folder == path);
-        Vec::from_iter(ggml.iter().map(Runner::about).filter(is_its))
-    };
-    for (index, target) in wanted.ggml.iter().filter(|target| !backends_of(&target.path).is_empty()).enumerate() {
-        let folder = &target.folder;
-        let runtime = if index == 0 { "llama.cpp".into() } else { format!("llama.cpp of {}", folder.display()) };
-        let uses_gpu = backends_of(&target.path).iter().any(|about| !about.adapter.is_slow());
-        match (LlamaBench { folder, runtime, uses_gpu, patience: wanted.patience }).measure(model.path(), tests) {
-            Ok(speeds) => run.measured.extend(speeds),
-            Err(error) => {
-                monitor.check_interrupted()?;
-                run.caveats.push(format!("the model was not run in {}: {error}", folder.display()));
-            }
-        }
-    }
-    Ok(())
+/// The folder of each installation that has a back end open, and whether one of those is a GPU's.
+fn open_builds<'a>(wanted: &'a KernelOptions, ggml: &'a [Ggml]) -> impl Iterator<Item = (&'a Path, bool)> {
+    wanted.ggml.iter().filter_map(|target| {
+        let is_its = |about: &&About| matches!(&about.origin, Origin::Ggml { folder, .. } if *folder == target.path);
+        let uses_gpu = ggml.iter().map(Runner::about).filter(is_its).map(|about| !about.adapter.is_slow()).max()?;
+        Some((target.folder.as_path(), uses_gpu))
+    })
 }

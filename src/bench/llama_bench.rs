@@ -4,23 +4,26 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::record::Run;
 use super::speed::Speed;
 use super::stats::{LEAST_SAMPLES, Summary};
 use super::whole_model::Tests;
+use crate::base::monitor::Monitor;
 use crate::base::patience::Patience;
 use crate::error::{Context, Result, ensure};
+use crate::model::Model;
 use crate::runner::ggml;
 use crate::runner::launch::Launch;
 
 const MOST_OUTPUT_BYTES: u64 = 1 << 24;
 
-pub struct LlamaBench<'a> {
-    pub folder: &'a Path,
+struct LlamaBench<'a> {
+    folder: &'a Path,
     /// What its results are called.
-    pub runtime: String,
+    runtime: String,
     /// Whether a back end other than the CPU was opened there.
-    pub uses_gpu: bool,
-    pub patience: Patience,
+    uses_gpu: bool,
+    patience: Patience,
 }
 
 #[derive(Deserialize)]
@@ -35,8 +38,29 @@ struct Row {
     samples_ns: Vec<f64>,
 }
 
+/// Each build is a folder, and whether to use its GPU. One that cannot run the tests is a caveat.
+pub fn add_to<'a>(
+    run: &mut Run,
+    builds: impl Iterator<Item = (&'a Path, bool)>,
+    (model, tests): (&Model, &Tests),
+    patience: Patience,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    for (index, (folder, uses_gpu)) in builds.enumerate() {
+        let runtime = if index == 0 { "llama.cpp".into() } else { format!("llama.cpp of {}", folder.display()) };
+        match (LlamaBench { folder, runtime, uses_gpu, patience }).measure(model.path(), tests) {
+            Ok(speeds) => run.measured.extend(speeds),
+            Err(error) => {
+                monitor.check_interrupted()?;
+                run.caveats.push(format!("the model was not run in {}: {error}", folder.display()));
+            }
+        }
+    }
+    Ok(())
+}
+
 impl LlamaBench<'_> {
-    pub fn measure(&self, model: &Path, tests: &Tests) -> Result<Vec<Speed>> {
+    fn measure(&self, model: &Path, tests: &Tests) -> Result<Vec<Speed>> {
         let flags = [
             ("-p", tests.prompt_tokens.to_string()),
             ("-n", tests.generate_tokens.to_string()),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::stats::median;
 use crate::arch::Network;
 use crate::error::Result;
-use crate::forward::cpu::Cpu;
+use crate::forward::cpu::{Cpu, Products};
 use crate::forward::divergence::kld;
 use crate::forward::{Backend, CacheTypes, Chunks, Decoder, ForwardPass};
 
@@ -13,6 +13,9 @@ use crate::forward::{Backend, CacheTypes, Chunks, Decoder, ForwardPass};
 pub const SINGLE_TOKENS: usize = 4;
 /// In nats. Rounding the activations gives about a tenth of this, and a wrong kernel ten times it and more.
 const ROUNDING_KLD: f64 = 0.01;
+
+/// What the CPU rounds, as the decoder does.
+type Rounding = (Products, CacheTypes);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LogitCheck {
@@ -24,7 +27,7 @@ pub struct LogitCheck {
 
 impl LogitCheck {
     /// The decoder must be empty, and have room for the tokens.
-    pub fn of(decoder: &mut dyn Decoder, network: &Network, cache_types: CacheTypes, tokens: Vec<u32>) -> Result<Self> {
+    pub fn of(decoder: &mut dyn Decoder, network: &Network, rounding: Rounding, tokens: Vec<u32>) -> Result<Self> {
         let (prompt, rest) = tokens.split_at(tokens.len() - SINGLE_TOKENS);
         let mut ours = Vec::new();
         for tokens in [prompt].into_iter().chain(rest.chunks(1)) {
@@ -32,14 +35,14 @@ impl LogitCheck {
             ours.extend(decoder.logits()?);
         }
         let chunks = &Chunks { length: tokens.len(), tokens };
-        let theirs = on_cpu(network, chunks, cache_types)?;
+        let theirs = on_cpu(network, chunks, rounding)?;
         // A value near the boundary of two codes may take either, so two right runs may be as far apart as each is from f32.
-        let of_cache = if cache_types == CacheTypes::default() {
+        let of_rounding = if rounding == Rounding::default() {
             0.0
         } else {
-            median_kld(&on_cpu(network, chunks, CacheTypes::default())?, &theirs)
+            median_kld(&on_cpu(network, chunks, Rounding::default())?, &theirs)
         };
-        Ok(Self { tokens: chunks.length, kld: median_kld(&theirs, &ours), limit: ROUNDING_KLD + 2.0 * of_cache })
+        Ok(Self { tokens: chunks.length, kld: median_kld(&theirs, &ours), limit: ROUNDING_KLD + 2.0 * of_rounding })
     }
 
     pub fn passed(&self) -> bool {
@@ -51,8 +54,8 @@ impl LogitCheck {
     }
 }
 
-fn on_cpu(network: &Network, chunks: &Chunks, cache_types: CacheTypes) -> Result<Vec<f32>> {
-    let cpu = &Cpu::default();
+fn on_cpu(network: &Network, chunks: &Chunks, (products, cache_types): Rounding) -> Result<Vec<f32>> {
+    let cpu = &Cpu::with(products);
     let stream = ForwardPass { cache_types, ..ForwardPass::new(cpu, network, chunks, &()) }.run()?;
     let last = Vec::from_iter(chunks.length - SINGLE_TOKENS - 1..chunks.length);
     cpu.to_vec(&cpu.logits(&network.head, &cpu.gather(&stream, &last))?)

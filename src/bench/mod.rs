@@ -3,8 +3,11 @@
 mod against;
 pub mod catalogue;
 mod cpu;
+mod cpu_models;
+mod cpu_products;
 pub mod gate;
 mod generated;
+mod host;
 mod job;
 mod kernel_run;
 mod kernels;

@@ -35,6 +35,8 @@ pub struct BenchOptions {
     pub is_quick: bool,
     /// Time the CPU's codecs, and no kernel.
     pub codecs: bool,
+    /// Time models on the CPU, and no kernel.
+    pub on_cpu: bool,
     /// Empty lists leave the choice to us.
     pub shapes: Vec<Shape>,
     pub tokens: Vec<usize>,
@@ -73,12 +75,14 @@ impl BenchOptions {
 
     /// Whether it is a report on the card as a whole, which starts with the standard models.
     pub(super) fn is_general(&self) -> bool {
-        let KernelOptions { selection, manifests, ggml, .. } = &self.kernels;
+        !(self.names_kernels() || self.model.is_some() || !self.kernels.ggml.is_empty() || self.codecs)
+    }
+
+    fn names_kernels(&self) -> bool {
+        let KernelOptions { selection, manifests, .. } = &self.kernels;
         let names_cases =
             !selection.formats.is_empty() || !selection.ops.is_empty() || !selection.activations.is_empty();
-        let names_sizes = !self.shapes.is_empty() || !self.tokens.is_empty();
-        let names_subject = self.model.is_some() || !manifests.is_empty() || !ggml.is_empty() || self.codecs;
-        !(names_cases || names_sizes || names_subject || self.tunes)
+        names_cases || !self.shapes.is_empty() || !self.tokens.is_empty() || !manifests.is_empty() || self.tunes
     }
 
     pub(super) fn sizes_tests(&self) -> bool {
@@ -92,6 +96,13 @@ impl BenchOptions {
             Invalid,
             "contexts, lengths and cache types are for a model; name one, or choose no kernels, to run the standard ones"
         );
+        let is_for_a_gpu = self.names_kernels() || self.against.is_some() || self.kernels.adapter.is_some();
+        ensure!(
+            !self.on_cpu || !is_for_a_gpu,
+            Invalid,
+            "the CPU runs only whole models, so it takes no choice of kernels or adapter"
+        );
+        ensure!(!self.on_cpu || self.model.is_some() || self.is_general(), Invalid, "llama-bench needs a model's file");
         Ok(())
     }
 

@@ -2,13 +2,15 @@
 //! card has slowed.
 
 use super::catalogue::typical_products;
+use super::cpu_products;
+use super::host::Host;
 use super::kernels::Bench;
 use super::measurement::Measurement;
 use super::record::Run;
 use super::sampling::Sampler;
 use crate::error::Result;
 use crate::ops::Problem;
-use crate::runner::{Device, OwnKernels, Runner};
+use crate::runner::{OwnKernels, Runner};
 use crate::verify::Tolerances;
 
 /// A slowdown is told if it is more than this, by three standard errors.
@@ -23,7 +25,11 @@ pub struct Pace {
 
 impl Pace {
     /// None if either product is wrong. The run takes note of the plain reads beside them.
-    pub fn of(device: &Device, run: &mut Run) -> Result<Option<Self>> {
+    pub fn of(host: Host<'_>, run: &mut Run) -> Result<Option<Self>> {
+        let Host::Gpu(device) = host else {
+            let [generating, reading] = cpu_products::time(run)?;
+            return Ok(Some(Self { generating, reading }));
+        };
         let kernels = OwnKernels::new(device, device.builtin.clone());
         let case =
             |problem| (&kernels as &dyn Runner, Problem { activations: device.builtin.fastest(&problem), ..problem });
@@ -48,8 +54,8 @@ impl Pace {
     }
 
     /// Times them again, and records in the run how the card has kept up.
-    pub fn check(&self, device: &Device, run: &mut Run) -> Result<()> {
-        let slowed = Self::of(device, run)?.and_then(|now| self.slowed_percent(&now));
+    pub fn check(&self, host: Host<'_>, run: &mut Run) -> Result<()> {
+        let slowed = Self::of(host, run)?.and_then(|now| self.slowed_percent(&now));
         run.slowed_percent = run.slowed_percent.into_iter().chain(slowed).reduce(f64::max);
         Ok(())
     }

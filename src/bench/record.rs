@@ -16,6 +16,9 @@ use crate::error::{Context, Result, bail, ensure};
 use crate::gpu::adapter::AdapterInfo;
 use crate::verify::Failure;
 
+/// Far beyond any real time or speed, and such that a ratio of two is finite.
+const POSSIBLE: std::ops::Range<f64> = 1e-30..1e30;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub qtool_version: String,
@@ -183,11 +186,11 @@ impl Run {
         if run.label.is_empty() {
             run.label = run.adapter.name.clone();
         }
-        ensure!(run.ceiling_gb_s.is_none_or(|gb_s| gb_s > 0.0), Invalid, "it has an impossible ceiling");
+        ensure!(run.ceiling_gb_s.is_none_or(|gb_s| POSSIBLE.contains(&gb_s)), Invalid, "it has an impossible ceiling");
         for result in &run.results {
             ensure!(
-                result.median_us > 0.0
-                    && result.gb_s > 0.0
+                POSSIBLE.contains(&result.median_us)
+                    && POSSIBLE.contains(&result.gb_s)
                     && result.spread_percent >= 0.0
                     && result.control().is_none_or(|control| control.median > 0.0 && control.spread_percent >= 0.0),
                 Invalid,
@@ -196,8 +199,9 @@ impl Run {
             );
         }
         for speed in &run.measured {
-            let is_sound =
-                speed.tokens_s > 0.0 && speed.spread_percent >= 0.0 && speed.ceiling_gb_s.is_none_or(|gb_s| gb_s > 0.0);
+            let is_sound = POSSIBLE.contains(&speed.tokens_s)
+                && speed.spread_percent >= 0.0
+                && speed.ceiling_gb_s.is_none_or(|gb_s| gb_s > 0.0);
             ensure!(is_sound, Invalid, "{} has an impossible speed", speed.key());
         }
         Ok(run)

@@ -1,6 +1,7 @@
 //! Running the standard models: as much of them as fits the card, and takes it no more than minutes.
 
 use super::generated;
+use super::host::Host;
 use super::options::{BenchOptions, Effort};
 use super::pace::Pace;
 use super::record::{Keep, Run};
@@ -10,7 +11,6 @@ use crate::arch::standard::{FULL_SIZE, Shape, TOYS};
 use crate::base::monitor::Monitor;
 use crate::error::{Context, Result};
 use crate::model::Model;
-use crate::runner::Device;
 
 /// From the most work to the least. The tests themselves shrink last, since they then compare with no other card's.
 const EFFORTS: [Effort; 4] = [
@@ -26,7 +26,7 @@ const MOST_SECONDS: [f64; 2] = [90.0, 30.0];
 const SPARE_BYTES: u64 = 1 << 30;
 
 pub struct StandardModels<'a> {
-    pub device: &'a Device,
+    pub host: Host<'a>,
     pub options: &'a BenchOptions,
     pub pace: &'a Pace,
     pub sampler: Sampler<'a>,
@@ -39,7 +39,7 @@ impl StandardModels<'_> {
                 .iter()
                 .try_for_each(|shape| self.add(shape, efforts, run, monitor).context(shape.name).map(|()| keep(run)))
         };
-        if !self.device.gpu.info.is_slow() {
+        if !self.host.is_software() {
             add_all(&FULL_SIZE, &EFFORTS, run)?;
         }
         if run.logit_check.is_some() {
@@ -54,22 +54,28 @@ impl StandardModels<'_> {
 
     fn add(&self, shape: &Shape, efforts: &[Effort], run: &mut Run, monitor: &dyn Monitor) -> Result<()> {
         monitor.check_interrupted()?;
-        let (chosen, reason) = self.choose(&generated::model(shape)?, efforts)?;
+        let model = generated::model(shape)?;
+        let (chosen, reason) = self.choose(&model, efforts)?;
         let outcome = match &chosen {
             None => "is left out".into(),
             Some(model_run) => format!("has only {}", model_run.tests.describe()),
         };
         run.caveats.extend(reason.map(|reason| format!("{} {outcome}, since {reason}", shape.name)));
-        chosen.map_or(Ok(()), |model_run| model_run.measure(run, self.sampler, monitor))
+        let model_run = match (chosen, self.host) {
+            (None, _) => return Ok(()),
+            (Some(model_run), Host::Gpu(_)) => model_run,
+            (Some(model_run), Host::Cpu) => model_run.with_weights_of(&generated::spread_out(&model)?)?,
+        };
+        model_run.measure(run, self.sampler, monitor)
     }
 
     /// The most that can be done, if anything can, and why no more.
-    fn choose(&self, model: &Model, efforts: &[Effort]) -> Result<(Option<ModelRun>, Option<String>)> {
+    fn choose(&self, model: &Model, efforts: &[Effort]) -> Result<(Option<ModelRun<'_>>, Option<String>)> {
         let (options, mut reason) = (self.options, None);
         let efforts = efforts.iter().filter(|effort| !options.is_quick || effort.contexts == [0]);
         for effort in efforts {
             let tests = Tests { is_generated: true, ..options.tests(model, effort) };
-            let model_run = match ModelRun::new(self.device, model, tests, SPARE_BYTES)? {
+            let model_run = match ModelRun::new(self.host, model, tests, SPARE_BYTES)? {
                 Ok(model_run) => model_run,
                 Err(shortage) => {
                     reason = Some(shortage);
@@ -81,7 +87,7 @@ impl StandardModels<'_> {
             if seconds <= MOST_SECONDS[usize::from(options.is_quick)] || options.sizes_tests() {
                 return Ok((Some(model_run), reason));
             }
-            reason = Some(format!("more would take this device about {seconds:.0} s"));
+            reason = Some(format!("{} would take about {seconds:.0} s", model_run.tests.describe()));
         }
         Ok((None, reason))
     }

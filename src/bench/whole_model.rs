@@ -1,9 +1,9 @@
 //! Running a whole model, for llama-bench's two figures: the tokens a second of reading a prompt, and of generating.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::logit_check::{LogitCheck, SINGLE_TOKENS};
+use super::host::{Host, HostBackend};
+use super::logit_check::SINGLE_TOKENS;
 use super::pace::Pace;
 use super::record::{Rejected, Run};
 use super::sampling::Sampler;
@@ -14,23 +14,21 @@ use crate::arch::{CacheShape, Network};
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Error, Result, ensure};
 use crate::format::{Format, registry};
-use crate::forward::{
-    CacheTypes, Decoder, GpuBackend, PROMPT_TOKENS, Path, Session, decoder_on_gpu, memory_shortage, runnable,
-};
-use crate::gpu::Gpu;
+use crate::forward::{CacheTypes, Decoder, PROMPT_TOKENS, Path, Session, runnable};
 use crate::gpu::sensors::Sensors;
-use crate::gpu::workspace::Workspace;
 use crate::model::{Model, Tensor};
-use crate::ops::InputPrecision;
-use crate::runner::{Device, Timing};
+use crate::runner::Timing;
 use crate::verify::Failure;
 
 /// The logits are checked after as long a prompt as takes the CPU so many products, within the session.
 const CHECK_PRODUCTS: u64 = 1_000_000_000_000;
 const QUICK_CHECK_PRODUCTS: u64 = CHECK_PRODUCTS / 8;
 const LEAST_CHECKED_TOKENS: usize = 16;
+/// A moment's load could slow all of a shorter round alike, which no spread would show.
+const LEAST_PROMPT_TIME: Duration = Duration::from_millis(500);
 /// A model takes about so many times as long as its products would at the pace of large ones.
-const OVERHEAD: f64 = 2.0;
+const OVERHEAD_ON_GPU: f64 = 2.0;
+const OVERHEAD_ON_CPU: f64 = 1.25;
 
 /// What is measured, by qtool and by llama-bench alike.
 #[derive(Clone)]
@@ -47,10 +45,10 @@ pub struct Tests {
     pub values: &'static Format,
 }
 
-pub struct ModelRun {
+pub struct ModelRun<'a> {
     network: Network,
-    card: Gpu,
-    gpu: GpuBackend,
+    host: Host<'a>,
+    backend: HostBackend<'a>,
     pub tests: Tests,
 }
 
@@ -88,9 +86,9 @@ impl Tests {
     }
 }
 
-impl ModelRun {
-    /// Or, as a clause, why the model is not run. It must leave `spare_bytes` of the card's memory.
-    pub fn new(device: &Device, model: &Model, tests: Tests, spare_bytes: u64) -> Result<Result<Self, String>> {
+impl<'a> ModelRun<'a> {
+    /// Or, as a clause, why the model is not run. It must leave `spare_bytes` of the memory.
+    pub fn new(host: Host<'a>, model: &Model, tests: Tests, spare_bytes: u64) -> Result<Result<Self, String>> {
         let network = match runnable(model) {
             Ok(network) if network.context > SINGLE_TOKENS => network,
             Ok(_) => return Ok(Err("its context is too short".into())),
@@ -105,10 +103,14 @@ impl ModelRun {
             Invalid,
             "the longest test takes {longest} tokens, and this model has positions for {context}"
         );
-        let gpu =
-            GpuBackend::new(Arc::new(Workspace::new(device.gpu.clone(), device.builtin.clone())), InputPrecision::F32);
-        let shortage = memory_shortage(&gpu, &network, tests.session(&network), spare_bytes);
-        Ok(shortage.map_or(Ok(Self { network, card: device.gpu.clone(), gpu, tests }), Err))
+        let backend = host.backend();
+        let shortage = backend.shortage((&network, tests.model_bytes), tests.session(&network), spare_bytes);
+        Ok(shortage.map_or(Ok(Self { network, host, backend, tests }), Err))
+    }
+
+    /// For a model that differs only in where its weights are.
+    pub fn with_weights_of(self, model: &Model) -> Result<Self> {
+        Ok(Self { network: runnable(model)?, ..self })
     }
 
     /// Roughly how long its tests will take.
@@ -120,16 +122,15 @@ impl ModelRun {
             pace.seconds(0.0, tokens as f64 * (2.0 * active_weights(network) + flop_for_a_key * keys as f64))
         };
         let at_context = |&context: &usize| {
-            let generating = pace.seconds((*generate_tokens as u64 * self.bytes_per_token(context, true)) as f64, 0.0);
-            let filling = if self.fills_the_cache() { reading(context, context / 2) } else { 0.0 };
+            let generating = pace.seconds(
+                (*generate_tokens as u64 * self.bytes_per_token(context, matches!(self.host, Host::Gpu(_)))) as f64,
+                0.0,
+            );
+            let filling = if self.host.is_software() { 0.0 } else { reading(context, context / 2) };
             filling + (LEAST_SAMPLES + 1) as f64 * (reading(*prompt_tokens, context) + generating)
         };
-        OVERHEAD * contexts.iter().map(at_context).sum::<f64>()
-    }
-
-    /// A card draws less power over zeros, and may then run faster. A CPU does not, and would take minutes to read the context.
-    fn fills_the_cache(&self) -> bool {
-        !self.gpu.info().is_slow()
+        let overhead = if let Host::Cpu = self.host { OVERHEAD_ON_CPU } else { OVERHEAD_ON_GPU };
+        overhead * contexts.iter().map(at_context).sum::<f64>()
     }
 
     /// Adds its speeds to the run or, if its logits are wrong, that.
@@ -137,15 +138,15 @@ impl ModelRun {
         let (network, tests, session) = (&self.network, &self.tests, self.tests.session(&self.network));
         let rng = &mut fastrand::Rng::with_seed(1);
         let text = Vec::from_iter((0..session.tokens).map(|_| rng.u32(..network.vocabulary as u32)));
-        let decoder = &mut *decoder_on_gpu(&self.gpu, network, session)?;
+        let decoder = &mut *self.backend.decoder(network, session)?;
         let is_planned = matches!(decoder.path(), Path::Planned(_));
         monitor.start(Stage::Running, 2 * tests.contexts.len() as u64 + 1);
 
         let products = if tests.is_quick { QUICK_CHECK_PRODUCTS } else { CHECK_PRODUCTS } as f64;
         let affordable =
-            if is_planned && !self.gpu.info().is_slow() { (products / active_weights(network)) as usize } else { 0 };
+            if is_planned && !self.host.is_software() { (products / active_weights(network)) as usize } else { 0 };
         let checked = &text[..affordable.max(LEAST_CHECKED_TOKENS).min(session.tokens)];
-        let check = LogitCheck::of(decoder, network, session.cache_types, checked.into())?;
+        let check = self.backend.check(decoder, network, session, checked)?;
         run.logit_check = Some(run.logit_check.map_or(check, |earlier| earlier.worse(check)));
         monitor.advance(1);
         if !check.passed() {
@@ -156,10 +157,11 @@ impl ModelRun {
             return Ok(());
         }
 
-        let sensors = Sensors::of(&self.card);
+        let sensors = self.backend.sensors();
         for &context in &tests.contexts {
-            // The slow path would take minutes over it, and takes as long after an empty one.
-            if is_planned && context > 0 && self.fills_the_cache() {
+            // Over an empty cache a card draws less power, and a CPU reads no memory. The others would take minutes to fill it.
+            let is_fast = if let Host::Cpu = self.host { true } else { is_planned && !self.host.is_software() };
+            if is_fast && context > 0 {
                 decoder.seek(0);
                 decoder.read(&text[..context])?;
             }
@@ -200,7 +202,7 @@ impl ModelRun {
         };
         // This plans it, and warms the card up.
         once()?;
-        let least_time = if sensors.is_some() && !is_prompt { usage::ENOUGH_TIME } else { Duration::ZERO };
+        let least_time = if is_prompt { LEAST_PROMPT_TIME } else { usage::ENOUGH_TIME };
         let round = || {
             let (started, mut samples) = (Instant::now(), Vec::new());
             while samples.len() < LEAST_SAMPLES || started.elapsed() < least_time {

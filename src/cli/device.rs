@@ -4,7 +4,7 @@ use crate::error::{Result, ensure};
 use crate::forward::DeviceChoice;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Kind {
+pub enum Kind {
     Auto,
     Cpu,
     Gpu,

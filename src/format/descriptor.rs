@@ -8,6 +8,7 @@ use super::codebook::Scheme;
 use super::codec::{DecodeFn, EncodeFn, Levels, PackFn, Request};
 use super::fields::half_offsets;
 use super::foreign::Foreign;
+use super::product::Product;
 use super::runtime::Runtimes;
 use super::{Effort, Encoded, measure, shader, simd};
 use crate::error::{Error, ErrorKind};
@@ -22,6 +23,8 @@ pub struct Format {
     pub(super) decoder: Option<DecodeFn>,
     pub(super) encoder: Option<EncodeFn>,
     pub(super) codes: Option<Codes>,
+    /// How the CPU multiplies by its blocks in integers, if it can.
+    pub(crate) product: Option<Product>,
     /// Whether it loses so much that its encoder must know which columns matter.
     pub(crate) needs_importance: bool,
     /// For blocks stored in a rotated domain: takes whole blocks of inputs there.

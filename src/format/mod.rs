@@ -25,6 +25,7 @@ mod family;
 pub(crate) mod fields;
 pub(crate) mod foreign;
 pub(crate) mod measure;
+pub(crate) mod product;
 pub(crate) mod registry;
 pub(crate) mod runtime;
 pub(crate) mod sample;

@@ -8,6 +8,7 @@ use super::codec::{Decode, DecodeFn, Encode, EncodeFn};
 use super::descriptor::Codes;
 use super::family::{float, fp4, iq, iq4, kquant, legacy, lowbit, polar, tbq, ternary, turbo};
 use super::foreign::Foreign;
+use super::product::Unpack;
 use super::runtime::Runtimes;
 use super::shader::Scales::{self, Double, E4m3, Exponent, Half, HalfInNibbles};
 use super::shader::Shader;
@@ -29,7 +30,7 @@ macro_rules! wgsl {
 }
 
 formats! {
-    Q4_POLAR = codec::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
+    Q4_POLAR = integer::<polar::Polar, _, _>("q4_polar").id(47).alias(&["polar"]).or(&Q5_0).loads_in(Runtimes::ELIZA)
         .with_fields("d:f16 qs:64 qjl:16")
         .gpu(wgsl!("q4_polar"), Half).for_keys().rotated(polar::rotate_input)
         .cached_by(RootMeanSquare(&polar::LEVELS));
@@ -38,37 +39,37 @@ formats! {
         .with_fields("d:f16 qs:64 qjl:16")
         .gpu(wgsl!("q4_polar_qjl"), Half).for_keys().rotated(polar::rotate_input);
     // Every id that a fork gives turbo3 means something else in another, so ours is far from them all.
-    TURBO3 = codec::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
+    TURBO3 = integer::<turbo::Turbo3, _, _>("turbo3").id(1003).or(&Q4_0).loads_in(Runtimes::QTOOL)
         .with_fields("d:f16 qs:8 signs:4")
         .gpu(wgsl!("turbo3"), Half).for_keys().rotated(turbo::rotate_input).cached_by(KeptNorm(&turbo::LEVELS));
     TBQ3_0 = codec::<tbq::Tbq3_0, _, _>("tbq3_0").id(44).or(&F16).loads_in(Runtimes::ELIZA).with_fields("d:f16 qs:12")
         .gpu(wgsl!("tbq3_0"), Half).for_keys().rotated(tbq::rotate_input).cached_by(RootMeanSquare(&tbq::LEVELS));
 
-    Q2_K = codec::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
+    Q2_K = integer::<kquant::Q2K, _, _>("q2_k").id(10).or(&Q4_0).with_fields("scales:16 qs:64 d:f16 dmin:f16")
         .gpu(wgsl!("q2_k"), Half).slow_to_decode(4);
-    Q3_K = codec::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0).with_fields("hmask:32 qs:64 scales:12 d:f16")
+    Q3_K = integer::<kquant::Q3K, _, _>("q3_k").id(11).or(&Q4_0).with_fields("hmask:32 qs:64 scales:12 d:f16")
         .gpu(wgsl!("q3_k"), Half).slow_to_decode(4);
-    Q4_K = codec::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0).with_fields("d:f16 dmin:f16 scales:12 qs:128")
+    Q4_K = integer::<kquant::Q4K, _, _>("q4_k").id(12).or(&Q5_0).with_fields("d:f16 dmin:f16 scales:12 qs:128")
         .gpu(wgsl!("q4_k"), Half);
-    Q5_K = codec::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1).with_fields("d:f16 dmin:f16 scales:12 qh:32 qs:128")
+    Q5_K = integer::<kquant::Q5K, _, _>("q5_k").id(13).or(&Q5_1).with_fields("d:f16 dmin:f16 scales:12 qh:32 qs:128")
         .gpu(wgsl!("q5_k"), Half);
-    Q6_K = codec::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0).with_fields("ql:128 qh:64 scales:16 d:f16")
+    Q6_K = integer::<kquant::Q6K, _, _>("q6_k").id(14).or(&Q8_0).with_fields("ql:128 qh:64 scales:16 d:f16")
         .gpu(wgsl!("q6_k"), Half);
 
-    Q4_0 = codec::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16).with_fields("d:f16 qs:16")
+    Q4_0 = integer::<legacy::Q4_0, _, _>("q4_0").id(2).or(&F16).with_fields("d:f16 qs:16")
         .gpu(wgsl!("q4_0"), Half).for_keys().cached_by(Peak(16));
-    Q4_1 = codec::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16).with_fields("d:f16 m:f16 qs:16")
+    Q4_1 = integer::<legacy::Q4_1, _, _>("q4_1").id(3).or(&F16).with_fields("d:f16 m:f16 qs:16")
         .gpu(wgsl!("q4_1"), Half).cached_by(Range(16));
-    Q5_0 = codec::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16).with_fields("d:f16 qh:4 qs:16")
+    Q5_0 = integer::<legacy::Q5_0, _, _>("q5_0").id(6).or(&F16).with_fields("d:f16 qh:4 qs:16")
         .gpu(wgsl!("q5_0"), Half).cached_by(Peak(32));
-    Q5_1 = codec::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16).with_fields("d:f16 m:f16 qh:4 qs:16")
+    Q5_1 = integer::<legacy::Q5_1, _, _>("q5_1").id(7).or(&F16).with_fields("d:f16 m:f16 qh:4 qs:16")
         .gpu(wgsl!("q5_1"), Half).cached_by(Range(32));
-    Q8_0 = codec::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16).with_fields("d:f16 qs:32")
+    Q8_0 = integer::<legacy::Q8_0, _, _>("q8_0").id(8).or(&F16).with_fields("d:f16 qs:32")
         .gpu(wgsl!("q8_0"), Half).for_keys().cached_by(Magnitude);
 
-    IQ4_NL = codec::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16).with_fields("d:f16 qs:16")
+    IQ4_NL = integer::<iq4::Iq4Nl, _, _>("iq4_nl").id(20).or(&F16).with_fields("d:f16 qs:16")
         .gpu(wgsl!("iq4_nl"), Half).slow_to_decode(8).cached_by(Refitted(&iq4::LEVELS));
-    IQ4_XS = codec::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL).with_fields("d:f16 scales_h:2 scales_l:4 qs:128")
+    IQ4_XS = integer::<iq4::Iq4Xs, _, _>("iq4_xs").id(23).or(&IQ4_NL).with_fields("d:f16 scales_h:2 scales_l:4 qs:128")
         .gpu(wgsl!("iq4_xs"), Half).slow_to_decode(8);
 
     MXFP4 = codec::<fp4::Mxfp4, _, _>("mxfp4").id(39).or(&F16).with_fields("e:1 qs:16")
@@ -238,6 +239,7 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
         decoder: None,
         encoder: None,
         codes: None,
+        product: None,
         needs_importance: false,
         rotate_input: None,
         fields: "",
@@ -252,6 +254,11 @@ const fn sized(name: &'static str, block_weights: usize, block_bytes: usize) -> 
 
 const fn decoder<C: Decode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
     Format { decoder: Some(C::decode_blocks), ..sized(name, W, B) }
+}
+
+/// A codec whose blocks the CPU multiplies by as they are.
+const fn integer<C: Encode<W, B> + Unpack<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {
+    Format { product: Some(C::PRODUCT), ..codec::<C, W, B>(name) }
 }
 
 const fn codec<C: Encode<W, B>, const W: usize, const B: usize>(name: &'static str) -> Format {

@@ -28,6 +28,8 @@ pub enum Mask {
     Chunk(usize),
     /// There is one query for each sequence. The keys are in slots with one for each, and it sees so many slots.
     Slots(usize),
+    /// The queries are of one sequence. Each sees so many earlier keys, those of the queries before it, and its own.
+    After(usize),
 }
 
 /// How rope turns the heads of a chunk's tokens.

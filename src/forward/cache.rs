@@ -17,7 +17,7 @@ const SINKS: usize = 4;
 pub struct Cache<M> {
     /// How many tokens each sequence has had.
     pub(super) position: usize,
-    /// For sequences that grow a token at a time, the most keys that a layer keeps: the sinks, and the latest. With none,
+    /// For sequences that grow step by step, the most keys that a layer keeps: the sinks, and the latest. With none,
     /// each chunk is a whole sequence, and a layer's entry is dropped once no block needs it.
     window: Option<usize>,
     /// The layers whose keys and values later ones attend to.
@@ -62,6 +62,21 @@ impl<M> Cache<M> {
         Ok(Cache { position: self.position, window: self.window, shared: self.shared.clone(), layers })
     }
 
+    /// Its memory is kept. Only after 0 are the results sure to be right.
+    pub(super) fn seek(&mut self, position: usize) {
+        self.position = position;
+        for layer in self.layers.values_mut() {
+            (layer.recent, layer.delta_states) = (None, Vec::new());
+        }
+    }
+
+    /// How many tokens of its only sequence a step may take. Once a layer's slots are full, each token replaces a key that those
+    /// before it need, so they go one by one.
+    pub(super) fn room(&self, network: &Network) -> usize {
+        let windows = network.blocks.iter().filter_map(|block| block.part.attention()?.scoring.window);
+        windows.chain(self.window).min().unwrap_or(0).saturating_sub(self.position).max(1)
+    }
+
     pub(super) fn is_decoding(&self) -> bool {
         self.window.is_some()
     }
@@ -89,7 +104,7 @@ impl<M: Shaped> Cache<M> {
         backend: &impl Backend<Matrix = M>,
         layer: usize,
         sliding_window: Option<usize>,
-        new: [M; 2],
+        (new, chunk_length): ([M; 2], usize),
     ) {
         let Some(window) = self.window else {
             self.layer(layer).keys_and_values = Some(new);
@@ -101,20 +116,23 @@ impl<M: Shaped> Cache<M> {
         };
         let slot =
             if self.position < sinks { self.position } else { sinks + (self.position - sinks) % (slots - sinks) };
-        let empty = || new.each_ref().map(|new| backend.zeros(new.rows(), slots * new.columns()));
-        for (stored, new) in self.layer(layer).keys_and_values.get_or_insert_with(empty).iter_mut().zip(&new) {
-            backend.copy_to(new.whole(), stored, (0, slot * new.columns()));
+        let (sequences, stored) = (new[0].columns() / chunk_length, &mut self.layer(layer).keys_and_values);
+        stored.take_if(|stored| stored[0].columns() != slots * sequences);
+        let empty = || new.each_ref().map(|new| backend.zeros(new.rows(), slots * sequences));
+        for (stored, new) in stored.get_or_insert_with(empty).iter_mut().zip(&new) {
+            backend.copy_to(new.whole(), stored, (0, slot * sequences));
         }
     }
 
     /// A layer's keys and values, and which of them each of so many queries sees.
     pub(super) fn stored(&self, layer: usize, queries: usize, chunk_length: usize) -> (&[M; 2], Mask) {
         let stored = self.layers[&layer].keys_and_values.as_ref().expect("they are stored before they are attended to");
-        if self.is_decoding() {
-            (stored, Mask::Slots((self.position + 1).min(stored[0].columns() / queries)))
-        } else {
-            (stored, Mask::Chunk(chunk_length))
-        }
+        let mask = match (self.is_decoding(), chunk_length) {
+            (false, _) => Mask::Chunk(chunk_length),
+            (true, 1) => Mask::Slots((self.position + 1).min(stored[0].columns() / queries)),
+            (true, _) => Mask::After(self.position),
+        };
+        (stored, mask)
     }
 
     /// [`Backend::convolve`], going on from the inputs of earlier tokens.
@@ -129,13 +147,21 @@ impl<M: Shaped> Cache<M> {
         if !self.is_decoding() {
             return backend.convolve(taps, &new, chunk_length);
         }
-        let (length, sequences, recent) = (taps.row_length() as usize, new.columns(), &mut self.layer(layer).recent);
+        let (length, sequences) = (taps.row_length() as usize, new.columns() / chunk_length);
+        let (recent, whole) = (&mut self.layer(layer).recent, length + chunk_length);
         let before = recent.take().unwrap_or_else(|| backend.zeros(new.rows(), length * sequences));
-        let shifted =
-            |sequence| (sequence * length + 1..(sequence + 1) * length).chain([length * sequences + sequence]);
-        let recent = recent.insert(backend.gather(&[before, new], &Vec::from_iter((0..sequences).flat_map(shifted))));
-        let lasts = Vec::from_iter((1..=sequences).map(|sequence| sequence * length - 1));
-        Ok(backend.gather(&[backend.convolve(taps, recent, length)?], &lasts))
+        let mut both = backend.zeros(new.rows(), whole * sequences);
+        for sequence in 0..sequences {
+            let own = |each: usize| sequence * each..(sequence + 1) * each;
+            backend.copy_to(before.some_columns(own(length)), &mut both, (0, sequence * whole));
+            backend.copy_to(new.some_columns(own(chunk_length)), &mut both, (0, sequence * whole + length));
+        }
+        let lasts = |count: usize| {
+            Vec::from_iter((1..=sequences).flat_map(|sequence| sequence * whole - count..sequence * whole))
+        };
+        let convolved = backend.convolve(taps, &both, whole)?;
+        *recent = Some(backend.gather(&[both], &lasts(length)));
+        Ok(backend.gather(&[convolved], &lasts(chunk_length)))
     }
 }
 

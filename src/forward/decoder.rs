@@ -3,6 +3,9 @@
 use super::cache_types::CacheTypes;
 use crate::error::Result;
 
+/// The most of a prompt that a step takes.
+pub const PROMPT_TOKENS: usize = 512;
+
 /// What a decoder must have room for, and how it computes.
 #[derive(Clone, Copy)]
 pub struct Session {
@@ -23,7 +26,7 @@ pub struct Session {
 pub enum Path {
     /// As dispatches that are bound once. If it uses matrix cores, the side of their squares.
     Planned(Option<usize>),
-    /// Through the forward pass, a token at a time. On a GPU, why.
+    /// Through the forward pass. On a GPU, why.
     Stepwise(Option<String>),
 }
 

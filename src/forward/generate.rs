@@ -1,4 +1,4 @@
-//! The decoder that runs any network on any backend, a token at a time.
+//! The decoder that runs any network on any backend, through the forward pass.
 
 use rayon::prelude::*;
 
@@ -6,7 +6,7 @@ use super::backend::Backend;
 use super::cache::Cache;
 use super::chunks::Chunks;
 use super::cpu::softmax;
-use super::decoder::{Decoder, Path, Session};
+use super::decoder::{Decoder, PROMPT_TOKENS, Path, Session};
 use super::pass::ForwardPass;
 use crate::arch::Network;
 use crate::error::{Result, ensure};
@@ -29,14 +29,21 @@ impl<'a, B: Backend> Generator<'a, B> {
         Self { backend, network, session, reason, cache, logits: Vec::new() }
     }
 
-    fn step(&mut self, tokens: Vec<u32>) -> Result<()> {
+    /// With `length` tokens of each sequence.
+    fn step(&mut self, tokens: &[u32], length: usize) -> Result<()> {
+        // From outside the pool, each of a step's hundreds of jobs would wait for a thread to wake, and then for this one.
+        rayon::scope(|_| self.step_in_pool(tokens, length))
+    }
+
+    fn step_in_pool(&mut self, tokens: &[u32], length: usize) -> Result<()> {
         let Self { backend, network, .. } = *self;
-        let (count, chunks) = (tokens.len(), Chunks::new(tokens, 1, network)?);
+        let (count, chunks) = (tokens.len() / length, Chunks::new(tokens.into(), length, network)?);
         let cache = self.cache.take().expect("no earlier step has failed");
         let pass =
             ForwardPass { cache_types: self.session.cache_types, ..ForwardPass::new(backend, network, &chunks, &()) };
         let (outputs, cache) = pass.decode(cache)?;
         self.cache = Some(cache);
+        let outputs = if length > 1 { backend.gather(&[outputs], &[length - 1]) } else { outputs };
         self.logits.resize(count * network.vocabulary, 0.0);
         let logits = faer::MatMut::from_column_major_slice_mut(&mut self.logits, network.vocabulary, count);
         backend.download(&backend.logits(&network.head, &outputs)?, logits)?;
@@ -52,8 +59,13 @@ impl<B: Backend> Decoder for Generator<'_, B> {
         Path::Stepwise(self.reason.clone())
     }
 
-    fn read(&mut self, prompt: &[u32]) -> Result<u32> {
-        prompt.iter().try_for_each(|&token| self.step(vec![token]))?;
+    fn read(&mut self, mut prompt: &[u32]) -> Result<u32> {
+        while !prompt.is_empty() {
+            let room = self.cache.as_ref().map_or(1, |cache| cache.room(self.network));
+            let (now, later) = prompt.split_at(prompt.len().min(room).min(PROMPT_TOKENS));
+            self.step(now, now.len())?;
+            prompt = later;
+        }
         Ok(likeliest(&self.logits[..self.session.vocabulary]) as u32)
     }
 
@@ -68,7 +80,7 @@ impl<B: Backend> Decoder for Generator<'_, B> {
     }
 
     fn draw(&mut self, tokens: &[u32], shares: &[f32]) -> Result<Vec<u32>> {
-        self.step(tokens.into())?;
+        self.step(tokens, 1)?;
         let (each, drawn) = (self.logits.par_chunks(self.network.vocabulary), self.session.vocabulary);
         let choose = |(logits, &share): (&[f32], &f32)| {
             if share < 0.0 { likeliest(&logits[..drawn]) } else { sample(&mut logits[..drawn].to_vec(), share.into()) }
@@ -81,7 +93,7 @@ impl<B: Backend> Decoder for Generator<'_, B> {
     }
 
     fn seek(&mut self, position: usize) {
-        self.cache.insert(Cache::for_decoding(self.network, self.session.window)).position = position;
+        self.cache.get_or_insert_with(|| Cache::for_decoding(self.network, self.session.window)).seek(position);
     }
 }
 

@@ -20,7 +20,7 @@ pub fn with_decoder<T>(
     device.run(
         monitor,
         |gpu| work(&mut *decoder_on_gpu(gpu, network, session)?),
-        |cpu| work(&mut decoder_on_cpu(cpu, network, session)),
+        |cpu| work(&mut decoder_on_cpu(&cpu.for_generating(), network, session)),
     )
 }
 

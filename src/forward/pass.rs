@@ -51,12 +51,13 @@ impl<'a, B: Backend> ForwardPass<'a, B> {
         Ok(self.complete(self.start()?)?.stream)
     }
 
-    /// [`ForwardPass::run`], for chunks of one token that each continue a sequence of `cache`. They are one batch.
+    /// [`ForwardPass::run`], for chunks that each continue a sequence of `cache`: one token of each, or as many of the only one as
+    /// there is [room](Cache::room) for. They are one batch.
     pub fn decode(&self, cache: Cache<B::Matrix>) -> Result<(B::Matrix, Cache<B::Matrix>)> {
-        let positions = Positions { first: cache.position, length: 1 };
+        let positions = Positions { first: cache.position, length: self.chunks.length };
         let embedded = self.backend.embed(&self.network.embedding, &self.chunks.tokens, positions)?;
         let mut state = self.complete(State { layer: 0, stream: vec![embedded], caches: vec![cache] })?;
-        state.caches[0].position += 1;
+        state.caches[0].position += self.chunks.length;
         Ok((state.stream.remove(0), state.caches.remove(0)))
     }
 

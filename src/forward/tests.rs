@@ -101,6 +101,16 @@ fn after_a_prompt(decoder: &mut dyn Decoder, tokens: &[u32]) -> Vec<Vec<f32>> {
     [prompt].into_iter().chain(rest.chunks(1)).map(append).collect()
 }
 
+/// The same, with the prompt in two parts, and after another sequence that must leave no trace.
+fn after_two_prompts(decoder: &mut dyn Decoder, tokens: &[u32]) -> Vec<Vec<f32>> {
+    decoder.read(&[3, 1, 4, 1, 5]).unwrap();
+    decoder.seek(0);
+    decoder.read(&tokens[..2]).unwrap();
+    let (prompt, rest) = tokens[..tokens.len() - 1].split_at(tokens.len() / 2 + 1);
+    let append = |tokens| decoder.read(tokens).and_then(|_| decoder.logits()).unwrap();
+    [&prompt[2..]].into_iter().chain(rest.chunks(1)).map(append).collect()
+}
+
 #[test]
 fn dense_and_expert_families_give_them_on_the_planned_path() {
     let gpu = &gpu();
@@ -169,15 +179,19 @@ fn a_planned_cache_of_each_type_changes_the_logits_as_on_the_cpu() {
 }
 
 #[test]
-fn every_family_gives_them_on_a_gpu_and_a_token_at_a_time() {
+fn every_family_gives_them_on_a_gpu_and_step_by_step() {
     let gpu = &gpu();
     for family in Family::all() {
         let ((_folder, model), tokens) = (imported(&family), &family.tokens);
         let mut ways =
             vec![logits(gpu, &model, tokens), generated_logits(&Cpu::default(), &model, tokens, tokens.len())];
+        let (network, cpu) = (&runnable(&model).unwrap(), &Cpu::default());
+        let session = Session::single(tokens.len(), network.vocabulary);
+        ways.push(after_two_prompts(&mut decoder_on_cpu(cpu, network, session), tokens));
         // Both at once is slow on a software adapter, so one family stands for each kind of layer.
         if ["llama", "gpt_oss", "gemma4_text", "deepseek_v3", "lfm2", "qwen3_next"].contains(&family.name.as_str()) {
             ways.push(generated_logits(gpu, &model, tokens, tokens.len()));
+            ways.push(after_two_prompts(&mut generate::Generator::new(gpu, network, session, None), tokens));
         }
         let distances = Vec::from_iter(ways.iter().map(|logits| family.distance(logits)));
         assert!(distances.iter().all(|&distance| distance < 2e-4), "{}: {distances:?}", family.name);

@@ -24,10 +24,14 @@ impl LoadedTensor {
     }
 
     /// The blocks of these weights. `buffer` holds them if they have to be read.
-    fn blocks<'a>(&'a self, weights: &Range<u64>, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
-        let Some(mapping) = &self.mapping else { return Ok(self.tensor.read_blocks(weights, buffer)?) };
+    pub fn blocks<'a>(&'a self, weights: &Range<u64>, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+        let whole = match (&self.mapping, &self.tensor.source) {
+            (Some(mapping), _) => mapping,
+            (None, Source::Constant(blocks)) => &blocks[..],
+            (None, _) => return Ok(self.tensor.read_blocks(weights, buffer)?),
+        };
         let (start, bytes) = self.tensor.format().extent(weights);
-        Ok(&mapping[start as usize..][..bytes])
+        Ok(&whole[start as usize..][..bytes])
     }
 
     /// Fills `out` with the weights from `first` on, and refuses one that is not finite. Returns their blocks.

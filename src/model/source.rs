@@ -39,6 +39,10 @@ impl Tensor {
         Self { name: name.into(), shape: vec![values.len() as u64], format: &registry::F32, source }
     }
 
+    pub(crate) fn of_blocks(name: &str, shape: &[u64], format: &'static Format, blocks: Vec<u8>) -> Self {
+        Self { name: name.into(), shape: shape.into(), format, source: Source::Constant(blocks.into()) }
+    }
+
     /// With this name and shape, and these blocks.
     pub(crate) fn with_blocks(&self, format: &'static Format, blocks: Vec<u8>) -> Self {
         Self { name: self.name.clone(), shape: self.shape.clone(), format, source: Source::Constant(blocks.into()) }

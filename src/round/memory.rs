@@ -5,6 +5,7 @@ use super::fitting::SLAB_WEIGHTS;
 use super::options::RoundOptions;
 use super::rounder::MATRICES_AT_ONCE;
 use crate::arch::{Network, SiteId};
+use crate::base::memory::free_bytes;
 use crate::base::monitor::Monitor;
 use crate::base::text::size;
 use crate::calibrate::own_text::GenerationPlan;
@@ -129,24 +130,4 @@ fn gradient_bytes(Calibration { network, corpus, .. }: &Calibration, backend: &i
     let slab = SLAB_WEIGHTS.min(network.width * widest.max(network.vocabulary));
     let working = 4 * (tokens * layers * network.width + 3 * slab + 4 * corpus.chunk_length * network.vocabulary);
     (layers * on_tape).min(backend.spare_bytes()) + 2 * on_tape + working
-}
-
-/// Within a container's limit and the process's own, where there are any.
-fn free_bytes() -> Option<u64> {
-    let mut system = sysinfo::System::new().ok()?;
-    system.refresh_memory();
-    let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    let available = Some(system.available_memory()).filter(|&bytes| bytes > 0);
-    [in_container, available].into_iter().chain(own_limits()).flatten().min()
-}
-
-#[cfg(target_os = "linux")]
-fn own_limits() -> [Option<u64>; 2] {
-    use rustix::process::{Resource, getrlimit};
-    [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn own_limits() -> [Option<u64>; 0] {
-    []
 }

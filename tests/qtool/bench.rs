@@ -133,6 +133,9 @@ fn the_gate_judges_a_models_speeds() {
     save_edited(&scratch, &new, "old.json", |run| run["measured"][1]["tokens_s"] = 1e9.into());
     assert_says(&scratch.run(gate).exits(1).stdout, &["Gate FAILED", "tg2", "models run"]);
 
+    save_edited(&scratch, &new, "noisy.json", |run| run["measured"][1]["spread_percent"] = 18.into());
+    assert_says(&scratch.run("bench --compare old.json noisy.json --max-regression 5").exits(2).stdout, &["TOO NOISY"]);
+
     // Another runtime beside it does not take its place.
     for name in ["old.json", "new.json"] {
         save_edited(&scratch, &serde_json::from_str(&scratch.text(name)).unwrap(), name, |run| {
@@ -316,4 +319,17 @@ fn shapes_that_cannot_run_are_refused() {
     scratch.refuses("bench --shape 4000000000x4096", &["at most"]);
     scratch.refuses("bench --op matvec --tokens 9", &["9 tokens", "nothing is selected"]);
     scratch.refuses("bench --format q4_k --shape 8x100", &["block is 256", "nothing is selected"]);
+}
+
+#[test]
+fn a_model_runs_on_the_cpu_without_a_gpu() {
+    let scratch = Scratch::with(&TINY.random());
+    scratch.ok("quantize in.gguf turbo3.gguf --to turbo3 --no-equalize");
+    let mut command =
+        scratch.command("bench turbo3.gguf --device cpu --prompt-tokens 20 --generate-tokens 2 --context 0,40 --json");
+    let report = crate::support::Run::from(command.env("WGPU_BACKEND", "gl").output().unwrap()).exits(0).json();
+    assert_eq!(tests_of(&report, "qtool"), ["pp20 after 0", "tg2 after 0", "pp20 after 40", "tg2 after 40"]);
+    assert_eq!((&report["adapter"]["kind"], entries(&report["results"]).len()), (&"cpu".into(), 0));
+    assert!(number(&report["logit_check"]["kld"]) > 0.0 && number(&report["measured"][1]["ceiling_percent"]) > 0.0);
+    scratch.refuses("bench in.gguf --device cpu --format q4_0", &["only whole models"]);
 }

@@ -65,6 +65,8 @@ fn a_run_that_is_killed_keeps_what_it_had_and_spares_an_earlier_one() {
     assert_says(&scratch.text("r.html"), &["NOT FINISHED"]);
     let kept = &scratch.json("bench --compare r.partial.json --csv r.csv")["runs"][0];
     assert!(kept["measured"][0]["tokens_s"].is_number() && kept["unfinished"].is_string());
+    scratch.ok("bench --compare r.partial.json --html again.html");
+    assert_says(&scratch.text("again.html"), &["class=\"byline\">NOT FINISHED"]);
     scratch.refuses("bench --baseline r.partial.json", &["r.partial.json", "not finished"]);
 
     scratch.ok("bench --cpu --format q8_0 --save r.json");

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use super::device::Kind;
 use super::progress::Progress;
 use super::{Console, exit, selection, signals, tolerances, values};
 use crate::base::lock::locked;
@@ -45,6 +46,10 @@ pub struct Args {
     /// Only the main figures: models with no context, and each format at one shape
     #[arg(long, conflicts_with_all = ["cpu", "compare", "tune"])]
     quick: bool,
+
+    /// Where to run models; on the CPU, no kernels are timed. Auto takes the first adapter
+    #[arg(long, default_value = "auto", ignore_case = true, conflicts_with_all = ["cpu", "compare"])]
+    device: Kind,
 
     #[command(flatten)]
     kernels: selection::Args,
@@ -159,7 +164,7 @@ impl Args {
         ensure!(
             self.compare.len() > 1 || makes_a_report && self.max_regression.is_none(),
             Invalid,
-            "--compare takes two files or more, or one to make a report of"
+            "--compare takes two files or more, or one with a report to write, such as --html"
         );
         compare((&self.compare, &self.label), self.max_regression, &self.reports())
     }
@@ -218,6 +223,7 @@ impl Args {
             against,
             label: self.label.first().cloned(),
             is_quick: self.quick,
+            on_cpu: self.device == Kind::Cpu,
             codecs: self.cpu,
             shapes: self.shape.clone(),
             tokens: self.tokens.iter().map(|&tokens| tokens.into()).collect(),

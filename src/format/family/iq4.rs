@@ -1,17 +1,21 @@
 //! Four-bit codes into a table whose levels crowd around zero.
 
 use fearless_simd::prelude::*;
-use fearless_simd::u8x16;
+use fearless_simd::{i16x16, u8x16, u8x32, u32x8};
 
 use crate::format::Effort;
-use crate::format::bits::{f16_at, split_nibbles, stream};
+use crate::format::bits::{f16_at, split_nibbles, stream, u32_at};
 use crate::format::codec::{Decode, Encode, Levels};
+use crate::format::product::bytes::{half_at, level_bytes, look_up, nibbles};
+use crate::format::product::{Sink, Unpack};
 use crate::format::search::grid::Grid;
 use crate::format::search::{Starts, exact, scale, two_level};
 use crate::format::simd::*;
 
 pub const LEVELS: [f32; 16] =
     [-127.0, -104.0, -83.0, -65.0, -49.0, -35.0, -22.0, -10.0, 1.0, 13.0, 25.0, 38.0, 53.0, 69.0, 89.0, 113.0];
+
+const LEVEL_BYTES: [u8; 16] = level_bytes(&LEVELS, 1.0);
 
 #[rustfmt::skip]
 const STARTS: Starts<f32> = Starts { normal: 7, all: &[
@@ -101,6 +105,15 @@ impl Decode<32, 18> for Iq4Nl {
     }
 }
 
+impl Unpack<32, 18> for Iq4Nl {
+    const BITS: u32 = 8;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 18], out: &mut impl Sink<S>) {
+        out.run(0, look_up(&LEVEL_BYTES, nibbles(simd, &block[2..])), half_at(simd, block, 0), None);
+    }
+}
+
 impl Encode<32, 18> for Iq4Nl {
     const LEVELS: Levels = Levels::Table(&LEVELS);
 
@@ -129,6 +142,22 @@ impl Decode<256, 136> for Iq4Xs {
             let steps = stream::<2>(&block[2..], g) << 4 | stream::<4>(&block[4..], g);
             decode_group(&block[8 + 16 * g..], d * (f32::from(steps) - 32.0), weights);
         }
+    }
+}
+
+impl Unpack<256, 136> for Iq4Xs {
+    const BITS: u32 = 8;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 136], out: &mut impl Sink<S>) {
+        let mut codes = [u8x32::splat(simd, 0); 8];
+        for g in 0..8 {
+            codes[g] = look_up(&LEVEL_BYTES, nibbles(simd, &block[8 + 16 * g..]));
+        }
+        let groups = u32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]);
+        let low = u32x8::splat(simd, u32_at(block, 4)) >> (groups * 4) & 15;
+        let steps = low | (u32x8::splat(simd, u32_at(block, 0) >> 12) >> (groups * 2)) & 48;
+        out.span(codes, ((steps | steps << 16u32).bitcast::<i16x16<S>>() - 32, half_at(simd, block, 0)), None);
     }
 }
 

@@ -2,10 +2,13 @@
 //! units of the f16 `d` (and `dmin`).
 
 use fearless_simd::prelude::*;
+use fearless_simd::{u8x16, u8x32, u32x8};
 
 use crate::format::Effort;
-use crate::format::bits::f16_at;
+use crate::format::bits::{f16_at, u32_at};
 use crate::format::codec::{Decode, Encode, Levels};
+use crate::format::product::bytes::{field, from_words, half_at, load, widened};
+use crate::format::product::{Sink, Unpack};
 use crate::format::search::affine::{self, AffineGrid};
 use crate::format::search::grid::Integers;
 use crate::format::search::{Starts, two_level};
@@ -42,6 +45,23 @@ impl Decode<256, 84> for Q2K {
                 weights[i] = scale * f32::from(codes[i] >> bit & 3) - minimum;
             }
         }
+    }
+}
+
+impl Unpack<256, 84> for Q2K {
+    const GROUP: usize = 16;
+    const BITS: u32 = 2;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 84], out: &mut impl Sink<S>) {
+        let mut codes = [u8x32::splat(simd, 0); 8];
+        for run in 0..8 {
+            let (byte, bit) = two_bit_place(2 * run);
+            codes[run] = field(load(simd, &block[16 + byte..]), bit, 2, 0);
+        }
+        let steps = u8x16::from_slice(simd, &block[..16]);
+        let (d, dmin) = (half_at(simd, block, 80), half_at(simd, block, 82));
+        out.span(codes, (widened(steps & 15), d), Some((widened(steps >> 4u32), dmin)));
     }
 }
 
@@ -93,6 +113,25 @@ impl Decode<256, 110> for Q3K {
     }
 }
 
+impl Unpack<256, 110> for Q3K {
+    const GROUP: usize = 16;
+    const BITS: u32 = 3;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 110], out: &mut impl Sink<S>) {
+        let mut codes = [u8x32::splat(simd, 0); 8];
+        for run in 0..8 {
+            let (byte, bit) = two_bit_place(2 * run);
+            codes[run] = field(load(simd, &block[32 + byte..]), bit, 2, 0) | field(load(simd, block), run, 1, 2);
+        }
+        let (first, second, tops) = (u32_at(block, 96), u32_at(block, 100), u32_at(block, 104));
+        let steps = from_words(simd, [first, second, first >> 4, second >> 4]) & 15
+            | from_words(simd, [tops << 4, tops << 2, tops, tops >> 2]) & 48;
+        let (steps, d) = (widened(steps - 32), half_at(simd, block, 108));
+        out.span(codes, (steps, d), Some((steps, 4.0 * d)));
+    }
+}
+
 impl Encode<256, 110> for Q3K {
     const LEVELS: Levels = Levels::Even(8);
 
@@ -137,6 +176,19 @@ impl Decode<256, 144> for Q4K {
     }
 }
 
+impl Unpack<256, 144> for Q4K {
+    const BITS: u32 = 4;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 144], out: &mut impl Sink<S>) {
+        let mut codes = [u8x32::splat(simd, 0); 8];
+        for g in 0..8 {
+            codes[g] = field(load(simd, &block[16 + g / 2 * 32..]), g % 2 * 4, 4, 0);
+        }
+        unpack_six_bit_pairs(simd, block, codes, out);
+    }
+}
+
 impl Encode<256, 144> for Q4K {
     const LEVELS: Levels = Levels::Even(16);
 
@@ -171,6 +223,20 @@ impl Decode<256, 176> for Q5K {
     }
 }
 
+impl Unpack<256, 176> for Q5K {
+    const BITS: u32 = 5;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 176], out: &mut impl Sink<S>) {
+        let mut codes = [u8x32::splat(simd, 0); 8];
+        for g in 0..8 {
+            let low = field(load(simd, &block[48 + g / 2 * 32..]), g % 2 * 4, 4, 0);
+            codes[g] = low | field(load(simd, &block[16..]), g, 1, 4);
+        }
+        unpack_six_bit_pairs(simd, block, codes, out);
+    }
+}
+
 impl Encode<256, 176> for Q5K {
     const LEVELS: Levels = Levels::Even(32);
 
@@ -197,6 +263,26 @@ fn six_bit_pair(bytes: &[u8], g: usize) -> (f32, f32) {
         _ => (bytes[g + 4] & 15 | bytes[g - 4] >> 6 << 4, bytes[g + 4] >> 4 | bytes[g] >> 6 << 4),
     };
     (f32::from(scale), f32::from(minimum))
+}
+
+/// For each 16 weights' scale and then for their minimum, the byte of a block that has its low bits, and the one with its top two.
+#[rustfmt::skip]
+const SIX_BIT_PLACES: [[u8; 32]; 2] = [
+    [4, 4, 5, 5, 6, 6, 7, 7, 12, 12, 13, 13, 14, 14, 15, 15, 8, 8, 9, 9, 10, 10, 11, 11, 12, 12, 13, 13, 14, 14, 15, 15],
+    [0, 0, 0, 0, 0, 0, 0, 0, 4, 4, 5, 5, 6, 6, 7, 7, 0, 0, 0, 0, 0, 0, 0, 0, 8, 8, 9, 9, 10, 10, 11, 11],
+];
+
+/// [`six_bit_pair`] for all eight groups at once.
+#[inline(always)]
+fn unpack_six_bit_pairs<S: Simd>(simd: S, block: &[u8], codes: [u8x32<S>; 8], out: &mut impl Sink<S>) {
+    let [lows, tops] = SIX_BIT_PLACES;
+    let header = u8x32::block_splat(u8x16::from_slice(simd, &block[..16]));
+    let lows: u32x8<S> = header.swizzle_dyn_within_blocks(u8x32::simd_from(simd, lows)).bitcast();
+    let tops = field(header.swizzle_dyn_within_blocks(u8x32::simd_from(simd, tops)), 6, 2, 4);
+    let lows: u8x32<S> = (lows >> u32x8::simd_from(simd, [0, 0, 0, 0, 0, 0, 4, 4])).bitcast();
+    let is_later: u8x32<S> = u32x8::simd_from(simd, [0, 0, !0, !0, 0, 0, !0, !0]).bitcast();
+    let (scales, minima) = (lows & !(is_later & 48) & 63 | tops & is_later).split();
+    out.span(codes, (widened(scales), half_at(simd, block, 0)), Some((widened(minima), half_at(simd, block, 2))));
 }
 
 #[inline(always)]
@@ -249,6 +335,23 @@ impl Decode<256, 210> for Q6K {
                 weights[i] = d * f32::from(steps[i].cast_signed()) * (f32::from(code) - 32.0);
             }
         }
+    }
+}
+
+impl Unpack<256, 210> for Q6K {
+    const GROUP: usize = 16;
+    const BITS: u32 = 6;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 210], out: &mut impl Sink<S>) {
+        let mut codes = [u8x32::splat(simd, 0); 8];
+        for run in 0..8 {
+            let ((low_byte, low_bit), (high_byte, high_bit)) = (q6_nibble_place(2 * run), two_bit_place(2 * run));
+            let low = field(load(simd, &block[low_byte..]), low_bit, 4, 0);
+            codes[run] = low | field(load(simd, &block[128 + high_byte..]), high_bit, 2, 4);
+        }
+        let (steps, d) = (widened(u8x16::from_slice(simd, &block[192..208])), half_at(simd, block, 208));
+        out.span(codes, (steps, d), Some((steps, 32.0 * d)));
     }
 }
 

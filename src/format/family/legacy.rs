@@ -7,6 +7,8 @@ use fearless_simd::prelude::*;
 use crate::format::Effort;
 use crate::format::bits::{f16_at, split_nibbles, u32_at};
 use crate::format::codec::{Decode, Encode, Levels};
+use crate::format::product::bytes::{flags, half_at, load, nibbles};
+use crate::format::product::{Sink, Unpack};
 use crate::format::search::affine::{self, AffineGrid, Offsets};
 use crate::format::search::grid::{Grid, Integers};
 use crate::format::search::{Starts, exact, scale};
@@ -27,6 +29,16 @@ impl Decode<32, 18> for Q4_0 {
         for i in 0..32 {
             weights[i] = (f32::from(codes[i]) - 8.0) * d;
         }
+    }
+}
+
+impl Unpack<32, 18> for Q4_0 {
+    const BITS: u32 = 4;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 18], out: &mut impl Sink<S>) {
+        let d = half_at(simd, block, 0);
+        out.run(0, nibbles(simd, &block[2..]), d, Some(8.0 * d));
     }
 }
 
@@ -62,6 +74,17 @@ impl Decode<32, 22> for Q5_0 {
     }
 }
 
+impl Unpack<32, 22> for Q5_0 {
+    const BITS: u32 = 5;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 22], out: &mut impl Sink<S>) {
+        let (d, codes) =
+            (half_at(simd, block, 0), nibbles(simd, &block[6..]) | flags::<S, false>(simd, u32_at(block, 2), 16));
+        out.run(0, codes, d, Some(16.0 * d));
+    }
+}
+
 impl Encode<32, 22> for Q5_0 {
     const LEVELS: Levels = Levels::Even(32);
 
@@ -90,6 +113,15 @@ impl Decode<32, 20> for Q4_1 {
     }
 }
 
+impl Unpack<32, 20> for Q4_1 {
+    const BITS: u32 = 4;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 20], out: &mut impl Sink<S>) {
+        out.run(0, nibbles(simd, &block[4..]), half_at(simd, block, 0), Some(-half_at(simd, block, 2)));
+    }
+}
+
 impl Encode<32, 20> for Q4_1 {
     const LEVELS: Levels = Levels::Even(16);
 
@@ -114,6 +146,16 @@ impl Decode<32, 24> for Q5_1 {
         for i in 0..32 {
             weights[i] = codes[i] * d + m;
         }
+    }
+}
+
+impl Unpack<32, 24> for Q5_1 {
+    const BITS: u32 = 5;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 24], out: &mut impl Sink<S>) {
+        let codes = nibbles(simd, &block[8..]) | flags::<S, false>(simd, u32_at(block, 4), 16);
+        out.run(0, codes, half_at(simd, block, 0), Some(-half_at(simd, block, 2)));
     }
 }
 
@@ -145,6 +187,15 @@ impl Decode<32, 34> for Q8_0 {
         for i in 0..32 {
             weights[i] = f32::from(block[2 + i].cast_signed()) * d;
         }
+    }
+}
+
+impl Unpack<32, 34> for Q8_0 {
+    const BITS: u32 = 8;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 34], out: &mut impl Sink<S>) {
+        out.run(0, load(simd, &block[2..]), half_at(simd, block, 0), None);
     }
 }
 

@@ -10,6 +10,8 @@ use super::hadamard::{self, mirrored};
 use crate::format::Effort;
 use crate::format::bits::f16_at;
 use crate::format::codec::{Decode, Encode, Levels};
+use crate::format::product::bytes::{field, half_at, level_bytes, load, look_up};
+use crate::format::product::{Sink, Unpack};
 use crate::format::search::grid::{Codebook, Grid, mirror_codes, take_signs};
 use crate::format::search::{Starts, scale};
 use crate::format::simd::*;
@@ -17,6 +19,10 @@ use crate::format::simd::*;
 const MAGNITUDES: [f32; 8] =
     [0.1317577823, 0.3978971029, 0.6723921169, 0.9626409783, 1.279739752, 1.643041510, 2.093562707, 2.754354807];
 pub const LEVELS: [f32; 16] = mirrored(&MAGNITUDES);
+
+/// Times this, the levels are nearest to whole bytes: 0.4% off, where rounding to them leaves an error of 10%.
+const TO_BYTES: f32 = 44.557;
+const LEVEL_BYTES: [u8; 16] = level_bytes(&LEVELS, TO_BYTES);
 
 const REFERENCE_BOUNDARIES: [f32; 15] = {
     let mut boundaries =
@@ -90,6 +96,22 @@ fn rotate_back(d: f32, values: &mut [f32; 128]) {
     hadamard::transform(values);
     for value in values {
         *value = *value * (1.0 / 128.0) * d;
+    }
+}
+
+impl Unpack<128, 82> for Polar {
+    const BITS: u32 = 8;
+    const FACTOR: f32 = 1.0 / (128.0 * TO_BYTES);
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 82], out: &mut impl Sink<S>) {
+        let scale = half_at(simd, block, 0);
+        for half in 0..2 {
+            let bytes = load(simd, &block[2 + 32 * half..]);
+            let (first, second) = field(bytes, 0, 4, 0).interleave(field(bytes, 4, 4, 0));
+            out.run(2 * half, look_up(&LEVEL_BYTES, first), scale, None);
+            out.run(2 * half + 1, look_up(&LEVEL_BYTES, second), scale, None);
+        }
     }
 }
 

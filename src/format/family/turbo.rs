@@ -8,8 +8,10 @@ use fearless_simd::prelude::*;
 
 use super::hadamard::{self, mirrored, signs};
 use crate::format::Effort;
-use crate::format::bits::{f16_at, stream};
+use crate::format::bits::{f16_at, stream, u32_at};
 use crate::format::codec::{Decode, Encode, Levels};
+use crate::format::product::bytes::{bit_pairs, flags, half_at, level_bytes, look_up};
+use crate::format::product::{Sink, Unpack};
 use crate::format::search::grid::{Codebook, Grid, mirror_codes, take_signs};
 use crate::format::search::{Starts, scale};
 use crate::format::simd::*;
@@ -20,6 +22,9 @@ const MAGNITUDES: [f32; 4] = [0.021460, 0.065717, 0.117832, 0.190685];
 pub const LEVELS: [f32; 8] = mirrored(&MAGNITUDES);
 /// Those of TheTom's fork since June 2026.
 pub const LEVELS_V2: [f32; 8] = mirrored(&[0.021663, 0.066822, 0.118786, 0.190207]);
+/// Times this, the levels are nearest to whole bytes: 0.15% off.
+const TO_BYTES: f32 = 654.4;
+const LEVEL_BYTES: [u8; 16] = level_bytes(&LEVELS, TO_BYTES);
 const REFERENCE_BOUNDARIES: [f32; 7] = mirrored(&[0.043589, 0.091775, 0.154259]);
 
 /// `1 / sqrt(128)`, which makes the transform a rotation.
@@ -89,6 +94,21 @@ fn decode_part<const N: usize>(part: &[u8], levels: &[f32; 8], rotated: &mut [f3
     for i in 0..N {
         let code = stream::<2>(&part[2..], i) | stream::<1>(&part[2 + N / 4..], i) << 2;
         rotated[i] = levels[usize::from(code)] * d;
+    }
+}
+
+impl Unpack<128, 56> for Turbo3 {
+    const BITS: u32 = 8;
+    const FACTOR: f32 = 1.0 / TO_BYTES;
+    const IS_IN_COLUMNS: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(simd: S, block: &[u8; 56], out: &mut impl Sink<S>) {
+        for (run, part) in block.as_chunks::<PART_BYTES>().0.iter().enumerate() {
+            let low_bits = u64::from(u32_at(part, 2)) | u64::from(u32_at(part, 6)) << 32;
+            let codes = bit_pairs(simd, low_bits) | flags::<S, true>(simd, u32_at(part, 10), 4);
+            out.run(run, look_up(&LEVEL_BYTES, codes), half_at(simd, part, 0), None);
+        }
     }
 }
 

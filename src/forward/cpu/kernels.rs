@@ -117,18 +117,23 @@ impl Attention<'_> {
     }
 }
 
-/// Causal attention within one chunk, from its queries, keys and values.
-pub fn attend(attention: &Attention<'_>, [queries, keys, values]: [MatRef<'_, f32>; 3], mixed: MatMut<'_, f32>) {
+/// Causal attention within one sequence, from its queries, keys and values. `past` keys come before the first query's own.
+pub fn attend(
+    attention: &Attention<'_>,
+    [queries, keys, values]: [MatRef<'_, f32>; 3],
+    past: usize,
+    mixed: MatMut<'_, f32>,
+) {
     let (width, value_width) = (attention.heads.width, attention.value_width);
     mixed.par_col_chunks_mut(QUERY_BLOCK).enumerate().for_each(|(block, mut mixed)| {
-        let (first, count) = (block * QUERY_BLOCK, mixed.ncols());
+        let (first, count) = (past + block * QUERY_BLOCK, mixed.ncols());
         let start = attention.first_seen(first);
         let seen = first + count - start;
         let mut scores = Matrix::zeros(seen, count);
         for head in 0..attention.heads.query {
             let keys = keys.submatrix(attention.key_head(head) * width, start, width, seen);
             let values = values.submatrix(attention.key_head(head) * value_width, start, value_width, seen);
-            let queries = queries.submatrix(head * width, first, width, count);
+            let queries = queries.submatrix(head * width, first - past, width, count);
             attention.weigh(head, [queries, keys], first, &mut scores);
             let out = mixed.as_mut().subrows_mut(head * value_width, value_width);
             matmul(out, Accum::Replace, values, scores.view(), 1.0, Par::Seq);
@@ -136,16 +141,17 @@ pub fn attend(attention: &Attention<'_>, [queries, keys, values]: [MatRef<'_, f3
     });
 }
 
-/// Attention for one new token. Each key and value is read once for all the heads, since they are too many for any cache.
+/// Attention for one new token, in as many heads from `first` on as `mixed` has room for. Each key and value is read once for all the heads, since they are too many for any cache.
 pub fn attend_cached<'a>(
     attention: &Attention<'_>,
-    queries: &[f32],
+    (queries, first): (&[f32], usize),
     past: impl ExactSizeIterator<Item = [&'a [f32]; 2]> + Clone,
     mixed: &mut [f32],
 ) {
-    let (Heads { query: heads, width, .. }, value_width, seen) = (attention.heads, attention.value_width, past.len());
+    let (width, value_width, seen) = (attention.heads.width, attention.value_width, past.len());
+    let (heads, queries) = (mixed.len() / value_width, &queries[first * width..]);
     let (shared, mut scores) =
-        (Vec::from_iter((0..heads).map(|head| attention.key_head(head))), vec![0.0; heads * seen]);
+        (Vec::from_iter((0..heads).map(|head| attention.key_head(first + head))), vec![0.0; heads * seen]);
     with_simd!(simd::level(), simd => for (slot, [keys, _]) in past.clone().enumerate() {
         for head in 0..heads {
             let (query, key) = (&queries[head * width..][..width], &keys[shared[head] * width..][..width]);
@@ -158,7 +164,10 @@ pub fn attend_cached<'a>(
             scores[head * seen + slot] = attention.scoring.scale * (sums.reduce_sum() + rest);
         }
     });
-    scores.chunks_mut(seen).enumerate().for_each(|(head, scores)| softmax(scores, attention.sinks.get(head).copied()));
+    scores
+        .chunks_mut(seen)
+        .enumerate()
+        .for_each(|(head, scores)| softmax(scores, attention.sinks.get(first + head).copied()));
     mixed.fill(0.0);
     with_simd!(simd::level(), _ => for (slot, [_, values]) in past.enumerate() {
         for (head, mixed) in mixed.chunks_mut(value_width).enumerate() {

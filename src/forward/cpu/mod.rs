@@ -1,8 +1,9 @@
-//! The forward pass's arithmetic on the CPU, in f32. Weights are decoded as they are needed, and never all held.
+//! The forward pass's arithmetic on the CPU. Activations are in f32, and weights are never all held decoded.
 
 mod activations;
 pub(super) mod adjoints;
 mod kernels;
+mod linear;
 mod matrix;
 mod ordered;
 mod products;
@@ -14,10 +15,10 @@ use std::sync::{Arc, Mutex};
 
 pub use activations::Activations;
 use activations::Pool;
-use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{MatMut, MatRef};
 use kernels::values_or_none;
 pub use kernels::{dot, rope_table, round_to_int8, sigmoid, softmax};
+use linear::{FEW_TOKENS, Multiplication};
 pub use matrix::{Matrix, copy_columns};
 use rayon::prelude::*;
 use recurrent::DeltaRule;
@@ -29,13 +30,12 @@ use super::view::{Shaped, View};
 use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Scoring};
 use crate::base::lock::locked;
 use crate::error::Result;
+use crate::format::product::Product;
+use crate::format::{Format, simd};
 use crate::model::reader::Reader;
 use crate::model::{LoadedTensor, Tensor};
 use crate::ops::InputPrecision;
 
-/// How much of a matrix is held as floats at once, and how much of that a thread decodes at a time.
-const SLAB_WEIGHTS: usize = 1 << 24;
-const PIECE_WEIGHTS: usize = 1 << 18;
 const LOOK_UPS_EACH: usize = 64;
 const SPARE_BYTES: usize = 1 << 30;
 
@@ -46,7 +46,21 @@ pub struct Cpu {
     weights: Arc<LoadedWeights<LoadedTensor>>,
     slab: Arc<Mutex<Vec<f32>>>,
     is_reproducible: bool,
-    rounds_inputs: bool,
+    products: Products,
+}
+
+/// How it multiplies by a quantized matrix.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Products {
+    #[default]
+    InFloats,
+    /// Still in floats, with the inputs rounded as a runtime would.
+    OfRoundedInputs,
+    /// The same sums, in integers wherever that is faster.
+    InIntegers,
+    /// Also for rotated formats, whose levels and rotated inputs are then rounded to bytes. No runtime does that, so it suits
+    /// writing text, and not measuring a divergence.
+    AllInIntegers,
 }
 
 impl Cpu {
@@ -58,7 +72,19 @@ impl Cpu {
 
     /// A CPU gains nothing from f16, so that stays f32.
     pub fn new(precision: InputPrecision) -> Self {
-        Self { rounds_inputs: precision == InputPrecision::Int8, ..Self::default() }
+        Self::with(if precision == InputPrecision::Int8 { Products::InIntegers } else { Products::InFloats })
+    }
+
+    pub fn with(products: Products) -> Self {
+        Self { products, ..Self::default() }
+    }
+
+    pub fn for_generating(&self) -> Self {
+        Self { products: if self.rounds_inputs() { Products::AllInIntegers } else { self.products }, ..self.clone() }
+    }
+
+    fn rounds_inputs(&self) -> bool {
+        self.products != Products::InFloats
     }
 
     /// A copy of any backend's matrix.
@@ -81,25 +107,15 @@ impl Cpu {
         self.weights.get(tensor, 0..tensor.weights(), || LoadedTensor::new(tensor))
     }
 
-    fn add_decoded(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
-        let (columns, rows) = (linear.inputs(), linear.outputs());
-        let weights = self.loaded(&linear.weight)?;
-        let (slab_rows, mut slab) = ((SLAB_WEIGHTS / columns).max(1), locked(&self.slab));
-        for first in (0..rows).step_by(slab_rows) {
-            let count = slab_rows.min(rows - first);
-            if slab.len() < count * columns {
-                slab.resize(count * columns, 0.0);
-            }
-            let slab = &mut slab[..count * columns];
-            slab.par_chunks_mut(PIECE_WEIGHTS).enumerate().try_for_each_init(Vec::new, |buffer, (index, piece)| {
-                let start = (linear.rows.start + first) * columns + index * PIECE_WEIGHTS;
-                weights.decode(start as u64, piece, buffer).map(drop)
-            })?;
-            let (part, weights) =
-                (sums.matrix.view_mut().subrows_mut(first, count), MatRef::from_row_major_slice(slab, count, columns));
-            matmul(part, Accum::Add, weights, inputs.matrix.view(), scale, Par::rayon(0));
-        }
-        Ok(())
+    /// None where floats are needed to compute what a runtime does, or are faster.
+    fn integer_product(&self, format: &Format, tokens: usize) -> Option<Product> {
+        let is_allowed = match self.products {
+            _ if self.is_reproducible => false,
+            Products::InFloats | Products::OfRoundedInputs => false,
+            Products::InIntegers => format.rotate_input.is_none(),
+            Products::AllInIntegers => true,
+        };
+        format.product.filter(|_| is_allowed && (tokens <= FEW_TOKENS || Product::beats_floats(simd::level())))
     }
 }
 
@@ -107,7 +123,7 @@ impl Backend for Cpu {
     type Matrix = Activations;
 
     fn input_precision(&self) -> InputPrecision {
-        if self.rounds_inputs { InputPrecision::Int8 } else { InputPrecision::F32 }
+        if self.rounds_inputs() { InputPrecision::Int8 } else { InputPrecision::F32 }
     }
 
     fn release_weights(&self) {
@@ -165,14 +181,21 @@ impl Backend for Cpu {
     }
 
     fn add_linear(&self, linear: &Linear, inputs: &Activations, scale: f32, sums: &mut Activations) -> Result<()> {
-        let block = if self.rounds_inputs { linear.weight.format().runtime_input_block() } else { None };
-        let rounded = block.map(|block| self.map_runs(inputs, block, round_to_int8));
-        let inputs = rounded.as_ref().unwrap_or(inputs);
-        let own_scale = linear.own_scale()?;
-        if self.is_reproducible {
-            ordered::add_product(linear, inputs, scale * own_scale, sums)?;
+        let (format, whole_scale) = (linear.weight.format(), scale * linear.own_scale()?);
+        if let Some(product) = self.integer_product(format, inputs.tokens) {
+            let weights = &*self.loaded(&linear.weight)?;
+            Multiplication { linear, weights, inputs, scale: whole_scale }.in_integers(product, sums)?;
         } else {
-            self.add_decoded(linear, inputs, scale * own_scale, sums)?;
+            let block = format.runtime_input_block().filter(|_| self.rounds_inputs());
+            let rounded = block.map(|block| self.map_runs(inputs, block, round_to_int8));
+            let inputs = rounded.as_ref().unwrap_or(inputs);
+            if self.is_reproducible {
+                ordered::add_product(linear, inputs, whole_scale, sums)?;
+            } else {
+                let weights = &*self.loaded(&linear.weight)?;
+                Multiplication { linear, weights, inputs, scale: whole_scale }
+                    .in_floats(&mut locked(&self.slab), sums)?;
+            }
         }
         if let Some(biases) = &linear.bias {
             let biases = biases.values(linear.rows.clone())?;
@@ -220,24 +243,39 @@ impl Backend for Cpu {
         let (value_width, sinks) = (inputs[2].width / heads.key_value, &values_or_none(&scoring.sinks)?[..]);
         let attention = &kernels::Attention { heads, value_width, scoring, sinks };
         let mut mixed = self.pool.take(heads.query * value_width, inputs[0].tokens);
-        let (Mask::Chunk(chunk_length), false) = (mask, self.is_reproducible) else {
-            let sequences = inputs[0].tokens;
-            mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| match mask {
-                Mask::Chunk(length) => {
+        match mask {
+            Mask::Chunk(length) if self.is_reproducible => {
+                mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| {
                     let seen = token - token % length + attention.first_seen(token % length)..token + 1;
                     ordered::attend(attention, inputs, seen, token, mixed);
-                }
-                Mask::Slots(slots) => {
+                });
+            }
+            Mask::Chunk(length) => {
+                mixed.matrix.view_mut().par_col_chunks_mut(length).enumerate().for_each(|(chunk, mixed)| {
+                    let inputs = inputs.map(|part| part.matrix.view().subcols(chunk * length, length));
+                    kernels::attend(attention, inputs, 0, mixed);
+                });
+            }
+            Mask::After(past) => {
+                kernels::attend(attention, inputs.map(|part| part.matrix.view()), past, mixed.matrix.view_mut())
+            }
+            Mask::Slots(slots) => {
+                // With fewer sequences than threads, those share out the heads.
+                let sequences = inputs[0].tokens;
+                let heads_each = heads.query.div_ceil(rayon::current_num_threads().div_ceil(sequences));
+                mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| {
                     let at = |slot: usize| [1, 2].map(|part| inputs[part].token(slot * sequences + token));
-                    kernels::attend_cached(attention, inputs[0].token(token), (0..slots).map(at), mixed);
-                }
-            });
-            return Ok(mixed);
-        };
-        mixed.matrix.view_mut().par_col_chunks_mut(chunk_length).enumerate().for_each(|(chunk, mixed)| {
-            let inputs = inputs.map(|part| part.matrix.view().subcols(chunk * chunk_length, chunk_length));
-            kernels::attend(attention, inputs, mixed);
-        });
+                    mixed.par_chunks_mut(heads_each * value_width).enumerate().for_each(|(share, mixed)| {
+                        kernels::attend_cached(
+                            attention,
+                            (inputs[0].token(token), share * heads_each),
+                            (0..slots).map(at),
+                            mixed,
+                        );
+                    });
+                });
+            }
+        }
         Ok(mixed)
     }
 

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Activations, Cpu, PIECE_WEIGHTS, SPARE_BYTES, adjoints, kernels, products};
+use super::linear::PIECE_WEIGHTS;
+use super::{Activations, Cpu, Products, SPARE_BYTES, adjoints, kernels, products};
 use crate::arch::{Activation, Heads, Linear, Norm, Scoring};
 use crate::error::{Error, Result};
 use crate::forward::training::TrainingBackend;
@@ -20,7 +21,7 @@ impl TrainingBackend for Cpu {
     }
 
     fn rounding_inputs(&self) -> Self {
-        Self { rounds_inputs: true, ..self.clone() }
+        Self { products: Products::InIntegers, ..self.clone() }
     }
 
     /// It only maps them, which is not worth keeping.

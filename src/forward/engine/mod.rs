@@ -17,11 +17,10 @@ use std::time::Instant;
 use lru::LruCache;
 use plan::Plan;
 use planner::Batch;
-pub use resident::PROMPT_TOKENS;
 use resident::Resident;
 pub use support::{memory_shortage, obstacle};
 
-use super::decoder::{Decoder, Path, Session};
+use super::decoder::{Decoder, PROMPT_TOKENS, Path, Session};
 use crate::arch::Network;
 use crate::error::{Result, ensure};
 use crate::gpu::workspace::{Reading, Workspace};

@@ -8,7 +8,7 @@ use crate::arch::{Attention, Linear, Network, Norm, Rope};
 use crate::error::Result;
 use crate::format::Format;
 use crate::forward::cpu::rope_table;
-use crate::forward::decoder::Session;
+use crate::forward::decoder::{PROMPT_TOKENS, Session};
 use crate::forward::gpu::weights::{GpuWeights, format_on_gpu, upload_floats, upload_rows};
 use crate::forward::loaded::LoadedWeights;
 use crate::gpu::Part;
@@ -16,9 +16,6 @@ use crate::gpu::workspace::{Buffer, Workspace, kernels};
 use crate::model::Tensor;
 use crate::ops::Problem;
 use crate::ops::layout::SLACK_BYTES;
-
-/// The most of a prompt that a step takes.
-pub const PROMPT_TOKENS: usize = 512;
 
 pub struct Resident<'a> {
     pub workspace: &'a Workspace,

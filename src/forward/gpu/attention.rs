@@ -43,7 +43,11 @@ impl GpuBackend {
         let (value_width, tokens) = (values.rows / heads.key_value, queries.columns);
         let sinks = scoring.sinks.as_ref().map(Tensor::to_vec).transpose()?;
         let outputs = self.matrix(heads.query * value_width, tokens);
-        let chunk_length = if let Mask::Chunk(length) = mask { length } else { 1 };
+        let chunk_length = match mask {
+            Mask::Chunk(length) => length,
+            Mask::Slots(_) => 1,
+            Mask::After(_) => tokens,
+        };
         let in_chunks = kernels::Attend {
             heads: heads.query,
             key_heads: heads.key_value,
@@ -64,6 +68,9 @@ impl GpuBackend {
         };
         self.workspace.run(match mask {
             Mask::Chunk(_) => in_chunks,
+            Mask::After(past) => {
+                kernels::Attend { window: scoring.window.unwrap_or(past + tokens), earlier_keys: past, ..in_chunks }
+            }
             Mask::Slots(slots) => {
                 kernels::Attend { window: slots, earlier_keys: slots - 1, key_step: tokens, ..in_chunks }
             }

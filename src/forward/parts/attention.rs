@@ -42,7 +42,7 @@ pub fn attention<B: Backend>(
                 |linear, norm: &Option<Norm>| backend.normed(norm.as_ref(), backend.linear(linear, inputs, 1.0)?);
             let keys = as_cached(backend, key_codec, rotated(project(&own.key, &own.key_norm)?))?;
             let values = as_cached(backend, value_codec, project(&own.value, &own.value_norm)?)?;
-            context.cache.store(backend, context.layer, part.scoring.window, [keys, values]);
+            context.cache.store(backend, context.layer, part.scoring.window, ([keys, values], context.chunk_length));
             context.layer
         }
     };
@@ -76,7 +76,7 @@ pub fn latent_attention<B: Backend>(
     let latent = backend.norm(&part.latent_norm, &backend.select(&keys, heads.width, 0..rank))?;
     let keys = as_cached(backend, codec, backend.concatenate(&[latent, rotated_key]))?;
     let values = backend.select(&keys, heads.width, 0..rank);
-    context.cache.store(backend, context.layer, part.scoring.window, [keys, values]);
+    context.cache.store(backend, context.layer, part.scoring.window, ([keys, values], context.chunk_length));
 
     // A head at a time: in the latent space, all their queries together would be ten times as wide as the model.
     let (mut outputs, one_head) = (Vec::new(), Heads { query: 1, ..heads });

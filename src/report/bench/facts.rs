@@ -21,6 +21,7 @@ pub fn bylines(runs: &[Run]) -> Vec<String> {
     let of_run = |run: &Run| {
         let (adapter, whose) = (&run.adapter, if runs.len() > 1 { format!("{}: ", run.label) } else { String::new() });
         let parts = [
+            run.unfinished.as_ref().map(|_| "NOT FINISHED".into()),
             (!run.label.contains(&adapter.name)).then(|| adapter.name.clone()),
             adapter.is_software().then(|| "a software adapter".into()),
             adapter.memory_bytes.map(size),
@@ -37,7 +38,7 @@ pub fn bylines(runs: &[Run]) -> Vec<String> {
 /// Names and values.
 pub fn facts(runs: &[Run]) -> Vec<(String, String)> {
     let in_one_line = |run: &Run| {
-        let facts = of_run(run).into_iter().map(|(_, value)| value);
+        let facts = of_run(run).into_iter().filter(|(name, _)| name != "Label").map(|(_, value)| value);
         (run.label.clone(), Vec::from_iter(facts).join("; "))
     };
     let facts = match runs {
@@ -64,6 +65,7 @@ fn of_run(run: &Run) -> Vec<(String, String)> {
         )
     });
     let facts = [
+        ("Label", (!run.label.starts_with(&run.adapter.name)).then(|| run.label.clone())),
         (if run.is_cpu() { "CPU" } else { "Adapter" }, Some(run.adapter.describe() + &memory)),
         ("Date", run.date.clone()),
         ("Host", Some(format!("{}, {}, qtool {}", run.cpu, run.os, run.qtool_version))),

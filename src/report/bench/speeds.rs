@@ -44,7 +44,7 @@ fn speeds(title: String, contenders: &[Contender<'_>], tests: &[&Speed], is_one_
 }
 
 fn parts(title: &str, speeds: &[&Speed]) -> Option<Sheet> {
-    let profiled = Vec::from_iter(speeds.iter().copied().filter(|speed| !speed.parts.is_empty()));
+    let profiled = Vec::from_iter(speeds.iter().copied().filter(|speed| !speed.parts.is_empty() && !speed.is_noisy()));
     let names = distinct(profiled.iter().flat_map(|speed| &speed.parts).map(|part| &part.name));
     let row = |speed: &&Speed| {
         let share = |name: &&String| {

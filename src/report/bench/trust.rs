@@ -40,19 +40,20 @@ fn correctness(run: &Run) -> Option<(Grade, String)> {
     let counts = [(models, "model"), (cases, "kernel case")].into_iter().filter(|(count, _)| *count > 0);
     let right = Vec::from_iter(counts.map(|(count, noun)| plural(count, noun))).join(" and ");
     match run.rejected.len() {
-        _ if run.is_cpu() => None,
-        0 if right.is_empty() => None,
+        0 if right.is_empty() || run.is_cpu() && models == 0 => None,
+        0 if run.is_cpu() => Some((Grade::Good, format!("Every result was right: {right}, checked against floats."))),
         0 => Some((Grade::Good, format!("Every result was right on this driver: {right}, checked against the CPU."))),
         wrong => Some((Grade::Bad, format!("{wrong} of {} checks gave wrong results.", wrong + cases + models))),
     }
 }
 
 fn pace(run: &Run) -> Option<(Grade, String)> {
+    let device = if run.is_cpu() { "CPU" } else { "card" };
     run.slowed_percent.map(|percent| match percent {
-        ..=0.0 => (Grade::Good, "The card did not slow during the run.".into()),
+        ..=0.0 => (Grade::Good, format!("The {device} did not slow during the run.")),
         _ => (
             Grade::Doubtful,
-            format!("The card slowed during the run: the same work came to take {percent:.0}% longer."),
+            format!("The {device} slowed during the run: the same work came to take {percent:.0}% longer."),
         ),
     })
 }

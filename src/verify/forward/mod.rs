@@ -285,7 +285,9 @@ impl<'a, B: Recoder> Cases<'a, B> {
             )?;
         }
         let inputs = [self.random(4 * 24, 2), self.random(2 * 24, 150), self.random(2 * 24, 150)];
-        self.add("attend", "cached", IN_F32, backend.attend(heads, &plain, inputs.each_ref(), Mask::Slots(70))?)
+        self.add("attend", "cached", IN_F32, backend.attend(heads, &plain, inputs.each_ref(), Mask::Slots(70))?)?;
+        let inputs = [self.random(4 * 24, 37), self.random(2 * 24, 150), self.random(2 * 24, 150)];
+        self.add("attend", "prompt", IN_F32, backend.attend(heads, &plain, inputs.each_ref(), Mask::After(101))?)
     }
 
     fn linears(&mut self, precision: &str, tolerance: f32) -> Result<()> {
