@@ -134,13 +134,14 @@ fn a_killed_run_goes_on_from_its_last_layer_to_the_same_bytes() {
 
 #[test]
 fn distilling_changes_only_scales_and_gains_for_the_better_and_goes_on_after_a_kill() {
-    let (scratch, flags) = (checkpoint::trained(), "--to q4_0 --pure --best --chunks 32 --no-provenance");
+    // At q2_0 it gains 4 to 7%, by the text. At q4_0 it gains 0 to 3%, which one run cannot tell from nothing.
+    let (scratch, flags) = (checkpoint::trained(), "--to q2_0 --pure --best --chunks 32 --no-provenance");
     let run = scratch.ok(&format!("quantize model want.gguf {flags}"));
     assert_says(&run.stdout, &["Distilling took the divergence"]);
     scratch.ok(&format!("quantize model rounded.gguf {flags} --no-distill"));
     let report = scratch.json("eval model want.gguf rounded.gguf --text other.txt");
     let [distilled, rounded] = [0, 1].map(|index| report["results"][index]["kld"].as_f64().unwrap());
-    assert!(distilled < 0.99 * rounded, "{distilled} against {rounded}");
+    assert!(distilled < 0.98 * rounded, "{distilled} against {rounded}");
 
     let [distilled, rounded] = ["want.gguf", "rounded.gguf"].map(|file| {
         let listed = scratch.json(&format!("inspect {file}"));
@@ -148,7 +149,7 @@ fn distilling_changes_only_scales_and_gains_for_the_better_and_goes_on_after_a_k
             ["offset", "bytes"].map(|key| tensor(&listed, "blk.0.ffn_up")[key].as_u64().unwrap() as usize);
         scratch.read(file)[offset..][..bytes].to_vec()
     });
-    // A block of q4_0 is a scale of two bytes, and sixteen of codes.
+    // A block of q2_0 is a scale of two bytes, and sixteen of codes.
     assert!(distilled != rounded && distilled.chunks(18).zip(rounded.chunks(18)).all(|(a, b)| a[2..] == b[2..]));
 
     kill_once_there(&scratch, &format!("quantize model out.gguf {flags}"), "out.gguf.resume/scales");
