@@ -113,7 +113,7 @@ fn each_format(runs: &[Run]) -> Option<Figure> {
     Some(Figure {
         title: "Every format".into(),
         note: "Billion weights a second while generating; higher is better. Then the share of the memory's speed, and the \
-               fastest path: inputs in f32, or rounded to int8.",
+               fastest path that timed steadily: inputs in f32, or rounded to int8.",
         legend: if series.len() > 1 { series.iter().map(name).collect() } else { Vec::new() },
         svg: chart::bars(&groups, figure)?,
     })
