@@ -1,12 +1,12 @@
 //! Timing the encoders and decoders, on one thread.
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::record::cpu_name;
-use super::sampling::{Sampler, time_host};
+use super::sampling::{Sampler, time_host, time_runs};
 use super::{Key, Measurement, Run};
 use crate::format::sample::gaussian;
 use crate::format::{CodecError, Effort, Format, simd};
@@ -45,13 +45,8 @@ pub fn run(formats: &[&'static Format], sampler: Sampler<'_>, tick: &dyn Fn()) -
     Ok(Run::new(adapter(), "wall clock", [encoding, decoding].concat()))
 }
 
-fn time(mut work: impl FnMut() -> Result<(), CodecError>) -> Result<Timing, CodecError> {
-    work()?;
-    let mut sample = |_| {
-        let started = Instant::now();
-        work().map(|()| started.elapsed().as_secs_f64() * 1e6)
-    };
-    let samples = (0..SAMPLES).map(&mut sample).collect::<Result<Vec<_>, _>>()?;
+fn time(work: impl FnMut() -> Result<(), CodecError>) -> Result<Timing, CodecError> {
+    let samples = time_runs(SAMPLES, work)?;
     Ok(Timing { sample_time: Duration::from_secs_f64(samples[0] / 1e6), samples, clock: "wall clock".into() })
 }
 

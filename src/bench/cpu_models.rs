@@ -26,7 +26,6 @@ pub fn time_models(
 ) -> Result<TimedKernels> {
     let adapter = AdapterInfo { driver: plural(rayon::current_num_threads(), "thread"), ..cpu::adapter() };
     let mut run = Run::new(adapter, "wall clock", Vec::new());
-    run.label = options.label.clone().unwrap_or(run.label);
     if let Some(gate) = sampler.gate {
         gate.check_adapter(&run.adapter)?;
     }

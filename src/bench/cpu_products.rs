@@ -1,17 +1,14 @@
 //! What all the CPU's threads do at best: a plain read of memory, and a large matrix's products.
 
-use std::hint::black_box;
-use std::time::Instant;
-
 use fastrand::Rng;
 use rayon::prelude::*;
 
 use super::measurement::Measurement;
 use super::record::Run;
-use super::sampling::settled;
+use super::sampling::{settled, time_runs};
 use super::stats::{LEAST_SAMPLES, Summary};
 use crate::arch::Linear;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::sample::gaussian;
 use crate::format::{Effort, registry};
 use crate::forward::Backend;
@@ -65,11 +62,5 @@ fn read(bytes: &[u8]) -> u64 {
 }
 
 fn timed<T>(work: impl Fn() -> Result<T>) -> Result<Summary> {
-    let sample = |_| {
-        let started = Instant::now();
-        black_box(work()?);
-        Ok::<_, Error>(1e6 * started.elapsed().as_secs_f64())
-    };
-    sample(0)?;
-    settled(|| (0..LEAST_SAMPLES).map(sample).collect())
+    settled(|| time_runs(LEAST_SAMPLES, &work))
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 pub use super::stats::Outcome;
-use super::stats::{LEAST_SAMPLES, Summary};
+use super::stats::{LEAST_SAMPLES, log_ratio};
 use super::{Key, Measurement, Run};
 use crate::error::{Result, ensure};
 use crate::gpu::adapter::AdapterInfo;
@@ -49,11 +49,6 @@ pub struct Change {
     pub machine_slower_percent: Option<f64>,
     #[serde(skip)]
     pub outcome: Outcome,
-}
-
-/// The logarithm of the ratio of two times, and its standard error.
-fn log_ratio(now: Summary, before: Summary) -> (f64, f64) {
-    ((now.median / before.median).ln(), now.error().hypot(before.error()))
 }
 
 impl Gate {

@@ -46,10 +46,11 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor, keep: Keep<'_>) -> R
         Some(path) => Some(gate_for(Run::load(path)?, options.max_regression_percent).context(path.display())?),
         None => None,
     };
-    let sampler = Sampler { gate: gate.as_ref(), is_kept: options.is_kept };
+    let sampler = Sampler { gate: gate.as_ref(), is_kept: options.is_kept && !options.is_quick };
+    let labelled = |run: Run| Run { label: options.label.clone().unwrap_or(run.label), ..run };
+    let keep = &|run: &Run| keep(&labelled(run.clone()));
     let TimedKernels { mut run, error, tuning, old } = if options.codecs {
         let run = time_codecs(&options.kernels.selection.formats, sampler, monitor)?;
-        let run = Run { label: options.label.clone().unwrap_or(run.label), ..run };
         TimedKernels { run, error: None, tuning: None, old: None }
     } else if options.on_cpu {
         time_models(options, model.as_ref(), sampler, (monitor, keep))?
@@ -66,7 +67,7 @@ pub fn bench(options: &BenchOptions, monitor: &dyn Monitor, keep: Keep<'_>) -> R
         }
         gates.push(gate.judge(&run, |key| options.selects(key)));
     }
-    Ok(Benchmark { runs: vec![run], error, gates, tuning, inputs })
+    Ok(Benchmark { runs: vec![labelled(run)], error, gates, tuning, inputs })
 }
 
 /// One that does not build is left out, since the new version may be its mending. Also says why each was.

@@ -96,7 +96,7 @@ pub fn time_kernels(
         _ => Err("there is no adapter".to_owned()),
     };
     // Sampling hundreds of cases as a baseline's would take a slow device most of an hour.
-    let is_kept = sampler.is_kept && !options.is_quick && !(options.is_general() && is_slow);
+    let is_kept = sampler.is_kept && !(options.is_general() && is_slow);
     let sampler = Sampler { is_kept, ..sampler };
     let timed = TimedRun {
         device: device.as_ref(),
@@ -111,7 +111,6 @@ pub fn time_kernels(
     let old_keys = timed.old_keys();
     let (kernels, mut run) = timed.plan(monitor, keep)?;
     let warned = run.caveats.len();
-    run.label = options.label.clone().unwrap_or(run.label);
     // A baseline with no model could not judge them.
     let has_standard_models =
         options.is_general() && sampler.gate.is_none_or(|gate| gate.baseline.keys().any(Key::is_of_whole_model));

@@ -8,6 +8,7 @@ use super::kernels::Bench;
 use super::measurement::Measurement;
 use super::record::Run;
 use super::sampling::Sampler;
+use super::stats::log_ratio;
 use crate::error::Result;
 use crate::ops::Problem;
 use crate::runner::{OwnKernels, Runner};
@@ -62,9 +63,9 @@ impl Pace {
 
     fn slowed_percent(&self, now: &Self) -> Option<f64> {
         let of = |(before, now): (&Measurement, &Measurement)| {
-            let (ratio, error) = (now.median_us / before.median_us, now.time().error().hypot(before.time().error()));
-            let is_slower = ratio.ln() - ERRORS * error > LEAST_SLOWDOWN.ln();
-            (!before.is_noisy() && !now.is_noisy()).then_some(if is_slower { 100.0 * (ratio - 1.0) } else { 0.0 })
+            let (change, error) = log_ratio(now.time(), before.time());
+            let is_slower = change - ERRORS * error > LEAST_SLOWDOWN.ln();
+            (!before.is_noisy() && !now.is_noisy()).then_some(if is_slower { 100.0 * change.exp_m1() } else { 0.0 })
         };
         [(&self.generating, &now.generating), (&self.reading, &now.reading)].into_iter().filter_map(of).reduce(f64::max)
     }

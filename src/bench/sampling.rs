@@ -75,6 +75,17 @@ pub fn settled<E>(mut round: impl FnMut() -> Result<Vec<f64>, E>) -> Result<Summ
     Ok(Summary::of(&samples))
 }
 
+/// Microseconds for each of so many runs on the host, after one that warms its caches.
+pub fn time_runs<T, E>(count: usize, mut work: impl FnMut() -> Result<T, E>) -> Result<Vec<f64>, E> {
+    work()?;
+    let sample = |_| {
+        let started = Instant::now();
+        black_box(work()?);
+        Ok(1e6 * started.elapsed().as_secs_f64())
+    };
+    (0..count).map(sample).collect()
+}
+
 /// The control for what does not run on our adapter: the microseconds for every core to hash a megabyte.
 pub fn time_host(sample_time: Duration) -> Vec<f64> {
     let (bytes, sample_time) = (vec![1; 1 << 16], sample_time.min(Duration::from_millis(100)));

@@ -44,6 +44,11 @@ impl Summary {
     }
 }
 
+/// The logarithm of the ratio of two times, and its standard error.
+pub fn log_ratio(now: Summary, before: Summary) -> (f64, f64) {
+    ((now.median / before.median).ln(), now.error().hypot(before.error()))
+}
+
 pub fn is_noisy(spread_percent: f64) -> bool {
     spread_percent > NOISY_PERCENT
 }

@@ -39,13 +39,13 @@ impl Tensor {
         Self { name: name.into(), shape: vec![values.len() as u64], format: &registry::F32, source }
     }
 
-    pub(crate) fn of_blocks(name: &str, shape: &[u64], format: &'static Format, blocks: Vec<u8>) -> Self {
+    pub(crate) fn of_blocks(name: impl Into<Vec<u8>>, shape: &[u64], format: &'static Format, blocks: Vec<u8>) -> Self {
         Self { name: name.into(), shape: shape.into(), format, source: Source::Constant(blocks.into()) }
     }
 
     /// With this name and shape, and these blocks.
     pub(crate) fn with_blocks(&self, format: &'static Format, blocks: Vec<u8>) -> Self {
-        Self { name: self.name.clone(), shape: self.shape.clone(), format, source: Source::Constant(blocks.into()) }
+        Self::of_blocks(self.name.clone(), &self.shape, format, blocks)
     }
 
     /// Of any size, in the memory of `blocks`: it goes round them, from the one that `first_block` comes to.

@@ -52,7 +52,10 @@ fn a_quick_run_has_models_and_every_format_and_says_that_it_shrank_them() {
 
 #[test]
 fn a_run_that_is_killed_keeps_what_it_had_and_spares_an_earlier_one() {
-    let scratch = with_runs(&[("r.json", &made_up("Earlier", 1.0))]);
+    // One that this release cannot read is no less someone's baseline.
+    let mut earlier = made_up("Earlier", 1.0);
+    earlier["schema"] = 2.into();
+    let scratch = with_runs(&[("r.json", &earlier)]);
     let (earlier, mut command) = (scratch.read("r.json"), scratch.command("bench --save r.json --html r.html"));
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     while !scratch.path("r.html").exists() || !scratch.text("r.html").contains("class=\"tile\"") {

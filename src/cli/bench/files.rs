@@ -66,7 +66,9 @@ impl Args {
 
     pub fn write_unfinished(&self, run: Run, inputs: &Inputs) -> Result<()> {
         let runs = &[run];
-        self.write(&BenchReport { runs, checks: Checks { runs, gates: &[] } }, inputs).map(drop)
+        let report = &BenchReport { runs, checks: Checks { runs, gates: &[] } };
+        self.write(report, inputs)?;
+        self.write_charts(report, inputs).map(drop)
     }
 
     /// Returns whether they were asked for, and there are none.
@@ -80,20 +82,20 @@ impl Args {
     }
 }
 
-/// Part of a run never replaces a whole one, which may be someone's baseline. It goes beside that, until it is finished.
+/// Part of a run replaces only another part. Any other file may be someone's baseline, so it goes beside that until it is finished.
 fn save(path: &Path, report: &BenchReport<'_>, inputs: &Inputs) -> Result<Option<PathBuf>> {
     let (run, beside) = (&report.runs[0], path.with_extension("partial.json"));
-    let is_finished = |path: &Path| Run::load(path).ok().map(|saved| saved.unfinished.is_none());
+    let is_partial = |path: &Path| Run::load(path).is_ok_and(|saved| saved.unfinished.is_some());
     let write = |path: &Path| Target::write_report(Some(path), inputs, || Ok(run_json(run, &report.checks).into()));
     if run.unfinished.is_none() {
         write(path)?;
-        if is_finished(&beside) == Some(false) {
+        if is_partial(&beside) {
             std::fs::remove_file(&beside)?;
         }
         Ok(None)
     } else if run.results.is_empty() && run.measured.is_empty() {
         Ok(None)
-    } else if is_finished(path) == Some(true) {
+    } else if path.is_file() && !is_partial(path) {
         write(&beside).map(|()| Some(beside))
     } else {
         write(path).map(|()| None)

@@ -16,7 +16,7 @@ impl Product {
                 *span = Span::ZERO;
             }
             let runs = values.as_chunks::<32>().0;
-            let shared_step = (self.input_block == Span::VALUES).then_some(step_for(simd, runs));
+            let shared_step = if self.input_block == Span::VALUES { Some(step_for(simd, runs)) } else { None };
             for (run, values) in runs.iter().enumerate().take(8) {
                 let step = match shared_step {
                     Some(step) => step,

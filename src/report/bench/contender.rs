@@ -16,12 +16,7 @@ impl<'a> Contender<'a> {
         for run in runs {
             let runtimes = distinct(run.measured.iter().map(|speed| speed.runtime.as_str()));
             for &runtime in &runtimes {
-                let name = match (runs.len(), runtimes.len()) {
-                    (1, _) => runtime.into(),
-                    (_, 1) => run.label.clone(),
-                    _ => format!("{}: {runtime}", run.label),
-                };
-                all.push(Self { name, run, runtime });
+                all.push(Self { name: series_name(runs, run, (runtime, runtimes.len())), run, runtime });
             }
         }
         all
@@ -34,6 +29,15 @@ impl<'a> Contender<'a> {
 
     pub fn speed(&self, like: &Speed) -> Option<&'a Speed> {
         self.speeds().find(|speed| speed.is_same_work(like))
+    }
+}
+
+/// For one of so many runtimes or kernels in one of the runs: as little as tells it from the others.
+pub fn series_name(runs: &[Run], run: &Run, (name, count): (&str, usize)) -> String {
+    match (runs.len(), count) {
+        (1, _) => name.into(),
+        (_, 1) => run.label.clone(),
+        _ => format!("{}: {name}", run.label),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::contender::{Contender, subject, tests};
+use super::contender::{Contender, series_name, subject, tests};
 use super::sheet::{figure, million_weights_per_second, share_of};
 use crate::base::text::distinct;
 use crate::bench::{Key, Measurement, Run, Speed};
@@ -105,11 +105,7 @@ fn each_format(runs: &[Run]) -> Option<Figure> {
     let mut groups = Vec::from_iter(distinct(at_shape(shape).map(|key| &key.format)).into_iter().map(group));
     groups.sort_by_key(|(_, bars)| Reverse(bars.first().map(|bar| bar.value.to_bits())));
 
-    let name = |&(kernel, index): &(&String, usize)| match (runs.len(), kernels.len()) {
-        (1, _) => kernel.clone(),
-        (_, 1) => runs[index].label.clone(),
-        _ => format!("{}: {kernel}", runs[index].label),
-    };
+    let name = |&(kernel, index): &(&String, usize)| series_name(runs, &runs[index], (kernel, kernels.len()));
     Some(Figure {
         title: "Every format".into(),
         note: "Billion weights a second while generating; higher is better. Then the share of the memory's speed, and the \

@@ -1,6 +1,5 @@
 //! A run in a line for each op, and a comparison in one for each run. They have no noisy figure.
 
-use super::contender::Contender;
 use super::sheet::figure;
 use crate::base::text::{distinct, plural, printable};
 use crate::bench::{Estimate, KernelEstimate, Measurement, Run, is_noisy};
@@ -71,9 +70,9 @@ fn op_line(results: &[&Measurement]) -> String {
 
 /// Of the work that both did in the same way.
 fn run_line(first: &Run, other: &Run) -> String {
-    let (theirs, mut models) = (Contender::all(std::slice::from_ref(first)), Vec::new());
+    let mut models = Vec::new();
     for now in other.measured.iter().filter(|speed| !speed.is_noisy()) {
-        let before = theirs.iter().find(|contender| contender.name == now.runtime).and_then(|it| it.speed(now));
+        let before = first.measured.iter().find(|before| before.runtime == now.runtime && before.is_same_work(now));
         models.extend(before.filter(|before| !before.is_noisy()).map(|before| now.tokens_s / before.tokens_s));
     }
     let kernels = other.results.iter().filter(|result| !result.is_noisy()).filter_map(|now| {
