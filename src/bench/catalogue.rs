@@ -2,7 +2,7 @@
 
 use super::key::Key;
 use crate::format::{Format, registry};
-use crate::ops::{InputPrecision, Op, Problem};
+use crate::ops::{InputPrecision, Op, Problem, is_common};
 use crate::runner::{Origin, Runner};
 use crate::verify::Selection;
 
@@ -24,6 +24,13 @@ pub(super) fn typical_products(is_slow: bool) -> [Problem; 2] {
         let (rows, cols) = op.operation().bench_shapes(is_slow).pop().expect("every op has a shape");
         op.problem(&registry::Q4_K, rows, cols).with_batch(tokens)
     })
+}
+
+/// Whether a report on the whole card has it: every format's product at one shape, and all else for the common formats and the caches.
+pub(super) fn is_in_report(problem: &Problem, is_slow: bool) -> bool {
+    let [generating, _] = typical_products(is_slow);
+    let is_typical = (problem.op(), problem.rows, problem.cols) == (generating.op(), generating.rows, generating.cols);
+    is_typical || is_common(problem.format) || problem.operation().reads_cache()
 }
 
 impl Catalogue {

@@ -183,6 +183,7 @@ impl Gate {
 mod tests {
     use super::Outcome::*;
     use super::*;
+    use crate::bench::stats::Summary;
 
     /// The median and the spread of a kernel, and the median of its control.
     type Times = (f64, f64, f64);

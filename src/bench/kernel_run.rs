@@ -103,6 +103,7 @@ pub fn time_kernels(
         runners,
         against: against.as_ref(),
         catalogue: options.catalogue(),
+        is_report: options.is_general(),
         workload: workload.as_ref(),
         tolerances: options.tolerances.clone(),
         sampler,

@@ -28,14 +28,17 @@ pub struct LogitCheck {
 impl LogitCheck {
     /// The decoder must be empty, and have room for the tokens.
     pub fn of(decoder: &mut dyn Decoder, network: &Network, rounding: Rounding, tokens: Vec<u32>) -> Result<Self> {
-        let (prompt, rest) = tokens.split_at(tokens.len() - SINGLE_TOKENS);
-        let mut ours = Vec::new();
-        for tokens in [prompt].into_iter().chain(rest.chunks(1)) {
-            decoder.read(tokens)?;
-            ours.extend(decoder.logits()?);
-        }
-        let chunks = &Chunks { length: tokens.len(), tokens };
-        let theirs = on_cpu(network, chunks, rounding)?;
+        let (chunks, mut ours) = (&Chunks { length: tokens.len(), tokens }, Vec::new());
+        let (prompt, rest) = chunks.tokens.split_at(chunks.length - SINGLE_TOKENS);
+        // Meanwhile a GPU's decoder mostly waits for its shaders to compile.
+        let theirs = std::thread::scope(|scope| {
+            let theirs = scope.spawn(|| on_cpu(network, chunks, rounding));
+            for tokens in [prompt].into_iter().chain(rest.chunks(1)) {
+                decoder.read(tokens)?;
+                ours.extend(decoder.logits()?);
+            }
+            theirs.join().expect("a pass does not panic")
+        })?;
         // A value near the boundary of two codes may take either, so two right runs may be as far apart as each is from f32.
         let of_rounding = if rounding == Rounding::default() {
             0.0

@@ -22,6 +22,8 @@ const EFFORTS: [Effort; 4] = [
 const TOY_EFFORTS: [Effort; 2] = [Effort { contexts: &[0, 512, 2048], ..Effort::SLIGHT }, Effort::SLIGHT];
 /// For each model, in a usual run and in a quick one.
 const MOST_SECONDS: [f64; 2] = [90.0, 30.0];
+/// The largest takes as long to load and check as all else in a quick run.
+const QUICK_MODELS: usize = 2;
 /// A desktop holds some of the card. A driver may make room by moving weights to the host, and they then read far slower.
 const SPARE_BYTES: u64 = 1 << 30;
 
@@ -40,7 +42,7 @@ impl StandardModels<'_> {
                 .try_for_each(|shape| self.add(shape, efforts, run, monitor).context(shape.name).map(|()| keep(run)))
         };
         if !self.host.is_software() {
-            add_all(&FULL_SIZE, &EFFORTS, run)?;
+            add_all(if self.options.is_quick { &FULL_SIZE[..QUICK_MODELS] } else { &FULL_SIZE }, &EFFORTS, run)?;
         }
         if run.logit_check.is_some() {
             return Ok(());

@@ -1,7 +1,7 @@
 //! From open runners and what was asked for to timed cases.
 
 use super::against::Against;
-use super::catalogue::Catalogue;
+use super::catalogue::{Catalogue, is_in_report};
 use super::cpu;
 use super::kernels::Bench;
 use super::key::Key;
@@ -36,6 +36,8 @@ pub struct TimedRun<'a> {
     pub runners: Vec<&'a dyn Runner>,
     pub against: Option<&'a Against<'a>>,
     pub catalogue: Catalogue,
+    /// Whether it is a report on the whole card. That takes a part of the catalogue, and all that a baseline has.
+    pub is_report: bool,
     /// Whose shapes and formats to time, in place of the catalogue's.
     pub workload: Option<&'a Workload>,
     pub tolerances: Tolerances,
@@ -81,6 +83,10 @@ impl<'a> TimedRun<'a> {
             None => self.catalogue.problems(runner, is_slow(&self.runners)),
         };
         warnings.extend(skipped);
+        let is_judged = |problem: &Problem| {
+            self.sampler.gate.is_some_and(|gate| gate.baseline.find(&Key::of(&runner.about().name, problem)).is_some())
+        };
+        problems.retain(|it| !self.is_report || is_in_report(it, is_slow(&self.runners)) || is_judged(it));
         problems.retain(|problem| {
             let Some(Exception::Skip(reason)) = runner.exception(problem, "") else { return true };
             warnings.push(format!("{} is left out: {}", problem.label(), printable(reason.as_bytes())));

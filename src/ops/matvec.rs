@@ -12,7 +12,7 @@ pub(super) const SLOW_SHAPE: (usize, usize) = (128, 4096);
 pub(super) const MOST_TOKENS: usize = 8;
 
 /// The formats that a default run times in more ways than one.
-pub(super) fn is_common(format: &Format) -> bool {
+pub fn is_common(format: &Format) -> bool {
     [&registry::Q4_POLAR, &registry::Q4_K, &registry::Q6_K, &registry::Q4_0, &registry::Q8_0, &registry::F16]
         .contains(&format)
 }

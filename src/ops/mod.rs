@@ -23,6 +23,7 @@ pub mod shape;
 mod swiglu;
 pub mod views;
 
+pub use matvec::is_common;
 pub use operation::{InModel, Operation, Place};
 pub use precision::{Precision, Tolerance};
 pub use problem::{InputPrecision, Layout, Limits, Problem, Spacing};

@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(conflicts_with_all = ["shape", "op"])]
     model: Option<PathBuf>,
 
-    /// Only the main figures: models with no context, and each format at one shape
+    /// Only the main figures: two models with no context, and each format at one shape
     #[arg(long, conflicts_with_all = ["cpu", "compare", "tune"])]
     quick: bool,
 
