@@ -6,6 +6,7 @@ use half::slice::HalfFloatSliceExt;
 
 use crate::format::Encoded;
 use crate::format::codec::{Decode, Request};
+use crate::format::simd::instructions::widen_halves;
 use crate::format::simd::{SMALLEST_HALF, with_simd};
 
 /// The largest values that do not round to infinity.
@@ -36,13 +37,17 @@ pub fn encode_f32(_: Level, request: Request<'_>, bytes: &mut [u8]) -> Encoded {
 /// Nearly every run starts with this. `half` makes a call for each eight weights, which is slower.
 pub fn decode_f16(level: Level, bytes: &[u8], weights: &mut [f32]) {
     const REBIAS: u32 = (127 - 15) << 23;
-    with_simd!(level, _ => {
-        for (weight, bytes) in weights.iter_mut().zip(bytes.as_chunks().0) {
+    with_simd!(level, simd => {
+        let halves = bytes.as_chunks().0;
+        let done = widen_halves(simd, halves, weights);
+        for (weight, bytes) in weights[done..].iter_mut().zip(&halves[done..]) {
             let bits = u32::from(u16::from_le_bytes(*bytes));
             let magnitude = bits & 0x7fff;
             let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
             let subnormal = (magnitude.cast_signed() as f32 * SMALLEST_HALF).to_bits();
-            *weight = f32::from_bits(if magnitude < 0x400 { subnormal } else { normal } | (bits & 0x8000) << 16);
+            // The instruction makes a NaN quiet.
+            let quiet = u32::from(magnitude > 0x7c00) << 22;
+            *weight = f32::from_bits(if magnitude < 0x400 { subnormal } else { normal | quiet } | (bits & 0x8000) << 16);
         }
     });
 }

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i16x16, u8x16, u8x32, u16x16, u32x4, u32x8, u64x4};
 
-pub use super::instructions::half_at;
+pub use crate::format::simd::instructions::half_at;
 
 /// The first 32.
 #[inline(always)]

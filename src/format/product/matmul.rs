@@ -3,9 +3,9 @@
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
 
-use super::instructions::{add_quad_products, pair_products};
 use super::span::Span;
 use super::unpack::Product;
+use crate::format::simd::instructions::{add_quad_products, pair_products};
 use crate::format::simd::{Floats, lane_count, with_simd};
 
 /// The rows that are multiplied together: two of the widest vectors.

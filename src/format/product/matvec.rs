@@ -3,8 +3,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i16x16, i32x8, u8x32};
 
-use super::instructions::pair_products;
 use super::span::{Sink, Span, Steps};
+use crate::format::simd::instructions::pair_products;
 
 /// For each of four runs, where its two groups' steps lie among eight.
 static PLACES: [[u8; 32]; 4] = {

@@ -5,7 +5,6 @@
 
 pub(super) mod bytes;
 mod inputs;
-mod instructions;
 mod matmul;
 mod matvec;
 mod span;

@@ -5,9 +5,9 @@
 use fearless_simd::Level;
 use fearless_simd::prelude::*;
 
-use super::instructions::prefetch;
 use super::matvec::{RowSum, WithInputs};
 use super::span::{Sink, Span, Store};
+use crate::format::simd::instructions::prefetch;
 use crate::format::simd::with_simd;
 
 /// How far ahead of the block in hand memory is asked for. A CPU's own prefetching stops at each page.

@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::Starts;
+use super::grid::SAFE_OVERHANG;
 use crate::format::Effort;
 use crate::format::simd::*;
 
@@ -86,8 +87,14 @@ impl AffineGrid {
             let shift = (mean - least) * inverse - below;
             let (mut wl, mut wll, mut wly) = (zero, zero, zero);
             // Two short loops keep more work in flight than one with a long chain of dependencies.
-            for i in 0..N {
-                levels[i] = y[i].mul_add_precise(inverse, shift).round_within(0.0, self.top);
+            if below.max(above) < SAFE_OVERHANG {
+                for i in 0..N {
+                    levels[i] = y[i].mul_add_precise(inverse, shift).round_ties_even();
+                }
+            } else {
+                for i in 0..N {
+                    levels[i] = y[i].mul_add_precise(inverse, shift).round_within(0.0, self.top);
+                }
             }
             for i in 0..N {
                 let weighted = w[i] * levels[i];
@@ -152,7 +159,7 @@ impl AffineGrid {
         let inverse = scale.inverse();
         let mut codes = [Words::<S>::splat(scale.token(), 0); N];
         for i in 0..N {
-            codes[i] = ((x[i] - offset) * inverse).round_within(0.0, self.top).low_byte();
+            codes[i] = ((x[i] - offset) * inverse).max(0.0).min(self.top).low_byte();
         }
         codes
     }

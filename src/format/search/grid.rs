@@ -4,7 +4,13 @@ use fearless_simd::prelude::*;
 
 use crate::format::simd::*;
 
+/// A value that is fewer steps than this beyond the end of a grid of integers rounds to that end, so it needs no clamping.
+pub const SAFE_OVERHANG: f32 = 0.45;
+
 pub trait Grid: Copy {
+    /// Below this magnitude, the nearest level is simply the nearest integer.
+    const WHOLE_BELOW: f32 = 0.0;
+
     /// A level close to `t`. Searches call this many times, so it may miss near a boundary.
     fn level<S: Simd>(self, t: Floats<S>) -> Floats<S>;
 
@@ -34,6 +40,8 @@ pub trait Grid: Copy {
 pub struct Integers<const MIN: i32, const MAX: i32>;
 
 impl<const MIN: i32, const MAX: i32> Grid for Integers<MIN, MAX> {
+    const WHOLE_BELOW: f32 = if -MIN < MAX { -MIN } else { MAX } as f32 + SAFE_OVERHANG;
+
     #[inline(always)]
     fn level<S: Simd>(self, t: Floats<S>) -> Floats<S> {
         t.round_within(MIN as f32, MAX as f32)
@@ -42,6 +50,22 @@ impl<const MIN: i32, const MAX: i32> Grid for Integers<MIN, MAX> {
     #[inline(always)]
     fn code<S: Simd>(self, t: Floats<S>) -> Words<S> {
         (self.level::<S>(t) - MIN as f32).low_byte()
+    }
+}
+
+/// All the integers.
+#[derive(Clone, Copy)]
+pub struct Unbounded;
+
+impl Grid for Unbounded {
+    #[inline(always)]
+    fn level<S: Simd>(self, t: Floats<S>) -> Floats<S> {
+        t.round_ties_even()
+    }
+
+    #[inline(always)]
+    fn code<S: Simd>(self, t: Floats<S>) -> Words<S> {
+        t.low_byte()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::grid::Grid;
+use super::grid::{Grid, Unbounded};
 use crate::format::simd::*;
 
 /// The best scale so far for one group.
@@ -31,6 +31,19 @@ impl<'a, S: Simd, const N: usize> ScaleSearch<'a, S, N> {
         let to_unit = anchor.inverse();
         for &start in starts {
             self.try_rounding(grid, to_unit * start);
+        }
+    }
+
+    /// The same, with the group's peak as the anchor. Many starts then leave nothing to clamp.
+    #[inline(always)]
+    pub fn try_peak_at<G: Grid>(&mut self, grid: G, starts: &[f32]) {
+        let to_unit = peak::<S>(self.group.x).inverse();
+        for &start in starts {
+            if start.abs() < G::WHOLE_BELOW {
+                self.try_rounding(Unbounded, to_unit * start);
+            } else {
+                self.try_rounding(grid, to_unit * start);
+            }
         }
     }
 

@@ -27,9 +27,8 @@ pub fn fit_scales<S: Simd, const N: usize, const G: usize>(
     let zero = splat(tile.simd(), 0.0);
     let (mut ideal, mut stiffness) = ([zero; G], [zero; G]);
     for g in 0..G {
-        let group = tile.group::<N>(g);
-        let mut search = ScaleSearch::new(group);
-        search.try_starts(grid, peak::<S>(group.x), starts);
+        let mut search = ScaleSearch::new(tile.group::<N>(g));
+        search.try_peak_at(grid, starts);
         (ideal[g], stiffness[g]) = (search.scale, search.stiffness());
     }
     let steps = Steps { least: -reach, most: reach - 1.0 };

@@ -33,7 +33,7 @@ pub trait Lanes<S: Simd>: SimdFloat<S, Element = f32> {
         self.max(low).min(high).round_ties_even()
     }
 
-    /// The low byte of a small whole number, in two's complement.
+    /// The low byte of the whole number that is nearest to a small one, in two's complement.
     #[inline(always)]
     fn low_byte(self) -> Self::Bits {
         (self + ROUNDER).to_bits() & 0xff

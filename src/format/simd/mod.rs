@@ -9,6 +9,7 @@
 //! - mark every function `#[inline(always)]` and use no closures, or that code is compiled without
 //!   the instruction set.
 
+pub mod instructions;
 mod lanes;
 mod level;
 mod packed;

@@ -48,6 +48,21 @@ pub fn half_at<S: Simd>(simd: S, block: &[u8], at: usize) -> f32 {
     crate::format::bits::f16_at(block, at)
 }
 
+/// Converts as many little-endian f16s as the CPU has an instruction for, from the first, and returns how many that is.
+#[inline(always)]
+pub fn widen_halves<S: Simd>(simd: S, halves: &[[u8; 2]], floats: &mut [f32]) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(token) = simd.level().as_avx2() {
+        let (halves, floats) = (halves.as_flattened().as_chunks::<16>().0, floats.as_chunks_mut::<8>().0);
+        for (halves, floats) in halves.iter().zip(&mut *floats) {
+            *floats = bytemuck::cast(x86::from_halves(token, bytemuck::cast(*halves)));
+        }
+        return 8 * halves.len().min(floats.len());
+    }
+    let _ = (simd, halves, floats);
+    0
+}
+
 /// Asks for a cache line. It is no fault if there is none at that address.
 #[inline(always)]
 pub fn prefetch<S: Simd>(simd: S, address: *const u8) {
@@ -87,6 +102,13 @@ mod x86 {
         #[inline(always)]
         pub fn from_half(token: Avx2, bits: u16) -> f32 {
             _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(bits.into())))
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn from_halves(token: Avx2, bits: __m128i) -> __m256 {
+            _mm256_cvtph_ps(bits)
         }
     );
 
