@@ -23,6 +23,8 @@ use crate::verify::{self, Failure, Standard, Tolerances};
 /// As a share of the speed of a plain read of the same bytes, in percent. A cache can explain the first, and nothing the second.
 const DOUBTFUL_SPEED: f64 = 150.0;
 const IMPOSSIBLE_SPEED: f64 = 1000.0;
+/// One of experts takes 300 MB meanwhile.
+const GROUPS_AT_ONCE: usize = 8;
 
 pub struct Bench<'a> {
     /// Where the ceiling is measured.
@@ -45,6 +47,10 @@ struct Ceiling {
 
 /// By the bytes moved.
 type Ceilings = HashMap<usize, Ceiling>;
+
+/// Cases that differ only in their kernel, tokens and activations, and so share their weights.
+type Group<'a> = [(&'a dyn Runner, Problem)];
+type Operands = (Data, Reference);
 
 impl Bench<'_> {
     pub fn keys(&self) -> Vec<Key> {
@@ -76,12 +82,19 @@ impl Bench<'_> {
         };
         self.cases.par_iter().try_for_each(prepare)?;
 
-        let (mut remaining, mut ceilings) = (self.cases.clone(), Ceilings::new());
+        let (mut remaining, mut groups, mut ceilings) = (self.cases.clone(), Vec::new(), Ceilings::new());
         while let Some(&(_, first)) = remaining.first() {
-            let group: Vec<_> = remaining.extract_if(.., |(_, problem)| problem.has_same_weights(&first)).collect();
-            self.time_group(&group, &mut ceilings, run)
-                .with_context(|| format!("{}, {}", first.label(), first.describe_shape()))?;
-            (self.keep)(run);
+            groups.push(Vec::from_iter(remaining.extract_if(.., |(_, problem)| problem.has_same_weights(&first))));
+        }
+        // The right answers take longer than the timing. Several are worked out at once, and never while a case is timed.
+        for groups in groups.chunks(rayon::current_num_threads().min(GROUPS_AT_ONCE)) {
+            let operands = Vec::from_par_iter(groups.par_iter().map(|group| operands_of(group)));
+            for (group, operands) in groups.iter().zip(operands) {
+                operands
+                    .and_then(|operands| self.time_group(group, &operands, &mut ceilings, run))
+                    .with_context(|| format!("{}, {}", group[0].1.label(), group[0].1.describe_shape()))?;
+                (self.keep)(run);
+            }
         }
         self.device.inspect(|device| device.release());
         // Only the first call finds a runner's process running, and so its verdict goes with its last case.
@@ -94,19 +107,21 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Cases that differ only in their kernel, tokens and activations, and so share their weights.
-    fn time_group(&self, group: &[(&dyn Runner, Problem)], ceilings: &mut Ceilings, run: &mut Run) -> Result<()> {
-        let weights = weights_for(&group[0].1)?;
-        for alike in group.chunk_by(|a, b| a.1.counts().batch == b.1.counts().batch) {
-            let first = &alike[0].1;
-            let (data, reference) = with_inputs(first, &weights)?;
-            let (ceiling, control) = self.ceiling(first, &weights, ceilings, run)?;
+    fn time_group(
+        &self,
+        group: &Group<'_>,
+        operands: &[Operands],
+        ceilings: &mut Ceilings,
+        run: &mut Run,
+    ) -> Result<()> {
+        for (alike, (data, reference)) in by_tokens(group).zip(operands) {
+            let (ceiling, control) = self.ceiling(&alike[0].1, &data.weights, ceilings, run)?;
             for &(runner, problem) in alike {
                 let key = key(runner, &problem);
                 let is_on_device =
                     self.device.is_some_and(|device| device.gpu.info.is_same_card(&runner.about().adapter));
                 let beside = if is_on_device { (ceiling, control.as_ref()) } else { (None, None) };
-                let measured = self.measure((runner, &problem), (&data, &reference), beside, &mut run.caveats);
+                let measured = self.measure((runner, &problem), (data, reference), beside, &mut run.caveats);
                 // A signal may also have reached a harness, whose failure then shows nothing.
                 self.monitor.check_interrupted()?;
                 match measured {
@@ -237,11 +252,21 @@ impl Bench<'_> {
     }
 }
 
+fn by_tokens<'a, 'r>(group: &'a Group<'r>) -> impl Iterator<Item = &'a Group<'r>> {
+    group.chunk_by(|a, b| a.1.counts().batch == b.1.counts().batch)
+}
+
+/// For each number of tokens.
+fn operands_of(group: &Group<'_>) -> Result<Vec<Operands>> {
+    let weights = weights_for(&group[0].1)?;
+    Vec::from_iter(by_tokens(group)).par_iter().map(|alike| with_inputs(&alike[0].1, &weights)).collect()
+}
+
 fn weights_for(problem: &Problem) -> Result<Arc<Weights>> {
     data::weights(&mut Rng::with_seed(1), problem, Blocks::Arbitrary)
 }
 
-fn with_inputs(problem: &Problem, weights: &Arc<Weights>) -> Result<(Data, Reference)> {
+fn with_inputs(problem: &Problem, weights: &Arc<Weights>) -> Result<Operands> {
     let data = data::with_inputs(&mut Rng::with_seed(2), problem, Arc::clone(weights), Inputs::ToTime)?;
     let reference = problem.operation().reference(problem, &data)?;
     Ok((data, reference))

@@ -26,6 +26,8 @@ const QUICK_CHECK_PRODUCTS: u64 = CHECK_PRODUCTS / 8;
 const LEAST_CHECKED_TOKENS: usize = 16;
 /// A moment's load could slow all of a shorter round alike, which no spread would show.
 const LEAST_PROMPT_TIME: Duration = Duration::from_millis(500);
+/// Generating follows a prompt's test, which has raised the card's clock.
+const WARM_UP_TOKENS: usize = 16;
 /// A model takes about so many times as long as its products would at the pace of large ones.
 const OVERHEAD_ON_GPU: f64 = 2.0;
 const OVERHEAD_ON_CPU: f64 = 1.25;
@@ -189,7 +191,7 @@ impl<'a> ModelRun<'a> {
     ) -> Result<Speed> {
         let is_prompt = blank.prompt_tokens().is_some();
         let tokens = if is_prompt { self.tests.prompt_tokens } else { self.tests.generate_tokens };
-        let mut once = || {
+        let mut once = |tokens: usize| {
             monitor.check_interrupted()?;
             decoder.seek(blank.context as usize);
             let started = Instant::now();
@@ -201,12 +203,12 @@ impl<'a> ModelRun<'a> {
             Ok::<_, Error>(1e6 * started.elapsed().as_secs_f64() / tokens as f64)
         };
         // This plans it, and warms the card up.
-        once()?;
+        once(if is_prompt { tokens } else { tokens.min(WARM_UP_TOKENS) })?;
         let least_time = if is_prompt { LEAST_PROMPT_TIME } else { usage::ENOUGH_TIME };
         let round = || {
             let (started, mut samples) = (Instant::now(), Vec::new());
             while samples.len() < LEAST_SAMPLES || started.elapsed() < least_time {
-                samples.push(once()?);
+                samples.push(once(tokens)?);
             }
             Ok(Timing { samples, sample_time: Duration::ZERO, clock: "wall clock".into() })
         };
