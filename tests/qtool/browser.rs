@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::runs::made_up;
-use crate::support::{Scratch, assert_says};
+use crate::support::{Scratch, assert_says, project_file};
 
 /// What is wrong with each of the files, at a desktop's width and a phone's.
 fn faults(scratch: &Scratch, files: &[String], is_dark: bool) -> String {
@@ -48,10 +48,13 @@ fn nothing_overlaps_is_cut_off_or_faint_and_no_chart_has_one_bar() {
     scratch.write("fast.json", made_up("Card A", 3.0).to_string());
     scratch.write("slow.json", slow.to_string());
     scratch.copy_from("testdata/released");
+    std::fs::copy(project_file("docs/h100.json"), scratch.path("h100.json")).unwrap();
 
     let mut files = Vec::new();
     for (index, runs) in
-        ["fast.json", "slow.json", "fast.json slow.json", "baseline.json", "0.5-baseline.json"].iter().enumerate()
+        ["fast.json", "slow.json", "fast.json slow.json", "h100.json", "baseline.json", "0.5-baseline.json"]
+            .iter()
+            .enumerate()
     {
         scratch.ok(&format!("bench --compare {runs} --html {index}.html --charts {index}"));
         let charts = scratch.path(&index.to_string()).read_dir().into_iter().flatten();
