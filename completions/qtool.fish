@@ -295,6 +295,8 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l pure -d 'Give e
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l leave-output-tensor -d 'Copy output.weight as it is'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l allow-requantize -d 'Let quantized tensors be quantized again, which loses quality twice'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l strict -d 'Refuse to fall back to another type where rows do not fit a block'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l mmproj -d 'Make the projector for pictures and sound, in place of the text model; --to is f16, bf16, f32 or q8_0 [default: f16]'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l mtp -d 'Make a file of the draft (MTP) layers alone, for speculative decoding'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l no-provenance -d 'Leave the names of the importance matrix and of its text out of the output'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l tensors-only -d 'From safetensors, take just the tensors, under their own names'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l keep-split -d 'Write a shard for each file of the input'
@@ -673,7 +675,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand bench" -l atol -d 'A result 
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l rtol -d 'The size is the block\'s largest weight for dequant, and norm(row) * norm(input) for sums' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l nmse -d 'The limit on a case\'s squared error, as a share of its squared results' -r
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l tolerances -d 'A TOML file that sets those three by op and format; the flags win over it' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -l quick -d 'Only the main figures: models with no context, and each format at one shape'
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -l quick -d 'Only the main figures: two models with no context, and each format at one shape'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l wall-clock -d 'Time shaders by the host\'s clock, submission included, and not by the GPU\'s timestamps'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cpu -d 'Time the CPU\'s encoders and decoders instead'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l json -d 'Print one JSON object on stdout, and nothing else'

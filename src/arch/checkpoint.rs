@@ -2,6 +2,7 @@
 
 use super::layout::*;
 
+#[derive(Clone, Copy)]
 pub struct CheckpointNames {
     /// What names may start with.
     pub prefix: &'static str,

@@ -44,7 +44,11 @@ pub fn transposed(tensor: Tensor, _: Sizes<'_>) -> Option<Tensor> {
 
 /// Reorders the rows of each head, so that the two which rope rotates together are neighbours.
 pub fn rope_neighbours(tensor: Tensor, sizes: Sizes<'_>) -> Option<Tensor> {
-    let width = sizes.get("attention.key_length")?;
+    with_rope_neighbours(tensor, sizes.get("attention.key_length")?)
+}
+
+/// For heads of this width.
+pub fn with_rope_neighbours(tensor: Tensor, width: u64) -> Option<Tensor> {
     tensor.gather_rows(width, (0..width).map(|row| row / 2 + row % 2 * (width / 2)))
 }
 

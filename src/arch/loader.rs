@@ -25,6 +25,7 @@ const EXTRAS: [&str; 12] = [
 /// Every family but DeepSeek and Gemma 4 loads these in one way, which takes a bias.
 const QKV: &str = "attn_qkv attn_q attn_k attn_v";
 const LLAMA_BIASES: &str = "attn_output ffn_gate ffn_up ffn_down";
+const SECTIONS: &str = "rope.dimension_sections";
 const DELTA_NET_KEYS: &str = "ssm.conv_kernel ssm.inner_size ssm.state_size ssm.time_step_rank ssm.group_count";
 
 const fn rules(families: &'static [&'static str], needed_keys: &'static str, extras: &'static str) -> Rules {
@@ -47,11 +48,14 @@ static RULES: &[Rules] = &[
     Rules { optional_biases: "output", ..rules(&["qwen2"], "", "") },
     rules(&["qwen3"], "", "cls. dense_2."),
     rules(&["qwen3moe", "smollm3"], "", ""),
+    rules(&["qwen3vl"], SECTIONS, "cls."),
+    rules(&["qwen3vlmoe"], SECTIONS, ""),
     rules(&["gemma3"], "", "dense_2. dense_3."),
     rules(&["gemma4"], "attention.sliding_window attention.sliding_window_pattern embedding_length_per_layer_input \
         attention.key_length_swa attention.value_length_swa", "rope_freqs. ffn_gate_up_exps."),
     rules(&["glm4moe"], "expert_shared_count", "nextn. _shexp."),
-    rules(&["deepseek2"], "expert_shared_count expert_feed_forward_length", "nextn. _shexp. attn_kv_b. ffn_gate_up_exps."),
+    rules(&["minimax-m2"], "expert_feed_forward_length", ""),
+    rules(&["deepseek2", "mistral4"], "expert_shared_count expert_feed_forward_length", "nextn. _shexp. attn_kv_b. ffn_gate_up_exps."),
     rules(&["lfm2"], "", "cls. dense_2. token_types."),
     rules(&["lfm2moe"], "expert_gating_func expert_feed_forward_length", "dense_2."),
     rules(&["qwen3next"], DELTA_NET_KEYS, "nextn. _shexp. ssm_in. ffn_gate_up_exps."),
@@ -64,11 +68,11 @@ pub fn fault(model: &Model) -> Option<String> {
     let architecture = model.metadata().architecture();
     let rules = RULES.iter().find(|rules| rules.families.contains(&architecture))?;
     let setting = |name: &str| model.metadata().get(&format!("{architecture}.{name}"));
-    let sections = ["qwen35", "qwen35moe"].contains(&architecture).then_some("rope.dimension_sections");
+    let sections = ["qwen35", "qwen35moe"].contains(&architecture).then_some(SECTIONS);
     if let Some(key) = rules.needed_keys.split_whitespace().chain(sections).find(|key| setting(key).is_none()) {
         return Some(format!("it has no {architecture}.{key}"));
     }
-    if architecture == "gpt-oss" && model.tensor(OUTPUT).is_none() {
+    if ["gpt-oss", "minimax-m2"].contains(&architecture) && model.tensor(OUTPUT).is_none() {
         return Some(format!("it has no tensor {OUTPUT}"));
     }
     let count = |name: &str| setting(name).and_then(Value::as_u64).unwrap_or(0);
@@ -88,7 +92,7 @@ pub fn fault(model: &Model) -> Option<String> {
 
 fn bias_fault(model: &Model, rules: &Rules) -> Option<String> {
     let architecture = model.metadata().architecture();
-    let shared = if ["deepseek2", "gemma4"].contains(&architecture) { "" } else { QKV };
+    let shared = if ["deepseek2", "mistral4", "gemma4"].contains(&architecture) { "" } else { QKV };
     let needed = HashSet::<_>::from_iter(rules.needed_biases.split(' '));
     let optional = HashSet::<_>::from_iter(rules.optional_biases.split(' ').chain(shared.split(' ')));
     model.tensors().iter().map(Tensor::name).find_map(|name| {

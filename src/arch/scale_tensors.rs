@@ -7,14 +7,17 @@ use crate::format::{Format, registry};
 use crate::model::{Model, Tensor};
 
 /// Whether llama.cpp multiplies a matrix's product by the `.scale` tensor of the same name. It loads one for DeepSeek's
-/// queries, and never uses it.
+/// queries, and never uses it. The graphs of a few families leave most out.
 pub fn is_scale_applied(name: &str, architecture: &str) -> bool {
-    takes_scale(name) && !(architecture == "deepseek2" && Role::from_name(name) == Role::Query)
+    takes_scale(name)
+        && !["minimax-m2", "qwen3vl", "qwen3vlmoe"].contains(&architecture)
+        && !(["deepseek2", "mistral4"].contains(&architecture) && Role::from_name(name) == Role::Query)
 }
 
 /// Whether llama.cpp b9222 loads a `.scale` of this name, and then may run without it.
 fn is_beyond_b9222(name: &str, architecture: &str) -> bool {
-    const LATER: [&str; 8] = ["deepseek2", "gemma3", "glm4moe", "granite", "mistral3", "qwen2", "qwen3next", "smollm3"];
+    const LATER: [&str; 9] =
+        ["mistral4", "deepseek2", "gemma3", "glm4moe", "granite", "mistral3", "qwen2", "qwen3next", "smollm3"];
     LATER.contains(&architecture) || ["granitemoe", "lfm2", "lfm2moe"].contains(&architecture) && name.contains(".ffn_")
 }
 

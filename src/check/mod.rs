@@ -1,6 +1,7 @@
 //! What llama.cpp would reject in a model, or a user would regret, as far as its header shows.
 
 mod architectures;
+pub mod companions;
 mod network;
 mod runtimes;
 mod settings;
@@ -28,6 +29,10 @@ pub struct Header<'a> {
 
 impl<'a> Header<'a> {
     pub fn of(model: &'a Model) -> Self {
+        if let Some((fault, gap)) = companions::findings(model) {
+            let problems = of_keys(model.metadata()).into_iter().chain(fault).collect();
+            return Self { model, problems, gap, is_loose: false, needs_recent_runtime: false };
+        }
         let is_loose = network::is_loose(model);
         // An adapter, or a vocabulary alone, names an architecture too.
         let is_a_network = !model.tensors().is_empty() && !model.is_adapter() && !is_loose;

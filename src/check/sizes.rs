@@ -15,7 +15,7 @@ pub fn fault(metadata: &Metadata) -> Option<String> {
     let rotated = size("rope.dimension_count").or(key);
     let mut rules = Vec::new();
     match architecture {
-        "deepseek2" if size("attention.key_length_mla").is_some() => {
+        "deepseek2" | "mistral4" if size("attention.key_length_mla").is_some() => {
             let rank = size("attention.kv_lora_rank");
             let heads = size("attention.head_count_kv").or(size("attention.head_count"));
             rules.push(("attention.head_count_kv", heads, Some(1)));
@@ -26,7 +26,7 @@ pub fn fault(metadata: &Metadata) -> Option<String> {
             ));
             rules.push(("attention.value_length", value, rank));
         }
-        "deepseek2" => {}
+        "deepseek2" | "mistral4" => {}
         _ => rules.push(("attention.value_length", value, key)),
     }
     if architecture == "gemma4" {

@@ -9,15 +9,16 @@ use regex::Regex;
 use super::progress::Progress;
 use super::{Console, build, device, exit, session};
 use crate::error::Result;
-use crate::inspect::{Against, InspectOptions, inspect};
+use crate::inspect::{Against, InspectOptions, check_several, inspect};
 use crate::output::Target;
-use crate::report::inspect::{InspectReport, html, values};
+use crate::report::inspect::{InspectReport, html, several, values};
 
 const EXAMPLES: &str = "\
 Examples:
   qtool inspect model.gguf                                  one screen: size, types, who loads it
   qtool inspect model.gguf --key tokenizer.chat_template    one value, for a pipe
   qtool inspect hf://OWNER/REPO/model.gguf --context 16384 --memory 8GB    does it fit? with no download
+  qtool inspect out/*.gguf --check                          each file, and whether a projector fits the models
   qtool inspect model.gguf --stats --filter ffn_down
   qtool inspect model.gguf --check --against original.gguf --max-error 0.1
   qtool inspect model.gguf --against original.gguf --text eval.txt --html report.html";
@@ -28,6 +29,10 @@ Examples:
 pub struct Args {
     /// A GGUF file or any shard of one, here or at https://HOST/FILE or hf://OWNER/REPO/FILE; or a safetensors file, index or folder
     file: PathBuf,
+
+    /// More files to check. A projector among them must fit each model
+    #[arg(requires = "check", conflicts_with_all = ["tensors", "metadata", "filter", "stats", "tensor", "against", "html", "context"])]
+    more: Vec<PathBuf>,
 
     /// List the tensors
     #[arg(long)]
@@ -109,6 +114,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
         build::open(self.ggml.as_deref())?;
+        if !self.more.is_empty() {
+            let checked = &check_several(&[vec![self.file], self.more].concat(), &Progress::new(console))?;
+            console.print(&if console.json { several::json(checked) } else { several::text(checked) })?;
+            return Ok(exit::of_checks(checked.passed()));
+        }
         let found = &inspect(&self.file, &self.options()?, &Progress::new(console))?;
 
         let report = InspectReport { found, colour: console.colour };

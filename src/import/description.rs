@@ -10,7 +10,7 @@ use crate::arch::roles::is_routed;
 use crate::error::{Result, bail};
 use crate::model::{Metadata, Tensor, Value, json};
 
-const CARD: &str = "README.md";
+pub const CARD: &str = "README.md";
 pub const GENERATION: &str = "generation_config.json";
 pub const FILES: [&str; 2] = [CARD, GENERATION];
 

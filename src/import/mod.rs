@@ -1,37 +1,40 @@
 //! Reading a Hugging Face checkpoint as the GGUF that it would become, with nothing converted ahead.
 
 pub mod adapter;
+mod checkpoint;
 mod description;
 mod imported;
 mod names;
 mod pooling;
 mod prequantized;
+mod projector;
+mod reranker;
 mod tensors;
 mod vocabulary;
 
 use std::path::{Path, PathBuf};
 
+use checkpoint::{Checkpoint, model_type, read_config};
 pub use description::name_of;
 pub use imported::Imported;
 use imported::folder_of;
 use prequantized::Weight;
 use serde_json::Value as Json;
 
+use crate::arch::projectors::Projector;
 use crate::arch::roles::{draft_projection, numbered_layers};
 use crate::arch::{self, Conversion, Family, Network};
+use crate::base::text::listing;
 use crate::error::{Context, Error, ErrorKind, Remedy, Result, bail, ensure, error};
 use crate::model::safetensors::{self, CONFIG};
-use crate::model::{Container, Inventory, Metadata, Model, Tensor, Value, json};
+use crate::model::{Container, Inventory, Metadata, Model, Tensor, Value};
 
 /// `general.file_type` for a checkpoint that has any tensor of a format, in order of precedence.
 const QUANTIZED_FILE_TYPES: [(&str, u32); 6] =
     [("nvfp4", 39), ("mxfp4", 38), ("f8_e4m3", 42), ("q4_0", 2), ("q5_0", 8), ("q8_0", 7)];
 
-struct Checkpoint {
-    /// With the tensors as they are stored.
-    model: Model,
-    weights: Vec<Weight>,
-}
+/// How the warning ends about a checkpoint whose projector can be imported.
+pub const PROJECTOR_IS_APART: &str = "; the projector is a file of its own";
 
 /// Opens a GGUF as it is, and a checkpoint as a GGUF.
 pub fn open(path: &Path) -> Result<Imported> {
@@ -58,6 +61,18 @@ pub fn open(path: &Path) -> Result<Imported> {
     Ok(imported)
 }
 
+/// Opens the encoders of a checkpoint as a projector, and a GGUF that is one as it is.
+pub fn open_projector(path: &Path) -> Result<Imported> {
+    let (inventory, subject) = (Inventory::of(path)?, path.display());
+    if inventory.container == Container::Gguf {
+        let is_one = inventory.model.metadata().architecture() == arch::projectors::ARCHITECTURE;
+        ensure!(is_one, Invalid, "{subject} is a GGUF with no projector; that is made from the Hugging Face folder");
+        return open(path);
+    }
+    let config = read_config(path)?.ok_or_else(|| error!(Invalid, "{subject} has no {CONFIG} beside it"))?;
+    projector::convert(Checkpoint::open(path, inventory, &config)?, &config, || Ok(open(path)?.model)).context(subject)
+}
+
 /// Opens safetensors as a GGUF with no keys, whose tensors keep their names.
 pub fn open_tensors_only(path: &Path) -> Result<Imported> {
     let inventory = Inventory::of(path)?;
@@ -73,25 +88,6 @@ fn only_tensors(Checkpoint { model, weights }: Checkpoint, cause: &str) -> Impor
     }
 }
 
-fn read_config(path: &Path) -> Result<Option<Json>> {
-    Ok(json::read_if_present(&folder_of(path).join(CONFIG))?)
-}
-
-impl Checkpoint {
-    /// The whole of it, even if `path` is one of its shards.
-    fn open(path: &Path, mut inventory: Inventory, config: &Json) -> Result<Self> {
-        let index = folder_of(path).join(safetensors::INDEX);
-        if !path.is_dir() && index.exists() && safetensors::listed_in(&index)?.iter().any(|shard| shard == path) {
-            inventory = Inventory::of(&index)?;
-        }
-        let entries = std::mem::take(&mut inventory.entries);
-        let model = inventory.into_model()?;
-        let weights =
-            prequantized::weights(entries, config, folder_of(path)).with_context(|| path.display().to_string())?;
-        Ok(Self { model, weights })
-    }
-}
-
 /// A model's files, with those beside a checkpoint's weights that are input too: all that must never be written over.
 pub fn files(model: &Model) -> Vec<PathBuf> {
     let beside =
@@ -100,15 +96,15 @@ pub fn files(model: &Model) -> Vec<PathBuf> {
     files.extend(beside.into_iter().map(|name| folder_of(model.path()).join(name)));
     // A GGUF's own model card may well be written beside it.
     if files.iter().any(|file| file.extension().is_some_and(|extension| extension == "safetensors")) {
-        files.extend(description::FILES.iter().chain(&pooling::FILES).map(|name| folder_of(model.path()).join(name)));
+        let names = [description::FILES, pooling::FILES, projector::FILES].concat();
+        files.extend(names.into_iter().map(|name| folder_of(model.path()).join(name)));
     }
     files.extend(model.borrowed_files().map(Path::to_owned));
     files
 }
 
 fn family_of(config: &Json) -> Result<&'static Family> {
-    let model_type = config["model_type"].as_str().ok_or_else(|| error!(Damaged, "it has no model_type"))?;
-    arch::family_of_model_type(model_type, config["text_config"]["model_type"].as_str())
+    arch::family_of_model_type(model_type(config)?, config["text_config"]["model_type"].as_str())
 }
 
 /// transformers 5 saves a SentencePiece vocabulary only as tokenizer.json, and llama.cpp's converter stops without the original.
@@ -144,7 +140,18 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
     let is_for_embeddings = pooling::write_keys(folder, &mut conversion)?;
 
     let (layers, is_multimodal) = (conversion.layers()?, config["text_config"].is_object());
-    let weights = names::of_text_model(checkpoint.weights, family, layers, is_multimodal, &mut conversion.warnings);
+    let (mut weights, left_out) = names::of_text_model(checkpoint.weights, family, layers, is_multimodal);
+    if !left_out.is_empty() {
+        let advice = match Projector::of_model_type(model_type(config)?) {
+            Ok(_) => PROJECTOR_IS_APART,
+            Err(_) if is_multimodal => "; llama.cpp's convert_hf_to_gguf.py can make the projector",
+            Err(_) => "",
+        };
+        conversion.warnings.push(format!("only the text model is converted, without {}{advice}", listing(left_out, 6)));
+    }
+    if conversion.may_turn_experts {
+        tensors::turn_experts(&mut weights, arch::Sizes(&conversion.metadata));
+    }
     let mut tensors = tensors::convert(weights, family, arch::Sizes(&conversion.metadata), layers)?;
     count_draft_layers(&tensors, layers, &mut conversion);
     let is_tied = conversion.flag("tie_word_embeddings").context(CONFIG)?;
@@ -162,6 +169,9 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
     conversion.set("vocab_size", Value::U32(network.vocabulary as u32));
     description::write_keys(folder, &tensors, &mut conversion)?;
     vocabulary::write_keys(folder, network.vocabulary, &mut conversion)?;
+    if reranker::is_reranker(folder, &conversion) {
+        reranker::add_head(&mut tensors, &mut conversion)?;
+    }
     let Conversion { mut metadata, warnings, .. } = conversion;
     metadata.set("general.file_type", Value::U32(file_type(&network, &tensors)));
     Ok(Imported { model: checkpoint.model.derive(metadata, tensors), warnings })

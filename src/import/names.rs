@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::prequantized::{Weight, is_weight};
 use crate::arch::Family;
-use crate::base::text::listing;
 
 /// What `torch.compile`, data-parallel training and TRL put before the names of a model that they wrap.
 const WRAPPERS: [&str; 3] = ["_orig_mod.", "module.", "pretrained_model."];
-const TEXT_MODEL: &str = "language_model.";
+const TEXT_MODELS: [&str; 2] = ["language_model.", "text_model."];
+/// What a vision encoder goes by, the usual name last. transformers 5 saves some without the inner part.
+const VISION_TOWERS: [&str; 3] = ["vision_tower.vision_model.", "vision_model.", "vision_tower."];
 /// TRL's estimate of the reward, which generating does not use.
 const VALUE_HEAD: &str = "v_head.";
 
@@ -20,36 +21,43 @@ const DRAFT_NAMES: [(&str, &str); 4] = [
     ("norm.", "shared_head.norm."),
 ];
 
+/// Also returns the modules that are left out.
 pub fn of_text_model(
     weights: Vec<Weight>,
     family: &Family,
     layers: usize,
     is_multimodal: bool,
-    warnings: &mut Vec<String>,
-) -> Vec<Weight> {
+) -> (Vec<Weight>, BTreeSet<String>) {
     let (mut kept, mut left_out) = (Vec::new(), BTreeSet::new());
     for Weight { tensor, scale } in weights {
         let full = tensor.name();
         let name = in_text_model(&full);
         let name = name.strip_prefix("mtp.").and_then(|rest| in_draft_layer(rest, layers)).unwrap_or(name);
-        let is_text =
-            full.contains(TEXT_MODEL) || name.starts_with("layers.") || !family.checkpoint.rename(&name).is_empty();
+        let is_text = TEXT_MODELS.iter().any(|part| full.contains(part))
+            || name.starts_with("layers.")
+            || !family.checkpoint.rename(&name).is_empty();
         if name.starts_with(VALUE_HEAD) || is_multimodal && !is_text {
             left_out.insert(name.split('.').next().unwrap_or_default().to_owned());
         } else if is_weight(&name) {
             kept.push(Weight { tensor: tensor.renamed(&name), scale });
         }
     }
-    if !left_out.is_empty() {
-        let advice = if is_multimodal { "; llama.cpp's convert_hf_to_gguf.py can make the projector" } else { "" };
-        warnings.push(format!("only the text model is converted, without {}{advice}", listing(left_out, 6)));
-    }
-    kept
+    (kept, left_out)
 }
 
 pub fn in_text_model(name: &str) -> String {
-    let unwrapped = WRAPPERS.iter().fold(name, |name, wrapper| name.trim_start_matches(wrapper));
-    unwrapped.replacen(TEXT_MODEL, "", 1).trim_start_matches("model.").into()
+    let inner = TEXT_MODELS.iter().fold(unwrapped(name).to_owned(), |name, part| name.replacen(part, "", 1));
+    inner.trim_start_matches("model.").into()
+}
+
+pub fn in_projector(name: &str) -> String {
+    let name = unwrapped(name).trim_start_matches("model.");
+    let in_tower = VISION_TOWERS.iter().find_map(|start| name.strip_prefix(start));
+    in_tower.map_or_else(|| name.into(), |rest| format!("{}{rest}", VISION_TOWERS[2]))
+}
+
+fn unwrapped(name: &str) -> &str {
+    WRAPPERS.iter().fold(name, |name, wrapper| name.trim_start_matches(wrapper))
 }
 
 /// `name` is what follows `mtp.`. Draft layers are numbered on from the others.

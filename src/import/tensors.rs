@@ -47,6 +47,19 @@ pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>, layers: 
     Ok(tensors)
 }
 
+/// Gives fused experts a row for each output, where they have one for each input. Either of the two tensors may be square, but not both.
+pub fn turn_experts(weights: &mut [Weight], sizes: Sizes<'_>) {
+    const INPUTS: [(&str, &str); 2] =
+        [("experts.gate_up_proj", "embedding_length"), ("experts.down_proj", "expert_feed_forward_length")];
+    let inputs = |tensor: &Tensor| sizes.get(INPUTS.iter().find(|(end, _)| tensor.name().ends_with(end))?.1);
+    if weights.iter().any(|weight| inputs(&weight.tensor).is_some_and(|inputs| inputs != weight.tensor.row_length())) {
+        for Weight { tensor, .. } in weights.iter_mut().filter(|weight| inputs(&weight.tensor).is_some()) {
+            // One that cannot be turned is refused by its shape.
+            *tensor = tensor.clone().transposed().unwrap_or_else(|| tensor.clone());
+        }
+    }
+}
+
 /// The name and the values of a `.scale` tensor.
 type Scales = (String, Vec<f32>);
 

@@ -13,7 +13,7 @@ use super::summary::Summary;
 use crate::arch::ContextConfig;
 use crate::base::monitor::Monitor;
 use crate::base::names;
-use crate::base::text::printable;
+use crate::base::text::{plural, printable};
 use crate::calibrate::coverage::importance_for;
 use crate::check::Header;
 use crate::error::{Context, Result, ensure, error};
@@ -110,12 +110,16 @@ pub fn inspect(path: &Path, options: &InspectOptions, monitor: &dyn Monitor) -> 
     let first = || readable().next().ok_or_else(|| error!(Unsupported, "that tensor cannot be decoded"));
     let block = options.block.map(|index| Block::of(first()?, index)).transpose()?;
 
-    let mut problems: Vec<_> = subject.problems.iter().map(ToString::to_string).collect();
-    let header = (subject.container == Container::Gguf && problems.is_empty()).then(|| Header::of(&subject.model));
+    let (of_ik, faults): (Vec<_>, Vec<_>) = subject.problems.iter().partition(|problem| problem.is_of_ik_type());
+    let mut problems: Vec<_> = faults.iter().map(ToString::to_string).collect();
+    let header =
+        (subject.container == Container::Gguf && subject.problems.is_empty()).then(|| Header::of(&subject.model));
     let mut unchecked = None;
     if options.check {
         problems.extend(check::problems(&subject, header.as_ref())?);
-        unchecked = header.as_ref().and_then(|header| header.gap.clone());
+        let undecoded =
+            format!("its sizes, and the weights of {} in ik_llama.cpp's types", plural(of_ik.len(), "tensor"));
+        unchecked = header.as_ref().and_then(|header| header.gap.clone()).or((!of_ik.is_empty()).then_some(undecoded));
     }
     let (mut comparison, mut divergence) = (None, None);
     if let (Some(original), Some(against)) = (&original, &options.against) {

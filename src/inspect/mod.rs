@@ -6,8 +6,10 @@ mod check;
 mod fit;
 mod holes;
 mod job;
-pub mod stats;
+pub mod several;
+mod stats;
 pub mod summary;
 
 pub use fit::Fit;
 pub use job::{Against, Findings, InspectOptions, inspect};
+pub use several::{Checked, check_several};

@@ -8,7 +8,7 @@ use crate::arch::{self, Role};
 use crate::base::text::printable;
 use crate::check::Header;
 use crate::format::runtime::Runtimes;
-use crate::model::{Container, Entry, Inventory};
+use crate::model::{Container, Entry, Inventory, ModelError};
 use crate::transform::is_equalized;
 
 #[derive(Serialize)]
@@ -79,6 +79,9 @@ pub fn gguf_name(entry: &Entry) -> String {
 fn runtimes(inventory: &Inventory, header: Option<&Header<'_>>) -> &'static str {
     if inventory.container == Container::Safetensors && inventory.problems.is_empty() {
         return "whatever reads safetensors; `qtool quantize` makes a GGUF of it";
+    }
+    if !inventory.problems.is_empty() && inventory.problems.iter().all(ModelError::is_of_ik_type) {
+        return "ik_llama.cpp; not llama.cpp";
     }
     let mut runtimes = Runtimes::UPSTREAM;
     for entry in &inventory.entries {

@@ -26,7 +26,7 @@ impl ModelError {
     pub fn kind(&self) -> ErrorKind {
         match self.problem {
             Problem::Io(_) | Problem::Changed => ErrorKind::Io,
-            Problem::NotGguf(_) | Problem::BigEndian | Problem::Version(_) => ErrorKind::Unsupported,
+            Problem::NotGguf(_) | Problem::BigEndian | Problem::IkType { .. } | Problem::Version(_) => ErrorKind::Unsupported,
             Problem::NotAFile(_) | Problem::OutOfRange => ErrorKind::Invalid,
             Problem::HeaderCut { .. }
             | Problem::DataCut { .. }
@@ -38,7 +38,12 @@ impl ModelError {
 
     /// Whether part of the model is not there, as against being there and not understood.
     pub(crate) fn is_incomplete(&self) -> bool {
-        !matches!(self.problem, Problem::Tensor { .. })
+        !matches!(self.problem, Problem::Tensor { .. } | Problem::IkType { .. })
+    }
+
+    /// Whether all that is wrong is that a tensor has one of ik_llama.cpp's types.
+    pub(crate) fn is_of_ik_type(&self) -> bool {
+        matches!(self.problem, Problem::IkType { .. })
     }
 }
 
@@ -66,6 +71,8 @@ pub enum Problem {
     Damaged { place: String, fault: String },
     #[error("tensor {name} {fault}")]
     Tensor { name: String, fault: String },
+    #[error("tensor {name} is {kind}, a type of ik_llama.cpp, which qtool cannot decode")]
+    IkType { name: String, kind: &'static str },
     #[error("{0}")]
     Other(String),
     #[error("the file changed while it was being read; run again when nothing is writing to it")]

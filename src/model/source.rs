@@ -181,6 +181,9 @@ impl Tensor {
                         *out = match function {
                             Function::PlusOne => weight + 1.0,
                             Function::MinusExp => -libm::exp(weight.into()) as f32,
+                            Function::Softplus => {
+                                (f64::from(weight.max(0.0)) + libm::log1p(libm::exp(-f64::from(weight.abs())))) as f32
+                            }
                             Function::Times(factor) => weight * factor,
                         }
                         .to_le_bytes();

@@ -89,6 +89,7 @@ impl PartialEq for dyn RowSource {
 pub enum Function {
     PlusOne,
     MinusExp,
+    Softplus,
     Times(f32),
 }
 

@@ -1,6 +1,7 @@
 //! The model that a run starts from: a file or a folder as it is, an adapter for a base, or a model with adapters merged in.
 
-use super::options::QuantizeOptions;
+use super::options::{Contents, QuantizeOptions};
+use crate::arch::drafts;
 use crate::arch::roles::adapted_matrix;
 use crate::error::{Context, Result, ensure};
 use crate::import::{self, Imported, adapter};
@@ -18,8 +19,15 @@ pub fn open(options: &QuantizeOptions) -> Result<Imported> {
     if let Some(base) = &options.base {
         return for_base(options, &import::open(base)?.model);
     }
-    let Imported { mut model, mut warnings } =
-        if options.tensors_only { import::open_tensors_only(input) } else { import::open(input) }?;
+    let Imported { mut model, mut warnings } = match options.contents {
+        Contents::TextModel => import::open(input)?,
+        Contents::Projector => import::open_projector(input)?,
+        // The import's warnings are about the whole model.
+        Contents::DraftLayers => {
+            Imported { model: drafts::alone(&unequalized(&import::open(input)?.model)?)?, warnings: Vec::new() }
+        }
+        Contents::TensorsOnly => import::open_tensors_only(input)?,
+    };
     let scales = Scales::of(model.metadata())?;
     for (path, scale) in &options.adapters {
         model = unequalized(&model)?;

@@ -20,7 +20,7 @@ mod write;
 
 pub use encode::Loss;
 pub use method::{EqualizePolicy, ImatrixFilter, ImportanceSource, Method};
-pub use options::{Goal, NamedRecipe, QuantizeOptions, Replace};
+pub use options::{Contents, Goal, NamedRecipe, QuantizeOptions, Replace};
 pub use produce::Outcome;
 pub use run::{Forecast, InputNotes, Listener, Quantized, quantize};
 pub use self_check::SelfCheck;

@@ -21,6 +21,9 @@ impl OutputName {
     /// One for each of `labels`.
     pub fn all(options: &QuantizeOptions, labels: &[String], are_sizes: bool) -> Result<Vec<Self>> {
         let (beside_input, mut stem) = home_of(&options.input);
+        if !stem.starts_with(options.contents.prefix()) {
+            stem.insert_str(0, options.contents.prefix());
+        }
         stem.extend(options.adapters.iter().map(|(path, _)| format!("-{}", import::adapter::name_of(path))));
         let folder = match options.output.as_deref() {
             Some(out) if out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator) => out,

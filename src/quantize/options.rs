@@ -10,8 +10,7 @@ use crate::format::Format;
 
 pub struct QuantizeOptions {
     pub input: PathBuf,
-    /// Take the tensors of safetensors under their own names, and no keys.
-    pub tensors_only: bool,
+    pub contents: Contents,
     /// The model that the input is an adapter for.
     pub base: Option<PathBuf>,
     /// To merge into the input, each with its scale.
@@ -35,6 +34,28 @@ pub struct QuantizeOptions {
     pub skip_existing: bool,
     pub dry_run: bool,
     pub save_plan: Option<PathBuf>,
+}
+
+/// What is taken from the input.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contents {
+    TextModel,
+    /// The encoders for pictures and sound.
+    Projector,
+    DraftLayers,
+    /// The tensors of safetensors under their own names, and no keys.
+    TensorsOnly,
+}
+
+impl Contents {
+    /// What a default name starts with. llama.cpp finds such files beside a model by it.
+    pub(super) fn prefix(self) -> &'static str {
+        match self {
+            Self::Projector => "mmproj-",
+            Self::DraftLayers => "mtp-",
+            Self::TextModel | Self::TensorsOnly => "",
+        }
+    }
 }
 
 /// Which existing files the outputs may replace.

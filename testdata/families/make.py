@@ -49,17 +49,19 @@ LFM2 = {"layer_types": ["conv", "full_attention", "conv", "full_attention"]}
 DELTA_NET = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "head_dim": 32}
 DELTA_NET |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
 QWEN35 = DELTA_NET | {"rope_parameters": ROPE | {"mrope_section": [2, 1, 1], "mrope_interleaved": True}}
+QWEN3_VL = {"head_dim": 32, "rope_parameters": ROPE | {"mrope_section": [6, 5, 5], "mrope_interleaved": True}}
 SHARED_EXPERT = QWEN3_MOE | {"shared_expert_intermediate_size": 64}
 
 # For each multimodal model: its text model's type, and settings that make the rest small.
 VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 2}
+QWEN_VISION = VISION | {"depth": 1, "num_heads": 1, "out_hidden_size": 64, "num_position_embeddings": 4}
 MULTIMODAL: dict[str, tuple[str, dict[str, Any]]] = {
     "gemma3": ("gemma3_text", {"vision_config": VISION | {"image_size": 4}, "mm_tokens_per_image": 1}),
     "mistral3": ("ministral3", {"vision_config": VISION | {"image_size": 4, "head_dim": 8}}),
-    "qwen3_5": (
-        "qwen3_5_text",
-        {"vision_config": VISION | {"depth": 1, "num_heads": 1, "out_hidden_size": 64, "num_position_embeddings": 4}},
-    ),
+    "qwen3_5": ("qwen3_5_text", {"vision_config": QWEN_VISION}),
+    "qwen3_vl": ("qwen3_vl_text", {"vision_config": QWEN_VISION | {"deepstack_visual_indexes": [0]}}),
+    "qwen3_vl_moe": ("qwen3_vl_moe_text", {"vision_config": QWEN_VISION | {"deepstack_visual_indexes": []}}),
+    "idefics3": ("llama", {"vision_config": VISION | {"image_size": 4}}),
 }
 
 # A name's first word is the model_type. "fused" saves experts as transformers holds them, not as they are published.
@@ -87,6 +89,7 @@ CASES: dict[str, dict[str, Any]] = {
     "granite": GRANITE | {"attention_bias": True, "mlp_bias": True},
     "granitemoe": GRANITE_MOE | {"tie_word_embeddings": True},
     "granitemoe-fused": GRANITE_MOE,
+    "idefics3": {},
     "lfm2": LFM2 | {"intermediate_size": 130, "block_multiple_of": 32},
     "lfm2_moe": LFM2 | {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
     "llama": {
@@ -98,6 +101,14 @@ CASES: dict[str, dict[str, Any]] = {
         "rope_parameters": ROPE | {"rope_type": "linear", "factor": 4.0},
         "head_dim": 32,
         "sliding_window": None,
+    },
+    "minimax_m2": {"head_dim": 32, "num_local_experts": 3, "num_experts_per_tok": 2, "intermediate_size": 32}
+    | {"rope_parameters": ROPE | {"partial_rotary_factor": 0.5}},
+    "mistral4": DEEPSEEK
+    | ROUTED
+    | {
+        "q_lora_rank": 32,
+        "rope_parameters": YARN | {"llama_4_scaling_beta": 0.3, "mscale": 1.0, "mscale_all_dim": 1.0},
     },
     "ministral3": {"head_dim": 16, "rope_parameters": YARN | {"llama_4_scaling_beta": 0.3, "beta_slow": 0.5}},
     "mistral3": {
@@ -113,6 +124,8 @@ CASES: dict[str, dict[str, Any]] = {
     "qwen3_next": DELTA_NET | SHARED_EXPERT,
     "qwen3_moe": QWEN3_MOE | {"norm_topk_prob": True},
     "qwen3_moe-fused": QWEN3_MOE | {"norm_topk_prob": True},
+    "qwen3_vl": QWEN3_VL,
+    "qwen3_vl_moe": QWEN3_MOE | QWEN3_VL,
     "smollm3": {},
 }
 
@@ -142,6 +155,8 @@ def make(case: str, folder: Path) -> None:
     settings = SIZES | (CASES[case] if model_type == "gpt2" else LLAMA | {"rope_parameters": ROPE} | CASES[case])
     # transformers fills in the dictionaries that it is given.
     settings, kind = copy.deepcopy(settings), transformers.AutoModelForCausalLM
+    if model_type == "mistral4":
+        kind = transformers.AutoModelForPreTraining
     if model_type in MULTIMODAL:
         text_type, others = MULTIMODAL[model_type]
         settings = others | {"text_config": settings | {"model_type": text_type}}

@@ -104,6 +104,63 @@ fn a_multimodal_checkpoint_gives_its_text_model_and_says_so() {
 }
 
 #[test]
+fn fused_experts_with_a_row_for_each_input_give_the_same_model() {
+    let mut family = Family::named("qwen3_vl_moe");
+    let expected = checkpoint::of_family(&family);
+    for (_, shape, weights) in family.tensors.iter_mut().filter(|(name, ..)| name.contains(".experts.")) {
+        let (rows, columns) = (shape[1] as usize, shape[2] as usize);
+        let turned =
+            |matrix: &[f32]| Vec::from_iter((0..rows * columns).map(|at| matrix[at % rows * columns + at / rows]));
+        *weights = weights.chunks(rows * columns).flat_map(turned).collect();
+        shape.swap(1, 2);
+    }
+    let [turned, expected] = [checkpoint::of_family(&family), expected].map(|scratch| {
+        scratch.ok("quantize model out.gguf --to f32");
+        scratch.read("out.gguf")
+    });
+    assert!(turned == expected);
+}
+
+#[test]
+fn draft_layers_make_a_file_of_their_own_with_the_whole_models_tensors() {
+    for name in checkpoint::WITH_DRAFTS {
+        let scratch = checkpoint::of_family(&checkpoint::with_draft_layer(Family::named(name)));
+        scratch.ok("quantize model whole.gguf --to f32");
+        scratch.ok("quantize model --mtp --to f32,q4_k_m -o .");
+        scratch.ok("inspect mtp-model-F32.gguf mtp-model-Q4_K_M.gguf --check");
+        let (whole, draft) = (scratch.model("whole.gguf"), scratch.model("mtp-model-F32.gguf"));
+        let names = whole.tensors().iter().map(|tensor| tensor.name());
+        let names = Vec::from_iter(names.filter(|name| !name.starts_with("blk.") || name.starts_with("blk.4.")));
+        assert_eq!(Vec::from_iter(draft.tensors().iter().map(|tensor| tensor.name())), names);
+        assert!(names.iter().all(|name| weights_of(&draft, name) == weights_of(&whole, name)));
+    }
+    checkpoint::of_family(&Family::named("qwen3")).refuses("quantize model --mtp --to q8_0", &["no draft"]);
+}
+
+#[test]
+fn a_qwen3_reranker_gets_the_rows_of_its_two_answers_as_a_head() {
+    let scratch = checkpoint::of_family(&Family::named("qwen3"));
+    scratch.ok("quantize model chat.gguf --to f32");
+    scratch.write("model/README.md", "# Qwen3-Reranker-0.6B\n");
+    scratch.refuses("quantize model --to f32", &["reranker", "\"yes\""]);
+
+    let mut tokenizer = crate::support::seeded::tokenizer();
+    let answers =
+        [(262, "no"), (263, "yes")].map(|(id, content)| json!({ "id": id, "content": content, "special": false }));
+    tokenizer["added_tokens"].as_array_mut().unwrap().extend(answers);
+    scratch.write("model/tokenizer.json", tokenizer.to_string());
+    scratch.ok("quantize model out.gguf --to f32");
+    let (output, reranker) = (weights_of(&scratch.model("chat.gguf"), "output.weight"), scratch.model("out.gguf"));
+    assert_eq!(weights_of(&reranker, "cls.output.weight"), [&output[263 * 64..], &output[262 * 64..263 * 64]].concat());
+    assert!(reranker.tensor("output.weight").is_none());
+    let keys = &scratch.json("inspect out.gguf --check")["metadata"];
+    assert_eq!(
+        (&keys["qwen3.pooling_type"], &keys["qwen3.classifier.output_labels"]),
+        (&json!(4), &json!(["yes", "no"]))
+    );
+}
+
+#[test]
 fn a_missing_expert_is_named() {
     for (expert, words) in
         [("2.mlp.experts.1.up", "no expert 1 for blk.2.ffn_up_exps"), ("experts.2.", "its sizes call for")]

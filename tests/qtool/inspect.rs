@@ -228,3 +228,21 @@ fn loads_in_goes_by_the_architecture_and_the_check() {
     assert_eq!(crate::support::types(&scratch.json("quantize in.gguf --to q4_k_m")), ["q4_k", "f16", "f16"]);
     assert_says(&scratch.ok("inspect in-Q4_K_M.gguf --check").stdout, &["Not checked", "its architecture is flux"]);
 }
+
+/// The sizes are those of that fork's `ggml_row_size`.
+#[test]
+fn ik_llama_cpps_types_are_named_and_sized() {
+    let model = Builder::default()
+        .text("general.architecture", "llama")
+        .blocks("a.weight", &[512, 3], 139, vec![1; 3 * 288])
+        .blocks("b.weight", &[512, 3], 144, vec![1; 3 * 276]);
+    let scratch = Scratch::with(&model);
+    let report = scratch.json("inspect in.gguf --check");
+    let types = Vec::from_iter(entries(&report["tensors"]).map(|it| format!("{} {}", it["type"], it["bytes"])));
+    assert_eq!(types, [r#""iq4_k" 864"#, r#""iq4_ks" 828"#]);
+    assert_says(&report.to_string(), &["ik_llama.cpp; not llama.cpp", "the weights of 2 tensors", r#""problems":[]"#]);
+    scratch.refuses("quantize in.gguf --to q8_0", &["a.weight is iq4_k", "cannot decode"]);
+    let whole = scratch.read("in.gguf");
+    scratch.write("in.gguf", &whole[..whole.len() - 40]);
+    assert_says(&scratch.run("inspect in.gguf").exits(1).stdout, &["cut short"]);
+}

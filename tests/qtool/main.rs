@@ -35,6 +35,7 @@ mod ordinary_files;
 mod packings;
 mod plan;
 mod prequantized;
+mod projectors;
 mod promises;
 mod pruning;
 mod publishing;

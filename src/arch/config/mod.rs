@@ -26,6 +26,8 @@ pub struct Conversion {
     pub vocabulary: Conventions,
     /// Where llama.cpp departs from what the keys say.
     pub warnings: Vec<String>,
+    /// Whether some of its checkpoints have fused experts with a row for each input.
+    pub may_turn_experts: bool,
     /// What llama.cpp reads for this family besides the usual: rope factors, which Llama 3's scaling needs, and the
     /// bounds of YaRN's blend.
     pub(super) takes_rope_factors: bool,
@@ -43,6 +45,7 @@ impl Conversion {
             constants,
             vocabulary,
             warnings,
+            may_turn_experts: false,
             takes_rope_factors: false,
             takes_yarn_bounds: false,
             has_own_yarn_bounds: false,

@@ -11,6 +11,9 @@ use crate::model::{Tensor, Value};
 /// Factors are made for a head before any tensor's shape has bounded it.
 const MAX_HEAD_WIDTH: u32 = 1 << 16;
 
+/// In radians, over a whole context. The two pairs that llama.cpp leaves out of Qwen3-VL would turn by 0.1.
+const SLIGHT_ANGLE: f64 = 0.25;
+
 /// As transformers 5 has them in `rope_parameters`.
 pub struct RopeSettings(pub Json);
 
@@ -77,6 +80,28 @@ impl RopeSettings {
 }
 
 impl Conversion {
+    /// For rope that deals its pairs out to time, height and width in turn. Text has one position for all three.
+    pub(in crate::arch) fn rope_sections(&mut self, usual: [u16; 3]) -> Result<()> {
+        let rope = self.rope_settings()?;
+        let given = rope.0.get("mrope_section").cloned().unwrap_or(json!(usual));
+        let sections: [u16; 3] = serde_json::from_value(given.clone()).unwrap_or_default();
+        let (pairs, period) = (rope.width(self.head_width()?)? / 2, sections.iter().map(|&size| u32::from(size)).sum());
+        let (base, context) = (rope.base()?, f64::from(self.size(&["max_position_embeddings"])?));
+        // llama.cpp leaves a pair unturned when its section has run out, where transformers falls back on time.
+        let is_right = |pair: u32| {
+            let turns = pair.checked_rem(period).is_some_and(|place| place / 3 < sections[place as usize % 3].into());
+            turns || period > 0 && context * base.powf(-f64::from(pair) / f64::from(pairs)) < SLIGHT_ANGLE
+        };
+        ensure!(
+            (0..pairs).all(is_right),
+            Unsupported,
+            "with mrope_section {given}, llama.cpp would not rotate every pair"
+        );
+        let sections = sections.into_iter().chain([0]).map(|size| Value::I32(size.into()));
+        self.set("rope.dimension_sections", Value::array(sections));
+        Ok(())
+    }
+
     /// For the families that have one set for all layers.
     pub(in crate::arch) fn rope_settings(&self) -> Result<RopeSettings> {
         let places = ["rope_parameters", "rope_scaling"].map(|name| (name, &self.config[name]));

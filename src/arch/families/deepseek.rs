@@ -61,7 +61,7 @@ fn ignores_query_rank(layers: usize, vocabulary: usize) -> bool {
     matches!((layers, vocabulary), (26 | 27, _) | (48, 128_256))
 }
 
-fn convert_config(conversion: &mut Conversion) -> Result<()> {
+pub(super) fn convert_config(conversion: &mut Conversion) -> Result<()> {
     if conversion.config["model_type"] == "glm4_moe_lite" {
         conversion.vocabulary = GLM_CONVENTIONS;
         // This model has only the list, and transformers ignores the count.
@@ -161,8 +161,12 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
     }
     // GLM-4.7-Flash was first converted with no key for its router, and llama.cpp knows it by these sizes.
     let is_glm = (47..=48).contains(&model.main_layers()?) && model.count("vocab_size") == 154_880;
+    let growth = model.number("attention.temperature_scale");
+    let period = growth.map(|_| model.size("attention.temperature_length")).transpose()?;
+    let temperature = growth.zip(period).map(|(growth, period)| Temperature { growth, period });
     model.decoder(NormKind::Rms, |layer| {
-        let attention = latent_attention(layer, &rope, magnitude)?;
+        let mut attention = latent_attention(layer, &rope, magnitude)?;
+        attention.scoring.temperature = temperature;
         Ok((attention, layer.dense_then_experts(if is_glm { Score::Sigmoid } else { Score::Softmax }, false)?))
     })
 }

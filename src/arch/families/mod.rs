@@ -9,8 +9,11 @@ mod gpt_oss;
 mod granite;
 mod lfm2;
 mod llama;
+mod minimax;
 mod mistral3;
+mod mistral4;
 mod qwen;
+mod qwen3vl;
 mod qwen_next;
 mod smollm3;
 
@@ -34,10 +37,14 @@ pub(super) static FAMILIES: &[&Family] = &[
     &lfm2::LFM2,
     &lfm2::LFM2_MOE,
     &llama::LLAMA,
+    &minimax::MINIMAX_M2,
     &mistral3::MISTRAL3,
+    &mistral4::MISTRAL4,
     &qwen::QWEN2,
     &qwen::QWEN3,
     &qwen::QWEN3_MOE,
+    &qwen3vl::QWEN3_VL,
+    &qwen3vl::QWEN3_VL_MOE,
     &qwen_next::QWEN3_NEXT,
     &qwen_next::QWEN35,
     &qwen_next::QWEN35_MOE,
@@ -49,11 +56,17 @@ static MULTIMODAL: &[(&str, &[&str], &Family)] = &[
     ("gemma3", &["gemma3_text"], &gemma3::GEMMA3),
     ("gemma4", &["gemma4_text"], &gemma4::GEMMA4),
     ("gemma4_unified", &["gemma4_unified_text"], &gemma4::GEMMA4),
+    ("idefics3", &["llama"], &llama::LLAMA),
     ("kimi_k25", &["kimi_k2", "deepseek_v3"], &deepseek::DEEPSEEK2),
     ("lfm2_vl", &["lfm2"], &lfm2::LFM2),
+    ("llava", &["llama", "mistral"], &llama::LLAMA),
     ("mistral3", &["mistral", "ministral3"], &mistral3::MISTRAL3),
+    ("mistral3", &["mistral4"], &mistral4::MISTRAL4),
     ("qwen3_5", &["qwen3_5_text"], &qwen_next::QWEN35),
     ("qwen3_5_moe", &["qwen3_5_moe_text"], &qwen_next::QWEN35_MOE),
+    ("qwen3_vl", &["qwen3_vl_text"], &qwen3vl::QWEN3_VL),
+    ("qwen3_vl_moe", &["qwen3_vl_moe_text"], &qwen3vl::QWEN3_VL_MOE),
+    ("smolvlm", &["llama"], &llama::LLAMA),
 ];
 
 impl Network {

@@ -28,7 +28,7 @@ pub static QWEN3: Family = Family {
     network: qwen3,
 };
 
-fn convert_qwen3_config(conversion: &mut Conversion) -> Result<()> {
+pub(super) fn convert_qwen3_config(conversion: &mut Conversion) -> Result<()> {
     conversion.require("attention_bias", json!([false]))?;
     conversion.like_llama()
 }

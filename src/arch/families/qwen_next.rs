@@ -139,18 +139,7 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
 /// Its rope takes pairs in turn from three sections, for time, height and width, which are all the position in text.
 fn convert_qwen35_config(conversion: &mut Conversion) -> Result<()> {
     convert_config(conversion)?;
-    let rope = conversion.rope_settings()?;
-    let given = rope.0.get("mrope_section").cloned().unwrap_or(json!([11, 11, 10]));
-    let sections: [u16; 3] = serde_json::from_value(given.clone()).unwrap_or_default();
-    // llama.cpp leaves a pair unturned when its section has run out, where transformers falls back on time.
-    let (pairs, period) =
-        (rope.width(conversion.head_width()?)? / 2, sections.iter().map(|&size| u32::from(size)).sum());
-    let turns =
-        |pair: u32| pair.checked_rem(period).is_some_and(|place| place / 3 < sections[place as usize % 3].into());
-    ensure!((0..pairs).all(turns), Unsupported, "with mrope_section {given}, llama.cpp would not rotate every pair");
-    let sections = sections.into_iter().chain([0]).map(|size| Value::I32(size.into()));
-    conversion.set("rope.dimension_sections", Value::array(sections));
-    Ok(())
+    conversion.rope_sections([11, 11, 10])
 }
 
 fn convert_experts(conversion: &mut Conversion) -> Result<()> {

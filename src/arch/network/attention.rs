@@ -12,7 +12,7 @@ pub struct Attention {
     pub query: Linear,
     /// Whether each head's query is followed by as many values, whose sigmoids multiply the head's output.
     pub is_gated: bool,
-    /// Over each head, before rope.
+    /// Before rope, over as many values at a time as it has gains: a head, or all of them.
     pub query_norm: Option<Norm>,
     pub source: KeySource,
     pub rope: Option<Rope>,
@@ -31,7 +31,7 @@ pub enum KeySource {
 pub struct KeysAndValues {
     pub key: Linear,
     pub value: Linear,
-    /// Over each head, before rope.
+    /// As the queries' norm.
     pub key_norm: Option<Norm>,
     pub value_norm: Option<Norm>,
 }

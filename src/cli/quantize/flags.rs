@@ -21,11 +21,15 @@ Examples:
   qtool quantize model-F16.gguf --to q4_k_m,q8_0 -o out/   several, from one reading
   qtool quantize model-F16.gguf --target-size 4.2GB --imatrix imatrix.gguf
   qtool quantize model-F16.gguf --target-memory 8GB --context 16384
+  qtool quantize ./model --mmproj                          the projector of a model that sees pictures
   qtool quantize ./model --lora ./adapter --to q4_k_m      with an adapter merged in
   qtool quantize model-F16.gguf --to q4_polar --dry-run    shows each tensor's type and the size
   qtool quantize model-F16.gguf out.gguf Q4_K_M 8          as llama-quantize takes it";
 
 const EFFORTS: [(&str, Effort); 3] = [("fast", Effort::Fast), ("normal", Effort::Normal), ("max", Effort::Max)];
+
+const FOR_WHOLE_MODELS: [&str; 8] =
+    ["text", "probe", "equalize", "budget", "lora", "base", "prune_layers", "tensors_only"];
 
 const WHAT: &str = "What to make";
 const QUALITY: &str = "Quality";
@@ -208,6 +212,14 @@ pub struct Args {
     /// Refuse to fall back to another type where rows do not fit a block
     #[arg(long, help_heading = TYPES)]
     pub strict: bool,
+
+    /// Make the projector for pictures and sound, in place of the text model; --to is f16, bf16, f32 or q8_0 [default: f16]
+    #[arg(long, help_heading = CONTENTS, conflicts_with = "mtp", conflicts_with_all = FOR_WHOLE_MODELS)]
+    pub mmproj: bool,
+
+    /// Make a file of the draft (MTP) layers alone, for speculative decoding
+    #[arg(long, help_heading = CONTENTS, conflicts_with_all = FOR_WHOLE_MODELS)]
+    pub mtp: bool,
 
     /// Merge this LoRA adapter, a PEFT folder or a GGUF, into the model first; may be repeated
     #[arg(long, value_name = "ADAPTER[:SCALE]", value_parser = values::scaled_path, conflicts_with = "tensors_only",

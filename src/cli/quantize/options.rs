@@ -9,11 +9,13 @@ use crate::error::{Context, Result, bail, ensure};
 use crate::forward::CHUNK_TOKENS;
 use crate::quantize::plan::{Budget, PlanOptions, PresetError, Split};
 use crate::quantize::{
-    EqualizePolicy, Goal, ImatrixFilter, ImportanceSource, Method, NamedRecipe, QuantizeOptions, Replace,
+    Contents, EqualizePolicy, Goal, ImatrixFilter, ImportanceSource, Method, NamedRecipe, QuantizeOptions, Replace,
 };
 
 /// As many as importance matrices are usually made from.
 const CHUNKS: usize = 32;
+/// The first is the default.
+const PROJECTOR_TYPES: [&str; 4] = ["F16", "BF16", "F32", "Q8_0"];
 
 impl Args {
     /// Also returns the number of threads.
@@ -24,6 +26,9 @@ impl Args {
             None if self.save_imatrix.is_some() && self.rest.is_empty() && self.output.is_none() => {
                 (Goal::Recipes(Vec::new()), &self.rest[..], asked, self.threads)
             }
+            None if self.mmproj && self.rest.len() < 2 => {
+                (Goal::Recipes(vec![NamedRecipe::parse(PROJECTOR_TYPES[0])?]), &self.rest[..], asked, self.threads)
+            }
             None => {
                 let (recipe, outputs, threads) = llama_quantize_form(&self.rest)?;
                 // llama-quantize replaces its output without being asked to.
@@ -31,13 +36,18 @@ impl Args {
                 (Goal::Recipes(vec![recipe]), outputs, replace, threads.or(self.threads))
             }
         };
+        if let (true, Goal::Recipes(recipes)) = (self.mmproj, &goal)
+            && let Some(other) = recipes.iter().find(|named| !PROJECTOR_TYPES.contains(&named.label.as_str()))
+        {
+            bail!(Invalid, "--mmproj takes {}, and not {}", PROJECTOR_TYPES.join(", "), other.label);
+        }
         let outputs: Vec<_> = outputs.iter().map(PathBuf::from).chain(self.output.clone()).collect();
         if let [first, second, ..] = &outputs[..] {
             bail!(Invalid, "there are several outputs, {} and {}; name one", first.display(), second.display());
         }
         let options = QuantizeOptions {
             input: self.input.clone(),
-            tensors_only: self.tensors_only,
+            contents: self.contents(),
             base: self.base.clone(),
             adapters: self.lora.clone(),
             goal,
@@ -56,6 +66,15 @@ impl Args {
             save_plan: self.save_plan.clone(),
         };
         Ok((options, threads))
+    }
+
+    fn contents(&self) -> Contents {
+        match (self.mmproj, self.mtp, self.tensors_only) {
+            (true, ..) => Contents::Projector,
+            (_, true, _) => Contents::DraftLayers,
+            (.., true) => Contents::TensorsOnly,
+            _ => Contents::TextModel,
+        }
     }
 
     /// None if no flag gives one.

@@ -1,5 +1,7 @@
 //! Attention, plain and latent.
 
+use std::ops::Range;
+
 use super::context::Context;
 use crate::arch::{Activation, Attention, Heads, KeySource, LatentAttention, Norm, Scoring, SiteKind, Temperature};
 use crate::error::Result;
@@ -30,10 +32,7 @@ pub fn attention<B: Backend>(
         queries = backend.select(&queries, 2 * width, 0..width);
     }
     queries = rotated(backend.normed(part.query_norm.as_ref(), queries)?);
-    if let Some(Temperature { growth, period }) = part.scoring.temperature {
-        let factor = |position: usize| 1.0 + growth * libm::log1pf((position / period) as f32);
-        queries = backend.scale(queries, &Vec::from_iter(positions.range().map(factor)));
-    }
+    queries = tempered(backend, &part.scoring, queries, positions.range());
 
     let source = match &part.source {
         KeySource::Layer(source) => *source,
@@ -68,6 +67,7 @@ pub fn latent_attention<B: Backend>(
     } else {
         backend.linear(&part.query, inputs, 1.0)?
     };
+    let queries = tempered(backend, &part.scoring, queries, context.positions().range());
     let rotated_queries =
         backend.rope(table, rotated, backend.select(&queries, plain + rotated, plain..plain + rotated));
 
@@ -92,6 +92,12 @@ pub fn latent_attention<B: Backend>(
         outputs.push(backend.linear(&part.expand_value.matrix(head), &mixed, 1.0)?);
     }
     Ok(backend.concatenate(&outputs))
+}
+
+fn tempered<B: Backend>(backend: &B, scoring: &Scoring, queries: B::Matrix, positions: Range<usize>) -> B::Matrix {
+    let Some(Temperature { growth, period }) = scoring.temperature else { return queries };
+    let factor = |position: usize| 1.0 + growth * libm::log1pf((position / period) as f32);
+    backend.scale(queries, &Vec::from_iter(positions.map(factor)))
 }
 
 fn as_cached<B: Backend>(backend: &B, codec: Option<CacheCodec>, heads: B::Matrix) -> Result<B::Matrix> {

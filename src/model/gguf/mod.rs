@@ -1,5 +1,6 @@
 //! The GGUF container: its header in both directions, and the meaning of its tensor table.
 
+mod ik_types;
 mod read;
 mod table;
 #[cfg(test)]

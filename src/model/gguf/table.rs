@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::ik_types::IkType;
 use super::{Header, TableEntry, type_ids};
 use crate::base::text::printable;
 use crate::format::Format;
@@ -24,7 +25,13 @@ pub fn resolve_tensors(header: &Header, keys: &Metadata, file: &Arc<InputFile>) 
             header.tensors.iter().filter(|other| other.type_id == row.type_id).all(|other| places.fits(other, format))
         };
         let format = meanings.entry(row.type_id).or_insert_with(|| type_ids::meaning(row.type_id, keys, fits)).clone();
-        let bytes = format.clone().and_then(|format| stored_bytes(row, format));
+        let of_ik = IkType::of(row.type_id).filter(|_| format.is_err());
+        let bytes = match of_ik {
+            Some(kind) => kind
+                .stored_bytes(&row.shape)
+                .ok_or_else(|| format!("has the shape {:?}, which {} cannot hold", row.shape, kind.name())),
+            None => format.clone().and_then(|format| stored_bytes(row, format)),
+        };
         let offset = header.data_start.saturating_add(row.offset);
 
         let checked = bytes.clone().and_then(|bytes| match offset.checked_add(bytes) {
@@ -38,13 +45,17 @@ pub fn resolve_tensors(header: &Header, keys: &Metadata, file: &Arc<InputFile>) 
         needed = needed.max(*checked.as_ref().unwrap_or(&0));
         let is_in_file = checked.as_ref().is_ok_and(|&end| end <= file_bytes);
         let sound = if is_in_file { format.clone().ok() } else { None };
-        problems.extend(checked.err().map(|fault| Problem::Tensor { name: printable(&row.name), fault }));
+        problems.extend(match checked {
+            Err(fault) => Some(Problem::Tensor { name: printable(&row.name), fault }),
+            Ok(_) => of_ik.map(|kind| Problem::IkType { name: printable(&row.name), kind: kind.name() }),
+        });
+        let type_name = format.as_ref().ok().map(|format| format.name()).or(of_ik.map(IkType::name));
         entries.push(Entry {
             packed: None,
             name: row.name.clone(),
             shape: row.shape.clone(),
             type_id: Some(row.type_id),
-            type_name: format.as_ref().map_or_else(|_| format!("id {}", row.type_id), |format| format.name().into()),
+            type_name: type_name.map_or_else(|| format!("id {}", row.type_id), String::from),
             format: format.ok(),
             offset,
             bytes: bytes.unwrap_or_else(|_| places.room(row)),

@@ -2,6 +2,7 @@
 
 mod fit;
 pub mod html;
+pub mod several;
 pub mod values;
 
 use std::fmt::Write;
@@ -217,6 +218,10 @@ impl InspectReport<'_> {
     }
 
     pub fn json(&self) -> String {
+        super::json(self.value())
+    }
+
+    fn value(&self) -> serde_json::Value {
         let tensor = |entry: &Entry| {
             let mut value = json!({
                 "name": values::unicode(&entry.name),
@@ -258,7 +263,7 @@ impl InspectReport<'_> {
         }
         report["problems"] = json!(self.found.problems);
         report["not_checked"] = json!(self.found.unchecked.as_slice());
-        super::json(report)
+        report
     }
 }
 

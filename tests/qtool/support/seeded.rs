@@ -68,6 +68,16 @@ fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/families")
 }
 
+pub fn tensors_of(recipe: &Value) -> Vec<Weights> {
+    let tensor = |(seed, tensor): (u64, &Value)| {
+        let shape: Vec<u64> = serde_json::from_value(tensor["shape"].clone()).unwrap();
+        let [mean, scale] = ["mean", "scale"].map(|key| tensor[key].as_f64().unwrap() as f32);
+        let weights = noise(seed, shape.iter().product()).into_iter().map(|draw| mean + scale * draw).collect();
+        (tensor["name"].as_str().unwrap().to_owned(), shape, weights)
+    };
+    (1..).zip(recipe["tensors"].as_array().unwrap()).map(tensor).collect()
+}
+
 /// A case of `testdata/families/`.
 pub struct Family {
     pub name: String,
@@ -89,17 +99,11 @@ impl Family {
     pub fn named(name: &str) -> Self {
         let path = &folder().join(format!("{name}.json"));
         let recipe: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-        let tensor = |(seed, tensor): (u64, &Value)| {
-            let shape: Vec<u64> = serde_json::from_value(tensor["shape"].clone()).unwrap();
-            let [mean, scale] = ["mean", "scale"].map(|key| tensor[key].as_f64().unwrap() as f32);
-            let weights = noise(seed, shape.iter().product()).into_iter().map(|draw| mean + scale * draw).collect();
-            (tensor["name"].as_str().unwrap().to_owned(), shape, weights)
-        };
         let logits = std::fs::read(path.with_extension("logits.f32")).unwrap();
         let logits: Vec<_> = logits.as_chunks().0.iter().map(|logit| f32::from_le_bytes(*logit)).collect();
         Self {
             name: name.into(),
-            tensors: (1..).zip(recipe["tensors"].as_array().unwrap()).map(tensor).collect(),
+            tensors: tensors_of(&recipe),
             tokens: serde_json::from_value(recipe["tokens"].clone()).unwrap(),
             logits: logits.chunks(VOCABULARY).map(Vec::from).collect(),
             config: recipe["config"].clone(),

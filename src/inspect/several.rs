@@ -1,0 +1,48 @@
+//! Checking several files in one run, and whether the projectors among them fit the models.
+
+use std::path::PathBuf;
+
+use super::job::{Findings, InspectOptions, inspect};
+use crate::arch::roles::EMBEDDING;
+use crate::base::monitor::Monitor;
+use crate::check::companions::{fit, is_projector};
+use crate::error::Result;
+use crate::import;
+use crate::model::Model;
+
+pub struct Checked {
+    pub files: Vec<(PathBuf, Findings)>,
+    pub pairs: Vec<Pair>,
+}
+
+pub struct Pair {
+    pub projector: PathBuf,
+    pub model: PathBuf,
+    /// Why the projector is not for the model, if it is not.
+    pub misfit: Option<String>,
+}
+
+pub fn check_several(paths: &[PathBuf], monitor: &dyn Monitor) -> Result<Checked> {
+    let options = &InspectOptions { check: true, ..InspectOptions::default() };
+    let files = paths.iter().map(|path| Ok((path.clone(), inspect(path, options, monitor)?)));
+    let files = files.collect::<Result<Vec<_>>>()?;
+
+    // One that does not open as a model has failed its check, or has no keys to go by.
+    let models = paths.iter().filter_map(|path| Some((path, import::open(path).ok()?.model)));
+    let (projectors, mut models): (Vec<(_, Model)>, Vec<_>) = models.partition(|(_, model)| is_projector(model));
+    models.retain(|(_, model)| model.tensor(EMBEDDING).is_some());
+    let mut pairs = Vec::new();
+    for (own, projector) in &projectors {
+        for (path, model) in &models {
+            let pair = |fit: Result<(), String>| Pair { projector: own.into(), model: path.into(), misfit: fit.err() };
+            pairs.extend(fit(projector, model).map(pair));
+        }
+    }
+    Ok(Checked { files, pairs })
+}
+
+impl Checked {
+    pub fn passed(&self) -> bool {
+        self.files.iter().all(|(_, found)| found.passed) && self.pairs.iter().all(|pair| pair.misfit.is_none())
+    }
+}
