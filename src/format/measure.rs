@@ -1,15 +1,11 @@
 //! Scans over decoded weights.
 
-use std::ops::{AddAssign, Range};
+use std::ops::AddAssign;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8};
 
 use super::simd::{self, with_simd};
-
-/// So many squares are added in f32, which is four times as fast, and right to a few parts in ten million.
-const RUN_IN_F32: usize = 1024;
-const SAFE_SUMS: Range<f64> = 1e-25..1e30;
 
 /// The first weight that is NaN or larger in magnitude than `limit`, with its index.
 pub fn first_beyond(weights: &[f32], limit: f32) -> Option<(usize, f32)> {
@@ -37,27 +33,7 @@ pub struct SquaredError {
 
 impl SquaredError {
     pub fn between(original: &[f32], decoded: &[f32]) -> Self {
-        let mut total = Self::default();
-        for (original, decoded) in original.chunks(RUN_IN_F32).zip(decoded.chunks(RUN_IN_F32)) {
-            let quick = with_simd!(simd::level(), simd => Self::in_f32(simd, original, decoded));
-            total += quick.unwrap_or_else(|| Agreement::between(original, decoded).squared);
-        }
-        total
-    }
-
-    /// None where an f32 may not have held the squares, or the run is not of whole vectors.
-    #[inline(always)]
-    fn in_f32<S: Simd>(simd: S, original: &[f32], decoded: &[f32]) -> Option<Self> {
-        let ((original, tail), decoded) = (original.as_chunks::<16>(), decoded.as_chunks::<16>().0);
-        let [mut errors, mut squares] = [f32x16::splat(simd, 0.0); 2];
-        for (x, y) in original.iter().zip(decoded) {
-            let (x, y) = (f32x16::load_array_ref(simd, x), f32x16::load_array_ref(simd, y));
-            errors += (x - y) * (x - y);
-            squares += x * x;
-        }
-        let [error, original] = [sum_in_f64(errors), sum_in_f64(squares)];
-        (tail.is_empty() && SAFE_SUMS.contains(&error) && SAFE_SUMS.contains(&original))
-            .then_some(Self { error, original })
+        with_simd!(simd::level(), simd => Agreement::sum::<_, false>(simd, original, decoded)).squared
     }
 
     /// With each square multiplied by its importance.
@@ -92,7 +68,7 @@ pub struct Agreement {
 
 impl Agreement {
     pub fn between(original: &[f32], copy: &[f32]) -> Self {
-        with_simd!(simd::level(), simd => Self::sum(simd, original, copy))
+        with_simd!(simd::level(), simd => Self::sum::<_, true>(simd, original, copy))
     }
 
     pub fn cosine(&self) -> f64 {
@@ -100,9 +76,9 @@ impl Agreement {
         if error == 0.0 { 1.0 } else { (original + self.energy - error) / (2.0 * (original * self.energy).sqrt()) }
     }
 
-    /// A fixed number of partial sums makes the total the same on every CPU.
+    /// A fixed number of partial sums makes the total the same on every CPU. Unless `ALL`, only `squared` is filled.
     #[inline(always)]
-    fn sum<S: Simd>(simd: S, original: &[f32], copy: &[f32]) -> Self {
+    fn sum<S: Simd, const ALL: bool>(simd: S, original: &[f32], copy: &[f32]) -> Self {
         let ((original, original_tail), (copy, copy_tail)) = (original.as_chunks::<16>(), copy.as_chunks::<16>());
         let [mut errors, mut squares, mut energy] = [f64x8::splat(simd, 0.0); 3];
         let mut largest = f32x16::splat(simd, 0.0);
@@ -110,8 +86,10 @@ impl Agreement {
             let (x, y) = (f32x16::load_array_ref(simd, x), f32x16::load_array_ref(simd, y));
             errors += squares_in_f64(x - y);
             squares += squares_in_f64(x);
-            energy += squares_in_f64(y);
-            largest = largest.max((x - y).abs());
+            if ALL {
+                energy += squares_in_f64(y);
+                largest = largest.max((x - y).abs());
+            }
         }
         let squared = SquaredError { error: errors.reduce_sum(), original: squares.reduce_sum() };
         let mut total = Self { squared, energy: energy.reduce_sum(), largest_error: largest.reduce_max() };
@@ -137,12 +115,6 @@ impl AddAssign for Agreement {
 fn squares_in_f64<S: Simd>(values: f32x16<S>) -> f64x8<S> {
     let (low, high) = values.widen();
     low * low + high * high
-}
-
-#[inline(always)]
-fn sum_in_f64<S: Simd>(values: f32x16<S>) -> f64 {
-    let (low, high) = values.widen();
-    (low + high).reduce_sum()
 }
 
 impl AddAssign for SquaredError {
