@@ -37,14 +37,7 @@ jobs:
           path: dist
 
   test:
-    strategy:
-      matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2025]
-    runs-on: ${{ matrix.runner }}
-    steps:
-      - uses: actions/checkout@v5
-      - shell: bash
-        run: scripts/test
+    uses: ./.github/workflows/test.yml
 
   cuda-example:
     runs-on: ubuntu-24.04

@@ -21,5 +21,6 @@ pub fn alone(model: &Model) -> Result<Model> {
 
 /// The first draft layer's number, if the model is such a file. llama.cpp tells one by its having no first layer.
 pub fn first_layer_if_alone(model: &Model) -> Option<u64> {
-    main_layers(model).filter(|&first| first > 0 && model.tensors().iter().all(|it| layer_of(&it.name()) != Some(0)))
+    let lowest = model.tensors().iter().filter_map(|tensor| layer_of(&tensor.name())).min()?;
+    main_layers(model).filter(|&first| first > 0 && lowest > 0)
 }

@@ -43,6 +43,11 @@ impl Handle {
         locked(&OPEN).try_get_or_insert(self.id, open).cloned()
     }
 
+    /// Until it is next used.
+    pub fn close(&self) {
+        locked(&OPEN).pop(&self.id);
+    }
+
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.file()?.read_exact_at(buffer, offset)
     }
@@ -64,6 +69,6 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        locked(&OPEN).pop(&self.id);
+        self.close();
     }
 }

@@ -68,7 +68,8 @@ pub fn main() -> ExitCode {
         return runner::serve(rest)
             .map_or_else(|error| exit::of_error(&error, &Console::new(false, true)), |()| ExitCode::SUCCESS);
     }
-    let cli = Cli::parse_from(selection::repeat_flags(std::env::args_os()));
+    // Windows' shells leave a pattern such as `*.gguf` to the program.
+    let cli = Cli::parse_from(selection::repeat_flags(wild::args_os()));
     let console = Console::new(cli.json, cli.quiet);
     // Ctrl-C also kills a harness, so an error that follows it is reported as the interruption.
     let result = run(cli.command, &console).map_err(|error| {

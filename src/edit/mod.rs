@@ -95,6 +95,7 @@ impl Edit {
         let copy = |(index, target)| self.copy(&batch, index, target, monitor);
         let copies = self.targets.iter().enumerate().map(copy).collect::<Result<Vec<_>>>()?;
         self.model.check_current()?;
+        self.model.close_files();
         Ok(finish_all(copies)?)
     }
 

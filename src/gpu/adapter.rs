@@ -48,6 +48,11 @@ impl AdapterInfo {
         if self.kind == "discrete" || self.is_software() { 200_000_000_000 } else { 16_000_000_000 }
     }
 
+    /// Whether all that it holds comes out of the host's free memory. Other integrated GPUs may have a part set aside.
+    pub fn has_unified_memory(&self) -> bool {
+        self.backend == "metal" && self.kind == "integrated"
+    }
+
     /// Whether full-size cases would take too long on it.
     pub fn is_slow(&self) -> bool {
         self.is_software() || self.kind == "cpu"

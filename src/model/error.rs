@@ -26,7 +26,9 @@ impl ModelError {
     pub fn kind(&self) -> ErrorKind {
         match self.problem {
             Problem::Io(_) | Problem::Changed => ErrorKind::Io,
-            Problem::NotGguf(_) | Problem::BigEndian | Problem::IkType { .. } | Problem::Version(_) => ErrorKind::Unsupported,
+            Problem::NotGguf(_) | Problem::BigEndian | Problem::IkType { .. } | Problem::Version(_) => {
+                ErrorKind::Unsupported
+            }
             Problem::NotAFile(_) | Problem::OutOfRange => ErrorKind::Invalid,
             Problem::HeaderCut { .. }
             | Problem::DataCut { .. }

@@ -65,6 +65,10 @@ impl InputFile {
         }
     }
 
+    pub fn close(&self) {
+        self.contents.handle().inspect(|handle| handle.close());
+    }
+
     pub fn prefetch(&self, offset: u64, bytes: u64) {
         self.contents.prefetch(offset, bytes);
     }

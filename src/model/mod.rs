@@ -150,6 +150,11 @@ impl Model {
         self.files.iter().map(|file| file.path.as_path())
     }
 
+    /// Until they are next read. On some file systems, Windows cannot replace a file that is open.
+    pub(crate) fn close_files(&self) {
+        self.files.iter().for_each(|file| file.close());
+    }
+
     pub(crate) fn file_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes()).sum()
     }

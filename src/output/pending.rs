@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
@@ -12,6 +14,9 @@ use super::error::OutputError;
 use super::staging::Staging;
 use super::target::{Inputs, Target, folder_of};
 use crate::base::handle::Handle;
+
+/// For another program to close a file that is to be replaced.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(2);
 
 /// Files that are written together, such as a model's shards. Those of one folder share a lock.
 pub struct Batch {
@@ -128,17 +133,35 @@ impl PendingFile {
         temporary.disable_cleanup(true);
         let kept = temporary.to_path_buf();
         let renamed = match target.replaces() {
-            true => temporary.persist(&destination),
+            true => replace(&kept, &destination),
             // Some file systems have neither an exclusive rename nor hard links.
             false => temporary.persist_noclobber(&destination).or_else(|failed| match destination.symlink_metadata() {
-                Ok(_) => Err(failed),
-                Err(_) => failed.path.persist(&destination),
+                Ok(_) => Err(failed.error),
+                Err(_) => replace(&kept, &destination),
             }),
         };
-        renamed.map_err(|failed| OutputError::Kept { path: target.path().into(), kept, cause: failed.error })?;
+        renamed.map_err(|cause| OutputError::Kept { path: target.path().into(), kept, cause })?;
         // This makes the new name durable too, on the systems that can sync a folder.
         let _ = File::open(folder_of(&staging.path)).and_then(|folder| folder.sync_all());
         Ok(())
+    }
+}
+
+/// Windows refuses while some programs have either file open, as a virus scanner does for a moment. The standard library's
+/// rename gets past those that allow it, and tempfile's does not.
+fn replace(from: &Path, to: &Path) -> io::Result<()> {
+    const SHARING_VIOLATION: i32 = 32;
+    let is_in_use = |error: &io::Error| {
+        error.kind() == io::ErrorKind::PermissionDenied || error.raw_os_error() == Some(SHARING_VIOLATION)
+    };
+    let started = Instant::now();
+    loop {
+        match fs::rename(from, to) {
+            Err(error) if cfg!(windows) && is_in_use(&error) && started.elapsed() < TIME_TO_CLOSE => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            result => return result,
+        }
     }
 }
 

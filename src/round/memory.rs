@@ -55,7 +55,7 @@ pub fn fit_to_memory(
         .as_ref()
         .map_or_else(|| peak_bytes(calibration, work, &Cpu::default()), |gpu| peak_bytes(calibration, work, gpu));
     let writing = if writes_text { generation.bytes } else { 0 };
-    let (host_bytes, gpu_bytes) = match gpu {
+    let (host_bytes, gpu_bytes) = match gpu.filter(|gpu| !gpu.info().has_unified_memory()) {
         None => (writing.max(on_host + on_device), None),
         Some(_) if generation.is_on_gpu => (on_host, Some(writing.max(on_device))),
         Some(_) => (writing.max(on_host), Some(on_device)),

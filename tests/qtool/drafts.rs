@@ -32,6 +32,8 @@ fn drafts_work_as_they_are_written_and_replace_nothing() {
     assert_eq!(scratch.text("q4_0_matvec.toml"), "mine");
 }
 
+/// Windows allows no such name.
+#[cfg(unix)]
 #[test]
 fn what_no_name_tells_is_found_by_trial_and_what_no_trial_tells_is_marked() {
     let scratch = with_example();

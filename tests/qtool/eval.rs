@@ -83,6 +83,8 @@ fn keys_and_values_take_a_type_each() {
     scratch.refuses(&format!("eval in.gguf {RUN} --cache-type-v q8_k"), &["cannot encode q8_k"]);
 }
 
+/// Windows allows no such name.
+#[cfg(unix)]
 #[test]
 fn reports_keep_names_as_text_and_replace_no_input() {
     let scratch = with_files("q4_0,q8_0");

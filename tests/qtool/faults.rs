@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use crate::support::gguf::Builder;
-use crate::support::models::{Shape, TINY, one_matrix};
+use crate::support::models::one_matrix;
 use crate::support::{Run, Scratch, assert_says};
 
 const QUANTIZE: &str = "quantize in.gguf out.gguf --to q4_0";
@@ -67,6 +67,7 @@ const READERS: [&str; 6] = [
 
 #[cfg(target_os = "linux")]
 fn large_model() -> Scratch {
+    use crate::support::models::{Shape, TINY};
     let scratch = Scratch::with(&Shape { width: 2048, layers: 4, ..TINY }.with_vocabulary());
     scratch.write("text.txt", crate::support::checkpoint::text());
     scratch

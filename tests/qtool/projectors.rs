@@ -179,7 +179,7 @@ fn llama_cpp_turns_a_picture_into_the_same_vectors_in_f32_and_q8_0() {
         scratch.write("picture.ppm", Vec::from_iter(b"P6 48 48 255\n".iter().copied().chain(pixels)));
         let deviation = |kind: &str| {
             let arguments = format!(
-                "-v -dev none -m text.gguf --mmproj mmproj-model-{kind}.gguf --image picture.ppm -p x -n 1 -c 4096 \
+                "-v -dev none --no-mmproj-offload -m text.gguf --mmproj mmproj-model-{kind}.gguf --image picture.ppm -p x -n 1 -c 4096 \
                  --chat-template chatml --no-warmup --image-min-tokens 1 --image-max-tokens 64"
             );
             let mut command = Command::new("llama-mtmd-cli");

@@ -190,7 +190,9 @@ fn a_replacement_that_is_killed_is_the_old_set_or_the_new_or_fails_its_check_and
         let mut child =
             scratch.command(&command(preset, "--force")).stdout(std::process::Stdio::null()).spawn().unwrap();
         while round % 10 > 0 && scratch.read(files["files"][watched]["path"].as_str().unwrap()) == old[watched] {
-            std::thread::yield_now();
+            assert!(child.try_wait().unwrap().is_none_or(|status| status.success()));
+            // Windows may not replace a file while it is being read.
+            std::thread::sleep(std::time::Duration::from_micros(if cfg!(windows) { 2000 } else { 0 }));
         }
         child.kill().unwrap();
         child.wait().unwrap();

@@ -160,6 +160,6 @@ impl Blocks {
 /// From a matrix whose rows go pixel by pixel, the kernel of a convolution, which goes colour by colour.
 pub(super) fn by_colour(tensor: Tensor, sizes: Sizes<'_>) -> Option<Tensor> {
     let ([_, width], side) = (tensor.shape(), sizes.get("vision.patch_size")?) else { return float32(tensor, sizes) };
-    let width = *width;
+    let width = Some(*width).filter(|_| tensor.row_length() == 3 * side * side)?;
     tensor.decoded()?.reshaped(&[3, side * side, width])?.transposed()?.reshaped(&[side, side, 3, width])
 }

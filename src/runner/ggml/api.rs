@@ -69,7 +69,11 @@ impl Library {
             use libloading::os::windows::{LOAD_WITH_ALTERED_SEARCH_PATH, Library};
             let path = std::path::absolute(path)?;
             // SAFETY: running the library's code is what the user asked for.
-            unsafe { Library::load_with_flags(path, LOAD_WITH_ALTERED_SEARCH_PATH) }.map(libloading::Library::from)
+            let loaded = unsafe { Library::load_with_flags(&path, LOAD_WITH_ALTERED_SEARCH_PATH) };
+            // The error itself names neither the file nor the cause.
+            loaded
+                .map(libloading::Library::from)
+                .map_err(|error| format!("{}: {}", path.display(), std::error::Error::source(&error).unwrap_or(&error)))
         };
         #[cfg(not(windows))]
         // SAFETY: running the library's code is what the user asked for.
