@@ -23,7 +23,7 @@ use crate::verify::{self, Failure, Standard, Tolerances};
 /// As a share of the speed of a plain read of the same bytes, in percent. A cache can explain the first, and nothing the second.
 const DOUBTFUL_SPEED: f64 = 150.0;
 const IMPOSSIBLE_SPEED: f64 = 1000.0;
-/// One of experts takes 300 MB meanwhile.
+/// Bounds the memory that operands hold: a group of experts has hundreds of megabytes of weights.
 const GROUPS_AT_ONCE: usize = 8;
 
 pub struct Bench<'a> {
@@ -86,7 +86,7 @@ impl Bench<'_> {
         while let Some(&(_, first)) = remaining.first() {
             groups.push(Vec::from_iter(remaining.extract_if(.., |(_, problem)| problem.has_same_weights(&first))));
         }
-        // The right answers take longer than the timing. Several are worked out at once, and never while a case is timed.
+        // The GPU waits while the right answers are worked out, so several are at once, but never while a case is timed.
         for groups in groups.chunks(rayon::current_num_threads().min(GROUPS_AT_ONCE)) {
             let operands = Vec::from_par_iter(groups.par_iter().map(|group| operands_of(group)));
             for (group, operands) in groups.iter().zip(operands) {

@@ -22,7 +22,7 @@ const EFFORTS: [Effort; 4] = [
 const TOY_EFFORTS: [Effort; 2] = [Effort { contexts: &[0, 512, 2048], ..Effort::SLIGHT }, Effort::SLIGHT];
 /// For each model, in a usual run and in a quick one.
 const MOST_SECONDS: [f64; 2] = [90.0, 30.0];
-/// The largest takes as long to load and check as all else in a quick run.
+/// A quick run leaves out the largest, which has three times the bytes of the others together to make and load.
 const QUICK_MODELS: usize = 2;
 /// A desktop holds some of the card. A driver may make room by moving weights to the host, and they then read far slower.
 const SPARE_BYTES: u64 = 1 << 30;

@@ -124,7 +124,9 @@ fn dense_and_expert_families_give_them_on_the_planned_path() {
                 || block.part.experts().is_some()
                 || matches!(block.part, arch::Part::Mlp(_))
         };
-        assert_eq!(matches!(decoder.path(), Path::Planned(_)), network.blocks.iter().all(is_plain), "{}", family.name);
+        // The planned path norms each head by itself, and MiniMax-M2 has one norm over them all.
+        let has_plan = network.blocks.iter().all(is_plain) && family.name != "minimax_m2";
+        assert_eq!(matches!(decoder.path(), Path::Planned(_)), has_plan, "{}", family.name);
         if let Path::Planned(_) = decoder.path() {
             // The cache is in f16.
             let distance = family.distance(&after_a_prompt(decoder, tokens));
