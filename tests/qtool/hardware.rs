@@ -131,7 +131,8 @@ fn runs_go_by_their_cards_or_labels() {
     scratch.refuses("bench --compare a.json b.json --label Old", &["one --label for each"]);
 
     scratch.ok("bench --compare a.json b.json --html r.html");
-    let words = ["Card A against Card B", "models run 0.50 times", "<b>125</b> 0.50×", "102 ms", "Every format"];
+    let headline = "<b>125</b><div>0.50×</div>";
+    let words = ["Card A against Card B", "models run 0.50 times", headline, "102 ms", "Every format"];
     assert_says(&overview(&scratch, "r.html"), &words);
 }
 

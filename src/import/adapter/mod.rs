@@ -19,7 +19,7 @@ use crate::model::{Function, Metadata, Model, Tensor, Value, json};
 
 pub const CONFIG: &str = "adapter_config.json";
 /// Parts of the names in a multimodal model's other towers, which its GGUF does not have.
-const OTHER_SENSES: [&str; 4] = ["vision", "visual.", "audio", "_projector."];
+const OTHER_SENSES: [&str; 5] = ["vision", "visual.", "audio", "_projector.", "connector."];
 const WEIGHTS: &str = "adapter_model.safetensors";
 
 /// Beside the factors, it has under their own names the tensors that the adapter replaces whole.
