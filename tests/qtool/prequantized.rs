@@ -59,11 +59,13 @@ fn settings_that_do_not_fit_the_tensors_are_named() {
 }
 
 #[test]
-fn fp8_keeps_its_bytes_and_its_scales_in_every_family() {
+fn fp8_is_exact_in_every_family_and_keeps_its_bytes_where_llama_cpp_applies_scales() {
     for family in Family::all().into_iter().filter(|family| family.name != "gpt2") {
         let (name, scratch) = (family.name.clone(), checkpoint::in_fp8(family));
         scratch.ok("quantize model fp8.gguf --to copy");
-        assert_eq!(scratch.json("inspect fp8.gguf --check")["metadata"]["general.file_type"], 42, "{name}");
+        let is_decoded = ["minimax_m2", "qwen3_vl", "qwen3_vl_moe"].contains(&name.as_str());
+        let file_type = if is_decoded { 0 } else { 42 };
+        assert_eq!(scratch.json("inspect fp8.gguf --check")["metadata"]["general.file_type"], file_type, "{name}");
         scratch.ok("inspect fp8.gguf --against decoded --max-error 1e-6");
         scratch.ok("quantize fp8.gguf equalized.gguf --to f32 --equalize");
         scratch.ok("eval decoded fp8.gguf equalized.gguf --text text.txt --chunks 1 --activations f32 --max-kld 1e-6");

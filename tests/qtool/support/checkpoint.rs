@@ -100,7 +100,8 @@ pub fn in_fp8(mut family: Family) -> Scratch {
     let mut tensors = Vec::new();
     for (index, tensor) in family.tensors.iter_mut().enumerate() {
         let (name, shape, weights) = tensor;
-        if !name.contains("_proj") || !name.ends_with(".weight") || shape.len() != 2 {
+        let is_projection = name.contains("_proj") || name.contains(".experts.");
+        if !is_projection || !name.ends_with(".weight") || shape.len() != 2 {
             tensors.push(stored(tensor, "F32"));
             continue;
         }
