@@ -1,6 +1,6 @@
 //! Checking the files that go beside a model: projectors, and draft layers.
 
-use crate::arch::projectors::{ARCHITECTURE, deepstack_blocks, towers_of};
+use crate::arch::projectors::{deepstack_blocks, is_projector, towers_of};
 use crate::arch::roles::{EMBEDDING, draft_projection, layer_of};
 use crate::arch::{drafts, loader};
 use crate::base::text::printable;
@@ -28,11 +28,7 @@ pub fn findings(model: &Model) -> Option<(Option<String>, Option<String>)> {
     let gap = towers
         .is_empty()
         .then(|| "its tensors against its sizes, since qtool does not know its kind of projector".into());
-    is_projector(model).then_some((fault, gap))
-}
-
-pub fn is_projector(model: &Model) -> bool {
-    model.metadata().architecture() == ARCHITECTURE
+    is_projector(model.metadata()).then_some((fault, gap))
 }
 
 fn of_draft(model: &Model, first: u64) -> Option<String> {

@@ -21,7 +21,7 @@ use imported::folder_of;
 use prequantized::Weight;
 use serde_json::Value as Json;
 
-use crate::arch::projectors::Projector;
+use crate::arch::projectors::{Projector, is_projector};
 use crate::arch::roles::{draft_projection, numbered_layers};
 use crate::arch::{self, Conversion, Family, Network};
 use crate::base::text::listing;
@@ -65,7 +65,7 @@ pub fn open(path: &Path) -> Result<Imported> {
 pub fn open_projector(path: &Path) -> Result<Imported> {
     let (inventory, subject) = (Inventory::of(path)?, path.display());
     if inventory.container == Container::Gguf {
-        let is_one = inventory.model.metadata().architecture() == arch::projectors::ARCHITECTURE;
+        let is_one = is_projector(inventory.model.metadata());
         ensure!(is_one, Invalid, "{subject} is a GGUF with no projector; that is made from the Hugging Face folder");
         return open(path);
     }

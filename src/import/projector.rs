@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::checkpoint::{Checkpoint, model_type};
 use super::imported::{Imported, folder_of};
 use super::prequantized::{Weight, is_weight};
+use super::tensors::rows_of_tokens;
 use super::{description, names};
 use crate::arch::projectors::{ARCHITECTURE, Projector, Surroundings, Tower, towers_of};
 use crate::arch::roles::EMBEDDING;
@@ -95,9 +96,8 @@ fn convert_tensor(weight: Weight, towers: &[&Tower], metadata: &Metadata) -> Res
 
 fn embedding_of(text_model: &Model, token: &str) -> Result<Tensor> {
     let row = || {
-        let id = text_model.metadata().array("tokenizer.ggml.tokens")?.texts().position(|text| text == token)?;
         let table = text_model.tensor(EMBEDDING)?;
-        table.clone().gather_rows(table.rows(), [id as u64].into_iter())?.decoded()?.reshaped(&[table.row_length()])
+        rows_of_tokens(table, text_model.metadata(), &[token])?.decoded()?.reshaped(&[table.row_length()])
     };
     row().ok_or_else(|| error!(Damaged, "its vocabulary has no {token}, whose embedding the projector needs"))
 }

@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use super::description::{CARD, name_of};
+use super::tensors::rows_of_tokens;
 use crate::arch::Conversion;
 use crate::arch::roles::{EMBEDDING, OUTPUT};
 use crate::error::{Result, error};
@@ -33,13 +34,10 @@ pub fn is_reranker(folder: &Path, conversion: &Conversion) -> bool {
 /// Puts the two labels' rows of the output matrix in its place. The vocabulary must have been converted.
 pub fn add_head(tensors: &mut Vec<Tensor>, conversion: &mut Conversion) -> Result<()> {
     let find = |name: &str| tensors.iter().find(|tensor| tensor.name == name.as_bytes());
-    let head = || {
-        let (matrix, tokens) = (find(OUTPUT).or(find(EMBEDDING))?, conversion.metadata.array("tokenizer.ggml.tokens")?);
-        let [yes, no] = LABELS.map(|label| tokens.texts().position(|text| text == label));
-        matrix.clone().gather_rows(matrix.rows(), [yes? as u64, no? as u64].into_iter())
-    };
     let head =
-        head().ok_or_else(|| error!(Damaged, "it is named as a reranker, and has no tokens \"yes\" and \"no\""))?;
+        find(OUTPUT).or(find(EMBEDDING)).and_then(|matrix| rows_of_tokens(matrix, &conversion.metadata, &LABELS));
+    let head =
+        head.ok_or_else(|| error!(Damaged, "it is named as a reranker, and has no tokens \"yes\" and \"no\""))?;
     tensors.retain(|tensor| tensor.name != OUTPUT.as_bytes());
     tensors.push(head.renamed("cls.output.weight"));
 

@@ -7,8 +7,8 @@ use crate::arch::roles::{EMBEDDING, OUTPUT, layer_of};
 use crate::arch::scale_tensors::{is_scale_applied, scale_name};
 use crate::arch::{Family, Renamed, Sizes};
 use crate::error::{Result, ensure, error};
-use crate::model::Tensor;
 use crate::model::reader::{Reader, sum_pieces};
+use crate::model::{Metadata, Tensor};
 
 /// Keeps the checkpoint's order. Shapes are checked afterwards, against the network. Draft layers follow the `layers` others.
 pub fn convert(weights: Vec<Weight>, family: &Family, sizes: Sizes<'_>, layers: usize) -> Result<Vec<Tensor>> {
@@ -58,6 +58,14 @@ pub fn turn_experts(weights: &mut [Weight], sizes: Sizes<'_>) {
             *tensor = tensor.clone().transposed().unwrap_or_else(|| tensor.clone());
         }
     }
+}
+
+/// From an embedding or an output matrix. None if the vocabulary lacks one of them.
+pub fn rows_of_tokens(matrix: &Tensor, metadata: &Metadata, tokens: &[&str]) -> Option<Tensor> {
+    let vocabulary = metadata.array("tokenizer.ggml.tokens")?;
+    let id = |token: &&str| Some(vocabulary.texts().position(|text| text == *token)? as u64);
+    let ids = tokens.iter().map(id).collect::<Option<Vec<_>>>()?;
+    matrix.clone().gather_rows(matrix.rows(), ids.into_iter())
 }
 
 /// The name and the values of a `.scale` tensor.

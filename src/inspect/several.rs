@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::job::{Findings, InspectOptions, inspect};
+use crate::arch::projectors::{ARCHITECTURE, is_projector};
 use crate::arch::roles::EMBEDDING;
 use crate::base::monitor::Monitor;
-use crate::check::companions::{fit, is_projector};
+use crate::check::companions::fit;
 use crate::error::Result;
 use crate::import;
 use crate::model::Model;
@@ -26,10 +27,16 @@ pub fn check_several(paths: &[PathBuf], monitor: &dyn Monitor) -> Result<Checked
     let options = &InspectOptions { check: true, ..InspectOptions::default() };
     let files = paths.iter().map(|path| Ok((path.clone(), inspect(path, options, monitor)?)));
     let files = files.collect::<Result<Vec<_>>>()?;
+    // Pairing opens every file again, which for a remote one is another download of its header.
+    let has_projector = files.iter().any(|(_, found)| found.summary.architecture.as_deref() == Some(ARCHITECTURE));
+    Ok(Checked { files, pairs: if has_projector { pairs(paths) } else { Vec::new() } })
+}
 
+fn pairs(paths: &[PathBuf]) -> Vec<Pair> {
     // One that does not open as a model has failed its check, or has no keys to go by.
     let models = paths.iter().filter_map(|path| Some((path, import::open(path).ok()?.model)));
-    let (projectors, mut models): (Vec<(_, Model)>, Vec<_>) = models.partition(|(_, model)| is_projector(model));
+    let (projectors, mut models): (Vec<(_, Model)>, Vec<_>) =
+        models.partition(|(_, model)| is_projector(model.metadata()));
     models.retain(|(_, model)| model.tensor(EMBEDDING).is_some());
     let mut pairs = Vec::new();
     for (own, projector) in &projectors {
@@ -38,7 +45,7 @@ pub fn check_several(paths: &[PathBuf], monitor: &dyn Monitor) -> Result<Checked
             pairs.extend(fit(projector, model).map(pair));
         }
     }
-    Ok(Checked { files, pairs })
+    pairs
 }
 
 impl Checked {

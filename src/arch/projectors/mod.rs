@@ -36,6 +36,10 @@ impl Projector {
     }
 }
 
+pub fn is_projector(metadata: &Metadata) -> bool {
+    metadata.architecture() == ARCHITECTURE
+}
+
 /// Those of a projector's towers whose kinds qtool knows.
 pub fn towers_of(metadata: &Metadata) -> Vec<&'static Tower> {
     let is_named = |tower: &&Tower| {
@@ -43,5 +47,5 @@ pub fn towers_of(metadata: &Metadata) -> Vec<&'static Tower> {
         metadata.text("clip.projector_type").or(own) == Some(tower.kind)
     };
     let all = PROJECTORS.iter().flat_map(|projector| projector.towers);
-    all.filter(|tower| metadata.architecture() == ARCHITECTURE && tower.is_in(metadata)).filter(is_named).collect()
+    all.filter(|tower| is_projector(metadata) && tower.is_in(metadata)).filter(is_named).collect()
 }
