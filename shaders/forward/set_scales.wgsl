@@ -11,19 +11,17 @@ struct Params {
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-// For each half of a block, which of its scales that is, or else KEPT or ZEROED.
+// For each half of a block, which of its scales that is, or else KEPT.
 @group(0) @binding(1) var<storage, read> roles: array<u32>;
 @group(0) @binding(2) var<storage, read> scales: array<u32>;
 @group(0) @binding(3) var<storage, read> blocks: array<u32>;
 @group(0) @binding(4) var<storage, read_write> outputs: array<u32>;
 
 const KEPT = 0xffffffffu;
-const ZEROED = 0xfffffffeu;
 
 fn half_at(half: u32, old: u32) -> u32 {
     let role = roles[half % params.block_halves];
     if role == KEPT || half >= params.halves { return old; }
-    if role == ZEROED { return 0u; }
     let index = params.first_scale + half / params.block_halves * params.block_scales + role;
     return (scales[index / 2u] >> (index % 2u * 16u)) & 0xffffu;
 }

@@ -31,40 +31,23 @@ impl Tensor {
     pub(crate) fn with_block_scales(&self, scales: &[f16]) -> Self {
         let source = Source::Constant(bytemuck::cast_slice(scales).into());
         let scales = Self { name: self.name.clone(), shape: vec![scales.len() as u64], format: &registry::F16, source };
-        Self {
-            source: Source::Rescaled(Arc::new(Rescaled { codes: self.clone(), scales, only: None })),
-            ..self.clone()
-        }
+        Self { source: Source::Rescaled(Arc::new(Rescaled { codes: self.clone(), scales })), ..self.clone() }
     }
 
     pub(crate) fn rescaled(&self) -> Option<&Rescaled> {
         if let Source::Rescaled(rescaled) = &self.source { Some(rescaled) } else { None }
     }
-
-    /// Of a rescaled tensor: for each of a block's scales, the part of the weights that it multiplies. They add up to the whole.
-    pub(crate) fn parts_by_scale(&self) -> Vec<Self> {
-        let Rescaled { codes, scales, .. } = self.rescaled().expect("only a rescaled tensor is taken apart");
-        let part = |index| {
-            let rescaled = Rescaled { codes: codes.clone(), scales: scales.clone(), only: Some(index) };
-            Self { source: Source::Rescaled(Arc::new(rescaled)), ..self.clone() }
-        };
-        (0..self.format.scale_offsets().len()).map(part).collect()
-    }
 }
 
 impl Rescaled {
-    pub fn keeps(&self, scale: usize) -> bool {
-        self.only.is_none_or(|only| only == scale)
-    }
-
     pub(super) fn read(&self, blocks: Range<u64>, out: &mut [u8]) -> Result<(), ModelError> {
         let (size, offsets) = (self.codes.format.block_bytes(), self.codes.format.scale_offsets());
         let mut scales = vec![0; out.len() / size * 2 * offsets.len()];
         self.codes.read(blocks.start * size as u64, out)?;
         self.scales.read(blocks.start * 2 * offsets.len() as u64, &mut scales)?;
         for (block, scales) in out.chunks_mut(size).zip(scales.chunks(2 * offsets.len())) {
-            for (index, (&at, scale)) in offsets.iter().zip(scales.chunks(2)).enumerate() {
-                block[at..at + 2].copy_from_slice(if self.keeps(index) { scale } else { &[0; 2] });
+            for (&at, scale) in offsets.iter().zip(scales.chunks(2)) {
+                block[at..at + 2].copy_from_slice(scale);
             }
         }
         Ok(())
@@ -88,9 +71,8 @@ mod tests {
             let tensor = Tensor::constant("", &weights).with_blocks(format, blocks);
             let doubled = Vec::from_iter(tensor.block_scales().unwrap().into_iter().map(|scale| scale + scale));
             let mut left = Vec::from_iter(tensor.to_vec().unwrap().into_iter().map(|weight| 2.0 * weight));
-            for part in tensor.with_block_scales(&doubled).parts_by_scale() {
-                left.iter_mut().zip(part.to_vec().unwrap()).for_each(|(left, weight)| *left -= weight);
-            }
+            let scaled = tensor.with_block_scales(&doubled).to_vec().unwrap();
+            left.iter_mut().zip(scaled).for_each(|(left, weight)| *left -= weight);
             assert!(left.iter().all(|left| left.abs() < 1e-5), "{format}");
         }
     }

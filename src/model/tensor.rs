@@ -75,8 +75,6 @@ pub struct Rescaled {
     pub codes: Tensor,
     /// A vector of f16, with each block's scales in turn.
     pub scales: Tensor,
-    /// If there is one, each block's other scales are zero.
-    pub only: Option<usize>,
 }
 
 impl PartialEq for dyn RowSource {

@@ -51,7 +51,7 @@ impl GpuWeights {
         })?;
         let (offsets, mut roles) = (format.scale_offsets(), vec![SetScales::KEPT; format.block_bytes() / 2]);
         for (index, offset) in offsets.iter().enumerate() {
-            roles[offset / 2] = if rescaled.keeps(index) { index as u32 } else { SetScales::ZEROED };
+            roles[offset / 2] = index as u32;
         }
         let (mut first_row, mut parts) = (rows.start, Vec::new());
         for part in self.rows(workspace, codes, rows)?.iter() {

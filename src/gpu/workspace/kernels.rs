@@ -178,7 +178,6 @@ kernel! {
 
 impl SetScales<'_> {
     pub const KEPT: u32 = u32::MAX;
-    pub const ZEROED: u32 = u32::MAX - 1;
 }
 
 kernel! {

@@ -1,8 +1,8 @@
-//! From the gradients at matrices and norms to those by the logarithms of their scales and gains.
+//! From the gradients at matrices and norms to those by the logarithms of factors on their blocks and gains.
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::arch::{Linear, Norm};
+use crate::arch::Norm;
 use crate::error::Result;
 use crate::forward::backward::{GradientObserver, Product, slabs};
 use crate::forward::{Shaped, TrainingBackend, strips};
@@ -10,27 +10,19 @@ use crate::model::{Tensor, TensorId};
 
 pub struct ScaleGradients<'a, B: TrainingBackend> {
     backend: &'a B,
-    /// The tensors that are trained, each with its sums once it has any: for a matrix, those for each of a block's scales.
-    sums: HashMap<TensorId, (&'a Tensor, Vec<B::Matrix>)>,
+    /// The tensors that are trained, each with its sums once it has any.
+    sums: HashMap<TensorId, (&'a Tensor, Option<B::Matrix>)>,
 }
 
 impl<'a, B: TrainingBackend> ScaleGradients<'a, B> {
     pub fn new(backend: &'a B, trained: &'a [Tensor]) -> Self {
-        Self { backend, sums: trained.iter().map(|tensor| (tensor.id(), (tensor, Vec::new()))).collect() }
+        Self { backend, sums: trained.iter().map(|tensor| (tensor.id(), (tensor, None))).collect() }
     }
 
-    /// By tensor name, in the order of its scales or its gains.
+    /// By tensor name, in the order of its blocks or its gains.
     pub fn finish(self) -> Result<BTreeMap<Vec<u8>, Vec<f32>>> {
-        let mut all = BTreeMap::new();
-        for (tensor, sums) in self.sums.into_values().filter(|(_, sums)| !sums.is_empty()) {
-            let parts = sums.iter().map(|sums| self.backend.to_vec(sums)).collect::<Result<Vec<_>>>()?;
-            let mut values = vec![0.0; parts.len() * parts[0].len()];
-            for (index, part) in parts.iter().enumerate() {
-                values[index..].iter_mut().step_by(parts.len()).zip(part).for_each(|(value, sum)| *value = *sum);
-            }
-            all.insert(tensor.name.clone(), values);
-        }
-        Ok(all)
+        let reached = self.sums.into_values().filter_map(|(tensor, sums)| Some((tensor, sums?)));
+        reached.map(|(tensor, sums)| Ok((tensor.name.clone(), self.backend.to_vec(&sums)?))).collect()
     }
 }
 
@@ -39,16 +31,12 @@ impl<B: TrainingBackend> GradientObserver<B::Matrix> for ScaleGradients<'_, B> {
         let (backend, Some((tensor, sums))) = (self.backend, self.sums.get_mut(&linear.weight.id())) else {
             return Ok(());
         };
-        let parts =
-            Vec::from_iter(tensor.parts_by_scale().into_iter().map(|weight| Linear { weight, ..linear.clone() }));
         let blocks = linear.inputs() / tensor.format().block_weights();
-        sums.resize_with(parts.len(), || backend.zeros(blocks, tensor.rows() as usize));
+        let sums = sums.get_or_insert_with(|| backend.zeros(blocks, tensor.rows() as usize));
         for rows in slabs(linear) {
             let of_weights = backend.fast_product([inputs.whole(), of_outputs.some_rows(rows.clone()).transposed()]);
-            for (part, sums) in parts.iter().zip(&mut *sums) {
-                let weights = backend.decode(part, rows.clone())?;
-                backend.add_dots([of_weights.whole(), weights.whole()], sums, linear.rows.start + rows.start);
-            }
+            let weights = backend.decode(linear, rows.clone())?;
+            backend.add_dots([of_weights.whole(), weights.whole()], sums, linear.rows.start + rows.start);
         }
         Ok(())
     }
@@ -57,14 +45,10 @@ impl<B: TrainingBackend> GradientObserver<B::Matrix> for ScaleGradients<'_, B> {
         let (backend, Some((_, sums))) = (self.backend, self.sums.get_mut(&norm.gain.id())) else { return Ok(()) };
         let (width, outputs) =
             (norm.gain.weights() as usize, backend.norm(&Norm { bias: None, ..norm.clone() }, inputs)?);
-        sums.resize_with(1, || backend.zeros(1, width));
+        let sums = sums.get_or_insert_with(|| backend.zeros(1, width));
         // A norm over heads has the same gains for each.
         for head in strips(inputs.rows(), width) {
-            backend.add_dots(
-                [&outputs, gradient].map(|values| values.some_rows(head.clone()).transposed()),
-                &mut sums[0],
-                0,
-            );
+            backend.add_dots([&outputs, gradient].map(|values| values.some_rows(head.clone()).transposed()), sums, 0);
         }
         Ok(())
     }
@@ -95,7 +79,7 @@ mod tests {
         tensor.with_block_scales(&tensor.block_scales().unwrap())
     }
 
-    /// Each scale or gain times its factor, and the logarithms of the factors that it really got.
+    /// Each block or gain times its factor, and the factors' logarithms.
     fn scaled(tensor: &Tensor, factors: impl Iterator<Item = f32>) -> (Tensor, Vec<f32>) {
         if tensor.rescaled().is_none() {
             let (gains, logarithms): (Vec<_>, _) = tensor
@@ -108,11 +92,10 @@ mod tests {
             return (tensor.with_blocks(tensor.format(), bytemuck::cast_slice(&gains).into()), logarithms);
         }
         let old = tensor.block_scales().unwrap();
-        let new = Vec::from_iter(old.iter().zip(factors).map(|(scale, factor)| f16::from_f32(scale.to_f32() * factor)));
-        (
-            tensor.with_block_scales(&new),
-            old.iter().zip(&new).map(|(old, new)| (new.to_f32() / old.to_f32()).ln()).collect(),
-        )
+        let times = |(scales, factor): (&[f16], f32)| [0, 1].map(|at| f16::from_f32(scales[at].to_f32() * factor));
+        let factors = Vec::from_iter(factors);
+        let new = Vec::from_iter(old.chunks(2).zip(factors.iter().copied()).flat_map(times));
+        (tensor.with_block_scales(&new), factors.into_iter().map(f32::ln).collect())
     }
 
     /// The loss is the logits' dot product with fixed values.
@@ -142,7 +125,7 @@ mod tests {
         for tensor in &trained {
             let gradient = &gradients[&tensor.name];
             let [(above, up), (below, down)] =
-                [0.004, -0.004].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
+                [0.02, -0.02].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
             let change = loss(&model.with_tensors([above])) - loss(&model.with_tensors([below]));
             let ratio = change / (dot(gradient, &up) - dot(gradient, &down));
             assert!((ratio - 1.0).abs() < 0.03, "{name} {}: {ratio}", tensor.name());

@@ -1,4 +1,6 @@
-//! What distilling trains: a factor on each block's scales and on each norm's gains, by Adam (Kingma and Ba).
+//! What distilling trains: a factor on each block and on each of a norm's gains, by Adam (Kingma and Ba).
+//!
+//! A block's scale and minimum share their factor. With one each, Adam's noise would shift all the block's weights one way.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +33,7 @@ struct Factors {
     /// Its scales, or its gains.
     values: Vec<f32>,
     rate: f32,
-    /// For each value: the logarithm of its factor, and the means of the gradient by that and of its square.
+    /// For each block or gain: the logarithm of its factor, and the means of the gradient by that and of its square.
     state: Vec<[f32; 3]>,
 }
 
@@ -45,7 +47,8 @@ impl Parameters {
         let rate = |matrix: &Tensor| RATE_AT_NO_BITS * (-matrix.format().bits_per_weight() as f32).exp2();
         let gain_rate = GAIN_RATE * matrices.iter().copied().map(rate).sum::<f32>() / matrices.len() as f32;
         let entry = |tensor: &Tensor, values: Vec<f32>, rate| {
-            (tensor.name.clone(), Factors { tensor: tensor.clone(), state: vec![[0.0; 3]; values.len()], values, rate })
+            let state = vec![[0.0; 3]; tensor.weights() as usize / tensor.format().block_weights()];
+            (tensor.name.clone(), Factors { tensor: tensor.clone(), values, rate, state })
         };
         let scales = matrices
             .par_iter()
@@ -67,7 +70,11 @@ impl Parameters {
     /// Step `number`, from 1, at a share of the rates. `gradients` are by the factors' logarithms. A step with one that is not
     /// finite is left out.
     pub fn step(&mut self, gradients: &BTreeMap<Vec<u8>, Vec<f32>>, number: usize, share: f32) {
-        if !gradients.par_iter().all(|(_, values)| values.iter().all(|value| (value * value).is_finite())) {
+        // A few erratic tokens make some steps' gradients far larger than the rest, so each is brought to a length of one.
+        let squares = |values: &Vec<f32>| values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>();
+        let by_tensor: Vec<_> = gradients.par_iter().map(|(_, values)| squares(values)).collect();
+        let length = by_tensor.iter().sum::<f64>().sqrt() as f32;
+        if !length.is_normal() {
             return;
         }
         let [seen, seen_squares] = [MOMENTUM, SQUARE_MOMENTUM].map(|momentum| 1.0 - momentum.powi(number as i32));
@@ -76,6 +83,7 @@ impl Parameters {
             let rate = share * *rate * seen_squares.sqrt() / seen;
             state.par_chunks_mut(PIECE).zip(gradients.par_chunks(PIECE)).for_each(|(state, gradients)| {
                 for ([logarithm, mean, mean_square], gradient) in state.iter_mut().zip(gradients) {
+                    let gradient = gradient / length;
                     *mean += (1.0 - MOMENTUM) * (gradient - *mean);
                     *mean_square += (1.0 - SQUARE_MOMENTUM) * (gradient * gradient - *mean_square);
                     *logarithm -= rate * *mean / (mean_square.sqrt() + 1e-18);
@@ -87,7 +95,11 @@ impl Parameters {
 
 impl Factors {
     fn tensor(&self) -> Tensor {
-        let values = self.values.iter().zip(&self.state).map(|(value, [logarithm, ..])| value * logarithm.exp());
+        let by_factor = self.values.chunks(self.values.len() / self.state.len()).zip(&self.state);
+        let values = by_factor.flat_map(|(values, [logarithm, ..])| {
+            let factor = logarithm.exp();
+            values.iter().map(move |value| value * factor)
+        });
         if self.tensor.format().is_quantized() {
             let largest = f16::MAX.to_f32();
             self.tensor.with_block_scales(&Vec::<f16>::from_f32_slice(&Vec::from_iter(

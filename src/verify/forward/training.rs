@@ -42,11 +42,8 @@ impl<B: Recoder> Cases<'_, B> {
             let whole = linear(&gaussian(&mut self.rng, 9 * 256, 0.05), 256, format)?;
             let scales =
                 whole.weight.block_scales()?.into_iter().map(|scale| scale * f16::from_f32(0.5 + self.rng.f32()));
-            let rescaled = whole.weight.with_block_scales(&Vec::from_iter(scales));
-            for (case, weight) in [("last-scale", rescaled.parts_by_scale().pop()), ("whole", Some(rescaled))] {
-                let part = Linear { weight: weight.expect("it has a scale"), rows: 2..9, ..whole.clone() };
-                self.add("set_scales", &format!("{format}-{case}"), IN_F32, self.backend.decode(&part, 1..6)?)?;
-            }
+            let part = Linear { weight: whole.weight.with_block_scales(&Vec::from_iter(scales)), rows: 2..9, ..whole };
+            self.add("set_scales", format.name(), IN_F32, self.backend.decode(&part, 1..6)?)?;
         }
         Ok(())
     }
