@@ -23,6 +23,7 @@ pub mod model;
 mod ops;
 mod output;
 mod quantize;
+mod release;
 mod report;
 mod round;
 mod runner;

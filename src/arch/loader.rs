@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::roles::{OUTPUT, layer_of, within_layer};
-use crate::model::{Model, Tensor, Value};
+use crate::model::{Model, Tensor};
 
 struct Rules {
     families: &'static [&'static str],
@@ -75,7 +75,7 @@ pub fn fault(model: &Model) -> Option<String> {
     if ["gpt-oss", "minimax-m2"].contains(&architecture) && model.tensor(OUTPUT).is_none() {
         return Some(format!("it has no tensor {OUTPUT}"));
     }
-    let count = |name: &str| setting(name).and_then(Value::as_u64).unwrap_or(0);
+    let count = |name| model.metadata().count(name).unwrap_or(0);
     let is_loaded = |part: &str| match part {
         "_shexp." if architecture.starts_with("granite") => {
             count("expert_shared_feed_forward_length") > 0 && count("expert_count") > 0

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use serde_json::{Value as Json, json};
-
-use crate::error::{Context, Result, bail, error};
-use crate::forward::{ChatTemplate, Text};
+use crate::error::Result;
+use crate::forward::{ChatTemplate, Conversation, Text};
 
 /// A system prompt that comes again with every conversation would crowd the conversations out. So of a start that has come
 /// before, only so many bytes at each end are kept, which hold the markers of the turns.
@@ -14,12 +12,10 @@ const KEPT_FIRST: usize = 96;
 const KEPT_LAST: usize = 128;
 const LONGEST_PROMPT: usize = 1 << 16;
 
-/// A line is a list of messages, or an object with one under `messages` or, as in ShareGPT, `conversations`; or it has
-/// plain `text`.
 pub fn render(file: Text, template: Option<&ChatTemplate>) -> Result<Text> {
     let (mut text, mut seen) = (String::new(), BTreeSet::new());
-    for (number, line) in (1..).zip(file.text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let whole = render_line(line, template).with_context(|| format!("{}, line {number}", file.name))?;
+    for conversation in Conversation::all(&file, template) {
+        let whole = conversation?.text;
         let repeated = repeated_start(&whole, &seen);
         if repeated > KEPT_FIRST + KEPT_LAST {
             text += &whole[..whole.floor_char_boundary(KEPT_FIRST)];
@@ -40,36 +36,22 @@ fn repeated_start(text: &str, seen: &BTreeSet<String>) -> usize {
     before.into_iter().chain(after).map(in_common).max().unwrap_or(0)
 }
 
-fn render_line(line: &str, template: Option<&ChatTemplate>) -> Result<String> {
-    let line: Json = serde_json::from_str(line)?;
-    let Some(messages) = [&line, &line["messages"], &line["conversations"]].into_iter().find_map(Json::as_array) else {
-        let text = line["text"].as_str().ok_or_else(|| error!(Invalid, r#"it has no "messages" and no "text""#))?;
-        return Ok(format!("{text}\n\n"));
-    };
-    let template =
-        template.ok_or_else(|| error!(Invalid, "it is a conversation, and the model has no chat template"))?;
-    template.render(&messages.iter().map(with_role).collect::<Result<Vec<_>>>()?, line.get("tools"))
-}
-
-fn with_role(message: &Json) -> Result<Json> {
-    let role = match message["from"].as_str() {
-        _ if message["role"].is_string() => return Ok(message.clone()),
-        Some("human") => "user",
-        Some("gpt") => "assistant",
-        Some(role) => role,
-        None => bail!(Invalid, r#"a message has no "role""#),
-    };
-    Ok(json!({ "role": role, "content": message["value"] }))
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
     fn a_start_that_every_line_has_comes_whole_only_once() {
         let line = |own| json!({ "text": format!("<s>{}</s>{own}", "Be kind. ".repeat(100)) }).to_string();
-        let file = Text { name: "a".into(), text: ["one", "two"].map(line).join("\n"), file_bytes: 0 };
+        let file = Text {
+            name: "a".into(),
+            text: ["one", "two"].map(line).join("\n"),
+            file_bytes: 0,
+            is_jsonl: true,
+            parses_special: true,
+        };
         let text = render(file, None).unwrap().text;
         assert!((100..130).contains(&text.matches("Be kind.").count()));
         assert!(text.contains("</s>one\n\n<s>Be") && text.ends_with("</s>two\n\n"));

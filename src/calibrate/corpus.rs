@@ -49,7 +49,6 @@ pub struct Corpus {
 
 struct Source {
     text: Text,
-    parses_special: bool,
     /// Whole chunks.
     taken: Vec<u32>,
     /// How many tokens it has, if it was tokenized whole.
@@ -116,7 +115,7 @@ impl Corpus {
         }
         let (network, tokenizer, mut tokens) = (&self.network, &self.tokenizer, self.from_files.clone());
         if self.own_chunks > 0 {
-            let sampler = TextSampler { network, tokenizer, turns: self.turns.as_ref(), monitor };
+            let sampler = TextSampler { network, tokenizer, turns: self.turns.as_ref(), seed: 0, monitor };
             let text = self.own_text.clone().map_or_else(|| sampler.generate(device, self.tokens().1), Ok)?;
             self.save_own_text.iter().try_for_each(|file| file.write(text.as_bytes()))?;
             // By way of text, so that a saved copy gives the same chunks.
@@ -129,12 +128,12 @@ impl Corpus {
 
 impl Source {
     fn read(path: &std::path::Path, model: &Model, options: &TextOptions) -> Result<Self> {
-        let is_jsonl = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"));
         let mut text = Text::read(path)?;
-        if is_jsonl {
+        text.parses_special |= options.parses_special;
+        if text.is_jsonl {
             text = conversations::render(text, ChatTemplate::of(model.metadata())?.as_ref())?;
         }
-        Ok(Self { text, parses_special: options.parses_special || is_jsonl, taken: Vec::new(), all_tokens: None })
+        Ok(Self { text, taken: Vec::new(), all_tokens: None })
     }
 
     fn usage(&self, length: usize) -> String {
@@ -176,7 +175,7 @@ fn share_out(
             let (had, share) = (source.taken.len() / length, left.div_ceil(count - index + own));
             if share > 0 {
                 (source.taken, source.all_tokens) =
-                    spread(&source.text.text, tokenizer, source.parses_special, had + share, length)?;
+                    spread(&source.text.text, tokenizer, source.text.parses_special, had + share, length)?;
                 left = left + had - source.taken.len() / length;
             }
         }

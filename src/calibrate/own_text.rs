@@ -40,6 +40,8 @@ pub struct TextSampler<'a> {
     pub network: &'a Network,
     pub tokenizer: &'a Tokenizer,
     pub turns: Option<&'a Turns>,
+    /// Texts of different seeds have no passage in common.
+    pub seed: u64,
     pub monitor: &'a dyn Monitor,
 }
 
@@ -159,7 +161,7 @@ impl TextSampler<'_> {
     fn start(&self, number: usize, words: &[u32], length: usize) -> Result<Sequence<'_>> {
         let genre = Genre::of_passage(number);
         let turns = self.turns.filter(|_| genre.is_chat);
-        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes()));
+        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(&(number as u64).to_le_bytes(), self.seed));
         let mut forced = VecDeque::from_iter(self.tokenizer.start);
         forced.extend(turns.into_iter().flat_map(|turns| turns.opening_within(length / 2)));
         forced.extend(genre.open(self.tokenizer, words, &mut rng)?);

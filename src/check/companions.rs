@@ -4,7 +4,7 @@ use crate::arch::projectors::{deepstack_blocks, is_projector, towers_of};
 use crate::arch::roles::{EMBEDDING, draft_projection, layer_of};
 use crate::arch::{drafts, loader};
 use crate::base::text::printable;
-use crate::model::{Model, Tensor, Value};
+use crate::model::{Model, Tensor};
 
 /// Parts of names, and the types that llama.cpp can compute with there. With another it aborts, or gives NaN.
 const TYPES: [(&str, &[&str]); 4] = [
@@ -58,8 +58,7 @@ fn of_types(model: &Model, kind: &str) -> Option<String> {
 /// Why a projector is not for a text model, as far as their headers show. None if its kind is unknown.
 pub fn fit(projector: &Model, model: &Model) -> Option<Result<(), String>> {
     let (towers, architecture) = (towers_of(projector.metadata()), model.metadata().architecture());
-    let size =
-        |name: &str| model.metadata().get(&format!("{architecture}.{name}")).and_then(Value::as_u64).unwrap_or(0);
+    let size = |name| model.metadata().count(name).unwrap_or(0);
     let (width, deep) = (size("embedding_length"), deepstack_blocks(projector.metadata()).len() as u64);
     let misfit = towers.iter().find_map(|tower| match tower.output_width(projector).unwrap_or(0) {
         _ if !tower.families.is_empty() && !tower.families.contains(&architecture) => Some(format!(

@@ -12,7 +12,7 @@ use crate::report;
 
 const EXAMPLES: &str = "\
 Examples:
-  qtool edit model.gguf --set-file chat_template=template.jinja
+  qtool edit model-*.gguf --set-file chat_template=template.jinja
   qtool edit model.gguf --set 'eos_token_id=<|im_end|>' --set freq_base=500000 --dry-run
   qtool edit model.gguf --token '128002=<think>' --token-type '<think>=user_defined' -o fixed.gguf
   qtool edit model-00001-of-00004.gguf --set 'general.languages=[\"en\", \"fr\"]' --remove general.url";
@@ -30,10 +30,11 @@ const TOKEN_TYPES: [(&str, i32); 6] = [
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Args {
-    /// A GGUF file, or any shard of one
-    file: PathBuf,
+    /// GGUF files, or any shard of each. Nothing is written unless the changes suit them all
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
 
-    /// Write a changed copy here [default: replace FILE]
+    /// Write a changed copy here, or copies to this folder [default: replace FILE]
     #[arg(long, short, value_name = "OUT")]
     output: Option<PathBuf>,
 
@@ -73,13 +74,13 @@ impl Args {
         // In this order, a key can be given a new type, and a token can be named by its new text.
         let removals = self.remove.into_iter().map(Change::Remove).collect();
         let changes = [removals, self.token, self.token_type, self.set, self.set_file].concat();
-        let Self { file: input, output, force: replace, dry_run, .. } = self;
-        let show = |edit: &Edit| {
-            console.say(&report::edit::differences(edit, console.colour))?;
+        let Self { files: inputs, output, force: replace, dry_run, .. } = self;
+        let show = |edits: &[Edit]| {
+            console.say(&report::edit::differences(edits, console.colour))?;
             signals::defer();
             Ok(())
         };
-        let edited = edit(&EditOptions { input, output, replace, changes, dry_run }, show, &Progress::new(console))?;
+        let edited = edit(&EditOptions { inputs, output, replace, changes, dry_run }, show, &Progress::new(console))?;
         console.print(&if console.json {
             report::edit::json(&edited, dry_run)
         } else {

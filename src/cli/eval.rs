@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::progress::Progress;
-use super::{Console, build, device, exit, signals, values};
+use super::{Console, build, device, exit, signals, threads, values};
 use crate::base::names::{self, UnknownName};
 use crate::base::text::printable;
 use crate::error::Result;
 use crate::eval::{EvalOptions, PromptOptions, continue_prompt, evaluate};
 use crate::format::Format;
-use crate::forward::{CacheTypes, ModelSet};
+use crate::forward::{CacheTypes, Extent, ModelSet};
 use crate::ops::InputPrecision;
 use crate::output::Target;
 use crate::report;
@@ -40,13 +40,13 @@ pub struct Args {
     #[arg(value_name = "OTHER")]
     others: Vec<PathBuf>,
 
-    /// Text to run them on; may be repeated
+    /// Text to run them on; may be repeated. A .jsonl holds conversations, of which the assistant's turns are judged
     #[arg(long, value_name = "FILE", required_unless_present_any = ["prompt", "chat", "tokens"])]
     text: Vec<PathBuf>,
 
     /// In place of measuring, print the likeliest continuation of this
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true,
-        conflicts_with_all = ["others", "text", "chunks", "max_kld", "markdown", "csv", "html"])]
+        conflicts_with_all = ["others", "text", "chunks", "context", "max_kld", "markdown", "csv", "html"])]
     prompt: Option<String>,
 
     /// Give the prompt as a user's turn, through the model's chat template, and print the answer
@@ -60,7 +60,18 @@ pub struct Args {
     #[command(flatten)]
     device: device::Args,
 
-    /// How many chunks of 512 tokens to run [default: what each text has, up to 32]
+    #[command(flatten)]
+    threads: threads::Args,
+
+    /// Apply this LoRA adapter, a PEFT folder or a GGUF, to every model; may be repeated
+    #[arg(long, value_name = "ADAPTER[:SCALE]", value_parser = values::scaled_path, conflicts_with = "ggml")]
+    lora: Vec<(PathBuf, f32)>,
+
+    /// The tokens in a chunk [default: 512, and up to 2048 of a conversation]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(16..=1 << 20))]
+    context: Option<u32>,
+
+    /// How many chunks or conversations to run [default: what each text has, up to 16,384 tokens or 32 conversations]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     chunks: Option<u16>,
 
@@ -104,6 +115,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<ExitCode> {
+        threads::start(self.threads.threads, threads::cpus())?;
         let (progress, ggml) = (Progress::new(console), build::open(self.ggml.as_deref())?);
         let format = |name: &Option<String>| name.as_deref().map(Format::by_name).transpose();
         let cache = CacheTypes { keys: format(&self.cache_type_k)?, values: format(&self.cache_type_v)? };
@@ -118,7 +130,11 @@ impl Args {
             original: self.original,
             others: self.others,
             texts: self.text,
-            chunks: self.chunks.map(usize::from),
+            extent: Extent {
+                chunks: self.chunks.map(usize::from),
+                context: self.context.map(|tokens| tokens as usize),
+            },
+            adapters: self.lora,
             cache,
             precision: self.activations,
             first_tokens: self.first_tokens.map(usize::from),
@@ -146,6 +162,7 @@ impl Args {
     ) -> Result<()> {
         let options = PromptOptions {
             model: self.original.clone(),
+            adapters: self.lora.clone(),
             prompt: prompt.into(),
             is_chat: self.chat,
             most_tokens: self.tokens.map_or(if self.chat { 1024 } else { 32 }, usize::from),

@@ -11,10 +11,12 @@ mod exit;
 mod inspect;
 mod progress;
 mod quantize;
+mod release;
 mod remedy;
 mod selection;
 mod session;
 mod signals;
+mod threads;
 mod tolerances;
 mod values;
 mod verify;
@@ -47,6 +49,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Quantize(Box<quantize::Args>),
+    Release(release::Args),
     Inspect(inspect::Args),
     Eval(eval::Args),
     Edit(edit::Args),
@@ -81,7 +84,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command, console: &Console) -> Result<ExitCode> {
     crate::format::simd::chosen_level()?;
     signals::handle()?;
-    if matches!(command, Command::Inspect(_) | Command::Eval(_) | Command::Verify(_) | Command::Bench(_)) {
+    if matches!(command, Command::Inspect(_) | Command::Verify(_) | Command::Bench(_)) {
         // Left to start themselves, they would panic if they could not.
         rayon::ThreadPoolBuilder::new().build_global().map_err(Error::no_threads)?;
     }
@@ -90,6 +93,7 @@ fn run(command: Command, console: &Console) -> Result<ExitCode> {
         Command::Edit(args) => args.run(console)?,
         Command::Formats if console.json => console.print(&report::formats::json())?,
         Command::Formats => console.print(&report::formats::text(console.colour))?,
+        Command::Release(args) => return args.run(console),
         Command::Inspect(args) => return args.run(console),
         Command::Eval(args) => return args.run(console),
         Command::Verify(args) => return args.run(console),

@@ -16,6 +16,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Progress<'a> {
     console: &'a Console,
     stage: Mutex<Option<Shown>>,
+    warnings: Mutex<Vec<String>>,
 }
 
 struct Shown {
@@ -25,7 +26,12 @@ struct Shown {
 
 impl<'a> Progress<'a> {
     pub fn new(console: &'a Console) -> Self {
-        Self { console, stage: Mutex::default() }
+        Self { console, stage: Mutex::default(), warnings: Mutex::default() }
+    }
+
+    /// All that it has shown.
+    pub fn warnings(&self) -> Vec<String> {
+        locked(&self.warnings).clone()
     }
 
     /// Takes the bar off the terminal, so that results can be printed.
@@ -84,6 +90,7 @@ impl Monitor for Progress<'_> {
     }
 
     fn warn(&self, message: &str) {
+        locked(&self.warnings).push(message.into());
         match &*self.stage() {
             Some(shown) => shown.bar.suspend(|| self.console.warn(message)),
             None => self.console.warn(message),

@@ -41,3 +41,18 @@ pub fn explain(error: &Error) -> String {
     };
     format!("{error}{advice}")
 }
+
+/// `release` has few of the flags of the jobs that it runs.
+pub fn for_release(error: Error) -> Error {
+    let advice = match error.remedy {
+        None | Some(Remedy::ReplaceOutput | Remedy::AllowCpu | Remedy::FewerThreads | Remedy::LessText) => {
+            return error;
+        }
+        Some(Remedy::Resume) => "; the same command goes on from there",
+        Some(Remedy::FinishOrReplace) => "; finish it without --quick, or delete it",
+        Some(Remedy::GiveText) => "; --quick with --text needs none of its text",
+        Some(Remedy::AllowRequantize) => "; start from the original",
+        Some(_) => "",
+    };
+    Error::new(error.kind, format!("{error}{advice}"))
+}

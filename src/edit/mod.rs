@@ -12,13 +12,13 @@ use crate::base::monitor::{Monitor, Stage};
 use crate::check;
 use crate::error::{Context, Result, ensure};
 use crate::model::{Container, Inventory, Metadata, Model, is_remote, shards};
-use crate::output::{Batch, Inputs, PendingFile, Target, finish_all};
+use crate::output::{Batch, Inputs, PendingFile, Target, finish_all, is_same_place};
 
 const STEP_BYTES: usize = 4 << 20;
 
 pub struct EditOptions {
-    pub input: PathBuf,
-    /// By default the input is replaced.
+    pub inputs: Vec<PathBuf>,
+    /// By default the inputs are replaced. For several, it is a folder.
     pub output: Option<PathBuf>,
     /// Whether that output may exist.
     pub replace: bool,
@@ -35,25 +35,46 @@ pub struct Edit {
     pub targets: Vec<Target>,
 }
 
-/// `before_writing` is shown the changes once they have been checked. From then on the run may have temporary files.
+/// `before_writing` is shown the changes once they have been checked for every model. From then on the run may have temporary
+/// files.
 pub fn edit(
     options: &EditOptions,
-    before_writing: impl FnOnce(&Edit) -> Result<()>,
+    before_writing: impl FnOnce(&[Edit]) -> Result<()>,
     monitor: &dyn Monitor,
-) -> Result<Edit> {
-    let edit = Edit::plan(options)?;
-    before_writing(&edit)?;
-    if !options.dry_run {
-        edit.write(monitor)?;
+) -> Result<Vec<Edit>> {
+    let mut edits = Vec::<Edit>::new();
+    for input in &options.inputs {
+        // A pattern such as `*.gguf` names each shard of a model.
+        if !edits.iter().flat_map(|edit| edit.model.files()).any(|file| is_same_place(file, input)) {
+            edits.push(Edit::plan(input, options)?);
+        }
     }
-    Ok(edit)
+    let paths = Vec::from_iter(edits.iter().flat_map(|edit| &edit.targets).map(Target::path));
+    for (index, path) in paths.iter().enumerate() {
+        let is_taken = paths[..index].iter().any(|earlier| is_same_place(earlier, path));
+        ensure!(
+            !is_taken,
+            Invalid,
+            "several files would be written to {}; give them a folder and names that differ",
+            path.display()
+        );
+    }
+    before_writing(&edits)?;
+    if !options.dry_run {
+        edits.iter().try_for_each(|edit| edit.write(monitor))?;
+    }
+    Ok(edits)
 }
 
 impl Edit {
-    fn plan(options: &EditOptions) -> Result<Self> {
-        let input = options.input.display();
-        ensure!(options.dry_run || !is_remote(&options.input), Invalid, "{input} is a URL; download it to edit it");
-        let inventory = Inventory::of(&options.input)?;
+    pub fn path(&self) -> &Path {
+        self.model.path()
+    }
+
+    fn plan(path: &Path, options: &EditOptions) -> Result<Self> {
+        let input = path.display();
+        ensure!(options.dry_run || !is_remote(path), Invalid, "{input} is a URL; download it to edit it");
+        let inventory = Inventory::of(path)?;
         ensure!(
             inventory.container == Container::Gguf,
             Unsupported,
@@ -61,7 +82,7 @@ impl Edit {
         );
         let model = inventory.into_model()?;
 
-        let (edited, mut differences) = change::apply_all(&options.changes, model.metadata())?;
+        let (edited, mut differences) = change::apply_all(&options.changes, model.metadata()).context(&input)?;
         differences.retain(|difference| difference.before != difference.after);
         let added = check::Header::of(&model).added_in(&model.derive(edited.clone(), model.tensors().to_vec()));
         ensure!(added.is_empty(), Invalid, "{input} would fail its check, so nothing is written: {}", added.join("; "));
@@ -70,13 +91,13 @@ impl Edit {
             None if differences.is_empty() => Vec::new(),
             None => vec![Target::new(&files[0], &Inputs::default(), true)?],
             Some(output) => {
-                let output = if output.is_dir() {
+                let output = if output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator) {
                     output.join(files[0].file_name().unwrap_or_default())
                 } else {
                     output.clone()
                 };
                 let paths = if files.len() > 1 { shards::paths(&output, files.len()) } else { vec![output] };
-                let inputs = Inputs::from_iter(files);
+                let inputs = Inputs::from_iter(files.into_iter().chain(options.inputs.clone()));
                 let target = |path: &PathBuf| Target::new(path, &inputs, options.replace || options.dry_run);
                 paths.iter().map(target).collect::<Result<_, _>>()?
             }

@@ -14,10 +14,10 @@ use rayon::prelude::*;
 use crate::arch::{Heads, Network};
 use crate::base::monitor::{Monitor, Stage};
 use crate::base::patience::Patience;
-use crate::error::{Context, Result, ensure};
+use crate::error::{Context, Result, bail, ensure};
 use crate::forward::divergence::{Divergence, KlEvaluation, KlResults};
 use crate::forward::sinks::{SinkLoss, first_tokens};
-use crate::forward::{CHUNK_TOKENS, CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, ModelSet, on_device};
+use crate::forward::{CacheCodec, CacheTypes, Device, DeviceChoice, Estimate, Extent, ModelSet, Text, on_device};
 use crate::import;
 use crate::model::Model;
 use crate::ops::InputPrecision;
@@ -29,8 +29,9 @@ pub struct EvalOptions {
     /// With none, and a cache type or a llama.cpp, the original is compared with itself.
     pub others: Vec<PathBuf>,
     pub texts: Vec<PathBuf>,
-    /// By default, what each text has, up to 32.
-    pub chunks: Option<usize>,
+    pub extent: Extent,
+    /// For every model, each with its scale.
+    pub adapters: Vec<(PathBuf, f32)>,
     pub cache: CacheTypes,
     /// Of the inputs of quantized matrices.
     pub precision: InputPrecision,
@@ -55,6 +56,7 @@ pub struct Evaluation {
     /// If first tokens were tried, for each file after the original.
     pub sinks: Vec<SinkLoss>,
     pub caches: Vec<CacheUse>,
+    pub adapters: Vec<(PathBuf, f32)>,
     /// Whether there is a limit, or a runtime to hold to qtool; and what fails those.
     pub is_gated: bool,
     pub problems: Vec<String>,
@@ -66,6 +68,9 @@ pub struct Evaluation {
 
 pub struct TextResult {
     pub path: PathBuf,
+    /// Whether each chunk is a conversation, of which the assistant's turns are scored.
+    pub is_conversations: bool,
+    pub chunk_tokens: usize,
     pub chunks: usize,
     pub scored_tokens: usize,
     /// The original's.
@@ -105,12 +110,17 @@ pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluati
         Invalid,
         "a limit on the divergence needs a second model or a cache type, or it would check nothing"
     );
-    let inputs = models.iter().flat_map(import::files).chain(options.texts.clone()).collect();
+    let adapted =
+        models.iter().map(|model| models::adapted(model, &options.adapters, monitor)).collect::<Result<Vec<_>>>()?;
+    let inputs = adapted.iter().flat_map(import::files).chain(options.texts.clone()).collect();
     Target::check_reports(&options.reports, &inputs)?;
 
     let compared = if compares_itself { 0..1 } else { 1..models.len() };
-    let others = Vec::from_iter(&models[compared.clone()]);
-    let set = ModelSet::new(&models[0], &others, &options.texts, options.chunks, CHUNK_TOKENS)?;
+    let (others, sources) = (Vec::from_iter(&adapted[compared.clone()]), Text::read_all(&options.texts)?);
+    if let Some(text) = sources.iter().find(|text| text.is_jsonl && options.ggml.is_some()) {
+        bail!(Unsupported, "{}: llama-perplexity cannot score conversations; give it plain text", text.name);
+    }
+    let set = ModelSet::new(&adapted[0], &others, &sources, options.extent)?;
     let caches = CacheUse::all(options.cache, &set.original);
     ensure!(
         !caches.is_empty() || !has_cache_type,
@@ -140,6 +150,8 @@ pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluati
     for (text, (found, theirs)) in by_text.into_iter().enumerate() {
         texts.push(TextResult {
             path: options.texts[text].clone(),
+            is_conversations: sources[text].is_jsonl,
+            chunk_tokens: set.texts[text].chunks.length,
             chunks: found.original_nlls.len(),
             scored_tokens: found.original_nlls.iter().map(Vec::len).sum(),
             perplexity: Estimate::of_mean(&found.original_nlls).exp(),
@@ -179,6 +191,7 @@ pub fn evaluate(options: &EvalOptions, monitor: &dyn Monitor) -> Result<Evaluati
         results,
         sinks,
         caches,
+        adapters: options.adapters.clone(),
         is_gated,
         problems,
         device: device.name(),

@@ -8,11 +8,12 @@ use crate::base::monitor::Monitor;
 use crate::error::{Result, bail};
 use crate::format::measure::SquaredError;
 use crate::format::sample::typical_error;
+use crate::forward::with_adapter;
 use crate::import;
 use crate::model::reader::{Reader, SAMPLE_ROWS};
 use crate::model::{Model, Tensor};
 use crate::output::is_same_place;
-use crate::transform::unequalized;
+use crate::transform::{Scales, unequalized};
 
 pub struct ModelFile {
     pub path: PathBuf,
@@ -24,6 +25,7 @@ pub struct ModelFile {
     pub shards: Vec<Shard>,
 }
 
+#[derive(Clone)]
 pub struct Shard {
     pub path: PathBuf,
     pub bytes: u64,
@@ -46,6 +48,17 @@ pub fn open(original: &Path, others: &[PathBuf], monitor: &dyn Monitor) -> Resul
         check_is_original(&models[0], other)?;
     }
     Ok(models)
+}
+
+/// The adapters' changes are added to the decoded weights, and are not rounded.
+pub fn adapted(model: &Model, adapters: &[(PathBuf, f32)], monitor: &dyn Monitor) -> Result<Model> {
+    let mut adapted = model.with_tensors([]);
+    for (path, scale) in adapters {
+        let imported = with_adapter(&adapted, &Scales::of(model.metadata())?, (path, *scale), |_, _| Ok(()))?;
+        imported.warnings.iter().for_each(|warning| monitor.warn(warning));
+        adapted = imported.model;
+    }
+    Ok(adapted)
 }
 
 /// A model that is finer than the first must have been made from it, as when that is turned back into floats. Otherwise the
@@ -87,8 +100,14 @@ fn bits_per_weight(model: &Model) -> f64 {
 }
 
 impl ModelFile {
+    /// Its shards, or else its one file.
+    pub fn parts(&self) -> Vec<Shard> {
+        let whole = Shard { path: self.path.clone(), bytes: self.bytes, sha256: self.sha256.clone() };
+        if self.shards.is_empty() { vec![whole] } else { self.shards.clone() }
+    }
+
     /// It fails if the model changed since it was opened, so the hashes are of what was run.
-    pub(super) fn of(model: &Model) -> Result<Self> {
+    pub fn of(model: &Model) -> Result<Self> {
         let (mut whole, mut shards, is_sharded) = (Sha256::new(), Vec::new(), model.files().count() > 1);
         for (index, path) in model.files().enumerate() {
             let (mut own, mut bytes) = (Sha256::new(), 0);

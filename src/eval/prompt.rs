@@ -18,6 +18,7 @@ use crate::ops::InputPrecision;
 
 pub struct PromptOptions {
     pub model: PathBuf,
+    pub adapters: Vec<(PathBuf, f32)>,
     pub prompt: String,
     /// Whether it is a user's turn, for the model's chat template.
     pub is_chat: bool,
@@ -52,7 +53,7 @@ pub fn continue_prompt(
     for format in [options.cache.keys, options.cache.values].into_iter().flatten() {
         ensure!(format.can_encode(), Unsupported, "qtool has no encoder for {format}");
     }
-    let model = &models::open(&options.model, &[], monitor)?[0];
+    let model = &models::adapted(&models::open(&options.model, &[], monitor)?[0], &options.adapters, monitor)?;
     let (network, tokenizer) = (&network_to_run(model)?, &tokenizer_to_run(model)?);
     let (text, closing) =
         if options.is_chat { as_turn(model, tokenizer, &options.prompt)? } else { (options.prompt.clone(), None) };

@@ -1,6 +1,6 @@
 //! A file of text as the runs of tokens that a model is given.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::tokenizer::Tokenizer;
 use crate::arch::Network;
@@ -16,7 +16,7 @@ const MAX_TEXT_BYTES: u64 = 1_000_000_000;
 const FEWEST_TOKENS: usize = 16;
 
 /// No text has longer tokens on average, so a large file is tokenized only as far as it is needed.
-const MOST_BYTES_PER_TOKEN: usize = 32;
+pub(super) const MOST_BYTES_PER_TOKEN: usize = 32;
 
 /// Runs of tokens of one length, each of which the model sees on its own.
 #[derive(Clone, PartialEq)]
@@ -38,6 +38,10 @@ pub struct Text {
     pub name: String,
     pub text: String,
     pub file_bytes: usize,
+    /// Whether it has a conversation on each line.
+    pub is_jsonl: bool,
+    /// Whether the names of control tokens in it stand for those tokens.
+    pub parses_special: bool,
 }
 
 impl Text {
@@ -46,7 +50,12 @@ impl Text {
         let text = user_file::decode(&bytes).context(path.display())?;
         let text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
         ensure!(!text.trim().is_empty(), Invalid, "{} is empty", path.display());
-        Ok(Self { name: path.display().to_string(), text, file_bytes: bytes.len() })
+        let is_jsonl = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"));
+        Ok(Self { name: path.display().to_string(), text, file_bytes: bytes.len(), is_jsonl, parses_special: is_jsonl })
+    }
+
+    pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        paths.iter().map(|path| Self::read(path)).collect()
     }
 }
 
@@ -59,6 +68,12 @@ impl Chunks {
     /// How far one pass over them advances a monitor.
     pub fn steps(&self, network: &Network) -> u64 {
         (self.tokens.len() * network.blocks.len()) as u64
+    }
+
+    /// The tokens that llama-perplexity scores: those of each chunk's second half, which have some context and a next token.
+    pub fn second_halves(&self) -> Vec<usize> {
+        let is_scored = |place: &usize| (self.length / 2..self.length - 1).contains(&(place % self.length));
+        (0..self.tokens.len()).filter(is_scored).collect()
     }
 
     /// Those with these numbers.
@@ -83,8 +98,10 @@ impl Chunks {
         too_short: TooShort,
     ) -> Result<Self> {
         let length = Self::length_for(network, length);
-        let mut tokens =
-            tokenizer.tokenize(&text.text[..text.text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN)])?;
+        let mut tokens = tokenizer.tokenize_with(
+            &text.text[..text.text.floor_char_boundary(wanted * length * MOST_BYTES_PER_TOKEN)],
+            text.parses_special,
+        )?;
         tokens.splice(..0, tokenizer.start);
         if too_short == TooShort::UseWhatThereIs && (FEWEST_TOKENS..length).contains(&tokens.len()) {
             let length = tokens.len();

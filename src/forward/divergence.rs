@@ -20,7 +20,7 @@ const BATCH_TOKENS: usize = 512;
 #[derive(Serialize)]
 pub struct Divergence {
     pub chunks: usize,
-    /// Those scored: the second half of each chunk, which has some context.
+    /// Those scored.
     pub tokens: usize,
     /// In nats.
     pub kld: Estimate,
@@ -41,6 +41,8 @@ pub struct KlEvaluation<'a> {
     /// The others' cache. The original's is never quantized.
     pub cache_types: CacheTypes,
     pub chunks: &'a Chunks,
+    /// The tokens whose predictions count, in order.
+    pub scored: Vec<usize>,
     pub logits_sink: LogitsSink<'a>,
 }
 
@@ -69,7 +71,8 @@ struct Prediction<'a> {
 
 impl<'a> KlEvaluation<'a> {
     pub fn new(original: &'a Network, others: &'a [Network], chunks: &'a Chunks) -> Self {
-        Self { original, others, cache_types: CacheTypes::default(), chunks, logits_sink: &|_, _| Ok(()) }
+        let (cache_types, scored) = (CacheTypes::default(), chunks.second_halves());
+        Self { original, others, cache_types, chunks, scored, logits_sink: &|_, _| Ok(()) }
     }
 
     /// How far [`KlEvaluation::run`] advances a monitor.
@@ -79,9 +82,7 @@ impl<'a> KlEvaluation<'a> {
 
     /// Each model runs once. Only the scored tokens' last activations are kept, and logits are made a batch at a time.
     pub fn run(&self, backend: &impl Backend, monitor: &dyn Monitor) -> Result<KlResults> {
-        let Self { original, others, chunks, .. } = *self;
-        let is_scored = |index: &usize| (chunks.length / 2..chunks.length - 1).contains(&(index % chunks.length));
-        let scored: Vec<_> = (0..chunks.tokens.len()).filter(is_scored).collect();
+        let Self { original, others, chunks, ref scored, .. } = *self;
         ensure!(!scored.is_empty(), Invalid, "the model's context is too short to score any token");
         let run = |network, cache_types| -> Result<Vec<_>> {
             let stream = ForwardPass { cache_types, ..ForwardPass::new(backend, network, chunks, monitor) }.run()?;
@@ -112,22 +113,28 @@ impl<'a> KlEvaluation<'a> {
                 );
             }
         }
-        let original_nlls = Vec::from_iter(original_nlls.chunks(scored.len() / chunks.count()).map(Vec::from));
+        let original_nlls = self.by_chunk(original_nlls);
         let original_perplexity = Estimate::of_mean(&original_nlls).exp();
-        let divergences = scores.iter().map(|scores| Divergence::of(scores, chunks, original_perplexity)).collect();
-        Ok(KlResults { original_nlls, divergences })
+        let divergences = scores.into_iter().map(|scores| Divergence::of(&self.by_chunk(scores), original_perplexity));
+        Ok(KlResults { original_nlls, divergences: divergences.collect() })
+    }
+
+    /// `values` has one for each scored token.
+    fn by_chunk<T>(&self, values: Vec<T>) -> Vec<Vec<T>> {
+        let (mut values, length) = (values.into_iter(), self.chunks.length);
+        let chunks = self.scored.chunk_by(|one, next| one / length == next / length);
+        chunks.map(|places| values.by_ref().take(places.len()).collect()).collect()
     }
 }
 
 impl Divergence {
-    fn of(scores: &[Score], chunks: &Chunks, original_perplexity: Estimate) -> Self {
-        let all = |of: fn(&Score) -> f64| -> Vec<Vec<f64>> {
-            scores.chunks(scores.len() / chunks.count()).map(|chunk| chunk.iter().map(of).collect()).collect()
-        };
+    fn of(chunks: &[Vec<Score>], original_perplexity: Estimate) -> Self {
+        let all =
+            |of: fn(&Score) -> f64| Vec::from_iter(chunks.iter().map(|chunk| Vec::from_iter(chunk.iter().map(of))));
         let klds = all(|score| score.kld);
         Self {
-            chunks: chunks.count(),
-            tokens: scores.len(),
+            chunks: chunks.len(),
+            tokens: chunks.iter().map(Vec::len).sum(),
             kld: Estimate::of_mean(&klds),
             kld_median: Estimate::of_quantile(&klds, 0.5),
             kld_p999: Estimate::of_quantile(&klds, 0.999),

@@ -1,5 +1,6 @@
 //! Running a [`Network`](crate::arch::Network) on text, a block at a time, over a [`Backend`]: the CPU, or a GPU.
 
+mod adapted;
 mod backend;
 pub mod backward;
 pub mod block;
@@ -21,6 +22,7 @@ mod model_set;
 pub mod parts;
 mod pass;
 mod ready;
+mod scored;
 pub mod sinks;
 #[cfg(test)]
 pub mod tests;
@@ -28,10 +30,11 @@ mod tokenizer;
 mod training;
 mod view;
 
+pub use adapted::with_adapter;
 pub use backend::{BATCH_TOKENS, Backend, Mask, RopeTable};
 pub use cache::{Cache, cache_bytes};
 pub use cache_types::{CacheCodec, CacheTypes};
-pub use chat::ChatTemplate;
+pub use chat::{ChatTemplate, Conversation};
 pub use chunks::{CHUNK_TOKENS, Chunks, Text};
 pub use decoder::{Decoder, PROMPT_TOKENS, Path, Session};
 pub(crate) use device::on_device;
@@ -43,6 +46,7 @@ pub use gpu::{GpuBackend, GpuMatrix};
 pub use model_set::ModelSet;
 pub use pass::{ForwardPass, State};
 pub use ready::{network_to_run, runnable, tokenizer_to_run};
+pub use scored::Extent;
 pub use tokenizer::{TextStream, Tokenizer};
 pub use training::TrainingBackend;
 pub use view::{Place, Shaped, View, strips};

@@ -1,48 +1,34 @@
 //! Models that are compared with their original on the same texts. `eval` and `inspect` both measure divergence through this.
 
-use std::path::PathBuf;
-
 use super::cache_types::CacheTypes;
-use super::chunks::{Chunks, Text, TooShort};
+use super::chunks::Text;
 use super::device::{Device, on_device};
 use super::divergence::{KlEvaluation, KlResults};
 use super::ready::{network_to_run, tokenizer_to_run};
+use super::scored::{Extent, ScoredText};
 use crate::arch::Network;
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure};
 use crate::model::Model;
 use crate::ops::InputPrecision;
 
-/// Unless a number is asked for.
-const MOST_CHUNKS: usize = 32;
-
 pub struct ModelSet {
     pub original: Network,
     pub others: Vec<Network>,
-    pub texts: Vec<Chunks>,
+    pub texts: Vec<ScoredText>,
 }
 
 impl ModelSet {
     /// As llama.cpp runs a file on a CPU.
     pub const DEFAULT_PRECISION: InputPrecision = InputPrecision::Int8;
 
-    /// With so many chunks of each text, or by default what it has. Every model must make the same tokens.
-    pub fn new(
-        original: &Model,
-        others: &[&Model],
-        texts: &[PathBuf],
-        chunks: Option<usize>,
-        chunk_length: usize,
-    ) -> Result<Self> {
-        let (count, too_short) = match chunks {
-            Some(count) => (count, TooShort::Refuse),
-            None => (MOST_CHUNKS, TooShort::UseWhatThereIs),
-        };
+    /// Every model must make the same tokens.
+    pub fn new(original: &Model, others: &[&Model], texts: &[Text], extent: Extent) -> Result<Self> {
         let network = network_to_run(original)?;
-        let texts = texts.iter().map(|path| Text::read(path)).collect::<Result<Vec<_>>>()?;
+        // Conversations go through the original's template for all, since it is the weights that are judged.
         let chunks_of = |model: &Model, network: &Network| -> Result<Vec<_>> {
-            let tokenizer = tokenizer_to_run(model)?;
-            texts.iter().map(|text| Chunks::of(text, &tokenizer, network, (count, chunk_length), too_short)).collect()
+            let tokenizer = &tokenizer_to_run(model)?;
+            texts.iter().map(|text| ScoredText::of(text, extent, (original.metadata(), tokenizer, network))).collect()
         };
         let mut set = Self { texts: chunks_of(original, &network)?, original: network, others: Vec::new() };
         for other in others {
@@ -54,7 +40,8 @@ impl ModelSet {
                 "{both} have vocabularies of different sizes"
             );
             let chunks = chunks_of(other, &network)?;
-            let lengths_agree = chunks.iter().zip(&set.texts).all(|(one, other)| one.length == other.length);
+            let lengths_agree =
+                chunks.iter().zip(&set.texts).all(|(one, other)| one.chunks.length == other.chunks.length);
             ensure!(lengths_agree, Invalid, "{both} have contexts of different lengths, one too short for a chunk");
             ensure!(
                 chunks == set.texts,
@@ -82,6 +69,7 @@ impl ModelSet {
     }
 
     pub fn evaluation(&self, text: usize, cache_types: CacheTypes) -> KlEvaluation<'_> {
-        KlEvaluation { cache_types, ..KlEvaluation::new(&self.original, &self.others, &self.texts[text]) }
+        let ScoredText { chunks, places } = &self.texts[text];
+        KlEvaluation { cache_types, scored: places.clone(), ..KlEvaluation::new(&self.original, &self.others, chunks) }
     }
 }

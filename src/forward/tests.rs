@@ -264,7 +264,7 @@ fn two_models_on_one_backend_keep_their_own_weights() {
             let origin = Origin::Measured;
             importance.insert("w".into(), Columns { values: vec![value; 32], tokens: vec![1.0], origin });
             let imatrix = Imatrix { importance, dataset: None, chunks: 1, chunk_tokens: 1 };
-            std::fs::write(file.path(), imatrix.to_gguf()).unwrap();
+            std::fs::write(file.path(), imatrix.to_gguf(Default::default())).unwrap();
             file
         });
         let ones = backend.upload(faer::Mat::from_fn(32, 1, |_, _| 1.0).as_ref());

@@ -133,7 +133,7 @@ fn changes(bytes: &[u8]) -> Result<()> {
     };
     let (input, changes) =
         (folder.path().join("model.gguf"), String::from_utf8_lossy(bytes).lines().map(change).collect());
-    let options = edit::EditOptions { input, output: None, replace: false, changes, dry_run: true };
+    let options = edit::EditOptions { inputs: vec![input], output: None, replace: false, changes, dry_run: true };
     drop(crate::report::edit::differences(&edit::edit(&options, |_| Ok(()), &())?, false));
     Ok(())
 }

@@ -5,10 +5,12 @@ use std::path::Path;
 use regex::Regex;
 use serde_json::{Value as Json, json};
 
+use super::imported::folder_of;
 use crate::arch::Conversion;
 use crate::arch::roles::is_routed;
 use crate::error::{Result, bail};
-use crate::model::{Metadata, Tensor, Value, json};
+use crate::model::safetensors::CONFIG;
+use crate::model::{Metadata, Model, Tensor, Value, hub, json};
 
 pub const CARD: &str = "README.md";
 pub const GENERATION: &str = "generation_config.json";
@@ -235,6 +237,22 @@ pub fn name_of(folder: &Path) -> Option<String> {
     let own = names.next()?;
     let repository = names.next().filter(|parent| parent == "snapshots").and(names.next());
     Some(repository.as_deref().and_then(|name| name.rsplit("--").next()).unwrap_or(&own).to_owned())
+}
+
+/// What the Hub calls the model itself, as `owner/name`, if its place or its keys tell.
+pub fn hub_id(model: &Model) -> Option<String> {
+    let place = folder_of(model.path()).join(".").canonicalize().ok()?;
+    let in_cache = place.iter().find_map(|name| Some(name.to_str()?.strip_prefix("models--")?.replace("--", "/")));
+    let in_keys = ["general.repo_url", "general.source.repo_url", "general.source.url"]
+        .into_iter()
+        .find_map(|key| Some(model.metadata().text(key)?.strip_prefix(HUB)?.to_owned()));
+    // A fine-tune's config often has the name of the model that it started from, so it counts only if the folder agrees.
+    let config: Json = json::read(&place.join(CONFIG)).unwrap_or_default();
+    let is_own = |id: &&str| id.split_once('/').map(|(_, name)| name) == name_of(&place).as_deref();
+    in_cache
+        .or(config["_name_or_path"].as_str().filter(is_own).map(str::to_owned))
+        .or(in_keys)
+        .filter(|id| hub::is_repository(id))
 }
 
 #[cfg(test)]

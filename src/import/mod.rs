@@ -15,7 +15,7 @@ mod vocabulary;
 use std::path::{Path, PathBuf};
 
 use checkpoint::{Checkpoint, model_type, read_config};
-pub use description::name_of;
+pub use description::{CARD, hub_id, name_of};
 pub use imported::Imported;
 use imported::folder_of;
 use prequantized::Weight;
@@ -33,14 +33,11 @@ use crate::model::{Container, Inventory, Metadata, Model, Tensor, Value};
 const QUANTIZED_FILE_TYPES: [(&str, u32); 6] =
     [("nvfp4", 39), ("mxfp4", 38), ("f8_e4m3", 42), ("q4_0", 2), ("q5_0", 8), ("q8_0", 7)];
 
-/// How the warning ends about a checkpoint whose projector can be imported.
-pub const PROJECTOR_IS_APART: &str = "; the projector is a file of its own";
-
 /// Opens a GGUF as it is, and a checkpoint as a GGUF.
 pub fn open(path: &Path) -> Result<Imported> {
     let inventory = Inventory::of(path)?;
     if inventory.container == Container::Gguf {
-        return Ok(Imported { model: inventory.into_model()?, warnings: Vec::new() });
+        return Ok(Imported::new(inventory.into_model()?, Vec::new()));
     }
     let refuse = |error: Error| error.about(path.display()).with_remedy(Remedy::TensorsOnly);
     let has_adapter = folder_of(path).join(adapter::CONFIG).exists();
@@ -82,10 +79,10 @@ pub fn open_tensors_only(path: &Path) -> Result<Imported> {
 }
 
 fn only_tensors(Checkpoint { model, weights }: Checkpoint, cause: &str) -> Imported {
-    Imported {
-        model: model.derive(Metadata::default(), weights.into_iter().map(Weight::into_scaled).collect()),
-        warnings: vec![format!("the output has only the tensors{cause}: llama.cpp cannot run it")],
-    }
+    Imported::new(
+        model.derive(Metadata::default(), weights.into_iter().map(Weight::into_scaled).collect()),
+        vec![format!("the output has only the tensors{cause}: llama.cpp cannot run it")],
+    )
 }
 
 /// A model's files, with those beside a checkpoint's weights that are input too: all that must never be written over.
@@ -141,12 +138,11 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
 
     let (layers, is_multimodal) = (conversion.layers()?, config["text_config"].is_object());
     let (mut weights, left_out) = names::of_text_model(checkpoint.weights, family, layers, is_multimodal);
-    if !left_out.is_empty() {
-        let advice = match Projector::of_model_type(model_type(config)?) {
-            Ok(_) => PROJECTOR_IS_APART,
-            Err(_) if is_multimodal => "; llama.cpp's convert_hf_to_gguf.py can make the projector",
-            Err(_) => "",
-        };
+    let mut in_projector = Vec::new();
+    if Projector::of_model_type(model_type(config)?).is_ok() {
+        in_projector.extend(left_out);
+    } else if !left_out.is_empty() {
+        let advice = if is_multimodal { "; llama.cpp's convert_hf_to_gguf.py can make the projector" } else { "" };
         conversion.warnings.push(format!("only the text model is converted, without {}{advice}", listing(left_out, 6)));
     }
     if conversion.may_turn_experts {
@@ -174,7 +170,7 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
     }
     let Conversion { mut metadata, warnings, .. } = conversion;
     metadata.set("general.file_type", Value::U32(file_type(&network, &tensors)));
-    Ok(Imported { model: checkpoint.model.derive(metadata, tensors), warnings })
+    Ok(Imported { model: checkpoint.model.derive(metadata, tensors), warnings, in_projector })
 }
 
 /// The tensors decide, since transformers saves a model without its draft layers and leaves them in its config.

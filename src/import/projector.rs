@@ -49,7 +49,7 @@ pub fn convert(checkpoint: Checkpoint, config: &Json, text_model: impl Fn() -> R
     let Conversion { mut metadata, warnings, .. } = conversion;
     metadata.set("general.type", "mmproj".into());
     metadata.retain(|key| !key.starts_with(b"general.sampling."));
-    Ok(Imported { model: checkpoint.model.derive(metadata, tensors), warnings })
+    Ok(Imported::new(checkpoint.model.derive(metadata, tensors), warnings))
 }
 
 fn convert_config(config: &Json, folder: &Path) -> Result<Conversion> {

@@ -18,7 +18,7 @@ use crate::calibrate::coverage::importance_for;
 use crate::check::Header;
 use crate::error::{Context, Result, ensure, error};
 use crate::forward::divergence::Divergence;
-use crate::forward::{CHUNK_TOKENS, CacheTypes, Device, DeviceChoice, ModelSet};
+use crate::forward::{CacheTypes, Device, DeviceChoice, Extent, ModelSet, Text};
 use crate::import;
 use crate::model::imatrix::Imatrix;
 use crate::model::importance::Importance;
@@ -57,6 +57,8 @@ pub struct Against {
 }
 
 pub struct Findings {
+    /// As far as it could be opened.
+    pub model: Model,
     pub summary: Summary,
     /// These two are what the filter left.
     pub entries: Vec<Entry>,
@@ -148,6 +150,7 @@ pub fn inspect(path: &Path, options: &InspectOptions, monitor: &dyn Monitor) -> 
     let keys =
         keys().filter(|(name, _)| is_selected(key, name)).map(|(name, value)| (name.to_vec(), value.clone())).collect();
     Ok(Findings {
+        model: subject.model.with_tensors([]),
         summary,
         entries,
         keys,
@@ -197,7 +200,8 @@ impl Against {
 
     fn divergence(&self, copy: &Model, original: &Model, monitor: &dyn Monitor) -> Result<Option<Divergence>> {
         let Some(text) = &self.text else { return Ok(None) };
-        let set = ModelSet::new(original, &[copy], std::slice::from_ref(text), self.chunks, CHUNK_TOKENS)?;
+        let set =
+            ModelSet::new(original, &[copy], &[Text::read(text)?], Extent { chunks: self.chunks, context: None })?;
         let device = Device::open(&self.device, ModelSet::DEFAULT_PRECISION, monitor)?;
         Ok(set.divergences(CacheTypes::default(), &device, monitor)?.remove(0).divergences.pop())
     }

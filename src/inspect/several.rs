@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use super::job::{Findings, InspectOptions, inspect};
-use crate::arch::projectors::{ARCHITECTURE, is_projector};
+use crate::arch::projectors::is_projector;
 use crate::arch::roles::EMBEDDING;
 use crate::base::monitor::Monitor;
 use crate::check::companions::fit;
 use crate::error::Result;
 use crate::import;
-use crate::model::Model;
 
 pub struct Checked {
     pub files: Vec<(PathBuf, Findings)>,
@@ -27,19 +26,24 @@ pub fn check_several(paths: &[PathBuf], monitor: &dyn Monitor) -> Result<Checked
     let options = &InspectOptions { check: true, ..InspectOptions::default() };
     let files = paths.iter().map(|path| Ok((path.clone(), inspect(path, options, monitor)?)));
     let files = files.collect::<Result<Vec<_>>>()?;
-    // Pairing opens every file again, which for a remote one is another download of its header.
-    let has_projector = files.iter().any(|(_, found)| found.summary.architecture.as_deref() == Some(ARCHITECTURE));
-    Ok(Checked { files, pairs: if has_projector { pairs(paths) } else { Vec::new() } })
+    Ok(Checked { pairs: pairs(&files), files })
 }
 
-fn pairs(paths: &[PathBuf]) -> Vec<Pair> {
-    // One that does not open as a model has failed its check, or has no keys to go by.
-    let models = paths.iter().filter_map(|path| Some((path, import::open(path).ok()?.model)));
-    let (projectors, mut models): (Vec<(_, Model)>, Vec<_>) =
-        models.partition(|(_, model)| is_projector(model.metadata()));
-    models.retain(|(_, model)| model.tensor(EMBEDDING).is_some());
+fn pairs(files: &[(PathBuf, Findings)]) -> Vec<Pair> {
+    let (projectors, others): (Vec<_>, Vec<_>) =
+        files.iter().partition(|(_, found)| is_projector(found.model.metadata()));
+    if projectors.is_empty() {
+        return Vec::new();
+    }
+    let as_text_model = |(path, found): &(PathBuf, Findings)| {
+        // A checkpoint has no keys to go by until it is imported.
+        let is_checkpoint = found.model.metadata().architecture().is_empty();
+        let model = if is_checkpoint { import::open(path).ok()?.model } else { found.model.with_tensors([]) };
+        model.tensor(EMBEDDING).is_some().then(|| (path.clone(), model))
+    };
+    let models = Vec::from_iter(others.into_iter().filter_map(as_text_model));
     let mut pairs = Vec::new();
-    for (own, projector) in &projectors {
+    for (own, Findings { model: projector, .. }) in projectors {
         for (path, model) in &models {
             let pair = |fit: Result<(), String>| Pair { projector: own.into(), model: path.into(), misfit: fit.err() };
             pairs.extend(fit(projector, model).map(pair));

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-const HUB: &str = "https://huggingface.co";
+pub const HUB: &str = "https://huggingface.co";
 /// The Hub counts requests in windows of five minutes.
 const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 
@@ -40,6 +40,13 @@ pub fn path_of(name: &str) -> io::Result<String> {
     let parts = parts.ok_or_else(|| io::Error::other("name one file, as in hf://OWNER/REPO/FILE.gguf"))?;
     let revision = parts.get(2).map_or("main", |revision| revision.as_str()).replace('/', "%2F");
     Ok(format!("{kind}{}/resolve/{revision}/{}", &parts[1], &parts[3]))
+}
+
+/// Whether it is a valid `OWNER/NAME`, or `NAME` as the oldest repositories have.
+pub fn is_repository(id: &str) -> bool {
+    let part = r"[[:word:]]([[:word:].-]{0,94}[[:word:]])?";
+    let has_the_form = regex::Regex::new(&format!("^({part}/)?{part}$")).expect("the pattern is valid").is_match(id);
+    has_the_form && !id.contains("--") && !id.contains("..") && !id.ends_with(".git")
 }
 
 /// From a `RateLimit` header, such as `"resolvers";r=0;t=55`: how long until requests are taken again.

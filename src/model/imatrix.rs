@@ -136,8 +136,7 @@ impl Imatrix {
         Ok(imatrix)
     }
 
-    pub fn to_gguf(&self) -> Vec<u8> {
-        let mut metadata = Metadata::default();
+    pub fn to_gguf(&self, mut metadata: Metadata) -> Vec<u8> {
         metadata.set("general.type", "imatrix".into());
         metadata.set(DATASETS_KEY, Value::array(self.dataset.as_deref().map(Value::from)));
         metadata.set(CHUNKS_KEY, Value::U32(self.chunks));

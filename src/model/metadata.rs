@@ -58,6 +58,11 @@ impl Metadata {
         self.text("general.architecture").unwrap_or_default()
     }
 
+    /// The value of the architecture's key of this name, if it is a count.
+    pub(crate) fn count(&self, name: &str) -> Option<u64> {
+        self.get(&format!("{}.{name}", self.architecture()))?.as_u64()
+    }
+
     pub(crate) fn array(&self, key: &str) -> Option<&Array> {
         if let Value::Array(array) = self.get(key)? { Some(array) } else { None }
     }

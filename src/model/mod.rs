@@ -19,7 +19,7 @@
 mod error;
 mod file;
 pub(crate) mod gguf;
-mod hub;
+pub(crate) mod hub;
 pub(crate) mod imatrix;
 pub(crate) mod importance;
 mod inventory;

@@ -9,4 +9,5 @@ mod target;
 pub use earlier::sealed;
 pub use error::OutputError;
 pub use pending::{Batch, PendingFile, finish_all};
+pub use staging::sweep;
 pub use target::{Inputs, Target, is_same_place};

@@ -58,6 +58,24 @@ pub enum ImatrixFilter {
 }
 
 impl Method {
+    pub fn plain(importance: ImportanceSource) -> Self {
+        Self {
+            importance,
+            equalize: None,
+            effort: Effort::Normal,
+            chooses_types: false,
+            correct: false,
+            across_rows: false,
+            distils: false,
+            journal: false,
+        }
+    }
+
+    /// With all that calibration allows.
+    pub fn at_its_best(self) -> Self {
+        Self { chooses_types: true, correct: true, across_rows: true, distils: true, journal: true, ..self }
+    }
+
     pub fn calibrates(&self) -> bool {
         matches!(self.importance, ImportanceSource::Calibration { .. })
     }

@@ -20,8 +20,9 @@ mod write;
 
 pub use encode::Loss;
 pub use method::{EqualizePolicy, ImatrixFilter, ImportanceSource, Method};
+pub use naming::default_stem;
 pub use options::{Contents, Goal, NamedRecipe, QuantizeOptions, Replace};
 pub use produce::Outcome;
 pub use run::{Forecast, InputNotes, Listener, Quantized, quantize};
 pub use self_check::SelfCheck;
-pub use write::{FileState, Output};
+pub use write::{FileState, Output, input_digest};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::QuantizeOptions;
+use super::options::{Contents, QuantizeOptions};
 use super::plan::Preset;
 use crate::base::text::{distinct, without_suffix};
 use crate::error::{Result, bail};
@@ -20,10 +20,7 @@ pub struct OutputName {
 impl OutputName {
     /// One for each of `labels`.
     pub fn all(options: &QuantizeOptions, labels: &[String], are_sizes: bool) -> Result<Vec<Self>> {
-        let (beside_input, mut stem) = home_of(&options.input);
-        if !stem.starts_with(options.contents.prefix()) {
-            stem.insert_str(0, options.contents.prefix());
-        }
+        let (beside_input, mut stem) = (home_of(&options.input).0, default_stem(&options.input, options.contents));
         stem.extend(options.adapters.iter().map(|(path, _)| format!("-{}", import::adapter::name_of(path))));
         let folder = match options.output.as_deref() {
             Some(out) if out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator) => out,
@@ -55,6 +52,12 @@ impl OutputName {
     pub fn candidates(&self) -> Vec<PathBuf> {
         distinct(Preset::all().iter().map(|preset| self.with_type(preset.name())))
     }
+}
+
+/// What a default name has before its preset.
+pub fn default_stem(input: &Path, contents: Contents) -> String {
+    let (_, stem) = home_of(input);
+    if stem.starts_with(contents.prefix()) { stem } else { format!("{}{stem}", contents.prefix()) }
 }
 
 /// The folder beside the input, and what the default names start with.

@@ -43,6 +43,8 @@ pub trait Listener {
 /// What is amiss with the inputs, short of an error.
 pub struct InputNotes<'a> {
     pub import_warnings: &'a [String],
+    /// The input's modules that are left to its projector.
+    pub in_projector: &'a [String],
     /// The parts of the importance matrix's filter that match none of its entries.
     pub idle_filter_parts: &'a [String],
     pub coverage: &'a Coverage,
@@ -63,10 +65,15 @@ pub struct Quantized {
 }
 
 pub fn quantize(options: &QuantizeOptions, listener: &mut dyn Listener, monitor: &dyn Monitor) -> Result<Quantized> {
-    let Imported { model: input, warnings } = input::open(options)?;
+    let Imported { model: input, warnings, in_projector } = input::open(options)?;
     let run = Run::open(options, &input, monitor)?;
     let Sources { idle_filter_parts, coverage, .. } = &run.sources;
-    listener.opened(&InputNotes { import_warnings: &warnings, idle_filter_parts, coverage })?;
+    listener.opened(&InputNotes {
+        import_warnings: &warnings,
+        in_projector: &in_projector,
+        idle_filter_parts,
+        coverage,
+    })?;
     listener.starting(run.forecast()?.as_ref())?;
 
     let mut outputs = run.plan()?;
@@ -173,7 +180,9 @@ impl<'a> Run<'a> {
             (None, None, None) => return Ok(()),
         };
         self.input.check_unchanged()?;
-        Ok(file.write(&Imatrix { dataset: self.sources.dataset.clone(), ..imatrix }.to_gguf())?)
+        Ok(file.write(
+            &Imatrix { dataset: self.sources.dataset.clone(), ..imatrix }.to_gguf(self.plan_options.stamp_keys()),
+        )?)
     }
 
     /// For a calibrated output. This reads the whole input, so it comes after the forecast.

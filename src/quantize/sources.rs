@@ -122,7 +122,8 @@ pub fn request_digest(options: &PlanOptions, method: &Method, model: &Model, mon
     let rules = Vec::from_iter(rules.iter().map(ToString::to_string));
     let settings =
         (pure, embedding, output, leave_output, rules, pruned_layers, overrides, method.effort, method.equalize);
-    Ok(xxhash_rust::xxh3::xxh3_64_with_seed(format!("{settings:?}").as_bytes(), input_digest(model, monitor)?))
+    let request = format!("{settings:?}{}", options.stamp.as_deref().unwrap_or_default());
+    Ok(xxhash_rust::xxh3::xxh3_64_with_seed(request.as_bytes(), input_digest(model, monitor)?))
 }
 
 fn file_name(path: &Path) -> String {

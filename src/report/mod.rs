@@ -11,6 +11,7 @@ mod junit;
 mod markdown;
 mod page;
 pub mod quantize;
+pub mod release;
 mod spreadsheet;
 mod table;
 pub mod verify;

@@ -4,7 +4,7 @@
 use minijinja::{Environment, Value};
 use serde::Serialize;
 
-use super::chart::{Caption, Svg, captioned};
+use super::chart::{Caption, Svg, captioned, with_margin};
 use crate::base::text::printable;
 
 const TEMPLATES: [(&str, &str); 8] = [
@@ -38,6 +38,12 @@ pub struct Figure {
 /// An SVG file that stands alone. `source` says what was measured.
 pub fn chart(Figure { title, note, legend, svg }: Figure, source: &[String]) -> String {
     let (svg, [width, height]) = captioned(svg, &Caption { title: &title, note, legend: &legend, source });
+    render("chart.svg.xml", serde_json::json!({ "title": title, "svg": svg, "width": width, "height": height }))
+}
+
+/// The same with no caption, for a chart that names its own axes.
+pub fn image(title: &str, svg: Svg) -> String {
+    let (svg, [width, height]) = with_margin(svg);
     render("chart.svg.xml", serde_json::json!({ "title": title, "svg": svg, "width": width, "height": height }))
 }
 

@@ -37,6 +37,9 @@ const GRADIENTS: f64 = 1.3;
 const DISTILLING: f64 = 1.4;
 const RUNNING: f64 = 0.3;
 
+/// How near a whole forward pass comes to the speed of a large product.
+const SHARE_OF_PEAK: f64 = 0.6;
+
 /// In seconds.
 #[derive(Default)]
 struct Timing {
@@ -53,18 +56,35 @@ pub fn forecast_time(
 ) -> Result<Duration> {
     let Calibration { network, corpus, device, .. } = calibration;
     let (tokens, to_write) = corpus.tokens();
-    let mut seconds = on_device!(device, monitor, |backend| passes(
+    let seconds = on_device!(device, monitor, |backend| passes(
         backend,
         network,
         (tokens, corpus.chunk_length),
         formats,
         (options, prices)
     ))?;
-    if to_write > 0 {
-        let plan = GenerationPlan::choose(network, device);
-        seconds += decoding_step(&plan, device, network, monitor)? * to_write as f64 / plan.batch as f64;
+    Ok(Duration::from_secs_f64(seconds + writing(network, device, to_write, monitor)?))
+}
+
+/// For the model to write so many tokens, and then only to be run on so many.
+pub fn forecast_running(
+    network: &Network,
+    device: &Device,
+    [to_write, to_run]: [usize; 2],
+    monitor: &dyn Monitor,
+) -> Result<Duration> {
+    let products = (network.weights_per_token() * to_run as u64) as f64;
+    let running =
+        on_device!(device, monitor, |backend| Ok(products / (SHARE_OF_PEAK * products_per_second(backend, false)?)))?;
+    Ok(Duration::from_secs_f64(running + writing(network, device, to_write, monitor)?))
+}
+
+fn writing(network: &Network, device: &Device, tokens: usize, monitor: &dyn Monitor) -> Result<f64> {
+    if tokens == 0 {
+        return Ok(0.0);
     }
-    Ok(Duration::from_secs_f64(seconds))
+    let plan = GenerationPlan::choose(network, device);
+    Ok(decoding_step(&plan, device, network, monitor)? * tokens.div_ceil(plan.batch) as f64)
 }
 
 fn passes(

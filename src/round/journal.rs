@@ -21,7 +21,7 @@ use crate::error::{Context, Error, ErrorKind, Remedy, Result, ensure, error};
 use crate::forward::{Backend, Shaped, State};
 
 use crate::base::monitor::Monitor;
-use crate::output::{Inputs, Target};
+use crate::output::{Inputs, Target, sweep};
 
 const MARK: &str = "qtool-run";
 const WEIGHTS: &str = "weights";
@@ -88,6 +88,11 @@ impl Journal {
         Ok(())
     }
 
+    /// What an earlier run has left for this output, if anything.
+    pub fn left_for(output: &Path) -> Option<Self> {
+        Some(Self { folder: folder_for(output), resumes: true }).filter(|journal| journal.folder.is_dir())
+    }
+
     /// Makes the folder, before any long work.
     pub fn begin(&self) -> Result<()> {
         let note = "qtool keeps the work of an unfinished run here, and removes it when the run ends.\n";
@@ -138,9 +143,11 @@ impl Journal {
 
     /// Once the output is whole. Files that are not ours stay, and the folder with them.
     pub fn remove(&self) {
-        if !self.folder.join(MARK).exists() {
+        // A kill may have come between the last two steps.
+        if fs::remove_dir(&self.folder).is_ok() || !self.folder.join(MARK).exists() {
             return;
         }
+        sweep(&self.folder);
         self.remove_layers();
         let is_text = |name: &str| {
             name.strip_prefix(TEXT).is_some_and(|key| key.len() == 16 && u64::from_str_radix(key, 16).is_ok())

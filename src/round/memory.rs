@@ -24,6 +24,7 @@ const DISTILLING_BYTES_PER_WEIGHT: usize = 1;
 /// The program, the vocabulary and a driver.
 const BASE_BYTES: usize = 300 << 20;
 
+#[derive(Clone, Copy)]
 pub struct MemoryUse {
     pub host_bytes: u64,
     pub gpu_bytes: Option<u64>,

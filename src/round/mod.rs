@@ -17,7 +17,7 @@ use std::path::Path;
 pub use costs::{Costs, measure_costs};
 use distil::distil;
 pub use feedback::{ErrorFeedback, Recoder};
-pub use forecast::forecast_time;
+pub use forecast::{forecast_running, forecast_time};
 use journal::Checkpoints;
 pub use journal::Journal;
 pub use memory::{MemoryUse, fit_to_memory};

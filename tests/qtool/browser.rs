@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::runs::made_up;
-use crate::support::{Scratch, assert_says, project_file};
+use crate::support::{Scratch, assert_says, checkpoint, project_file};
 
 /// What is wrong with each of the files, at a desktop's width and a phone's.
 fn faults(scratch: &Scratch, files: &[String], is_dark: bool) -> String {
@@ -71,4 +71,22 @@ fn nothing_overlaps_is_cut_off_or_faint_and_no_chart_has_one_bar() {
     scratch.write("bad.html", bad);
     let words = ["wider than the screen", "faint is faint", "one overlaps two", "three is cut off", "one bar"];
     assert_says(&faults(&scratch, &["bad.html".into()], false), &words);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn plots_of_divergence_can_be_read_whatever_the_files_are_called() {
+    let scratch = checkpoint::trained();
+    scratch.write("text.txt", String::from_iter(scratch.text("other.txt").chars().take(600)));
+    scratch
+        .ok("release model -o out --quick --text text.txt --to q3_k_m,q4_0,q4_1,q4_k_s,q4_k_m,q5_0,q5_k_m,q6_k,q8_0");
+    scratch.ok("release model -o two --quick --text text.txt --to q4_0,q8_0");
+    let long = "A_Name_That_Is_Much_Too_Long_To_Stand_Beside_A_Point_Or_To_Fit_One_Line.gguf";
+    std::fs::copy(scratch.path("out/model-Q4_0.gguf"), scratch.path(long)).unwrap();
+    scratch.ok(&format!("eval model out/model-Q4_0.gguf out/model-Q8_0.gguf {long} --text text.txt --html long.html"));
+    scratch.ok("eval model out/model-Q4_0.gguf --text text.txt --text other.txt --chunks 1 --html one.html");
+    let files = ["out/divergence.svg", "two/divergence.svg", "long.html", "one.html"].map(String::from);
+    for is_dark in [false, true] {
+        assert_eq!(faults(&scratch, &files, is_dark), "");
+    }
 }

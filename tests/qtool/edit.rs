@@ -138,3 +138,22 @@ fn overrides_get_the_same_checks_and_a_copy_keeps_its_provenance() {
     scratch.refuses("quantize in.gguf --to q8_0 --override-kv tokenizer.ggml.eos_token_id=str:2", &["reads it as u32"]);
     scratch.refuses("quantize in.gguf --to q8_0 --override-kv llama.block_count=int:3", &["blk.2"]);
 }
+
+#[test]
+fn several_files_are_changed_all_or_none() {
+    let scratch = crate::support::checkpoint::scratch("llama");
+    scratch.ok("quantize model --to q8_0,q4_0");
+    scratch.ok("quantize model parts.gguf --to q8_0 --split-max-tensors 16");
+    let files = Vec::from_iter(scratch.files().into_iter().filter(|name| name.ends_with(".gguf"))).join(" ");
+    let name = |file: &str| scratch.model(file).metadata().text("general.name").unwrap().to_owned();
+
+    assert_eq!(scratch.json(&format!("edit {files} --set general.name=One"))["files"].as_array().unwrap().len(), 3);
+    scratch.ok("edit model-Q4_0.gguf --set general.url=x");
+    scratch.refuses(
+        "edit model-Q4_0.gguf model-Q8_0.gguf --remove general.url --set general.name=Two",
+        &["model-Q8_0.gguf"],
+    );
+    scratch.refuses("edit model-Q4_0.gguf model-Q8_0.gguf --set general.name=Two -o one.gguf", &["several files"]);
+    scratch.ok("edit model-Q4_0.gguf model-Q8_0.gguf --set general.name=Two -o copies/");
+    assert_eq!(["model-Q4_0.gguf", "model-Q8_0.gguf", "copies/model-Q8_0.gguf"].map(name), ["One", "One", "Two"]);
+}

@@ -12,7 +12,7 @@ use crate::support::project_file;
 const LAYERS: &[&[&str]] = &[
     &["cli", "fuzz"],
     &["report"],
-    &["bench"],
+    &["release", "bench"],
     &["quantize", "inspect", "eval", "edit", "verify"],
     &["round", "check"],
     &["calibrate"],

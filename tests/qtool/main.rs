@@ -8,6 +8,7 @@ mod browser;
 mod calibrate;
 mod check;
 mod codebooks;
+mod conversations;
 mod damage;
 mod drafts;
 mod drop_in;
@@ -40,6 +41,7 @@ mod promises;
 mod pruning;
 mod publishing;
 mod quantize;
+mod release;
 mod remote;
 #[cfg(target_os = "linux")]
 mod resources;

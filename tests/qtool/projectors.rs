@@ -11,20 +11,20 @@ use crate::support::{Run, Scratch, assert_says, entries, project_file, weights_o
 const CASES: [&str; 9] =
     ["gemma3", "gemma4", "gemma4-silent", "idefics3", "lfm2_vl", "llava", "mistral3", "qwen3_5", "qwen3_vl"];
 
-struct Case {
+pub struct Case {
     recipe: Value,
     tensors: Vec<Weights>,
 }
 
 impl Case {
-    fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         let recipe = std::fs::read(project_file(&format!("testdata/projectors/{name}.json"))).unwrap();
         let recipe = serde_json::from_slice(&recipe).unwrap();
         Self { tensors: tensors_of(&recipe), recipe }
     }
 
     /// With the checkpoint in `model/`.
-    fn scratch(&self, dtype: &str) -> Scratch {
+    pub fn scratch(&self, dtype: &str) -> Scratch {
         let (scratch, mut tokenizer) = (Scratch::new(), tokenizer());
         let image_break = json!({ "id": 262, "content": "[IMG_BREAK]", "special": true });
         tokenizer["added_tokens"].as_array_mut().unwrap().push(image_break);

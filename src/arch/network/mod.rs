@@ -119,6 +119,13 @@ impl Network {
         self.matrices().into_iter().map(Tensor::bytes).sum()
     }
 
+    /// Those that a token is multiplied by.
+    pub fn weights_per_token(&self) -> u64 {
+        let used =
+            self.blocks.iter().find_map(|block| block.part.experts()).map_or(1, |experts| experts.router.used as u64);
+        self.matrices().into_iter().map(|matrix| matrix.weights() / matrix.experts() * used.min(matrix.experts())).sum()
+    }
+
     pub fn has_experts(&self) -> bool {
         self.blocks.iter().any(|block| block.part.experts().is_some())
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::base::names;
-use crate::cli::{device, session, values};
+use crate::cli::{device, session, threads, values};
 use crate::format::{Effort, Format};
 use crate::quantize::NamedRecipe;
 use crate::quantize::plan::{KeyOverride, Preset, TypeRule};
@@ -71,9 +71,8 @@ pub struct Args {
     #[arg(long)]
     pub dry_run: bool,
 
-    /// Threads to work with; calibration takes at most one for each CPU [default, or 0: one for each CPU]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<u16>,
+    #[command(flatten)]
+    pub threads: threads::Args,
 
     /// A base type, and a mix that gives sensitive tensors more bits; several, with commas
     #[arg(long, value_name = "PRESET", group = "goal", value_delimiter = ',', help_heading = WHAT,

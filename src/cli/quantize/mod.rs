@@ -6,16 +6,15 @@ mod options;
 pub use flags::Args;
 
 use super::progress::Progress;
-use super::{Console, signals};
+use super::{Console, signals, threads};
 use crate::base::text::distinct;
-use crate::error::{Error, Remedy, Result};
+use crate::error::Result;
 use crate::model::Model;
 use crate::quantize::{Forecast, InputNotes, Listener, Outcome, Output, QuantizeOptions, Quantized, quantize};
 use crate::report;
 use crate::report::quantize::{QuantizeReport, forecast_line, ladder, warnings};
 
 const MIB_PER_THREAD: usize = 4;
-const MOST_THREADS: usize = 1024;
 
 impl Args {
     pub fn run(self, console: &Console) -> Result<()> {
@@ -39,13 +38,8 @@ impl Args {
     }
 
     fn start_threads(&self, asked: Option<u16>, calibrates: bool) -> Result<()> {
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let most = self.max_buffer_size.map_or(MOST_THREADS, |mib| (mib / MIB_PER_THREAD).clamp(1, MOST_THREADS));
-        // The threads of a matrix product spin while they wait, so one that has no core holds up all the others.
-        let most = if calibrates { most.min(cpus) } else { most };
-        let threads = asked.filter(|&threads| threads > 0).map_or(cpus, usize::from).min(most);
-        let started = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-        started.map_err(|cause| Error::no_threads(cause).with_remedy(Remedy::FewerThreads))
+        let most = self.max_buffer_size.map_or(threads::MOST, |mib| (mib / MIB_PER_THREAD).clamp(1, threads::MOST));
+        threads::start(asked, if calibrates { most.min(threads::cpus()) } else { most })
     }
 }
 
@@ -92,19 +86,7 @@ impl Printer<'_> {
         outputs: &'r [Output],
         outcome: Option<&'r Outcome>,
     ) -> Vec<QuantizeReport<'r>> {
-        let report = |(index, output): (usize, &'r Output)| QuantizeReport {
-            model,
-            plan: &output.plan,
-            is_equalized: !output.prepared.scales.is_empty(),
-            is_probed: output.prepared.probe.is_some(),
-            is_corrected: self.options.method.correct,
-            files: &output.files,
-            losses: outcome.map(|outcome| &outcome.losses[index][..]),
-            self_check: outcome.and_then(|outcome| *outcome.self_checks.get(index)?),
-            device: outcome.and_then(|outcome| outcome.device.as_deref()),
-            colour: self.console.colour,
-        };
-        outputs.iter().enumerate().map(report).collect()
+        QuantizeReport::all(model, outputs, outcome, self.options.method.correct, self.console.colour)
     }
 }
 

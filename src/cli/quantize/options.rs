@@ -22,18 +22,21 @@ impl Args {
     pub(super) fn options(&self) -> Result<(QuantizeOptions, Option<u16>)> {
         let asked = if self.force { Replace::Anything } else { Replace::Nothing };
         let (goal, outputs, replace, threads) = match self.goal()? {
-            Some(goal) => (goal, &self.rest[..], asked, self.threads),
+            Some(goal) => (goal, &self.rest[..], asked, self.threads.threads),
             None if self.save_imatrix.is_some() && self.rest.is_empty() && self.output.is_none() => {
-                (Goal::Recipes(Vec::new()), &self.rest[..], asked, self.threads)
+                (Goal::Recipes(Vec::new()), &self.rest[..], asked, self.threads.threads)
             }
-            None if self.mmproj && self.rest.len() < 2 => {
-                (Goal::Recipes(vec![NamedRecipe::parse(PROJECTOR_TYPES[0])?]), &self.rest[..], asked, self.threads)
-            }
+            None if self.mmproj && self.rest.len() < 2 => (
+                Goal::Recipes(vec![NamedRecipe::parse(PROJECTOR_TYPES[0])?]),
+                &self.rest[..],
+                asked,
+                self.threads.threads,
+            ),
             None => {
                 let (recipe, outputs, threads) = llama_quantize_form(&self.rest)?;
                 // llama-quantize replaces its output without being asked to.
                 let replace = if self.force { asked } else { Replace::AllButOriginals };
-                (Goal::Recipes(vec![recipe]), outputs, replace, threads.or(self.threads))
+                (Goal::Recipes(vec![recipe]), outputs, replace, threads.or(self.threads.threads))
             }
         };
         if let (true, Goal::Recipes(recipes)) = (self.mmproj, &goal)
@@ -112,16 +115,11 @@ impl Args {
             (_, true) => Some(EqualizePolicy::Undo),
             _ => None,
         };
-        Ok(Method {
-            importance: self.importance()?,
-            equalize,
-            effort: self.effort,
-            chooses_types: self.best && !self.keep_types && !self.pure,
-            correct: self.best,
-            across_rows: self.best,
-            distils: self.best && !self.no_distill,
-            journal: self.best,
-        })
+        let plain = Method { equalize, effort: self.effort, ..Method::plain(self.importance()?) };
+        if !self.best {
+            return Ok(plain);
+        }
+        Ok(Method { chooses_types: !self.keep_types && !self.pure, distils: !self.no_distill, ..plain.at_its_best() })
     }
 
     fn importance(&self) -> Result<ImportanceSource> {

@@ -28,7 +28,7 @@ pub fn open(path: &Path, base: &Model) -> Result<Imported> {
     if adapter.is_adapter() {
         let (own, others) = (adapter.metadata().architecture(), base.metadata().architecture());
         ensure!(own == others, Invalid, "{} is an adapter for {own:?}, and the model is {others:?}", path.display());
-        return Ok(Imported { model: adapter, warnings: Vec::new() });
+        return Ok(Imported::new(adapter, Vec::new()));
     }
     let config = folder_of(path).join(CONFIG);
     ensure!(
@@ -108,7 +108,7 @@ fn convert(adapter: &Model, config: &Config, base: &Model) -> Result<Imported> {
     let left_out =
         format!("only the text model is adapted, without {}", listing(others.iter().map(|one| one.name()), 1));
     let warnings = Vec::from_iter((!others.is_empty()).then_some(left_out));
-    Ok(Imported { model: adapter.derive(metadata, tensors), warnings })
+    Ok(Imported::new(adapter.derive(metadata, tensors), warnings))
 }
 
 /// A tied model's output matrix is its embedding.

@@ -13,6 +13,7 @@ use crate::model::{Metadata, Model, Value, shards};
 use crate::transform::{SCALE_KEYS, Scales, is_equalized};
 
 const QUANTIZATION_VERSION: u32 = 2;
+pub const CHUNKS_KEY: &str = "qtool.calibration.chunks";
 pub const FILE_TYPE_KEY: &str = "general.file_type";
 
 /// These would describe how the input was made or split, and be wrong about the output.
@@ -116,7 +117,7 @@ impl Provenance {
             }
             Self::Calibration { text, chunks } => {
                 metadata.set("qtool.calibration.text", base_name(text));
-                metadata.set("qtool.calibration.chunks", Value::U32(*chunks as u32));
+                metadata.set(CHUNKS_KEY, Value::U32(*chunks as u32));
             }
         }
     }

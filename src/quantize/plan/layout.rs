@@ -17,6 +17,9 @@ pub enum Split {
     /// One shard for each of the input's.
     Keep,
     MaxBytes(u64),
+    /// The same, for a model that would be larger as one file.
+    #[serde(skip)]
+    IfOver(u64),
     MaxTensors(std::num::NonZeroUsize),
 }
 
@@ -62,6 +65,11 @@ pub fn lay_out(
         }
         Split::MaxTensors(most) => (0..tensors.len()).step_by(most.get()).collect(),
         Split::MaxBytes(limit) => starts_within(limit, metadata, tensors),
+        Split::IfOver(limit) => {
+            let whole = lay_out(metadata, tensors, Split::None, input_files)?;
+            let fits = whole[0].bytes <= limit;
+            return if fits { Ok(whole) } else { lay_out(metadata, tensors, Split::MaxBytes(limit), input_files) };
+        }
     };
     let (count, total) = (starts.len(), tensors.len());
     ensure!(count <= u16::MAX.into(), Invalid, "that makes {count} shards, and a model can have {}", u16::MAX);

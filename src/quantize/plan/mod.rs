@@ -26,7 +26,7 @@ use std::collections::BTreeSet;
 
 pub use budget::{Budget, BudgetSolver};
 use choose::TypeChooser;
-pub use keys::{Digests, Provenance};
+pub use keys::{CHUNKS_KEY, Digests, Provenance};
 pub use layout::{PlannedFile, Split};
 use mix::ModelFacts;
 pub use options::{PlanOptions, Safeguards, TypeList, TypeRecipe};
@@ -100,6 +100,7 @@ impl Plan {
             metadata = overridden(&model.derive(metadata, outline(&tensors)), &options.overrides)?;
         }
         options.provenance.iter().for_each(|provenance| provenance.write(&mut metadata));
+        options.stamp.iter().for_each(|stamp| metadata.set(PlanOptions::STAMP_KEY, stamp.as_str().into()));
         if let Some(digests) = options.digests {
             Digests::KEYS
                 .into_iter()

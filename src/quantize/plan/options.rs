@@ -9,7 +9,7 @@ use super::preset::Preset;
 use super::reason::{Reason, Safeguard};
 use super::rules::TypeRule;
 use crate::format::Format;
-use crate::model::{Model, Value};
+use crate::model::{Metadata, Model, Value};
 
 /// What gives a type to the tensors that no option names.
 #[derive(Clone, Debug)]
@@ -60,6 +60,18 @@ pub struct PlanOptions {
     pub digests: Option<Digests>,
     /// Whether to drop the input's provenance even from a plain copy.
     pub drops_provenance: bool,
+    /// A text to record in every file, by which the caller can later tell what it came from.
+    pub stamp: Option<String>,
+}
+
+impl PlanOptions {
+    pub const STAMP_KEY: &str = "qtool.release";
+
+    pub fn stamp_keys(&self) -> Metadata {
+        let mut keys = Metadata::default();
+        self.stamp.iter().for_each(|stamp| keys.set(Self::STAMP_KEY, stamp.as_str().into()));
+        keys
+    }
 }
 
 impl TypeRecipe {

@@ -76,7 +76,7 @@ pub fn find(
     {
         warnings.push(PlanWarning::NotEqualized(None));
     }
-    if let Split::MaxBytes(limit) = options.split {
+    if let Split::MaxBytes(limit) | Split::IfOver(limit) = options.split {
         let oversized = || files.iter().map(|file| file.bytes).filter(|&bytes| bytes > limit);
         warnings.extend(
             oversized().max().map(|largest| PlanWarning::OversizedShards { count: oversized().count(), largest }),

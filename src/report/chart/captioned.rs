@@ -36,6 +36,13 @@ pub fn captioned(chart: Svg, caption: &Caption<'_>) -> (Svg, [f64; 2]) {
     (layout.all, [WIDTH + 2.0 * MARGIN, layout.y + MARGIN])
 }
 
+/// In the first colour. Also returns its width and height.
+pub fn with_margin(chart: Svg) -> (Svg, [f64; 2]) {
+    let (mut all, size) = (Svg::group(&series_class(0)), [WIDTH + MARGIN, chart.height + MARGIN]);
+    all.add(chart.placed((MARGIN / 2.0, MARGIN / 2.0)));
+    (all, size)
+}
+
 struct Layout {
     all: Svg,
     /// Where the next line starts.

@@ -1,7 +1,7 @@
 //! What `qtool eval` found, in each of the forms that it can take.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use super::{markdown, page, spreadsheet};
 use crate::base::text::{plural, printable, size};
 use crate::error::Result;
 use crate::eval::{CacheUse, Comparison, Evaluation, Runtime, Shard};
-use crate::forward::Estimate;
+use crate::forward::{CHUNK_TOKENS, Estimate};
 use crate::output::sealed;
 
 pub struct EvalReport<'a> {
@@ -131,6 +131,7 @@ impl EvalReport<'_> {
                 json!({
                     "text": text.path.to_string_lossy(),
                     "chunks": text.chunks,
+                    "context": text.chunk_tokens,
                     "tokens": text.scored_tokens,
                     "perplexity": text.perplexity.mean,
                     "perplexity_error": text.perplexity.standard_error,
@@ -185,10 +186,14 @@ impl EvalReport<'_> {
             }
             (if cache.part == "keys" { "Keys" } else { "Values" }, words)
         };
+        let adapter = |(path, scale): &(PathBuf, f32)| {
+            ("Adapter", format!("{}, at a scale of {scale}", short_name(path, [].into_iter())))
+        };
         let inputs =
             if self.rounds_inputs { "rounded to int8 for quantized matrices, as by llama.cpp on a CPU" } else { "f32" };
         [("Original", self.file_name(0)), ("Inputs", inputs.to_owned())]
             .into_iter()
+            .chain(self.evaluation.adapters.iter().map(adapter))
             .chain(self.evaluation.caches.iter().map(describe))
             .collect()
     }
@@ -235,7 +240,12 @@ impl EvalReport<'_> {
                 "On {} ({} scored, in {}), the original's perplexity is {}",
                 self.text_name(index),
                 plural(text.scored_tokens, "token"),
-                plural(text.chunks, "chunk"),
+                match text.chunk_tokens {
+                    _ if text.is_conversations =>
+                        format!("the assistant's turns of {}", plural(text.chunks, "conversation")),
+                    CHUNK_TOKENS => plural(text.chunks, "chunk"),
+                    tokens => format!("{} of {tokens}", plural(text.chunks, "chunk")),
+                },
                 with_error(text.perplexity),
             ),
             headings: &["file", ">size", ">KL divergence", ">median", ">99.9%", ">same top token, %", ">perplexity"],
@@ -247,13 +257,13 @@ impl EvalReport<'_> {
     fn figure(&self, text: usize) -> Figure {
         let results = self.evaluation.results.iter().filter(|result| result.text == text);
         let point = |result: &Comparison| chart::Point {
-            name: self.result_name(result),
+            name: self.result_name(result).replace(".gguf", ""),
             bytes: self.evaluation.files[result.file].bytes,
             kld: result.divergence.kld,
         };
         Figure {
             title: self.text_name(text),
-            note: "Mean KL divergence against size. Lower is better.",
+            note: "Each bar is one standard error.",
             legend: Vec::new(),
             svg: chart::scatter(results.map(point).collect()),
         }
@@ -287,7 +297,7 @@ fn short_name<'a>(path: &Path, mut all: impl Iterator<Item = &'a Path>) -> Strin
 }
 
 /// To three significant digits, or to the first digit of the error if that takes more.
-fn with_error(Estimate { mean, standard_error }: Estimate) -> String {
+pub(super) fn with_error(Estimate { mean, standard_error }: Estimate) -> String {
     let decimals =
         |value: f64, digits: f64| if value.is_normal() { digits - 1.0 - value.abs().log10().floor() } else { 0.0 };
     let decimals = decimals(mean, 3.0).max(decimals(standard_error, 1.0)).clamp(0.0, 7.0) as usize;

@@ -17,7 +17,7 @@ use crate::format::runtime::Runtimes;
 use crate::model::Model;
 use crate::quantize::Forecast;
 use crate::quantize::plan::{Plan, PlannedTensor, Reason};
-use crate::quantize::{FileState, Loss, SelfCheck};
+use crate::quantize::{FileState, Loss, Outcome, Output, SelfCheck};
 
 pub struct QuantizeReport<'a> {
     pub model: &'a Model,
@@ -36,7 +36,30 @@ pub struct QuantizeReport<'a> {
     pub colour: bool,
 }
 
-impl QuantizeReport<'_> {
+impl<'a> QuantizeReport<'a> {
+    /// One for each output.
+    pub fn all(
+        model: &'a Model,
+        outputs: &'a [Output],
+        outcome: Option<&'a Outcome>,
+        is_corrected: bool,
+        colour: bool,
+    ) -> Vec<Self> {
+        let report = |(index, output): (usize, &'a Output)| Self {
+            model,
+            plan: &output.plan,
+            is_equalized: !output.prepared.scales.is_empty(),
+            is_probed: output.prepared.probe.is_some(),
+            is_corrected,
+            files: &output.files,
+            losses: outcome.map(|outcome| &outcome.losses[index][..]),
+            self_check: outcome.and_then(|outcome| *outcome.self_checks.get(index)?),
+            device: outcome.and_then(|outcome| outcome.device.as_deref()),
+            colour,
+        };
+        outputs.iter().enumerate().map(report).collect()
+    }
+
     pub fn input_line(&self) -> String {
         let (model, weights) = (self.model, self.model.tensors().iter().map(|tensor| tensor.weights() as f64).sum());
         let (path, tensors) = (printable_path(model.path()), plural(model.tensors().len(), "tensor"));

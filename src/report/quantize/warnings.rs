@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::QuantizeReport;
 use crate::arch::roles::{EMBEDDING, OUTPUT, within_layer};
-use crate::base::text::{plural, size};
+use crate::base::text::{listing, plural, size};
 use crate::format::Format;
 use crate::format::sample::typical_error;
 use crate::forward::sinks::SinkLoss;
-use crate::import::PROJECTOR_IS_APART;
 use crate::quantize::plan::{Plan, PlanWarning, PlannedTensor, Reason, TypeOverride};
 use crate::quantize::{ImatrixFilter, ImportanceSource, InputNotes, Loss};
 use crate::report::table::relative_error;
@@ -23,9 +22,16 @@ pub fn about_inputs(notes: &InputNotes<'_>, importance: &ImportanceSource) -> Ve
     let example = notes.coverage.uncovered.first().map_or("", |name| within_layer(name));
     let advice =
         format!("; they are fitted without it, so consider more bits for them, as with --tensor-type {example}=q6_k");
-    let with_flag =
-        |warning: &String| warning.replace(PROJECTOR_IS_APART, &format!("{PROJECTOR_IS_APART}, which --mmproj makes"));
-    notes.import_warnings.iter().map(with_flag).chain(idle).chain(notes.coverage.warnings(&advice)).collect()
+    let projector = (!notes.in_projector.is_empty()).then(|| {
+        let modules = listing(notes.in_projector, 6);
+        format!("only the text model is converted, without {modules}; the projector is a file of its own, which --mmproj makes")
+    });
+    projector
+        .into_iter()
+        .chain(notes.import_warnings.to_vec())
+        .chain(idle)
+        .chain(notes.coverage.warnings(&advice))
+        .collect()
 }
 
 /// All but the fallbacks.
