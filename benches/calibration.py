@@ -1,6 +1,7 @@
 """Time calibration on a generated model of Llama-3-8B's shape, with the memory that it takes. Prints Markdown.
 
-best    --best --keep-types on the whole model, on the GPU
+best    --best on the whole model, on the GPU
+eighth  the same on an eighth of its layers and of its vocabulary, with as much text
 layers  --calibrate on four of its layers, on the GPU and on the CPU
 
 The model takes 16 GB in FOLDER. The card's memory is read from nvidia-smi.
@@ -37,18 +38,20 @@ def measure(name: str, command: Command) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run", choices=["best", "layers"])
+    parser.add_argument("run", choices=["best", "eighth", "layers"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--qtool", type=Path, help="a binary to use in place of building one")
     args = parser.parse_args()
     model, text = args.folder / f"{args.run}.gguf", args.folder / "text.txt"
     qtool, shape = args.qtool or build_qtool(), SHAPES["llama-3-8b"]
+    if args.run != "best":
+        shape = dataclasses.replace(shape, layers=4, vocabulary=shape.vocabulary // (8 if args.run == "eighth" else 1))
     if not model.exists():
-        write_model(model, shape if args.run == "best" else dataclasses.replace(shape, layers=4), qtool, {})
+        write_model(model, shape, qtool, {})
     quantize: Command = [qtool, "quantize", model, args.folder / "out.gguf", "--to", "q4_k_m"]
     print_heading("Run", "Seconds", "Card, GB", "Host, GB")
-    if args.run == "best":
-        measure("--best --keep-types", [*quantize, "--force", "--best", "--keep-types", "--device", "gpu"])
+    if args.run != "layers":
+        measure("--best", [*quantize, "--force", "--best", "--chunks", "512", "--device", "gpu"])
         return
     text.write_text("".join(np.random.default_rng(0).choice(words(shape.vocabulary), 20_000)).replace("▁", " "))
     on_gpu, on_cpu = (

@@ -1,6 +1,6 @@
 """A harness in Python: every op, with NumPy and the decoders of the gguf package (pip install gguf numpy).
 
-It answers qtool; or, given the folders of exported cases, runs those. docs/harnesses.md describes the protocol.
+It answers qtool; or, given the folders of exported cases, runs those. docs/kernels.md describes the protocol.
 """
 
 import sys

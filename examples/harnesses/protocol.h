@@ -1,4 +1,4 @@
-/* qtool's protocol for harnesses, version 1, for C and CUDA. docs/harnesses.md describes it. */
+/* qtool's protocol for harnesses, version 1, for C and CUDA. docs/kernels.md describes it. */
 
 #include <stdint.h>
 #include <stdio.h>

@@ -20,6 +20,8 @@ fn activation(x: f32, cap: f32) -> vec2f {
     return swish(x, x, 1.0);
 #elif defined(GELU)
     return swish(x, 1.595769 * (x + 0.044715 * x * x * x), 1.595769 * (1.0 + 3.0 * 0.044715 * x * x));
+#elif defined(SQUARED_RELU)
+    return max(x, 0.0) * vec2f(x, 2.0);
 #elif defined(SOFT_CAP)
     let capped = 2.0 * sigmoid(2.0 * x / cap) - 1.0;
     return vec2f(cap * capped, 1.0 - capped * capped);

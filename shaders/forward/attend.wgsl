@@ -7,8 +7,9 @@ struct Params {
     key_heads: u32,
     chunks: u32,
     chunk_length: u32,
-    // The most keys that a query sees.
+    // The most keys that a query sees up to its own, and after it.
     window: u32,
+    ahead: u32,
     // Those before a chunk's first query.
     earlier_keys: u32,
     // In tokens: between two chunks' keys, and between two keys of a chunk.
@@ -44,8 +45,9 @@ fn main(at: Invocation) {
         let source = lines * WIDTH + i;
         own_queries[i] = params.scale * vec4f(queries[source.x], queries[source.y], queries[source.z], queries[source.w]);
     }
-    let ends = params.earlier_keys + places + 1u;
-    let starts = ends - min(ends, vec4u(params.window));
+    let up_to_own = params.earlier_keys + places + 1u;
+    let starts = up_to_own - min(up_to_own, vec4u(params.window));
+    let ends = min(up_to_own + params.ahead, vec4u(params.earlier_keys + params.chunk_length));
     let first_line = chunk * params.chunk_step * params.key_heads + head / (params.heads / params.key_heads);
     let line_step = params.key_step * params.key_heads;
 

@@ -1,7 +1,7 @@
 // Replaces each column with its softmax. With GRADIENTS, which are by the results, it replaces those with the ones by the scores.
 //
-// With IS_CAUSAL the columns are the queries of square matrices, one for each head of each chunk. A query then sees the last
-// `window` keys up to its own, and the others get zeros.
+// With IS_ATTENTION the columns are the queries of square matrices, one for each head of each chunk. A query then sees the last
+// `window` keys up to its own and `ahead` after it, and the others get zeros.
 
 #include "grid.wgsl"
 #include "reduce.wgsl"
@@ -10,6 +10,7 @@ struct Params {
     rows: u32,
     columns: u32,
     window: u32,
+    ahead: u32,
     heads: u32,
 }
 
@@ -28,13 +29,13 @@ fn main(at: Invocation) {
     let column = group_of(at);
     if column >= params.columns { return; }
     let start = column * params.rows;
-#ifdef IS_CAUSAL
+#ifdef IS_ATTENTION
     let seen = column % params.rows + 1u;
 #else
     let seen = params.rows;
 #endif
     let first = start + seen - min(seen, params.window);
-    let end = start + seen;
+    let end = start + min(seen + params.ahead, params.rows);
 
 #ifdef SINKS
     let sink = sinks[column / params.rows % params.heads];

@@ -112,7 +112,7 @@ impl CheckpointNames {
                 None if theirs == stem => None,
                 None => return None,
             };
-            let is_whole = ours.ends_with(".bias") || ours.ends_with(".scale") || ours == "ssm_a";
+            let is_whole = ours.ends_with(".bias") || ours.ends_with(".scale") || ["ssm_a", "ssm_d"].contains(&ours);
             let name = if is_whole { format!("{prefix}{ours}") } else { format!("{prefix}{ours}.{suffix}") };
             Some(Renamed { name, layout, expert })
         };

@@ -38,6 +38,7 @@ const KEPT_BY_ARCHITECTURE: &[(&[&str], &[&str])] = &[
         "attn_kv_a_mqa.weight", "attn_k_b.weight", "attn_v_b.weight",
     ]),
     (&[GLM5_NEXT, "kimi-k31"], &["indexer.attn_q_b", "indexer.attn_k", "indexer.proj"]),
+    (&["glm-dsa"], &["indexer.proj"]),
     (&["inkling2", "inkling2_loop"], &["_conv.weight", "_clip.weight", "_res_query.weight", "attn_rel_bias.weight", ".loop_"]),
     (&["limite"], &["attn_gate.weight", "attn_ve_gate.weight", "mudd_"]),
     (&["metis16"], &["^depth_mem_", "^cont_", "stream_embd", "attn_pass_lora", "ffn_exp_embd", "hc_"]),

@@ -10,10 +10,7 @@ pub struct Sizes<'a>(pub &'a Metadata);
 
 impl Sizes<'_> {
     pub fn get(self, setting: &str) -> Option<u64> {
-        self.0
-            .get(&format!("{}.{setting}", self.0.architecture()))?
-            .as_u64()
-            .filter(|size| (1..super::builder::MAX_SIZE).contains(size))
+        self.0.count(setting).filter(|size| (1..super::builder::MAX_SIZE).contains(size))
     }
 }
 
@@ -61,4 +58,25 @@ pub fn first_half(tensor: Tensor, _: Sizes<'_>) -> Option<Tensor> {
 pub fn second_half(tensor: Tensor, _: Sizes<'_>) -> Option<Tensor> {
     let rows = *tensor.shape().get(1)?;
     tensor.gather_rows(rows, rows / 2..rows)
+}
+
+/// A vector as a matrix of one column.
+pub fn column(tensor: Tensor, _: Sizes<'_>) -> Option<Tensor> {
+    tensor.clone().reshaped(&[1, tensor.weights()])?.decoded()
+}
+
+/// Mamba-2 stores the logarithms of its rates of decay.
+pub fn decays(logarithms: Tensor, sizes: Sizes<'_>) -> Option<Tensor> {
+    column(logarithms.mapped(Function::MinusExp)?, sizes)
+}
+
+/// A norm's gains, with a row for each group of heads.
+pub fn by_group(gains: Tensor, sizes: Sizes<'_>) -> Option<Tensor> {
+    let groups = sizes.get("ssm.group_count")?;
+    gains.clone().reshaped(&[gains.weights() / groups, groups])?.decoded()
+}
+
+/// For a convolution that has a bias too.
+pub fn taps_or_bias(tensor: Tensor, sizes: Sizes<'_>) -> Option<Tensor> {
+    if tensor.shape().len() == 1 { Some(tensor) } else { taps(tensor, sizes) }
 }

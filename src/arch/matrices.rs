@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::network::{Network, Producer, Role, Site, SiteKind};
+use super::network::{Head, Network, Producer, Role, Site, SiteKind};
 use super::roles::{is_fused_qkv, is_routed, is_tied, layer_of, norm_before, numbered_layers};
 use crate::model::{Model, Tensor};
 
@@ -35,7 +35,6 @@ impl<'a> MatrixRoles<'a> {
         let layers = numbered_layers(model.tensors().iter().map(Tensor::name)).max(1);
         let mut roles = Self { model, from_network: HashMap::new(), layers, logit_scale: 1.0 };
         let Ok(network) = Network::of(model) else { return roles };
-        roles.logit_scale = network.head.scale;
         for block in &network.blocks {
             for site in block.sites() {
                 for matrix in site.all_consumers() {
@@ -44,15 +43,17 @@ impl<'a> MatrixRoles<'a> {
                 }
             }
         }
+        let Head::Logits(logits) = &network.head else { return roles };
+        roles.logit_scale = logits.scale;
         let output = MatrixRole {
             role: Role::Output,
             layer: None,
             is_fused_qkv: false,
             is_routed: false,
             is_looked_up: network.is_tied(),
-            input_gains: Some(network.head.norm.gain),
+            input_gains: Some(network.norm.gain.clone()),
         };
-        roles.from_network.insert(network.head.output.weight.name, output);
+        roles.from_network.insert(logits.output.weight.name.clone(), output);
         roles
     }
 

@@ -45,7 +45,8 @@ impl Memory {
             |tensor: &&Tensor| layer_of(&tensor.name()).is_none_or(|layer| layer < network.layer_count() as u64);
         let weights_bytes = model.tensors().iter().filter(is_loaded).map(Tensor::bytes).sum();
         let cache_bytes = network.blocks.iter().map(|block| cache_bytes(block, session)).fold(0, u64::saturating_add);
-        let at_output = (network.vocabulary + 2 * network.width) as u64;
+        let logits = if network.pooling().is_some() { 0 } else { network.vocabulary };
+        let at_output = (logits + 2 * network.width) as u64;
         let peaks = network.blocks.iter().map(|block| floats_per_token(block, network.width as u64, session));
         let compute_bytes = FLOAT_BYTES * BATCH.min(session.context) * peaks.fold(at_output, u64::max);
         let total_bytes = cache_bytes.saturating_add(weights_bytes).saturating_add(compute_bytes);
@@ -54,6 +55,10 @@ impl Memory {
 }
 
 fn cache_bytes(block: &Block, session: ContextConfig) -> u64 {
+    // An encoder sees all of a text at once, and keeps nothing.
+    if block.part.attention().is_some_and(|attention| attention.scoring.ahead > 0) {
+        return 0;
+    }
     let stored =
         |format: &Format, values: usize| format.bytes_for(values.next_multiple_of(format.block_weights())) as u64;
     match block.part.sublayer().cache() {
@@ -61,7 +66,10 @@ fn cache_bytes(block: &Block, session: ContextConfig) -> u64 {
         CacheShape::KeysAndValues { width, window } => {
             session.cells(window).saturating_mul(stored(session.keys, width) + stored(session.values, width))
         }
-        CacheShape::Keys { width } => session.cells(None).saturating_mul(stored(session.keys, width)),
+        CacheShape::Keys { width } => {
+            let indexed = block.part.indexer().map_or(0, |indexer| stored(session.keys, indexer.key.outputs()));
+            session.cells(None).saturating_mul(stored(session.keys, width) + indexed)
+        }
         // A convolution keeps all its inputs but the newest.
         CacheShape::Recurrent { taps, state } => FLOAT_BYTES * (taps.weights() - taps.rows() + state as u64),
     }
@@ -76,6 +84,8 @@ fn floats_per_token(block: &Block, width: u64, session: ContextConfig) -> u64 {
         3 * (heads.query * heads.width) as u64 + mask / 2
     } else if let Part::DeltaNet(net) = &block.part {
         5 * net.projection.outputs() as u64
+    } else if let Part::StateSpace(part) = &block.part {
+        5 * part.projection.outputs() as u64
     } else if let Part::ShortConvolution(_) = &block.part {
         3 * width
     } else {

@@ -28,7 +28,7 @@ pub use checkpoint::Renamed;
 pub use config::Conversion;
 #[cfg(test)]
 pub use families::model_types;
-pub use families::{family_of, family_of_model_type, gguf_name};
+pub use families::{family_of, family_of_model_type, gguf_name, variant_of};
 pub use family::Family;
 pub use layout::{Layout, Sizes};
 pub use matrices::{MatrixRole, MatrixRoles};

@@ -1,6 +1,7 @@
 //! The `.scale` tensors that multiply a matrix's product, and which of them llama.cpp applies.
 
 use super::family_of;
+use super::loader::{ScaleUse, has_latent_attention, scale_use};
 use super::network::Role;
 use super::roles::{draft_projection, is_routed, layer_of, within_layer};
 use crate::format::{Format, registry};
@@ -10,15 +11,17 @@ use crate::model::{Model, Tensor};
 /// queries, and never uses it. The graphs of a few families leave most out.
 pub fn is_scale_applied(name: &str, architecture: &str) -> bool {
     takes_scale(name)
-        && !["minimax-m2", "qwen3vl", "qwen3vlmoe"].contains(&architecture)
-        && !(["deepseek2", "mistral4"].contains(&architecture) && Role::from_name(name) == Role::Query)
+        && scale_use(architecture) != ScaleUse::Never
+        && !(has_latent_attention(architecture) && Role::from_name(name) == Role::Query)
 }
 
 /// Whether llama.cpp b9222 loads a `.scale` of this name, and then may run without it.
 fn is_beyond_b9222(name: &str, architecture: &str) -> bool {
-    const LATER: [&str; 9] =
-        ["mistral4", "deepseek2", "gemma3", "glm4moe", "granite", "mistral3", "qwen2", "qwen3next", "smollm3"];
-    LATER.contains(&architecture) || ["granitemoe", "lfm2", "lfm2moe"].contains(&architecture) && name.contains(".ffn_")
+    match scale_use(architecture) {
+        ScaleUse::AfterB9222 => true,
+        ScaleUse::InFeedForwardAfterB9222 => name.contains(".ffn_"),
+        ScaleUse::Always | ScaleUse::Never => false,
+    }
 }
 
 /// Whether llama.cpp b9222 would load a model with these tensors and leave out some `.scale`, or apply it to a bias.

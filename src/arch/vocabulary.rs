@@ -54,7 +54,7 @@ const fn whole(names: &'static [&'static str], patterns: &'static [&'static str]
 /// The patterns are spelled as in the models' own `tokenizer.json`, by which import knows them.
 #[rustfmt::skip]
 pub static PRE_TOKENIZERS: &[PreTokenizer] = &[
-    merged(&["gpt-2", "phi-2", "gigachat", "a.x-4.0", "mellum", "trillion", "granite-docling"], &[GPT2_WORDS]),
+    merged(&["gpt-2", "phi-2", "gigachat", "a.x-4.0", "mellum", "trillion", "granite-docling", "roberta-bpe", "modern-bert"], &[GPT2_WORDS]),
     merged(&["smollm", "refact", "starcoder", "minerva-7b", "mellum2"], &[DIGIT, GPT2_WORDS]),
     whole(&["llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0", "lfm2", "glm4", "glm5"], &[LLAMA3_WORDS]),
     merged(&["smaug-bpe", "dbrx", "chatglm-bpe"], &[LLAMA3_WORDS]),

@@ -61,7 +61,7 @@ fn on_cpu(network: &Network, chunks: &Chunks, (products, cache_types): Rounding)
     let cpu = &Cpu::with(products);
     let stream = ForwardPass { cache_types, ..ForwardPass::new(cpu, network, chunks, &()) }.run()?;
     let last = Vec::from_iter(chunks.length - SINGLE_TOKENS - 1..chunks.length);
-    cpu.to_vec(&cpu.logits(&network.head, &cpu.gather(&stream, &last))?)
+    cpu.to_vec(&cpu.logits(network.logits(), &cpu.gather(&stream, &last))?)
 }
 
 fn median_kld(reference: &[f32], logits: &[f32]) -> f64 {

@@ -14,7 +14,7 @@ use crate::arch::{CacheShape, Network};
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Error, Result, ensure};
 use crate::format::{Format, registry};
-use crate::forward::{CacheTypes, Decoder, PROMPT_TOKENS, Path, Session, runnable};
+use crate::forward::{CacheTypes, Decoder, PROMPT_TOKENS, Path, Session, check_predicts_tokens, runnable};
 use crate::gpu::sensors::Sensors;
 use crate::model::{Model, Tensor};
 use crate::runner::Timing;
@@ -91,7 +91,9 @@ impl Tests {
 impl<'a> ModelRun<'a> {
     /// Or, as a clause, why the model is not run. It must leave `spare_bytes` of the memory.
     pub fn new(host: Host<'a>, model: &Model, tests: Tests, spare_bytes: u64) -> Result<Result<Self, String>> {
-        let network = match runnable(model) {
+        let network = match runnable(model)
+            .and_then(|network| check_predicts_tokens(&network, "tokens a second").map(|()| network))
+        {
             Ok(network) if network.context > SINGLE_TOKENS => network,
             Ok(_) => return Ok(Err("its context is too short".into())),
             Err(error) => return Ok(Err(format!("qtool cannot run it: {error}"))),
@@ -256,5 +258,5 @@ fn matrices(network: &Network) -> impl Iterator<Item = (&Tensor, f64)> {
             .map(move |tensor| (tensor, used.map_or(1.0, |used| (used / tensor.experts() as f64).min(1.0))))
     });
     let mut seen = std::collections::HashSet::new();
-    in_blocks.chain([(&network.head.output.weight, 1.0)]).filter(move |(tensor, _)| seen.insert(tensor.id()))
+    in_blocks.chain([(&network.logits().output.weight, 1.0)]).filter(move |(tensor, _)| seen.insert(tensor.id()))
 }

@@ -10,7 +10,7 @@ use crate::arch::Network;
 use crate::base::monitor::Monitor;
 use crate::base::text::{plural, printable, size};
 use crate::error::{Remedy, Result};
-use crate::forward::{ChatTemplate, Chunks, Device, Text, Tokenizer, network_to_run, tokenizer_to_run};
+use crate::forward::{CHUNK_TOKENS, ChatTemplate, Chunks, Device, Text, Tokenizer, network_to_run, tokenizer_to_run};
 use crate::model::Model;
 use crate::output::Target;
 
@@ -19,7 +19,7 @@ const USUAL_BYTES_PER_TOKEN: usize = 6;
 /// A chunk starts on a line if one begins within so many bytes.
 const LINE_SEARCH_BYTES: usize = 256;
 
-/// The amounts that are taken by default.
+/// The amounts that are taken by default, in chunks of the usual length.
 const CHUNKS: [usize; 3] = [128, 256, 512];
 
 #[derive(Clone)]
@@ -28,8 +28,6 @@ pub struct TextOptions {
     pub writes_own: bool,
     /// In all. By default, as many as suit the device.
     pub chunks: Option<usize>,
-    /// In tokens, if the model was trained on so many.
-    pub chunk_length: usize,
     /// Whether the names of control tokens in plain files stand for those tokens.
     pub parses_special: bool,
 }
@@ -60,11 +58,19 @@ impl Corpus {
     pub fn new(model: &Model, options: &TextOptions, device: &Device, monitor: &dyn Monitor) -> Result<Self> {
         let ready = network_to_run(model).and_then(|network| Ok((network, tokenizer_to_run(model)?)));
         let (network, tokenizer) = ready.map_err(|error| error.with_remedy(Remedy::UseImatrix))?;
-        let length = Chunks::length_for(&network, options.chunk_length);
+        let length = Chunks::length_for(&network, Chunks::usual_length(&network));
+        // A model that pools cannot write. Words drawn from its vocabulary stand in only where no text is given.
+        let writes_own = options.writes_own && (network.pooling().is_none() || options.files.is_empty());
         let mut sources =
             options.files.iter().map(|path| Source::read(path, model, options)).collect::<Result<Vec<_>>>()?;
         let chunks = options.chunks.unwrap_or_else(|| {
-            let chunks = default_chunks(&network, length, device);
+            let mut chunks = default_chunks(&network, length, device);
+            if options.writes_own && !writes_own {
+                let available =
+                    |source: &Source| spread(&source.text.text, &tokenizer, source.text.parses_special, chunks, length);
+                let tokens = sources.iter().filter_map(|source| available(source).ok()).map(|(tokens, _)| tokens.len());
+                chunks = (tokens.sum::<usize>() / length).clamp(1, chunks);
+            }
             monitor.note(&format!(
                 "Taking {} of {length} tokens, the default for this model on {}",
                 plural(chunks, "chunk"),
@@ -72,11 +78,16 @@ impl Corpus {
             ));
             chunks
         });
-        let left = share_out(&mut sources, (chunks, options.writes_own), &tokenizer, length)?;
+        let left = share_out(&mut sources, (chunks, writes_own), &tokenizer, length)?;
         sources.iter().for_each(|source| monitor.note(&source.usage(length)));
 
         let mut turns = None;
-        if options.writes_own {
+        if let (true, Some(pooling)) = (writes_own, network.pooling()) {
+            monitor.note(&format!(
+                "As {}, it cannot write, so it is calibrated on words drawn from its vocabulary",
+                pooling.describe()
+            ));
+        } else if writes_own {
             match Turns::of(model, &tokenizer) {
                 Ok(found) => turns = found,
                 Err(error) => monitor.warn(&format!("{error}; so the model writes no conversations")),
@@ -149,14 +160,15 @@ impl Source {
 
 /// More text is always better. A card with matrix cores has the time for it, and takes as much as leaves half its memory free.
 fn default_chunks(network: &Network, length: usize, device: &Device) -> usize {
+    let amounts = CHUNKS.map(|chunks| chunks * CHUNK_TOKENS / Chunks::usual_length(network));
     let Some(gpu) = device.gpu().filter(|gpu| gpu.workspace.builtin.cores().is_some() && gpu.info().kind == "discrete")
     else {
-        return CHUNKS[0];
+        return amounts[0];
     };
     let fits = |chunks: &usize| {
         (size_of::<f32>() * stream_floats(network, chunks * length, true)) as u64 <= gpu.memory_bytes() / 2
     };
-    CHUNKS.into_iter().rfind(fits).unwrap_or(CHUNKS[0])
+    amounts.into_iter().rfind(fits).unwrap_or(amounts[0])
 }
 
 /// What a short file cannot fill goes to the others. Returns the chunks that are left for the model to write.

@@ -25,9 +25,10 @@ pub struct FirstInputs {
 }
 
 impl FirstInputs {
-    /// None for a model that cannot be run. A damaged tensor is reported when it is written.
+    /// None for a model that cannot be run, or that pools. A damaged tensor is reported when it is written.
     pub fn of(model: &Model) -> Option<Self> {
-        let (cpu, network) = (&Cpu::reproducible(), &runnable(model).ok()?);
+        let (cpu, network) =
+            (&Cpu::reproducible(), &runnable(model).ok().filter(|network| network.pooling().is_none())?);
         let (block, tokens) = (&network.blocks[0], first_tokens(model.metadata(), network.vocabulary, TOKENS));
         let matrix = block.part.sublayer().output()?.weight.name.clone();
         let pass = ForwardPass::new(cpu, network, &tokens, &());

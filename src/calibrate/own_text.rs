@@ -26,6 +26,7 @@ const CPU_CACHE_BYTES: usize = 4 << 30;
 const SURPLUS: f64 = 1.06;
 /// A model that has written so many times the tokens that it needs, and still has too few, writes little but loops.
 const MOST_TRIES: usize = 4;
+const DRAWN_WORDS: std::ops::Range<usize> = 4..24;
 /// A passage loops if most of its runs of this length have come before.
 const LOOP_RUN: usize = 4;
 
@@ -120,6 +121,9 @@ impl GenerationPlan {
 impl TextSampler<'_> {
     /// It makes at least `wanted` tokens.
     pub fn generate(&self, device: &Device, wanted: usize) -> Result<String> {
+        if self.network.pooling().is_some() {
+            return self.draw(wanted);
+        }
         let plan = || GenerationPlan::choose(self.network, device);
         let vocabulary = self.tokenizer.count.min(self.network.vocabulary);
         // If a GPU fails, the CPU takes a batch of its own size.
@@ -128,11 +132,27 @@ impl TextSampler<'_> {
         })
     }
 
+    /// For a model that cannot write: the openings of passages, each followed by random words.
+    fn draw(&self, wanted: usize) -> Result<String> {
+        let (words, rng, mut tokens) = (self.words()?, &mut Rng::with_seed(self.seed), Vec::new());
+        // Pieces that are drawn apart may be joined when the text is read.
+        while tokens.len() < 2 * wanted {
+            tokens.extend(Genre::of_passage(rng.usize(..)).open(self.tokenizer, &words, rng)?);
+            tokens.extend((0..rng.usize(DRAWN_WORDS)).map(|_| words[rng.usize(..words.len())]));
+        }
+        Ok(self.tokenizer.text_of(&tokens)?.replace(['\0', '\r'], ""))
+    }
+
+    fn words(&self) -> Result<Vec<u32>> {
+        let all = 0..self.tokenizer.count.min(self.network.vocabulary) as u32;
+        let words = Vec::from_iter(all.filter(|&token| self.tokenizer.is_normal(token)));
+        ensure!(!words.is_empty(), Unsupported, "the model's vocabulary has no ordinary token");
+        Ok(words)
+    }
+
     fn generate_with(&self, decoder: &mut dyn Decoder, batch: usize, wanted: usize) -> Result<String> {
         let with_surplus = |tokens: usize| (tokens as f64 * SURPLUS) as usize + 2;
-        let words = 0..self.tokenizer.count.min(self.network.vocabulary) as u32;
-        let words = &Vec::from_iter(words.filter(|&token| self.tokenizer.is_normal(token)));
-        ensure!(!words.is_empty(), Unsupported, "the model's vocabulary has no ordinary token");
+        let words = &self.words()?;
         self.monitor.start(Stage::Writing, with_surplus(wanted) as u64);
         let (mut text, mut kept, mut written, mut passages) = (String::new(), 0, 0, 0);
         while kept < wanted {

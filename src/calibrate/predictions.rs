@@ -11,7 +11,7 @@ use crate::arch::Network;
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::Result;
 use crate::forward::backward::{GradientObserver, backward, batch_tokens};
-use crate::forward::{Backend, Chunks, ForwardPass, TrainingBackend};
+use crate::forward::{Backend, Chunks, ForwardPass, TrainingBackend, pooled};
 
 /// The predictions after so many tokens of a chunk are left out, since their gradients would swamp the rest.
 const FIRST_POSITIONS: usize = 8;
@@ -28,6 +28,12 @@ pub fn draw_gradients<B: TrainingBackend>(
     let skipped = FIRST_POSITIONS.min(chunks.length / 2);
     let weight = (2.0 * (chunks.count() * (chunks.length - skipped)) as f32).sqrt().recip();
     let loss = |places: Range<usize>, logits| {
+        if let Some(pooling) = network.pooling() {
+            let rng = &mut fastrand::Rng::with_seed(places.start as u64);
+            let draw = |outputs: &Vec<f32>| pooled::random_gradient(pooling, outputs, rng);
+            let gradients = pooled::upload(backend, &pooled::columns(backend, &logits)?.iter().map(draw).collect());
+            return Ok(backend.scale(gradients, &[(2.0 * chunks.count() as f32).sqrt().recip()]));
+        }
         let gradients = backend.draw_gradients(backend.softmax(logits), places.start as u32);
         let weights = Vec::from_iter(places.map(|place| if place % chunks.length < skipped { 0.0 } else { weight }));
         Ok(backend.scale(gradients, &weights))
@@ -45,7 +51,7 @@ pub fn draw_gradients<B: TrainingBackend>(
     Ok(())
 }
 
-/// For each token of the text, the inputs of the output matrix. They take far less room than logits would.
+/// For each token of the text, the inputs of the head. They take far less room than logits would.
 pub struct FinalStates {
     width: usize,
     values: Vec<f16>,

@@ -94,9 +94,10 @@ impl BlockSize {
     }
 }
 
-/// Neighbouring rows of the output matrix are unrelated tokens.
+/// Neighbouring rows of the output matrix are unrelated tokens, and a head that pools is not rounded with feedback.
 fn is_measured(network: &Network, matrix: &Tensor) -> bool {
-    matrix.name != network.head.output.weight.name
+    let mut pooled = network.pooling().into_iter().flat_map(|pooling| &pooling.layers);
+    !network.is_output(matrix) && pooled.all(|layer| layer.linear.weight.name != matrix.name)
 }
 
 impl RowFactors {

@@ -40,8 +40,9 @@ pub fn observe<B: TrainingBackend>(
         state = observe_layer(pass, state, observer)?;
         observer.between_layers(&state)?;
     }
-    let point = HookPoint { site: network.output_site(), expert: None };
-    observe_batches(pass, observer, point, Some(&network.head.norm), &state.stream)?;
+    let Some(site) = network.output_site() else { return Ok(()) };
+    let point = HookPoint { site, expert: None };
+    observe_batches(pass, observer, point, Some(&network.norm), &state.stream)?;
     // Rounding the output matrix takes the most memory of all.
     drop(state);
     observer.finish(point)

@@ -67,12 +67,12 @@ pub fn needs_recent_runtime(model: &Model, network: &Result<Network>) -> bool {
 
 fn of_keys(model: &Model, network: &Network) -> Option<String> {
     let metadata = model.metadata();
-    let epsilon = format!("{}.{}", metadata.architecture(), network.head.norm.kind.epsilon_setting());
+    let epsilon = format!("{}.{}", metadata.architecture(), network.norm.kind.epsilon_setting());
     let is_zero = |name: &&str| metadata.get(&format!("{}.{name}", metadata.architecture())) == Some(&Value::F32(0.0));
     if let Some(base) = ["rope.freq_base", "rope.freq_base_swa"].into_iter().find(is_zero) {
         return Some(format!("its {base} is 0, which makes every position NaN"));
     }
-    let is_for_embeddings = metadata.get(&format!("{}.pooling_type", metadata.architecture())).is_some();
+    let is_for_embeddings = network.pooling().is_some() || metadata.count("pooling_type").is_some();
     if metadata.get("tokenizer.ggml.add_eos_token") == Some(&Value::Bool(true)) && !is_for_embeddings {
         return Some("its add_eos_token ends every prompt, on which llama-completion aborts".into());
     }

@@ -1,6 +1,7 @@
 //! Sizes that llama.cpp reads from keys of their own, though a family's tensors decide them. It aborts where the two differ.
 
-use crate::model::{Metadata, Value};
+use crate::arch::loader::has_latent_attention;
+use crate::model::Metadata;
 
 /// The kinds of gating for experts are numbered up to this.
 pub const LAST_GATING: u64 = 4;
@@ -8,14 +9,14 @@ pub const LAST_GATING: u64 = 4;
 /// The first that is found, in a family that qtool knows.
 pub fn fault(metadata: &Metadata) -> Option<String> {
     let architecture = metadata.architecture();
-    let size = |name: &str| metadata.get(&format!("{architecture}.{name}")).and_then(Value::as_u64);
+    let size = |name| metadata.count(name);
     let head =
         size("embedding_length").zip(size("attention.head_count")).and_then(|(width, heads)| width.checked_div(heads));
     let [key, value] = ["attention.key_length", "attention.value_length"].map(|name| size(name).or(head));
     let rotated = size("rope.dimension_count").or(key);
     let mut rules = Vec::new();
     match architecture {
-        "deepseek2" | "mistral4" if size("attention.key_length_mla").is_some() => {
+        _ if has_latent_attention(architecture) && size("attention.key_length_mla").is_some() => {
             let rank = size("attention.kv_lora_rank");
             let heads = size("attention.head_count_kv").or(size("attention.head_count"));
             rules.push(("attention.head_count_kv", heads, Some(1)));
@@ -26,7 +27,7 @@ pub fn fault(metadata: &Metadata) -> Option<String> {
             ));
             rules.push(("attention.value_length", value, rank));
         }
-        "deepseek2" | "mistral4" => {}
+        _ if has_latent_attention(architecture) => {}
         _ => rules.push(("attention.value_length", value, key)),
     }
     if architecture == "gemma4" {
@@ -47,7 +48,11 @@ pub fn fault(metadata: &Metadata) -> Option<String> {
         ];
         rules.extend(for_windows.map(|(name, wanted)| (name, size(name), wanted)));
     }
-    if let (Some(value_heads), Some(key_heads)) = (size("ssm.time_step_rank"), size("ssm.group_count")) {
+    // Mamba-2 has these keys too, and a network checks those.
+    let has_delta_net = architecture.starts_with("qwen");
+    if let (true, Some(value_heads), Some(key_heads)) =
+        (has_delta_net, size("ssm.time_step_rank"), size("ssm.group_count"))
+    {
         if !value_heads.is_multiple_of(key_heads) {
             return Some(format!("its {value_heads} value heads are no multiple of its ssm.group_count, {key_heads}"));
         }

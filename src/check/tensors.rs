@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::arch::roles::{EMBEDDING, OUTPUT, layer_of, within_layer};
 use crate::format::registry;
-use crate::model::{Array, Model, Tensor, Value};
+use crate::model::{Array, Model, Tensor};
 
 /// Their layers may be empty, or are not counted by `block_count` alone.
 const IRREGULAR: [&str; 2] = ["deci", "wavtokenizer-dec"];
@@ -37,7 +37,7 @@ pub fn of_types(model: &Model) -> Option<String> {
 /// For a family that qtool has no network for: the first way in which the tensors are not those that its sizes call for.
 pub fn of_outline(model: &Model) -> Option<String> {
     let (metadata, architecture) = (model.metadata(), model.metadata().architecture());
-    let size = |name: &str| metadata.get(&format!("{architecture}.{name}")).and_then(Value::as_u64);
+    let size = |name| metadata.count(name);
     if IRREGULAR.contains(&architecture) {
         return None;
     }

@@ -26,6 +26,7 @@ Examples:
   qtool eval model.gguf --text prose.txt --cache-type-k turbo3            does it survive that cache?
   qtool eval model.gguf --text prose.txt --ggml llama.cpp/build           does that build run it rightly?
   qtool eval model.gguf --text prose.txt                                  its perplexity
+  qtool eval ./embedder embedder-Q4_K_M.gguf --text prose.txt             by cosine; a reranker, by rank
   qtool eval model-TURBO3.gguf --prompt \"The capital of France is\"       what it says
   qtool eval model-TURBO3.gguf --prompt \"Why is the sky blue?\" --chat    what it answers";
 

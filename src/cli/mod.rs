@@ -8,6 +8,7 @@ mod device;
 mod edit;
 mod eval;
 mod exit;
+mod help;
 mod inspect;
 mod progress;
 mod quantize;
@@ -23,7 +24,7 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use console::Console;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -72,13 +73,18 @@ pub fn main() -> ExitCode {
             .map_or_else(|error| exit::of_error(&error, &Console::new(false, true)), |()| ExitCode::SUCCESS);
     }
     // Windows' shells leave a pattern such as `*.gguf` to the program.
-    let cli = Cli::parse_from(selection::repeat_flags(wild::args_os()));
+    let matches = command().get_matches_from(selection::repeat_flags(wild::args_os()));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let console = Console::new(cli.json, cli.quiet);
     // Ctrl-C also kills a harness, so an error that follows it is reported as the interruption.
     let result = run(cli.command, &console).map_err(|error| {
         if signals::has_come() && error.kind != ErrorKind::Interrupted { Error::interrupted() } else { error }
     });
     result.unwrap_or_else(|error| exit::of_error(&error, &console))
+}
+
+fn command() -> clap::Command {
+    help::arranged(Cli::command())
 }
 
 fn run(command: Command, console: &Console) -> Result<ExitCode> {
@@ -99,7 +105,7 @@ fn run(command: Command, console: &Console) -> Result<ExitCode> {
         Command::Verify(args) => return args.run(console),
         Command::Bench(args) => return args.run(console),
         Command::Adapters => list_adapters(console)?,
-        Command::Completions(args) => args.run(Cli::command(), console)?,
+        Command::Completions(args) => args.run(self::command(), console)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -118,12 +124,10 @@ fn list_adapters(console: &Console) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     /// `QTOOL_BLESS=1 cargo test shipped` writes them again.
     #[test]
     fn shipped_man_pages_are_current() {
-        let mut root = super::Cli::command().disable_help_subcommand(true);
+        let mut root = super::command().disable_help_subcommand(true);
         root.build();
         for command in root.get_subcommands().chain([&root]) {
             assert!(command.get_after_help().is_some(), "{command} has no examples");

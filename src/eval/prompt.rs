@@ -8,10 +8,10 @@ use serde_json::json;
 use super::models;
 use crate::base::monitor::{Monitor, Stage};
 use crate::base::text::plural;
-use crate::error::{Result, ensure, error};
+use crate::error::{Context, Result, ensure, error};
 use crate::forward::{
-    CacheTypes, ChatTemplate, Decoder, Device, DeviceChoice, Path, Session, TextStream, Tokenizer, network_to_run,
-    tokenizer_to_run, with_decoder,
+    CacheTypes, ChatTemplate, Decoder, Device, DeviceChoice, Path, Session, TextStream, Tokenizer,
+    check_predicts_tokens, network_to_run, tokenizer_to_run, with_decoder,
 };
 use crate::model::Model;
 use crate::ops::InputPrecision;
@@ -55,6 +55,7 @@ pub fn continue_prompt(
     }
     let model = &models::adapted(&models::open(&options.model, &[], monitor)?[0], &options.adapters, monitor)?;
     let (network, tokenizer) = (&network_to_run(model)?, &tokenizer_to_run(model)?);
+    check_predicts_tokens(network, "a prompt").context(model.path().display())?;
     let (text, closing) =
         if options.is_chat { as_turn(model, tokenizer, &options.prompt)? } else { (options.prompt.clone(), None) };
     let mut prompt = tokenizer.tokenize_with(&text, true)?;

@@ -6,7 +6,7 @@ use faer::{MatMut, MatRef};
 
 use super::cache_types::CacheCodec;
 use super::view::{Shaped, View};
-use crate::arch::{Activation, DeltaNet, Embedding, Head, Heads, Linear, Norm, Pairing, Scoring};
+use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Logits, Norm, Pairing, Scoring, StateSpace};
 use crate::error::Result;
 use crate::model::Tensor;
 use crate::ops::InputPrecision;
@@ -24,7 +24,7 @@ pub struct Positions {
 /// Which keys a query sees.
 #[derive(Clone, Copy)]
 pub enum Mask {
-    /// Those before it in its chunk of this length, and its own.
+    /// Those of its chunk of this length that the scoring lets it.
     Chunk(usize),
     /// There is one query for each sequence. The keys are in slots with one for each, and it sees so many slots.
     Slots(usize),
@@ -102,6 +102,15 @@ pub trait Backend: Sync {
         states: &mut Vec<f32>,
     ) -> Result<Self::Matrix>;
 
+    /// The same for a state space, from its convolved inputs and its steps.
+    fn scan(
+        &self,
+        part: &StateSpace,
+        inputs: [&Self::Matrix; 2],
+        chunk_length: usize,
+        states: &mut Vec<f32>,
+    ) -> Result<Self::Matrix>;
+
     /// `activation(gate) * up`, or with no gate `activation(up)`.
     fn activate(&self, activation: Activation, up: Self::Matrix, gate: Option<Self::Matrix>) -> Self::Matrix;
 
@@ -141,7 +150,7 @@ pub trait Backend: Sync {
     }
 
     /// From what a forward pass returns.
-    fn logits(&self, head: &Head, inputs: &Self::Matrix) -> Result<Self::Matrix> {
+    fn logits(&self, head: &Logits, inputs: &Self::Matrix) -> Result<Self::Matrix> {
         let logits = self.linear(&head.output, inputs, head.scale)?;
         Ok(match head.cap {
             Some(cap) => self.activate(Activation::SoftCap(cap), logits, None),

@@ -50,6 +50,11 @@ pub fn apply<B: Backend>(
     let norm_each = |norm: &Norm, batches: &[B::Matrix]| -> Result<Vec<_>> {
         batches.iter().map(|batch| backend.norm(norm, batch)).collect()
     };
+    if let Some(norm) = &block.stream_norm {
+        for batch in &mut stream {
+            *batch = backend.norm(norm, batch)?;
+        }
+    }
     match &block.part {
         Part::Experts(experts) => {
             let norm = block.pre_norm.as_ref().expect("a network that can be run has a norm before experts");

@@ -30,7 +30,8 @@ struct LayerCache<M> {
     keys_and_values: Option<[M; 2]>,
     /// For each sequence, as many inputs as the convolution has taps.
     recent: Option<M>,
-    delta_states: Vec<f32>,
+    /// Of a delta net or a state space.
+    states: Vec<f32>,
 }
 
 impl<M> Cache<M> {
@@ -51,13 +52,13 @@ impl<M> Cache<M> {
     /// With `map` applied to its matrices, in a fixed order.
     pub fn try_map<N>(&self, map: &mut impl FnMut(&M) -> Result<N>) -> Result<Cache<N>> {
         let mut layers = BTreeMap::new();
-        for (&layer, LayerCache { keys_and_values, recent, delta_states }) in &self.layers {
+        for (&layer, LayerCache { keys_and_values, recent, states }) in &self.layers {
             let keys_and_values = match keys_and_values {
                 Some([keys, values]) => Some([map(keys)?, map(values)?]),
                 None => None,
             };
             let recent = recent.as_ref().map(&mut *map).transpose()?;
-            layers.insert(layer, LayerCache { keys_and_values, recent, delta_states: delta_states.clone() });
+            layers.insert(layer, LayerCache { keys_and_values, recent, states: states.clone() });
         }
         Ok(Cache { position: self.position, window: self.window, shared: self.shared.clone(), layers })
     }
@@ -66,7 +67,7 @@ impl<M> Cache<M> {
     pub(super) fn seek(&mut self, position: usize) {
         self.position = position;
         for layer in self.layers.values_mut() {
-            (layer.recent, layer.delta_states) = (None, Vec::new());
+            (layer.recent, layer.states) = (None, Vec::new());
         }
     }
 
@@ -88,12 +89,12 @@ impl<M> Cache<M> {
         }
     }
 
-    pub(super) fn delta_states(&mut self, layer: usize) -> &mut Vec<f32> {
-        &mut self.layer(layer).delta_states
+    pub(super) fn states(&mut self, layer: usize) -> &mut Vec<f32> {
+        &mut self.layer(layer).states
     }
 
     fn layer(&mut self, layer: usize) -> &mut LayerCache<M> {
-        self.layers.entry(layer).or_insert(LayerCache { keys_and_values: None, recent: None, delta_states: Vec::new() })
+        self.layers.entry(layer).or_insert(LayerCache { keys_and_values: None, recent: None, states: Vec::new() })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::framing::Framing;
 use super::tokenizer::Tokenizer;
 use crate::arch::Network;
 use crate::error::{Context, Error, Remedy, Result, ensure, error};
@@ -60,6 +61,13 @@ impl Text {
 }
 
 impl Chunks {
+    /// Embedders and rerankers are given passages, and each is only one sample of what they make.
+    pub fn usual_length(network: &Network) -> usize {
+        network
+            .pooling()
+            .map_or(CHUNK_TOKENS, |pooling| if pooling.is_reranker() { CHUNK_TOKENS / 2 } else { CHUNK_TOKENS / 4 })
+    }
+
     /// The length that was asked for, or as much of it as the model was trained on.
     pub fn length_for(network: &Network, wanted: usize) -> usize {
         wanted.min(network.context)
@@ -105,7 +113,7 @@ impl Chunks {
         tokens.splice(..0, tokenizer.start);
         if too_short == TooShort::UseWhatThereIs && (FEWEST_TOKENS..length).contains(&tokens.len()) {
             let length = tokens.len();
-            return Self::new(tokens, length, network);
+            return Self::started(tokens, length, tokenizer, network);
         }
         let count = wanted.min(tokens.len() / length);
         if count < wanted && (count == 0 || too_short == TooShort::Refuse) {
@@ -117,9 +125,12 @@ impl Chunks {
         Self::started(tokens, length, tokenizer, network)
     }
 
-    /// Each chunk's first token gives way to the one that the model expects there, if it does.
+    /// Each chunk's first token gives way to the one that the model expects there, if it does. For an embedder or a reranker, each
+    /// becomes a whole input.
     pub fn started(mut tokens: Vec<u32>, length: usize, tokenizer: &Tokenizer, network: &Network) -> Result<Self> {
-        if let Some(start) = tokenizer.start {
+        if let Some(pooling) = network.pooling() {
+            tokens = Framing::of(tokenizer, pooling)?.apply(&tokens, length)?;
+        } else if let Some(start) = tokenizer.start {
             tokens.iter_mut().step_by(length).for_each(|first| *first = start);
         }
         Self::new(tokens, length, network)

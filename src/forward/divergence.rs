@@ -94,7 +94,7 @@ impl<'a> KlEvaluation<'a> {
 
         let (mut original_nlls, mut scores) = (Vec::new(), Vec::from_iter(others.iter().map(|_| Vec::new())));
         let logits_of = |network: &Network, inputs| {
-            let logits = backend.to_vec(&backend.logits(&network.head, inputs)?);
+            let logits = backend.to_vec(&backend.logits(network.logits(), inputs)?);
             backend.release_weights();
             logits
         };

@@ -46,7 +46,7 @@ impl<'a, B: Backend> Generator<'a, B> {
         let outputs = if length > 1 { backend.gather(&[outputs], &[length - 1]) } else { outputs };
         self.logits.resize(count * network.vocabulary, 0.0);
         let logits = faer::MatMut::from_column_major_slice_mut(&mut self.logits, network.vocabulary, count);
-        backend.download(&backend.logits(&network.head, &outputs)?, logits)?;
+        backend.download(&backend.logits(network.logits(), &outputs)?, logits)?;
         let are_finite =
             self.logits.par_chunks(1 << 16).all(|part| part.iter().fold(true, |all, x| all & x.is_finite()));
         ensure!(are_finite, Damaged, "the model's logits are not finite");

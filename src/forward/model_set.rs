@@ -4,9 +4,10 @@ use super::cache_types::CacheTypes;
 use super::chunks::Text;
 use super::device::{Device, on_device};
 use super::divergence::{KlEvaluation, KlResults};
-use super::ready::{network_to_run, tokenizer_to_run};
+use super::pooled::{self, Agreement};
+use super::ready::{check_predicts_tokens, network_to_run, tokenizer_to_run};
 use super::scored::{Extent, ScoredText};
-use crate::arch::Network;
+use crate::arch::{Network, Pooling};
 use crate::base::monitor::{Monitor, Stage};
 use crate::error::{Result, ensure};
 use crate::model::Model;
@@ -39,6 +40,16 @@ impl ModelSet {
                 Invalid,
                 "{both} have vocabularies of different sizes"
             );
+            let product = |network: &Network| {
+                network
+                    .pooling()
+                    .map(|it| (it.product, it.layers.last().map_or(network.width, |layer| layer.linear.outputs())))
+            };
+            ensure!(
+                product(&network) == product(&set.original),
+                Invalid,
+                "{both} have different heads, so they cannot be compared"
+            );
             let chunks = chunks_of(other, &network)?;
             let lengths_agree =
                 chunks.iter().zip(&set.texts).all(|(one, other)| one.chunks.length == other.chunks.length);
@@ -60,12 +71,27 @@ impl ModelSet {
         device: &Device,
         monitor: &dyn Monitor,
     ) -> Result<Vec<KlResults>> {
+        check_predicts_tokens(&self.original, "KL divergence")?;
         let evaluations = Vec::from_iter((0..self.texts.len()).map(|text| self.evaluation(text, cache_types)));
         monitor.start(Stage::Running, evaluations.iter().map(KlEvaluation::steps).sum());
         evaluations
             .iter()
             .map(|evaluation| on_device!(device, monitor, |backend| evaluation.run(backend, monitor)))
             .collect()
+    }
+
+    /// The same for models with this head: on each text, each of the others'.
+    pub fn agreements(&self, pooling: &Pooling, device: &Device, monitor: &dyn Monitor) -> Result<Vec<Vec<Agreement>>> {
+        let networks = || self.others.iter().chain([&self.original]);
+        monitor
+            .start(Stage::Running, self.texts.iter().flat_map(|text| networks().map(|it| text.chunks.steps(it))).sum());
+        let on_text = |text: &ScoredText| {
+            let run =
+                |network| on_device!(device, monitor, |backend| pooled::run(backend, network, &text.chunks, monitor));
+            let theirs = run(&self.original)?;
+            self.others.iter().map(|other| Ok(Agreement::of(pooling, &theirs, &run(other)?))).collect()
+        };
+        self.texts.iter().map(on_text).collect()
     }
 
     pub fn evaluation(&self, text: usize, cache_types: CacheTypes) -> KlEvaluation<'_> {

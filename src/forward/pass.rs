@@ -46,7 +46,7 @@ impl<'a, B: Backend> ForwardPass<'a, B> {
         Self { backend, network, chunks, cache_types: CacheTypes::default(), batch_tokens, monitor }
     }
 
-    /// Returns the inputs of the output matrix, in batches.
+    /// Returns the inputs of the head, in batches.
     pub fn run(&self) -> Result<Vec<B::Matrix>> {
         Ok(self.complete(self.start()?)?.stream)
     }
@@ -103,13 +103,13 @@ impl<'a, B: Backend> ForwardPass<'a, B> {
         }
     }
 
-    /// Through the layers that are left, and the head's norm.
+    /// Through the layers that are left, and the last norm.
     fn complete(&self, mut state: State<B::Matrix>) -> Result<State<B::Matrix>> {
         while state.layer < self.network.layer_count() {
             state = self.advance(state)?;
         }
         for batch in &mut state.stream {
-            *batch = self.backend.norm(&self.network.head.norm, batch)?;
+            *batch = self.backend.norm(&self.network.norm, batch)?;
         }
         Ok(state)
     }

@@ -10,7 +10,7 @@ const MAX_WIDTH: usize = 1 << 16;
 
 /// The model's network, if it would be run exactly as llama.cpp runs it.
 pub fn runnable(model: &Model) -> Result<Network> {
-    let network = Network::of(model)?;
+    let mut network = Network::of(model)?;
     if let Some(setting) = &network.omitted_setting {
         bail!(Unsupported, "{setting}");
     }
@@ -20,11 +20,19 @@ pub fn runnable(model: &Model) -> Result<Network> {
     }
     let widest = network.sites().map(|id| network.site(id).width()).max().unwrap_or(0);
     ensure!(widest <= MAX_WIDTH, Unsupported, "its layers are {widest} wide, and the limit is {MAX_WIDTH}");
+    let picked = network.blocks.iter().filter_map(|block| Some(block.part.indexer()?.top_k));
+    network.context = picked.fold(network.context, usize::min);
     Ok(network)
 }
 
 pub fn network_to_run(model: &Model) -> Result<Network> {
     runnable(model).with_context(|| cannot_run(model))
+}
+
+/// `wanted` is what needs that, as a noun.
+pub fn check_predicts_tokens(network: &Network, wanted: &str) -> Result<()> {
+    let Some(pooling) = network.pooling() else { return Ok(()) };
+    bail!(Unsupported, "it is {}, and {wanted} is for a model that predicts tokens", pooling.describe());
 }
 
 pub fn tokenizer_to_run(model: &Model) -> Result<Tokenizer> {

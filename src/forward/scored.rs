@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::chat::{ChatTemplate, Conversation};
 use super::chunks::{CHUNK_TOKENS, Chunks, MOST_BYTES_PER_TOKEN, Text, TooShort};
+use super::ready::check_predicts_tokens;
 use super::tokenizer::Tokenizer;
 use crate::arch::Network;
 use crate::base::text::plural;
@@ -41,13 +42,14 @@ impl ScoredText {
             ensure!(
                 context <= most,
                 Invalid,
-                "the model was trained on {most} tokens, so it has no context of {context}"
+                "this model can be run on at most {most} tokens, so it has no context of {context}"
             );
         }
         if text.is_jsonl {
+            check_predicts_tokens(network, "a .jsonl of conversations")?;
             return Self::of_conversations(text, extent, (ChatTemplate::of(metadata)?.as_ref(), tokenizer, network));
         }
-        let length = extent.context.unwrap_or(CHUNK_TOKENS);
+        let length = extent.context.unwrap_or(Chunks::usual_length(network));
         let chunks = |count, too_short| Chunks::of(text, tokenizer, network, (count, length), too_short);
         let chunks = match extent.chunks {
             Some(count) => chunks(count, TooShort::Refuse)?,

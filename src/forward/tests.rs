@@ -3,7 +3,7 @@
 #[path = "../../tests/qtool/support/seeded.rs"]
 pub mod seeded;
 
-use seeded::Family;
+use seeded::{Encoder, Family};
 
 use super::cpu::Cpu;
 use super::*;
@@ -28,20 +28,18 @@ fn logits(backend: &impl Backend, model: &Model, tokens: &[u32]) -> Vec<Vec<f32>
     let stream =
         ForwardPass { batch_tokens: 4 * length, ..ForwardPass::new(backend, network, chunks, &()) }.run().unwrap();
     let scored: Vec<_> = (5 * length + length / 2..6 * length - 1).collect();
-    let logits = backend.logits(&network.head, &backend.gather(&stream, &scored)).unwrap();
+    let logits = backend.logits(network.logits(), &backend.gather(&stream, &scored)).unwrap();
     backend.to_vec(&logits).unwrap().chunks(network.vocabulary).map(Vec::from).collect()
 }
 
 #[test]
 fn every_family_gives_transformers_logits() {
-    let families = Family::all();
+    let (families, encoders) = (Family::all(), Encoder::all());
+    let configs = || families.iter().map(|it| &it.config).chain(encoders.iter().map(|it| &it.files["config.json"]));
     for model_type in arch::model_types() {
         // transformers runs Kimi K2 as DeepSeek-V3.
         let model_type = model_type.replace("kimi_k2", "deepseek_v3");
-        assert!(
-            families.iter().any(|family| family.config["model_type"] == model_type),
-            "{model_type} has no test data"
-        );
+        assert!(configs().any(|config| config["model_type"] == model_type), "{model_type} has no test data");
     }
     for family in families {
         for backend in [Cpu::default(), Cpu::reproducible()] {
@@ -59,7 +57,7 @@ fn every_family_gives_them_far_past_its_windows_and_its_ropes_original_context()
         let (cpu, network) = (Cpu::default(), &runnable(&model).unwrap());
         let chunks = &Chunks { tokens: tokens.clone(), length: tokens.len() };
         let stream = ForwardPass::new(&cpu, network, chunks, &()).run().unwrap();
-        let ours = cpu.to_vec(&cpu.logits(&network.head, &cpu.gather(&stream, &[2498, 2499])).unwrap()).unwrap();
+        let ours = cpu.to_vec(&cpu.logits(network.logits(), &cpu.gather(&stream, &[2498, 2499])).unwrap()).unwrap();
 
         let path = format!("{}/testdata/families/{}.far.f32", env!("CARGO_MANIFEST_DIR"), family.name);
         let theirs: Vec<f32> = bytemuck::pod_collect_to_vec(&std::fs::read(path).unwrap());
@@ -67,6 +65,33 @@ fn every_family_gives_them_far_past_its_windows_and_its_ropes_original_context()
         // transformers works its angles out in f32, which is 1e-4 of a radian here.
         let distance = ours.iter().zip(theirs).map(|(ours, theirs)| (ours - theirs).abs()).max_by(f32::total_cmp);
         assert!(distance.unwrap() < 2e-3, "{}: {distance:?}", family.name);
+    }
+}
+
+pub fn imported_encoder(encoder: &Encoder) -> (tempfile::TempDir, Model) {
+    let folder = tempfile::tempdir().unwrap();
+    encoder.write(folder.path());
+    let model = import::open(folder.path()).unwrap_or_else(|error| panic!("{}: {error}", encoder.name)).model;
+    (folder, model)
+}
+
+#[test]
+fn every_embedder_and_reranker_gives_transformers_tokens_and_output() {
+    let gpu = &gpu();
+    for encoder in Encoder::all() {
+        let ((_folder, model), name) = (imported_encoder(&encoder), &encoder.name);
+        let (network, tokenizer) = (&runnable(&model).unwrap(), &Tokenizer::of(&model).unwrap());
+        let framing = framing::Framing::of(tokenizer, network.pooling().unwrap()).unwrap();
+        let texts = Vec::from_iter(encoder.texts.iter().map(|text| tokenizer.tokenize(text).unwrap()));
+        assert_eq!(framing.around(&texts[0], &texts[texts.len() - 1]), encoder.tokens, "{name}");
+
+        // Between two others, which it must not see.
+        let (length, other) = (encoder.tokens.len(), vec![5; encoder.tokens.len()]);
+        let chunks = &Chunks { tokens: [&other[..], &encoder.tokens, &other].concat(), length };
+        for outputs in [pooled::run(&Cpu::default(), network, chunks, &()), pooled::run(gpu, network, chunks, &())] {
+            let error = crate::format::measure::SquaredError::between(&encoder.output, &outputs.unwrap()[1]).rel_rmse();
+            assert!(error < 1e-3, "{name}: {error}");
+        }
     }
 }
 
@@ -191,7 +216,9 @@ fn every_family_gives_them_on_a_gpu_and_step_by_step() {
         let session = Session::single(tokens.len(), network.vocabulary);
         ways.push(after_two_prompts(&mut decoder_on_cpu(cpu, network, session), tokens));
         // Both at once is slow on a software adapter, so one family stands for each kind of layer.
-        if ["llama", "gpt_oss", "gemma4_text", "deepseek_v3", "lfm2", "qwen3_next"].contains(&family.name.as_str()) {
+        if ["llama", "gpt_oss", "gemma4_text", "deepseek_v3", "lfm2", "qwen3_next", "nemotron_h-experts"]
+            .contains(&family.name.as_str())
+        {
             ways.push(generated_logits(gpu, &model, tokens, tokens.len()));
             ways.push(after_two_prompts(&mut generate::Generator::new(gpu, network, session, None), tokens));
         }
@@ -223,7 +250,7 @@ fn a_short_window_keeps_the_first_tokens_and_the_latest() {
 fn massive_and_tiny_activations_survive_f16_operands() {
     let gpu = device(InputPrecision::F16).gpu().unwrap();
     let (_folder, model) = imported(&Family::named("llama"));
-    let matrix = runnable(&model).unwrap().head.output;
+    let matrix = runnable(&model).unwrap().logits().output.clone();
     let inputs = faer::Mat::from_fn(matrix.inputs(), 3, |row, token| (row as f32).sin() * [1e-9, 1.0, 1e9][token]);
     fn outputs(backend: &impl Backend, matrix: &arch::Linear, inputs: &faer::Mat<f32>) -> Vec<f32> {
         backend.to_vec(&backend.linear(matrix, &backend.upload(inputs.as_ref()), 1.0).unwrap()).unwrap()

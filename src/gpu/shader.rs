@@ -43,7 +43,10 @@ impl Shader {
         let on_thread = gpu.clone();
         let compile = move || {
             let constants = Vec::from_iter(constants.iter().map(|(name, value)| (name.as_str(), *value)));
-            drop(sender.send(on_thread.compile(&module, &constants, checks)));
+            let compiled = on_thread.compile(&module, &constants, checks);
+            // If this handle outlived the caller's, it could unload the driver while the process exits, which crashes.
+            drop(on_thread);
+            drop(sender.send(compiled));
         };
         let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(compile);
         thread.map_err(|error| GpuError::Compile(format!("there is no thread to compile it on: {error}")))?;

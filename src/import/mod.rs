@@ -18,6 +18,7 @@ use checkpoint::{Checkpoint, model_type, read_config};
 pub use description::{CARD, hub_id, name_of};
 pub use imported::Imported;
 use imported::folder_of;
+use pooling::Pooling;
 use prequantized::Weight;
 use serde_json::Value as Json;
 
@@ -101,7 +102,8 @@ pub fn files(model: &Model) -> Vec<PathBuf> {
 }
 
 fn family_of(config: &Json) -> Result<&'static Family> {
-    arch::family_of_model_type(model_type(config)?, config["text_config"]["model_type"].as_str())
+    let family = arch::family_of_model_type(model_type(config)?, config["text_config"]["model_type"].as_str())?;
+    Ok(arch::variant_of(family, config))
 }
 
 /// transformers 5 saves a SentencePiece vocabulary only as tokenizer.json, and llama.cpp's converter stops without the original.
@@ -134,10 +136,11 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
     metadata.set("general.architecture", family.name.into());
     let mut conversion = Conversion::new(text_config(config), metadata);
     (family.convert_config)(&mut conversion).context(CONFIG)?;
-    let is_for_embeddings = pooling::write_keys(folder, &mut conversion)?;
+    let pooling = Pooling::convert(folder, &mut conversion)?;
 
     let (layers, is_multimodal) = (conversion.layers()?, config["text_config"].is_object());
-    let (mut weights, left_out) = names::of_text_model(checkpoint.weights, family, layers, is_multimodal);
+    let (mut weights, left_out) =
+        names::of_text_model(checkpoint.weights, family, (layers, conversion.ignored), is_multimodal);
     let mut in_projector = Vec::new();
     if Projector::of_model_type(model_type(config)?).is_ok() {
         in_projector.extend(left_out);
@@ -153,9 +156,10 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
     let is_tied = conversion.flag("tie_word_embeddings").context(CONFIG)?;
     // transformers ties a multimodal model by default.
     let is_tied = is_tied.unwrap_or(family.tied_by_default || is_multimodal);
-    conversion.warnings.extend(tensors::drop_tied_output(&mut tensors, is_tied, is_for_embeddings)?);
+    conversion.warnings.extend(tensors::drop_tied_output(&mut tensors, is_tied, pooling.is_for_embeddings)?);
     conversion.limit_context_to_window()?;
     tensors.append(&mut conversion.constants);
+    tensors.extend(pooling.dense_layers.iter().flat_map(Model::tensors).cloned());
 
     let outline = checkpoint.model.derive(conversion.metadata.clone(), tensors.clone());
     let network = Network::of(&outline)?;
@@ -170,7 +174,8 @@ fn convert(checkpoint: Checkpoint, family: &Family, config: &Json, folder: &Path
     }
     let Conversion { mut metadata, warnings, .. } = conversion;
     metadata.set("general.file_type", Value::U32(file_type(&network, &tensors)));
-    Ok(Imported { model: checkpoint.model.derive(metadata, tensors), warnings, in_projector })
+    let model = pooling.dense_layers.iter().fold(checkpoint.model.derive(metadata, tensors), Model::drawing_on);
+    Ok(Imported { model, warnings, in_projector })
 }
 
 /// The tensors decide, since transformers saves a model without its draft layers and leaves them in its config.

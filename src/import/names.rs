@@ -7,6 +7,9 @@ use crate::arch::Family;
 
 /// What `torch.compile`, data-parallel training and TRL put before the names of a model that they wrap.
 const WRAPPERS: [&str; 3] = ["_orig_mod.", "module.", "pretrained_model."];
+/// What a model with a head calls the rest of itself.
+const BODIES: [&str; 3] = ["model.", "bert.", "roberta."];
+const OLD_NORMS: [(&str, &str); 2] = [("LayerNorm.gamma", "LayerNorm.weight"), ("LayerNorm.beta", "LayerNorm.bias")];
 const TEXT_MODELS: [&str; 2] = ["language_model.", "text_model."];
 /// What a vision encoder goes by, the usual name last. transformers 5 saves some without the inner part.
 const VISION_TOWERS: [&str; 3] = ["vision_tower.vision_model.", "vision_model.", "vision_tower."];
@@ -21,17 +24,20 @@ const DRAFT_NAMES: [(&str, &str); 4] = [
     ("norm.", "shared_head.norm."),
 ];
 
-/// Also returns the modules that are left out.
+/// Also returns the modules that are left out, apart from those that start with one of `ignored`.
 pub fn of_text_model(
     weights: Vec<Weight>,
     family: &Family,
-    layers: usize,
+    (layers, ignored): (usize, &[&str]),
     is_multimodal: bool,
 ) -> (Vec<Weight>, BTreeSet<String>) {
     let (mut kept, mut left_out) = (Vec::new(), BTreeSet::new());
     for Weight { tensor, scale } in weights {
         let full = tensor.name();
         let name = in_text_model(&full);
+        if ignored.iter().any(|start| name.starts_with(start)) {
+            continue;
+        }
         let name = name.strip_prefix("mtp.").and_then(|rest| in_draft_layer(rest, layers)).unwrap_or(name);
         let is_text = TEXT_MODELS.iter().any(|part| full.contains(part))
             || name.starts_with("layers.")
@@ -47,7 +53,9 @@ pub fn of_text_model(
 
 pub fn in_text_model(name: &str) -> String {
     let inner = TEXT_MODELS.iter().fold(unwrapped(name).to_owned(), |name, part| name.replacen(part, "", 1));
-    inner.trim_start_matches("model.").into()
+    let inner = BODIES.iter().fold(inner.as_str(), |name, body| name.trim_start_matches(body));
+    let in_old_norm = OLD_NORMS.iter().find_map(|(old, new)| Some(format!("{}{new}", inner.strip_suffix(old)?)));
+    in_old_norm.unwrap_or_else(|| inner.into())
 }
 
 pub fn in_projector(name: &str) -> String {

@@ -5,16 +5,14 @@ use std::path::Path;
 
 use super::description::{CARD, name_of};
 use super::tensors::rows_of_tokens;
-use crate::arch::Conversion;
 use crate::arch::roles::{EMBEDDING, OUTPUT};
+use crate::arch::{Conversion, pooling_type};
 use crate::error::{Result, error};
 use crate::model::{Tensor, Value, json};
 
 /// Its config is a chat model's, so only its name tells it from one.
 const NAMES: [&str; 2] = ["qwen3-reranker", "qwen3-vl-reranker"];
 const LABELS: [&str; 2] = ["yes", "no"];
-/// llama.cpp's number for pooling that gives a score.
-const RANK: u32 = 4;
 /// What the model was trained on, as its card gives it.
 const PROMPT: &str = "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct \
     provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n<Instruct>: Given a web search query, \
@@ -41,7 +39,7 @@ pub fn add_head(tensors: &mut Vec<Tensor>, conversion: &mut Conversion) -> Resul
     tensors.retain(|tensor| tensor.name != OUTPUT.as_bytes());
     tensors.push(head.renamed("cls.output.weight"));
 
-    conversion.set("pooling_type", Value::U32(RANK));
+    conversion.set("pooling_type", Value::U32(pooling_type::RANK));
     conversion.set("classifier.output_labels", Value::array(LABELS.map(Value::from)));
     let metadata = &mut conversion.metadata;
     let others = metadata.array("tokenizer.chat_templates").into_iter().flat_map(|names| names.iter());

@@ -5,9 +5,11 @@ use std::path::Path;
 use super::write::Output;
 use crate::arch::Network;
 use crate::base::monitor::{Monitor, Stage};
+use crate::base::text::printable_path;
 use crate::calibrate::Calibration;
 use crate::error::{Result, ensure};
 use crate::forward::divergence::KlEvaluation;
+use crate::forward::pooled::{self, Agreement};
 use crate::forward::sinks::{SinkLoss, first_tokens};
 use crate::forward::{Chunks, ModelSet, Tokenizer, network_to_run, on_device};
 use crate::model::Model;
@@ -58,7 +60,7 @@ pub fn check_outputs(
     for (output, check) in outputs.iter().zip(&mut checks).filter(|(output, _)| output.is_written()) {
         let path = &output.files[0].0;
         match SelfCheck::of(path, calibration, monitor) {
-            Ok(result) => *check = Some(result),
+            Ok(result) => *check = result,
             Err(error) => warnings.push(format!("{} was written, and not checked: {error}", path.display())),
         }
     }
@@ -66,11 +68,20 @@ pub fn check_outputs(
 }
 
 impl SelfCheck {
-    fn of(written: &Path, calibration: &Calibration, monitor: &dyn Monitor) -> Result<Self> {
+    /// An embedder or a reranker has no such figures, so its own go to the monitor.
+    fn of(written: &Path, calibration: &Calibration, monitor: &dyn Monitor) -> Result<Option<Self>> {
         let device = calibration.device.with_precision(ModelSet::DEFAULT_PRECISION);
         let (model, original) = (Model::open(written)?, &calibration.network);
         let others = &[network_to_run(&model)?];
         let chunks = &passages(&calibration.corpus.tokenizer, original)?;
+        if let Some(pooling) = original.pooling() {
+            let run = |network| on_device!(device, monitor, |backend| pooled::run(backend, network, chunks, &()));
+            let agreement = Agreement::of(pooling, &run(original)?, &run(&others[0])?);
+            let (path, name, error) = (printable_path(written), agreement.error_name(), agreement.error().mean);
+            monitor
+                .note(&format!("Self-check of {path}: a {name} of {error:.6} on {} held-out passages", chunks.count()));
+            return Ok(None);
+        }
         let count = calibration.corpus.tokens().0 / TEXT_PER_FIRST_TOKEN;
         let count = count.clamp(*FIRST_TOKENS.start(), *FIRST_TOKENS.end());
         let tokens = &first_tokens(model.metadata(), original.vocabulary, count);
@@ -80,7 +91,7 @@ impl SelfCheck {
         let divergence = on_device!(device, monitor, |backend| evaluation.run(backend, monitor))?.divergences.remove(0);
         let sinks =
             on_device!(device, monitor, |backend| SinkLoss::against(backend, original, others, tokens, monitor))?[0];
-        Ok(Self { kld: divergence.kld.mean, scored_tokens: divergence.tokens, sinks })
+        Ok(Some(Self { kld: divergence.kld.mean, scored_tokens: divergence.tokens, sinks }))
     }
 }
 
@@ -89,5 +100,11 @@ fn passages(tokenizer: &Tokenizer, network: &Network) -> Result<Chunks> {
     let passages = PASSAGES.into_iter().map(tokens_of).collect::<Result<Vec<_>>>()?;
     let length = passages.iter().map(Vec::len).fold(PASSAGE_TOKENS.min(network.context), usize::min);
     ensure!(length > 0, Unsupported, "its vocabulary makes no tokens of plain text");
-    Chunks::new(passages.iter().flat_map(|tokens| &tokens[..length]).copied().collect(), length, network)
+    let (usual, tokens) =
+        (Chunks::usual_length(network), passages.iter().flat_map(|tokens| &tokens[..length]).copied());
+    // A reranker's template may take more room than a passage has.
+    if tokenizer.rerank_template.is_some() && usual <= network.context {
+        return Chunks::started(tokens.cycle().take(2 * usual).collect(), usual, tokenizer, network);
+    }
+    Chunks::started(tokens.collect(), length, tokenizer, network)
 }

@@ -70,7 +70,8 @@ impl Sources {
             file.check_room(0)?;
             corpus.save_own_text.push(file);
         }
-        let names = text.files.iter().map(|path| file_name(path)).chain(text.writes_own.then(|| OWN_TEXT.into()));
+        let names =
+            text.files.iter().map(|path| file_name(path)).chain((corpus.own_chunks > 0).then(|| OWN_TEXT.into()));
         let dataset = Vec::from_iter(names).join(", ");
         let calibration_digest =
             Some(corpus.digest(options.method.rounding_number() + 2 * u64::from(options.method.chooses_types)));

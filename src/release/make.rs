@@ -12,7 +12,6 @@ use super::source::Source;
 use crate::base::monitor::Monitor;
 use crate::calibrate::TextOptions;
 use crate::error::Result;
-use crate::forward::CHUNK_TOKENS;
 use crate::output::{Inputs, Target};
 use crate::quantize::plan::{PlanOptions, Split};
 use crate::quantize::{self, Contents, Goal, ImportanceSource, Method, QuantizeOptions, Quantized, Replace, quantize};
@@ -165,13 +164,7 @@ impl<'a> Work<'a> {
         let method = match first.way {
             Way::Plain => plain_method(first),
             Way::Calibrated(chunks) => {
-                let text = TextOptions {
-                    files: Vec::new(),
-                    writes_own: true,
-                    chunks,
-                    chunk_length: CHUNK_TOKENS,
-                    parses_special: false,
-                };
+                let text = TextOptions { files: Vec::new(), writes_own: true, chunks, parses_special: false };
                 Method::plain(ImportanceSource::Calibration { text, device: options.device.clone(), save_text: None })
                     .at_its_best()
             }

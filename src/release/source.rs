@@ -9,8 +9,8 @@ use crate::arch::Network;
 use crate::base::monitor::Monitor;
 use crate::base::text::printable;
 use crate::check::Header;
-use crate::error::{Result, ensure};
-use crate::forward::{Extent, ModelSet, Text, tokenizer_to_run};
+use crate::error::{Context, Result, ensure};
+use crate::forward::{Extent, ModelSet, Text, check_predicts_tokens};
 use crate::import::{self, Imported};
 use crate::model::{Model, is_remote};
 use crate::output::is_same_place;
@@ -48,7 +48,7 @@ impl Source {
         );
         let texts = Text::read_all(&options.texts)?;
         let set = ModelSet::new(&model, &[], &texts, Extent::default())?;
-        tokenizer_to_run(&model)?;
+        check_predicts_tokens(&set.original, "a release").context(path.display())?;
         let projector = if in_projector.is_empty() { None } else { Some(import::open_projector(path)?.model) };
 
         warnings.iter().for_each(|warning| monitor.warn(warning));

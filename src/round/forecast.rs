@@ -80,7 +80,7 @@ pub fn forecast_running(
 }
 
 fn writing(network: &Network, device: &Device, tokens: usize, monitor: &dyn Monitor) -> Result<f64> {
-    if tokens == 0 {
+    if tokens == 0 || network.pooling().is_some() {
         return Ok(0.0);
     }
     let plan = GenerationPlan::choose(network, device);
@@ -103,7 +103,8 @@ fn passes(
         (tokens / chunk_length, [products_per_second(backend, false)?, products_per_second(backend, true)?]);
     // So many chunks, at such a share of a pass's time, with so many products by the output matrix.
     let pass = |chunks: usize, share: f64, head_products: usize| {
-        let head = (head_products * network.width * network.vocabulary) as f64 / fast;
+        let logits = if network.pooling().is_some() { 0 } else { network.vocabulary };
+        let head = (head_products * network.width * logits) as f64 / fast;
         blocks.fixed + (chunks * chunk_length) as f64 * (share * blocks.per_token + head)
     };
     let large = large_products(network, options) / exact;

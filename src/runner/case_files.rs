@@ -1,4 +1,4 @@
-//! A case as a folder of files, which is how it reaches another process or another machine. `docs/harnesses.md` has the format.
+//! A case as a folder of files, which is how it reaches another process or another machine. `docs/kernels.md` has the format.
 
 use std::collections::BTreeMap;
 use std::path::Path;

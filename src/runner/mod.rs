@@ -1,6 +1,6 @@
 //! Where an op runs: on wgpu, in a ggml library, or in a user's command. `verify` and `bench` run it through [`Runner`].
 //!
-//! Code that is not ours runs in another process, behind the protocol of `docs/harnesses.md`.
+//! Code that is not ours runs in another process, behind the protocol of `docs/kernels.md`.
 
 pub mod case_files;
 mod device;

@@ -167,10 +167,11 @@ impl Maker {
             heads: Heads { query: 6, key_value: 3, width },
             query: self.matrix(6 * width, WIDTH)?,
             is_gated: false,
+            head_gate: None,
             query_norm: Some(self.norm(width)),
             source: KeySource::Own(own.into()),
             rope: Some(rope),
-            scoring: Scoring { scale: 0.1, window: Some(5), sinks, temperature },
+            scoring: Scoring { scale: 0.1, window: Some(5), ahead: 0, sinks, temperature },
             output: self.matrix(WIDTH, 6 * width)?,
         };
         Ok(attention.into())
@@ -178,8 +179,8 @@ impl Maker {
 
     fn network(&mut self, blocks: Vec<Block>, vocabulary: usize) -> Result<Network> {
         let (width, output) = (self.width, self.matrix(vocabulary, self.width)?);
-        let embedding = Embedding { tokens: output.weight.clone(), columns: 0..width, scale: 2.0, positions: None };
-        let head = Head { norm: self.norm(width), output, scale: 1.0, cap: None };
-        Ok(Network { width, vocabulary, context: STEPS, embedding, blocks, head, omitted_setting: None })
+        let embedding = Embedding::plain(output.weight.clone(), 0..width, 2.0);
+        let (norm, head) = (self.norm(width), Logits::plain(output).into());
+        Ok(Network { width, vocabulary, context: STEPS, embedding, blocks, norm, head, omitted_setting: None })
     }
 }

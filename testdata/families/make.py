@@ -51,6 +51,10 @@ DELTA_NET |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
 QWEN35 = DELTA_NET | {"rope_parameters": ROPE | {"mrope_section": [2, 1, 1], "mrope_interleaved": True}}
 QWEN3_VL = {"head_dim": 32, "rope_parameters": ROPE | {"mrope_section": [6, 5, 5], "mrope_interleaved": True}}
 SHARED_EXPERT = QWEN3_MOE | {"shared_expert_intermediate_size": 64}
+MAMBA_LAYERS = ["mamba", "attention", "mamba", "mamba"]
+GRANITE_H = GRANITE_MOE | {"shared_intermediate_size": 64, "layer_types": MAMBA_LAYERS, "mamba_chunk_size": 16}
+GRANITE_H |= {"mamba_n_heads": 8, "mamba_d_head": 16, "mamba_d_state": 16, "position_embedding_type": "nope"}
+NEMOTRON_H = {"head_dim": 16, "mamba_num_heads": 6, "mamba_head_dim": 16, "ssm_state_size": 16, "chunk_size": 16}
 
 # For each multimodal model: its text model's type, and settings that make the rest small.
 VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 2}
@@ -81,6 +85,10 @@ CASES: dict[str, dict[str, Any]] = {
     "gemma4_unified_text": GEMMA4,
     "glm4_moe": ROUTED | {"head_dim": 32, "attention_bias": True, "use_qk_norm": True, "first_k_dense_replace": 2},
     "glm4_moe_lite": DEEPSEEK | ROUTED | {"q_lora_rank": None, "norm_topk_prob": False, "rms_norm_eps": 1e-6},
+    # The indexer picks every key, even of the many tokens.
+    "glm_moe_dsa": DEEPSEEK
+    | ROUTED
+    | {"q_lora_rank": 32, "first_k_dense_replace": 2, "index_topk": 4096, "index_head_dim": 64, "index_n_heads": 2},
     "gpt_oss": {"head_dim": 16, "sliding_window": 7, "num_local_experts": 3, "num_experts_per_tok": 2}
     | {"intermediate_size": 32, "rope_parameters": YARN},
     "gpt_oss-untruncated": {"head_dim": 16, "sliding_window": 7, "num_local_experts": 3, "num_experts_per_tok": 2}
@@ -89,9 +97,14 @@ CASES: dict[str, dict[str, Any]] = {
     "granite": GRANITE | {"attention_bias": True, "mlp_bias": True},
     "granitemoe": GRANITE_MOE | {"tie_word_embeddings": True},
     "granitemoe-fused": GRANITE_MOE,
+    "granitemoehybrid": GRANITE_H,
+    "granitemoehybrid-dense": GRANITE_H
+    | {"num_local_experts": 0, "num_experts_per_tok": 0, "position_embedding_type": "rope"},
     "idefics3": {},
     "lfm2": LFM2 | {"intermediate_size": 130, "block_multiple_of": 32},
     "lfm2_moe": LFM2 | {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+    "lfm3": {"head_dim": 32, "sliding_window": 7, "conv_L_cache": 4, "rope_parameters": GEMMA4["rope_parameters"]}
+    | {"layer_types": ["conv", "sliding_attention", "conv", "full_attention"]},
     "llama": {
         "rope_parameters": ROPE | LLAMA3_ROPE | {"original_max_position_embeddings": 32},
         "attention_bias": True,
@@ -115,6 +128,10 @@ CASES: dict[str, dict[str, Any]] = {
         "head_dim": 16,
         "rope_parameters": YARN | {"llama_4_scaling_beta": 0.1, "mscale": 1.0, "mscale_all_dim": 1.0},
     },
+    "nemotron_h": NEMOTRON_H | {"n_groups": 1, "hybrid_override_pattern": "M-*M"},
+    "nemotron_h-experts": NEMOTRON_H
+    | ROUTED
+    | {"n_groups": 3, "hybrid_override_pattern": "ME*E", "moe_shared_expert_intermediate_size": 64},
     "qwen2": {"tie_word_embeddings": True},
     "qwen2-yarn": {"rope_parameters": YARN | {"attention_factor": 1.1}},
     "qwen3": {"head_dim": 32},
@@ -145,7 +162,7 @@ def noise(seed: int, count: int) -> npt.NDArray[np.float32]:
 def recipe(model_type: str, name: str, shape: tuple[int, ...]) -> dict[str, Any]:
     """Matrices this large, and noise on every norm and bias, make the logits depend on every part."""
     adds_one = model_type.startswith(("gemma3", "qwen3_5", "qwen3_next")) and "linear_attn" not in name
-    is_gain = len(shape) == 1 and name.endswith(("weight", "scale", "scalar")) and not adds_one
+    is_gain = len(shape) == 1 and name.endswith(("weight", "scale", "scalar", ".D")) and not adds_one
     deviation = 0.3 if len(shape) == 1 or "conv" in name.split(".")[-2] else 1.5 / 64**0.5
     return {"name": name, "shape": shape, "mean": float(is_gain), "scale": round(deviation / NOISE_DEVIATION, 1)}
 

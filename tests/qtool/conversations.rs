@@ -50,7 +50,7 @@ fn a_context_is_honoured_or_refused_and_threads_change_nothing() {
         |flags: &str| scratch.json(&format!("eval model --text other.txt --chunks 3 {flags}"))["original"].take();
     assert_eq!(original("--context 64")["texts"][0]["tokens"], 3 * 31);
     assert_eq!(original("--context 64 --threads 1"), original("--context 64"));
-    scratch.refuses("eval model --text other.txt --context 1000000", &["trained on"]);
+    scratch.refuses("eval model --text other.txt --context 1000000", &["at most"]);
     scratch.write("short.txt", "A text of less than a chunk.");
     scratch.refuses("eval model --text short.txt --context 64", &["short.txt has"]);
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::models::{Shape, TINY, imatrix, spiky};
-use crate::support::seeded::Family;
+use crate::support::seeded::{Encoder, Family};
 use crate::support::{Run, Scratch, assert_says, checkpoint, entries};
 
 fn llama(scratch: &Scratch, command_line: &str) -> Run {
@@ -24,6 +24,11 @@ fn perplexity(scratch: &Scratch, arguments: &str, chunks: usize) -> f64 {
 /// Of a longer text, qtool spreads its chunks over the whole, and llama-imatrix takes the first.
 fn keep_two_chunks(scratch: &Scratch, characters: usize) {
     scratch.write("text.txt", String::from_iter(checkpoint::text().chars().take(characters)));
+}
+
+/// Those that b9222 has.
+fn families() -> Vec<Family> {
+    Family::all().into_iter().filter(|family| family.name != "lfm3").collect()
 }
 
 /// The presets that b9222 has.
@@ -144,7 +149,7 @@ fn saved_log_probabilities(file: &[u8]) -> (Vec<u32>, Vec<Vec<f32>>) {
 #[test]
 #[ignore = "needs llama.cpp"]
 fn llama_cpp_gives_transformers_logits_for_every_family_that_we_import() {
-    for mut family in Family::all() {
+    for mut family in families() {
         let scratch = checkpoint::of_family(&family);
         scratch.ok("quantize model in.gguf --to f32");
         // The first tokens of the vocabulary are the printable characters, in order.
@@ -175,6 +180,31 @@ fn llama_cpp_gives_transformers_logits_for_every_family_that_we_import() {
     }
 }
 
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_gives_transformers_output_for_every_embedder_and_reranker() {
+    for encoder in Encoder::all() {
+        let scratch = checkpoint::of_encoder(&encoder);
+        scratch.ok("quantize model in.gguf --to f32");
+        scratch.write("text.txt", encoder.texts.join("\t"));
+        // A reranker's scores are printed rightly only as text.
+        let form = if encoder.texts.len() == 1 { " --embd-output-format array" } else { "" };
+        let attempt = |_| {
+            let run = format!("llama-embedding -dev none -m in.gguf -f text.txt -fa off --embd-normalize -1{form}");
+            let printed = llama(&scratch, &run).stdout;
+            match printed.split_once("rerank score 0:") {
+                Some((_, rest)) => Some([vec![rest.split_whitespace().next()?.parse().ok()?]]),
+                None => serde_json::from_str(&printed).ok(),
+            }
+        };
+        let [theirs]: [Vec<f32>; 1] = (0..20).find_map(attempt).expect("llama-embedding prints a result");
+        assert_eq!(theirs.len(), encoder.output.len());
+        // Its GELU goes through a table of f16.
+        let is_near = theirs.iter().zip(&encoder.output).all(|(theirs, expected)| (theirs - expected).abs() < 1e-2);
+        assert!(is_near, "{}: {theirs:?} against {:?}", encoder.name, encoder.output);
+    }
+}
+
 /// Of two chunks, with nothing rounded.
 fn exact_perplexity(scratch: &Scratch, file: &str) -> f64 {
     let run = "-dev none -f text.txt -c 128 -b 128 --chunks 2 -fa off -ctk f32 -ctv f32";
@@ -184,7 +214,7 @@ fn exact_perplexity(scratch: &Scratch, file: &str) -> f64 {
 #[test]
 #[ignore = "needs llama.cpp"]
 fn llama_cpp_applies_the_scales_of_fp8_unless_we_warn() {
-    for family in Family::all().into_iter().filter(|family| family.name != "gpt2") {
+    for family in families().into_iter().filter(|family| family.name != "gpt2") {
         let (name, scratch) = (family.name.clone(), checkpoint::in_fp8(family));
         let is_warned = scratch.ok("quantize model scaled.gguf --to f32").stderr.contains("misapplies");
         scratch.ok("quantize decoded plain.gguf --to f32");
@@ -198,7 +228,7 @@ fn llama_cpp_applies_the_scales_of_fp8_unless_we_warn() {
 fn llama_cpp_applies_every_scale_that_we_add() {
     let mut ratios = Vec::new();
     // llama.cpp departs from transformers, and so from qtool, on that setting.
-    for family in Family::all().into_iter().filter(|family| !family.name.ends_with("untruncated")) {
+    for family in families().into_iter().filter(|family| !family.name.ends_with("untruncated")) {
         let (name, scratch) = (family.name.clone(), checkpoint::of_family(&family));
         scratch.ok("quantize model q.gguf --to nvfp4");
         if !scratch.ok("inspect q.gguf --tensors").stdout.contains(".scale") {

@@ -63,7 +63,8 @@ fn fp8_is_exact_in_every_family_and_keeps_its_bytes_where_llama_cpp_applies_scal
     for family in Family::all().into_iter().filter(|family| family.name != "gpt2") {
         let (name, scratch) = (family.name.clone(), checkpoint::in_fp8(family));
         scratch.ok("quantize model fp8.gguf --to copy");
-        let is_decoded = ["minimax_m2", "qwen3_vl", "qwen3_vl_moe"].contains(&name.as_str());
+        let is_decoded =
+            ["granitemoehybrid", "lfm3", "minimax_m2", "nemotron_h", "qwen3_vl"].iter().any(|it| name.starts_with(it));
         let file_type = if is_decoded { 0 } else { 42 };
         assert_eq!(scratch.json("inspect fp8.gguf --check")["metadata"]["general.file_type"], file_type, "{name}");
         scratch.ok("inspect fp8.gguf --against decoded --max-error 1e-6");

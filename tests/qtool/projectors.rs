@@ -19,8 +19,8 @@ pub struct Case {
 impl Case {
     pub fn named(name: &str) -> Self {
         let recipe = std::fs::read(project_file(&format!("testdata/projectors/{name}.json"))).unwrap();
-        let recipe = serde_json::from_slice(&recipe).unwrap();
-        Self { tensors: tensors_of(&recipe), recipe }
+        let recipe: Value = serde_json::from_slice(&recipe).unwrap();
+        Self { tensors: tensors_of(&recipe["tensors"]), recipe }
     }
 
     /// With the checkpoint in `model/`.

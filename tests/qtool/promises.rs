@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::support::models::{TINY, imatrix, spiky};
-use crate::support::{Scratch, checkpoint, entries, project_file, types, weights_of};
+use crate::support::seeded::Encoder;
+use crate::support::{Scratch, assert_says, checkpoint, entries, project_file, types, weights_of};
 use crate::verify::with_example;
 
 fn released() -> Scratch {
@@ -66,6 +67,32 @@ fn the_files_of_0_5_keep_their_meaning() {
     assert_eq!((entries(&suite["cases"]).len(), &suite["skipped"][0]["reason"]), (1, &"kept as an example".into()));
 }
 
+#[test]
+fn the_files_of_0_6_keep_their_meaning() {
+    let scratch = released();
+    let saved: Value = serde_json::from_slice(&scratch.read("0.6-plan.json")).unwrap();
+    assert_eq!(types(&scratch.json("quantize 0.5-restored.gguf again.gguf --plan 0.6-plan.json")), types(&saved));
+    scratch.ok("inspect 0.6-best.gguf --check --against 0.5-restored.gguf --max-error 0.2");
+    assert_eq!(
+        scratch.ok("quantize 0.5-restored.gguf --to q4_0 --pure --imatrix 0.6-imatrix.gguf --dry-run").stderr,
+        ""
+    );
+
+    let saved: Value = serde_json::from_slice(&scratch.read("0.6-baseline.json")).unwrap();
+    let opened = &scratch.json("bench --compare 0.6-baseline.json --csv all.csv")["runs"][0];
+    assert_eq!(only_keys_of(&saved["measured"], &opened["measured"]), saved["measured"]);
+    scratch.ok("verify --tuning 0.6-tuning.json --op matvec --format q4_0 --case realistic");
+    assert_eq!(entries(&scratch.json("verify --kernel 0.6-passes.toml --case realistic")["cases"]).len(), 1);
+
+    // A later release tells the lines of a card that are its own from the owner's.
+    std::fs::create_dir(scratch.path("out")).unwrap();
+    scratch.write("out/README.md", scratch.read("0.6-card.md"));
+    scratch.ok("release 0.5-restored.gguf -o out --to q8_0 --quick");
+    let card = scratch.text("out/README.md");
+    assert_says(&card, &["The owner's own line.", "| Q8_0 |"]);
+    assert!(!card.contains("Q4_0"), "{card}");
+}
+
 /// `new` without the keys that have been added since `old`.
 fn only_keys_of(old: &Value, new: &Value) -> Value {
     match (old, new) {
@@ -80,7 +107,7 @@ fn only_keys_of(old: &Value, new: &Value) -> Value {
 #[test]
 fn a_released_baseline_opens_whole() {
     let scratch = released();
-    for file in ["baseline.json", "0.5-baseline.json"] {
+    for file in ["baseline.json", "0.5-baseline.json", "0.6-baseline.json"] {
         let saved: Value = serde_json::from_slice(&scratch.read(file)).unwrap();
         let opened = &scratch.json(&format!("bench --compare {file} --csv all.csv"))["runs"][0];
         for key in ["adapter", "cpu", "os", "timing", "qtool_version", "results"] {
@@ -116,8 +143,8 @@ fn assert_only_grows(file: &str, current: BTreeSet<String>) {
 fn no_flag_or_name_is_dropped() {
     let (scratch, mut current) = (Scratch::new(), BTreeSet::new());
     let flag = regex::Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+)( <)?").unwrap();
-    for command in ["quantize", "inspect", "eval", "edit", "verify", "bench", "formats", "adapters", "completions"] {
-        for found in flag.captures_iter(&scratch.ok(&format!("{command} -h")).stdout) {
+    for command in "quantize release inspect eval edit verify bench formats adapters completions".split(' ') {
+        for found in flag.captures_iter(&scratch.ok(&format!("{command} --help")).stdout) {
             let value = if found.get(3).is_some() { " VALUE" } else { "" };
             let spellings = [1, 2].into_iter().filter_map(|index| found.get(index));
             current.extend(spellings.map(|spelling| format!("{command} {}{value}", spelling.as_str())));
@@ -159,6 +186,8 @@ fn no_json_key_is_dropped_or_changes_its_type() {
     TINY.random().write(&scratch.path("in.gguf"));
     imatrix(&[("blk.0.ffn_up.weight", spiky(256, 0), &[1.0])]).write(&scratch.path("i.gguf"));
     scratch.write("text.txt", checkpoint::text());
+    Encoder::named("bert").write(&scratch.path("embedder"));
+    Encoder::named("xlm-roberta+reranker").write(&scratch.path("reranker"));
     let mut slow: Value = scratch.json("bench --op matvec --format q4_0,q8_0 --shape 64x512 --activations f32");
     slow["results"][0]["median_us"] = 1e-3.into();
     scratch.write("old.json", slow.to_string());
@@ -180,6 +209,10 @@ fn no_json_key_is_dropped_or_changes_its_type() {
         "edit q.gguf --set name=x --dry-run",
         "eval in.gguf --prompt a --tokens 1",
         "quantize in.gguf --calibrate text.txt --chunks 1 --save-imatrix saved.gguf",
+        "release in.gguf -o out --to q4_0 --quick --text text.txt --dry-run",
+        "release in.gguf -o out --to q4_0 --quick --text text.txt",
+        "eval embedder embedder --text text.txt --chunks 2",
+        "eval reranker reranker --text text.txt --chunks 3",
         "bench in.gguf",
         "bench short.gguf",
         "bench --op matvec --format q4_0,q4_1 --shape 64x512 --baseline old.json",

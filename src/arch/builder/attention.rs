@@ -63,6 +63,7 @@ impl Builder<'_> {
             heads,
             query,
             is_gated: false,
+            head_gate: None,
             query_norm: None,
             source,
             rope: rope.cloned(),
@@ -73,9 +74,18 @@ impl Builder<'_> {
 
     /// The layer's window, if it slides. Unless the model has a pattern, all but the last in each `period` layers do.
     pub fn window(&self, period: usize) -> Option<usize> {
+        self.window_unless_multiple(self.layer + 1, period)
+    }
+
+    /// The same, where the first in each `period` layers does not slide.
+    pub fn window_after_full_layers(&self, period: usize) -> Option<usize> {
+        self.window_unless_multiple(self.layer, period)
+    }
+
+    fn window_unless_multiple(&self, number: usize, period: usize) -> Option<usize> {
         const PATTERN: &str = "attention.sliding_window_pattern";
         let period = if self.get(PATTERN).is_some() { self.count(PATTERN) } else { period };
-        let slides = self.flag(PATTERN).unwrap_or(!(self.layer + 1).is_multiple_of(period));
+        let slides = self.flag(PATTERN).unwrap_or(!number.is_multiple_of(period));
         Some(self.count("attention.sliding_window")).filter(|&window| slides && window > 0)
     }
 }

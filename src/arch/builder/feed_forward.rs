@@ -16,6 +16,13 @@ impl Builder<'_> {
         self.gated("", activation, self.size("feed_forward_length")?, &[])
     }
 
+    /// The first half of one matrix's rows is the gate.
+    pub fn fused_mlp(&mut self, activation: Activation) -> Result<Mlp> {
+        let (width, hidden) = (self.width, self.size("feed_forward_length")?);
+        let (both, down) = (self.linear("ffn_up", &[width, 2 * hidden])?, self.linear("ffn_down", &[hidden, width])?);
+        Ok(Mlp { up: both.part(hidden..2 * hidden), gate: Some(both.part(0..hidden)), activation, down })
+    }
+
     pub fn swiglu(&mut self) -> Result<Mlp> {
         self.gated_mlp(Activation::Silu)
     }
@@ -60,7 +67,11 @@ impl Builder<'_> {
         router.bias = self.optional_tensor(&self.in_layer("exp_probs_b.bias"), &[router.logits.outputs()])?;
         router.renormalises = self.flag("expert_weights_norm").unwrap_or(renormalises);
         router.scale = self.number("expert_weights_scale").unwrap_or(1.0);
-        let shared = self.count("expert_shared_count") * self.size(HIDDEN)?;
+        // Nemotron-H states the shared expert's width, and the others how many routed ones it is as wide as.
+        let shared = match self.ungated_activation {
+            Some(_) => self.count("expert_shared_feed_forward_length"),
+            None => self.count("expert_shared_count") * self.size(HIDDEN)?,
+        };
         experts.shared = (shared > 0).then(|| self.shared_expert(shared)).transpose()?;
         Ok(experts.into())
     }
@@ -79,8 +90,13 @@ impl Builder<'_> {
     /// `stack` is the number of experts, or empty. Their gate and up matrices may be one.
     fn gated(&mut self, suffix: &str, activation: Activation, hidden: usize, stack: &[usize]) -> Result<Mlp> {
         let (width, is_fused) = (self.width, suffix == "_exps" && self.has("ffn_gate_up_exps"));
+        let ungated_activation = self.ungated_activation;
         let mut linear =
             |stem: &str, shape: [usize; 2]| self.linear(&format!("{stem}{suffix}"), &[&shape, stack].concat());
+        if let Some(activation) = ungated_activation {
+            let (up, down) = (linear("ffn_up", [width, hidden])?, linear("ffn_down", [hidden, width])?);
+            return Ok(Mlp { up, gate: None, activation, down });
+        }
         let (gate, up) = if is_fused {
             let fused = linear("ffn_gate_up", [width, 2 * hidden])?;
             (fused.part(0..hidden), fused.part(hidden..2 * hidden))

@@ -4,10 +4,14 @@
 
 mod attention;
 mod feed_forward;
+mod head;
 mod rope;
+mod state_space;
 mod variants;
 
 use std::collections::HashSet;
+
+pub use head::{Classifier, TANH};
 
 use super::network::*;
 use super::roles::{EMBEDDING, OUTPUT, layer_of};
@@ -18,7 +22,7 @@ pub const MAX_SIZE: u64 = 1 << 26;
 
 /// Keys that change what a model computes. One that its family does not read is the network's `omitted_setting`.
 const SETTINGS: &[&str] =
-    &["attention.scale", "attention.clamp_kqv", "attention.temperature_scale", "pooling_type", "expert_weights_scale"];
+    &["attention.scale", "attention.clamp_kqv", "attention.temperature_scale", "expert_weights_scale"];
 
 /// Scales for runtimes that round activations, or a cache, to 8-bit or 4-bit floats.
 const ACTIVATION_SCALES: [&str; 3] = ["input_scale", "k_scale", "v_scale"];
@@ -31,6 +35,8 @@ pub struct Builder<'a> {
     /// What the family calls these two norms.
     pub feed_forward_norm: &'static str,
     pub output_norm: &'static str,
+    /// That of experts, in a family whose experts have no gate.
+    pub ungated_activation: Option<Activation>,
     used_tensors: HashSet<&'a [u8]>,
     used_settings: HashSet<&'static str>,
     omitted_setting: Option<String>,
@@ -47,12 +53,14 @@ impl<'a> Builder<'a> {
             width: 0,
             feed_forward_norm,
             output_norm,
+            ungated_activation: None,
             used_tensors,
             used_settings,
             omitted_setting,
         };
         builder.width = builder.size("embedding_length")?;
         let network = network(&mut builder)?;
+        let network = builder.with_pooling_if_set(network)?;
         let drafts = network.layer_count() as u64..builder.size("block_count")? as u64;
         let mut names = model.tensors().iter().map(Tensor::name);
         if let Some(name) = names.find(|name| layer_of(name).is_some_and(|layer| layer >= drafts.end)) {
@@ -70,7 +78,8 @@ impl<'a> Builder<'a> {
             return Err(Error::new(kind, format!("it has a tensor {name}, which a plain {architecture} does not")));
         }
         let unread = SETTINGS.iter().find(|name| !builder.used_settings.contains(*name) && builder.get(name).is_some());
-        let not_causal = builder.flag("attention.causal") == Some(false);
+        let is_causal = |block: &Block| block.part.attention().is_none_or(|attention| attention.scoring.ahead == 0);
+        let not_causal = builder.flag("attention.causal") == Some(false) && network.blocks.iter().all(is_causal);
         let rotates_inputs = model.metadata().iter().any(|(key, _)| key.starts_with(b"prism.hadamard."));
         let omitted_setting = (builder.omitted_setting)
             .or(unread.map(|name| format!("it sets {name}")))
@@ -85,35 +94,54 @@ impl<'a> Builder<'a> {
         norm: NormKind,
         sublayers: impl Fn(&mut Self) -> Result<(M, F)>,
     ) -> Result<Network> {
-        let width = self.width;
-        let vocabulary = self.model.tensor(EMBEDDING).map_or(0, |embedding| embedding.weights() as usize / width);
-        let tokens = self.tensor(EMBEDDING, &[width, vocabulary])?;
-        ensure!(vocabulary > 0, Damaged, "tensor {EMBEDDING} has no rows");
-        let output_norm = self.named_norm(norm, self.output_norm, width)?;
+        self.language_model(norm, |layer| {
+            let mixer_norm = layer.named_norm(norm, &layer.in_layer("attn_norm"), layer.width)?;
+            let (mixer, feed_forward) = sublayers(layer)?;
+            let feed_forward_norm = layer.named_norm(norm, &layer.in_layer(layer.feed_forward_norm), layer.width)?;
+            Ok(vec![
+                Block::new(layer.layer, Some(mixer_norm), mixer),
+                Block::new(layer.layer, Some(feed_forward_norm), feed_forward),
+            ])
+        })
+    }
+
+    /// An embedding, a head that gives logits, and each layer's blocks.
+    pub fn language_model(
+        &mut self,
+        norm: NormKind,
+        layer: impl Fn(&mut Self) -> Result<Vec<Block>>,
+    ) -> Result<Network> {
+        let (width, embedding) = (self.width, self.embedding()?);
+        let (norm, vocabulary) = (self.named_norm(norm, self.output_norm, width)?, embedding.tokens.rows() as usize);
         let output = if self.model.tensor(OUTPUT).is_some() {
             self.named_linear("output", &[width, vocabulary])?
         } else {
-            Linear { weight: tokens.clone(), scale: None, bias: None, rows: 0..vocabulary, matrices: 1 }
+            Linear { weight: embedding.tokens.clone(), scale: None, bias: None, rows: 0..vocabulary, matrices: 1 }
         };
+        let blocks = self.layers(layer)?;
+        self.network(embedding, blocks, norm, Logits::plain(output).into())
+    }
 
+    pub fn embedding(&mut self) -> Result<Embedding> {
+        let vocabulary = self.model.tensor(EMBEDDING).map_or(0, |embedding| embedding.weights() as usize / self.width);
+        let tokens = self.tensor(EMBEDDING, &[self.width, vocabulary])?;
+        ensure!(vocabulary > 0, Damaged, "tensor {EMBEDDING} has no rows");
+        Ok(Embedding::plain(tokens, 0..self.width, 1.0))
+    }
+
+    /// The blocks of them all.
+    pub fn layers(&mut self, mut layer: impl FnMut(&mut Self) -> Result<Vec<Block>>) -> Result<Vec<Block>> {
         let mut blocks = Vec::new();
-        for layer in 0..self.main_layers()? {
-            self.layer = layer;
-            let mixer_norm = self.named_norm(norm, &self.in_layer("attn_norm"), width)?;
-            let (mixer, feed_forward) = sublayers(self)?;
-            let feed_forward_norm = self.named_norm(norm, &self.in_layer(self.feed_forward_norm), width)?;
-            blocks.push(Block::new(layer, Some(mixer_norm), mixer));
-            blocks.push(Block::new(layer, Some(feed_forward_norm), feed_forward));
+        for number in 0..self.main_layers()? {
+            self.layer = number;
+            blocks.extend(layer(self)?);
         }
-        Ok(Network {
-            width,
-            vocabulary,
-            context: self.size("context_length")?,
-            embedding: Embedding { tokens, columns: 0..width, scale: 1.0, positions: None },
-            blocks,
-            head: Head { norm: output_norm, output, scale: 1.0, cap: None },
-            omitted_setting: None,
-        })
+        Ok(blocks)
+    }
+
+    pub fn network(&self, embedding: Embedding, blocks: Vec<Block>, norm: Norm, head: Head) -> Result<Network> {
+        let (width, vocabulary, context) = (self.width, embedding.tokens.rows() as usize, self.size("context_length")?);
+        Ok(Network { width, vocabulary, context, embedding, blocks, norm, head, omitted_setting: None })
     }
 
     /// Those before the draft layers.
@@ -146,6 +174,10 @@ impl<'a> Builder<'a> {
         self.get(setting)?.as_f32().filter(|&number| number > 0.0)
     }
 
+    pub fn text(&self, setting: &str) -> Option<&'a str> {
+        self.model.metadata().text(&self.key(setting))
+    }
+
     pub fn flag(&self, setting: &str) -> Option<bool> {
         if let Value::Bool(flag) = self.get(setting)? { Some(flag) } else { None }
     }
@@ -158,6 +190,13 @@ impl<'a> Builder<'a> {
     pub fn size(&self, setting: &str) -> Result<usize> {
         let size = Some(self.count(setting)).filter(|&size| (1..MAX_SIZE as usize).contains(&size));
         size.ok_or_else(|| error!(Damaged, "{} is missing, or not a size", self.key(setting)))
+    }
+
+    /// The same for a key that is not under the architecture's name.
+    pub fn global_count(&self, key: &str) -> Result<usize> {
+        let count =
+            self.model.metadata().get(key).and_then(Value::as_u64).filter(|count| (1..MAX_SIZE).contains(count));
+        count.map(|count| count as usize).ok_or_else(|| error!(Damaged, "{key} is missing, or not a size"))
     }
 
     pub fn size_or(&self, setting: &str, default: usize) -> Result<usize> {
@@ -177,6 +216,11 @@ impl<'a> Builder<'a> {
         self.model.tensor(&self.in_layer(&format!("{stem}.weight"))).is_some()
     }
 
+    /// The number of rows of a matrix outside the layers, if the model has it.
+    pub fn rows_of(&self, stem: &str) -> Option<usize> {
+        self.model.tensor(&format!("{stem}.weight")).map(|matrix| matrix.rows() as usize)
+    }
+
     /// An RMS norm of the layer.
     pub fn norm(&mut self, stem: &str, width: usize) -> Result<Norm> {
         self.named_norm(NormKind::Rms, &self.in_layer(stem), width)
@@ -184,11 +228,19 @@ impl<'a> Builder<'a> {
 
     pub fn named_norm(&mut self, kind: NormKind, stem: &str, width: usize) -> Result<Norm> {
         let gain = self.tensor(&format!("{stem}.weight"), &[width])?;
-        let epsilon = self.get(kind.epsilon_setting()).and_then(|epsilon| epsilon.as_f32()).unwrap_or_else(|| {
+        Ok(Norm {
+            kind,
+            epsilon: self.epsilon(kind),
+            gain,
+            bias: self.optional_tensor(&format!("{stem}.bias"), &[width])?,
+        })
+    }
+
+    fn epsilon(&mut self, kind: NormKind) -> f32 {
+        self.get(kind.epsilon_setting()).and_then(|epsilon| epsilon.as_f32()).unwrap_or_else(|| {
             self.omit(format!("it has no {}", self.key(kind.epsilon_setting())));
             0.0
-        });
-        Ok(Norm { kind, epsilon, gain, bias: self.optional_tensor(&format!("{stem}.bias"), &[width])? })
+        })
     }
 
     /// A matrix of the layer, or a stack of them. The shape has the inputs first.

@@ -39,7 +39,7 @@ impl Builder<'_> {
             yarn: None,
             magnitude: self.number("rope.scaling.attn_factor").unwrap_or(1.0),
         };
-        match self.model.metadata().text(&self.key("rope.scaling.type")) {
+        match self.text("rope.scaling.type") {
             Some("none") => rope.stretch = 1.0,
             Some("linear") | None => {}
             Some("yarn") => {

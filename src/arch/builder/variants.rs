@@ -4,7 +4,7 @@ use super::Builder;
 
 /// Parts of the names of matrices that take the residual stream, and of those that take something else.
 const FROM_THE_STREAM: [&str; 5] = ["cls.", "dense_2.", "token_types.", "attn_qkv_gate.", "ssm_beta_alpha."];
-const OTHERS: [&str; 3] = ["dense_3.", "ffn_norm_ada_", "nextn."];
+const OTHERS: [&str; 4] = ["dense_3.", "ffn_latent_", "ffn_norm_ada_", "nextn."];
 
 impl Builder<'_> {
     /// A bias or a scale goes by the weight that it belongs to. Whatever else a network leaves out is damage.
@@ -24,7 +24,6 @@ impl Builder<'_> {
             // A classifier may have one output.
             "cls.norm" | "cls.output" => shape[0] == self.width as u64,
             _ if OTHERS.iter().any(has) => shape.len() == 2 || name.contains("norm"),
-            _ if name.contains("_shexp.") => self.model.metadata().architecture().starts_with("granite"),
             _ => FROM_THE_STREAM.iter().any(has) && shape.len() == 2 && shape[0] == self.width as u64,
         }
     }

@@ -1,10 +1,14 @@
 //! The shared steps by which families turn `config.json` into GGUF's keys. A setting that GGUF cannot express is
 //! refused, never dropped.
 
+mod encoder;
 mod rope;
+mod rope_by_kind;
+mod state_space;
 
 pub(super) use rope::RopeSettings;
 use serde_json::{Value as Json, json};
+pub(super) use state_space::StateSpaceNames;
 
 use super::builder::MAX_SIZE;
 use super::network::NormKind;
@@ -26,6 +30,8 @@ pub struct Conversion {
     pub vocabulary: Conventions,
     /// Where llama.cpp departs from what the keys say.
     pub warnings: Vec<String>,
+    /// The starts of the names of tensors that are no part of the model, such as a head that was only for training.
+    pub ignored: &'static [&'static str],
     /// Whether some of its checkpoints have fused experts with a row for each input.
     pub may_turn_experts: bool,
     /// What llama.cpp reads for this family besides the usual: rope factors, which Llama 3's scaling needs, and the
@@ -45,6 +51,7 @@ impl Conversion {
             constants,
             vocabulary,
             warnings,
+            ignored: &[],
             may_turn_experts: false,
             takes_rope_factors: false,
             takes_yarn_bounds: false,

@@ -13,7 +13,7 @@ use crate::arch::vocabulary::GLM_CONVENTIONS;
 use crate::error::{Result, ensure};
 use crate::model::{Tensor, Value};
 
-const LATENT_ATTENTION: &[Rename] = &[
+pub(super) const LATENT_ATTENTION: &[Rename] = &[
     ("self_attn.q_proj", "attn_q", same),
     ("self_attn.q_a_proj", "attn_q_a", same),
     ("self_attn.q_a_layernorm", "attn_q_a_norm", same),
@@ -65,13 +65,8 @@ pub(super) fn convert_config(conversion: &mut Conversion) -> Result<()> {
     if conversion.config["model_type"] == "glm4_moe_lite" {
         conversion.vocabulary = GLM_CONVENTIONS;
         // This model has only the list, and transformers ignores the count.
-        let are_dense = conversion.layer_kinds("mlp_layer_types", ["dense", "sparse"])?.unwrap_or(vec![true]);
-        ensure!(
-            are_dense.iter().rev().is_sorted(),
-            Unsupported,
-            "mlp_layer_types has a dense layer after a sparse one"
-        );
-        conversion.config["first_k_dense_replace"] = are_dense.iter().filter(|&&is_dense| is_dense).count().into();
+        conversion.config["first_k_dense_replace"] = 1.into();
+        count_dense_layers(conversion)?;
         conversion.defaults(json!({ "routed_scaling_factor": 1.8, "n_group": 1, "topk_group": 1 }));
     }
     conversion.defaults(json!({
@@ -115,6 +110,14 @@ pub(super) fn convert_config(conversion: &mut Conversion) -> Result<()> {
     convert_experts(conversion)
 }
 
+/// From `mlp_layer_types`, if the config has that list.
+pub(super) fn count_dense_layers(conversion: &mut Conversion) -> Result<()> {
+    let Some(are_dense) = conversion.layer_kinds("mlp_layer_types", ["dense", "sparse"])? else { return Ok(()) };
+    ensure!(are_dense.iter().rev().is_sorted(), Unsupported, "mlp_layer_types has a dense layer after a sparse one");
+    conversion.config["first_k_dense_replace"] = are_dense.iter().filter(|&&is_dense| is_dense).count().into();
+    Ok(())
+}
+
 /// GLM-4.5 has the same.
 pub(super) fn convert_experts(conversion: &mut Conversion) -> Result<()> {
     conversion.require("scoring_func", json!(["sigmoid"]))?;
@@ -143,7 +146,7 @@ pub(super) fn convert_experts(conversion: &mut Conversion) -> Result<()> {
 /// A value of `expert_gating_func`.
 pub(super) const SIGMOID_ROUTER: Value = Value::U32(2);
 
-fn network(model: &mut Builder<'_>) -> Result<Network> {
+pub(super) fn network(model: &mut Builder<'_>) -> Result<Network> {
     let is_latent = model.get("attention.key_length_mla").is_some();
     ensure!(
         is_latent || !model.has("attn_kv_b"),
@@ -196,5 +199,6 @@ fn latent_attention(layer: &mut Builder<'_>, rope: &Rope, magnitude: f32) -> Res
         rope: rope.clone(),
         scoring: Scoring::scaled(magnitude * magnitude / (key_width as f32).sqrt()),
         output: layer.linear("attn_output", &[heads * value_width, width])?,
+        indexer: None,
     })
 }

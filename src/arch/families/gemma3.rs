@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::arch::builder::Builder;
+use crate::arch::builder::{Builder, Classifier, TANH};
 use crate::arch::checkpoint::*;
 use crate::arch::config::{Conversion, RopeSettings};
 use crate::arch::family::Family;
 use crate::arch::layout::*;
 use crate::arch::network::*;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::model::Value;
 
 const SLIDING_PERIOD: u32 = 6;
@@ -21,6 +21,24 @@ pub static GEMMA3: Family = Family {
     checkpoint: CheckpointNames::like_llama(&[&norms(plus_one), &head_norms(plus_one), ATTENTION, GATED_MLP])
         .with_globals(&globals(plus_one)),
     network,
+};
+
+/// EmbeddingGemma, whose attention sees both ways.
+pub static GEMMA_EMBEDDING: Family = Family {
+    name: "gemma-embedding",
+    model_types: &[],
+    convert_config: |conversion| {
+        conversion.config["use_bidirectional_attention"] = false.into();
+        conversion.set("attention.causal", Value::Bool(false));
+        convert_config(conversion)
+    },
+    network: |model| {
+        let mut network = network(model)?;
+        network.blocks.iter_mut().for_each(Block::see_both_ways);
+        network.head = model.pooling(Classifier { pool: Pool::First, activation: TANH, product: Pooled::Scores })?;
+        Ok(network)
+    },
+    ..GEMMA3
 };
 
 pub(super) const fn norms(gain: Layout) -> [Rename; 4] {
@@ -65,20 +83,7 @@ pub(super) fn convert_shared_config(conversion: &mut Conversion) -> Result<RopeS
     if let Some(cap) = conversion.number("final_logit_softcapping")? {
         conversion.set("final_logit_softcapping", Value::F32(cap));
     }
-
-    let (config, by_kind) = (&conversion.config, &conversion.config["rope_parameters"]);
-    let is_by_kind =
-        by_kind.is_null() || by_kind.as_object().is_some_and(|all| all.keys().all(|key| key.ends_with("_attention")));
-    ensure!(is_by_kind, Damaged, "rope_parameters must have just the entries full_attention and sliding_attention");
-    let full = [("rope_parameters", &by_kind["full_attention"]), ("rope_scaling", &config["rope_scaling"])];
-    let full = RopeSettings::gather(config, "rope_theta", &full)?;
-    let sliding = [("rope_parameters", &by_kind["sliding_attention"])];
-    let sliding = RopeSettings::gather(config, "rope_local_base_freq", &sliding)?;
-    let is_plain = sliding.kind() == "default" && full.kind() != "yarn";
-    ensure!(is_plain, Unsupported, "its rope_type is one that llama.cpp would not keep to the layers that it is for");
-    sliding.require_whole_heads()?;
-    conversion.set("rope.freq_base_swa", Value::F32(sliding.base()? as f32));
-    Ok(full)
+    conversion.rope_by_layer_kind()
 }
 
 fn network(model: &mut Builder<'_>) -> Result<Network> {
@@ -102,6 +107,8 @@ pub(super) fn with_shared_parts(model: &mut Builder<'_>, mut network: Network) -
         block.post_norm = Some(model.norm(stem, model.width)?);
     }
     network.embedding.scale = (model.width as f32).sqrt();
-    network.head.cap = model.number("final_logit_softcapping");
+    if let Some(logits) = network.head.logits_mut() {
+        logits.cap = model.number("final_logit_softcapping");
+    }
     Ok(network)
 }

@@ -10,7 +10,7 @@ use crate::arch::config::{Conversion, optional_size};
 use crate::arch::family::Family;
 use crate::arch::layout::*;
 use crate::arch::network::*;
-use crate::arch::roles::{PER_LAYER_EMBEDDING, ROPE_FACTORS};
+use crate::arch::roles::PER_LAYER_EMBEDDING;
 use crate::error::{Result, ensure, error};
 use crate::model::{Function, Tensor, Value};
 
@@ -114,13 +114,7 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
         conversion.experts(&["num_experts"])?;
     }
 
-    // The first pairs turn as they would if the whole head did, and a huge factor stops the others.
-    ensure!(full.kind() == "proportional", Unsupported, "the rope_type of full_attention is not \"proportional\"");
-    let (turning, factor) = (full.width(full_width)? / 2, full.weight("factor")?.unwrap_or(1.0));
-    let factors: Vec<_> = (0..full_width / 2).map(|pair| if pair < turning { factor } else { 1e30 }).collect();
-    conversion.constants.push(Tensor::constant(ROPE_FACTORS, &factors));
-    conversion.set("rope.freq_base", Value::F32(full.base()? as f32));
-    Ok(())
+    conversion.proportional_rope(&full, full_width)
 }
 
 /// The width of a head, and the number of key heads, in the layers that do not slide.
@@ -153,7 +147,7 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
     let network = model.decoder(NormKind::Rms, |layer| Ok((attention(layer, own_layers)?, feed_forward(layer)?)))?;
     let mut network = gemma3::with_shared_parts(model, network)?;
     if model.get("final_logit_softcapping").is_none() {
-        network.head.cap = Some(DEFAULT_LOGIT_CAP);
+        network.head.logits_mut().into_iter().for_each(|logits| logits.cap = Some(DEFAULT_LOGIT_CAP));
     }
     for layer in 0..layers {
         if let Some(attention) = network.attention(layer)
@@ -246,7 +240,7 @@ fn own_embedding(layer: &mut Builder<'_>, layers: usize, main: &Embedding) -> Re
         main_embedding: main.clone(),
         projection: layer.named_linear("per_layer_model_proj", &[width, layers * each])?.part(own.clone()),
         projection_norm: layer.named_norm(NormKind::Rms, "per_layer_proj_norm", each)?,
-        embedding: Embedding { tokens, columns: own, scale: (each as f32).sqrt(), positions: None },
+        embedding: Embedding::plain(tokens, own, (each as f32).sqrt()),
         gate: layer.linear("inp_gate", &[width, each])?,
         output: layer.linear("proj", &[each, width])?,
     };

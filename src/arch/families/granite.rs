@@ -11,7 +11,7 @@ use crate::error::{Result, error};
 use crate::model::Value;
 
 /// As they are published, and then as transformers 5 holds them.
-const EXPERTS: &[Rename] = &[
+pub(super) const EXPERTS: &[Rename] = &[
     ("block_sparse_moe.router.layer", "ffn_gate_inp", float32),
     ("block_sparse_moe.input_linear", "ffn_gate_exps", first_half),
     ("block_sparse_moe.input_linear", "ffn_up_exps", second_half),
@@ -40,7 +40,7 @@ pub static GRANITE_MOE: Family = Family {
     network,
 };
 
-fn convert_config(conversion: &mut Conversion) -> Result<()> {
+pub(super) fn convert_config(conversion: &mut Conversion) -> Result<()> {
     conversion.takes_rope_factors = true;
     conversion.like_llama()?;
     // All four are always written: without a key llama.cpp scales scores by the head's width, and transformers by 1.
@@ -56,13 +56,29 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
 }
 
 fn network(model: &mut Builder<'_>) -> Result<Network> {
+    with_mixers(model, attention)
+}
+
+pub(super) fn attention(layer: &mut Builder<'_>) -> Result<Part> {
     // llama.cpp uses this key to turn rope off.
-    let has_rope = model.flag("rope.scaling.finetuned") != Some(false);
-    let (rope, score_scale) = (model.rope(Pairing::Neighbours)?, model.number("attention.scale"));
+    let has_rope = layer.flag("rope.scaling.finetuned") != Some(false);
+    let rope = layer.rope(Pairing::Neighbours)?;
+    let mut attention = layer.attention(has_rope.then_some(&rope))?;
+    attention.scoring.scale = layer.number("attention.scale").unwrap_or(attention.scoring.scale);
+    Ok(attention.into())
+}
+
+pub(super) fn with_mixers(model: &mut Builder<'_>, mixer: fn(&mut Builder<'_>) -> Result<Part>) -> Result<Network> {
+    // It counts as read even where no layer attends.
+    model.number("attention.scale");
     let mut network = model.decoder(NormKind::Rms, |layer| {
-        let mut attention = layer.attention(has_rope.then_some(&rope))?;
-        attention.scoring.scale = score_scale.unwrap_or(attention.scoring.scale);
-        Ok((attention, layer.swiglu_or_experts()?))
+        let (mixer, mut feed_forward) = (mixer(layer)?, layer.swiglu_or_experts()?);
+        if let (Part::Experts(experts), shared @ 1..) =
+            (&mut feed_forward, layer.count("expert_shared_feed_forward_length"))
+        {
+            experts.shared = Some(layer.shared_expert(shared)?);
+        }
+        Ok((mixer, feed_forward))
     })?;
     network.embedding.scale = model.number("embedding_scale").unwrap_or(1.0);
     let residual_scale = model.number("residual_scale").unwrap_or(1.0);
@@ -70,6 +86,6 @@ fn network(model: &mut Builder<'_>) -> Result<Network> {
         block.scale = residual_scale;
     }
     let divisor = model.number("logit_scale").ok_or_else(|| error!(Damaged, "it has no logit_scale above 0"))?;
-    network.head.scale = divisor.recip();
+    network.head.logits_mut().into_iter().for_each(|logits| logits.scale = divisor.recip());
     Ok(network)
 }

@@ -12,31 +12,33 @@ use crate::arch::network::*;
 use crate::error::{Result, error};
 use crate::model::Value;
 
-const NAMES: CheckpointNames = CheckpointNames::like_llama(&[
-    ATTENTION,
-    &[
-        ("operator_norm", "attn_norm", same),
-        ("ffn_norm", "ffn_norm", same),
-        ("self_attn.q_layernorm", "attn_q_norm", same),
-        ("self_attn.k_layernorm", "attn_k_norm", same),
-        ("self_attn.out_proj", "attn_output", same),
-        ("conv.in_proj", "shortconv.in_proj", same),
-        ("conv.conv", "shortconv.conv", taps),
-        ("conv.out_proj", "shortconv.out_proj", same),
-        ("feed_forward.w1", "ffn_gate", same),
-        ("feed_forward.w3", "ffn_up", same),
-        ("feed_forward.w2", "ffn_down", same),
-        ("feed_forward.gate", "ffn_gate_inp", float32),
-        ("feed_forward.expert_bias", "exp_probs_b.bias", same),
-        ("feed_forward.experts.*.w1", "ffn_gate_exps", same),
-        ("feed_forward.experts.*.w3", "ffn_up_exps", same),
-        ("feed_forward.experts.*.w2", "ffn_down_exps", same),
-        ("feed_forward.experts.gate_up_proj", "ffn_gate_exps", first_half),
-        ("feed_forward.experts.gate_up_proj", "ffn_up_exps", second_half),
-        ("feed_forward.experts.down_proj", "ffn_down_exps", same),
-    ],
-])
-.with_globals(&[globals(same)[0], ("embedding_norm", "token_embd_norm", same), globals(same)[2]]);
+pub(super) const IN_LAYERS: &[Rename] = &[
+    ("operator_norm", "attn_norm", same),
+    ("ffn_norm", "ffn_norm", same),
+    ("self_attn.q_layernorm", "attn_q_norm", same),
+    ("self_attn.k_layernorm", "attn_k_norm", same),
+    ("self_attn.out_proj", "attn_output", same),
+    ("conv.in_proj", "shortconv.in_proj", same),
+    ("conv.conv", "shortconv.conv", taps),
+    ("conv.out_proj", "shortconv.out_proj", same),
+    ("feed_forward.w1", "ffn_gate", same),
+    ("feed_forward.w3", "ffn_up", same),
+    ("feed_forward.w2", "ffn_down", same),
+    ("feed_forward.gate", "ffn_gate_inp", float32),
+    ("feed_forward.expert_bias", "exp_probs_b.bias", same),
+    ("feed_forward.experts.*.w1", "ffn_gate_exps", same),
+    ("feed_forward.experts.*.w3", "ffn_up_exps", same),
+    ("feed_forward.experts.*.w2", "ffn_down_exps", same),
+    ("feed_forward.experts.gate_up_proj", "ffn_gate_exps", first_half),
+    ("feed_forward.experts.gate_up_proj", "ffn_up_exps", second_half),
+    ("feed_forward.experts.down_proj", "ffn_down_exps", same),
+];
+
+const NAMES: CheckpointNames = CheckpointNames::like_llama(&[ATTENTION, IN_LAYERS]).with_globals(&[
+    globals(same)[0],
+    ("embedding_norm", "token_embd_norm", same),
+    globals(same)[2],
+]);
 
 pub static LFM2: Family = Family {
     name: "lfm2",
@@ -98,10 +100,7 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
         || Some(listed.as_array()?).map(|all| (0..layers).map(|layer| all.contains(&layer.into())).collect());
     let attend = conversion.layer_kinds("layer_types", ["full_attention", "conv"])?.or_else(from_indices);
     let attend = attend.ok_or_else(|| error!(Damaged, "it has neither layer_types nor full_attn_idxs"))?;
-    // llama.cpp knows a convolution by its having no key heads.
-    let key_heads = conversion.size(&["num_key_value_heads"])? as i32;
-    let by_layer = attend.into_iter().map(|attends| Value::I32(if attends { key_heads } else { 0 }));
-    conversion.set("attention.head_count_kv", Value::array(by_layer));
+    conversion.set_where("attention.head_count_kv", conversion.size(&["num_key_value_heads"])?, attend);
     Ok(())
 }
 
@@ -120,7 +119,7 @@ fn network(model: &mut Builder<'_>, feed_forward: fn(&mut Builder<'_>) -> Result
     })
 }
 
-fn convolution(layer: &mut Builder<'_>) -> Result<ShortConvolution> {
+pub(super) fn convolution(layer: &mut Builder<'_>) -> Result<ShortConvolution> {
     let (width, taps) = (layer.width, layer.size("shortconv.l_cache")?);
     let projection = layer.linear("shortconv.in_proj", &[width, 3 * width])?;
     Ok(ShortConvolution {

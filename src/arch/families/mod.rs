@@ -1,21 +1,29 @@
 //! The families that qtool imports and runs, a file each, and finding the one that a model belongs to.
 
+mod bert;
 mod deepseek;
 mod gemma3;
 mod gemma4;
 mod glm;
+mod glm_dsa;
 mod gpt2;
 mod gpt_oss;
 mod granite;
+mod granite_hybrid;
 mod lfm2;
+mod lfm3;
 mod llama;
 mod minimax;
 mod mistral3;
 mod mistral4;
+mod modern_bert;
+mod nemotron_h;
 mod qwen;
 mod qwen3vl;
 mod qwen_next;
 mod smollm3;
+
+use serde_json::Value as Json;
 
 use super::builder::Builder;
 use super::family::Family;
@@ -26,20 +34,28 @@ use crate::model::Model;
 
 #[rustfmt::skip]
 pub(super) static FAMILIES: &[&Family] = &[
+    &bert::BERT,
     &deepseek::DEEPSEEK2,
     &gemma3::GEMMA3,
+    &gemma3::GEMMA_EMBEDDING,
     &gemma4::GEMMA4,
     &glm::GLM4_MOE,
+    &glm_dsa::GLM_DSA,
     &gpt2::GPT2,
     &gpt_oss::GPT_OSS,
     &granite::GRANITE,
     &granite::GRANITE_MOE,
+    &granite_hybrid::GRANITE_HYBRID,
     &lfm2::LFM2,
     &lfm2::LFM2_MOE,
+    &lfm3::LFM3,
     &llama::LLAMA,
     &minimax::MINIMAX_M2,
     &mistral3::MISTRAL3,
     &mistral4::MISTRAL4,
+    &modern_bert::MODERN_BERT,
+    &nemotron_h::NEMOTRON_H,
+    &nemotron_h::NEMOTRON_H_MOE,
     &qwen::QWEN2,
     &qwen::QWEN3,
     &qwen::QWEN3_MOE,
@@ -104,6 +120,16 @@ pub fn family_of_model_type(model_type: &str, text_type: Option<&str>) -> Result
             model_types().collect::<Vec<_>>().join(", ")
         )
     })
+}
+
+/// For the values of `model_type` that stand for several architectures, the one that a config calls for.
+pub fn variant_of(family: &'static Family, config: &Json) -> &'static Family {
+    match family.name {
+        "gemma3" if config["use_bidirectional_attention"] == true => &gemma3::GEMMA_EMBEDDING,
+        "granitehybrid" => granite_hybrid::variant(config),
+        "nemotron_h" => nemotron_h::variant(config),
+        _ => family,
+    }
 }
 
 pub fn model_types() -> impl Iterator<Item = &'static str> {

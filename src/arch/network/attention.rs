@@ -1,17 +1,21 @@
 //! Attention, plain and latent.
 
+use std::ops::Range;
+
 use super::site::{Producer, Role, Site, SiteKind};
 use super::sublayer::{CacheShape, Sublayer};
 use super::weights::{Heads, Linear, Norm};
 use crate::model::Tensor;
 
-/// Causal attention, in which groups of query heads share a key head and a value head.
+/// Attention in which groups of query heads share a key head and a value head.
 #[derive(Clone)]
 pub struct Attention {
     pub heads: Heads,
     pub query: Linear,
     /// Whether each head's query is followed by as many values, whose sigmoids multiply the head's output.
     pub is_gated: bool,
+    /// It has a row for each head, whose sigmoid multiplies all of that head's output.
+    pub head_gate: Option<Linear>,
     /// Before rope, over as many values at a time as it has gains: a head, or all of them.
     pub query_norm: Option<Norm>,
     pub source: KeySource,
@@ -40,8 +44,9 @@ pub struct KeysAndValues {
 #[derive(Clone)]
 pub struct Scoring {
     pub scale: f32,
-    /// A token sees so many, itself included.
+    /// A token sees so many up to itself, itself included; and so many after it, which in causal attention is none.
     pub window: Option<usize>,
+    pub ahead: usize,
     /// For each head, one more logit in the softmax's sum.
     pub sinks: Option<Tensor>,
     pub temperature: Option<Temperature>,
@@ -106,6 +111,18 @@ pub struct LatentAttention {
     pub rope: Rope,
     pub scoring: Scoring,
     pub output: Linear,
+    pub indexer: Option<Box<Indexer>>,
+}
+
+/// DeepSeek's sparse attention, which picks the keys that a token attends to. Up to `top_k` tokens it picks them all, so qtool
+/// runs no more than that, and never runs the indexer. Its matrices still take the sites' inputs.
+#[derive(Clone)]
+pub struct Indexer {
+    pub top_k: usize,
+    /// From the queries' latent vector.
+    pub query: Linear,
+    pub key: Linear,
+    pub head_weights: Linear,
 }
 
 impl Attention {
@@ -117,6 +134,7 @@ impl Attention {
 impl Sublayer for Attention {
     fn sites<'a>(&'a self, pre_norm: Option<&'a Norm>) -> Vec<Site<'a>> {
         let mut input = Site::after_norm(SiteKind::AttentionInput, pre_norm).feeding([(Role::Query, &self.query)]);
+        input = input.feeding(self.head_gate.iter().map(|gate| (Role::Other, gate)));
         let mut values = None;
         if let Some(own) = self.own() {
             input = input.feeding([(Role::Key, &own.key), (Role::Value, &own.value)]);
@@ -154,11 +172,15 @@ impl LatentAttention {
 
 impl Sublayer for LatentAttention {
     fn sites<'a>(&'a self, pre_norm: Option<&'a Norm>) -> Vec<Site<'a>> {
+        let indexing = self.indexer.iter().flat_map(|it| [(Role::Key, &it.key), (Role::Other, &it.head_weights)]);
+        let index_query = self.indexer.iter().map(|it| (Role::Query, &it.query));
         let input = Site::after_norm(SiteKind::AttentionInput, pre_norm);
         let mut sites = match &self.query_latent {
             Some((down, norm)) => vec![
-                input.feeding([(Role::Query, down), (Role::Value, &self.key)]),
-                Site::after_norm(SiteKind::LatentQuery, Some(norm)).feeding([(Role::Query, &self.query)]),
+                input.feeding([(Role::Query, down), (Role::Value, &self.key)]).feeding(indexing),
+                Site::after_norm(SiteKind::LatentQuery, Some(norm))
+                    .feeding([(Role::Query, &self.query)])
+                    .feeding(index_query),
             ],
             None => vec![input.feeding([(Role::Query, &self.query), (Role::Value, &self.key)])],
         };
@@ -186,7 +208,19 @@ impl Sublayer for LatentAttention {
 
 impl Scoring {
     pub fn scaled(scale: f32) -> Self {
-        Self { scale, window: None, sinks: None, temperature: None }
+        Self { scale, window: None, ahead: 0, sinks: None, temperature: None }
+    }
+
+    /// A token sees as far after it as before. A window then has half its length on each side.
+    pub fn both_ways(self) -> Self {
+        let reach = self.window.map(|window| window / 2);
+        Self { window: reach.map(|reach| reach + 1), ahead: reach.unwrap_or(usize::MAX), ..self }
+    }
+
+    /// The positions that the token at `position` sees, of a sequence of so many.
+    pub fn seen(&self, position: usize, length: usize) -> Range<usize> {
+        let first = self.window.map_or(0, |window| (position + 1).saturating_sub(window));
+        first..(position + 1).saturating_add(self.ahead).min(length)
     }
 }
 

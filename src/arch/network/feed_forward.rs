@@ -21,6 +21,8 @@ pub enum Activation {
     Silu,
     /// The tanh form.
     Gelu,
+    /// `max(x, 0)^2`.
+    SquaredRelu,
     /// `cap * tanh(x / cap)`.
     SoftCap(f32),
     /// gpt-oss's. With `g = min(gate, 7)`, the hidden unit is `g * sigmoid(1.702 g) * (clamp(up, -7, 7) + 1)`.

@@ -1,8 +1,9 @@
-//! A language model as a list of residual blocks between an embedding and a head. Each part holds its tensors, whose shapes
+//! A model as a list of residual blocks between an embedding and a head. Each part holds its tensors, whose shapes
 //! have been checked.
 
 mod attention;
 mod feed_forward;
+mod head;
 mod recurrent;
 mod site;
 mod sublayer;
@@ -10,6 +11,7 @@ mod weights;
 
 pub use attention::*;
 pub use feed_forward::*;
+pub use head::*;
 pub use recurrent::*;
 pub use site::*;
 pub use sublayer::*;
@@ -26,6 +28,8 @@ pub struct Network {
     pub embedding: Embedding,
     /// In the order of their layers. Draft layers, which only speculative decoding runs, are left out.
     pub blocks: Vec<Block>,
+    /// Between the last block and the head.
+    pub norm: Norm,
     pub head: Head,
     /// A setting of the model that changes what it computes, and that these parts leave out. Such a network can be
     /// imported and checked, but not run.
@@ -37,23 +41,14 @@ pub struct Network {
 pub struct Block {
     /// The number that its tensors have in their names. A layer is usually two blocks.
     pub layer: usize,
+    /// It replaces the stream itself, before all else. So BERT's norm after each sum is the next block's.
+    pub stream_norm: Option<Norm>,
     pub pre_norm: Option<Norm>,
     pub part: Part,
     pub post_norm: Option<Norm>,
     pub scale: f32,
     /// One value, which then multiplies the whole stream.
     pub stream_scale: Option<Tensor>,
-}
-
-/// From the last state of the stream to logits.
-#[derive(Clone)]
-pub struct Head {
-    pub norm: Norm,
-    /// The embedding itself, in a tied model.
-    pub output: Linear,
-    pub scale: f32,
-    /// A logit `x` becomes `cap * tanh(x / cap)`.
-    pub cap: Option<f32>,
 }
 
 /// Declares [`Part`], with a variant for each type of [`Sublayer`].
@@ -80,11 +75,37 @@ macro_rules! parts {
     };
 }
 
-parts!(Attention, LatentAttention, DeltaNet, ShortConvolution, Mlp, Experts, DenseAndExperts, LayerEmbedding);
+parts!(
+    Attention,
+    LatentAttention,
+    DeltaNet,
+    ShortConvolution,
+    StateSpace,
+    Mlp,
+    Experts,
+    DenseAndExperts,
+    LayerEmbedding
+);
 
 impl Network {
     pub fn is_tied(&self) -> bool {
-        self.head.output.weight.name == self.embedding.tokens.name
+        self.is_output(&self.embedding.tokens)
+    }
+
+    /// Whether it is the matrix that makes logits.
+    pub fn is_output(&self, matrix: &Tensor) -> bool {
+        matches!(&self.head, Head::Logits(logits) if logits.output.weight.name == matrix.name)
+    }
+
+    /// None for a network that predicts tokens.
+    pub fn pooling(&self) -> Option<&Pooling> {
+        if let Head::Pooling(pooling) = &self.head { Some(pooling) } else { None }
+    }
+
+    /// The network must predict tokens.
+    pub fn logits(&self) -> &Logits {
+        let Head::Logits(logits) = &self.head else { unreachable!("what needs logits refuses a network that pools") };
+        logits
     }
 
     pub fn layer_count(&self) -> usize {
@@ -107,7 +128,7 @@ impl Network {
 
     /// In the order of the forward pass.
     pub fn sites(&self) -> impl Iterator<Item = SiteId> {
-        self.blocks.iter().flat_map(Block::site_ids).chain([self.output_site()])
+        self.blocks.iter().flat_map(Block::site_ids).chain(self.output_site())
     }
 
     /// Every one that is multiplied by, in that order.
@@ -130,15 +151,16 @@ impl Network {
         self.blocks.iter().any(|block| block.part.experts().is_some())
     }
 
-    pub fn output_site(&self) -> SiteId {
-        SiteId { layer: self.layer_count(), kind: SiteKind::Output }
+    /// A head that pools has none: it sees only one vector of each text.
+    pub fn output_site(&self) -> Option<SiteId> {
+        self.pooling().is_none().then(|| SiteId { layer: self.layer_count(), kind: SiteKind::Output })
     }
 
     /// `id` is one of [`Network::sites`].
     pub fn site(&self, id: SiteId) -> Site<'_> {
         if id.kind == SiteKind::Output {
             // It has no producer, since the output matrix is often the embedding too, which a scale would change.
-            return Site::new(id.kind, None).feeding([(Role::Output, &self.head.output)]);
+            return Site::new(id.kind, None).feeding([(Role::Output, &self.logits().output)]);
         }
         let mut sites = self.layer(id.layer).iter().flat_map(Block::sites);
         sites.find(|site| site.kind == id.kind).expect("the network has this site")
@@ -153,7 +175,7 @@ impl Network {
 impl Block {
     /// With no post-norm and no scales.
     pub fn new(layer: usize, pre_norm: Option<Norm>, part: impl Into<Part>) -> Self {
-        Self { layer, pre_norm, part: part.into(), post_norm: None, scale: 1.0, stream_scale: None }
+        Self { layer, stream_norm: None, pre_norm, part: part.into(), post_norm: None, scale: 1.0, stream_scale: None }
     }
 
     pub fn sites(&self) -> Vec<Site<'_>> {
@@ -166,6 +188,10 @@ impl Block {
 }
 
 impl Part {
+    pub fn indexer(&self) -> Option<&Indexer> {
+        if let Self::LatentAttention(attention) = self { attention.indexer.as_deref() } else { None }
+    }
+
     pub fn attention(&self) -> Option<&Attention> {
         if let Self::Attention(attention) = self { Some(attention) } else { None }
     }

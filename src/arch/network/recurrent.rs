@@ -51,6 +51,55 @@ pub struct ShortConvolution {
     pub output: Linear,
 }
 
+/// Mamba-2 (Dao and Gu): each head keeps a matrix, which decays at every token and gains the product of its `x` and `b`.
+#[derive(Clone)]
+pub struct StateSpace {
+    pub sizes: StateSizes,
+    /// All the heads' `x`, then each group's `b`, then each group's `c`. They pass through the convolution and SiLU.
+    pub projection: Linear,
+    pub convolution: Tensor,
+    pub convolution_bias: Tensor,
+    /// With `t = softplus(step + step_bias)`, a head's state becomes `exp(decay * t) * state + t * b x^T`, and its output is
+    /// `c^T state + skip * x`.
+    pub step: Linear,
+    pub step_bias: Tensor,
+    pub decay: Tensor,
+    pub skip: Tensor,
+    /// The output matrix takes `norm(heads * silu(gate))`, with a norm for each group.
+    pub gate: Linear,
+    pub norms: Vec<Norm>,
+    pub output: Linear,
+}
+
+#[derive(Clone, Copy)]
+pub struct StateSizes {
+    pub heads: usize,
+    /// Of a head's `x`, and of a `b` or a `c`.
+    pub width: usize,
+    pub state: usize,
+    /// Runs of heads share a `b` and a `c`.
+    pub groups: usize,
+}
+
+impl Sublayer for StateSpace {
+    fn sites<'a>(&'a self, pre_norm: Option<&'a Norm>) -> Vec<Site<'a>> {
+        let matrices = [(Role::Value, &self.projection), (Role::Gate, &self.gate), (Role::Other, &self.step)];
+        vec![
+            Site::after_norm(SiteKind::AttentionInput, pre_norm).feeding(matrices),
+            Site::new(SiteKind::AttentionOutput, None).feeding([(Role::RecurrentOutput, &self.output)]),
+        ]
+    }
+
+    fn output(&self) -> Option<&Linear> {
+        Some(&self.output)
+    }
+
+    fn cache(&self) -> CacheShape<'_> {
+        let StateSizes { heads, width, state, .. } = self.sizes;
+        CacheShape::Recurrent { taps: &self.convolution, state: heads * width * state }
+    }
+}
+
 impl DeltaHeads {
     pub fn key_for(self, value_head: usize) -> usize {
         if self.are_tiled { value_head % self.key } else { value_head / (self.value / self.key) }

@@ -48,7 +48,7 @@ pub enum Role {
     Key,
     Query,
     AttentionOutput,
-    /// The last matrix of a delta net or a convolution.
+    /// The last matrix of a delta net, a convolution or a state space.
     RecurrentOutput,
     Up,
     Gate,

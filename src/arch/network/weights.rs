@@ -13,6 +13,8 @@ pub struct Embedding {
     pub scale: f32,
     /// A row to add for each position.
     pub positions: Option<Tensor>,
+    /// A row for each type of token. llama.cpp adds the first to every token.
+    pub types: Option<Tensor>,
 }
 
 #[derive(Clone)]
@@ -50,6 +52,13 @@ pub struct Heads {
     pub key_value: usize,
     /// Of a query or a key.
     pub width: usize,
+}
+
+impl Embedding {
+    /// With nothing added to a token's row.
+    pub fn plain(tokens: Tensor, columns: Range<usize>, scale: f32) -> Self {
+        Self { tokens, columns, scale, positions: None, types: None }
+    }
 }
 
 impl Linear {

@@ -15,16 +15,13 @@ qtool quantize [OPTIONS] IN [OUT] --to PRESET
 
 const EXAMPLES: &str = "\
 Examples:
-  qtool quantize model-F16.gguf --to q4_k_m                writes model-Q4_K_M.gguf
-  qtool quantize ./model --to q4_k_m --best                the best model, from a Hugging Face folder
-  qtool quantize model-F16.gguf --to q4_0 --equalize       better than an importance matrix, with no text
-  qtool quantize model-F16.gguf --to q4_k_m,q8_0 -o out/   several, from one reading
-  qtool quantize model-F16.gguf --target-size 4.2GB --imatrix imatrix.gguf
-  qtool quantize model-F16.gguf --target-memory 8GB --context 16384
-  qtool quantize ./model --mmproj                          the projector of a model that sees pictures
-  qtool quantize ./model --lora ./adapter --to q4_k_m      with an adapter merged in
-  qtool quantize model-F16.gguf --to q4_polar --dry-run    shows each tensor's type and the size
-  qtool quantize model-F16.gguf out.gguf Q4_K_M 8          as llama-quantize takes it";
+  qtool quantize in.gguf --to q4_polar            writes in-Q4_POLAR.gguf
+  qtool quantize ./model --to q4_k_m --best       the best model, from a Hugging Face folder
+  qtool quantize in.gguf --to q4_k_m,q8_0 -o out/
+  qtool quantize in.gguf --target-memory 8GB --context 16384
+  qtool quantize ./model --mmproj                 the projector of a model that sees pictures
+  qtool quantize ./model --lora ./adapter --to q4_k_m
+  qtool quantize in.gguf out.gguf Q4_K_M 8        as llama-quantize takes it";
 
 const EFFORTS: [(&str, Effort); 3] = [("fast", Effort::Fast), ("normal", Effort::Normal), ("max", Effort::Max)];
 
@@ -152,7 +149,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", conflicts_with = "dry_run", help_heading = QUALITY)]
     pub save_text: Option<PathBuf>,
 
-    /// How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128]
+    /// How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128, or up to 512 on a fast card]
     #[arg(long, value_name = "N", requires = "text", help_heading = QUALITY,
         value_parser = clap::value_parser!(u16).range(1..))]
     pub chunks: Option<u16>,

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use super::Args;
 use crate::calibrate::TextOptions;
 use crate::error::{Context, Result, bail, ensure};
-use crate::forward::CHUNK_TOKENS;
 use crate::quantize::plan::{Budget, PlanOptions, PresetError, Split};
 use crate::quantize::{
     Contents, EqualizePolicy, Goal, ImatrixFilter, ImportanceSource, Method, NamedRecipe, QuantizeOptions, Replace,
@@ -132,13 +131,8 @@ impl Args {
                 "of the runs that calibrate, only one with --best can take --resume"
             );
             let chunks = self.chunks.map(usize::from).or((!writes_own).then_some(CHUNKS));
-            let text = TextOptions {
-                files: self.calibrate.clone(),
-                writes_own,
-                chunks,
-                chunk_length: CHUNK_TOKENS,
-                parses_special: self.parse_special,
-            };
+            let text =
+                TextOptions { files: self.calibrate.clone(), writes_own, chunks, parses_special: self.parse_special };
             ImportanceSource::Calibration { text, device: self.device.choice()?, save_text: self.save_text.clone() }
         } else if !self.imatrix.is_empty() {
             let filter = match self.include_weights.is_empty() {

@@ -20,6 +20,7 @@ use super::block::{self, Dense, Executor, Routed};
 use super::cache::Cache;
 use super::chunks::{CHUNK_TOKENS, Chunks};
 use super::pass::{ForwardPass, State};
+use super::pooled;
 use super::training::TrainingBackend;
 use super::view::{Shaped, strips};
 use crate::arch::{Block, Network};
@@ -29,7 +30,7 @@ use crate::error::Result;
 const SPARE_BYTES_PER_BATCH: usize = 3 << 30;
 const MOST_BATCHES: usize = 4;
 
-/// From the logits after the tokens at these places in the text, to the loss's gradient by them.
+/// From the head's outputs for the tokens at these places in the text, to the loss's gradient by them.
 pub type Loss<'a, M> = &'a dyn Fn(Range<usize>, M) -> Result<M>;
 
 /// For each matrix of a state, in the order of [`State::try_map`]. There is none for one that the loss does not depend on.
@@ -98,21 +99,21 @@ fn of_batch<B: TrainingBackend>(
     Gradients::new(backend, observer).look_up(&network.embedding, &pass.chunks.tokens, of_stream)
 }
 
-/// A few tokens at a time, since logits are large.
+/// Logits are large, so they are made for a few tokens at a time.
 fn through_head<B: TrainingBackend>(
     pass: &ForwardPass<'_, B>,
     stream: &B::Matrix,
     loss: Loss<'_, B::Matrix>,
     observer: &mut dyn GradientObserver<B::Matrix>,
 ) -> Result<B::Matrix> {
-    let (backend, head) = (pass.backend, &pass.network.head);
+    let (backend, network) = (pass.backend, pass.network);
     let mut of_stream = backend.zeros(stream.rows(), stream.columns());
-    for places in strips(stream.columns(), CHUNK_TOKENS) {
+    for places in strips(stream.columns(), if network.pooling().is_some() { stream.columns() } else { CHUNK_TOKENS }) {
         pass.monitor.check_interrupted()?;
         let (tape, mut gradients) = (Tape::new(backend), Gradients::new(backend, observer));
         let inputs = tape.leaf(backend.copy(stream.some_columns(places.clone())));
-        let logits = tape.logits(head, &tape.norm(&head.norm, &inputs)?)?;
-        gradients.add(logits.id, loss(places.clone(), logits.value)?);
+        let outputs = pooled::outputs(&tape, network, &tape.norm(&network.norm, &inputs)?, pass.chunks.length)?;
+        gradients.add(outputs.id, loss(places.clone(), outputs.value)?);
         tape.unwind(&mut gradients)?;
         let of_inputs = gradients.take(inputs.id).expect("the logits depend on them");
         backend.copy_to(of_inputs.whole(), &mut of_stream, (0, places.start));

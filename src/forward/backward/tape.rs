@@ -8,12 +8,12 @@ use faer::{MatMut, MatRef};
 use rayon::prelude::*;
 
 use super::gradients::{Gradients, Id};
-use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Router, Scoring};
+use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Router, Scoring, StateSpace};
 use crate::base::lock::locked;
 use crate::error::Result;
 use crate::forward::backend::{Backend, Mask, Positions, RopeTable};
 use crate::forward::cache_types::CacheCodec;
-use crate::forward::cpu::{Cpu, adjoints};
+use crate::forward::cpu::{Cpu, Scan, adjoints};
 use crate::forward::parts::{self, Route};
 use crate::forward::training::TrainingBackend;
 use crate::forward::view::{Shaped, View};
@@ -285,6 +285,23 @@ impl<B: TrainingBackend> Backend for Tape<'_, B> {
             let fetch = |matrix| Cpu::default().fetch(backend, matrix);
             let [mixed, betas, alphas] = inputs.map(fetch);
             let gradients = adjoints::delta_rule(&net, &[mixed?, betas?, alphas?], chunk_length, &fetch(&gradient)?)?;
+            Ok(gradients.map(|gradient| backend.upload(gradient.matrix.view())))
+        }))
+    }
+
+    fn scan(
+        &self,
+        part: &StateSpace,
+        inputs: [&Self::Matrix; 2],
+        chunk_length: usize,
+        states: &mut Vec<f32>,
+    ) -> Result<Self::Matrix> {
+        let (value, part) =
+            (self.backend.scan(part, inputs.map(|input| &input.value), chunk_length, states)?, part.clone());
+        Ok(self.made_from(inputs, value, move |backend, inputs, gradient| {
+            let fetch = |matrix| Cpu::default().fetch(backend, matrix);
+            let [convolved, steps] = inputs.map(fetch);
+            let gradients = Scan::new(&part, [&convolved?, &steps?])?.adjoint(chunk_length, &fetch(&gradient)?);
             Ok(gradients.map(|gradient| backend.upload(gradient.matrix.view())))
         }))
     }

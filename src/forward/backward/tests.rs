@@ -8,8 +8,8 @@ use super::*;
 use crate::arch::Embedding;
 use crate::forward::cpu::{Cpu, dot};
 use crate::forward::runnable;
-use crate::forward::tests::seeded::Family;
-use crate::forward::tests::{gpu, imported};
+use crate::forward::tests::seeded::{Encoder, Family};
+use crate::forward::tests::{gpu, imported, imported_encoder};
 use crate::model::{Model, Tensor};
 
 /// By each tensor's weights.
@@ -65,7 +65,7 @@ fn loss(model: &Model, tokens: &[u32]) -> f64 {
     let (cpu, network, chunks) =
         (Cpu::default(), &runnable(model).unwrap(), &Chunks { tokens: tokens.into(), length: tokens.len() });
     let stream = ForwardPass::new(&cpu, network, chunks, &()).run().unwrap();
-    let logits = cpu.logits(&network.head, &stream[0]).unwrap();
+    let logits = cpu.logits(network.logits(), &stream[0]).unwrap();
     let surprise = |(place, &next): (usize, &u32)| {
         let logits = logits.token(place);
         logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln() - f64::from(logits[next as usize])
@@ -95,6 +95,23 @@ fn every_family_gives_pytorchs_gradients() {
 }
 
 #[test]
+fn every_embedder_and_reranker_gives_pytorchs_gradients() {
+    fn check(backend: &impl TrainingBackend, encoder: &Encoder) {
+        let ((_folder, model), tokens) = (imported_encoder(encoder), &encoder.tokens);
+        let (network, mut observer) = (&runnable(&model).unwrap(), ByWeights(backend, BTreeMap::new()));
+        let chunks = &Chunks { tokens: tokens.repeat(2), length: tokens.len() };
+        let mut of_outputs = vec![vec![0.0; encoder.output.len()]; 2];
+        of_outputs[1][0] = 1.0;
+        let loss = |_, _| Ok(pooled::upload(backend, &of_outputs));
+        backward(&ForwardPass::new(backend, network, chunks, &()), 1, &loss, &mut observer).unwrap();
+        let row = &observer.1["token_embd.weight"][tokens[1] as usize * network.width..][..network.width];
+        assert!(distance(row, &encoder.gradient) < 2e-3, "{}: {}", encoder.name, distance(row, &encoder.gradient));
+    }
+    Encoder::all().iter().for_each(|encoder| check(&Cpu::default(), encoder));
+    check(&gpu(), &Encoder::named("modernbert+reranker"));
+}
+
+#[test]
 fn a_step_along_each_matrixs_gradient_changes_the_loss_by_as_much() {
     for family in Family::all() {
         let (_folder, model) = imported(&family);
@@ -102,7 +119,11 @@ fn a_step_along_each_matrixs_gradient_changes_the_loss_by_as_much() {
         let network = runnable(&model).unwrap();
         for site in network.sites() {
             assert!(
-                network.site(site).all_consumers().all(|tensor| all.contains_key(&tensor.name())),
+                network
+                    .site(site)
+                    .all_consumers()
+                    .map(Tensor::name)
+                    .all(|name| all.contains_key(&name) || name.contains("indexer")),
                 "{}",
                 family.name
             );

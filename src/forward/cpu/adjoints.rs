@@ -64,6 +64,7 @@ fn slopes(activation: Activation, up: f32, x: f32) -> [f32; 2] {
         Activation::Gelu => {
             swish(x, 1.595_769 * (x + 0.044_715 * x * x * x), 1.595_769 * (1.0 + 3.0 * 0.044_715 * x * x))
         }
+        Activation::SquaredRelu => [x.max(0.0) * x.max(0.0), 2.0 * x.max(0.0)],
         Activation::SoftCap(cap) => {
             let tanh = 2.0 * sigmoid(2.0 * x / cap) - 1.0;
             [cap * tanh, 1.0 - tanh * tanh]
@@ -111,8 +112,8 @@ fn through_key_head(
     let (Heads { query, key_value, width }, value_width) = (attention.heads, attention.value_width);
     let (sharing, scale) = (query / key_value, attention.scoring.scale);
     for block in strips(queries.ncols(), QUERY_BLOCK) {
-        let (start, count) = (attention.first_seen(block.start), block.len());
-        let seen = block.end - start;
+        let (count, seen) = (block.len(), attention.seen_by(&block, queries.ncols()));
+        let (start, seen) = (seen.start, seen.len());
         let keys = keys.submatrix(key_head * width, start, width, seen);
         let values = values.submatrix(key_head * value_width, start, value_width, seen);
         let [mut weights, mut of_scores] = [(); 2].map(|()| Matrix::zeros(seen, count));

@@ -15,7 +15,7 @@ use crate::format::simd::{self, with_simd};
 use crate::forward::backend::RopeTable;
 use crate::model::Tensor;
 
-/// Queries that attend together. Each such block skips the keys after its last.
+/// Queries that attend together. Each such block skips the keys that none of them sees.
 pub const QUERY_BLOCK: usize = 64;
 
 /// `biases` may be empty.
@@ -98,18 +98,19 @@ impl Attention<'_> {
         head / (self.heads.query / self.heads.key_value)
     }
 
-    /// The earliest position that the token at `position` sees.
-    pub fn first_seen(&self, position: usize) -> usize {
-        self.scoring.window.map_or(0, |window| (position + 1).saturating_sub(window))
+    /// The keys that any of these queries sees, in a sequence of so many.
+    pub fn seen_by(&self, queries: &Range<usize>, length: usize) -> Range<usize> {
+        self.scoring.seen(queries.start, length).start..self.scoring.seen(queries.end - 1, length).end
     }
 
-    /// One head's softmax, for the queries from position `first` on. The keys start with the earliest that they see.
+    /// One head's softmax, for the queries from position `first` on. The keys are those that they see.
     pub fn weigh(&self, head: usize, [queries, keys]: [MatRef<'_, f32>; 2], first: usize, weights: &mut Matrix) {
-        let start = self.first_seen(first);
+        let start = self.scoring.seen(first, usize::MAX).start;
         matmul(weights.view_mut(), Accum::Replace, keys.transpose(), queries, self.scoring.scale, Par::Seq);
         for query in 0..queries.ncols() {
-            let (past, future) = weights.column_mut(query).split_at_mut(first + query + 1 - start);
-            let (forgotten, window) = past.split_at_mut(self.first_seen(first + query) - start);
+            let seen = self.scoring.seen(first + query, start + keys.ncols());
+            let (past, future) = weights.column_mut(query).split_at_mut(seen.end - start);
+            let (forgotten, window) = past.split_at_mut(seen.start - start);
             softmax(window, self.sinks.get(head).copied());
             forgotten.fill(0.0);
             future.fill(0.0);
@@ -117,7 +118,7 @@ impl Attention<'_> {
     }
 }
 
-/// Causal attention within one sequence, from its queries, keys and values. `past` keys come before the first query's own.
+/// Attention within one sequence, from its queries, keys and values. `past` keys come before the first query's own.
 pub fn attend(
     attention: &Attention<'_>,
     [queries, keys, values]: [MatRef<'_, f32>; 3],
@@ -127,12 +128,11 @@ pub fn attend(
     let (width, value_width) = (attention.heads.width, attention.value_width);
     mixed.par_col_chunks_mut(QUERY_BLOCK).enumerate().for_each(|(block, mut mixed)| {
         let (first, count) = (past + block * QUERY_BLOCK, mixed.ncols());
-        let start = attention.first_seen(first);
-        let seen = first + count - start;
-        let mut scores = Matrix::zeros(seen, count);
+        let seen = attention.seen_by(&(first..first + count), past + queries.ncols());
+        let mut scores = Matrix::zeros(seen.len(), count);
         for head in 0..attention.heads.query {
-            let keys = keys.submatrix(attention.key_head(head) * width, start, width, seen);
-            let values = values.submatrix(attention.key_head(head) * value_width, start, value_width, seen);
+            let keys = keys.submatrix(attention.key_head(head) * width, seen.start, width, seen.len());
+            let values = values.submatrix(attention.key_head(head) * value_width, seen.start, value_width, seen.len());
             let queries = queries.submatrix(head * width, first - past, width, count);
             attention.weigh(head, [queries, keys], first, &mut scores);
             let out = mixed.as_mut().subrows_mut(head * value_width, value_width);
@@ -209,6 +209,7 @@ pub fn activate(activation: Activation, up: &mut [f32], gate: Option<&[f32]>) {
         Activation::Sigmoid => combine(up, gate, |up, x| up * sigmoid(x)),
         Activation::Silu => combine(up, gate, |up, x| up * x / (1.0 + exp(-x))),
         Activation::Gelu => combine(up, gate, |up, x| up * x / (1.0 + exp(-1.595_769 * (x + 0.044_715 * x * x * x)))),
+        Activation::SquaredRelu => combine(up, gate, |up, x| up * x.max(0.0) * x.max(0.0)),
         Activation::SoftCap(cap) => combine(up, gate, |up, x| up * cap * (2.0 * sigmoid(2.0 * x / cap) - 1.0)),
         Activation::ClampedSwiglu => {
             combine(up, gate, |up, x| (up.clamp(-7.0, 7.0) + 1.0) * x.min(7.0) * sigmoid(1.702 * x.min(7.0)));
@@ -228,6 +229,10 @@ fn combine(up: &mut [f32], gate: Option<&[f32]>, gated: impl Fn(f32, f32) -> f32
 #[inline(always)]
 pub fn sigmoid(x: f32) -> f32 {
     (1.0 + exp(-x)).recip()
+}
+
+pub fn softplus(x: f32) -> f32 {
+    if x > 20.0 { x } else { libm::log1pf(libm::expf(x)) }
 }
 
 /// Unlike the library's, it vectorises. The bounds keep subnormal numbers, which are slow on some

@@ -8,6 +8,7 @@ mod matrix;
 mod ordered;
 mod products;
 mod recurrent;
+mod scan;
 mod training;
 
 use std::ops::Range;
@@ -22,12 +23,13 @@ use linear::{FEW_TOKENS, Multiplication};
 pub use matrix::{Matrix, copy_columns};
 use rayon::prelude::*;
 use recurrent::DeltaRule;
+pub use scan::Scan;
 
 use super::backend::{Backend, Mask, Positions, RopeTable};
 use super::cache_types::CacheCodec;
 use super::loaded::LoadedWeights;
 use super::view::{Shaped, View};
-use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Scoring};
+use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, Scoring, StateSpace};
 use crate::base::lock::locked;
 use crate::error::Result;
 use crate::format::product::Product;
@@ -160,6 +162,9 @@ impl Backend for Cpu {
         let results = rows.map_init(Reader::default, |reader, (index, (values, &token))| {
             let weights = &reader.decode_finite(&embedding.tokens, &row(token as usize))?[start % block..];
             values.iter_mut().zip(weights).for_each(|(value, weight)| *value = weight * embedding.scale);
+            if let Some(table) = &embedding.types {
+                add_scaled(values, reader.decode_finite(table, &row(0))?, 1.0);
+            }
             if let Some(table) = &embedding.positions {
                 add_scaled(values, reader.decode_finite(table, &row(positions.first + index % positions.length))?, 1.0);
             }
@@ -246,8 +251,8 @@ impl Backend for Cpu {
         match mask {
             Mask::Chunk(length) if self.is_reproducible => {
                 mixed.par_tokens_mut().enumerate().for_each(|(token, mixed)| {
-                    let seen = token - token % length + attention.first_seen(token % length)..token + 1;
-                    ordered::attend(attention, inputs, seen, token, mixed);
+                    let (first, seen) = (token - token % length, scoring.seen(token % length, length));
+                    ordered::attend(attention, inputs, first + seen.start..first + seen.end, token, mixed);
                 });
             }
             Mask::Chunk(length) => {
@@ -308,6 +313,18 @@ impl Backend for Cpu {
             let by_head = out.par_row_chunks_mut(heads.width).zip(states.par_chunks_mut(each)).enumerate();
             by_head.for_each(|(head, (out, state))| rule.run(head, chunk * chunk_length, state, out));
         });
+        Ok(out)
+    }
+
+    fn scan(
+        &self,
+        part: &StateSpace,
+        inputs: [&Activations; 2],
+        chunk_length: usize,
+        states: &mut Vec<f32>,
+    ) -> Result<Activations> {
+        let mut out = self.pool.take(part.output.inputs(), inputs[0].tokens);
+        Scan::new(part, inputs)?.run(chunk_length, states, out.matrix.view_mut());
         Ok(out)
     }
 

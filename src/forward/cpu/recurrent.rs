@@ -3,7 +3,7 @@
 use faer::{Col, ColRef, Mat, MatMut, MatRef, Scale};
 
 use super::activations::Activations;
-use super::kernels::{lanewise, sigmoid};
+use super::kernels::{lanewise, sigmoid, softplus};
 use crate::arch::DeltaHeads;
 use crate::format::simd::{self, with_simd};
 
@@ -141,8 +141,4 @@ fn to_length(values: &[f32], length: f32, out: &mut [f32]) -> f32 {
     let scale = length / (lanewise(out, 0.0, |sum, square| sum + square) + LENGTH_EPSILON).sqrt();
     out.iter_mut().zip(values).for_each(|(out, value)| *out = value * scale);
     scale
-}
-
-fn softplus(x: f32) -> f32 {
-    if x > 20.0 { x } else { libm::log1pf(libm::expf(x)) }
 }

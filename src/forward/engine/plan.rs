@@ -83,7 +83,7 @@ impl Planner<'_> {
     /// Chooses each sequence's next token, and returns the logits.
     fn head(&mut self, stream: Stream) -> Result<Lines> {
         let (Resident { network, inputs, session, .. }, Batch { sequences, length, .. }) = (self.model, self.batch);
-        let mut last = self.finished(stream, Some(&network.head.norm))?;
+        let mut last = self.finished(stream, Some(&network.norm))?;
         self.recorder.label(OUTPUT);
         if length > 1 {
             let all = std::mem::replace(&mut last, self.lines(network.width, 1));
@@ -98,9 +98,9 @@ impl Planner<'_> {
                 outputs: &last.buffer,
             });
         }
-        let products = self.product(&network.head.output, &last, None)?;
-        let mut logits = self.scaled(products, network.head.scale);
-        if let Some(cap) = network.head.cap {
+        let products = self.product(&network.logits().output, &last, None)?;
+        let mut logits = self.scaled(products, network.logits().scale);
+        if let Some(cap) = network.logits().cap {
             logits = self.activate(Activation::SoftCap(cap), logits, None);
         }
         self.recorder.run(kernels::Choose {

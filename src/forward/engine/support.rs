@@ -29,7 +29,7 @@ fn in_network(gpu: &GpuBackend, network: &Network, session: Session) -> Option<S
             (count > MOST_EXPERTS).then(|| format!("it has over {MOST_EXPERTS} experts"))
         }
         Part::LatentAttention(_) => Some("it has latent attention".into()),
-        Part::DeltaNet(_) | Part::ShortConvolution(_) => Some("it has recurrent layers".into()),
+        Part::DeltaNet(_) | Part::ShortConvolution(_) | Part::StateSpace(_) => Some("it has recurrent layers".into()),
         Part::LayerEmbedding(_) => Some("its layers have embeddings of their own".into()),
     };
     let in_matrix = |tensor: &Tensor| match tensor.row_length() % 8 {
@@ -101,7 +101,7 @@ fn in_attention(attention: &Attention, session: Session) -> Option<String> {
         return Some(format!("there is no kernel for a cache in {format}"));
     }
     let obstacles = [
-        (attention.is_gated, "its attention is gated"),
+        (attention.is_gated || attention.head_gate.is_some(), "its attention is gated"),
         (!has_plain_norms, "its heads' norms are not RMS norms of each head"),
         (layout.wide.width > WIDEST_HEAD, "its heads do not fit the cache's blocks"),
     ];

@@ -54,6 +54,7 @@ impl GpuBackend {
             chunks: tokens / chunk_length,
             chunk_length,
             window: scoring.window.unwrap_or(chunk_length).min(chunk_length),
+            ahead: scoring.ahead.min(chunk_length),
             earlier_keys: 0,
             chunk_step: chunk_length,
             key_step: 1,
@@ -148,11 +149,12 @@ impl Turn<'_> {
             rows: self.length,
             columns: scores.columns,
             window: self.scoring.window.unwrap_or(self.length).min(self.length),
+            ahead: self.scoring.ahead.min(self.length),
             heads: self.heads.key_value,
             sinks: sinks.as_deref(),
             values: &scores.buffer,
             gradients: gradients.map(|gradients| &gradients.buffer),
-            is_causal: true,
+            is_attention: true,
         });
         Ok(())
     }
@@ -170,8 +172,10 @@ impl Turn<'_> {
         self.gpu.run_products(factors, scale, self.key_heads(sums), batch);
     }
 
+    /// Causal attention needs only the `triangle`.
     fn batch(&self, sizes: [usize; 3], triangle: Triangle) -> Batch {
-        Batch { heads: self.heads.key_value, chunks: self.chunks.len(), triangle: Some(triangle), ..Batch::one(sizes) }
+        let triangle = (self.scoring.ahead == 0).then_some(triangle);
+        Batch { heads: self.heads.key_value, chunks: self.chunks.len(), triangle, ..Batch::one(sizes) }
     }
 
     fn key_heads<'m>(&self, matrix: &'m GpuMatrix) -> Operand<'m> {

@@ -20,7 +20,7 @@ use super::backend::{Backend, Mask, Positions, RopeTable};
 use super::cache_types::CacheCodec;
 use super::cpu::{Activations, Cpu};
 use super::view::View;
-use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, NormKind, Pairing, Scoring};
+use crate::arch::{Activation, DeltaNet, Embedding, Heads, Linear, Norm, NormKind, Pairing, Scoring, StateSpace};
 use crate::error::Result;
 use crate::gpu::adapter::AdapterInfo;
 use crate::gpu::workspace::{Binding, Buffer, Workspace, kernels};
@@ -106,6 +106,7 @@ pub(super) fn activation_kernel<'a>(
         Activation::Sigmoid => ("sigmoid", 0.0),
         Activation::Silu => ("silu", 0.0),
         Activation::Gelu => ("gelu", 0.0),
+        Activation::SquaredRelu => ("squared_relu", 0.0),
         Activation::SoftCap(cap) => ("soft_cap", cap),
         Activation::ClampedSwiglu => ("clamped_swiglu", 0.0),
     };
@@ -256,6 +257,17 @@ impl Backend for GpuBackend {
     ) -> Result<GpuMatrix> {
         let [mixed, betas, alphas] = inputs.map(|input| self.cpu.fetch(self, input));
         Ok(self.to_gpu(&self.cpu.delta_rule(net, [&mixed?, &betas?, &alphas?], chunk_length, states)?))
+    }
+
+    fn scan(
+        &self,
+        part: &StateSpace,
+        inputs: [&GpuMatrix; 2],
+        chunk_length: usize,
+        states: &mut Vec<f32>,
+    ) -> Result<GpuMatrix> {
+        let [convolved, steps] = inputs.map(|input| self.cpu.fetch(self, input));
+        Ok(self.to_gpu(&self.cpu.scan(part, [&convolved?, &steps?], chunk_length, states)?))
     }
 
     fn activate(&self, activation: Activation, up: GpuMatrix, gate: Option<GpuMatrix>) -> GpuMatrix {

@@ -112,11 +112,12 @@ impl TrainingBackend for GpuBackend {
             rows,
             columns,
             window: rows,
+            ahead: 0,
             heads: 1,
             sinks: None,
             values: &logits.buffer,
             gradients: None,
-            is_causal: false,
+            is_attention: false,
         });
         logits
     }

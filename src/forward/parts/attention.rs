@@ -46,7 +46,15 @@ pub fn attention<B: Backend>(
         }
     };
     let mixed = attend(backend, part.heads, &part.scoring, (queries, key_codec), source, context)?;
-    Ok(if gates.is_some() { backend.activate(Activation::Sigmoid, mixed, gates) } else { mixed })
+    let mixed = if gates.is_some() { backend.activate(Activation::Sigmoid, mixed, gates) } else { mixed };
+    let Some(gate) = &part.head_gate else { return Ok(mixed) };
+    let (gates, heads) =
+        (backend.activate(Activation::Sigmoid, backend.linear(gate, inputs, 1.0)?, None), part.heads.query);
+    let gated = |head: usize| {
+        let output = backend.select(&mixed, heads * width, head * width..(head + 1) * width);
+        backend.scale_by(output, &backend.select(&gates, heads, head..head + 1))
+    };
+    Ok(backend.concatenate(&(0..heads).map(gated).collect::<Result<Vec<_>>>()?))
 }
 
 pub fn latent_attention<B: Backend>(

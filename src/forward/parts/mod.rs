@@ -28,6 +28,7 @@ pub fn hidden<B: Backend>(
         Part::LatentAttention(part) => attention::latent_attention(backend, part, inputs, context),
         Part::DeltaNet(part) => recurrent::delta_net(backend, part, inputs, context),
         Part::ShortConvolution(part) => recurrent::short_convolution(backend, part, inputs, context),
+        Part::StateSpace(part) => recurrent::state_space(backend, part, inputs, context),
         Part::Mlp(part) => mlp(backend, part, inputs),
         Part::Experts(part) => feed_forward::shared_expert(backend, part, inputs),
         Part::DenseAndExperts(part) => mlp(backend, &part.dense, inputs),

@@ -150,10 +150,10 @@ kernel! {
 
 kernel! {
     Softmax in "softmax" {
-        params { rows: usize, columns: usize, window: usize, heads: usize }
+        params { rows: usize, columns: usize, window: usize, ahead: usize, heads: usize }
         buffers { sinks: Option<&'a [f32]>, values: &'a Buffer, gradients: Option<&'a Buffer> }
-        flags { is_causal: bool }
-        threads (if it.is_causal { 32 } else { THREADS })
+        flags { is_attention: bool }
+        threads (if it.is_attention { 32 } else { THREADS })
         groups |it| it.columns
     }
 }
@@ -222,8 +222,8 @@ kernel! {
 kernel! {
     Attend in "attend" {
         params {
-            heads: usize, key_heads: usize, chunks: usize, chunk_length: usize, window: usize, earlier_keys: usize,
-            chunk_step: usize, key_step: usize, scale: f32
+            heads: usize, key_heads: usize, chunks: usize, chunk_length: usize, window: usize, ahead: usize,
+            earlier_keys: usize, chunk_step: usize, key_step: usize, scale: f32
         }
         buffers {
             queries: &'a Buffer, keys: &'a Buffer, values: &'a Buffer, sinks: Option<&'a [f32]>, outputs: &'a Buffer

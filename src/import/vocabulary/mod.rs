@@ -20,7 +20,7 @@ use tokens::{ADDED_SCORE, AddedToken, Kind, Token, Vocabulary};
 
 use super::description::GENERATION;
 use crate::arch::Conversion;
-use crate::arch::vocabulary::PreTokenizer;
+use crate::arch::vocabulary::{PreTokenizer, token_type};
 use crate::base::text::{listing, plural};
 use crate::error::{Context, Result, ensure};
 use crate::model::{Value, json};
@@ -37,14 +37,14 @@ const MAX_TOKENS: usize = 1 << 22;
 pub fn write_keys(folder: &Path, size: usize, conversion: &mut Conversion) -> Result<()> {
     ensure!(size <= MAX_TOKENS, Unsupported, "the embedding has {size} rows, and the limit is {MAX_TOKENS}");
     let settings: Json = json::read_if_present(&folder.join(SETTINGS))?.unwrap_or_default();
-    let tokenizer: Option<tokenizer_json::Tokenizer> = json::read_if_present(&folder.join(tokenizer_json::FILE))?;
+    let mut tokenizer: Option<tokenizer_json::Tokenizer> = json::read_if_present(&folder.join(tokenizer_json::FILE))?;
     let is_gemma4 = conversion.vocabulary.is_gemma4;
     // SentencePiece's own file has the true scores, where tokenizer.json has only an order of merges.
     let prefers_native = tokenizer.as_ref().is_none_or(|tokenizer| tokenizer.marks_spaces() && !is_gemma4);
     let tekken = Tekken::read(folder)?;
-    let vocabulary = match (&tokenizer, &tekken) {
+    let vocabulary = match (&mut tokenizer, &tekken) {
         (Some(tokenizer), _) if !prefers_native || !folder.join(native::SENTENCEPIECE).exists() => {
-            tokenizer.vocabulary().context(tokenizer_json::FILE)?
+            tokenizer.take_vocabulary().context(tokenizer_json::FILE)?
         }
         (None, Some(tekken)) => {
             conversion.vocabulary.special_tokens = tekken::START_AND_END;
@@ -64,7 +64,7 @@ pub fn write_keys(folder: &Path, size: usize, conversion: &mut Conversion) -> Re
     let is_gemma4 = is_gemma4 && matches!(kind, Kind::SentencePiece { .. });
     conversion.vocabulary.is_gemma4 = is_gemma4;
     let added = added::read(folder, tokenizer.as_ref().map_or(&[], |tokenizer| &tokenizer.added_tokens), &settings)?;
-    let tokens = by_row(tokens, added, size, conversion).context(file)?;
+    let tokens = by_row(tokens, added, (size, &kind), conversion).context(file)?;
 
     let metadata = &mut conversion.metadata;
     let mut set = |key: &str, value| metadata.set(&format!("tokenizer.ggml.{key}"), value);
@@ -93,6 +93,21 @@ pub fn write_keys(folder: &Path, size: usize, conversion: &mut Conversion) -> Re
             set("pre", "default".into());
             set("add_space_prefix", Value::Bool(settings["add_prefix_space"].as_bool().unwrap_or(adds_space_prefix)));
             set("scores", scores(|token| token.score));
+        }
+        Kind::WordPiece { lowercases, strips_accents } => {
+            set("model", "bert".into());
+            set("normalizer.lowercase", Value::Bool(lowercases));
+            set("normalizer.strip_accents", Value::Bool(strips_accents));
+        }
+        Kind::Unigram { characters } => {
+            set("model", "t5".into());
+            set("pre", "default".into());
+            set("scores", scores(|token| token.score));
+            set("add_space_prefix", Value::Bool(true));
+            set("remove_extra_whitespaces", Value::Bool(true));
+            if !characters.is_empty() {
+                set("precompiled_charsmap", Value::array(characters.into_iter().map(Value::U8)));
+            }
         }
     }
     set("tokens", Value::array(tokens.iter().map(|token| token.text.as_str().into())));
@@ -123,17 +138,25 @@ pub fn lacks_sentencepiece_file(folder: &Path) -> bool {
 fn by_row(
     own: Vec<(usize, Token)>,
     added: Vec<AddedToken>,
-    size: usize,
+    (size, kind): (usize, &Kind),
     conversion: &mut Conversion,
 ) -> Result<Vec<Token>> {
-    let mut rows: Vec<_> = (0..size).map(Token::padding).collect();
+    let mut rows = Vec::from_iter((0..size).map(|_| None));
     let (added, beyond): (Vec<_>, Vec<_>) = added.into_iter().partition(|token| token.id < size);
     for (id, token) in own.into_iter().filter(|(id, _)| *id < size || beyond.iter().all(|added| added.id != *id)) {
         ensure!(id < size, Unsupported, "token {:?} is beyond the embedding's {size} rows", token.text);
-        rows[id] = token;
+        rows[id] = Some(token);
     }
+    let mut rows =
+        Vec::from_iter(rows.into_iter().enumerate().map(|(id, row)| row.unwrap_or_else(|| Token::padding(id))));
     for token in added {
-        rows[token.id] = token.to_token(conversion.vocabulary.is_gemma4);
+        // A Unigram vocabulary lists its special tokens among the others, with their scores.
+        let (own, new) = (&mut rows[token.id], token.to_token(conversion.vocabulary.is_gemma4));
+        match kind {
+            Kind::Unigram { .. } if own.kind == token_type::UNKNOWN => {}
+            Kind::Unigram { .. } if own.text == new.text => own.kind = new.kind,
+            _ => *own = new,
+        }
     }
     if !beyond.is_empty() {
         let (count, names) =

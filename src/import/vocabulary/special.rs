@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 
 use super::tokens::Token;
 use crate::arch::Conversion;
+use crate::arch::vocabulary::token_type;
 use crate::error::{Result, ensure};
 use crate::model::{Value, json};
 
@@ -20,6 +21,8 @@ pub const KINDS: [(&str, &str); 6] =
 #[derive(Default)]
 pub struct BosEos {
     pub before: Vec<String>,
+    /// Between the two texts of a pair.
+    pub between: Vec<String>,
     pub after: Vec<String>,
     /// Whether it is known to add no more, whatever `add_bos_token` and `add_eos_token` say.
     pub adds_nothing_else: bool,
@@ -39,7 +42,7 @@ pub(super) fn write_keys(
     tokens: &[Token],
     conversion: &mut Conversion,
 ) -> Result<()> {
-    let BosEos { before, after, adds_nothing_else, adds_start_by_default } = around;
+    let BosEos { before, between, after, adds_nothing_else, adds_start_by_default } = around;
     ensure!(
         before.len() <= 1 && after.len() <= 1,
         Unsupported,
@@ -56,6 +59,10 @@ pub(super) fn write_keys(
     };
     // Of the entries for a key, the last decides.
     let mut ids: Vec<_> = conversion.vocabulary.special_tokens.iter().map(|&(key, text)| (key, id_of(text))).collect();
+    ids.push((
+        "unknown",
+        tokens.iter().position(|token| token.kind == token_type::UNKNOWN).filter(|_| !between.is_empty()),
+    ));
     ids.extend(KINDS.map(|(kind, key)| (key, named(kind))));
     // llama.cpp can add only these two, so an end token that is displaced becomes the end of a turn.
     let [first, last] = [&before, &after].map(|added| id_of(added.first()?));
@@ -64,6 +71,11 @@ pub(super) fn write_keys(
         ("eos", last),
         ("eot", named("eos").filter(|&end| last.is_some_and(|last| last != end))),
     ]);
+    // Between a pair llama.cpp puts the end token, and may put a separator after it.
+    if let (Some(separator), Some(_)) = (between.last(), last) {
+        ids.push(("seperator", id_of(separator)));
+        conversion.metadata.set("tokenizer.ggml.add_sep_token", Value::Bool(between.len() > 1));
+    }
     for (key, id) in ids.into_iter().filter_map(|(key, id)| Some((key, id?))) {
         conversion.metadata.set(&format!("tokenizer.ggml.{key}_token_id"), Value::U32(id as u32));
     }

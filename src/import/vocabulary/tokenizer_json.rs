@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
+use base64::prelude::*;
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 
 use super::special::BosEos;
@@ -22,19 +24,49 @@ pub struct Tokenizer {
     pre_tokenizer: Json,
     #[serde(default)]
     post_processor: Json,
-    model: Bpe,
+    model: Model,
 }
 
 #[derive(Deserialize)]
-struct Bpe {
-    /// Other kinds of model have a list here, or no merges.
-    vocab: Json,
+struct Model {
+    vocab: Pieces,
     merges: Option<Vec<Merge>>,
     unk_token: Option<String>,
+    unk_id: Option<usize>,
+    continuing_subword_prefix: Option<String>,
     #[serde(default)]
     byte_fallback: bool,
     #[serde(default)]
     ignore_merges: bool,
+}
+
+/// Unigram lists its pieces with their scores, and the other kinds map them to their ids.
+enum Pieces {
+    Ids(Vec<(String, usize)>),
+    Scored(Vec<(String, f32)>),
+}
+
+/// An untagged enum would first copy the whole vocabulary, at several times its size.
+impl<'de> Deserialize<'de> for Pieces {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+        impl<'de> Visitor<'de> for Either {
+            type Value = Pieces;
+
+            fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.write_str("a vocabulary")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Pieces, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Pieces::Ids)
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Pieces, A::Error> {
+                std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Pieces::Scored)
+            }
+        }
+        deserializer.deserialize_any(Either)
+    }
 }
 
 #[derive(Deserialize)]
@@ -54,15 +86,66 @@ impl Tokenizer {
         self.normalizers().iter().any(|step| step["type"] == "NFC")
     }
 
-    pub(super) fn vocabulary(&self) -> Result<Vocabulary> {
-        let (Some(merges), Some(ids)) = (&self.model.merges, self.model.vocab.as_object()) else {
-            return Err(error!(Unsupported, "it is not a BPE vocabulary"));
+    /// The tokens are moved out, since a second copy of a large vocabulary would be a fifth of an import's memory.
+    pub(super) fn take_vocabulary(&mut self) -> Result<Vocabulary> {
+        let pieces = std::mem::replace(&mut self.model.vocab, Pieces::Ids(Vec::new()));
+        match (pieces, self.model.merges.take(), self.model.continuing_subword_prefix.as_deref()) {
+            (Pieces::Ids(ids), Some(merges), _) => self.by_merges(ids, merges),
+            (Pieces::Ids(ids), None, Some("##")) => self.word_pieces(&ids),
+            (Pieces::Scored(pieces), ..) => self.unigram(pieces),
+            _ => Err(error!(Unsupported, "it is not a BPE, WordPiece or Unigram vocabulary")),
+        }
+    }
+
+    fn word_pieces(&self, ids: &[(String, usize)]) -> Result<Vocabulary> {
+        let ([normalizer], [split]) = (&self.normalizers()[..], &self.splits()[..]) else { return Err(unknown()) };
+        if normalizer["type"] != "BertNormalizer"
+            || normalizer["handle_chinese_chars"] == false
+            || split["type"] != "BertPreTokenizer"
+        {
+            return Err(unknown());
+        }
+        let lowercases = normalizer["lowercase"] != false;
+        let kind =
+            Kind::WordPiece { lowercases, strips_accents: normalizer["strip_accents"].as_bool().unwrap_or(lowercases) };
+        let tokens = ids.iter().map(|(piece, id)| (*id, Token::of_word_piece(piece))).collect();
+        Ok(Vocabulary { file: FILE, kind, tokens, merges: Vec::new() })
+    }
+
+    /// As XLM-RoBERTa's: it drops extra spaces, and marks the start of each word.
+    fn unigram(&self, pieces: Vec<(String, f32)>) -> Result<Vocabulary> {
+        let (mut characters, mut marks_words) = (Vec::new(), false);
+        for step in [self.normalizers(), self.splits()].concat() {
+            match step["type"].as_str() {
+                Some("Precompiled") => {
+                    let table = BASE64_STANDARD.decode(step["precompiled_charsmap"].as_str().unwrap_or_default());
+                    characters = table.map_err(|cause| error!(Damaged, "precompiled_charsmap: {cause}"))?;
+                }
+                Some("Replace") if step["pattern"]["Regex"] == " {2,}" => {}
+                Some("Strip" | "WhitespaceSplit") => {}
+                Some("Metaspace") if step["prepend_scheme"] != "never" && step["add_prefix_space"] != false => {
+                    marks_words = true
+                }
+                _ => return Err(unknown()),
+            }
+        }
+        if !marks_words || self.model.byte_fallback {
+            return Err(unknown());
+        }
+        let token = |(id, (text, score)): (usize, (String, f32))| {
+            let kind = if Some(id) == self.model.unk_id { token_type::UNKNOWN } else { token_type::NORMAL };
+            (id, Token { text, kind, score })
         };
-        let join = |merge: &Merge| match merge {
-            Merge::Joined(pair) => pair.clone(),
+        let tokens = pieces.into_iter().enumerate().map(token).collect();
+        Ok(Vocabulary { file: FILE, kind: Kind::Unigram { characters }, tokens, merges: Vec::new() })
+    }
+
+    fn by_merges(&self, ids: Vec<(String, usize)>, merges: Vec<Merge>) -> Result<Vocabulary> {
+        let join = |merge: Merge| match merge {
+            Merge::Joined(pair) => pair,
             Merge::Pair([left, right]) => format!("{left} {right}"),
         };
-        let (merges, marks_spaces): (Vec<_>, _) = (merges.iter().map(join).collect(), self.marks_spaces());
+        let (merges, marks_spaces): (Vec<_>, _) = (merges.into_iter().map(join).collect(), self.marks_spaces());
         // A token's score is minus the rank of its first merge, so that llama.cpp merges in the same order.
         let mut ranks = HashMap::new();
         if marks_spaces {
@@ -70,18 +153,18 @@ impl Tokenizer {
                 ranks.entry(merge.replacen(' ', "", 1)).or_insert(rank);
             }
         }
-        let token = |(text, id): (&String, &Json)| {
+        let token = |(text, id): (String, usize)| {
             let kind = match () {
                 () if marks_spaces && text.len() == 6 && text.starts_with("<0x") && text.ends_with('>') => {
                     token_type::BYTE
                 }
-                () if self.model.unk_token.as_ref() == Some(text) => token_type::UNKNOWN,
+                () if self.model.unk_token.as_ref() == Some(&text) => token_type::UNKNOWN,
                 () => token_type::NORMAL,
             };
-            let score = -(*ranks.get(text).unwrap_or(&merges.len()) as f32);
-            (id.as_u64().map_or(usize::MAX, |id| id as usize), Token { text: text.clone(), kind, score })
+            let score = -(*ranks.get(&text).unwrap_or(&merges.len()) as f32);
+            (id, Token { text, kind, score })
         };
-        let tokens = ids.iter().map(token).collect();
+        let tokens = ids.into_iter().map(token).collect();
         let kind = if marks_spaces {
             self.adds_space_prefix().map(|adds_space_prefix| Kind::SentencePiece { adds_space_prefix })
         } else {
@@ -93,15 +176,27 @@ impl Tokenizer {
     /// What its post-processor puts around a text.
     pub(super) fn surroundings(&self) -> BosEos {
         let processors = steps(&self.post_processor, "processors");
-        let template = processors.iter().find_map(|step| step["single"].as_array()).filter(|pieces| pieces.len() > 1);
         let special = |piece: &Json| piece["SpecialToken"]["id"].as_str().map(str::to_owned);
-        let pieces = template.into_iter().flatten();
-        BosEos {
-            before: pieces.clone().map_while(special).collect(),
-            after: pieces.rev().map_while(special).collect(),
+        let pieces = |name: &str| {
+            let template = processors.iter().find_map(|step| step[name].as_array()).filter(|pieces| pieces.len() > 1);
+            template.into_iter().flatten()
+        };
+        let after_query = pieces("pair").skip_while(|piece| piece["Sequence"].is_null()).skip(1);
+        let mut around = BosEos {
+            before: pieces("single").map_while(special).collect(),
+            between: after_query.map_while(special).collect(),
+            after: pieces("single").rev().map_while(special).collect(),
             adds_nothing_else: processors.iter().any(|step| step["type"] == "ByteLevel"),
             adds_start_by_default: false,
+        };
+        for (kind, separators) in [("BertProcessing", 1), ("RobertaProcessing", 2)] {
+            if let Some(step) = processors.iter().find(|step| step["type"] == kind) {
+                let [first, last] =
+                    ["cls", "sep"].map(|name| Vec::from_iter(step[name][0].as_str().map(str::to_owned)));
+                (around.before, around.between, around.after) = (first, vec![last.concat(); separators], last);
+            }
         }
+        around
     }
 
     fn normalizers(&self) -> Vec<&Json> {

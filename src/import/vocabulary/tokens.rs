@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::arch::vocabulary::{PreTokenizer, token_type};
+use crate::arch::vocabulary::{PreTokenizer, SPACE_MARK, token_type};
 
 /// What llama.cpp's converter gives the tokens that no merge makes.
 pub const ADDED_SCORE: f32 = -1000.0;
@@ -20,7 +20,17 @@ pub struct Vocabulary {
 
 pub enum Kind {
     ByteLevel(&'static PreTokenizer),
-    SentencePiece { adds_space_prefix: bool },
+    SentencePiece {
+        adds_space_prefix: bool,
+    },
+    WordPiece {
+        lowercases: bool,
+        strips_accents: bool,
+    },
+    /// SentencePiece's other model, with its table of characters to replace.
+    Unigram {
+        characters: Vec<u8>,
+    },
 }
 
 pub struct Token {
@@ -39,6 +49,12 @@ pub struct AddedToken {
 }
 
 impl Token {
+    /// WordPiece marks the pieces that go on with a word, and GGUF those that start one.
+    pub fn of_word_piece(piece: &str) -> Self {
+        let text = piece.strip_prefix("##").map_or_else(|| format!("{SPACE_MARK}{piece}"), str::to_owned);
+        Self { text, kind: token_type::NORMAL, score: 0.0 }
+    }
+
     /// For a row of the embedding that has none.
     pub fn padding(id: usize) -> Self {
         Self { text: format!("[PAD{id}]"), kind: token_type::UNUSED, score: PADDING_SCORE }

@@ -67,6 +67,10 @@ impl<'a> Trial<'a> {
     pub fn new(plan: &Plan, count: usize, monitor: &'a dyn Monitor) -> Result<Option<Self>> {
         let (model, cpu) = (plan.model_with(Vec::new()), Cpu::reproducible());
         let (Ok(original), false) = (runnable(&model), is_remote(model.path())) else { return Ok(None) };
+        // An embedder starts every text with the same token, or does not attend causally.
+        if original.pooling().is_some() {
+            return Ok(None);
+        }
         let tokens = first_tokens(model.metadata(), original.vocabulary, count);
         let mut layers = up_to_the_sink(&ForwardPass::new(&cpu, &original, &tokens, &()))?;
         let (depth, Some(peaks)) = (layers.len(), layers.pop()) else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! Divergence against size. Divergences span decades, so their axis is logarithmic.
+//! An error, such as divergence, against size. Errors span decades, so their axis is logarithmic.
 
 use super::labels::{self, Area, LETTER, LINE, Label};
 use super::svg::{Svg, WIDTH};
@@ -9,24 +9,24 @@ const TOP: f64 = 44.0;
 const BOTTOM: f64 = 340.0;
 /// Between the outermost points and the sides.
 const INSET: f64 = 56.0;
-/// A smaller divergence is rounding noise, and is drawn here.
-const LEAST_KLD: f64 = 1e-6;
+/// A smaller error is rounding noise, and is drawn here.
+const LEAST_ERROR: f64 = 1e-6;
 
 pub struct Point {
     pub name: String,
     pub bytes: u64,
-    pub kld: Estimate,
+    pub error: Estimate,
 }
 
 /// Where the names do not fit beside their points, those are numbered, and a key follows.
-pub fn scatter(mut points: Vec<Point>) -> Svg {
-    points.retain(|point| point.kld.mean.is_finite());
-    points.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(b.kld.mean.total_cmp(&a.kld.mean)));
+pub fn scatter(error_name: &str, mut points: Vec<Point>) -> Svg {
+    points.retain(|point| point.error.mean.is_finite());
+    points.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(b.error.mean.total_cmp(&a.error.mean)));
     let (Some(smallest), Some(largest)) = (points.first(), points.last()) else { return Svg::chart(0.0) };
-    let log = |kld: f64| kld.max(LEAST_KLD).log10();
-    let logs = || points.iter().map(|point| log(point.kld.mean));
+    let log = |error: f64| error.max(LEAST_ERROR).log10();
+    let logs = || points.iter().map(|point| log(point.error.mean));
     let (low, high) = (logs().fold(f64::MAX, f64::min).floor(), logs().fold(f64::MIN, f64::max).floor() + 1.0);
-    let y_of = |kld: f64| BOTTOM - (log(kld).clamp(low, high) - low) / (high - low) * (BOTTOM - TOP);
+    let y_of = |error: f64| BOTTOM - (log(error).clamp(low, high) - low) / (high - low) * (BOTTOM - TOP);
     let left = LETTER * (2.0 - low).max(high + 1.0) + 8.0;
     let (least, range) = (smallest.bytes as f64, (largest.bytes - smallest.bytes) as f64);
     let x_of = |bytes: f64| {
@@ -34,7 +34,7 @@ pub fn scatter(mut points: Vec<Point>) -> Svg {
     };
 
     let mut plot = Svg::group("scatter");
-    plot.add(Svg::text("tick", (0.0, LINE / 2.0), "KL divergence (lower is better), by size"));
+    plot.add(Svg::text("tick", (0.0, LINE / 2.0), format!("{error_name} (lower is better), by size")));
     let steps: &[f64] = if high - low > 3.0 { &[1.0] } else { &[1.0, 2.0, 5.0] };
     for power in low as i32..=high as i32 {
         for tick in steps.iter().map(|step| step * 10f64.powi(power)).filter(|&tick| log(tick) < high + 0.01) {
@@ -47,9 +47,9 @@ pub fn scatter(mut points: Vec<Point>) -> Svg {
         plot.add(Svg::text("tick middle", (x_of(bytes), BOTTOM + LINE), size(bytes as u64)));
     }
 
-    let places = Vec::from_iter(points.iter().map(|point| (x_of(point.bytes as f64), y_of(point.kld.mean))));
-    for (Point { name, kld, .. }, &(x, y)) in points.iter().zip(&places) {
-        let (top, bottom) = (y_of(kld.mean + kld.standard_error), y_of(kld.mean - kld.standard_error));
+    let places = Vec::from_iter(points.iter().map(|point| (x_of(point.bytes as f64), y_of(point.error.mean))));
+    for (Point { name, error, .. }, &(x, y)) in points.iter().zip(&places) {
+        let (top, bottom) = (y_of(error.mean + error.standard_error), y_of(error.mean - error.standard_error));
         let mut point = Svg::group("");
         point.add(Svg::title(name));
         point.add(Svg::path("error", format!("M{x:.1} {top:.1}V{bottom:.1}")));

@@ -1,5 +1,7 @@
 //! What `qtool eval` found, in each of the forms that it can take.
 
+mod pooled;
+
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -74,10 +76,7 @@ impl EvalReport<'_> {
             rows: sheet.rows,
         };
         let tables = Vec::from_iter(self.sheets().chain([self.files()]).map(table));
-        let mut figures = Vec::new();
-        if !self.evaluation.results.is_empty() {
-            figures.extend((0..self.evaluation.texts.len()).map(|text| self.figure(text)));
-        }
+        let figures = Vec::from_iter((0..self.evaluation.texts.len()).filter_map(|text| self.figure(text)));
         let title = format!("Quality against {}", self.file_name(0));
         page::render(
             "eval.html",
@@ -87,16 +86,12 @@ impl EvalReport<'_> {
 
     /// A line for each result, with the columns of the JSON. With no results, a line for each text.
     pub fn csv(&self) -> Result<Vec<u8>> {
-        let results = &self.evaluation.results;
-        spreadsheet::csv(if results.is_empty() {
-            self.texts_json()
-        } else {
-            results.iter().map(|one| self.result_json(one)).collect()
-        })
+        let results = self.results_json();
+        spreadsheet::csv(if results.is_empty() { self.texts_json() } else { results })
     }
 
     pub fn json(&self) -> String {
-        let Evaluation { files, perplexity, results, caches, problems, .. } = self.evaluation;
+        let Evaluation { files, perplexity, caches, problems, .. } = self.evaluation;
         let cache = |cache: &CacheUse| {
             let (format, rotation) = (cache.codec.format.name(), cache.codec.rotation);
             (
@@ -111,14 +106,14 @@ impl EvalReport<'_> {
                 "bytes": files[0].bytes,
                 "bits_per_weight": files[0].bits_per_weight,
                 "sha256": files[0].sha256,
-                "perplexity": perplexity.mean,
-                "perplexity_error": perplexity.standard_error,
+                "perplexity": perplexity.map(|it| it.mean),
+                "perplexity_error": perplexity.map(|it| it.standard_error),
                 "texts": self.texts_json(),
             },
             "activations": if self.rounds_inputs { "int8" } else { "f32" },
             "cache": caches.iter().map(cache).collect::<serde_json::Map<_, _>>(),
             "shards": Vec::from_iter(files.iter().flat_map(|file| &file.shards).map(shard)),
-            "results": results.iter().map(|result| self.result_json(result)).collect::<Vec<_>>(),
+            "results": self.results_json(),
             "problems": problems,
             "device": self.evaluation.device,
         }))
@@ -133,24 +128,33 @@ impl EvalReport<'_> {
                     "chunks": text.chunks,
                     "context": text.chunk_tokens,
                     "tokens": text.scored_tokens,
-                    "perplexity": text.perplexity.mean,
-                    "perplexity_error": text.perplexity.standard_error,
+                    "perplexity": text.perplexity.map(|it| it.mean),
+                    "perplexity_error": text.perplexity.map(|it| it.standard_error),
                 })
             })
             .collect()
     }
 
-    fn result_json(&self, Comparison { file, text, runtime, divergence }: &Comparison) -> Value {
-        let sinks = file.checked_sub(1).and_then(|other| self.evaluation.sinks.get(other));
+    fn results_json(&self) -> Vec<Value> {
+        let pooled = self.evaluation.pooled_results.iter().map(|result| self.pooled_json(result));
+        self.evaluation.results.iter().map(|result| self.result_json(result)).chain(pooled).collect()
+    }
 
-        let file = &self.evaluation.files[*file];
-        let mut object = json!({
+    /// What each result starts with.
+    fn file_json(&self, file: usize, text: usize) -> Value {
+        let file = &self.evaluation.files[file];
+        json!({
             "path": file.path.to_string_lossy(),
-            "text": self.evaluation.texts[*text].path.to_string_lossy(),
+            "text": self.evaluation.texts[text].path.to_string_lossy(),
             "bytes": file.bytes,
             "bits_per_weight": file.bits_per_weight,
             "sha256": file.sha256,
-        });
+        })
+    }
+
+    fn result_json(&self, Comparison { file, text, runtime, divergence }: &Comparison) -> Value {
+        let sinks = file.checked_sub(1).and_then(|other| self.evaluation.sinks.get(other));
+        let mut object = self.file_json(*file, *text);
         for (key, estimate) in [
             ("kld", divergence.kld),
             ("kld_median", divergence.kld_median),
@@ -158,8 +162,7 @@ impl EvalReport<'_> {
             ("same_top_token", divergence.top_token_agreement),
             ("perplexity", divergence.perplexity),
         ] {
-            object[key] = estimate.mean.into();
-            object[format!("{key}_error")] = estimate.standard_error.into();
+            insert_estimate(&mut object, key, estimate);
         }
         if self.has_several_runtimes() {
             object["runtime"] = runtime.name().into();
@@ -216,6 +219,22 @@ impl EvalReport<'_> {
 
     /// One for each text, and one for the attention sinks.
     fn sheets(&self) -> impl Iterator<Item = Sheet> {
+        let sinks = self.evaluation.sinks.first().map(|first| Sheet {
+            title: format!("Of {}, those that lose their attention sink", plural(first.first_tokens, "first token")),
+            headings: &["file", ">lost"],
+            rows: (1..)
+                .zip(&self.evaluation.sinks)
+                .map(|(file, one)| vec![self.file_name(file), one.lost.to_string()])
+                .collect(),
+        });
+        let texts = self.evaluation.texts.iter().enumerate().map(|(index, text)| match text.perplexity {
+            Some(perplexity) => self.divergence_sheet(index, perplexity),
+            None => self.pooled_sheet(index),
+        });
+        texts.chain(sinks)
+    }
+
+    fn divergence_sheet(&self, index: usize, perplexity: Estimate) -> Sheet {
         let row = |result @ Comparison { file, divergence, .. }: &Comparison| {
             let percent = Estimate {
                 mean: 100.0 * divergence.top_token_agreement.mean,
@@ -227,15 +246,8 @@ impl EvalReport<'_> {
                 .chain(figures.map(with_error))
                 .collect()
         };
-        let sinks = self.evaluation.sinks.first().map(|first| Sheet {
-            title: format!("Of {}, those that lose their attention sink", plural(first.first_tokens, "first token")),
-            headings: &["file", ">lost"],
-            rows: (1..)
-                .zip(&self.evaluation.sinks)
-                .map(|(file, one)| vec![self.file_name(file), one.lost.to_string()])
-                .collect(),
-        });
-        let texts = self.evaluation.texts.iter().enumerate().map(move |(index, text)| Sheet {
+        let text = &self.evaluation.texts[index];
+        Sheet {
             title: format!(
                 "On {} ({} scored, in {}), the original's perplexity is {}",
                 self.text_name(index),
@@ -246,27 +258,34 @@ impl EvalReport<'_> {
                     CHUNK_TOKENS => plural(text.chunks, "chunk"),
                     tokens => format!("{} of {tokens}", plural(text.chunks, "chunk")),
                 },
-                with_error(text.perplexity),
+                with_error(perplexity),
             ),
             headings: &["file", ">size", ">KL divergence", ">median", ">99.9%", ">same top token, %", ">perplexity"],
             rows: self.evaluation.results.iter().filter(|result| result.text == index).map(row).collect(),
-        });
-        texts.chain(sinks)
+        }
     }
 
-    fn figure(&self, text: usize) -> Figure {
-        let results = self.evaluation.results.iter().filter(|result| result.text == text);
-        let point = |result: &Comparison| chart::Point {
-            name: self.result_name(result).replace(".gguf", ""),
-            bytes: self.evaluation.files[result.file].bytes,
-            kld: result.divergence.kld,
+    fn figure(&self, text: usize) -> Option<Figure> {
+        let Evaluation { files, results, pooled_results, .. } = self.evaluation;
+        let point = |name: String, file: usize, error| chart::Point {
+            name: name.replace(".gguf", ""),
+            bytes: files[file].bytes,
+            error,
         };
-        Figure {
+        let mut points = Vec::new();
+        for result in results.iter().filter(|result| result.text == text) {
+            points.push(point(self.result_name(result), result.file, result.divergence.kld));
+        }
+        for result in pooled_results.iter().filter(|result| result.text == text) {
+            points.push(point(self.file_name(result.file), result.file, result.agreement.error()));
+        }
+        let error_name = pooled_results.first().map_or("KL divergence", |result| result.agreement.error_name());
+        (!points.is_empty()).then(|| Figure {
             title: self.text_name(text),
             note: "Each bar is one standard error.",
             legend: Vec::new(),
-            svg: chart::scatter(results.map(point).collect()),
-        }
+            svg: chart::scatter(error_name, points),
+        })
     }
 
     fn has_several_runtimes(&self) -> bool {
@@ -285,6 +304,11 @@ impl EvalReport<'_> {
     fn text_name(&self, index: usize) -> String {
         short_name(&self.evaluation.texts[index].path, self.evaluation.texts.iter().map(|text| text.path.as_path()))
     }
+}
+
+fn insert_estimate(object: &mut Value, key: &str, estimate: Estimate) {
+    object[key] = estimate.mean.into();
+    object[format!("{key}_error")] = estimate.standard_error.into();
 }
 
 /// A model card should not show its author's folders, unless they are all that tells two files apart.

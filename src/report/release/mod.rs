@@ -105,7 +105,14 @@ pub fn warnings(released: &Released) -> Vec<String> {
 
 pub fn plot(released: &Released) -> String {
     let point = |file: &Finished| {
-        Some(Point { name: file.preset.clone()?, bytes: file.file.bytes, kld: estimate(file.quality.as_ref()?.mean()) })
+        Some(Point {
+            name: file.preset.clone()?,
+            bytes: file.file.bytes,
+            error: estimate(file.quality.as_ref()?.mean()),
+        })
     };
-    page::image("KL divergence against size", scatter(released.files.iter().filter_map(point).collect()))
+    page::image(
+        "KL divergence against size",
+        scatter("KL divergence", released.files.iter().filter_map(point).collect()),
+    )
 }

@@ -114,7 +114,7 @@ mod tests {
         let loss = |model: &Model| {
             let network = &Network::of(model).unwrap();
             let stream = ForwardPass::new(cpu, network, chunks, &()).run().unwrap();
-            dot(&cpu.to_vec(&cpu.logits(&network.head, &stream[0]).unwrap()).unwrap(), &weights)
+            dot(&cpu.to_vec(&cpu.logits(network.logits(), &stream[0]).unwrap()).unwrap(), &weights)
         };
 
         let (network, mut sums) = (&Network::of(&model).unwrap(), ScaleGradients::new(backend, &trained));
@@ -125,7 +125,7 @@ mod tests {
         for tensor in &trained {
             let gradient = &gradients[&tensor.name];
             let [(above, up), (below, down)] =
-                [0.02, -0.02].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
+                [0.01, -0.01].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
             let change = loss(&model.with_tensors([above])) - loss(&model.with_tensors([below]));
             let ratio = change / (dot(gradient, &up) - dot(gradient, &down));
             assert!((ratio - 1.0).abs() < 0.03, "{name} {}: {ratio}", tensor.name());

@@ -3,11 +3,13 @@
 
 mod gradients;
 mod parameters;
+mod trial;
 
 use std::ops::Range;
 
 use gradients::ScaleGradients;
 use parameters::Parameters;
+use trial::Trial;
 
 use super::journal::Checkpoints;
 use super::options::Types;
@@ -17,9 +19,7 @@ use crate::calibrate::{Calibration, FinalStates};
 use crate::error::Result;
 use crate::format::registry;
 use crate::forward::backward::{backward, batch_tokens};
-use crate::forward::divergence::KlEvaluation;
-use crate::forward::sinks::{SinkLoss, first_tokens};
-use crate::forward::{Chunks, ForwardPass, Shaped, TrainingBackend, on_device};
+use crate::forward::{Chunks, ForwardPass, Shaped, TrainingBackend, on_device, pooled};
 use crate::model::{Model, Tensor};
 
 /// How often each chunk is trained on.
@@ -32,8 +32,6 @@ const WARM_UP: usize = 25;
 /// One chunk in so many is held back. With less text than that, nothing is distilled.
 pub const HELD_BACK: usize = 16;
 const MOST_HELD_BACK: usize = 16;
-/// So many first tokens are tried for each chunk that is held back.
-const FIRST_TOKENS_PER_CHUNK: usize = 128;
 
 struct Training<'a> {
     calibration: &'a Calibration,
@@ -65,7 +63,7 @@ pub fn distil(
     let (network, chunks) = (Network::of(rounded)?, calibration.chunks(monitor)?);
     let may_change = |tensor: &&Tensor| types.get(&tensor.name) == Some(&tensor.format());
     // Most rows of the output matrix are for tokens that the text has too few of.
-    let is_trained = |it: &&Tensor| parameters::is_trained(it) && it.name != network.head.output.weight.name;
+    let is_trained = |it: &&Tensor| parameters::is_trained(it) && !network.is_output(it);
     let matrices = Vec::from_iter(network.matrices().into_iter().filter(may_change).filter(is_trained));
     if matrices.is_empty() || trained_chunks(chunks.count()) == 0 {
         return Ok(Vec::new());
@@ -81,13 +79,18 @@ pub fn distil(
         steps.extend(order.chunks((EPOCHS * order.len()).div_ceil(STEPS).min(MOST_STEP_CHUNKS)).map(Vec::from));
         rng.shuffle(&mut order);
     }
+    let trial = &Trial { calibration, chunks: &unseen, monitor };
+    let before = trial.judge(&network)?;
+    if !before.has_room_to_gain() {
+        return Ok(Vec::new());
+    }
+
     let teacher = calibration.final_states(monitor)?;
     let training = Training { calibration, rounded, chunks, steps, teacher, checkpoints, monitor };
-    on_device!(calibration.device, monitor, |backend| {
-        let trained = training.run(backend, Parameters::new(&matrices, &vectors)?)?;
-        let models = &[network.clone(), Network::of(&rounded.with_tensors(trained.clone()))?];
-        Ok(if training.is_better(backend, models, &unseen)? { trained } else { Vec::new() })
-    })
+    let trained = on_device!(calibration.device, monitor, |backend| training
+        .run(backend, Parameters::new(&matrices, &vectors)?))?;
+    let after = trial.judge(&Network::of(&rounded.with_tensors(trained.clone()))?)?;
+    Ok(if after.beats(&before, monitor) { trained } else { Vec::new() })
 }
 
 impl Training<'_> {
@@ -98,7 +101,7 @@ impl Training<'_> {
         self.monitor.start(Stage::Distilling, progress(&self.steps));
         self.monitor.advance(progress(&self.steps[..done.min(self.steps.len())]));
 
-        let bytes = Network::of(self.rounded)?.matrix_bytes() + original.head.output.weight.bytes();
+        let bytes = Network::of(self.rounded)?.matrix_bytes() + original.embedding.tokens.bytes();
         let warm_up = self.steps.len().div_ceil(WARM_UP);
         for (index, picks) in self.steps.iter().enumerate().skip(done) {
             // The scales that these load are of this step alone, and go when they do.
@@ -108,12 +111,9 @@ impl Training<'_> {
             let student = &Network::of(&self.rounded.with_tensors(tensors.clone()))?;
             let places = Vec::from_iter(picks.iter().flat_map(|chunk| chunk * length..(chunk + 1) * length));
             let states = self.teacher.upload(exact, &places);
-            // The gradient of the KL divergence.
-            let loss = |places: Range<usize>, logits| {
-                let theirs = exact.logits(&original.head, &exact.copy(states.some_columns(places)))?;
-                let mut gradient = exact.softmax(logits);
-                exact.add(&exact.softmax(theirs), -1.0, &mut gradient);
-                Ok(gradient)
+            let loss = |places: Range<usize>, ours| {
+                let theirs = pooled::outputs(exact, original, &exact.copy(states.some_columns(places)), length)?;
+                error_gradient(exact, original, ours, theirs)
             };
             let pass = ForwardPass::new(runtime, student, chunks, self.monitor);
             let mut sums = ScaleGradients::new(runtime, &tensors);
@@ -133,26 +133,20 @@ impl Training<'_> {
         backend.release_weights();
         Ok(parameters.tensors())
     }
+}
 
-    /// Whether the second has the lower divergence, and keeps as many sinks to within chance.
-    fn is_better(&self, backend: &impl TrainingBackend, others: &[Network; 2], chunks: &Chunks) -> Result<bool> {
-        let (Calibration { network: original, model, .. }, runtime) = (self.calibration, &backend.rounding_inputs());
-        let tokens = &first_tokens(model.metadata(), original.vocabulary, FIRST_TOKENS_PER_CHUNK * chunks.count());
-        let evaluation = KlEvaluation::new(original, others, chunks);
-        self.monitor.start(Stage::Checking, evaluation.steps() + SinkLoss::steps(original, others, tokens));
-        let klds = Vec::from_iter(evaluation.run(runtime, self.monitor)?.divergences.iter().map(|it| it.kld.mean));
-        let sinks = SinkLoss::against(runtime, original, others, tokens, self.monitor)?;
-        let is_better = klds[1] < klds[0] && sinks[1].lost <= sinks[0].lost + 2 * sinks[0].lost.isqrt() + 1;
-        self.monitor.note(&format!(
-            "Distilling took the divergence on text that it did not see from {:.4} to {:.4}{}",
-            klds[0],
-            klds[1],
-            match (is_better, klds[1] < klds[0]) {
-                (true, _) => "",
-                (false, true) => ", but lost attention sinks, so the scales stay as they were",
-                (false, false) => ", so the scales stay as they were",
-            }
-        ));
-        Ok(is_better)
-    }
+/// By the head's outputs: that of the KL divergence or, if the network pools, of its own error.
+fn error_gradient<B: TrainingBackend>(
+    backend: &B,
+    network: &Network,
+    ours: B::Matrix,
+    theirs: B::Matrix,
+) -> Result<B::Matrix> {
+    let Some(pooling) = network.pooling() else {
+        let mut gradient = backend.softmax(ours);
+        backend.add(&backend.softmax(theirs), -1.0, &mut gradient);
+        return Ok(gradient);
+    };
+    let pairs = pooled::columns(backend, &ours)?.into_iter().zip(pooled::columns(backend, &theirs)?);
+    Ok(pooled::upload(backend, &pairs.map(|(ours, theirs)| pooled::error_gradient(pooling, &ours, &theirs)).collect()))
 }

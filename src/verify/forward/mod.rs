@@ -225,6 +225,7 @@ impl<'a, B: Recoder> Cases<'a, B> {
             ("sigmoid", Activation::Sigmoid),
             ("silu", Activation::Silu),
             ("gelu", Activation::Gelu),
+            ("squared-relu", Activation::SquaredRelu),
             ("soft-cap", Activation::SoftCap(30.0)),
             ("clamped-swiglu", Activation::ClampedSwiglu),
         ];
@@ -258,6 +259,8 @@ impl<'a, B: Recoder> Cases<'a, B> {
         let cases = [
             ("causal", plain.clone(), 24),
             ("window", Scoring { window: Some(9), ..plain.clone() }, 24),
+            ("both-ways", plain.clone().both_ways(), 24),
+            ("window-both-ways", Scoring { window: Some(18), ..plain.clone() }.both_ways(), 24),
             ("sinks", Scoring { sinks: Some(self.vector(4)), ..plain.clone() }, 24),
             ("large-scores", Scoring::scaled(10.0), 24),
             ("wide-values", plain.clone(), 70),

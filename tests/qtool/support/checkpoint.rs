@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::seeded::{Family, mixed_safetensors, noise, stored, tokenizer};
+use super::seeded::{Encoder, Family, mixed_safetensors, noise, stored, tokenizer};
 pub use super::seeded::{Weights, safetensors};
 use super::{Scratch, project_file};
 
@@ -91,6 +91,13 @@ pub fn scratch(model_type: &str) -> Scratch {
 pub fn of_family(family: &Family) -> Scratch {
     let scratch = Scratch::new();
     family.write(&scratch.path("model"));
+    scratch.write("text.txt", text());
+    scratch
+}
+
+pub fn of_encoder(encoder: &Encoder) -> Scratch {
+    let scratch = Scratch::new();
+    encoder.write(&scratch.path("model"));
     scratch.write("text.txt", text());
     scratch
 }

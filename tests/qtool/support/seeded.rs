@@ -1,5 +1,6 @@
 //! Checkpoints made from a seed, with no code of qtool's. The library's own tests include this file too.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -64,18 +65,25 @@ pub fn tokenizer() -> Value {
 
 const VOCABULARY: usize = 264;
 
-fn folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/families")
+fn folder(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(name)
 }
 
-pub fn tensors_of(recipe: &Value) -> Vec<Weights> {
+fn cases_in(name: &str) -> Vec<String> {
+    let files = folder(name).read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut cases = Vec::from_iter(files.filter_map(|file| Some(file.strip_suffix(".json")?.to_owned())));
+    cases.sort();
+    cases
+}
+
+pub fn tensors_of(recipes: &Value) -> Vec<Weights> {
     let tensor = |(seed, tensor): (u64, &Value)| {
         let shape: Vec<u64> = serde_json::from_value(tensor["shape"].clone()).unwrap();
         let [mean, scale] = ["mean", "scale"].map(|key| tensor[key].as_f64().unwrap() as f32);
         let weights = noise(seed, shape.iter().product()).into_iter().map(|draw| mean + scale * draw).collect();
         (tensor["name"].as_str().unwrap().to_owned(), shape, weights)
     };
-    (1..).zip(recipe["tensors"].as_array().unwrap()).map(tensor).collect()
+    (1..).zip(recipes.as_array().unwrap()).map(tensor).collect()
 }
 
 /// A case of `testdata/families/`.
@@ -90,20 +98,17 @@ pub struct Family {
 
 impl Family {
     pub fn all() -> Vec<Self> {
-        let mut paths: Vec<_> = folder().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
-        paths.sort();
-        paths.iter().map(|path| Self::named(path.file_stem().unwrap().to_str().unwrap())).collect()
+        cases_in("families").iter().map(|name| Self::named(name)).collect()
     }
 
     pub fn named(name: &str) -> Self {
-        let path = &folder().join(format!("{name}.json"));
+        let path = &folder("families").join(format!("{name}.json"));
         let recipe: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         let logits = std::fs::read(path.with_extension("logits.f32")).unwrap();
         let logits: Vec<_> = logits.as_chunks().0.iter().map(|logit| f32::from_le_bytes(*logit)).collect();
         Self {
             name: name.into(),
-            tensors: tensors_of(&recipe),
+            tensors: tensors_of(&recipe["tensors"]),
             tokens: serde_json::from_value(recipe["tokens"].clone()).unwrap(),
             logits: logits.chunks(VOCABULARY).map(Vec::from).collect(),
             config: recipe["config"].clone(),
@@ -123,5 +128,42 @@ impl Family {
         let differences =
             logits.concat().into_iter().zip(self.logits.concat()).map(|(ours, theirs)| (ours - theirs).abs());
         differences.max_by(f32::total_cmp).unwrap()
+    }
+}
+
+/// A case of `testdata/encoders/`: an embedder or a reranker.
+#[derive(serde::Deserialize)]
+#[allow(dead_code, reason = "only the library's tests read the tokens and the gradient")]
+pub struct Encoder {
+    #[serde(skip)]
+    pub name: String,
+    /// Both by their paths in the checkpoint.
+    pub files: BTreeMap<String, Value>,
+    weights: BTreeMap<String, Value>,
+    /// A text, or a query and a document; and what transformers makes of it.
+    pub texts: Vec<String>,
+    pub tokens: Vec<u32>,
+    pub output: Vec<f32>,
+    /// Of the first output, by the second token's embedding.
+    pub gradient: Vec<f32>,
+}
+
+impl Encoder {
+    pub fn all() -> Vec<Self> {
+        cases_in("encoders").iter().map(|name| Self::named(name)).collect()
+    }
+
+    pub fn named(name: &str) -> Self {
+        let file = std::fs::read(folder("encoders").join(format!("{name}.json"))).unwrap();
+        Self { name: name.into(), ..serde_json::from_slice(&file).unwrap() }
+    }
+
+    pub fn write(&self, folder: &Path) {
+        let files = self.files.iter().map(|(path, json)| (path, json.to_string().into_bytes()));
+        let weights = self.weights.iter().map(|(path, recipes)| (path, safetensors(&tensors_of(recipes), "F32")));
+        for (path, bytes) in files.chain(weights) {
+            std::fs::create_dir_all(folder.join(path).parent().unwrap()).unwrap();
+            std::fs::write(folder.join(path), bytes).unwrap();
+        }
     }
 }
