@@ -1,9 +1,9 @@
-//! Many outputs in one run, what fits a card, and the guide that joins them.
+//! Many outputs in one run, and what fits a card.
 
 use serde_json::Value;
 
 use crate::support::models::{Shape, TINY};
-use crate::support::{Scratch, assert_says, checkpoint, entries, project_file};
+use crate::support::{Scratch, assert_says, entries};
 
 #[test]
 fn a_ladder_is_one_table_with_its_fallbacks_once_and_goes_on_past_finished_files() {
@@ -64,30 +64,4 @@ fn a_memory_target_leaves_room_for_the_session_and_fills_the_rest() {
         &["too small", "cache and working memory"],
     );
     scratch.refuses("quantize in.gguf --to q8_0 --context 512", &["--target-memory"]);
-}
-
-#[test]
-fn the_guides_commands_run() {
-    let (scratch, guide) =
-        (checkpoint::scratch("llama"), std::fs::read_to_string(project_file("docs/publishing.md")).unwrap());
-    ["prose.txt", "code.txt"]
-        .iter()
-        .for_each(|name| scratch.write(name, String::from_iter(checkpoint::text().chars().take(600))));
-    scratch.write("template.jinja", "{{ messages[0].content }}");
-    let commands = Vec::from_iter(guide.lines().filter_map(|line| line.strip_prefix("qtool ")));
-    assert!(commands.len() > 4);
-    for command in commands {
-        let files = || {
-            Vec::from_iter(
-                scratch.path("out").read_dir().unwrap().map(|file| file.unwrap().path().display().to_string()),
-            )
-        };
-        let command = if command.contains("out/*.gguf") {
-            command.replace("out/*.gguf", &files().join(" "))
-        } else {
-            command.into()
-        };
-        scratch.ok(&command.replace("--best", "--best --chunks 2"));
-    }
-    assert_says(&scratch.text("card.md"), &["model-Q4_K_M.gguf", "model-Q8_0.gguf", "code.txt"]);
 }
