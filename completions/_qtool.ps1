@@ -28,16 +28,79 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
             [CompletionResult]::new('-V', '-V ', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('--version', '--version', [CompletionResultType]::ParameterName, 'Print version')
-            [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats')
-            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a model, check it, or compare it with its original')
-            [CompletionResult]::new('eval', 'eval', [CompletionResultType]::ParameterValue, 'Run models on text, and say how far each is from the original')
+            [CompletionResult]::new('release', 'release', [CompletionResultType]::ParameterValue, 'Make a folder that is ready for the Hugging Face Hub: a ladder of quantized files, checked and judged, and their card')
             [CompletionResult]::new('edit', 'edit', [CompletionResultType]::ParameterValue, 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are')
-            [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run kernels and compare their results with the CPU decoders')
-            [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Measure a GPU''s tokens a second, and time kernels against its memory''s speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
             [CompletionResult]::new('adapters', 'adapters', [CompletionResultType]::ParameterValue, 'List the GPUs that verify and bench can use')
             [CompletionResult]::new('completions', 'completions', [CompletionResultType]::ParameterValue, 'Print a completion script for a shell')
+            [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats')
+            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a model, check it, or compare it with its original')
+            [CompletionResult]::new('eval', 'eval', [CompletionResultType]::ParameterValue, 'Run models on text, and say how far each is from the original')
+            [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run kernels and compare their results with the CPU decoders')
+            [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Measure a GPU''s tokens a second, and time kernels against its memory''s speed')
             [CompletionResult]::new('help', 'help', [CompletionResultType]::ParameterValue, 'Print this message or the help of the given subcommand(s)')
+            break
+        }
+        'qtool;release' {
+            [CompletionResult]::new('-o', '-o', [CompletionResultType]::ParameterName, 'The folder to fill. What is up to date there is kept, and so is what you wrote in the card')
+            [CompletionResult]::new('--output', '--output', [CompletionResultType]::ParameterName, 'The folder to fill. What is up to date there is kept, and so is what you wrote in the card')
+            [CompletionResult]::new('--to', '--to', [CompletionResultType]::ParameterName, 'The presets [default: four to six that suit the model''s size]')
+            [CompletionResult]::new('--text', '--text', [CompletionResultType]::ParameterName, 'Text to judge the files on; may be repeated, and a .jsonl holds conversations [default: text that the model writes]')
+            [CompletionResult]::new('--base-model', '--base-model', [CompletionResultType]::ParameterName, 'The model''s name on the Hub, for the card [default: from the Hub''s cache, or the model''s own files]')
+            [CompletionResult]::new('--chunks', '--chunks', [CompletionResultType]::ParameterName, 'How many chunks of 512 tokens to calibrate on [default: 128, or up to 512 on a fast card]')
+            [CompletionResult]::new('--split-max-size', '--split-max-size', [CompletionResultType]::ParameterName, 'Write a model that is larger than this in shards')
+            [CompletionResult]::new('--device', '--device', [CompletionResultType]::ParameterName, 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one')
+            [CompletionResult]::new('--adapter', '--adapter', [CompletionResultType]::ParameterName, 'That GPU: part of a name, or an index, from `qtool adapters`')
+            [CompletionResult]::new('--threads', '--threads', [CompletionResultType]::ParameterName, 'Threads to work with; running a model takes at most one for each CPU [default, or 0: one for each CPU]')
+            [CompletionResult]::new('--quick', '--quick', [CompletionResultType]::ParameterName, 'Leave out the calibration of quantize --best, and so the importance matrix')
+            [CompletionResult]::new('--dry-run', '--dry-run', [CompletionResultType]::ParameterName, 'Say what would be made, how long it takes and how much disk it needs, and stop')
+            [CompletionResult]::new('--force', '--force', [CompletionResultType]::ParameterName, 'Replace files of the same names that no release made')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;edit' {
+            [CompletionResult]::new('-o', '-o', [CompletionResultType]::ParameterName, 'Write a changed copy here, or copies to this folder [default: replace FILE]')
+            [CompletionResult]::new('--output', '--output', [CompletionResultType]::ParameterName, 'Write a changed copy here, or copies to this folder [default: replace FILE]')
+            [CompletionResult]::new('--set', '--set', [CompletionResultType]::ParameterName, 'Set a key, named in full or by its end. It keeps its type; an array is in JSON, and a token''s id may be its text')
+            [CompletionResult]::new('--set-file', '--set-file', [CompletionResultType]::ParameterName, 'The same, with the value in a file')
+            [CompletionResult]::new('--remove', '--remove', [CompletionResultType]::ParameterName, 'Remove a key')
+            [CompletionResult]::new('--token', '--token', [CompletionResultType]::ParameterName, 'Give a token another text')
+            [CompletionResult]::new('--token-type', '--token-type', [CompletionResultType]::ParameterName, 'Make a token, named by its id or its text, normal, control, user_defined, unknown, unused or byte')
+            [CompletionResult]::new('--dry-run', '--dry-run', [CompletionResultType]::ParameterName, 'Show what would change, and write nothing')
+            [CompletionResult]::new('--force', '--force', [CompletionResultType]::ParameterName, 'Replace OUT if it exists')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;formats' {
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;adapters' {
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'qtool;completions' {
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
             break
         }
         'qtool;quantize' {
@@ -45,7 +108,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--output', '--output', [CompletionResultType]::ParameterName, 'The same as OUT')
             [CompletionResult]::new('--device', '--device', [CompletionResultType]::ParameterName, 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one')
             [CompletionResult]::new('--adapter', '--adapter', [CompletionResultType]::ParameterName, 'That GPU: part of a name, or an index, from `qtool adapters`')
-            [CompletionResult]::new('--threads', '--threads', [CompletionResultType]::ParameterName, 'Threads to work with; calibration takes at most one for each CPU [default, or 0: one for each CPU]')
+            [CompletionResult]::new('--threads', '--threads', [CompletionResultType]::ParameterName, 'Threads to work with; running a model takes at most one for each CPU [default, or 0: one for each CPU]')
             [CompletionResult]::new('--to', '--to', [CompletionResultType]::ParameterName, 'A base type, and a mix that gives sensitive tensors more bits; several, with commas')
             [CompletionResult]::new('--target-size', '--target-size', [CompletionResultType]::ParameterName, 'The best model within this size, such as 4.2GB or 4GiB; several, with commas')
             [CompletionResult]::new('--target-bpw', '--target-bpw', [CompletionResultType]::ParameterName, 'The best model within so many bits per weight')
@@ -55,7 +118,7 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--plan', '--plan', [CompletionResultType]::ParameterName, 'The types and shards of a plan from --save-plan')
             [CompletionResult]::new('--calibrate', '--calibrate', [CompletionResultType]::ParameterName, 'Run the model on this text, and round with error feedback; may be repeated, and a .jsonl holds conversations')
             [CompletionResult]::new('--save-text', '--save-text', [CompletionResultType]::ParameterName, 'Save what the model writes, for --calibrate with --parse-special')
-            [CompletionResult]::new('--chunks', '--chunks', [CompletionResultType]::ParameterName, 'How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128]')
+            [CompletionResult]::new('--chunks', '--chunks', [CompletionResultType]::ParameterName, 'How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128, or up to 512 on a fast card]')
             [CompletionResult]::new('--save-imatrix', '--save-imatrix', [CompletionResultType]::ParameterName, 'Write the importance matrix that calibration measures, or that several make together; with no --to, only that')
             [CompletionResult]::new('--imatrix', '--imatrix', [CompletionResultType]::ParameterName, 'An importance matrix from llama-imatrix or --save-imatrix, in either layout; several are merged')
             [CompletionResult]::new('--include-weights', '--include-weights', [CompletionResultType]::ParameterName, 'Use only the importance matrix''s entries with this in their name')
@@ -102,8 +165,8 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
             break
         }
         'qtool;inspect' {
@@ -132,17 +195,20 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
             break
         }
         'qtool;eval' {
-            [CompletionResult]::new('--text', '--text', [CompletionResultType]::ParameterName, 'Text to run them on; may be repeated')
+            [CompletionResult]::new('--text', '--text', [CompletionResultType]::ParameterName, 'Text to run them on; may be repeated. A .jsonl holds conversations, of which the assistant''s turns are judged')
             [CompletionResult]::new('--prompt', '--prompt', [CompletionResultType]::ParameterName, 'In place of measuring, print the likeliest continuation of this')
             [CompletionResult]::new('--tokens', '--tokens', [CompletionResultType]::ParameterName, 'The most tokens to write after the prompt [default: 32, or 1024 with --chat]')
             [CompletionResult]::new('--device', '--device', [CompletionResultType]::ParameterName, 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one')
             [CompletionResult]::new('--adapter', '--adapter', [CompletionResultType]::ParameterName, 'That GPU: part of a name, or an index, from `qtool adapters`')
-            [CompletionResult]::new('--chunks', '--chunks', [CompletionResultType]::ParameterName, 'How many chunks of 512 tokens to run [default: what each text has, up to 32]')
+            [CompletionResult]::new('--threads', '--threads', [CompletionResultType]::ParameterName, 'Threads to work with; running a model takes at most one for each CPU [default, or 0: one for each CPU]')
+            [CompletionResult]::new('--lora', '--lora', [CompletionResultType]::ParameterName, 'Apply this LoRA adapter, a PEFT folder or a GGUF, to every model; may be repeated')
+            [CompletionResult]::new('--context', '--context', [CompletionResultType]::ParameterName, 'The tokens in a chunk [default: 512, and up to 2048 of a conversation]')
+            [CompletionResult]::new('--chunks', '--chunks', [CompletionResultType]::ParameterName, 'How many chunks or conversations to run [default: what each text has, up to 16,384 tokens or 32 conversations]')
             [CompletionResult]::new('--first-tokens', '--first-tokens', [CompletionResultType]::ParameterName, 'Also try this many tokens as the first of a text, and count those that lose their attention sink')
             [CompletionResult]::new('--max-kld', '--max-kld', [CompletionResultType]::ParameterName, 'Exit 1 if a model''s mean KL divergence on a text is above this')
             [CompletionResult]::new('--cache-type-k', '--cache-type-k', [CompletionResultType]::ParameterName, 'Store the compared models'' keys in this type; with no OTHER, compare the original with itself')
@@ -156,25 +222,8 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
-            break
-        }
-        'qtool;edit' {
-            [CompletionResult]::new('-o', '-o', [CompletionResultType]::ParameterName, 'Write a changed copy here [default: replace FILE]')
-            [CompletionResult]::new('--output', '--output', [CompletionResultType]::ParameterName, 'Write a changed copy here [default: replace FILE]')
-            [CompletionResult]::new('--set', '--set', [CompletionResultType]::ParameterName, 'Set a key, named in full or by its end. It keeps its type; an array is in JSON, and a token''s id may be its text')
-            [CompletionResult]::new('--set-file', '--set-file', [CompletionResultType]::ParameterName, 'The same, with the value in a file')
-            [CompletionResult]::new('--remove', '--remove', [CompletionResultType]::ParameterName, 'Remove a key')
-            [CompletionResult]::new('--token', '--token', [CompletionResultType]::ParameterName, 'Give a token another text')
-            [CompletionResult]::new('--token-type', '--token-type', [CompletionResultType]::ParameterName, 'Make a token, named by its id or its text, normal, control, user_defined, unknown, unused or byte')
-            [CompletionResult]::new('--dry-run', '--dry-run', [CompletionResultType]::ParameterName, 'Show what would change, and write nothing')
-            [CompletionResult]::new('--force', '--force', [CompletionResultType]::ParameterName, 'Replace OUT if it exists')
-            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
-            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
             break
         }
         'qtool;verify' {
@@ -205,8 +254,8 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
             break
         }
         'qtool;bench' {
@@ -250,45 +299,37 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
-            break
-        }
-        'qtool;formats' {
-            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
-            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
-            break
-        }
-        'qtool;adapters' {
-            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
-            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
-            break
-        }
-        'qtool;completions' {
-            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object on stdout, and nothing else')
-            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Show no progress; results, warnings and errors remain')
-            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
-            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help (see more with ''--help'')')
             break
         }
         'qtool;help' {
-            [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats')
-            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a model, check it, or compare it with its original')
-            [CompletionResult]::new('eval', 'eval', [CompletionResultType]::ParameterValue, 'Run models on text, and say how far each is from the original')
+            [CompletionResult]::new('release', 'release', [CompletionResultType]::ParameterValue, 'Make a folder that is ready for the Hugging Face Hub: a ladder of quantized files, checked and judged, and their card')
             [CompletionResult]::new('edit', 'edit', [CompletionResultType]::ParameterValue, 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are')
-            [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run kernels and compare their results with the CPU decoders')
-            [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Measure a GPU''s tokens a second, and time kernels against its memory''s speed')
             [CompletionResult]::new('formats', 'formats', [CompletionResultType]::ParameterValue, 'List the formats and presets: bits per weight, typical error, and which runtimes load them')
             [CompletionResult]::new('adapters', 'adapters', [CompletionResultType]::ParameterValue, 'List the GPUs that verify and bench can use')
             [CompletionResult]::new('completions', 'completions', [CompletionResultType]::ParameterValue, 'Print a completion script for a shell')
+            [CompletionResult]::new('quantize', 'quantize', [CompletionResultType]::ParameterValue, 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats')
+            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Show what is in a model, check it, or compare it with its original')
+            [CompletionResult]::new('eval', 'eval', [CompletionResultType]::ParameterValue, 'Run models on text, and say how far each is from the original')
+            [CompletionResult]::new('verify', 'verify', [CompletionResultType]::ParameterValue, 'Run kernels and compare their results with the CPU decoders')
+            [CompletionResult]::new('bench', 'bench', [CompletionResultType]::ParameterValue, 'Measure a GPU''s tokens a second, and time kernels against its memory''s speed')
             [CompletionResult]::new('help', 'help', [CompletionResultType]::ParameterValue, 'Print this message or the help of the given subcommand(s)')
+            break
+        }
+        'qtool;help;release' {
+            break
+        }
+        'qtool;help;edit' {
+            break
+        }
+        'qtool;help;formats' {
+            break
+        }
+        'qtool;help;adapters' {
+            break
+        }
+        'qtool;help;completions' {
             break
         }
         'qtool;help;quantize' {
@@ -300,22 +341,10 @@ Register-ArgumentCompleter -Native -CommandName 'qtool' -ScriptBlock {
         'qtool;help;eval' {
             break
         }
-        'qtool;help;edit' {
-            break
-        }
         'qtool;help;verify' {
             break
         }
         'qtool;help;bench' {
-            break
-        }
-        'qtool;help;formats' {
-            break
-        }
-        'qtool;help;adapters' {
-            break
-        }
-        'qtool;help;completions' {
             break
         }
         'qtool;help;help' {

@@ -43,6 +43,9 @@ _qtool() {
             qtool,quantize)
                 cmd="qtool__subcmd__quantize"
                 ;;
+            qtool,release)
+                cmd="qtool__subcmd__release"
+                ;;
             qtool,verify)
                 cmd="qtool__subcmd__verify"
                 ;;
@@ -73,6 +76,9 @@ _qtool() {
             qtool__subcmd__help,quantize)
                 cmd="qtool__subcmd__help__subcmd__quantize"
                 ;;
+            qtool__subcmd__help,release)
+                cmd="qtool__subcmd__help__subcmd__release"
+                ;;
             qtool__subcmd__help,verify)
                 cmd="qtool__subcmd__help__subcmd__verify"
                 ;;
@@ -83,7 +89,7 @@ _qtool() {
 
     case "${cmd}" in
         qtool)
-            opts="-q -h -V --json --quiet --help --version quantize inspect eval edit verify bench formats adapters completions help"
+            opts="-q -h -V --json --quiet --help --version release edit formats adapters completions quantize inspect eval verify bench help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -317,7 +323,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__eval)
-            opts="-q -h --text --prompt --chat --tokens --device --adapter --chunks --first-tokens --max-kld --cache-type-k --cache-type-v --ggml --activations --markdown --csv --html --json --quiet --help"
+            opts="-q -h --text --prompt --chat --tokens --device --adapter --threads --lora --context --chunks --first-tokens --max-kld --cache-type-k --cache-type-v --ggml --activations --markdown --csv --html --json --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -340,6 +346,18 @@ _qtool() {
                     return 0
                     ;;
                 --adapter)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --threads)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lora)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --context)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -405,7 +423,7 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__help)
-            opts="quantize inspect eval edit verify bench formats adapters completions help"
+            opts="release edit formats adapters completions quantize inspect eval verify bench help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -531,6 +549,20 @@ _qtool() {
             return 0
             ;;
         qtool__subcmd__help__subcmd__quantize)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        qtool__subcmd__help__subcmd__release)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -793,6 +825,66 @@ _qtool() {
                     ;;
                 --cache-type-v)
                     COMPREPLY=($(compgen -W "q4_polar turbo3 tbq3_0 q2_k q3_k q4_k q5_k q6_k q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs mxfp4 mxfp4_interleaved nvfp4 q1_0 q2_0 tq1_0 tq2_0 f32 f16 bf16 f8_e4m3 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        qtool__subcmd__release)
+            opts="-o -q -h --output --to --text --quick --dry-run --base-model --chunks --split-max-size --force --device --adapter --threads --json --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --output)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
+                --to)
+                    COMPREPLY=($(compgen -W "q4_polar turbo3 mxfp4 nvfp4 q2_k q2_k_l q2_k_s q3_k_s q3_k_m q3_k_l q3_k_xl q4_k_s q4_k_m q4_k_l q5_k_s q5_k_m q5_k_l q6_k q6_k_l q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl iq4_xs iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq2_m iq3_xxs iq3_xs iq3_s iq3_m q1_0 q2_0 tq1_0 tq2_0 mxfp4_moe f8_e4m3 f32 f16 bf16" -- "${cur}"))
+                    return 0
+                    ;;
+                --text)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --base-model)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --chunks)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --split-max-size)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --device)
+                    COMPREPLY=($(compgen -W "auto cpu gpu" -- "${cur}"))
+                    return 0
+                    ;;
+                --adapter)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --threads)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 *)

@@ -28,22 +28,104 @@ complete -c qtool -n "__fish_qtool_needs_command" -l json -d 'Print one JSON obj
 complete -c qtool -n "__fish_qtool_needs_command" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
 complete -c qtool -n "__fish_qtool_needs_command" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_needs_command" -s V -l version -d 'Print version'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "release" -d 'Make a folder that is ready for the Hugging Face Hub: a ladder of quantized files, checked and judged, and their card'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "edit" -d 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
-complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Measure a GPU\'s tokens a second, and time kernels against its memory\'s speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_needs_command" -f -a "bench" -d 'Measure a GPU\'s tokens a second, and time kernels against its memory\'s speed'
 complete -c qtool -n "__fish_qtool_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c qtool -n "__fish_qtool_using_subcommand release" -s o -l output -d 'The folder to fill. What is up to date there is kept, and so is what you wrote in the card' -r -f -a "(__fish_complete_directories)"
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l to -d 'The presets [default: four to six that suit the model\'s size]' -r -f -a "q4_polar\t''
+turbo3\t''
+mxfp4\t''
+nvfp4\t''
+q2_k\t''
+q2_k_l\t''
+q2_k_s\t''
+q3_k_s\t''
+q3_k_m\t''
+q3_k_l\t''
+q3_k_xl\t''
+q4_k_s\t''
+q4_k_m\t''
+q4_k_l\t''
+q5_k_s\t''
+q5_k_m\t''
+q5_k_l\t''
+q6_k\t''
+q6_k_l\t''
+q4_0\t''
+q4_1\t''
+q5_0\t''
+q5_1\t''
+q8_0\t''
+iq4_nl\t''
+iq4_xs\t''
+iq1_s\t''
+iq1_m\t''
+iq2_xxs\t''
+iq2_xs\t''
+iq2_s\t''
+iq2_m\t''
+iq3_xxs\t''
+iq3_xs\t''
+iq3_s\t''
+iq3_m\t''
+q1_0\t''
+q2_0\t''
+tq1_0\t''
+tq2_0\t''
+mxfp4_moe\t''
+f8_e4m3\t''
+f32\t''
+f16\t''
+bf16\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l text -d 'Text to judge the files on; may be repeated, and a .jsonl holds conversations [default: text that the model writes]' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l base-model -d 'The model\'s name on the Hub, for the card [default: from the Hub\'s cache, or the model\'s own files]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l chunks -d 'How many chunks of 512 tokens to calibrate on [default: 128, or up to 512 on a fast card]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l split-max-size -d 'Write a model that is larger than this in shards' -r
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l device -d 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one' -r -f -a "auto\t''
+cpu\t''
+gpu\t''"
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l threads -d 'Threads to work with; running a model takes at most one for each CPU [default, or 0: one for each CPU]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l quick -d 'Leave out the calibration of quantize --best, and so the importance matrix'
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l dry-run -d 'Say what would be made, how long it takes and how much disk it needs, and stop'
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l force -d 'Replace files of the same names that no release made'
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand release" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand release" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -s o -l output -d 'Write a changed copy here, or copies to this folder [default: replace FILE]' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l set -d 'Set a key, named in full or by its end. It keeps its type; an array is in JSON, and a token\'s id may be its text' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l set-file -d 'The same, with the value in a file' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l remove -d 'Remove a key' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l token -d 'Give a token another text' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l token-type -d 'Make a token, named by its id or its text, normal, control, user_defined, unknown, unused or byte' -r
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l dry-run -d 'Show what would change, and write nothing'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l force -d 'Replace OUT if it exists'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand edit" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand formats" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand formats" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand formats" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand adapters" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand completions" -l json -d 'Print one JSON object on stdout, and nothing else'
+complete -c qtool -n "__fish_qtool_using_subcommand completions" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
+complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d 'Print help'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s o -l output -d 'The same as OUT' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l device -d 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one' -r -f -a "auto\t''
 cpu\t''
 gpu\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l threads -d 'Threads to work with; calibration takes at most one for each CPU [default, or 0: one for each CPU]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l threads -d 'Threads to work with; running a model takes at most one for each CPU [default, or 0: one for each CPU]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l to -d 'A base type, and a mix that gives sensitive tensors more bits; several, with commas' -r -f -a "q4_polar\t''
 turbo3\t''
 mxfp4\t''
@@ -129,7 +211,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l like -d 'The ty
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l plan -d 'The types and shards of a plan from --save-plan' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l calibrate -d 'Run the model on this text, and round with error feedback; may be repeated, and a .jsonl holds conversations' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-text -d 'Save what the model writes, for --calibrate with --parse-special' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l chunks -d 'How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l chunks -d 'How many chunks of 512 tokens to calibrate on, shared among the texts [default: 32; with its own text, 128, or up to 512 on a fast card]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-imatrix -d 'Write the importance matrix that calibration measures, or that several make together; with no --to, only that' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l imatrix -d 'An importance matrix from llama-imatrix or --save-imatrix, in either layout; several are merged' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l include-weights -d 'Use only the importance matrix\'s entries with this in their name' -r
@@ -303,7 +385,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l keep-split -d '
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l resume -d 'Keep the finished shards that came from the same input and plan, and replace the other shards of qtool\'s; with --best, go on from the last saved layer'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l key -d 'Print one value in full, and nothing else' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l filter -d 'Only the tensors and keys with a match in their name' -r
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l tensor -d 'One tensor\'s statistics and histogram' -r
@@ -394,15 +476,18 @@ complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l stats -d 'Each t
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l check -d 'Read every weight, and exit 1 for whatever llama.cpp would reject or a user would regret'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand eval" -l text -d 'Text to run them on; may be repeated' -r -F
+complete -c qtool -n "__fish_qtool_using_subcommand inspect" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l text -d 'Text to run them on; may be repeated. A .jsonl holds conversations, of which the assistant\'s turns are judged' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l prompt -d 'In place of measuring, print the likeliest continuation of this' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l tokens -d 'The most tokens to write after the prompt [default: 32, or 1024 with --chat]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l device -d 'Where to run the model on text; auto takes a real GPU if there is one, and never a software one' -r -f -a "auto\t''
 cpu\t''
 gpu\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
-complete -c qtool -n "__fish_qtool_using_subcommand eval" -l chunks -d 'How many chunks of 512 tokens to run [default: what each text has, up to 32]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l threads -d 'Threads to work with; running a model takes at most one for each CPU [default, or 0: one for each CPU]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l lora -d 'Apply this LoRA adapter, a PEFT folder or a GGUF, to every model; may be repeated' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l context -d 'The tokens in a chunk [default: 512, and up to 2048 of a conversation]' -r
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -l chunks -d 'How many chunks or conversations to run [default: what each text has, up to 16,384 tokens or 32 conversations]' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l first-tokens -d 'Also try this many tokens as the first of a text, and count those that lose their attention sink' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l max-kld -d 'Exit 1 if a model\'s mean KL divergence on a text is above this' -r
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l cache-type-k -d 'Store the compared models\' keys in this type; with no OTHER, compare the original with itself' -r -f -a "q4_polar\t''
@@ -480,18 +565,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand eval" -l html -d 'Write one 
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l chat -d 'Give the prompt as a user\'s turn, through the model\'s chat template, and print the answer'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand eval" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand eval" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -s o -l output -d 'Write a changed copy here [default: replace FILE]' -r -F
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l set -d 'Set a key, named in full or by its end. It keeps its type; an array is in JSON, and a token\'s id may be its text' -r
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l set-file -d 'The same, with the value in a file' -r
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l remove -d 'Remove a key' -r
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l token -d 'Give a token another text' -r
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l token-type -d 'Make a token, named by its id or its text, normal, control, user_defined, unknown, unused or byte' -r
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l dry-run -d 'Show what would change, and write nothing'
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l force -d 'Replace OUT if it exists'
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -l json -d 'Print one JSON object on stdout, and nothing else'
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand edit" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand eval" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l format -d 'Only these formats' -r -f -a "q4_polar\t''
 q4_polar_qjl\t''
 turbo3\t''
@@ -570,7 +644,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand verify" -l fail-on-skip -d '
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l forward -d 'Only the kernels that qtool runs whole models with, which a run of the whole suite includes'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand verify" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand verify" -s h -l help -d 'Print help'
+complete -c qtool -n "__fish_qtool_using_subcommand verify" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l device -d 'Where to run models; on the CPU, no kernels are timed. Auto takes the first adapter' -r -f -a "auto\t''
 cpu\t''
 gpu\t''"
@@ -680,23 +754,15 @@ complete -c qtool -n "__fish_qtool_using_subcommand bench" -l wall-clock -d 'Tim
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l cpu -d 'Time the CPU\'s encoders and decoders instead'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -l json -d 'Print one JSON object on stdout, and nothing else'
 complete -c qtool -n "__fish_qtool_using_subcommand bench" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand bench" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand formats" -l json -d 'Print one JSON object on stdout, and nothing else'
-complete -c qtool -n "__fish_qtool_using_subcommand formats" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand formats" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand adapters" -l json -d 'Print one JSON object on stdout, and nothing else'
-complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand adapters" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand completions" -l json -d 'Print one JSON object on stdout, and nothing else'
-complete -c qtool -n "__fish_qtool_using_subcommand completions" -s q -l quiet -d 'Show no progress; results, warnings and errors remain'
-complete -c qtool -n "__fish_qtool_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "edit" -d 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "bench" -d 'Measure a GPU\'s tokens a second, and time kernels against its memory\'s speed'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from quantize inspect eval edit verify bench formats adapters completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c qtool -n "__fish_qtool_using_subcommand bench" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "release" -d 'Make a folder that is ready for the Hugging Face Hub: a ladder of quantized files, checked and judged, and their card'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "edit" -d 'Change the keys of a GGUF, such as its chat template or a token, and leave its tensors as they are'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "formats" -d 'List the formats and presets: bits per weight, typical error, and which runtimes load them'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "adapters" -d 'List the GPUs that verify and bench can use'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "quantize" -d 'Quantize a GGUF or Hugging Face model, or turn a quantized one back into floats'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "inspect" -d 'Show what is in a model, check it, or compare it with its original'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "eval" -d 'Run models on text, and say how far each is from the original'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "verify" -d 'Run kernels and compare their results with the CPU decoders'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "bench" -d 'Measure a GPU\'s tokens a second, and time kernels against its memory\'s speed'
+complete -c qtool -n "__fish_qtool_using_subcommand help; and not __fish_seen_subcommand_from release edit formats adapters completions quantize inspect eval verify bench help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

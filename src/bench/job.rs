@@ -109,7 +109,8 @@ pub fn compare(
         ensure!(
             run.keys().any(|key| first.keys().any(|first| first.is_same_problem(key))),
             Invalid,
-            "{path} has no case in common with {}, so there is nothing to compare",
+            "{path} has no case in common with {}, so there is nothing to compare. A case is an op and a format at one shape, \
+             and a slow device takes smaller shapes unless they are named",
             saved[0].display()
         );
     }

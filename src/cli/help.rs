@@ -3,7 +3,10 @@
 use clap::{Arg, Command};
 
 const COMMON_FLAGS: [(&str, &[&str]); 5] = [
-    ("quantize", &["to", "output", "best", "imatrix", "target-size", "target-memory", "context", "dry-run", "force"]),
+    (
+        "quantize",
+        &["to", "output", "best", "equalize", "imatrix", "target-size", "target-memory", "context", "dry-run", "force"],
+    ),
     ("inspect", &["check", "tensors", "metadata", "against", "context", "memory"]),
     ("eval", &["text", "prompt", "chat", "chunks", "max-kld", "markdown", "html"]),
     ("verify", &["init", "kernel", "ggml", "format", "op", "junit"]),

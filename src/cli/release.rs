@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     text: Vec<PathBuf>,
 
-    /// Leave out the calibration of quantize --best, and so the importance matrix
+    /// Take quantize --probe in place of --best: seconds for each file, and no importance matrix
     #[arg(long)]
     quick: bool,
 

@@ -76,9 +76,9 @@ fn readers_folder() -> Scratch {
         scratch.write(name, checkpoint::text());
     }
     scratch.write("template.jinja", "{{ messages[0].content }}");
-    scratch.ok("quantize model model-F16.gguf --to f16");
-    scratch.ok("edit model-F16.gguf --set-file chat_template=template.jinja");
-    scratch.ok("quantize model peer.gguf --to q4_0 --calibrate text.txt --chunks 1 --save-imatrix imatrix.gguf");
+    scratch.write("tiny.gguf", std::fs::read(project_file("testdata/tiny-F16.gguf")).unwrap());
+    scratch.ok("edit tiny.gguf -o model-F16.gguf --set-file chat_template=template.jinja");
+    scratch.ok("quantize tiny.gguf peer.gguf --to q4_0 --calibrate text.txt --chunks 1 --save-imatrix imatrix.gguf");
     ["model.gguf", "in.gguf"].iter().for_each(|name| scratch.write(name, scratch.read("model-F16.gguf")));
     for folder in ["shaders", "old/shaders"] {
         std::fs::create_dir_all(scratch.path(folder)).unwrap();
@@ -106,7 +106,13 @@ fn shortened(command: &str) -> String {
         "bench" if has(&command, &["--compare"]) => &[],
         "bench" if has(&command, &["--cpu", "cpu"]) => &[],
         "bench" if has_model => &["--backend cpu"],
-        "bench" => &["--format q4_0", "--op matvec", "--shape 64x256", "--backend cpu"],
+        // This run is compared with the H100's, so it needs one of that run's shapes.
+        "bench" if command.contains("--save card.json") => {
+            &["--format q4_k", "--op matvec", "--shape 4096x14336", "--tokens 1"]
+        }
+        "bench" => {
+            &["--format q4_0", "--op matvec", "--shape 64x256", "--tokens 1", "--activations f32", "--backend cpu"]
+        }
         "verify" if has(&command, &["--check-outputs", "--kernel", "--init"]) => &[],
         "verify" if has_model => &["--op matvec", "--backend cpu"],
         "verify" => &["--format q4_0", "--op matvec", "--backend cpu"],
@@ -129,7 +135,7 @@ fn every_command_runs() {
     let run_page = |(path, page): &(PathBuf, String)| {
         let blocks = page.split("```").filter_map(|block| block.strip_prefix("sh\n"));
         let script = String::from_iter(blocks).replace("\\\n", "");
-        let (scratch, mut count) = (readers_folder(), 0);
+        let (scratch, mut outcomes) = (std::cell::LazyCell::new(readers_folder), Vec::new());
         for line in script.lines().filter(|line| line.starts_with("qtool ")) {
             let (command, remark) = line.split_once(" #").unwrap_or((line, ""));
             let command = shortened(command.trim());
@@ -145,10 +151,11 @@ fn every_command_runs() {
                 command.contains("bench") && (command.contains("--against") || command.contains("--max-regression"));
             let expected = i32::from(remark.contains("fails") || command.contains("--check-outputs"));
             let is_right = run.code == Some(expected) || may_fail && !run.stdout.is_empty();
-            assert!(is_right, "{}: {command}\n{}{}", path.display(), run.stdout, run.stderr);
-            count += 1;
+            outcomes.push((!is_right).then(|| format!("{}: {command}\n{}{}", path.display(), run.stdout, run.stderr)));
         }
-        count
+        outcomes
     };
-    assert!(pages().par_iter().map(run_page).sum::<usize>() > 50);
+    let outcomes: Vec<_> = pages().par_iter().flat_map(run_page).collect();
+    assert!(outcomes.len() > 50);
+    assert!(outcomes.iter().all(Option::is_none), "{}", String::from_iter(outcomes.into_iter().flatten()));
 }

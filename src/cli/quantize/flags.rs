@@ -170,7 +170,7 @@ pub struct Args {
     #[arg(long, value_name = "PART", requires = "imatrix", help_heading = QUALITY)]
     pub exclude_weights: Vec<String>,
 
-    /// How hard to search for scales; fast gives the reference encoders' bytes
+    /// How hard to search for scales; fast does not search
     #[arg(long, default_value = "normal", help_heading = QUALITY,
         value_parser = values::named(EFFORTS.map(|(name, _)| name), |name: &str| names::find("effort", name, EFFORTS)))]
     pub effort: Effort,
