@@ -324,9 +324,11 @@ fn all_backends_agree_on_chunks_longer_than_a_block_and_a_window() {
 fn every_tensor_shows_in_those_logits() {
     for family in Family::all() {
         let (_folder, model) = imported(&family);
-        // The last norm undoes a scale on all of the last layer's output.
+        // The last norm undoes a scale on all of the last layer's output, and an indexer picks all of so few keys.
         let is_tried = |name: &str| {
-            arch::roles::layer_of(name).is_none_or(|layer| layer == 2 || layer == 3 && !name.contains("output_scale"))
+            let layer = arch::roles::layer_of(name);
+            !name.contains("indexer")
+                && layer.is_none_or(|layer| layer == 2 || layer == 3 && !name.contains("output_scale"))
         };
         for index in (0..model.tensors().len()).filter(|&index| is_tried(&model.tensors()[index].name())) {
             let tensor = &model.tensors()[index];

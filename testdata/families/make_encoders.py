@@ -22,13 +22,14 @@ HERE = Path(__file__).parent.parent / "encoders"
 QUERY = "What is in the tin?"
 DOCUMENT = "Then the thin Café owner, in 1984, put a tin there."
 
-BERT = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4}
+BERT: dict[str, Any] = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4}
 BERT |= {"max_position_embeddings": 128, "hidden_act": "gelu_new"}
 ROBERTA = BERT | {"max_position_embeddings": 130, "type_vocab_size": 1, "pad_token_id": 1, "layer_norm_eps": 1e-5}
 MODERN = BERT | {"num_hidden_layers": 4, "local_attention": 10, "hidden_activation": "silu", "pad_token_id": 1}
 MODERN |= {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
 MODERN |= {"rope_parameters": {"sliding_attention": ROPE, "full_attention": ROPE | {"rope_theta": 200.0}}}
-GEMMA = LLAMA | GEMMA3 | {"use_bidirectional_attention": True, "final_logit_softcapping": None, "sliding_window": 10}
+GEMMA: dict[str, Any] = LLAMA | GEMMA3 | {"use_bidirectional_attention": True, "sliding_window": 10}
+GEMMA |= {"final_logit_softcapping": None}
 GEMMA |= {"num_hidden_layers": 6, "rope_parameters": {"sliding_attention": ROPE, "full_attention": ROPE}}
 
 # A name's first word is the model_type. Then its settings, its kind of vocabulary, and its pooling or "rank".

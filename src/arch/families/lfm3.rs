@@ -21,6 +21,7 @@ pub static LFM3: Family = Family {
     convert_config,
     checkpoint: CheckpointNames::like_llama(&[
         ATTENTION,
+        &head_norms(same),
         lfm2::IN_LAYERS,
         &[
             // As it is published, and as transformers holds it.

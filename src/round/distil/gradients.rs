@@ -70,13 +70,18 @@ mod tests {
     use crate::forward::{Backend, Chunks, ForwardPass};
     use crate::model::Model;
 
-    /// With a scale and a minimum for each block.
+    /// A scale of four significant bits is still an f16 after a step of this size. The errors of rounding it and its minimum apart
+    /// would be large beside their sum, since they nearly cancel.
+    const STEP: f32 = 1.0 / 64.0;
+
+    /// With such a scale and minimum for each block.
     fn rounded(matrix: &Tensor) -> Tensor {
         let (format, weights) = (&registry::Q4_1, matrix.to_vec().unwrap());
         let mut blocks = vec![0; format.bytes_for(weights.len())];
         format.encode(&weights, None, Effort::Fast, &mut blocks).unwrap();
         let tensor = matrix.with_blocks(format, blocks);
-        tensor.with_block_scales(&tensor.block_scales().unwrap())
+        let coarse = tensor.block_scales().unwrap().into_iter().map(|scale| f16::from_bits(scale.to_bits() & 0xff80));
+        tensor.with_block_scales(&Vec::from_iter(coarse))
     }
 
     /// Each block or gain times its factor, and the factors' logarithms.
@@ -100,7 +105,11 @@ mod tests {
 
     /// The loss is the logits' dot product with fixed values.
     fn check(backend: &impl TrainingBackend, name: &str) {
-        let family = Family::named(name);
+        let mut family = Family::named(name);
+        // With every expert in use, no step changes a route.
+        if let Some(experts) = family.config.get("num_local_experts").or(family.config.get("num_experts")).cloned() {
+            family.config["num_experts_per_tok"] = experts;
+        }
         let ((_folder, model), cpu) = (imported(&family), &Cpu::default());
         let (original, chunks) =
             (Network::of(&model).unwrap(), &Chunks { length: family.tokens.len(), tokens: family.tokens });
@@ -125,7 +134,7 @@ mod tests {
         for tensor in &trained {
             let gradient = &gradients[&tensor.name];
             let [(above, up), (below, down)] =
-                [0.01, -0.01].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
+                [STEP, -STEP].map(|step| scaled(tensor, gradient.iter().map(|it| 1.0 + step * it.signum())));
             let change = loss(&model.with_tensors([above])) - loss(&model.with_tensors([below]));
             let ratio = change / (dot(gradient, &up) - dot(gradient, &down));
             assert!((ratio - 1.0).abs() < 0.03, "{name} {}: {ratio}", tensor.name());
