@@ -94,7 +94,7 @@ cpu\t''
 gpu\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand release" -l adapter -d 'That GPU: part of a name, or an index, from `qtool adapters`' -r
 complete -c qtool -n "__fish_qtool_using_subcommand release" -l threads -d 'Threads to work with; running a model takes at most one for each CPU [default, or 0: one for each CPU]' -r
-complete -c qtool -n "__fish_qtool_using_subcommand release" -l quick -d 'Leave out the calibration of quantize --best, and so the importance matrix'
+complete -c qtool -n "__fish_qtool_using_subcommand release" -l quick -d 'Take quantize --probe in place of --best: seconds for each file, and no importance matrix'
 complete -c qtool -n "__fish_qtool_using_subcommand release" -l dry-run -d 'Say what would be made, how long it takes and how much disk it needs, and stop'
 complete -c qtool -n "__fish_qtool_using_subcommand release" -l force -d 'Replace files of the same names that no release made'
 complete -c qtool -n "__fish_qtool_using_subcommand release" -l json -d 'Print one JSON object on stdout, and nothing else'
@@ -216,7 +216,7 @@ complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l save-imatrix -d
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l imatrix -d 'An importance matrix from llama-imatrix or --save-imatrix, in either layout; several are merged' -r -F
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l include-weights -d 'Use only the importance matrix\'s entries with this in their name' -r
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l exclude-weights -d 'Drop the importance matrix\'s entries with this in their name' -r
-complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l effort -d 'How hard to search for scales; fast gives the reference encoders\' bytes' -r -f -a "fast\t''
+complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l effort -d 'How hard to search for scales; fast does not search' -r -f -a "fast\t''
 normal\t''
 max\t''"
 complete -c qtool -n "__fish_qtool_using_subcommand quantize" -l tensor-type -d 'The type of the tensors with a match in their name; the first rule that matches wins' -r
