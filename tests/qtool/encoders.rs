@@ -70,3 +70,12 @@ fn settings_that_llama_cpp_lacks_are_refused_by_name() {
         checkpoint::of_encoder(&encoder).refuses("quantize model --to q8_0", &[key]);
     }
 }
+
+#[test]
+fn an_activation_that_b9222_ignores_is_written_with_a_warning() {
+    let mut encoder = Encoder::named("modernbert");
+    encoder.files.get_mut("config.json").unwrap()["hidden_activation"] = json!("silu");
+    let scratch = checkpoint::of_encoder(&encoder);
+    assert_says(&scratch.ok("quantize model out.gguf --to f32").stderr, &["hidden_activation", "b9222"]);
+    assert_eq!(scratch.model("out.gguf").metadata().text("modern-bert.hidden_activation"), Some("silu"));
+}

@@ -41,7 +41,12 @@ fn tiny() -> Scratch {
 #[test]
 fn unquantized_an_equalized_model_computes_the_same_in_every_family() {
     // An activation function, or a norm with no gain, comes between the two matrices.
-    let fixed = [("gpt2", "feed_forward_hidden"), ("gpt_oss", "feed_forward_hidden"), ("gemma4", "attention_output")];
+    let fixed = [
+        ("gpt2", "feed_forward_hidden"),
+        ("gpt_oss", "feed_forward_hidden"),
+        ("nemotron_h", "feed_forward_hidden"),
+        ("gemma4", "attention_output"),
+    ];
     for family in Family::all() {
         let scratch = checkpoint::of_family(&family);
         let run = scratch.ok("quantize model equal.gguf --to f32 --equalize");

@@ -83,7 +83,7 @@ fn an_embedding_model_keeps_its_pooling_and_its_appended_token() {
         "tokenizer.ggml.eos_token_id": 259, "tokenizer.ggml.eot_token_id": 261,
     });
     assert_keys(&scratch, expected);
-    scratch.refuses("eval out.gguf --text text.txt", &["cannot run"]);
+    scratch.refuses("eval out.gguf --text text.txt", &["an embedder"]);
     scratch.edit("model/modules.json", "models.Pooling", "models.Dense");
     scratch.refuses(IMPORT, &["modules.json", "Dense"]);
 }

@@ -101,6 +101,9 @@ fn convert_config(conversion: &mut Conversion) -> Result<()> {
 
 fn copy_activation(conversion: &mut Conversion, ours: &str, theirs: &str) -> Result<()> {
     conversion.require(theirs, json!(["gelu", "silu"]))?;
+    if conversion.config[theirs] == "silu" {
+        conversion.warnings.push(format!("{theirs} is silu, which llama.cpp b9222 ignores; it needs a newer one"));
+    }
     let name = Value::from(conversion.config[theirs].as_str().unwrap_or("gelu"));
     conversion.set(ours, name);
     Ok(())
