@@ -167,6 +167,19 @@ def recipe(model_type: str, name: str, shape: tuple[int, ...]) -> dict[str, Any]
     return {"name": name, "shape": shape, "mean": float(is_gain), "scale": round(deviation / NOISE_DEVIATION, 1)}
 
 
+def weights_of(tensors: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        it["name"]: it["mean"] + np.float32(it["scale"]) * noise(seed, np.prod(it["shape"])).reshape(it["shape"])
+        for seed, it in enumerate(tensors, 1)
+    }
+
+
+def write_parts(path: Path, parts: dict[str, Any]) -> None:
+    """As one JSON object, with a line for each part."""
+    lines = (f'"{name}": {json.dumps(part, separators=(",", ":"))}' for name, part in parts.items())
+    path.write_text("{" + ",\n".join(lines) + "}\n")
+
+
 def make(case: str, folder: Path) -> None:
     model_type = case.split("-")[0]
     settings = SIZES | (CASES[case] if model_type == "gpt2" else LLAMA | {"rope_parameters": ROPE} | CASES[case])
@@ -183,12 +196,7 @@ def make(case: str, folder: Path) -> None:
 
     file = folder / "model.safetensors"
     tensors = [recipe(model_type, name, weights.shape) for name, weights in sorted(load_file(file).items())]
-    weights = {
-        tensor["name"]: tensor["mean"]
-        + np.float32(tensor["scale"]) * noise(seed, np.prod(tensor["shape"])).reshape(tensor["shape"])
-        for seed, tensor in enumerate(tensors, 1)
-    }
-    save_file(weights, file, {"format": "pt"})
+    save_file(weights_of(tensors), file, {"format": "pt"})
     model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     if any(report.values()):
         raise SystemExit(f"{case}: transformers did not load every tensor: {report}")

@@ -11,10 +11,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
-from make import GEMMA3, LLAMA, ROPE, noise, recipe
+from make import GEMMA3, LLAMA, ROPE, recipe, weights_of, write_parts
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
@@ -73,13 +72,6 @@ def with_robertas_marks(kind: str) -> Tokenizer:
     return tokenizer
 
 
-def weights_of(tensors: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        it["name"]: it["mean"] + np.float32(it["scale"]) * noise(seed, np.prod(it["shape"])).reshape(it["shape"])
-        for seed, it in enumerate(tensors, 1)
-    }
-
-
 def make(case: str, folder: Path) -> None:
     model_type, (settings, vocabulary, pooling) = case.split("+")[0], copy.deepcopy(CASES[case])
     tokenizer = word_piece() if vocabulary == "WordPiece" else with_robertas_marks(vocabulary)
@@ -118,8 +110,7 @@ def make(case: str, folder: Path) -> None:
     parts = {"files": files, "weights": recipes, "texts": texts, "tokens": tokens}
     parts |= {"output": [round(value, 6) for value in output.tolist()]}
     parts |= {"gradient": [float(f"{value:.5g}") for value in gradient[tokens[1]].tolist()]}
-    lines = (f'"{name}": {json.dumps(part, separators=(",", ":"))}' for name, part in parts.items())
-    (HERE / f"{case}.json").write_text("{" + ",\n".join(lines) + "}\n")
+    write_parts(HERE / f"{case}.json", parts)
 
 
 if __name__ == "__main__":

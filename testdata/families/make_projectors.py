@@ -16,7 +16,7 @@ from typing import Any
 import gguf
 import numpy as np
 import transformers
-from make import GEMMA3, GEMMA4, LFM2, LLAMA, QWEN35, ROPE, SIZES, noise
+from make import GEMMA3, GEMMA4, LFM2, LLAMA, QWEN35, ROPE, SIZES, noise, write_parts
 from safetensors.numpy import load_file, save_file
 
 HERE = Path(__file__).parent.parent / "projectors"
@@ -127,8 +127,7 @@ def make(case: str, folder: Path) -> None:
 
     parts = {"config": json.loads((folder / "config.json").read_text()), "processor": PICTURES | processor}
     parts |= {"tensors": tensors, "converted": converted(folder)}
-    lines = (f'"{name}": {json.dumps(part, separators=(",", ":"))}' for name, part in parts.items())
-    (HERE / f"{case}.json").write_text("{" + ",\n".join(lines) + "}\n")
+    write_parts(HERE / f"{case}.json", parts)
 
 
 if __name__ == "__main__":
